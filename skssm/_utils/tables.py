@@ -24,7 +24,7 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = pd.DataFrame(_as_array(X), copy=False)
     if 0 in X.shape:
         check_array(np.empty(X.shape))  # raises scikit-learn's usual message
-    if not all(getattr(dtype, "isnative", True) for dtype in X.dtypes):
+    if any(map(_is_swapped, X.dtypes)):
         X = X.apply(_in_native_byte_order)
     return X.infer_objects()
 
@@ -38,9 +38,14 @@ def _as_array(X: Any) -> NDArray:
     return _in_native_byte_order(array)
 
 
+def _is_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
 def _in_native_byte_order(values: Any) -> Any:
-    native = getattr(values.dtype, "isnative", True)
-    return values if native else values.astype(values.dtype.newbyteorder("="))
+    if _is_swapped(values.dtype):
+        return values.astype(values.dtype.newbyteorder("="))
+    return values
 
 
 def column_position(frame: pd.DataFrame, column: Any, parameter: str) -> int:
