@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -100,25 +101,28 @@ class Workers:
         tasks = chain(head, tasks)
         if len(head) < 2:
             return (function(*self._shared, *task) for task in tasks)
-        self._cancel_unread()
+        # joblib would mix the leftovers of an abandoned round into the next one.
+        deque(self._results, maxlen=0)
         if self._parallel is None:
             self._parallel = self._start()
         self._results = self._parallel(
-            delayed(_run)(function, *self._sent, *task) for task in tasks
+            delayed(_run)(function, task, *self._sent) for task in tasks
         )
         return iter(self._results)
 
     def _start(self) -> Parallel:
         backend, _ = get_active_backend(prefer=self._prefer)
         self._sent = list(self._shared)
-        if self._sent and hasattr(backend, "client"):
-            # Dask alone would send the data again in every round.
-            self._sent = backend.client.scatter(self._sent, broadcast=True, hash=False)
+        if hasattr(backend, "client"):
+            backend = _report_dead_workers(backend)
+            if self._sent:  # Dask alone would send the data again in every round
+                scatter = backend.client.scatter
+                self._sent = scatter(self._sent, broadcast=True, hash=False)
         # scikit-learn's tasks swap the warning filters, and threads race to restore.
         self._stack.enter_context(warnings.catch_warnings())
         parallel = Parallel(
             n_jobs=self.n_workers,
-            prefer=self._prefer,
+            backend=backend,
             return_as="generator" if backend.supports_return_generator else "list",
         )
         self._stack.enter_context(parallel)
@@ -131,6 +135,22 @@ class Workers:
                 self._results.close()
 
 
-def _run(function: Callable[..., Result], *arguments: Any) -> Result:
+def _run(function: Callable[..., Result], task: tuple, *shared: Any) -> Result:
     with one_blas_thread():
-        return function(*arguments)
+        return function(*shared, *task)
+
+
+def _report_dead_workers(dask: Any) -> Any:
+    """Return a twin of joblib's Dask backend that raises when Dask gives up a task.
+
+    The original notes the failure but never tells `Parallel`, which waits for ever.
+    """
+    twin = type(dask)(client=dask.client, **dask.submit_kwargs)
+
+    def submit(batch: Any, callback: Callable[[BaseException], None]) -> Any:
+        job = type(dask).submit(twin, batch, callback)
+        job.add_done_callback(lambda _: job.exception() and callback(job.exception()))
+        return job
+
+    twin.submit = submit
+    return twin
