@@ -147,7 +147,7 @@ def _report_dead_workers(dask: Any) -> Any:
     """
     twin = type(dask)(client=dask.client, **dask.submit_kwargs)
 
-    def submit(batch: Any, callback: Callable[[BaseException], None]) -> Any:
+    def submit(batch: Any, callback: Callable[..., Any]) -> Any:
         job = type(dask).submit(twin, batch, callback)
         job.add_done_callback(lambda _: job.exception() and callback(job.exception()))
         return job
