@@ -1,0 +1,15 @@
+"""Stochastic frontiers: one model by maximum likelihood, or an average over many."""
+
+from skssm.frontier._boundaries import BoundaryWarning
+from skssm.frontier._regressor import StochasticFrontierRegressor
+from skssm.frontier._scoring import log_likelihood_scorer
+from skssm.frontier._selector import StochasticFrontierSelector
+from skssm.frontier._translog import Translog
+
+__all__ = [
+    "BoundaryWarning",
+    "StochasticFrontierRegressor",
+    "StochasticFrontierSelector",
+    "Translog",
+    "log_likelihood_scorer",
+]

@@ -1,0 +1,197 @@
+"""Candidate models: from subsets of columns to batches of fits, and their scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.callbacks import Step
+from skssm._utils.parallel import Workers
+from skssm.frontier._averaging import information_criteria
+from skssm.frontier._fitting import Settings, fit_models
+from skssm.frontier._least_squares import is_redundant, submatrices
+from skssm.frontier._likelihood import count_error_parameters
+from skssm.frontier._parameters import count_reported_errors
+from skssm.frontier._sample import Sample
+from skssm.frontier._search import as_masks
+
+MODELS_PER_STEP = 64  # of a progress bar
+# A batch holds about this many (model, term, row) values: enough to hide Python's
+# overhead, and few enough to stay in the processor's cache.
+_BATCH_VALUES = 2**20
+_MAX_BATCH = 256
+
+
+class Fits(NamedTuple):
+    """What is kept of each fitted model. Terms that it lacks have zeros."""
+
+    columns: NDArray  # (models, frontier columns), boolean
+    values: NDArray
+    std_errors: NDArray
+    log_likelihood: NDArray
+    log_posterior: NDArray
+    log_marginal_likelihood: NDArray
+    n_parameters: NDArray
+    edge: NDArray
+    n_iter: NDArray
+    converged: NDArray
+
+    def take(self, models: NDArray) -> "Fits":
+        return Fits(*(part[models] for part in self))
+
+
+class Space(NamedTuple):
+    """The frontier's columns, and which of them a search may add or remove."""
+
+    owners: NDArray  # (terms,): the column to which each term belongs
+    forced: NDArray  # (columns,), boolean
+    free: NDArray  # positions of the columns that a subset's bits stand for
+
+    def columns(self, subsets: list[int]) -> NDArray:
+        columns = np.tile(self.forced, (len(subsets), 1))
+        columns[:, self.free] = as_masks(subsets, len(self.free))
+        return columns
+
+    def terms(self, columns: NDArray, fit_intercept: bool) -> NDArray:
+        """Mark the models' terms, the intercept first."""
+        intercept = np.full((len(columns), 1), fit_intercept)
+        return np.concatenate([intercept, columns[:, self.owners]], axis=1)
+
+
+def fit_batch(
+    sample: Sample, columns: NDArray, subsets: NDArray, settings: Settings
+) -> tuple[NDArray, Fits | None, int]:
+    """Fit models of equal size.
+
+    Returns the positions of those that could be fitted, their fits, and the number
+    that diverged. The rest are singular.
+    """
+    singular = is_redundant(submatrices(sample.gram, subsets)).any(axis=1)
+    regular = np.flatnonzero(~singular)
+    if not regular.size:
+        return regular, None, 0
+    subsets = subsets[regular]
+    result = fit_models(sample, subsets, settings)
+    n_models, k = subsets.shape
+    n_terms = len(sample.terms)
+    errors = n_terms + np.arange(count_reported_errors(len(sample.determinants)))
+    places = np.c_[
+        np.zeros(n_models, dtype=int),
+        subsets[:, int(sample.fit_intercept) :],
+        np.tile(errors, (n_models, 1)),
+    ]
+    values, std_errors = np.zeros((2, n_models, n_terms + len(errors)))
+    np.put_along_axis(values, places, result.values, axis=1)
+    np.put_along_axis(std_errors, places, result.std_errors, axis=1)
+    n_parameters = k + count_error_parameters(sample, settings.distribution)
+    fits = Fits(
+        columns=columns[regular],
+        values=values,
+        std_errors=std_errors,
+        log_likelihood=result.log_likelihood,
+        log_posterior=result.log_posterior,
+        log_marginal_likelihood=result.log_marginal_likelihood,
+        n_parameters=np.full(n_models, n_parameters, dtype=np.int32),
+        edge=result.edge,
+        n_iter=result.n_iter,
+        converged=result.converged,
+    )
+    finite = result.is_finite
+    return regular[finite], fits.take(finite), int((~finite).sum())
+
+
+@dataclass
+class Candidates:
+    """Scores subsets for a search, and keeps their fits for the average."""
+
+    sample: Sample
+    space: Space
+    settings: Settings
+    criterion: str
+    log_odds: float  # the prior's, for including a column
+    workers: Workers
+    step: Step
+    subsets: list[int] = field(default_factory=list)  # those fitted, as in `batches`
+    batches: list[Fits] = field(default_factory=list)
+    n_diverged: int = 0
+    n_tried: int = 0
+
+    def __call__(self, subsets: list[int]) -> tuple[list[float], bool]:
+        columns = self.space.columns(subsets)
+        terms = self.space.terms(columns, self.sample.fit_intercept)
+        plan = list(self._plan(terms.sum(axis=1)))
+        tasks = (
+            (columns[batch], _positions(terms[batch]), self.settings) for batch in plan
+        )
+        scores = np.full(len(subsets), -np.inf)
+        results = self.workers.map(fit_batch, tasks)
+        for batch, (fitted, fits, n_diverged) in zip(plan, results, strict=True):
+            self.n_diverged += n_diverged
+            if fits is not None:
+                scores[batch[fitted]] = self._log_weights(fits)
+                self.subsets += [subsets[i] for i in batch[fitted]]
+                self.batches.append(fits)
+            if self._report(len(batch)):
+                return scores.tolist(), True
+        return scores.tolist(), False
+
+    def _plan(self, sizes: NDArray) -> Iterator[NDArray]:
+        """Split models into batches of one size, whatever the number of workers."""
+        sample = self.sample
+        n_errors = count_error_parameters(sample, self.settings.distribution)
+        for size in np.unique(sizes[sizes + n_errors <= sample.n_rows]):
+            models = np.flatnonzero(sizes == size)
+            per_model = (sample.n_rows + size) * (size + 4 * n_errors)
+            length = np.clip(_BATCH_VALUES // per_model, 1, _MAX_BATCH)
+            yield from np.array_split(models, -(-len(models) // length))
+
+    def _log_weights(self, fits: Fits) -> NDArray:
+        prior = self.log_odds * fits.columns.sum(axis=1)
+        if self.settings.with_prior:
+            return prior + fits.log_marginal_likelihood
+        criteria = information_criteria(
+            fits.log_likelihood, fits.n_parameters, self.sample.n_rows
+        )
+        return prior - criteria[self.criterion] / 2
+
+    def _report(self, n_models: int) -> bool:
+        """Advance the progress bar. Return whether a callback asks to stop."""
+        done = self.n_tried // MODELS_PER_STEP
+        self.n_tried += n_models
+        return any(self.step() for _ in range(done, self.n_tried // MODELS_PER_STEP))
+
+
+def _positions(masks: NDArray) -> NDArray:
+    return np.nonzero(masks)[1].reshape(len(masks), -1 if masks.any() else 0)
+
+
+def backward_start(sample: Sample, space: Space) -> int:
+    """Return the best subset that least squares meets as it prunes the full model.
+
+    Columns that matter only jointly are out of reach from the empty model. Pruning
+    finds them without a single frontier fit.
+    """
+    owners = np.r_[-1, space.owners]
+    kept = space.terms(np.ones((1, len(space.forced)), bool), sample.fit_intercept)[0]
+    # The ridge admits redundant columns, which then cost nothing to drop.
+    inverse = np.linalg.inv(
+        sample.gram * np.outer(kept, kept) + 1e-6 * np.eye(len(kept))
+    )
+    left = {bit: np.flatnonzero(owners == j) for bit, j in enumerate(space.free)}
+    left = {bit: terms for bit, terms in left.items() if terms.size}
+    n, best, lowest = sample.n_rows, 0, np.inf
+    while left:
+        coef = inverse @ (sample.cross * kept)
+        squares = max(1 - coef @ sample.cross, 1e-12)
+        bic = n * np.log(squares) + kept.sum() * np.log(n)
+        if bic < lowest and kept.sum() <= n / 2:
+            best, lowest = sum(1 << bit for bit in left), bic
+        loss = coef**2 / np.where(kept, np.diag(inverse), 1)
+        losses = np.array([loss[terms].mean() for terms in left.values()])
+        dropped = left.pop(list(left)[np.argmax(losses <= losses.min() * 1.001)])
+        side = inverse[dropped]
+        inverse -= side.T @ np.linalg.solve(side[:, dropped], side)
+        kept[dropped] = False
+    return best

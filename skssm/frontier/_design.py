@@ -1,0 +1,229 @@
+"""From the user's table to numbers: which column does what, and how text is coded."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.utils.validation import column_or_1d
+
+from skssm._utils.tables import as_frame, column_position, label_codes, numeric_values
+from skssm.frontier._periods import read_periods
+from skssm.frontier._sample import Rows
+
+
+class Design(TypedDict):
+    """What `fit` learns about the columns of X. Columns are given by position."""
+
+    names: list[str]
+    entity: int | None
+    time: int | None
+    frontier: list[int]
+    determinants: list[int]
+    levels: list[list[str] | None]  # for each column; None unless it is categorical
+    baseless: int | None  # the categorical column that keeps its first level, if any
+    period_unit: str | None  # None without time decay
+    last_period: float
+
+
+def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
+    prefix = "" if hasattr(X, "columns") else "x"
+    return [f"{prefix}{label}" for label in frame.columns]
+
+
+def positions(frame: pd.DataFrame, columns: Any, parameter: str) -> list[int]:
+    """Return the positions of no column, one, or several, each once."""
+    if columns is None:
+        return []
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
+    found = (column_position(frame, column, parameter) for column in columns)
+    return list(dict.fromkeys(found))
+
+
+def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
+    """Assign the columns of `frame` the roles that the estimator's parameters name."""
+    entity, time = (
+        None if column is None else column_position(frame, column, parameter)
+        for parameter in ("entity_column", "time_column")
+        for column in [getattr(estimator, parameter)]
+    )
+    determinants = positions(frame, estimator.determinants, "determinants")
+    if entity is not None and entity in (time, *determinants):
+        raise ValueError(
+            f"The entity_column {frame.columns[entity]!r} cannot also be the "
+            "time_column or a determinant."
+        )
+    others = {entity, time, *determinants}
+    frontier = [j for j in range(frame.shape[1]) if j not in others]
+    levels: list[list[str] | None] = [None] * frame.shape[1]
+    for j, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biuf" and j in (*frontier, *determinants):
+            levels[j] = learn_levels(frame.iloc[:, j], is_untyped(X))
+    design = Design(
+        names=column_names(X, frame),
+        entity=entity,
+        time=time,
+        frontier=frontier,
+        determinants=determinants,
+        levels=levels,
+        baseless=None
+        if estimator.fit_intercept
+        else _baseless(frame, frontier, levels),
+        period_unit=None,
+        last_period=0.0,
+    )
+    if estimator.time_decay:
+        periods, design["period_unit"] = read_periods(frame.iloc[:, time])
+        design["last_period"] = float(periods.max())
+    return design
+
+
+def is_untyped(X: Any) -> bool:
+    """Tell whether X is an array of strings, in which even numbers are text."""
+    return isinstance(X, np.ndarray) and X.dtype.kind in "US"
+
+
+def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
+    """Return the levels of a categorical or text column, and None for numbers."""
+    distinct = column.dropna().unique()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return list(dict.fromkeys(map(_level_name, distinct.sort_values())))
+    if not any(isinstance(value, str | bytes) for value in distinct):
+        return None
+    names = sorted(set(map(_level_name, distinct)))
+    numbers = pd.to_numeric(pd.Series(names), errors="coerce")
+    # Measurements stored as text are read as numbers, so a stray "n/a" is refused.
+    # A few whole numbers stored as text are codes.
+    measured = untyped or (numbers % 1 > 0).any() or len(names) > len(column) / 2
+    return None if measured and numbers.notna().mean() > 0.5 else names
+
+
+def _level_name(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)
+
+
+def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | None:
+    """Without an intercept or a constant, the first categorical stands in for one."""
+    categorical = [j for j in frontier if levels[j] is not None]
+    numeric = (frame.iloc[:, j] for j in frontier if levels[j] is None)
+    if categorical and all(column.nunique() > 1 for column in numeric):
+        return categorical[0]
+    return None
+
+
+def restrict_design(design: Design, kept: list[int], names: list[str]) -> Design:
+    """Return the design of a table with only the `kept` columns, under `names`."""
+    moved: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
+    return Design(
+        names=names,
+        entity=moved.get(design["entity"]),
+        time=moved.get(design["time"]),
+        frontier=[moved[j] for j in design["frontier"] if j in moved],
+        determinants=[moved[j] for j in design["determinants"]],
+        levels=[design["levels"][j] for j in kept],
+        baseless=moved.get(design["baseless"]),
+        period_unit=design["period_unit"],
+        last_period=design["last_period"],
+    )
+
+
+def term_names(design: Design, columns: list[int]) -> list[str]:
+    """Name the terms of these columns: a dummy is called ``column[level]``."""
+    return [name for j in columns for name in _terms_of(design, j)]
+
+
+def term_owners(design: Design) -> NDArray:
+    """Return, for each frontier term, its column's place among the frontier's."""
+    widths = [len(_terms_of(design, j)) for j in design["frontier"]]
+    return np.repeat(np.arange(len(widths)), widths)
+
+
+def _terms_of(design: Design, column: int) -> list[str]:
+    name, levels = design["names"][column], design["levels"][column]
+    if levels is None:
+        return [name]
+    return [f"{name}[{level}]" for level in levels[column != design["baseless"] :]]
+
+
+def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
+    """Return the table as numbers, coded as in `fit`."""
+    entities = ages = None
+    if design["entity"] is not None:
+        entities, _ = label_codes(frame.iloc[:, design["entity"]], "entity_column")
+    if design["period_unit"] is not None:
+        periods, _ = read_periods(frame.iloc[:, design["time"]], design["period_unit"])
+        ages = design["last_period"] - periods
+    terms = _encode(frame, design, design["frontier"])
+    return Rows(terms, _encode(frame, design, design["determinants"]), entities, ages)
+
+
+def _encode(frame: pd.DataFrame, design: Design, columns: list[int]) -> NDArray:
+    if not columns:
+        return np.empty((len(frame), 0))
+    numeric = [j for j in columns if design["levels"][j] is None]
+    values = numeric_values(frame.iloc[:, numeric])
+    if len(numeric) == len(columns):
+        return values
+    numbers = iter(values.T)
+    return np.column_stack(
+        [next(numbers) if j in numeric else _dummies(frame, design, j) for j in columns]
+    )
+
+
+def _dummies(frame: pd.DataFrame, design: Design, position: int) -> NDArray:
+    levels = design["levels"][position] or []
+    codes, labels = label_codes(frame.iloc[:, position], "column")
+    if isinstance(frame.dtypes.iloc[position], pd.CategoricalDtype):
+        labels = frame.iloc[:, position].unique().sort_values()  # as in learn_levels
+    names = [_level_name(label) for label in labels]
+    places = pd.Index(levels).get_indexer(names)
+    if places.min() < 0:
+        raise ValueError(
+            f"Column {design['names'][position]!r} has the level "
+            f"{names[places.argmin()]!r}, which fit did not see. Drop such rows, or "
+            "merge rare levels before fitting."
+        )
+    first = int(position != design["baseless"])
+    return (places[codes, None] == np.arange(first, len(levels))).astype(float)
+
+
+def read_target(y: Any, n_rows: int, estimator: Any) -> NDArray:
+    """Return y as floats. It is matched to the rows of X by position."""
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y "
+            "is None."
+        )
+    if isinstance(y, pd.Series):
+        frame = as_frame(y.to_frame("y" if y.name is None else y.name))
+    else:
+        values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y
+        frame = as_frame(column_or_1d(values, warn=True)[:, None]).set_axis(
+            ["y"], axis=1
+        )
+    if len(frame) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(frame)}.")
+    return numeric_values(frame, name="the target")[:, 0]
+
+
+def check_panel(frame: pd.DataFrame, design: Design, rows: Rows) -> None:
+    """Refuse a firm that appears twice in one period."""
+    if rows.entities is None or design["time"] is None:
+        return
+    periods, _ = label_codes(frame.iloc[:, design["time"]], "time_column")
+    if rows.ages is not None:  # two spellings may name one period
+        periods = np.unique(rows.ages, return_inverse=True)[1]
+    repeated = pd.Index(rows.entities * (periods.max() + 1) + periods).duplicated()
+    if repeated.any():
+        row = repeated.argmax()
+        entity, time = (frame.iloc[:, design[role]] for role in ("entity", "time"))
+        raise ValueError(
+            f"Duplicate rows: {entity.name}={entity.iloc[row]} is repeated in period "
+            f"{time.name}={time.iloc[row]} (row {frame.index[row]}). Drop or combine "
+            "them, so that each entity has one row per period."
+        )

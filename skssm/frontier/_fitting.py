@@ -1,0 +1,196 @@
+"""Fit a stack of models and report them in the data's own units."""
+
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.frontier._distributions import DISTRIBUTIONS, Distribution
+from skssm.frontier._least_squares import LeastSquares, least_squares
+from skssm.frontier._normal import LOG_ROOT_TWO_PI
+from skssm.frontier._objective import FrontierObjective, Prior
+from skssm.frontier._parameters import original_units
+from skssm.frontier._sample import Sample
+from skssm.frontier._solver import Curvature, Optimum, newton_step
+from skssm.frontier._starts import find_maxima
+
+# A maximum must beat least squares by this much log-likelihood to replace it.
+_MARGIN = 1e-7
+# Enough where only the height of a maximum is wanted: the last gain is predicted.
+_VALUE_TOL = 1e-4
+
+
+class Edge(IntEnum):
+    """The limit of the parameter space at which a fit ended, if any."""
+
+    NONE = 0
+    EXACT_FIT = 1
+    NO_INEFFICIENCY = 2
+    NO_NOISE = 3
+    EXPONENTIAL = 4
+    NO_TRUNCATION = 5
+    NO_SPREAD = 6
+    ABRUPT_DECAY = 7
+
+
+class Settings(NamedTuple):
+    distribution: Distribution
+    robust: bool
+    with_prior: bool
+    max_iter: int
+    tol: float
+
+
+class Estimates(NamedTuple):
+    """Results by model. Parameters are laid out as `original_units` returns them."""
+
+    values: NDArray
+    covariance: NDArray
+    log_likelihood: NDArray
+    least_squares_log_likelihood: NDArray
+    log_posterior: NDArray  # with a prior only, like the next
+    log_marginal_likelihood: NDArray
+    edge: NDArray
+    n_iter: NDArray
+    converged: NDArray
+
+    @property
+    def std_errors(self) -> NDArray:
+        return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
+
+    @property
+    def is_finite(self) -> NDArray:
+        """Mark the models that did not diverge."""
+        parts = np.c_[self.values, self.std_errors, self.log_likelihood]
+        return np.isfinite(parts).all(axis=1) & np.isfinite(
+            self.log_marginal_likelihood
+        )
+
+
+def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:
+    """Fit models of equal size, each a row of positions in ``sample.terms``."""
+    # Trial steps may overflow; the solver rejects them.
+    with np.errstate(all="ignore"):
+        fits = least_squares(sample, subsets)
+        estimates = _fit(sample, fits, settings)
+        if settings.distribution.has_scale and not settings.with_prior:
+            _fall_back_on_least_squares(estimates, sample, fits, settings)
+    return estimates
+
+
+def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
+    objective = FrontierObjective.around(
+        fits, sample, settings.distribution, settings.with_prior
+    )
+    optimum = find_maxima(objective, fits, settings.max_iter, settings.tol)
+    likelihood, theta = objective.likelihood, optimum.theta
+    edge, free = _find_edges(objective, fits, optimum)
+
+    curvature = Curvature(optimum.hessian, likelihood.n_terms)
+    values, jacobian = original_units(theta, fits, sample, likelihood.layout)
+    spread = jacobian @ curvature.inverse(free)
+    if settings.robust:
+        influence = spread @ sample.clusters.sum(likelihood.scores(theta, fits))
+        covariance = influence @ influence.mT
+    else:
+        covariance = spread @ jacobian.mT
+
+    log_unit = np.log(fits.scale * np.abs(sample.target_scaling.scale))
+    peak = optimum.value - sample.n_rows * log_unit
+    log_likelihood = peak
+    log_posterior, log_marginal = np.zeros((2, len(peak)))
+    if objective.prior is not None:
+        highest = _likelihood_maxima(
+            objective, objective.prior, fits, optimum, settings
+        )
+        log_likelihood = highest - sample.n_rows * log_unit
+        log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
+        log_marginal = peak + log_volume - curvature.log_determinant(free) / 2
+        # A density of the coefficients in their own units, not in theta's.
+        log_scales = np.log(np.r_[1.0, sample.term_scaling.scale])[fits.subsets]
+        log_posterior = peak + (log_scales - log_unit[:, None]).sum(axis=1)
+    return Estimates(
+        values=values,
+        covariance=covariance,
+        log_likelihood=log_likelihood,
+        least_squares_log_likelihood=(
+            objective.least_squares_value - sample.n_rows * log_unit
+        ),
+        log_posterior=log_posterior,
+        log_marginal_likelihood=log_marginal,
+        edge=edge,
+        n_iter=optimum.n_iter,
+        converged=optimum.converged,
+    )
+
+
+def _likelihood_maxima(
+    posterior: FrontierObjective,
+    prior: Prior,
+    fits: LeastSquares,
+    mode: Optimum,
+    settings: Settings,
+) -> NDArray:
+    """Climb on from the posterior mode, so that BIC and AIC keep their meaning."""
+    objective = replace(posterior, prior=None)
+    # At the mode the likelihood's derivatives are known without evaluating it.
+    _, gradient, hessian = prior(mode.theta)
+    step, _ = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
+    tol = max(settings.tol, _VALUE_TOL)
+    found = find_maxima(objective, fits, settings.max_iter, tol, mode.theta + step)
+    return np.maximum(found.value, objective.least_squares_value)
+
+
+def _find_edges(
+    objective: FrontierObjective, fits: LeastSquares, optimum: Optimum
+) -> tuple[NDArray, NDArray]:
+    """Return each fit's edge, and which error parameters the edge leaves free."""
+    likelihood = objective.likelihood
+    layout, sample = likelihood.layout, likelihood.sample
+    errors = optimum.theta[:, likelihood.n_terms :]
+    lower, upper = objective.bounds
+    free = (errors > lower + 1e-6) & (errors < upper - 1e-6)
+    edge = np.full(len(errors), Edge.NONE, dtype=np.int8)
+    if "decay" in layout:
+        edge[~free[:, -1]] = Edge.ABRUPT_DECAY
+    if "location" in layout:
+        sigma_u = np.exp(errors[:, 1])
+        if not (sample.determinants.size or "decay" in layout):
+            uncut = errors[:, 2] * (1 / sigma_u + sigma_u) > 4
+            edge[uncut], free[uncut, 2] = Edge.NO_TRUNCATION, False
+        narrow, wide = errors[:, 1] < lower[:, 1] + np.log(10), sigma_u > 100
+        edge[narrow], edge[wide] = Edge.NO_SPREAD, Edge.EXPONENTIAL
+        free[narrow | wide, 1] = False
+    edge[~free[:, 0]] = Edge.NO_NOISE
+    edge[~fits.residuals.any(axis=1)] = Edge.EXACT_FIT
+    return edge, free
+
+
+def _fall_back_on_least_squares(
+    estimates: Estimates, sample: Sample, fits: LeastSquares, settings: Settings
+) -> None:
+    """Put in least squares where it wins, and its errors where there is no noise.
+
+    Without noise the frontier rests on a few rows, and its Hessian would claim
+    almost perfect precision.
+    """
+    gain = estimates.log_likelihood - estimates.least_squares_log_likelihood
+    exact = estimates.edge == Edge.EXACT_FIT
+    beaten = exact | (np.isfinite(gain) & (gain < _MARGIN))
+    needed = beaten | (estimates.edge == Edge.NO_NOISE)
+    if not needed.any():
+        return
+    normal = settings._replace(distribution=DISTRIBUTIONS["normal"])
+    plain = _fit(sample.without_drivers(), fits.take(needed), normal)
+    k = 1 + fits.subsets.shape[1] - sample.fit_intercept
+    width = plain.values.shape[1]
+    estimates.covariance[needed, :k] = estimates.covariance[needed, :, :k] = 0
+    estimates.covariance[needed, :k, :k] = plain.covariance[:, :k, :k]
+    estimates.values[beaten] = estimates.covariance[beaten] = 0
+    estimates.values[beaten, :width] = plain.values[beaten[needed]]
+    estimates.covariance[beaten, :width, :width] = plain.covariance[beaten[needed]]
+    estimates.log_likelihood[beaten] = estimates.least_squares_log_likelihood[beaten]
+    estimates.edge[beaten & ~exact] = Edge.NO_INEFFICIENCY
+    estimates.converged[exact] = True

@@ -1,0 +1,126 @@
+"""Arrays that carry their exact first and second derivatives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Jet:
+    """A value with its derivatives in a few named variables.
+
+    Arithmetic applies the chain rule, so a density is written once, as a formula.
+    Derivatives that are zero are left out, and the others broadcast against the
+    value: what is the same for all rows is never computed row by row.
+
+    Attributes
+    ----------
+    value : float or ndarray
+    first : dict
+        ``first[i]`` is the derivative in variable ``i``.
+    second : dict
+        ``second[i, j]``, for ``i <= j``, is the second derivative.
+    """
+
+    __slots__ = ("first", "second", "value")
+    __array_ufunc__ = None  # makes ``array * jet`` call ``Jet.__rmul__``
+
+    def __init__(
+        self, value: Any, first: dict | None = None, second: dict | None = None
+    ) -> None:
+        self.value = value
+        self.first: dict[str, Any] = first or {}
+        self.second: dict[tuple[str, str], Any] = second or {}
+
+    @classmethod
+    def variable(cls, value: Any, name: str) -> "Jet":
+        return cls(value, {name: 1.0})
+
+    def __add__(self, other: Any) -> "Jet":
+        if not isinstance(other, Jet):
+            return Jet(self.value + other, self.first, self.second)
+        return Jet(
+            self.value + other.value,
+            _merged(self.first, other.first),
+            _merged(self.second, other.second),
+        )
+
+    def __mul__(self, other: Any) -> "Jet":
+        if not isinstance(other, Jet):
+            return self.linear(lambda part: part * other)
+        return compose(
+            (self, other),
+            self.value * other.value,
+            (other.value, self.value),
+            {(0, 1): 1.0},
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Jet":
+        return self * -1.0
+
+    def __sub__(self, other: Any) -> "Jet":
+        return self + -other
+
+    def linear(self, function: Callable[[Any], Any]) -> "Jet":
+        """Apply a linear function, such as a sum over rows."""
+        return Jet(
+            function(self.value),
+            {key: function(part) for key, part in self.first.items()},
+            {key: function(part) for key, part in self.second.items()},
+        )
+
+    def through(self, value: Any, slope: Any, curvature: Any) -> "Jet":
+        """Apply a function whose value and two derivatives at this point are given."""
+        return compose((self,), value, (slope,), {(0, 0): curvature})
+
+    def exp(self) -> "Jet":
+        value = np.exp(self.value)
+        return self.through(value, value, value)
+
+    def log(self) -> "Jet":
+        inverse = 1 / self.value
+        return self.through(np.log(self.value), inverse, -inverse * inverse)
+
+    def clip(self, low: float, high: float) -> "Jet":
+        clipped = np.clip(self.value, low, high)
+        return compose((self,), clipped, (1.0 * (clipped == self.value),), {})
+
+
+def compose(
+    inputs: Sequence[Jet], value: Any, gradient: Sequence[Any], hessian: dict
+) -> Jet:
+    """Apply a function of several jets, given its value and derivatives in them.
+
+    `hessian` maps positions ``(p, q)`` in `inputs`, with ``p <= q``, to derivatives.
+    """
+    first: dict[str, Any] = {}
+    second: dict[tuple[str, str], Any] = {}
+    for jet, slope in zip(inputs, gradient, strict=True):
+        for name, part in jet.first.items():
+            _accumulate(first, name, slope * part)
+        for pair, part in jet.second.items():
+            _accumulate(second, pair, slope * part)
+    for (p, q), curvature in hessian.items():
+        for i, left in inputs[p].first.items():
+            weighted = curvature * left
+            for j, right in inputs[q].first.items():
+                if i < j or (i == j and p == q):
+                    _accumulate(second, (i, j), weighted * right)
+                elif p != q:  # stands for the mirrored entry (q, p) too
+                    term = weighted * right
+                    _accumulate(second, (j, i), term + term if i == j else term)
+    return Jet(value, first, second)
+
+
+def _accumulate(parts: dict, key: Any, term: Any) -> None:
+    parts[key] = parts[key] + term if key in parts else term
+
+
+def _merged(left: dict, right: dict) -> dict:
+    total = dict(left)
+    for key, term in right.items():
+        _accumulate(total, key, term)
+    return total

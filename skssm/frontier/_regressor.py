@@ -1,0 +1,237 @@
+"""One stochastic frontier model, by maximum likelihood."""
+
+import warnings
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import chdtrc, ndtr, ndtri
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from skssm._utils.callbacks import fit_progress
+from skssm._utils.persistence import fit_method
+from skssm._utils.validation import check_level
+from skssm.frontier._averaging import information_criteria
+from skssm.frontier._base import BaseFrontier, has_inefficiency
+from skssm.frontier._boundaries import EXPLANATIONS, BoundaryWarning
+from skssm.frontier._design import Design
+from skssm.frontier._fitting import Edge, Settings, fit_models
+from skssm.frontier._parameters import Parameters
+
+
+class InefficiencyTest(NamedTuple):
+    """A likelihood-ratio test against least squares."""
+
+    statistic: float
+    pvalue: float
+
+
+class StochasticFrontierRegressor(BaseFrontier):
+    """A production or cost frontier with noise and inefficiency.
+
+    The model is ``y = intercept + X coef + v - u`` (``+ u`` for cost), with normal
+    noise v and inefficiency ``u >= 0``. It is fitted by maximum likelihood.
+
+    Parameters
+    ----------
+    distribution : str, default="half_normal"
+        The law of u: "half_normal", "exponential" or "truncated_normal". Two rivals
+        have no inefficiency: "random_effects" (u is normal) and "normal" (no u).
+    frontier : {"production", "cost"}, default="production"
+        Whether inefficiency lowers or raises y.
+    entity_column : label or int, default=None
+        The column of X that names each row's firm. A firm's rows share one u, unless
+        there are determinants. Rows may come in any order and number.
+    time_column : label or int, default=None
+        The column of X that holds the period, as numbers or dates. Dates are counted
+        in years, quarters, months, weeks or days, whichever they step by.
+    time_decay : bool, default=False
+        Multiply a firm's u by ``exp(-eta (period - last period))`` [2]_.
+    determinants : list of labels or ints, default=None
+        Columns z of X that drive inefficiency instead of the frontier:
+        ``mu = z delta`` for the truncated normal [3]_, and otherwise
+        ``log sigma_u^2 = z delta``. A constant is added. Each row has its own u.
+    standard_errors : {"hessian", "robust"}, default="hessian"
+        The inverse observed Hessian, or the sandwich, clustered by `entity_column`
+        if there is one. Neither has a small-sample factor.
+    fit_intercept : bool, default=True
+        Whether the frontier has a constant.
+    max_iter : int, default=200
+        The most evaluations of the likelihood from each start.
+    tol : float, default=1e-10
+        Stop when a Newton step promises less log-likelihood than this.
+
+    Attributes
+    ----------
+    term_names_ : ndarray of shape (n_terms,)
+        The columns of X other than identifiers and determinants. A text or
+        categorical column becomes dummies ``column[level]``, without its first level.
+    coef_, coef_se_ : ndarray of shape (n_terms,)
+        The frontier's slopes and their standard errors.
+    intercept_, intercept_se_ : float
+    sigma_v_ : float
+        The standard deviation of the noise.
+    sigma_u_, mu_ : float
+        The scale and location of u before truncation (the exponential's mean is
+        `sigma_u_`), in the last period and at the mean of the determinants.
+    eta_ : float
+        The decay rate per period; positive if inefficiency shrinks.
+    determinant_coef_, determinant_names_ : ndarray
+        delta and its names, the constant first. Like `mu_` and `eta_`, it is zero or
+        empty in a model without it.
+    covariance_ : ndarray of shape (n_parameters, n_parameters)
+        Of the estimates, in the order of :meth:`summary`.
+    log_likelihood_, least_squares_log_likelihood_, aic_, bic_ : float
+        Totals over the sample. BIC counts rows, not firms.
+    boundary_ : str or None
+        The limit on which the fit ended, with a :class:`BoundaryWarning`:
+        "no_inefficiency", "no_noise", "exact_fit", "exponential", "no_truncation",
+        "no_spread" or "abrupt_decay".
+    design_ : dict
+        The columns' roles and levels, the ``period_unit`` and the ``last_period``.
+    n_iter_ : int
+    converged_ : bool
+    n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Defined only when X has text column names.
+
+    See Also
+    --------
+    StochasticFrontierSelector : Choose among, and average over, the columns.
+
+    References
+    ----------
+    .. [1] Aigner, Lovell and Schmidt (1977), Journal of Econometrics 6, 21-37.
+    .. [2] Battese and Coelli (1992), Journal of Productivity Analysis 3, 153-169.
+    .. [3] Battese and Coelli (1995), Empirical Economics 20, 325-332.
+
+    Examples
+    --------
+    >>> from skssm import StochasticFrontierRegressor
+    >>> from skssm.datasets import make_frontier
+    >>> X, y = make_frontier(2000, 3, random_state=0)
+    >>> model = StochasticFrontierRegressor().fit(X, y)
+    >>> model.coef_.round(1)
+    array([1. , 0.5, 0.3])
+    >>> round(float(model.efficiency(X, y).mean()), 1)
+    0.7
+    """
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Maximise the likelihood.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The frontier's columns, with any identifiers and determinants.
+        y : array-like of shape (n_samples,)
+            Usually the logarithm of output or cost. Matched to X by position.
+
+        Returns
+        -------
+        self : StochasticFrontierRegressor
+        """
+        settings = self._settings()
+        with fit_progress(self, 1, "model", X, y) as step:
+            edge = self._fit_table(*self._read_training(X, y), settings)
+            step()
+        if not self.converged_:
+            message = (
+                f"The likelihood was still rising after {self.n_iter_} evaluations "
+                f"(max_iter={self.max_iter}). Raise max_iter, or simplify the model."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        elif edge:
+            warnings.warn(EXPLANATIONS[edge], BoundaryWarning, stacklevel=4)
+        return self
+
+    def _fit_table(
+        self, frame: pd.DataFrame, design: Design, target: NDArray, settings: Settings
+    ) -> Edge:
+        sample = self._prepare(frame, design, target)
+        terms = np.arange(not self.fit_intercept, len(sample.terms))
+        advice = "StochasticFrontierSelector can choose among such columns."
+        self._check_estimable(sample, terms, advice)
+        result = fit_models(sample, terms[None], settings)
+        if not result.is_finite[0]:
+            raise ValueError(
+                "The estimates overflow. Rescale y and the columns of X toward 1."
+            )
+        self._store_estimates(result.values[0], result.std_errors[0])
+        present, _ = self._reported()
+        self.covariance_ = result.covariance[0][np.ix_(present, present)]
+        self.log_likelihood_ = float(result.log_likelihood[0])
+        self.least_squares_log_likelihood_ = float(
+            result.least_squares_log_likelihood[0]
+        )
+        criteria = information_criteria(self.log_likelihood_, present.sum(), len(frame))
+        self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
+        self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
+        edge = Edge(result.edge[0])
+        self.boundary_ = edge.name.lower() if edge else None
+        return edge
+
+    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+        parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
+        return np.ones(1), Parameters(*parts)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Tabulate the estimates with Wald tests and intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals.
+
+        Returns
+        -------
+        table : DataFrame
+            Columns ``estimate``, ``std_error``, ``z``, ``p_value``, ``lower`` and
+            ``upper``. Rows ``intercept``, the terms, ``sigma_v``, and those that the
+            model has of ``sigma_u``, ``mu``, ``eta`` and ``delta[determinant]``.
+            The scales' intervals are symmetric in their logarithm; test
+            ``sigma_u = 0`` with :meth:`inefficiency_test`, not with z. A parameter on
+            a boundary has an estimate only.
+        """
+        check_is_fitted(self)
+        width = ndtri((1 + check_level(level)) / 2) * np.array([[-1], [1]])
+        present, names = self._reported()
+        estimate = self._estimates()[present]
+        variance = np.diag(self.covariance_)
+        error = np.sqrt(np.where(variance > 0, variance, np.nan))
+        ends = estimate + width * error
+        scales = np.isin(np.flatnonzero(present) - len(self.coef_), (1, 2))
+        with np.errstate(over="ignore"):
+            stretch = np.exp(width * error[scales] / estimate[scales])
+        ends[:, scales] = estimate[scales] * stretch
+        z = estimate / error
+        columns = ["estimate", "std_error", "z", "p_value", "lower", "upper"]
+        table = np.column_stack([estimate, error, z, 2 * ndtr(-np.abs(z)), *ends])
+        return pd.DataFrame(table, names, columns)
+
+    @available_if(has_inefficiency)
+    def inefficiency_test(self) -> InefficiencyTest:
+        """Test for inefficiency by the likelihood ratio against least squares.
+
+        ``sigma_u = 0`` is a boundary, so with q parameters of inefficiency the
+        statistic is referred to an equal mixture of chi-squares with q - 1 and q
+        degrees of freedom (Kodde and Palm, 1986). For q = 1 that halves the usual
+        p-value. For more it is the customary approximation, as the other parameters
+        are not identified without inefficiency.
+
+        Returns
+        -------
+        result : named tuple
+            ``statistic`` and ``pvalue``, which is 1 where least squares is the maximum.
+        """
+        check_is_fitted(self)
+        statistic = 2 * (self.log_likelihood_ - self.least_squares_log_likelihood_)
+        if statistic <= 0:
+            return InefficiencyTest(0.0, 1.0)
+        q = len(self.covariance_) - len(self.coef_) - self.fit_intercept - 1
+        fewer = chdtrc(q - 1, statistic) if q > 1 else 0.0
+        return InefficiencyTest(statistic, float(fewer + chdtrc(q, statistic)) / 2)

@@ -1,0 +1,177 @@
+"""Newton's method for a stack of problems that are concave in their first block."""
+
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.frontier._least_squares import times
+from skssm.frontier._likelihood import Evaluation
+
+# The longest step in an error parameter near zero; most are logarithms.
+_MAX_STEP = 0.7
+# The most that one step may move the residuals, which start with unit mean square.
+_MAX_SHIFT = 2.0
+_FLAT = 1e-12
+# Where rounding stops the line search, a promised gain below this counts as none.
+_STALLED_GAIN = 1e-5
+
+
+class Objective(Protocol):
+    @property
+    def gram(self) -> NDArray:
+        """The metric of the concave block: (problems, size, size)."""
+
+    @property
+    def bounds(self) -> tuple[NDArray, NDArray]:
+        """Limits on the parameters after that block: (problems, rest) each."""
+
+    def __call__(self, theta: NDArray) -> Evaluation: ...
+
+    def take(self, problems: NDArray) -> Self: ...
+
+    def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
+        """Mark the climbs that are heading for a maximum already known."""
+
+
+class Optimum(NamedTuple):
+    theta: NDArray
+    value: NDArray  # minus infinity where even the start was not finite
+    hessian: NDArray
+    n_iter: NDArray
+    converged: NDArray
+
+    def take(self, problems: NDArray) -> "Optimum":
+        return Optimum(*(part[problems] for part in self))
+
+
+class Curvature:
+    """Minus a stack of Hessians, made positive definite, with the block eliminated.
+
+    The remaining few parameters get the absolute values of their eigenvalues, so
+    that steps lead away from saddle points.
+    """
+
+    def __init__(self, hessian: NDArray, size: int) -> None:
+        block = -hessian[:, :size, :size]
+        # The exponential's block is singular when few residuals touch the frontier.
+        ridge = _FLAT + 1e-15 * np.trace(block, axis1=1, axis2=2)
+        self.block = block + ridge[:, None, None] * np.eye(size)
+        self.block_inverse = np.linalg.inv(self.block)
+        side = hessian[:, :size, size:]
+        self.response = self.block_inverse @ side  # of the block's optimum to the rest
+        reduced = -hessian[:, size:, size:] - side.mT @ self.response
+        # One problem's overflow must not make LAPACK give up on the stack.
+        self.reduced = np.where(np.isfinite(reduced), reduced, 0.0)
+
+    def _spectrum(self, free: NDArray) -> tuple[NDArray, NDArray]:
+        both = free[:, :, None] & free[:, None, :]
+        values, vectors = np.linalg.eigh(
+            np.where(both, self.reduced, np.eye(free.shape[1]))
+        )
+        return np.maximum(np.abs(values), _FLAT), vectors * free[:, :, None]
+
+    def reduced_inverse(self, free: NDArray) -> NDArray:
+        values, vectors = self._spectrum(free)
+        return (vectors / values[:, None]) @ vectors.mT
+
+    def inverse(self, free: NDArray) -> NDArray:
+        """Return the whole inverse, with zeros for parameters that are not free."""
+        corner = self.reduced_inverse(free)
+        side = self.response @ corner
+        block = self.block_inverse + side @ self.response.mT
+        return np.block([[block, side], [side.mT, corner]])
+
+    def log_determinant(self, free: NDArray) -> NDArray:
+        values, _ = self._spectrum(free)
+        return np.linalg.slogdet(self.block)[1] + np.log(values).sum(axis=1)
+
+
+def maximize(
+    objective: Objective, start: NDArray, max_iter: int, tol: float
+) -> Optimum:
+    """Climb from each start until the next step promises less than `tol`.
+
+    Each iteration evaluates every unfinished problem once, whether it is taking a new
+    step or backtracking; finished problems leave the stack.
+    """
+    n, d = start.shape
+    best = Optimum(
+        theta=start.copy(),
+        value=np.full(n, -np.inf),
+        hessian=np.tile(-np.eye(d), (n, 1, 1)),
+        n_iter=np.zeros(n, dtype=int),
+        converged=np.zeros(n, dtype=bool),
+    )
+    active = np.arange(n)
+    gradient, step = np.zeros((2, n, d))
+    for _ in range(max_iter):
+        accepted = _try_step(objective, best, active, gradient, step)
+        theta, value = best.theta[active], best.value[active]
+        newton, gain = newton_step(objective, theta, gradient, best.hessian[active])
+        step = np.where(accepted[:, None], newton, step / 4)
+        arrived = accepted & (gain < tol)
+        stalled = ~accepted & ~(np.vecdot(gradient, step) > tol / 100)
+        abandoned = objective.is_hopeless(theta, value)
+        best.converged[active] = arrived | abandoned | stalled & (gain < _STALLED_GAIN)
+        # A last step this short needs no check, and doubles the correct digits.
+        last = arrived & (np.abs(step).max(axis=1) < 1e-2)
+        best.theta[active[last]] += step[last]
+        best.value[active[last]] += gain[last]
+        going = ~(arrived | stalled | abandoned)
+        if not going.any():
+            break
+        if not going.all():
+            active, gradient, step = active[going], gradient[going], step[going]
+            objective = objective.take(going)
+    return best
+
+
+def _try_step(
+    objective: Objective,
+    best: Optimum,
+    active: NDArray,
+    gradient: NDArray,
+    step: NDArray,
+) -> NDArray:
+    """Take the steps that climb enough, updating `best` and `gradient` in place."""
+    theta = best.theta[active] + step
+    trial = objective(theta)
+    enough = best.value[active] + 1e-4 * np.vecdot(gradient, step)
+    finite = np.isfinite(trial.value + trial.hessian.sum(axis=(1, 2)))
+    accepted = finite & (trial.value >= enough)
+    moved = active[accepted]
+    best.theta[moved] = theta[accepted]
+    best.value[moved] = trial.value[accepted]
+    best.hessian[moved] = trial.hessian[accepted]
+    best.n_iter[active] += 1
+    gradient[accepted] = trial.gradient[accepted]
+    return accepted
+
+
+def newton_step(
+    objective: Objective, theta: NDArray, gradient: NDArray, hessian: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return a bounded step, and the gain that the unshortened one promises."""
+    size = objective.gram.shape[1]
+    curvature = Curvature(hessian, size)
+    own = times(curvature.block_inverse, gradient[:, :size])
+    slope = gradient[:, size:] + times(curvature.response.mT, gradient[:, :size])
+
+    lower, upper = objective.bounds
+    rest = theta[:, size:]
+
+    def room(direction: NDArray) -> NDArray:
+        return np.where(direction > 0, upper - rest, rest - lower)
+
+    move = times(curvature.reduced_inverse(room(slope) > 1e-9), slope)
+    move *= room(move) > 1e-9
+    gain = (np.vecdot(gradient[:, :size], own) + np.vecdot(slope, move)) / 2
+    reach = np.minimum(room(move), _MAX_STEP * np.maximum(1, np.abs(rest) / 2))
+    excess = np.abs(move) / np.maximum(reach, 1e-9)
+    move /= np.maximum(1, excess.max(axis=1, keepdims=True))
+
+    change = own + times(curvature.response, move)
+    shift = np.sqrt(np.abs(np.vecdot(change, times(objective.gram, change))))
+    step = np.concatenate([change, move], axis=1)
+    return step / np.maximum(1, shift / _MAX_SHIFT)[:, None], gain
