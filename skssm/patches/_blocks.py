@@ -1,0 +1,109 @@
+"""Cutting an image into overlapping blocks, denoising one, and blending them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ._density import resolves_noise_in_float32
+from ._images import as_float
+from ._noise import Noise
+from ._recipes import Recipe
+
+# A block this large has enough patches to learn from, and few kinds of them.
+_SIDE = 300
+# Neighbours share twice this many pixels.
+_MARGIN = 10
+_CHANNELS_AT_ONCE = 3
+# In sigmas. Beyond it, float64 covariances lose the noise; such pixels are kept.
+_LARGEST_CONTRAST = 1e6
+# In sigmas. Gaussian noise is never larger, so neither is a correction.
+_LARGEST_CORRECTION = 6.0
+# In sigmas. Rounding to it hides the last bits, in which a change of units shows,
+# and which could tip a drawn label or a match.
+_RESOLUTION = 2.0**-8
+
+
+def block_spans(height: int, width: int) -> tuple[list[slice], list[slice]]:
+    """Return the rows and the columns of the blocks, of about equal area."""
+    row_spans = _spans(height, max(_SIDE, _SIDE**2 // width))
+    return row_spans, _spans(width, max(_SIDE, _SIDE**2 // height))
+
+
+def denoise_block(
+    pixels: NDArray, noise: Noise, recipe: Recipe, rng: np.random.Generator
+) -> NDArray:
+    """Return the noise found in ``pixels`` (rows, columns, channels), negated."""
+    sources = _standardised(as_float(pixels), noise)
+    rotation = _principal_axes(sources)
+    block = np.moveaxis(sources @ rotation.T, 2, 0)
+    corrections = np.empty(block.shape)
+    n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
+    for part in np.array_split(np.arange(len(block)), n_parts):
+        axes = rotation[part]
+        lags = np.tensordot(axes[:, None] * axes, noise.autocorrelation, 1)
+        noisy = np.round(block[part] / _RESOLUTION) * _RESOLUTION
+        dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
+        corrections[part] = recipe(noisy.astype(dtype, order="C"), lags, rng) - noisy
+    np.clip(corrections, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=corrections)
+    return np.moveaxis(corrections, 0, 2) @ rotation @ noise.mixing
+
+
+def blend(
+    pieces: Iterable[NDArray], spans: list[slice], axis: int
+) -> Iterator[tuple[slice, NDArray]]:
+    """Cross-fade consecutive pieces along ``axis``, yielding each finished stretch."""
+    ramp = (np.arange(2 * _MARGIN) + 0.5) / (2 * _MARGIN)
+    fade = np.sin(np.pi / 2 * ramp)[:, None, None] ** 2
+    tail = None
+    for span, piece in zip(spans, pieces, strict=True):
+        piece = piece.swapaxes(0, axis)
+        if tail is not None:
+            head, rest = np.split(piece, [len(fade)])
+            piece = np.concatenate([tail + fade * (head - tail), rest])
+        if span != spans[-1]:
+            piece, tail = np.split(piece, [-len(fade)])
+        yield slice(span.start, span.start + len(piece)), piece.swapaxes(0, axis)
+
+
+def _spans(length: int, side: int) -> list[slice]:
+    edges = np.linspace(0, length, -(-length // side) + 1).astype(int).tolist()
+    return [
+        slice(max(start - _MARGIN, 0), min(stop + _MARGIN, length))
+        for start, stop in pairwise(edges)
+    ]
+
+
+def _standardised(values: NDArray, noise: Noise) -> NDArray:
+    """Return centred sources with unit noise and no gaps; overwrites ``values``."""
+    for channel, sigma in zip(np.moveaxis(values, 2, 0), noise.sigma, strict=True):
+        known = channel[~np.isnan(channel)]
+        if sigma == 0 or known.size == 0:
+            channel[:] = 0
+            continue
+        channel -= np.quantile(known, 0.5, method="lower")
+        _fill_gaps(channel, np.abs(channel) <= _LARGEST_CONTRAST * sigma)
+    return values @ noise.unmixing
+
+
+def _fill_gaps(channel: NDArray, known: NDArray) -> None:
+    """Give unknown pixels the mean of their known neighbours, or the nearest such."""
+    if known.all():
+        return
+    weights = ndimage.gaussian_filter(known.astype(np.float64), 1.0)
+    sums = ndimage.gaussian_filter(np.where(known, channel, 0), 1.0)
+    rows, columns = ndimage.distance_transform_edt(
+        weights == 0, return_distances=False, return_indices=True
+    )
+    np.copyto(channel, sums[rows, columns] / weights[rows, columns], where=~known)
+
+
+def _principal_axes(sources: NDArray) -> NDArray:
+    """Return rows that mix the channels so that most detail falls in the first."""
+    steps = [np.diff(sources, axis=axis) for axis in (0, 1)]
+    scatter = sum(np.tensordot(step, step, [(0, 1), (0, 1)]) for step in steps)
+    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
+    leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return axes * np.sign(leading)

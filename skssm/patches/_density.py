@@ -1,0 +1,122 @@
+"""The E step of a Gaussian scale mixture, for patches whose noise is white.
+
+A patch is ``y = sqrt(z) u + w`` with ``u ~ N(0, C_k)`` and ``w ~ N(0, I)``. In the
+eigenbasis of ``C_k`` the covariance of ``y`` is diagonal at every scale ``z``, so one
+projection per component serves all its scales.
+
+Patches are rows. Arrays over components and scales have the patches last, which keeps
+every reduction contiguous.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Subtracting from |y|^2 loses this factor in precision; above it, add up instead.
+_CANCELLATION_LIMIT = 1e5
+# Smaller exponents would give denormal float32 products, which are very slow.
+_LOWEST_EXPONENT = -60.0
+# Squared amplitude, in noise variances, up to which float32 resolves the noise.
+_FLOAT32_POWER = 1e5
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """K components with J scales each, in units of the noise."""
+
+    weights: NDArray  # (K, J), summing to 1 over both axes
+    scales: NDArray  # (K, J)
+    variances: NDArray  # (K, d), eigenvalues of C_k in falling order
+    bases: NDArray  # (K, d, d), eigenvectors of C_k as rows
+
+    @classmethod
+    def from_covariances(
+        cls, weights: NDArray, scales: NDArray, covariances: NDArray
+    ) -> Self:
+        """Diagonalise ``covariances`` (K, d, d), dropping their negative parts."""
+        values, vectors = np.linalg.eigh(covariances)
+        bases = np.ascontiguousarray(vectors.mT[:, ::-1])
+        return cls(weights, scales, np.maximum(values[:, ::-1], 0), bases)
+
+    def by_weight(self) -> "Mixture":
+        """Return the same mixture with its most probable components first."""
+        order = np.argsort(-self.weights.sum(axis=1), kind="stable")
+        return Mixture(*(values[order] for values in vars(self).values()))
+
+    @property
+    def covariances(self) -> NDArray:
+        """The matrices C_k, of shape (K, d, d)."""
+        return (self.bases.mT * self.variances[:, None]) @ self.bases
+
+    @property
+    def signal(self) -> NDArray:
+        """Signal variance of each component, scale and direction: (K, J, d)."""
+        return self.scales[:, :, None] * self.variances[:, None]
+
+
+def resolves_noise_in_float32(patches: NDArray) -> bool:
+    """Whether sums of squares of these whitened values can be taken in float32."""
+    return bool(max(patches.max(), -patches.min()) < np.sqrt(_FLOAT32_POWER))
+
+
+def log_joint(mixture: Mixture, patches: NDArray) -> NDArray:
+    """Return log p(y, k, j), of shape (K, J, n), in the dtype of ``patches``."""
+    dtype, (n_patches, n_features) = patches.dtype, patches.shape
+    signal = mixture.signal
+    half_precisions = (-0.5 / (1 + signal)).astype(dtype)
+    half_gains = (0.5 * signal / (1 + signal)).astype(dtype)
+    half_energy = 0.5 * np.einsum("na,na->n", patches, patches)
+    result = np.empty((*mixture.weights.shape, n_patches), dtype)
+    for k, rank in enumerate(np.count_nonzero(mixture.variances, axis=1)):
+        if rank == n_features or signal[k].max() > _CANCELLATION_LIMIT:
+            squares = _squared_projections(mixture.bases[k], patches)
+            np.dot(half_precisions[k], squares, out=result[k])
+        else:  # directions without signal need no projection
+            squares = _squared_projections(mixture.bases[k, :rank], patches)
+            np.subtract(half_gains[k, :, :rank] @ squares, half_energy, out=result[k])
+    log_volumes = np.log1p(signal).sum(axis=2) + n_features * np.log(2 * np.pi)
+    with np.errstate(divide="ignore"):
+        result += (np.log(mixture.weights) - log_volumes / 2).astype(dtype)[..., None]
+    return result
+
+
+def _squared_projections(basis: NDArray, patches: NDArray) -> NDArray:
+    projections = basis.astype(patches.dtype) @ patches.T
+    return np.square(projections, out=projections)
+
+
+def e_step(mixture: Mixture, patches: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the posterior p(k, j | y), (K, J, n), and log p(y), (n,)."""
+    posterior = log_joint(mixture, patches)
+    peak = posterior.max(axis=(0, 1))
+    posterior -= peak
+    np.exp(np.maximum(posterior, _LOWEST_EXPONENT, out=posterior), out=posterior)
+    total = posterior.sum(axis=(0, 1))
+    posterior /= total
+    return posterior, peak + np.log(total)
+
+
+def posterior_mean(
+    mixture: Mixture, patches: NDArray, posterior: NDArray, skip: float = 0.0
+) -> tuple[NDArray, NDArray]:
+    """Return E[x | y], (n, d), and the noise variance that each estimate keeps, (n,).
+
+    Components with a probability of at most ``skip`` are left out of a patch's
+    average. The most probable one never is.
+    """
+    signal = mixture.signal
+    gains = (signal / (1 + signal)).astype(patches.dtype)
+    shares = posterior.sum(axis=1)
+    used = shares > np.minimum(skip, shares.max(axis=0) / 2)
+    totals = np.einsum("kn,kn->n", shares, used)
+    estimates = np.zeros_like(patches)
+    kept_noise = np.zeros(len(patches), patches.dtype)
+    for k, rank in enumerate(np.count_nonzero(mixture.variances, axis=1)):
+        rows = np.flatnonzero(used[k])
+        basis, gain = mixture.bases[k, :rank].astype(patches.dtype), gains[k, :, :rank]
+        weights = (posterior[k][:, rows] / totals[rows]).T
+        estimates[rows] += ((patches[rows] @ basis.T) * np.dot(weights, gain)) @ basis
+        kept_noise[rows] += weights @ np.square(gain).sum(axis=1)
+    return estimates, kept_noise

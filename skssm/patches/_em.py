@@ -1,0 +1,125 @@
+"""Expectation-maximisation over chunks of rows, spread over workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.parallel import Workers
+
+from ._density import Mixture, e_step
+from ._mstep import Moments, accumulate, expected_moments, m_step
+from ._start import initial_mixture
+
+_CHUNK_ROWS = 4096
+# Every task returns K x J scatter matrices, so there must not be many.
+_MOST_TASKS = 16
+_START_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Run:
+    """The outcome of EM from one start."""
+
+    mixture: Mixture
+    history: list[float]  # mean log-likelihood after each iteration
+    converged: bool
+
+
+def chunks(start: int, stop: int, size: int = _CHUNK_ROWS) -> list[slice]:
+    """Cut a range of rows into pieces whose temporaries stay in the cache."""
+    return [slice(row, min(row + size, stop)) for row in range(start, stop, size)]
+
+
+def working_bytes(
+    n_components: int, n_scales: int, n_features: int, n_init: int
+) -> int:
+    """Return about how much memory EM needs besides the data."""
+    per_pair = 6 * n_features**2 + _CHUNK_ROWS
+    return 8 * n_components * (n_scales * per_pair + (2 * n_init + 8) * n_features**2)
+
+
+def draw_start(
+    patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
+) -> Mixture:
+    """Return starting values from a sample of the whitened ``patches``."""
+    rows = rng.choice(len(patches), min(len(patches), _START_ROWS), replace=False)
+    return initial_mixture(patches[rows], n_components, scales, rng)
+
+
+def run_em(
+    workers: Workers,
+    n_rows: int,
+    mixture: Mixture,
+    max_iter: int,
+    tol: float,
+    step: Callable[[], bool] = bool,
+) -> Run:
+    """Iterate until the mean log-likelihood of the workers' rows gains under ``tol``.
+
+    ``step`` is called after each iteration, and returns True to stop.
+    """
+    moments, current = _statistics(workers, n_rows, mixture)
+    history: list[float] = []
+    converged = False
+    for _ in range(max_iter):
+        proposal = m_step(mixture, moments)
+        new_moments, proposed = _statistics(workers, n_rows, proposal)
+        converged = proposed - current < tol
+        if proposed >= current:  # only rounding, at the optimum, makes this false
+            mixture, moments, current = proposal, new_moments, proposed
+        history.append(current)
+        if step() or converged:
+            break
+    return Run(mixture, history, converged)
+
+
+def run_restart(
+    patches: NDArray, start: Mixture, max_iter: int, tol: float
+) -> Run | None:
+    """Run EM inside one task. Return None if it breaks down."""
+    try:
+        with Workers(1, patches) as workers:
+            return run_em(workers, len(patches), start, max_iter, tol)
+    except (np.linalg.LinAlgError, FloatingPointError):
+        return None
+
+
+def stepwise_update(
+    workers: Workers, n_rows: int, mixture: Mixture, rate: float
+) -> tuple[Mixture, float]:
+    """Move a share ``rate`` of the way to one batch; also return its prior score.
+
+    The mixture's own expected statistics stand for the earlier batches, so nothing
+    but the parameters needs keeping (Cappé and Moulines' online EM).
+    """
+    moments, log_likelihood = _statistics(workers, n_rows, mixture)
+    memory = expected_moments(mixture, n_rows * (1 - rate) / rate)
+    return m_step(mixture, moments + memory), log_likelihood
+
+
+def _statistics(
+    workers: Workers, n_rows: int, mixture: Mixture
+) -> tuple[Moments, float]:
+    """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
+    size = _CHUNK_ROWS * -(-n_rows // (_CHUNK_ROWS * _MOST_TASKS))
+    tasks = [(rows, mixture) for rows in chunks(0, n_rows, size)]
+    parts = workers.map(_task_statistics, tasks)
+    moments, total = next(parts)
+    for more, log_likelihood in parts:
+        moments, total = moments + more, total + log_likelihood
+    if not np.isfinite(total):
+        raise FloatingPointError("The log-likelihood is not finite.")
+    return moments, total / n_rows
+
+
+def _task_statistics(
+    patches: NDArray, rows: slice, mixture: Mixture
+) -> tuple[Moments, float]:
+    moments, total = Moments.zeros(mixture), 0.0
+    for chunk in chunks(rows.start, rows.stop):
+        posterior, log_density = e_step(mixture, patches[chunk])
+        moments += accumulate(patches[chunk], posterior)
+        total += float(log_density.sum(dtype=np.float64))
+    return moments, total

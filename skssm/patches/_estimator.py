@@ -1,0 +1,513 @@
+"""The scikit-learn estimator for Gaussian scale mixtures."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import (
+    BaseEstimator,
+    DensityMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skssm._utils.callbacks import CallbackSupportMixin, Step, fit_progress
+from skssm._utils.memory import check_memory
+from skssm._utils.parallel import Workers
+from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.validation import (
+    Seed,
+    check_flag,
+    check_integer,
+    check_real,
+    check_sample_weight,
+    spawn_generators,
+)
+
+from . import _em
+from ._checks import (
+    check_fitted_arrays,
+    check_noise_covariance,
+    check_rows,
+    check_scales,
+)
+from ._density import Mixture
+from ._model import Frame, Model
+
+# Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
+_RATE_DECAY = 0.6
+
+
+class GSMPatchCovariance(
+    FormatVersionMixin,
+    CallbackSupportMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+    DensityMixin,
+    BaseEstimator,
+):
+    """Mixture of Gaussian scale mixtures, learned from clean or noisy vectors.
+
+    Each row is ``location + sqrt(z) u + w``. A component ``k`` and a scale ``z`` are
+    drawn first, then ``u ~ N(0, C_k)`` and the noise ``w ~ N(0, noise_covariance)``.
+    EM learns the covariances of the *clean* signal and all the weights.
+
+    Parameters
+    ----------
+    n_components : int, default=3
+        Number of covariance matrices, K.
+    scales : int or array-like of shape (J,), default=8
+        The positive values of ``z``, or how many to place on a geometric grid that
+        spans a factor of at most e^7. Only their ratios matter. With 1, the model is
+        a Gaussian mixture with a common mean.
+    noise_covariance : float or array-like of shape (d, d), default=None
+        Variance or covariance of the noise, in squared units of `X`. It may be
+        singular. None means clean data.
+    assume_centered : bool, default=False
+        Whether the location is zero. Otherwise it is the mean of `X`.
+    reg_covar : float, default=1e-6
+        Least noise variance in any direction, as a share of the given noise's
+        variance or, for features without noise, of their own variance.
+    n_init : int, default=1
+        Number of random starts. The one with the highest likelihood is kept.
+    max_iter : int, default=200
+        Most EM iterations per start.
+    tol : float, default=1e-3
+        EM stops when the mean log-likelihood per row gains less than this.
+    warm_start : bool, default=False
+        Whether `fit` continues from the last fit, in place of random starts.
+    n_jobs : int, default=None
+        Number of joblib workers, for the starts or else for chunks of rows.
+    random_state : int, RandomState or Generator, default=None
+        Seed of the starts.
+    verbose : int, default=0
+        If positive, `fit` draws a progress bar.
+
+    Attributes
+    ----------
+    location_ : ndarray of shape (d,)
+        The mean that all components share.
+    covariances_ : ndarray of shape (K, d, d)
+        Covariance of the clean signal in each component.
+    weights_ : ndarray of shape (K,)
+        Probability of each component. `fit` puts the most probable first.
+    scales_ : ndarray of shape (K, J)
+        The grid, divided so that each component's mean scale is 1.
+    scale_weights_ : ndarray of shape (K, J)
+        Probability of each scale within its component.
+    noise_covariance_ : ndarray of shape (d, d)
+        The noise covariance that the density uses, `reg_covar` included.
+    log_likelihood_history_ : ndarray of shape (n_iter_,)
+        Mean log-likelihood per row after each iteration. `partial_fit` appends that
+        of its batch before the update.
+    n_iter_ : int
+        Number of iterations made from the best start.
+    converged_ : bool
+        Whether `tol` was reached. False after `partial_fit`, which has no such test.
+    n_samples_seen_ : int
+        Number of rows learned from.
+    n_features_in_ : int
+        Number of features, d.
+    feature_names_in_ : ndarray of shape (d,)
+        Column names of `X`, if it had any.
+
+    See Also
+    --------
+    skssm.denoise_image : Denoise a whole image with this model.
+    skssm.patches.extract_patches : Cut an image into rows for `fit`.
+    skssm.patches.patch_covariance : Turn a noise image into `noise_covariance`.
+
+    References
+    ----------
+    J. Portilla, V. Strela, M. Wainwright and E. Simoncelli (2003). Image denoising
+    using scale mixtures of Gaussians in the wavelet domain. IEEE Transactions on
+    Image Processing 12(11).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skssm import GSMPatchCovariance
+    >>> from skssm.datasets import make_patches
+    >>> X, _, truth = make_patches(
+    ...     2000, noise_covariance=0.25, return_truth=True, random_state=0
+    ... )
+    >>> model = GSMPatchCovariance(noise_covariance=0.25, random_state=0).fit(X)
+    >>> model.covariances_.shape
+    (3, 9, 9)
+    >>> bool(np.mean((model.transform(X) - truth.clean) ** 2) < 0.15)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int = 3,
+        *,
+        scales: int | ArrayLike = 8,
+        noise_covariance: float | ArrayLike | None = None,
+        assume_centered: bool = False,
+        reg_covar: float = 1e-6,
+        n_init: int = 1,
+        max_iter: int = 200,
+        tol: float = 1e-3,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.scales = scales
+        self.noise_covariance = noise_covariance
+        self.assume_centered = assume_centered
+        self.reg_covar = reg_covar
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Learn the mixture by EM.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            One flattened patch per row. float32 is faster, and is computed with
+            wherever it can resolve the noise.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        resume = check_flag(self.warm_start, "warm_start") and hasattr(self, "weights_")
+        rows, grid = self._check_fit_input(X, resume)
+        frame = self._new_frame(rows)
+        patches = frame.whiten(rows)
+        if resume:
+            starts = [self._model().mixture_in(frame)]
+        else:
+            generators = spawn_generators(self.random_state, self.n_init)
+            starts = [
+                _em.draw_start(patches, self.n_components, grid, rng)
+                for rng in generators
+            ]
+        several = len(starts) > 1
+        total, unit = (
+            (len(starts), "start") if several else (self.max_iter, "iteration")
+        )
+        with fit_progress(self, total, unit, X) as step:
+            run = self._best_run(patches, starts, step)
+            model = Model(frame, run.mixture if resume else run.mixture.by_weight())
+            self._store(model, np.array(run.history) - frame.whitening.log_volume)
+            self.converged_, self.n_samples_seen_ = run.converged, len(rows)
+        if not run.converged and self.n_iter_ == self.max_iter:
+            warnings.warn(
+                f"EM did not converge in max_iter={self.max_iter} iterations. Raise "
+                "max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    @fit_method
+    def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Update the mixture with one batch, for patch sets beyond memory.
+
+        Each call is a step of online EM, and counts for less the more rows have
+        been seen. Shuffle the rows across batches. The first batch chooses the start
+        and the floor of `reg_covar`, so give it many more than K x d rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            One flattened patch per row.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        resume = hasattr(self, "weights_")
+        rows, grid = self._check_fit_input(X, resume)
+        n_seen = len(rows) + (self.n_samples_seen_ if resume else 0)
+        share = len(rows) / n_seen
+        if resume:
+            model = self._model()
+            frame = model.frame.moved_towards(
+                rows, 0 if self.assume_centered else share
+            )
+            patches, start = frame.whiten(rows), model.mixture
+        else:
+            frame = self._new_frame(rows)
+            patches, (rng,) = frame.whiten(rows), spawn_generators(self.random_state, 1)
+            start = _em.draw_start(patches, self.n_components, grid, rng)
+        with Workers(self.n_jobs, patches) as workers:
+            rate = share**_RATE_DECAY
+            mixture, score = _em.stepwise_update(workers, len(rows), start, rate)
+        history = self.log_likelihood_history_ if resume else []
+        score -= frame.whitening.log_volume
+        self._store(Model(frame, mixture), np.append(history, score))
+        self.converged_, self.n_samples_seen_ = False, n_seen
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        """Return the most probable component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Component numbers.
+        """
+        return self.predict_proba(X).argmax(axis=1)
+
+    def predict_proba(self, X: ArrayLike) -> NDArray:
+        """Return the posterior probability of each component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, K)
+            Rows sum to 1.
+        """
+        return self._map_rows(Model.component_proba, X)
+
+    def predict_scale_proba(self, X: ArrayLike) -> NDArray:
+        """Return the joint posterior probability of each component and scale.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, K, J)
+            Each row's K x J entries sum to 1.
+        """
+        return self._map_rows(Model.scale_proba, X)
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        """Return the Bayes least-squares estimate of each clean patch.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, d)
+            Posterior means: float32 if `X` is, and otherwise float64.
+        """
+        return self._map_rows(Model.denoise, X)
+
+    def score_samples(self, X: ArrayLike) -> NDArray:
+        """Return the log-density of each row, noise included.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Log-densities, in nats.
+        """
+        return self._map_rows(Model.log_density, X)
+
+    def score(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the mean log-density per row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            Patches with the same noise as in `fit`.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weight of each row in the mean.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
+        scores = self.score_samples(X)
+        weights = check_sample_weight(sample_weight, len(scores))
+        return float(np.average(scores, weights=weights))
+
+    def aic(self, X: ArrayLike) -> float:
+        """Return Akaike's information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            The rows of the fit, which are counted as independent.
+
+        Returns
+        -------
+        float
+            Lower is better.
+        """
+        return float(-2 * self.score_samples(X).sum() + 2 * self._n_parameters())
+
+    def bic(self, X: ArrayLike) -> float:
+        """Return the Bayesian information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, d)
+            The rows of the fit, which are counted as independent.
+
+        Returns
+        -------
+        float
+            Lower is better.
+        """
+        scores = self.score_samples(X)
+        return float(-2 * scores.sum() + np.log(len(scores)) * self._n_parameters())
+
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None
+    ) -> tuple[NDArray, NDArray]:
+        """Draw rows from the fitted density, noise included.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            Number of rows.
+        random_state : int, RandomState or Generator, default=None
+            Seed of the draws. None takes the estimator's `random_state`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+            The rows.
+        components : ndarray of shape (n_samples,)
+            The component of each.
+        """
+        model = self._model()
+        n_samples = check_integer(n_samples, "n_samples", 1)
+        size = 24 * n_samples * len(self.location_)
+        check_memory(size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
+        seed = self.random_state if random_state is None else random_state
+        return model.sample(n_samples, spawn_generators(seed, 1)[0])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _check_fit_input(self, X: ArrayLike, resume: bool) -> tuple[NDArray, NDArray]:
+        """Check the settings; return the rows and the grid of scales."""
+        check_integer(self.n_components, "n_components", 1)
+        check_integer(self.n_init, "n_init", 1)
+        check_integer(self.max_iter, "max_iter", 1)
+        check_integer(self.verbose, "verbose", 0)
+        check_real(self.tol, "tol", 0)
+        check_real(self.reg_covar, "reg_covar", 1e-12, 1)
+        check_flag(self.assume_centered, "assume_centered")
+        grid = check_scales(self.scales)
+        shape = (self.n_components, len(grid))
+        if resume and shape != self.scales_.shape:
+            raise ValueError(
+                f"Cannot continue a fit with (n_components, number of scales) = "
+                f"{self.scales_.shape} as {shape}. Fit again with warm_start=False."
+            )
+        rows = check_rows(self, X, reset=not resume)
+        n_features = rows.shape[1]
+        check_memory(
+            _em.working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
+            f"Fitting {shape[0]} components with {shape[1]} scales to {len(rows):,} "
+            f"rows of {n_features:,} features",
+            "Use smaller patches, fewer components or scales, or partial_fit.",
+        )
+        return rows, grid
+
+    def _new_frame(self, rows: NDArray) -> Frame:
+        noise = check_noise_covariance(self.noise_covariance, rows.shape[1])
+        return Frame.from_rows(rows, noise, self.reg_covar, self.assume_centered)
+
+    def _best_run(self, patches: NDArray, starts: list[Mixture], step: Step) -> _em.Run:
+        limits = (self.max_iter, self.tol)
+        runs = []
+        with Workers(self.n_jobs, patches) as workers:
+            if len(starts) == 1:
+                return _em.run_em(workers, len(patches), starts[0], *limits, step)
+            for run in workers.map(_em.run_restart, [(s, *limits) for s in starts]):
+                runs.append(run)
+                if step():
+                    break
+        finished = [run for run in runs if run is not None]
+        if len(finished) < len(runs):
+            message = (
+                f"{len(runs) - len(finished)} of {len(runs)} starts broke down "
+                "numerically. Raise reg_covar, or remove extreme rows."
+            )
+            if not finished:
+                raise ValueError(message)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return max(finished, key=lambda run: run.history[-1])
+
+    def _store(self, model: Model, history: NDArray) -> None:
+        weights, scales = model.mixture.weights, model.mixture.scales
+        self.weights_ = weights.sum(axis=1)
+        self.scale_weights_ = weights / self.weights_[:, None]
+        # Only the products z C_k are identified, so E[z | k] = 1 is imposed.
+        mean_scales = np.sum(self.scale_weights_ * scales, axis=1)
+        self.scales_ = scales / mean_scales[:, None]
+        self.covariances_ = model.covariances * mean_scales[:, None, None]
+        self.location_ = model.frame.location
+        self.noise_covariance_ = model.frame.noise_covariance
+        self.log_likelihood_history_ = history
+        self.n_iter_ = len(history)
+
+    def _model(self) -> Model:
+        """Rebuild the model from the public attributes, which users may have set."""
+        check_is_fitted(self, "weights_")
+        check_fitted_arrays(self)
+        return Model.from_covariances(
+            Frame(self.location_, self.noise_covariance_),
+            self.weights_[:, None] * self.scale_weights_,
+            self.scales_,
+            self.covariances_,
+        )
+
+    def _map_rows(
+        self, function: Callable[[Model, NDArray], NDArray], X: ArrayLike
+    ) -> NDArray:
+        model = self._model()
+        rows = check_rows(self, X, reset=False)
+        tasks = [(model, rows[chunk]) for chunk in _em.chunks(0, len(rows))]
+        with Workers(self.n_jobs) as workers:
+            return np.concatenate(list(workers.map(function, tasks)))
+
+    def _n_parameters(self) -> int:
+        n_components, n_features, _ = self.covariances_.shape
+        n_covariance = n_components * n_features * (n_features + 1) // 2
+        n_location = 0 if self.assume_centered else n_features
+        return n_covariance + self.scale_weights_.size - 1 + n_location

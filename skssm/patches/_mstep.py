@@ -1,0 +1,138 @@
+"""The M step of a Gaussian scale mixture, for patches whose noise is white.
+
+In the formulas, for one component and in its eigenbasis: ``L`` holds the eigenvalues,
+``W_j = 1 / (1 + z_j L)``, ``N_j`` and ``S_j`` are the count and the scatter matrix at
+scale ``z_j``, and ``B = sum_j z_j W_j S_j W_j``.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._density import Mixture
+
+# Posterior probabilities below this move no estimate, and most are below it.
+_NEGLIGIBLE = 1e-7
+# Keeps the weight of an unused scale positive, so that later data can claim it.
+_LEAST_COUNT = 1e-12
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sufficient statistics of a set of patches; those of disjoint sets add up."""
+
+    counts: NDArray  # (K, J)
+    scatter: NDArray  # (K, J, d, d)
+
+    @classmethod
+    def zeros(cls, mixture: Mixture) -> "Moments":
+        """Return the statistics of no patches."""
+        shape = mixture.weights.shape
+        return cls(np.zeros(shape), np.zeros(shape + mixture.bases.shape[1:]))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(self.counts + other.counts, self.scatter + other.scatter)
+
+
+def accumulate(patches: NDArray, posterior: NDArray) -> Moments:
+    """Sum the outer products of ``patches`` (n, d) under ``posterior`` (K, J, n)."""
+    counts = np.zeros(posterior.shape[:2])
+    scatter = np.zeros(counts.shape + 2 * patches.shape[1:])
+    for pair in np.ndindex(counts.shape):
+        rows = np.flatnonzero(posterior[pair] > _NEGLIGIBLE)
+        weights, members = posterior[pair][rows], patches.take(rows, axis=0)
+        if posterior.dtype != bool:
+            members *= np.sqrt(weights)[:, None]
+        counts[pair] = weights.sum(dtype=np.float64)
+        scatter[pair] = members.T @ members
+    return Moments(counts, scatter)
+
+
+def expected_moments(mixture: Mixture, n_patches: float) -> Moments:
+    """Return the statistics that ``mixture`` expects of so many of its own patches."""
+    counts = n_patches * mixture.weights
+    signal = mixture.scales[..., None, None] * mixture.covariances[:, None]
+    identity = np.eye(signal.shape[-1])
+    return Moments(counts, counts[..., None, None] * (signal + identity))
+
+
+def m_step(mixture: Mixture, moments: Moments) -> Mixture:
+    """Update every parameter so that the likelihood cannot fall.
+
+    Fisher scoring is fast and can revive a zero eigenvalue, but may overshoot. The
+    minorise-maximise step is slow but sure. Each component takes the better one.
+    """
+    weighted = _weighted_scatter(mixture, moments)
+    candidates = [
+        replace(mixture, weights=_weights(moments)),
+        _rotated_back(mixture, moments, _scoring(mixture, moments, weighted)),
+        _rotated_back(mixture, moments, _minorised(mixture, moments, weighted)),
+    ]
+    best = np.argmax([expected_log_likelihood(c, moments) for c in candidates], axis=0)
+    return replace(
+        candidates[0],
+        variances=np.choose(best[:, None], [c.variances for c in candidates]),
+        bases=np.choose(best[:, None, None], [c.bases for c in candidates]),
+    )
+
+
+def sparse_m_step(mixture: Mixture, moments: Moments, cut: float) -> Mixture:
+    """Make a scoring step, and zero the eigenvalues that noise alone would produce.
+
+    Sampling error spreads the eigenvalues of pure noise in proportion to
+    ``sqrt(d / N)``; ``cut`` is the threshold in that unit.
+    """
+    update = _scoring(mixture, moments, _weighted_scatter(mixture, moments))
+    mixture = _rotated_back(mixture, moments, update)
+    information = 2 * np.sum(
+        (moments.counts + _LEAST_COUNT) * mixture.scales**2, axis=1
+    )
+    thresholds = cut * np.sqrt(update.shape[-1] / information)
+    significant = mixture.variances > thresholds[:, None]
+    return replace(mixture, variances=mixture.variances * significant)
+
+
+def expected_log_likelihood(mixture: Mixture, moments: Moments) -> NDArray:
+    """Return the part of EM's objective that depends on each covariance, (K,)."""
+    bases, total = mixture.bases[:, None], 1 + mixture.signal
+    power = np.einsum("kjab,kjab->kja", bases @ moments.scatter, bases)
+    terms = moments.counts[..., None] * np.log(total) + power / total
+    return -0.5 * terms.sum(axis=(1, 2))
+
+
+def _weights(moments: Moments) -> NDArray:
+    counts = moments.counts + _LEAST_COUNT
+    return counts / counts.sum()
+
+
+def _weighted_scatter(mixture: Mixture, moments: Moments) -> NDArray:
+    """Return B, (K, d, d)."""
+    factors = np.sqrt(mixture.scales)[..., None] / (1 + mixture.signal)
+    projections = factors[..., None] * mixture.bases[:, None]
+    return (projections @ moments.scatter @ projections.mT).sum(axis=1)
+
+
+def _scoring(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
+    """Return (B - diag(sum_j N_j z_j W_j^2)) / (sum_j N_j z_j^2 W_j W_j')."""
+    precisions = 1 / (1 + mixture.signal)
+    loads = ((moments.counts + _LEAST_COUNT) * mixture.scales)[..., None] * precisions
+    information = loads.mT @ (mixture.scales[..., None] * precisions)
+    noise = (loads * precisions).sum(axis=1)
+    return (weighted - noise[:, None] * np.eye(noise.shape[1])) / information
+
+
+def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
+    """Solve C A C = L B L for C, where A = diag(sum_j N_j z_j W_j)."""
+    loads = ((moments.counts + _LEAST_COUNT) * mixture.scales)[..., None]
+    root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
+    factors = root * mixture.variances
+    values, vectors = np.linalg.eigh(factors[..., None] * weighted * factors[:, None])
+    vectors /= root[..., None]
+    return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
+
+
+def _rotated_back(mixture: Mixture, moments: Moments, update: NDArray) -> Mixture:
+    """Build the mixture whose covariances are ``update`` in the old eigenbases."""
+    new = Mixture.from_covariances(_weights(moments), mixture.scales, update)
+    return replace(new, bases=new.bases @ mixture.bases)

@@ -1,0 +1,46 @@
+"""Starting values for EM."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._density import Mixture
+from ._mstep import accumulate
+
+_CLUSTERING_ROUNDS = 3
+
+
+def scale_grid(n_scales: int) -> NDArray:
+    """Return a geometric grid with mean 1 that spans a factor of at most e^7."""
+    grid = np.exp(np.linspace(0, min(7.0, 1.4 * (n_scales - 1)), n_scales))
+    return grid / grid.mean()
+
+
+def initial_mixture(
+    patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
+) -> Mixture:
+    """Group whitened ``patches`` by direction, whatever their sign and length."""
+    labels = _direction_labels(patches, n_components, rng)
+    moments = accumulate(patches, labels == np.arange(n_components)[:, None, None])
+    counts = np.maximum(moments.counts, 1)
+    covariances = moments.scatter[:, 0] / counts[..., None] - np.eye(patches.shape[1])
+    weights = np.repeat(counts / counts.sum() / len(scales), len(scales), axis=1)
+    grids = np.tile(scales / scales.mean(), (n_components, 1))
+    return Mixture.from_covariances(weights, grids, covariances)
+
+
+def _direction_labels(
+    patches: NDArray, n_components: int, rng: np.random.Generator
+) -> NDArray:
+    """Run k-means on the absolute cosine, seeded with patches that hold signal."""
+    energy = np.einsum("na,na->n", patches, patches, dtype=np.float64)
+    odds = np.sqrt(np.maximum(energy - patches.shape[1], 1e-6))
+    too_few = len(patches) < n_components
+    seeds = rng.choice(len(patches), n_components, too_few, odds / odds.sum())
+    centres = patches[seeds]
+    for _ in range(_CLUSTERING_ROUNDS):
+        lengths = np.linalg.norm(centres, axis=1, keepdims=True)
+        overlaps = patches @ (centres / np.where(lengths > 0, lengths, 1)).T
+        labels = np.abs(overlaps).argmax(axis=1)
+        members = labels[:, None] == np.arange(n_components)
+        centres = (np.sign(overlaps) * members).T @ patches
+    return labels
