@@ -1,0 +1,15 @@
+"""Markov-switching state-space models."""
+
+from skssm.switching._estimator import SwitchingStateSpace
+from skssm.switching._forecast import Forecast
+from skssm.switching._intervals import Bootstrap
+from skssm.switching._records import Posterior, RegimeMoments, SufficientStatistics
+
+__all__ = [
+    "Bootstrap",
+    "Forecast",
+    "Posterior",
+    "RegimeMoments",
+    "SufficientStatistics",
+    "SwitchingStateSpace",
+]

@@ -1,0 +1,150 @@
+"""Confidence intervals from bootstrap replicates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from skssm._utils.validation import check_choice, check_level
+from skssm.switching._records import Interval
+from skssm.switching._tables import labelled
+
+_RANGES = {
+    "transmat": (0, 1),
+    "stationary_proba": (0, 1),
+    "expected_durations": (1, np.inf),
+    "spectral_radius": (0, np.inf),
+    "correlation": (-1, 1),
+    "partial_correlation": (-1, 1),
+    "autocorrelation": (-1, 1),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap:
+    """Replicates of a fitted model's identified quantities, with regimes matched.
+
+    The quantities are "transmat", "expected_durations", "stationary_proba",
+    "spectral_radius" and the five of `RegimeMoments`; in "var" also "intercepts",
+    "ar_coefs" and "state_covariances". A hidden state's own parameters depend on its
+    arbitrary basis, so they have no intervals.
+
+    Attributes
+    ----------
+    estimates : dict of ndarray
+        The fitted model's values. The first axis is the regime.
+    replicates : dict of ndarray
+        The same, with a leading axis of replicates. Moments are NaN where a
+        replicate's regime is not stationary, and intervals leave those out.
+    channel_names : list of str
+        The labels of the channels.
+    """
+
+    estimates: dict[str, NDArray]
+    replicates: dict[str, NDArray]
+    channel_names: list[str]
+
+    def __repr__(self) -> str:
+        count = len(self.replicates["transmat"])
+        return f"<Bootstrap: {count} replicates of {', '.join(self.estimates)}>"
+
+    def _draws(self, quantity: str) -> pd.DataFrame:
+        """A column for each entry. Unlike NumPy, pandas skips NaN without a warning."""
+        draws = self.replicates[check_choice(quantity, "quantity", self.estimates)]
+        return pd.DataFrame(draws.reshape(len(draws), -1))
+
+    def standard_error(self, quantity: str) -> NDArray:
+        """The standard deviation of the replicates.
+
+        Parameters
+        ----------
+        quantity : str
+            A key of `estimates`.
+
+        Returns
+        -------
+        ndarray
+            In the shape and units of the estimate.
+        """
+        with np.errstate(invalid="ignore"):
+            errors = self._draws(quantity).std().to_numpy()
+        estimate = self.estimates[quantity]
+        return np.where(np.isinf(estimate), 0, errors.reshape(estimate.shape))
+
+    def interval(
+        self, quantity: str, level: float = 0.95, method: str = "percentile"
+    ) -> Interval:
+        """Pointwise confidence intervals, cut to the quantity's possible range.
+
+        Parameters
+        ----------
+        quantity : str
+            A key of `estimates`.
+        level : float, default=0.95
+            The nominal coverage.
+        method : {"percentile", "basic", "normal"}, default="percentile"
+            The replicates' quantiles; those quantiles mirrored about the estimate; or
+            the estimate plus and minus a multiple of the standard error.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            In the shape and units of the estimate.
+        """
+        check_choice(method, "method", ("percentile", "basic", "normal"))
+        tail, draws = (1 - check_level(level)) / 2, self._draws(quantity)
+        estimate = self.estimates[quantity]
+        with np.errstate(
+            invalid="ignore"
+        ):  # a regime that is never left lasts for ever
+            if method == "normal":
+                reach = ndtri(1 - tail) * self.standard_error(quantity)
+                ends = np.stack([estimate - reach, estimate + reach])
+            else:
+                ends = (
+                    draws.quantile([tail, 1 - tail])
+                    .to_numpy()
+                    .reshape(2, *estimate.shape)
+                )
+                ends = 2 * estimate - ends[::-1] if method == "basic" else ends
+        ends = np.where(np.isfinite(estimate), ends, estimate)
+        return Interval(*ends.clip(*_RANGES.get(quantity, (-np.inf, np.inf))))
+
+    def summary(
+        self,
+        quantity: str = "correlation",
+        level: float = 0.95,
+        method: str = "percentile",
+    ) -> pd.DataFrame:
+        """A table of one quantity's estimates, standard errors and intervals.
+
+        Parameters
+        ----------
+        quantity : str, default="correlation"
+            A key of `estimates`.
+        level : float, default=0.95
+            The nominal coverage.
+        method : {"percentile", "basic", "normal"}, default="percentile"
+            As in `interval`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each regime and entry. A pair of channels appears once.
+        """
+        lower, upper = self.interval(quantity, level, method)
+        estimate = self.estimates[quantity]
+        columns = {
+            "estimate": estimate,
+            "se": self.standard_error(quantity),
+            "lower": lower,
+            "upper": upper,
+        }
+        index = labelled(quantity, estimate.shape, self.channel_names)
+        table = pd.DataFrame({name: x.ravel() for name, x in columns.items()}, index)
+        if "other" in index.names:
+            above = np.triu(np.ones(estimate.shape, bool), "correlation" in quantity)
+            return table[above.ravel()]
+        return table

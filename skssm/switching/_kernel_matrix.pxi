@@ -1,0 +1,208 @@
+# Small dense matrices, as views on the caller's memory.
+
+cdef enum:
+    BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
+    WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
+
+
+ctypedef struct Matrix:
+    double* data
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t row_step
+    Py_ssize_t column_step
+
+
+cdef inline Matrix matrix(
+    const double* data, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    cdef Matrix view
+    view.data, view.rows, view.columns = <double*> data, rows, columns
+    view.row_step, view.column_step = columns, 1
+    return view
+
+
+cdef inline double* at(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return a.data + i * a.row_step + j * a.column_step
+
+
+cdef inline Matrix transposed(Matrix a) noexcept nogil:
+    a.rows, a.columns = a.columns, a.rows
+    a.row_step, a.column_step = a.column_step, a.row_step
+    return a
+
+
+cdef inline Matrix rows_of(Matrix a, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    a.data += start * a.row_step
+    a.rows = count
+    return a
+
+
+cdef inline Matrix columns_of(
+    Matrix a, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    a.data += start * a.column_step
+    a.columns = count
+    return a
+
+
+cdef inline void clear(Matrix out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = 0
+
+
+cdef inline void assign(Matrix out, Matrix a) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = at(a, i, j)[0]
+
+
+cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept nogil:
+    """out = a + scale b."""
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = at(a, i, j)[0] + scale * at(b, i, j)[0]
+
+
+cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
+    """Add 1 to the first `count` diagonal entries."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        at(out, i, i)[0] += 1
+
+
+cdef inline double squared_norm(const double* x, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(size):
+        total += x[i] * x[i]
+    return total
+
+
+cdef inline int leading_dimension(Matrix a) noexcept nogil:
+    return <int> (max(a.row_step, a.columns) if a.column_step == 1 else a.column_step)
+
+
+cdef void blas_product(
+    Matrix out, double keep, double scale, Matrix a, Matrix b
+) noexcept nogil:
+    if out.column_step != 1:
+        out, a, b = transposed(out), transposed(b), transposed(a)
+    cdef char flip_a = c"N" if a.column_step == 1 else c"T"
+    cdef char flip_b = c"N" if b.column_step == 1 else c"T"
+    cdef int m = <int> out.columns, n = <int> out.rows, k = <int> a.columns
+    cdef int lda = leading_dimension(a), ldb = leading_dimension(b)
+    cdef int ldc = leading_dimension(out)
+    # BLAS reads by columns, so it is asked for out' = b' a'.
+    dgemm(
+        &flip_b, &flip_a, &m, &n, &k, &scale, b.data, &ldb, a.data, &lda,
+        &keep, out.data, &ldc,
+    )
+
+
+cdef inline void product(
+    Matrix out, bint keep, double scale, Matrix a, Matrix b
+) noexcept nogil:
+    cdef Py_ssize_t i, j, k
+    cdef double total
+    if out.rows * out.columns * a.columns >= BLAS_FROM:
+        blas_product(out, keep, scale, a, b)
+        return
+    for i in range(out.rows):
+        for j in range(out.columns):
+            total = 0
+            for k in range(a.columns):
+                total += at(a, i, k)[0] * at(b, k, j)[0]
+            at(out, i, j)[0] = (at(out, i, j)[0] if keep else 0) + scale * total
+
+
+cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
+    """out = a b."""
+    product(out, False, 1, a, b)
+
+
+cdef inline void add_product(
+    Matrix out, double scale, Matrix a, Matrix b
+) noexcept nogil:
+    """out += scale a b."""
+    product(out, True, scale, a, b)
+
+
+cdef inline void cholesky(Matrix a) noexcept nogil:
+    """Replace a semi-definite matrix by its lower factor.
+
+    A pivot lost in rounding leaves a zero column, which the solvers skip: they then
+    apply a generalised inverse.
+    """
+    cdef Py_ssize_t i, j, n = a.rows
+    cdef double least, scale
+    cdef Matrix done
+    for j in range(n):
+        least = 1e-14 * abs(at(a, j, j)[0])
+        done = columns_of(rows_of(a, j, n - j), 0, j)
+        if j:
+            add_product(
+                columns_of(rows_of(a, j, n - j), j, 1),
+                -1, done, transposed(rows_of(done, 0, 1)),
+            )
+        scale = 0 if at(a, j, j)[0] <= least else 1 / sqrt(at(a, j, j)[0])
+        for i in range(n):
+            at(a, i, j)[0] = at(a, i, j)[0] * scale if i >= j else 0
+
+
+cdef inline double log_diagonal(Matrix factor) noexcept nogil:
+    """Half the log determinant of factor factor'."""
+    cdef Py_ssize_t i
+    cdef double total = 0, running = 1
+    for i in range(factor.rows):
+        running *= at(factor, i, i)[0]
+        if not 1e-100 < running < 1e100:
+            total, running = total + log(running), 1
+    return total + log(running)
+
+
+cdef inline void eliminate(
+    Matrix triangle, Matrix x, Py_ssize_t i, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    """Solve for row i of x, given its `count` solved rows from `start`."""
+    cdef Py_ssize_t j
+    cdef double pivot = at(triangle, i, i)[0]
+    cdef double scale = 1 / pivot if pivot != 0 else 0
+    if count:
+        add_product(
+            rows_of(x, i, 1),
+            -1,
+            columns_of(rows_of(triangle, i, 1), start, count),
+            rows_of(x, start, count),
+        )
+    for j in range(x.columns):
+        at(x, i, j)[0] *= scale
+
+
+cdef inline void solve_lower(Matrix factor, Matrix x) noexcept nogil:
+    """x = factor^-1 x."""
+    cdef Py_ssize_t i
+    for i in range(x.rows):
+        eliminate(factor, x, i, 0, i)
+
+
+cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
+    """x = (factor factor')^-1 x."""
+    cdef Py_ssize_t i
+    solve_lower(factor, x)
+    for i in range(x.rows - 1, -1, -1):
+        eliminate(transposed(factor), x, i, i + 1, x.rows - i - 1)
+
+
+cdef inline int poll(double* work, double more) except -1 nogil:
+    """Count work, and let Python raise KeyboardInterrupt after enough of it."""
+    work[0] += more
+    if work[0] > WORK_PER_POLL:
+        work[0] = 0
+        with gil:
+            PyErr_CheckSignals()
+    return 0

@@ -1,0 +1,66 @@
+"""Covariance matrices: factors, floors and likelihoods."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import dtrtri
+
+from skssm.switching._parameters import diagonals, symmetric
+
+
+def inverse_root(covariances: NDArray) -> tuple[NDArray, NDArray]:
+    """The inverses of the lower Cholesky factors, and half the log determinants."""
+    factors = np.linalg.cholesky(covariances)
+    inverses = [dtrtri(f, lower=1)[0] for f in factors.reshape(-1, *factors.shape[-2:])]
+    return np.reshape(inverses, factors.shape), np.log(diagonals(factors)).sum(axis=-1)
+
+
+def inverse(covariances: NDArray) -> NDArray:
+    """The inverses, with an accuracy that does not depend on the channels' units."""
+    whiteners = inverse_root(covariances)[0]
+    return whiteners.mT @ whiteners
+
+
+def correlations(covariances: NDArray) -> NDArray:
+    """Scale matrices to a unit diagonal. A zero variance keeps its row."""
+    deviations = np.sqrt(np.abs(diagonals(covariances)))
+    deviations[deviations == 0] = 1
+    return covariances / deviations[..., :, None] / deviations[..., None, :]
+
+
+def square_root(covariances: NDArray) -> NDArray:
+    """Matrices S with S S' equal to the semi-definite `covariances`."""
+    values, vectors = np.linalg.eigh(correlations(covariances))
+    roots = (vectors * np.sqrt(values.clip(0))[..., None, :]) @ vectors.mT
+    return np.sqrt(diagonals(covariances).clip(0))[..., :, None] * roots
+
+
+def exceeds(covariances: NDArray, floor: float | NDArray = 0.0) -> bool:
+    """Whether the matrices stay positive definite with `floor` off their diagonals."""
+    lowered = covariances - np.asarray(floor)[..., None] * np.eye(covariances.shape[-1])
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(lowered)).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def floored(covariances: NDArray, floor: float) -> NDArray:
+    """Raise eigenvalues to `floor`, and to where rounding cannot undo them."""
+    floors = np.maximum(floor, 1e-12 * diagonals(covariances))
+    if exceeds(covariances, floors):
+        return covariances
+    units = np.sqrt(floors[..., :, None] * floors[..., None, :])
+    values, vectors = np.linalg.eigh(covariances / units)
+    lack = (vectors * (1 - values).clip(0)[..., None, :]) @ vectors.mT
+    return covariances + symmetric(lack) * units
+
+
+def gaussian_objective(
+    scatter: NDArray, weight: NDArray, covariances: NDArray
+) -> NDArray:
+    """Each regime's log-likelihood of residuals with this scatter, less constants."""
+    try:
+        log_roots = np.log(diagonals(np.linalg.cholesky(covariances))).sum(axis=-1)
+        distances = diagonals(np.linalg.solve(covariances, scatter)).sum(axis=-1)
+    except np.linalg.LinAlgError:
+        return np.full(len(scatter), -np.inf)
+    return -weight * log_roots - distances / 2

@@ -1,0 +1,112 @@
+"""Rows of data, sequence after sequence, with indexes of their gaps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Patterns(NamedTuple):
+    """The rows, grouped by which channels they lack.
+
+    Pattern k has ``rows[row_starts[k]:row_starts[k + 1]]``, and lacks the like slice
+    of `channels`.
+    """
+
+    of_row: NDArray
+    rows: NDArray
+    row_starts: NDArray
+    channels: NDArray
+    channel_starts: NDArray
+
+
+def starts_of(counts: NDArray) -> NDArray:
+    """Where each of consecutive groups starts, followed by their total size."""
+    starts = np.zeros(len(counts) + 1, dtype=np.intp)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def positions_within(counts: NDArray) -> NDArray:
+    """Each member's position in its group, for consecutive groups."""
+    starts = starts_of(counts)
+    return np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Values with NaN for gaps; sequence k is ``bounds[k]:bounds[k + 1]``.
+
+    `known` holds the regimes that are given, and -1 elsewhere.
+    """
+
+    values: NDArray
+    bounds: NDArray
+    known: NDArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def cells(self) -> NDArray:
+        """The flat indices of the missing cells."""
+        return np.flatnonzero(np.isnan(self.values))
+
+    @cached_property
+    def zero_filled(self) -> NDArray:
+        return np.nan_to_num(self.values) if self.cells.size else self.values
+
+    @cached_property
+    def gap_counts(self) -> NDArray:
+        """The number of missing cells in each row."""
+        return np.bincount(self.cells // self.values.shape[1], minlength=len(self))
+
+    @cached_property
+    def positions(self) -> NDArray:
+        """Each row's position in its sequence."""
+        return positions_within(np.diff(self.bounds))
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        partial = np.flatnonzero(self.gap_counts)
+        missing = np.isnan(self.values[partial])
+        packed = np.packbits(missing, axis=1)
+        keys = packed.view(f"V{packed.shape[1]}").ravel()
+        _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
+        of_row = np.zeros(len(self), dtype=np.intp)  # pattern 0 lacks nothing
+        of_row[partial] = codes + 1
+        return Patterns(
+            of_row,
+            np.argsort(of_row, kind="stable"),
+            starts_of(np.bincount(of_row)),
+            np.nonzero(missing[examples])[1],
+            starts_of(np.r_[0, self.gap_counts[partial[examples]]]),
+        )
+
+    def scored(self, n_conditioned: int) -> NDArray:
+        """Which rows hold a value, and follow those that are conditioned on."""
+        observed = self.gap_counts < self.values.shape[1]
+        return observed & (self.positions >= n_conditioned)
+
+    def exclude_known(self, log_densities: NDArray) -> None:
+        """Give no density to the regimes that a row is known not to be in."""
+        if self.known is not None:
+            known = self.known[:, None]
+            others = np.arange(log_densities.shape[1]) != known
+            log_densities[others & (known >= 0)] = -np.inf
+
+    def part(self, first: int, end: int) -> Self:
+        """The sequences from `first` up to `end`."""
+        rows = slice(self.bounds[first], self.bounds[end])
+        known = None if self.known is None else self.known[rows]
+        bounds = self.bounds[first : end + 1] - self.bounds[first]
+        return type(self)(self.values[rows], bounds, known)
+
+    def split(self, count: int) -> list[tuple[int, int]]:
+        """At most `count` runs of whole sequences, with about as many rows each."""
+        middles = (self.bounds[:-1] + self.bounds[1:]) / 2
+        cuts = np.searchsorted(middles, np.linspace(0, len(self), count + 1))
+        return list(pairwise(np.unique(cuts).tolist()))

@@ -1,0 +1,167 @@
+"""A user's table, read as sequences of rows and written back in its own order."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from skssm._utils.tables import (
+    column_position,
+    label_codes,
+    numeric_values,
+    parse_dates,
+)
+from skssm.switching._rows import Rows, starts_of
+
+# A numeric index is a time only by its name: sorting a frame by date shuffles its
+# row numbers, and stacking subjects restarts them.
+_TIME_NAMES = {"date", "period", "seconds", "t", "time", "times", "timestamp", "year"}
+
+
+@dataclass(frozen=True)
+class Series:
+    """Row k of `rows` is row ``source[k]`` of `frame`; None if they are in step."""
+
+    frame: pd.DataFrame
+    channels: list[int]
+    rows: Rows
+    source: NDArray | None
+
+    @property
+    def channel_names(self) -> list[str]:
+        labels = self.frame.columns
+        prefix = "x" if isinstance(labels, pd.RangeIndex) else ""
+        return [f"{prefix}{label}" for label in labels[self.channels]]
+
+    def gather(self, per_row: NDArray) -> NDArray:
+        """Put an array in the order of `rows`."""
+        return per_row if self.source is None else per_row[self.source]
+
+    def scatter(self, per_row: NDArray) -> NDArray:
+        """Put an array back in the order of the table."""
+        return per_row if self.source is None else per_row[np.argsort(self.source)]
+
+    def row_label(self, row: int | np.intp) -> Any:
+        return self.frame.index[row if self.source is None else self.source[row]]
+
+    def check_finite(self, log_likelihoods: NDArray) -> None:
+        """Refuse the results of a filter that has overflowed."""
+        broken = ~np.isfinite(log_likelihoods)
+        if broken.any():
+            raise ValueError(
+                f"The likelihood overflows at row {self.row_label(broken.argmax())} of X. "
+                "Its values are far beyond the model's range, or it lies in a long gap "
+                "under explosive dynamics, which max_spectral_radius=1 prevents."
+            )
+
+    def with_regimes(self, regimes: Any, n_regimes: int) -> Self:
+        """Attach the known regimes, one for each row of the table."""
+        if regimes is None:
+            return self
+        if np.shape(regimes) != (len(self.rows),):
+            raise ValueError(
+                f"regimes must have shape ({len(self.rows)},), one label per row of X; "
+                f"got {np.shape(regimes)}."
+            )
+        column = pd.DataFrame({"regimes": np.asarray(regimes)})
+        known = numeric_values(column, allow_nan=True, name="the labels")[:, 0]
+        known = np.nan_to_num(known, nan=-1)
+        wrong = ~np.isin(known, np.arange(-1, n_regimes))
+        if wrong.any():
+            raise ValueError(
+                f"regimes must be integers from 0 to n_components - 1 = {n_regimes - 1}, "
+                f"or -1 where unknown; row {self.frame.index[wrong.argmax()]} has "
+                f"{known[wrong.argmax()]:g}."
+            )
+        if (known < 0).all():
+            return self
+        return replace(
+            self, rows=replace(self.rows, known=self.gather(known.astype(int)))
+        )
+
+    def filled_like(self, X: Any, filled: NDArray) -> Any:
+        """A copy of the table X, of its own kind, with `filled` in its gaps."""
+        gaps = np.isnan(self.rows.values).any(axis=0)
+        columns = {self.channels[k]: filled[:, k] for k in np.flatnonzero(gaps)}
+        if hasattr(X, "with_columns"):  # polars
+            return X.with_columns(**{X.columns[k]: v for k, v in columns.items()})
+        frame = self.frame.copy()
+        for position, values in columns.items():
+            frame.isetitem(position, values)
+        return frame if isinstance(X, pd.DataFrame) else frame.to_numpy(copy=True)
+
+
+def read_series(frame: pd.DataFrame, sequence_column: Any) -> Series:
+    """Group the rows by sequence, keeping their order within each."""
+    channels = list(range(frame.shape[1]))
+    if sequence_column is None:
+        values = numeric_values(frame, allow_nan=True)
+        series = Series(
+            frame, channels, Rows(values, starts_of(np.array([len(frame)]))), None
+        )
+    else:
+        position = channels.pop(
+            column_position(frame, sequence_column, "sequence_column")
+        )
+        if not channels:
+            raise ValueError("X has 1 feature(s), its sequence_column, and no channel.")
+        values = numeric_values(frame.iloc[:, channels], allow_nan=True)
+        codes = _by_content(
+            label_codes(frame.iloc[:, position], "sequence_column")[0], values
+        )
+        source = np.argsort(codes, kind="stable")
+        series = Series(
+            frame, channels, Rows(values[source], starts_of(np.bincount(codes))), source
+        )
+    _check_time_order(series)
+    return series
+
+
+def _by_content(codes: NDArray, values: NDArray) -> NDArray:
+    """Renumber sequences by the spread of their first channel.
+
+    The random starts depend on the order of the sequences. This one is the same under
+    any labels, any interleaving and any units.
+    """
+    spreads = pd.Series(values[:, 0]).groupby(codes).std().to_numpy()
+    return np.argsort(np.argsort(spreads, kind="stable"))[codes]
+
+
+def _times(labels: pd.Index) -> pd.Index | None:
+    """The labels as times, if they are times."""
+    if labels.dtype.kind in "mM":
+        return labels
+    if labels.dtype.kind in "iuf":
+        return labels if str(labels.name).lower() in _TIME_NAMES else None
+    if not pd.Series(labels[:1]).astype(str).str.contains(r"\d").all():
+        return None
+    try:
+        return parse_dates(labels, "The index")
+    except ValueError:  # day first or month first: the order cannot be judged
+        return None
+
+
+def _check_time_order(series: Series) -> None:
+    index = series.frame.index
+    levels = (_times(index.get_level_values(k)) for k in range(index.nlevels))
+    times = next((level for level in levels if level is not None), None)
+    if times is None:
+        return
+    ranks = series.gather(pd.factorize(times, sort=True)[0])
+    if ranks.min() < 0:
+        raise ValueError(
+            "The time index of X has missing times. Drop or date those rows."
+        )
+    backward = np.flatnonzero((np.diff(ranks) < 0) & (series.rows.positions[1:] > 0))
+    if backward.size:
+        earlier, later = (
+            series.row_label(backward[0]),
+            series.row_label(backward[0] + 1),
+        )
+        raise ValueError(
+            f"The time index of X is not sorted: {later} comes after {earlier}. Rows "
+            "must be in time order: call X.sort_index() or, if X stacks several series, "
+            "name the column that tells them apart in sequence_column."
+        )

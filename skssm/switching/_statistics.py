@@ -1,0 +1,105 @@
+"""What an E-step hands to the M-step."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.switching._parameters import symmetric
+
+
+class Regression(NamedTuple):
+    """Each regime's weighted sums for the regression of a target y on x."""
+
+    gram: NDArray  # x x'
+    cross: NDArray  # y x'
+    square: NDArray  # y y'
+    weight: NDArray
+
+    @classmethod
+    def from_moments(cls, moments: NDArray, n_regressors: int, weight: NDArray) -> Self:
+        """Split the sums of (x, y) (x, y)'."""
+        x, y = slice(n_regressors), slice(n_regressors, None)
+        return cls(moments[:, x, x], moments[:, y, x], moments[:, y, y], weight)
+
+    def scatter(self, coefs: NDArray) -> NDArray:
+        """The sums of (y - B x) (y - B x)'."""
+        return symmetric(self.square + (coefs @ self.gram - 2 * self.cross) @ coefs.mT)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Expected sums over a batch of sequences. Those of several batches add up.
+
+    `dynamics` regresses the state on its lags, and in "var" on 1 as well. `first`
+    regresses each sequence's first stacked state on 1. `channels` regresses the row
+    on the visible state and 1; the regimes share its `square` equally, as only the
+    total is needed. "var" has no `channels`.
+
+    `sum_next` sums x x' under each row's own regime probabilities. Annealing sets it
+    apart from ``dynamics.square``, which is weighted like the other sums of its
+    regression so that their scatter stays positive.
+    """
+
+    log_likelihood: float
+    occupancy: NDArray
+    start_counts: NDArray
+    transition_counts: NDArray
+    sum_next: NDArray
+    dynamics: Regression
+    first: Regression
+    channels: Regression | None = None
+
+    def __add__(self, other: Self) -> Self:
+        sums = map(_add, vars(self).values(), vars(other).values())
+        return type(self)(*sums)
+
+    def named(self, order: int) -> dict[str, Any]:
+        """The fields of the public record, `SufficientStatistics`."""
+        dim = self.dynamics.square.shape[1]
+        sum_xx = sum_xy = self.dynamics.square
+        if self.channels is not None:
+            sum_xx = self.channels.gram[:, :dim, :dim]
+            sum_xy = self.channels.cross[:, :, :dim].mT
+        weight = np.maximum(self.first.weight, 1e-300)[:, None]
+        return {
+            "log_likelihood": float(self.log_likelihood),
+            "transition_counts": self.transition_counts,
+            "sum_next": self.sum_next,
+            "sum_cross": self.dynamics.cross[:, :, : order * dim],
+            "sum_lag": self.dynamics.gram[:, : order * dim, : order * dim],
+            "sum_xx": sum_xx,
+            "sum_xy": sum_xy,
+            "first_mean": self.first.cross[:, :dim, 0] / weight,
+            "first_moment": self.first.square[:, :dim, :dim] / weight[:, None],
+        }
+
+
+def _add(one: Any, other: Any) -> Any:
+    if isinstance(one, Regression):
+        return Regression(*map(np.add, one, other))
+    return None if one is None else one + other
+
+
+def regression_on_one(weights: NDArray, means: NDArray, spread: NDArray) -> Regression:
+    """Sum Gaussians from weights (n, M), means (n, M, d) and summed covariances."""
+    count = weights.sum(axis=0)
+    weighted = (weights[:, :, None] * means).transpose(1, 2, 0)
+    square = weighted @ means.transpose(1, 0, 2) + spread
+    return Regression(
+        count[:, None, None], weighted.sum(axis=2, keepdims=True), square, count
+    )
+
+
+def mix(
+    proba: NDArray, means: NDArray, covariances: NDArray
+) -> tuple[NDArray, NDArray]:
+    """The mean and covariance of each row's mixture over the regimes, on axis 1."""
+    mean = np.einsum("tj,tj...->t...", proba, means)
+    covariance = np.einsum("tj,tj...->t...", proba, covariances)
+    for j in range(proba.shape[1]):
+        deviation = means[:, j] - mean
+        weighted = (deviation.T * proba[:, j]).T
+        covariance += weighted[..., :, None] * deviation[..., None, :]
+    return mean, covariance
