@@ -1,6 +1,7 @@
 """Stochastic frontiers: one model by maximum likelihood, or an average over many."""
 
 from skssm.frontier._boundaries import BoundaryWarning
+from skssm.frontier._plot import EfficiencyDisplay, InclusionDisplay
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._scoring import log_likelihood_scorer
 from skssm.frontier._selector import StochasticFrontierSelector
@@ -8,6 +9,8 @@ from skssm.frontier._translog import Translog
 
 __all__ = [
     "BoundaryWarning",
+    "EfficiencyDisplay",
+    "InclusionDisplay",
     "StochasticFrontierRegressor",
     "StochasticFrontierSelector",
     "Translog",

@@ -332,7 +332,7 @@ class BaseFrontier(
         errors = self.sigma_v_, self.sigma_u_, self.mu_, self.eta_
         return np.r_[self.intercept_, self.coef_, errors, self.determinant_coef_]
 
-    def _reported(self) -> tuple[NDArray, pd.Index]:
+    def _reported(self) -> tuple[NDArray, list[str]]:
         """Return which of the estimates this model has, and their names."""
         distribution = DISTRIBUTIONS[self.distribution]
         drivers = [f"delta[{name}]" for name in self.determinant_names_]
@@ -347,7 +347,7 @@ class BaseFrontier(
             self.time_decay,
             np.ones(len(drivers), dtype=bool),
         ]
-        return present, pd.Index(names[present].tolist())
+        return present, names[present].tolist()
 
 
 def _labelled(values: NDArray, X: Any, columns: list[str]) -> NDArray | pd.DataFrame:

@@ -39,7 +39,8 @@ EXPLANATIONS = {
     Edge.NO_TRUNCATION: (
         "mu is so far above zero that the truncated normal is not truncated, and "
         "cannot be told from the intercept: efficiencies can be ranked, but their "
-        "level is arbitrary. Use distribution='half_normal' or 'random_effects'."
+        "level is arbitrary. Use distribution='half_normal' or 'random_effects'; "
+        "under time_decay, add a trend to the frontier."
     ),
     Edge.NO_SPREAD: (
         "sigma_u is on the boundary at zero, so inefficiency is a fixed function of "

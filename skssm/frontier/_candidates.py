@@ -20,8 +20,9 @@ from skssm.frontier._search import as_masks
 MODELS_PER_STEP = 64  # of a progress bar
 # A batch holds about this many (model, term, row) values: enough to hide Python's
 # overhead, and few enough to stay in the processor's cache.
-_BATCH_VALUES = 2**20
+_BATCH_VALUES = 2**21
 _MAX_BATCH = 256
+_LARGE_BLOCK = 31 * 2**20
 
 
 class Fits(NamedTuple):
@@ -68,6 +69,9 @@ def fit_batch(
     Returns the positions of those that could be fitted, their fits, and the number
     that diverged. The rest are singular.
     """
+    # Freeing one large block teaches glibc's allocator to keep the temporaries that
+    # follow. It would otherwise return them, and fault them in again, at every step.
+    np.empty(_LARGE_BLOCK, np.uint8)
     singular = is_redundant(submatrices(sample.gram, subsets)).any(axis=1)
     regular = np.flatnonzero(~singular)
     if not regular.size:

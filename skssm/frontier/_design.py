@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from skssm._utils.tables import as_frame, column_position, label_codes, numeric_values
+from skssm._utils.tables import column_position, label_codes, numeric_values
 from skssm.frontier._periods import read_periods
 from skssm.frontier._sample import Rows
 
@@ -162,11 +162,16 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
     return Rows(terms, _encode(frame, design, design["determinants"]), entities, ages)
 
 
+def select(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+    """Return the columns at these positions, without a copy if that is all of them."""
+    return frame if columns == list(range(frame.shape[1])) else frame.iloc[:, columns]
+
+
 def _encode(frame: pd.DataFrame, design: Design, columns: list[int]) -> NDArray:
     if not columns:
         return np.empty((len(frame), 0))
     numeric = [j for j in columns if design["levels"][j] is None]
-    values = numeric_values(frame.iloc[:, numeric])
+    values = numeric_values(select(frame, numeric))
     if len(numeric) == len(columns):
         return values
     numbers = iter(values.T)
@@ -199,15 +204,17 @@ def read_target(y: Any, n_rows: int, estimator: Any) -> NDArray:
             f"{type(estimator).__name__} requires y to be passed, but the target y "
             "is None."
         )
-    if isinstance(y, pd.Series):
-        frame = as_frame(y.to_frame("y" if y.name is None else y.name))
-    else:
-        values = np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y
-        frame = as_frame(column_or_1d(values, warn=True)[:, None]).set_axis(
-            ["y"], axis=1
-        )
-    if len(frame) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(frame)}.")
+    if np.ma.isMA(y):
+        y = np.ma.filled(y.astype(float), np.nan)
+    values = np.asarray(y)
+    if values.ndim != 1:
+        values = column_or_1d(values, warn=True)
+    if len(values) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(values)}.")
+    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+        return values.astype(np.float64)
+    column = y if isinstance(y, pd.Series) else pd.Series(values.tolist())
+    frame = column.to_frame("y" if column.name is None else column.name)
     return numeric_values(frame, name="the target")[:, 0]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skssm.frontier import _normal
-from skssm.frontier._jet import Jet
+from skssm.frontier._jet import Jet, compose
 from skssm.frontier._normal import LOG_ROOT_TWO_PI
 
 _ZERO = Jet(0.0)
@@ -55,7 +55,7 @@ class Distribution(ABC):
 
     def mean(self, log_scale: Jet, mu: Jet) -> Jet:
         """Return E[u]."""
-        return log_scale.exp() * self.shapes[0].mean
+        return log_scale.exp(factor=self.shapes[0].mean)
 
 
 class Normal(Distribution):
@@ -78,14 +78,13 @@ class Exponential(Distribution):
     shapes = (Shape(0.0, 1.0, 1.0, 2.0),)
 
     def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
-        log_rate = -log_scale
-        ratio = (log_noise + log_rate).exp()
+        log_ratio = log_noise - log_scale
         return Density(
-            constant=log_rate + ratio * ratio * 0.5,
-            linear=log_rate.exp(),
+            constant=log_ratio.exp(2, factor=0.5) - log_scale,
+            linear=log_scale.exp(-1),
             quadratic=_ZERO,
-            slope=-(-log_noise).exp(),
-            offset=-ratio,
+            slope=log_noise.exp(-1, factor=-1),
+            offset=log_ratio.exp(factor=-1),
         )
 
 
@@ -102,7 +101,7 @@ class HalfNormal(Distribution):
         uncut = _centred_normal(log_total)
         return uncut._replace(
             constant=uncut.constant + np.log(2),
-            slope=-(log_scale - (log_noise + log_total)).exp(),
+            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
         )
 
 
@@ -113,34 +112,38 @@ class TruncatedNormal(Distribution):
     def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
         log_total = _log_hypot(log_noise, log_scale)
         uncut = _centred_normal(log_total)
-        offset = mu * (log_noise - (log_scale + log_total)).exp()
+        offset = mu * (log_scale - log_noise + log_total).exp(-1)
         # -mu^2 / (2 total^2) and -log cdf(mu / sigma_u) are each huge on the way to
         # the exponential limit. Regrouped like this, no term is.
-        cut = mu * (-log_scale).exp()
+        cut = mu * log_scale.exp(-1)
         log_mills = cut.through(*_normal.cumulants(cut.value))
         return Density(
             constant=offset * offset * 0.5 - (log_mills + log_total),
             linear=mu * (uncut.quadratic * 2.0),
             quadratic=uncut.quadratic,
-            slope=-(log_scale - (log_noise + log_total)).exp(),
+            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
             offset=offset,
         )
 
     def mean(self, log_scale: Jet, mu: Jet) -> Jet:
-        cut = mu * (-log_scale).exp()
+        cut = mu * log_scale.exp(-1)
         _, mean, variance = _normal.cumulants(cut.value)
         third = (mean - cut.value) * (mean**2 - variance)
         return log_scale.exp() * cut.through(mean, variance, third)
 
 
 def _centred_normal(log_sd: Jet) -> Density:
-    precision = (log_sd * -2.0).exp()
-    return Density(-log_sd - LOG_ROOT_TWO_PI, _ZERO, precision * -0.5)
+    return Density(-log_sd - LOG_ROOT_TWO_PI, _ZERO, log_sd.exp(-2, factor=-0.5))
 
 
 def _log_hypot(log_a: Jet, log_b: Jet) -> Jet:
     """Return log sqrt(a^2 + b^2)."""
-    return ((log_a * 2.0).exp() + (log_b * 2.0).exp()).log() * 0.5
+    a2, b2 = np.exp(2 * log_a.value), np.exp(2 * log_b.value)
+    total = a2 + b2
+    shares = a2 / total, b2 / total
+    bend = 2 * shares[0] * shares[1]
+    hessian = {(0, 0): bend, (0, 1): -bend, (1, 1): bend}
+    return compose((log_a, log_b), np.log(total) / 2, shares, hessian)
 
 
 DISTRIBUTIONS: dict[str, Distribution] = {

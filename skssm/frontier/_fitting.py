@@ -137,9 +137,10 @@ def _likelihood_maxima(
     objective = replace(posterior, prior=None)
     # At the mode the likelihood's derivatives are known without evaluating it.
     _, gradient, hessian = prior(mode.theta)
-    step, _ = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
+    step = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
     tol = max(settings.tol, _VALUE_TOL)
-    found = find_maxima(objective, fits, settings.max_iter, tol, mode.theta + step)
+    start = step.taken_from(mode.theta)
+    found = find_maxima(objective, fits, settings.max_iter, tol, start)
     return np.maximum(found.value, objective.least_squares_value)
 
 
@@ -157,7 +158,9 @@ def _find_edges(
         edge[~free[:, -1]] = Edge.ABRUPT_DECAY
     if "location" in layout:
         sigma_u = np.exp(errors[:, 1])
-        if not (sample.determinants.size or "decay" in layout):
+        if "decay" in layout:
+            edge[~free[:, 2]] = Edge.NO_TRUNCATION
+        elif not sample.determinants.size:
             uncut = errors[:, 2] * (1 / sigma_u + sigma_u) > 4
             edge[uncut], free[uncut, 2] = Edge.NO_TRUNCATION, False
         narrow, wide = errors[:, 1] < lower[:, 1] + np.log(10), sigma_u > 100

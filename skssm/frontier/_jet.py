@@ -47,7 +47,7 @@ class Jet:
 
     def __mul__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
-            return self.linear(lambda part: part * other)
+            return compose((self,), self.value * other, (other,), {})
         return compose(
             (self, other),
             self.value * other.value,
@@ -76,9 +76,11 @@ class Jet:
         """Apply a function whose value and two derivatives at this point are given."""
         return compose((self,), value, (slope,), {(0, 0): curvature})
 
-    def exp(self) -> "Jet":
-        value = np.exp(self.value)
-        return self.through(value, value, value)
+    def exp(self, rate: float = 1.0, factor: float = 1.0) -> "Jet":
+        """Return ``factor * exp(rate * self)``."""
+        value = factor * np.exp(rate * self.value)
+        slope = rate * value
+        return self.through(value, slope, rate * slope)
 
     def log(self) -> "Jet":
         inverse = 1 / self.value
@@ -99,10 +101,9 @@ def compose(
     first: dict[str, Any] = {}
     second: dict[tuple[str, str], Any] = {}
     for jet, slope in zip(inputs, gradient, strict=True):
-        for name, part in jet.first.items():
-            _accumulate(first, name, slope * part)
-        for pair, part in jet.second.items():
-            _accumulate(second, pair, slope * part)
+        for total, parts in (first, jet.first), (second, jet.second):
+            for key, part in parts.items():
+                total[key] = total[key] + slope * part if key in total else slope * part
     for (p, q), curvature in hessian.items():
         for i, left in inputs[p].first.items():
             weighted = curvature * left

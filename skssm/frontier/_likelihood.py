@@ -163,7 +163,7 @@ class Likelihood:
                 jets[name] += part[:, 1:] @ self.sample.determinants
         noise, scale, location = jets.values()
         if self.distribution.has_location:
-            location *= (scale * 2.0).exp() + 1.0
+            location *= scale.exp(2) + 1.0
         elif self.sample.determinants.size:
             scale = scale.clip(*ROW_LOG_SCALES)
         return noise, scale, location
@@ -185,8 +185,8 @@ class Likelihood:
 
         rate = Jet.variable(theta[:, self.layout["decay"]], "decay")
         exposure = (rate * ages).exp()
-        log_weight = (exposure * exposure).linear(firms.sum).log()
-        share = exposure * (-log_weight).exp().linear(firms.repeat)
+        log_weight = (rate * ages).exp(2).linear(firms.sum).log()
+        share = exposure * log_weight.exp(-1).linear(firms.repeat)
         mean = (share * residuals).linear(firms.sum)
         density = self._density(theta, firms.sizes, log_weight)
         firm = _follow_mean(_sum_densities(density, mean.value, groups), mean)
@@ -203,7 +203,7 @@ class Likelihood:
         constant = density.constant + panel_constant(sizes, log_sigma_v, log_weight)
         quadratic = density.quadratic
         if self.sample.ages is not None:  # `within` then holds the means' squares too
-            quadratic += (log_noise * -2.0).exp() * 0.5
+            quadratic += log_noise.exp(-2, factor=0.5)
         return density._replace(constant=constant, quadratic=quadratic)
 
     def _loaded(self, name: str, derivative: NDArray) -> NDArray:

@@ -1,6 +1,6 @@
 """What a fit maximises: the likelihood within its bounds, with or without a prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ _MIN_SIGMA_U = 1e-3
 _MAX_SIGMA = 1e5
 # Decay may change a row's inefficiency by at most the exponential of this.
 _MAX_LOG_EXPOSURE = 8.0
+# A huge mu that barely decays imitates a trend, along a ridge without end.
+_MAX_LOCATION = 15.0
 # A climb that gets to this sigma_u without beating least squares never will.
 _HOPELESS_SIGMA_U = 0.1
 
@@ -108,6 +110,11 @@ class FrontierObjective:
             self.least_squares_value[models],
         )
 
+    def with_noise_floor(self, log_sigma_v: NDArray) -> "FrontierObjective":
+        lower, upper = self.bounds[0].copy(), self.bounds[1]
+        lower[:, 0] = np.maximum(lower[:, 0], log_sigma_v)
+        return replace(self, bounds=(lower, upper))
+
     def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
         """Mark climbs toward sigma_u = 0, which they would only ever creep up on."""
         likelihood = self.likelihood
@@ -135,4 +142,5 @@ def _bounds(
     if sample.ages is not None:
         upper[:, -1] = _MAX_LOG_EXPOSURE / np.abs(sample.ages).max()
         lower[:, -1] = -upper[:, -1]
+        upper[:, 2:-1] = _MAX_LOCATION
     return lower, upper

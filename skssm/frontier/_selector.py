@@ -133,7 +133,7 @@ feature_names_in_
         standard_errors: str = "hessian",
         fit_intercept: bool = True,
         max_iter: int = 200,
-        tol: float = 1e-8,
+        tol: float = 1e-7,
         forced: Any = None,
         criterion: str = "marginal_likelihood",
         search: str = "auto",

@@ -1,4 +1,7 @@
-"""Newton's method for a stack of problems that are concave in their first block."""
+"""Newton's method for a stack of problems that are concave in their first block.
+
+The block is followed by up to two log scales, and then by any other parameters.
+"""
 
 from typing import NamedTuple, Protocol, Self
 
@@ -87,6 +90,20 @@ class Curvature:
         return np.linalg.slogdet(self.block)[1] + np.log(values).sum(axis=1)
 
 
+class Step(NamedTuple):
+    direction: NDArray
+    gain: NDArray  # what the unshortened Newton step promises
+    response: NDArray  # of the block's optimum to the two log scales
+
+    def taken_from(self, theta: NDArray) -> NDArray:
+        """Follow the ridge, which is straight in the scales, not their logarithms."""
+        _, size, n_scales = self.response.shape
+        move = self.direction[:, size : size + n_scales]
+        end = theta + self.direction
+        end[:, :size] += times(self.response, np.expm1(move) - move)
+        return end
+
+
 def maximize(
     objective: Objective, start: NDArray, max_iter: int, tol: float
 ) -> Optimum:
@@ -103,41 +120,43 @@ def maximize(
         n_iter=np.zeros(n, dtype=int),
         converged=np.zeros(n, dtype=bool),
     )
-    active = np.arange(n)
-    gradient, step = np.zeros((2, n, d))
+    active, trial = np.arange(n), start
+    gradient, direction = np.zeros((2, n, d))
     for _ in range(max_iter):
-        accepted = _try_step(objective, best, active, gradient, step)
+        accepted = _try(objective, trial, best, active, gradient, direction)
         theta, value = best.theta[active], best.value[active]
-        newton, gain = newton_step(objective, theta, gradient, best.hessian[active])
-        step = np.where(accepted[:, None], newton, step / 4)
+        step = newton_step(objective, theta, gradient, best.hessian[active])
+        direction = np.where(accepted[:, None], step.direction, direction / 4)
+        trial, gain = step._replace(direction=direction).taken_from(theta), step.gain
         arrived = accepted & (gain < tol)
-        stalled = ~accepted & ~(np.vecdot(gradient, step) > tol / 100)
+        stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
         abandoned = objective.is_hopeless(theta, value)
         best.converged[active] = arrived | abandoned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
-        last = arrived & (np.abs(step).max(axis=1) < 1e-2)
-        best.theta[active[last]] += step[last]
+        last = arrived & (np.abs(direction).max(axis=1) < 1e-2)
+        best.theta[active[last]] = trial[last]
         best.value[active[last]] += gain[last]
         going = ~(arrived | stalled | abandoned)
         if not going.any():
             break
         if not going.all():
-            active, gradient, step = active[going], gradient[going], step[going]
+            active, trial = active[going], trial[going]
+            gradient, direction = gradient[going], direction[going]
             objective = objective.take(going)
     return best
 
 
-def _try_step(
+def _try(
     objective: Objective,
+    theta: NDArray,
     best: Optimum,
     active: NDArray,
     gradient: NDArray,
-    step: NDArray,
+    direction: NDArray,
 ) -> NDArray:
-    """Take the steps that climb enough, updating `best` and `gradient` in place."""
-    theta = best.theta[active] + step
+    """Move to `theta` where it climbs enough, updating `best` and `gradient`."""
     trial = objective(theta)
-    enough = best.value[active] + 1e-4 * np.vecdot(gradient, step)
+    enough = best.value[active] + 1e-4 * np.vecdot(gradient, direction)
     finite = np.isfinite(trial.value + trial.hessian.sum(axis=(1, 2)))
     accepted = finite & (trial.value >= enough)
     moved = active[accepted]
@@ -151,8 +170,8 @@ def _try_step(
 
 def newton_step(
     objective: Objective, theta: NDArray, gradient: NDArray, hessian: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return a bounded step, and the gain that the unshortened one promises."""
+) -> Step:
+    """Return Newton's step, shortened to keep within the bounds and a safe length."""
     size = objective.gram.shape[1]
     curvature = Curvature(hessian, size)
     own = times(curvature.block_inverse, gradient[:, :size])
@@ -174,4 +193,5 @@ def newton_step(
     change = own + times(curvature.response, move)
     shift = np.sqrt(np.abs(np.vecdot(change, times(objective.gram, change))))
     step = np.concatenate([change, move], axis=1)
-    return step / np.maximum(1, shift / _MAX_SHIFT)[:, None], gain
+    step /= np.maximum(1, shift / _MAX_SHIFT)[:, None]
+    return Step(step, gain, curvature.response[:, :, :2])

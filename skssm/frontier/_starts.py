@@ -1,5 +1,8 @@
 """Where the climbs begin, and which models need more than one."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,9 +13,13 @@ from skssm.frontier._solver import Optimum, maximize
 
 # Shares of the residual variance given to u.
 _FIRST_SHARE_RANGE = 0.05, 0.9
-_FURTHER_SHARES = 0.6, 0.92
+_FURTHER_SHARES = 0.6, 0.92, 0.99
 # A first maximum whose sigma_u / sigma_v lies outside this range may not be the best.
-_TRUSTED_RATIOS = 0.5, 20.0
+_TRUSTED_RATIOS = 0.3, 20.0
+# Nor may any maximum of the likelihood of a cross-section with fewer rows than this.
+_FEW_ROWS = 250
+# A climb whose sigma_v falls to this is on its way to the limit without noise.
+_INTERIOR_SIGMA_V = 5e-3
 
 
 def find_maxima(
@@ -22,30 +29,54 @@ def find_maxima(
     tol: float,
     start: NDArray | None = None,
 ) -> Optimum:
-    """Climb from `start` or the moment estimates and, where in doubt, from others."""
-    distribution = objective.likelihood.distribution
+    """Climb from `start` or the moment estimates and, where in doubt, from others.
+
+    In small samples the likelihood usually rises again toward sigma_v = 0. That limit
+    says little about the data, so it never displaces a sound first maximum.
+    """
+    likelihood = objective.likelihood
+    sample, k = likelihood.sample, likelihood.n_terms
+    thorough = start is None and objective.prior is None
     if start is None:
-        usual = distribution.shapes[0]
+        usual = likelihood.distribution.shapes[0]
         start = _start(objective, fits, usual, _moment_share(objective, fits, usual))
     best = maximize(objective, start, max_iter, tol)
-    if not distribution.one_sided:
+    if not likelihood.distribution.one_sided:
         return best
 
-    doubtful = np.flatnonzero(_is_doubtful(objective, best))
-    if doubtful.size:
-        starts = [
-            _start(objective, fits, shape, np.array([share]))[doubtful]
-            for shape in distribution.shapes
-            for share in _FURTHER_SHARES
-        ]
-        repeated = objective.take(np.tile(doubtful, len(starts)))
-        rivals = maximize(repeated, np.concatenate(starts), max_iter, tol)
-        for positions in np.arange(len(rivals.value)).reshape(len(starts), -1):
-            # The margin keeps rounding from choosing between equal maxima.
-            better = rivals.value[positions] > best.value[doubtful] + 100 * tol
-            for kept, found in zip(best, rivals.take(positions[better]), strict=True):
-                kept[doubtful[better]] = found
+    ratio = np.exp(best.theta[:, k + 1] - best.theta[:, k])
+    sound = best.converged & (np.clip(ratio, *_TRUSTED_RATIOS) == ratio)
+    few = thorough and sample.firms.are_single and sample.n_rows < _FEW_ROWS
+    doubtful = np.flatnonzero(~sound | few)
+    if not doubtful.size:
+        return best
+    floor = np.where(sound, np.log(_INTERIOR_SIGMA_V), -np.inf)
+    objective = objective.with_noise_floor(floor)
+    starts = [start[doubtful] for start in _further_starts(objective, fits)]
+    repeated = objective.take(np.tile(doubtful, len(starts)))
+    rivals = maximize(repeated, np.concatenate(starts), max_iter, tol)
+    for positions in np.arange(len(rivals.value)).reshape(len(starts), -1):
+        rival = rivals.take(positions)
+        # The margin keeps rounding from choosing between equal maxima.
+        better = rival.value > best.value[doubtful] + 10 * tol
+        better &= rival.theta[:, k] > floor[doubtful] + 1e-6
+        for kept, found in zip(best, rival.take(better), strict=True):
+            kept[doubtful[better]] = found
     return best
+
+
+def _further_starts(
+    objective: FrontierObjective, fits: LeastSquares
+) -> Iterator[NDArray]:
+    likelihood = objective.likelihood
+    shapes = likelihood.distribution.shapes
+    for shape, share in product(shapes, _FURTHER_SHARES):
+        yield _start(objective, fits, shape, np.array([share]))
+    if "decay" in likelihood.layout:  # inefficiency may be confined to one end
+        for bound in objective.bounds:
+            start = _start(objective, fits, shapes[0], np.array([0.1]))
+            start[:, -1] = bound[:, -1] / 4
+            yield start
 
 
 def _moment_share(
@@ -81,10 +112,3 @@ def _start(
         theta[:, k + 2] = shape.mu * sigma_u / (1 + sigma_u**2)
     theta[:, k:] = np.clip(theta[:, k:], lower, upper)
     return theta
-
-
-def _is_doubtful(objective: FrontierObjective, first: Optimum) -> NDArray:
-    k = objective.likelihood.n_terms
-    ratio = np.exp(first.theta[:, k + 1] - first.theta[:, k])
-    low, high = _TRUSTED_RATIOS
-    return ~first.converged | (ratio < low) | (ratio > high)

@@ -1,0 +1,151 @@
+"""Stochastic frontiers: speed beside two peers, memory, and missed maxima.
+
+Run ``python benchmarks/frontier.py [speed] [memory] [parallel] [maxima]``.
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+from _measure import cpu_seconds, peak_megabytes
+from scipy.optimize import minimize
+from scipy.special import log_ndtr
+
+from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
+from skssm.datasets import make_frontier
+from skssm.frontier import BoundaryWarning
+
+PEER_OPTIONS = {"exponential": 1, "half_normal": 2}
+
+
+def simulate(n_rows, n_columns=14, distribution="half_normal"):
+    return make_frontier(
+        n_rows, n_columns, n_informative=4, distribution=distribution, random_state=0
+    )
+
+
+def speed():
+    from panelsfa import CrossSectionalSFA
+    from sfa import sf_model
+
+    def peer(X, y, distribution):
+        with_ones = np.c_[np.ones(len(y)), X]
+        return sf_model.fit(with_ones, y, len(y), 1, PEER_OPTIONS[distribution])
+
+    def peer_on_subsets(X, y, distribution):
+        for subset in subsets:
+            peer(X[:, subset], y, distribution)
+
+    subsets = np.random.default_rng(0).random((100, 14)) < 0.5
+    for distribution in PEER_OPTIONS:
+        print(distribution)
+        X, y = simulate(500, distribution=distribution)
+        selector = partial(StochasticFrontierSelector, distribution)
+        bic, marginal, theirs = cpu_seconds(
+            partial(selector(criterion="bic").fit, X, y),
+            partial(selector().fit, X, y),
+            partial(peer_on_subsets, X, y, distribution),
+        )
+        compare("all 16,384 models, per model", bic / 2**14, theirs / len(subsets))
+        print(f"  marginal likelihood: {marginal / bic:.2f} times BIC's time")
+        model = StochasticFrontierRegressor(distribution)
+        for n_rows, repeat in (500, 20), (100_000, 3):
+            X, y = simulate(n_rows, distribution=distribution)
+            jobs = partial(model.fit, X, y), partial(peer, X, y, distribution)
+            compare(f"one fit, {n_rows:,} rows", *cpu_seconds(*jobs, repeat=repeat))
+    X, y = simulate(500)
+    jobs = (
+        partial(StochasticFrontierRegressor().fit, X, y),
+        partial(CrossSectionalSFA().fit, np.c_[np.ones(500), X], y),
+    )
+    compare("one fit, 500 rows", *cpu_seconds(*jobs, repeat=10), peer="panelsfa")
+
+
+def compare(work, ours, theirs, peer="stochastic-frontier-analysis"):
+    print(
+        f"  {work}: {ours * 1e3:.2f} ms, {peer} {theirs * 1e3:.1f} ms "
+        f"({theirs / ours:.1f} times as fast)"
+    )
+
+
+def memory():
+    X, y = simulate(100_000, 30)
+    selector = StochasticFrontierSelector()
+    start = time.process_time()
+    peak = peak_megabytes(partial(selector.fit, X, y))
+    print(
+        f"selector, 100,000 rows and 30 columns: {peak:.0f} MB, "
+        f"{selector.n_models_:,} models, {time.process_time() - start:.0f} s"
+    )
+
+
+def parallel():
+    X, y = simulate(500)
+    seconds = {1: [], 2: []}
+    for n_jobs in 3 * [1, 2]:
+        start = time.perf_counter()
+        StochasticFrontierSelector(n_jobs=n_jobs).fit(X, y)
+        seconds[n_jobs].append(time.perf_counter() - start)
+    one, two = min(seconds[1]), min(seconds[2])
+    print(f"all 16,384 models: {one:.1f} s, {two:.1f} s on two ({one / two:.2f} times)")
+
+
+def negative_log_likelihood(theta, X, y, distribution):
+    """The textbook densities, written apart from the package's."""
+    e = y - X @ theta[:-2]
+    v, u = np.exp(np.clip(theta[-2:], -12, 5))
+    if distribution == "exponential":
+        return -np.sum(e / u + (v / u) ** 2 / 2 + log_ndtr(-e / v - v / u) - np.log(u))
+    s = np.hypot(u, v)
+    log_normal = -((e / s) ** 2) / 2 - np.log(s * np.sqrt(np.pi / 2))
+    return -np.sum(log_normal + log_ndtr(-e * u / (v * s)))
+
+
+def best_interior_maximum(X, y, distribution, shares):
+    """Run BFGS from starts that give inefficiency these shares of the variance."""
+    X = np.c_[np.ones(len(y)), X]
+    coef = np.linalg.lstsq(X, y)[0]
+    spread = np.std(y - X @ coef)
+    mean, sd = (1, 1) if distribution == "exponential" else (0.8, 0.6)
+    best = -np.inf
+    for share in shares:
+        v, u = spread * np.sqrt(1 - share), spread * np.sqrt(share) / sd
+        start = np.r_[coef[0] + mean * u, coef[1:], np.log([v, u])]
+        found = minimize(negative_log_likelihood, start, (X, y, distribution))
+        stationary = np.abs(found.jac).max() < 1e-3
+        if stationary and np.exp(found.x[-2:]).min() > 0.01 * spread:
+            best = max(best, -found.fun)
+    return best
+
+
+def shortfalls(distribution, seeds, shares):
+    """Return how far each fit to 30 rows lies below the best interior maximum."""
+    gaps = []
+    for seed in seeds:
+        X, y = make_frontier(30, 2, distribution=distribution, random_state=seed)
+        with warnings.catch_warnings(action="ignore", category=BoundaryWarning):
+            model = StochasticFrontierRegressor(distribution).fit(X, y)
+        best = best_interior_maximum(X, y, distribution, shares)
+        gaps.append(best - model.log_likelihood_)
+    return np.array(gaps)
+
+
+def maxima():
+    shares = np.r_[np.linspace(0.05, 0.95, 16), 0.97, 0.98, 0.99, 0.997]
+    for distribution in PEER_OPTIONS:
+        gaps = shortfalls(distribution, range(200), shares)
+        print(
+            f"{distribution}, 200 fits to 30 rows, {len(shares)} starts each: "
+            f"{np.isfinite(gaps).sum()} have an interior maximum, "
+            f"{(gaps > 1e-6).sum()} missed"
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, memory, parallel, maxima)}
+    # Models that lack a needed column can end on a boundary.
+    warnings.simplefilter("ignore", BoundaryWarning)
+    for name in sys.argv[1:] or parts:
+        parts[name]()
