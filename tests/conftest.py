@@ -1,9 +1,12 @@
+import io
 import os
 from pathlib import Path
+from xml.etree import ElementTree
 
 import matplotlib
 import pytest
 from hypothesis import settings
+from matplotlib import pyplot
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,3 +20,24 @@ def reference_data():
     if not folder:
         pytest.skip("SKSSM_REFERENCE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def plt():
+    """pyplot, with its figures closed afterwards."""
+    yield pyplot
+    pyplot.close("all")
+
+
+@pytest.fixture
+def drawn_text():
+    """A function that renders a figure, and lists the text that it shows as typed."""
+
+    def render(figure):
+        svg = io.StringIO()
+        with matplotlib.rc_context({"svg.fonttype": "none"}):
+            figure.savefig(svg, format="svg")
+        texts = ElementTree.fromstring(svg.getvalue()).iterfind(".//{*}text")
+        return [element.text for element in texts]
+
+    return render

@@ -1,0 +1,53 @@
+"""Axes, colours and labels that all displays share. matplotlib is imported on use."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+# Okabe and Ito's colours, which the common kinds of colour blindness keep apart.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
+
+# Text properties under which a name with "$" or "_" is not read as mathematics.
+PLAIN = {"parse_math": False, "usetex": False}
+
+
+def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return the fitted estimator that ends a pipeline, and X as it sees it."""
+    check_is_fitted(estimator)
+    if not isinstance(estimator, Pipeline):
+        return estimator, X
+    if X is not None and len(estimator) > 1:
+        X = estimator[:-1].transform(X)
+    return last_step(estimator[-1], X)
+
+
+def panels(
+    ax: Any, shape: tuple[int, int], figsize: tuple[float, float], **grid: Any
+) -> NDArray:
+    """Return an array of axes: in a new figure, within one `ax`, or those given."""
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        figure = plt.figure(figsize=figsize, layout="constrained")
+        return figure.subplots(*shape, squeeze=False, gridspec_kw=grid)
+    if np.size(ax) == np.prod(shape):
+        return np.reshape(ax, shape)
+    if np.ndim(ax):
+        raise ValueError(
+            f"ax must be one Axes, or {shape[0]} x {shape[1]} of them; got "
+            f"{np.size(ax)}."
+        )
+    ax.set_axis_off()
+    return ax.get_subplotspec().subgridspec(*shape, **grid).subplots(squeeze=False)
+
+
+def interval_rows(ax: Any, estimate: NDArray, lower: NDArray, upper: NDArray) -> None:
+    """Draw a dot and its interval on each row, from the top down."""
+    rows = np.arange(len(estimate))
+    ax.hlines(rows, lower, upper, color=COLORS[4])
+    ax.plot(estimate, rows, "o", color=COLORS[0], markersize=4)
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.grid(axis="x", alpha=0.3)

@@ -1,0 +1,66 @@
+import pytest
+from sklearn.base import clone
+from sklearn.callback import ProgressBar
+from sklearn.model_selection import GridSearchCV
+
+from skssm import (
+    GSMPatchCovariance,
+    StochasticFrontierRegressor,
+    StochasticFrontierSelector,
+    SwitchingStateSpace,
+)
+from skssm.datasets import make_frontier, make_patches, make_switching
+
+FIRMS = make_frontier(random_state=0)
+CASES = [
+    (SwitchingStateSpace(model="var", random_state=0), make_switching(random_state=0)),
+    (GSMPatchCovariance(tol=1e-2, random_state=0), make_patches(random_state=0)),
+    (StochasticFrontierRegressor(), FIRMS),
+    (StochasticFrontierSelector(), FIRMS),
+]
+
+
+@pytest.fixture(params=CASES, ids=lambda case: type(case[0]).__name__)
+def case(request):
+    estimator, data = request.param
+    return clone(estimator), data
+
+
+def test_a_fit_is_silent_until_given_a_bar(case, capsys):
+    estimator, data = case
+    estimator.fit(*data)
+    assert capsys.readouterr() == ("", "")
+    estimator.set_callbacks(ProgressBar()).fit(*data)
+    shown = capsys.readouterr().out
+    assert type(estimator).__name__ in shown
+    assert "100%" in shown
+
+
+def test_the_bar_of_a_search_reaches_its_fits(case, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    estimator, data = case
+    search = GridSearchCV(estimator, {"max_iter": [300]}, cv=2, error_score="raise")
+    search.set_callbacks(ProgressBar()).fit(*data)
+    assert capsys.readouterr().out.count(f"{type(estimator).__name__} - fit") == 3
+
+
+class Watcher:
+    """A callback that keeps the last fitted estimator that it is offered."""
+
+    def setup(self, estimator, context):
+        self.fitted = None
+
+    def on_fit_task_begin(self, estimator, context):
+        pass
+
+    def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
+        self.fitted = fitted_estimator
+
+    def teardown(self, estimator, context):
+        pass
+
+
+def test_a_callback_is_handed_the_finished_model(case):
+    (estimator, data), watcher = case, Watcher()
+    estimator.set_callbacks(watcher).fit(*data)
+    assert watcher.fitted.score(*data) == estimator.score(*data)
