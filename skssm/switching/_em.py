@@ -103,9 +103,10 @@ def iterate(run: Run, problem: Problem, e_step: EStep) -> Run:
 
 
 def _has_converged(history: tuple[float, ...], tol: float) -> bool:
-    """Whether a whole cycle of two steps and a leap, or a long drift, gained little."""
-    recent = history[-4:]
-    if len(recent) > 1 and max(recent) - min(recent) < tol:
+    """Whether one step, a cycle of two steps and a leap, or a long drift gained little."""
+    if len(history) > 1 and abs(history[-1] - history[-2]) < tol / 100:
+        return True
+    if len(history) > 3 and max(history[-4:]) - min(history[-4:]) < tol:
         return True
     if tol == 0 or len(history) <= _PATIENCE:
         return False

@@ -117,8 +117,9 @@ class SwitchingStateSpace(
         The number of starts. All get a short trial, and the best two are finished.
     max_iter : int, default=500
         The most iterations from one start.
-    tol : float, default=1e-6
+    tol : float or "auto", default="auto"
         The gain in log-likelihood per row, over three iterations, that ends a run.
+        "auto" is 1e-6 for "var" and 1e-5 for the other models.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None
@@ -209,7 +210,7 @@ class SwitchingStateSpace(
         sequence_column: str | int | None = None,
         n_init: int = 5,
         max_iter: int = 500,
-        tol: float = 1e-6,
+        tol: float | str = "auto",
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -333,7 +334,7 @@ class SwitchingStateSpace(
             self._warm_start(fit, sizes)
             if is_warm
             else _restarts.seeds(
-                fit.rows, sizes, spawn_generators(self.random_state, n_init)
+                fit.rows, fit.problem, spawn_generators(self.random_state, n_init)
             )
         )
         with fit_progress(self, len(starts) * self.max_iter, "iteration", X) as step:

@@ -91,6 +91,8 @@ def row_outputs(
 
 def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
     """Cut the sequences into batches, alike for any number of workers."""
+    if len(rows.bounds) == 2:
+        return [(0, 1)]
     _, regimes, order, dim, channels = sizes
     if sizes.model == "var":
         work = regimes * (40 + (order + 1) * channels**2 / 4)

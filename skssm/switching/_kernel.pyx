@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-# cython: initializedcheck=False, cdivision=True
+# cython: initializedcheck=False, cdivision=True, auto_pickle=False
 """The time loops of the switching models, run without the GIL.
 
 Arrays are C-ordered float64 or intp, and their shapes are the caller's duty. Values

@@ -1,5 +1,9 @@
 # The probabilities of the regimes, forward and backward.
 
+# Terms lost to underflow cannot matter to a probability above this.
+cdef double NEGLIGIBLE = 1e-200
+
+
 cdef inline double normalise(double* values, Py_ssize_t size) noexcept nogil:
     """Turn log weights into probabilities; return the log of their former total."""
     cdef Py_ssize_t i
@@ -8,7 +12,7 @@ cdef inline double normalise(double* values, Py_ssize_t size) noexcept nogil:
         if not values[i] <= top:
             top = values[i]
     for i in range(size):
-        if values[i] <= top - 600:  # also keeps slow subnormal numbers out
+        if top == -INFINITY or values[i] - top < -600:  # subnormal numbers are slow
             values[i] = 0
         else:
             values[i] = 1 if values[i] == top else exp(values[i] - top)
@@ -40,7 +44,7 @@ cdef class Chain:
     cdef double[:, ::1] pairs, shares  # [i, j] = P(i, j) and tempered P(j | i)
     cdef double[::1] log_proba, log_joint, weights
     cdef Py_ssize_t size
-    cdef bint smoothing, lookahead
+    cdef bint smoothing, lookahead, logs_are_stale
     cdef double beta, damping
 
     def __init__(self, startprob, transmat, n_rows, smoothing, lookahead, beta):
@@ -72,19 +76,62 @@ cdef class Chain:
     ) noexcept nogil:
         """Return log P(j at t | earlier rows), and note Kim's origins of j."""
         cdef Py_ssize_t i
-        cdef double total = 0
         cdef double* origin = self.origin(t, j)
-        if not first:
-            for i in range(self.size):
-                origin[i] = self.proba[t - 1, i] * self.transmat[i, j]
-                total += origin[i]
-        if total > 1e-200:  # so that terms lost to underflow do not matter
-            for i in range(self.size):
-                origin[i] /= total
+        cdef double total = 0 if first else self.predict_plainly(t, j)
+        if total > NEGLIGIBLE:
             return log(total)
         for i in range(self.size):
             origin[i] = self.log_prior(i, j, first)
         return normalise(origin, self.size)
+
+    cdef inline double predict_plainly(self, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+        """Likewise without logarithms; valid if the result is not negligible."""
+        cdef Py_ssize_t i
+        cdef double scale, total = 0
+        cdef double* origin = self.origin(t, j)
+        for i in range(self.size):
+            origin[i] = self.proba[t - 1, i] * self.transmat[i, j]
+            total += origin[i]
+        scale = 1 / total
+        for i in range(self.size):
+            origin[i] *= scale
+        return total
+
+    cdef inline bint step_plainly(
+        self, Py_ssize_t t, const double* log_densities
+    ) noexcept nogil:
+        """Filter row t without `log_proba`, or return False if that could underflow."""
+        cdef Py_ssize_t j
+        cdef double total = 0, top = largest(log_densities, self.size)
+        cdef double* proba = &self.proba[t, 0]
+        for j in range(self.size):
+            proba[j] = self.predict_plainly(t, j) * exp(log_densities[j] - top)
+            if not proba[j] > NEGLIGIBLE:
+                return False
+            total += proba[j]
+        for j in range(self.size):
+            proba[j] /= total
+        self.log_likelihoods[t] = top + log(total)
+        self.logs_are_stale = True
+        return True
+
+    cdef inline void refresh_logs(self, Py_ssize_t t) noexcept nogil:
+        """Bring `log_proba` up to the row before t, after plain steps."""
+        cdef Py_ssize_t j
+        for j in range(self.size if self.logs_are_stale else 0):
+            self.log_proba[j] = log(self.proba[t - 1, j])
+        self.logs_are_stale = False
+
+    cdef inline void step(
+        self, Py_ssize_t t, bint first, const double* log_densities
+    ) noexcept nogil:
+        """Filter a row whose density depends on its own regime alone."""
+        cdef Py_ssize_t j
+        if first or not self.step_plainly(t, log_densities):
+            self.refresh_logs(t)
+            for j in range(self.size):
+                self.log_joint[j] = self.predict(t, j, first) + log_densities[j]
+            self.advance(t)
 
     cdef inline Matrix weigh(
         self, Py_ssize_t t, Py_ssize_t j, bint first
@@ -134,6 +181,5 @@ cdef class Chain:
                 total += self.shares[i, j]
                 self.counts[i, j] += self.shares[i, j]
             earlier[i] = min(total, 1.0)
-            if total > 0:
-                for j in range(size):
-                    self.shares[i, j] /= total
+            for j in range(size if total > 0 else 0):
+                self.shares[i, j] /= total

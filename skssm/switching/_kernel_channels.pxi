@@ -20,7 +20,7 @@ cdef class Channels:
 
     def __init__(self, patterns, precision, weighted_design, weighted_rows):
         self.rows, self.row_starts = patterns.rows, patterns.row_starts
-        self.channels = np.append(patterns.channels, 0)  # gives an empty list an address
+        self.channels = np.append(patterns.channels, 0)  # an address even if empty
         self.channel_starts = patterns.channel_starts
         self.precision, self.weighted_rows = precision, weighted_rows
         self.weighted_design = weighted_design
@@ -41,6 +41,7 @@ cdef class Channels:
         """Factorise K_mm, and gather each regime's (K [C, c])_m into `effect`."""
         cdef Py_ssize_t a, b, j, start = self.channel_starts[pattern]
         cdef Py_ssize_t count = self.channel_starts[pattern + 1] - start
+        cdef const double* source
         self.missing, self.n_missing = &self.channels[start], count
         self.factor = matrix(&self.scratch[0, 0], count, count)
         for a in range(count):
@@ -49,10 +50,8 @@ cdef class Channels:
                     self.missing[a], self.missing[b]
                 ]
             for j in range(self.n_regimes):
-                assign(
-                    rows_of(self.effect(j), a, 1),
-                    matrix(&self.weighted_design[j, self.missing[a], 0], 1, self.dim + 1),
-                )
+                source = &self.weighted_design[j, self.missing[a], 0]
+                assign(rows_of(self.effect(j), a, 1), matrix(source, 1, self.dim + 1))
         cholesky(self.factor)
         return poll(&self.work, <double> count * count * count)
 
@@ -76,13 +75,14 @@ cdef class Channels:
         hold C' K e and -(e' K e + log det R) / 2, with e = y - c. They become L, z
         and that term.
         """
-        cdef Py_ssize_t pattern, index, t
+        cdef Py_ssize_t pattern, index, t, first, end
         cdef double constant
         with nogil:
             for pattern in range(roots.shape[0]):
                 self.select(pattern)
                 constant = self.reduce_pattern(&roots[pattern, 0, 0, 0])
-                for index in range(self.row_starts[pattern], self.row_starts[pattern + 1]):
+                first, end = self.row_starts[pattern], self.row_starts[pattern + 1]
+                for index in range(first, end):
                     t = self.rows[index]
                     self.reduce_row(
                         t, &roots[pattern, 0, 0, 0], &scores[t, 0, 0], &offsets[t, 0],
@@ -155,7 +155,7 @@ cdef class Channels:
                         &cross[0, 0, 0],
                     )
                     poll(&self.work, 200.0 + 10.0 * self.n_missing * self.n_missing)
-                self.end_completion(matrix(&spread[0, 0], self.n_channels, self.n_channels))
+                self.end_completion(&spread[0, 0])
 
     cdef inline Matrix covariance(self) noexcept nogil:
         return matrix(&self.scratch[1, 0], self.n_missing, self.n_missing)
@@ -170,19 +170,19 @@ cdef class Channels:
         for j in range(self.n_regimes):
             solve(self.factor, self.effect(j))
 
-    cdef void end_completion(self, Matrix spread) noexcept nogil:
+    cdef void end_completion(self, double* spread) noexcept nogil:
         cdef Py_ssize_t a, b
+        cdef double* row
         for a in range(self.n_missing):
+            row = spread + self.missing[a] * self.n_channels
             for b in range(self.n_missing):
-                at(spread, self.missing[a], self.missing[b])[0] += at(
-                    self.covariance(), a, b
-                )[0]
+                row[self.missing[b]] += at(self.covariance(), a, b)[0]
 
     cdef void complete_row(
         self, Py_ssize_t t, const double* proba, const double* states, double* values,
         double* cross,
     ) noexcept nogil:
-        cdef Py_ssize_t a, j, dim = self.dim
+        cdef Py_ssize_t a, j, dim = self.dim, n = self.n_channels
         cdef Matrix fill, base = self.gather(t), mean = self.fill(self.n_regimes + 1)
         solve(self.factor, base)
         for a in range(self.n_missing):
@@ -192,12 +192,12 @@ cdef class Channels:
             set_sum(self.fill(j), columns_of(self.effect(j), dim, 1), -1, base)
             self.complete_regime(
                 j, proba[j], gaussian(states + j * dim * (dim + 1), dim),
-                matrix(cross + j * self.n_channels * (dim + 1), self.n_channels, dim + 1),
+                matrix(cross + j * n * (dim + 1), n, dim + 1),
             )
-            set_sum(mean, mean, proba[j], self.fill(j))
+            add(mean, proba[j], self.fill(j))
         for j in range(self.n_regimes):
             fill = self.fill(j)
-            set_sum(fill, fill, -1, mean)
+            add(fill, -1, mean)
             add_product(self.covariance(), proba[j], fill, transposed(fill))
         for a in range(self.n_missing):
             values[self.missing[a]] = mean.data[a]

@@ -44,25 +44,27 @@ cdef inline void collapse(
     rounding errors from growing under unstable dynamics.
     """
     cdef Py_ssize_t part, i, j, size = out.mean.columns
-    cdef double total
+    cdef double weight, deviation
     cdef double* centre = out.mean.data
     cdef const double* mean
+    clear(out.mean)
+    clear(out.covariance)
+    for part in range(weights.columns):
+        weight, mean = weights.data[part], first.mean.data + part * step
+        if weight != 0:
+            add(out.mean, weight, matrix(mean, 1, size))
+    for part in range(weights.columns):
+        weight, mean = weights.data[part], first.mean.data + part * step
+        for i in range(size if weight != 0 else 0):
+            deviation = mean[i] - centre[i]
+            for j in range(i + 1):
+                at(out.covariance, i, j)[0] += weight * (
+                    at(first.covariance, i, j)[part * step]
+                    + deviation * (mean[j] - centre[j])
+                )
     for i in range(size):
-        total = 0
-        for part in range(weights.columns):
-            if weights.data[part] != 0:
-                total += weights.data[part] * first.mean.data[part * step + i]
-        centre[i] = total
-        for j in range(i + 1):
-            total = 0
-            for part in range(weights.columns):
-                if weights.data[part] != 0:
-                    mean = first.mean.data + part * step
-                    total += weights.data[part] * (
-                        at(first.covariance, i, j)[part * step]
-                        + (mean[i] - centre[i]) * (mean[j] - centre[j])
-                    )
-            at(out.covariance, i, j)[0] = at(out.covariance, j, i)[0] = total
+        for j in range(i):
+            at(out.covariance, j, i)[0] = at(out.covariance, i, j)[0]
 
 
 ctypedef struct Link:

@@ -1,5 +1,23 @@
 # Kim's filter and smoother for the two models with a hidden state.
 
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define SKSSM_INLINING_VOID __attribute__((flatten)) void
+    #else
+    #define SKSSM_INLINING_VOID void
+    #endif
+    """
+    # Returned by a function that wants all of its calls inlined.
+    ctypedef void inlining_void "SKSSM_INLINING_VOID"
+
+
+ctypedef struct Shape:
+    Py_ssize_t dim  # of one process
+    Py_ssize_t width  # of its stacked lags
+    Py_ssize_t n_processes
+
+
 cdef inline void propagate(Matrix out, Matrix coefs, Matrix x) noexcept nogil:
     """out = F x for the companion matrix F, whose other rows only shift the lags."""
     cdef Py_ssize_t dim = coefs.rows, older = coefs.columns - coefs.rows
@@ -17,87 +35,112 @@ cdef class LatentPass:
     """
 
     cdef Chain chain
-    cdef const Py_ssize_t[::1] bounds
-    cdef const double[:, :, ::1] coefs, noises, initial
+    cdef const Py_ssize_t[::1] bounds, pattern_of_row
+    cdef const double[:, ::1] offsets
+    cdef const double[:, :, ::1] coefs, noises, initial, scores
+    cdef const double[:, :, :, ::1] roots
     cdef double[:, :, :, :, ::1] states
-    cdef double[:, :, ::1] previous, current, predicted, parts, scratch
+    cdef double[:, ::1] previous, current, predicted, parts, scratch
     cdef readonly double[:, :, ::1] sum_next, sum_cross, sum_lag
-    cdef Py_ssize_t n_regimes, n_processes, dim, width, size
+    cdef Py_ssize_t n_regimes
+    cdef Shape shape
     cdef double work, row_work
 
     def __init__(self, chain, bounds, coefs, noises, initial, states):
         self.chain, self.bounds, self.states = chain, bounds, states
         self.coefs, self.noises, self.initial = coefs, noises, initial
-        self.n_regimes, self.dim, self.width = coefs.shape
-        self.n_processes = states.shape[2]
-        self.size = self.n_processes * self.width
-        shape = (self.size + 1, self.size)
-        self.previous, self.current, self.predicted, self.parts = np.zeros(
-            (4, self.n_regimes, *shape)
-        )
-        self.scratch = np.zeros((4, *shape))
-        self.sum_next = np.zeros((self.n_regimes, self.dim, self.dim))
-        self.sum_cross = np.zeros((self.n_regimes, self.dim, self.width))
-        self.sum_lag = np.zeros((self.n_regimes, self.width, self.width))
-        self.row_work = len(coefs) ** 2 * (200 + shape[1] ** 2 * coefs.shape[2])
+        n_regimes, dim, width = coefs.shape
+        self.n_regimes, self.shape = n_regimes, Shape(dim, width, states.shape[2])
+        room = initial[0].size
+        self.previous, self.current = np.zeros((2, n_regimes, room))
+        self.predicted, self.parts = np.zeros((2, n_regimes, room))
+        self.scratch = np.zeros((4, room))
+        self.sum_next = np.zeros((n_regimes, dim, dim))
+        self.sum_cross = np.zeros((n_regimes, dim, width))
+        self.sum_lag = np.zeros((n_regimes, width, width))
+        self.row_work = n_regimes**2 * (200 + room * width)
+
+    def forward(self, pattern_of_row, roots, scores, offsets):
+        """Filter the rows that `Channels.reduce` made."""
+        cdef Py_ssize_t sequence, first, t
+        self.pattern_of_row, self.roots = pattern_of_row, roots
+        self.scores, self.offsets = scores, offsets
+        with nogil:
+            for sequence in range(self.bounds.shape[0] - 1):
+                first = self.bounds[sequence]
+                for t in range(first, self.bounds[sequence + 1]):
+                    filter_unrolled(self, t, t == first)
+                    self.chain.advance(t)
+                    poll(&self.work, self.row_work)
+        self.scores, self.offsets = None, None
+
+    def backward(self):
+        """Replace the filtered states of all rows by smoothed ones; form the sums."""
+        cdef Py_ssize_t sequence, first, t
+        with nogil:
+            for sequence in range(self.bounds.shape[0] - 1):
+                first = self.bounds[sequence]
+                for t in range(self.bounds[sequence + 1] - 1, first, -1):
+                    self.chain.retreat(t)
+                    smooth_unrolled(self, t)
+                    poll(&self.work, self.row_work)
 
     cdef inline Gaussian stored(
-        self, Py_ssize_t t, Py_ssize_t j, Py_ssize_t process
+        self, Shape s, Py_ssize_t t, Py_ssize_t j, Py_ssize_t process
     ) noexcept nogil:
-        return gaussian(&self.states[t, j, process, 0, 0], self.width)
-
-    cdef inline Matrix equation(self, Py_ssize_t j) noexcept nogil:
-        return matrix(&self.coefs[j, 0, 0], self.dim, self.width)
+        return gaussian(&self.states[t, j, process, 0, 0], s.width)
 
     cdef inline Matrix predict(
-        self, Gaussian out, Gaussian state, Py_ssize_t first
+        self, Shape s, Gaussian out, Gaussian state, Py_ssize_t first
     ) noexcept nogil:
         """Step the processes in `state` by the equations from `first` on.
 
         Returns the covariance of the new state with the old.
         """
-        cdef Py_ssize_t j, start, width = self.width, size = state.mean.columns
-        cdef Matrix noise, cross = matrix(&self.scratch[0, 0, 0], size, size)
-        for j in range(first, first + (1 if size == width else self.n_processes)):
-            start = (j - first) * width
+        cdef Py_ssize_t k, width = s.width, size = s.n_processes * s.width
+        cdef Matrix coefs, noise, cross = matrix(&self.scratch[0, 0], size, size)
+        for k in range(s.n_processes):
+            coefs = matrix(&self.coefs[first + k, 0, 0], s.dim, width)
             propagate(
-                rows_of(cross, start, width),
-                self.equation(j),
-                rows_of(state.covariance, start, width),
+                rows_of(cross, k * width, width),
+                coefs,
+                rows_of(state.covariance, k * width, width),
             )
             propagate(
-                transposed(columns_of(out.mean, start, width)),
-                self.equation(j),
-                transposed(columns_of(state.mean, start, width)),
+                transposed(columns_of(out.mean, k * width, width)),
+                coefs,
+                transposed(columns_of(state.mean, k * width, width)),
             )
-        for j in range(first, first + (1 if size == width else self.n_processes)):
-            start = (j - first) * width
+        for k in range(s.n_processes):
             propagate(
-                rows_of(out.covariance, start, width),
-                self.equation(j),
-                transposed(columns_of(cross, start, width)),
+                rows_of(out.covariance, k * width, width),
+                matrix(&self.coefs[first + k, 0, 0], s.dim, width),
+                transposed(columns_of(cross, k * width, width)),
             )
-            noise = marginal(out, start, self.dim).covariance
-            set_sum(noise, noise, 1, matrix(&self.noises[j, 0, 0], self.dim, self.dim))
+            noise = marginal(out, k * width, s.dim).covariance
+            add(noise, 1, matrix(&self.noises[first + k, 0, 0], s.dim, s.dim))
         return cross
 
     cdef inline double observe(
-        self, Gaussian out, Gaussian prior, Py_ssize_t start, Matrix root, Matrix score
+        self, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j
     ) noexcept nogil:
-        """Condition on score = root' x + N(0, I), where x begins at `start`.
+        """Condition on score = root' x + N(0, I), for regime j's visible x.
 
         Returns the log density of the score, without the powers of 2 pi.
         """
-        cdef Py_ssize_t dim = self.dim, size = self.size
-        cdef Matrix factor = matrix(&self.scratch[0, 0, 0], dim, dim)
+        cdef Py_ssize_t dim = s.dim, size = s.n_processes * s.width
+        cdef Py_ssize_t start = j * s.width if s.n_processes > 1 else 0
+        cdef Py_ssize_t pattern = self.pattern_of_row[t]
+        cdef Matrix root = matrix(&self.roots[pattern, j, 0, 0], dim, dim)
+        cdef Matrix factor = matrix(&self.scratch[0, 0], dim, dim)
         # The last column holds the error, so that one solve whitens both.
-        cdef Matrix both = matrix(&self.scratch[1, 0, 0], dim, size + 1)
+        cdef Matrix both = matrix(&self.scratch[1, 0], dim, size + 1)
         cdef Matrix gain = columns_of(both, 0, size), error = columns_of(both, size, 1)
         cdef double distance = 0
         set_product(gain, transposed(root), rows_of(prior.covariance, start, dim))
         set_product(factor, columns_of(gain, start, dim), root)
         add_identity(factor, dim)
-        assign(error, score)
+        assign(error, matrix(&self.scores[t, j, 0], dim, 1))
         add_product(transposed(error), -1, columns_of(prior.mean, start, dim), root)
         cholesky(factor)
         solve_lower(factor, both)
@@ -107,130 +150,124 @@ cdef class LatentPass:
         add_product(matrix(&distance, 1, 1), 1, transposed(error), error)
         return -0.5 * distance - log_diagonal(factor)
 
-    cdef void filter_regime(
-        self, Py_ssize_t t, Py_ssize_t j, bint first, Matrix root, Matrix score,
-        double offset,
+    cdef inline void filter_regime(
+        self, Shape s, Py_ssize_t t, Py_ssize_t j, bint first
     ) noexcept nogil:
-        cdef Py_ssize_t i, size = self.size
-        cdef Py_ssize_t start = j * self.width if self.n_processes > 1 else 0
-        cdef Gaussian prior
+        cdef Py_ssize_t i, size = s.n_processes * s.width
+        cdef Gaussian prior, part
         cdef double weight
         for i in range(self.n_regimes):
-            weight = self.chain.log_prior(i, j, first) + offset
-            prior = gaussian(&self.predicted[i, 0, 0], size)
+            weight = self.chain.log_prior(i, j, first) + self.offsets[t, j]
+            prior = gaussian(&self.predicted[i, 0], size)
             if first:
                 prior = gaussian(&self.initial[j, 0, 0], size)
-            elif self.n_processes == 1 or j == 0:  # all processes step alike for any j
-                self.predict(prior, gaussian(&self.previous[i, 0, 0], size), j)
+            elif s.n_processes == 1 or j == 0:  # several processes step alike for any j
+                self.predict(s, prior, gaussian(&self.previous[i, 0], size), j)
             if weight > -INFINITY:
-                weight += self.observe(
-                    gaussian(&self.parts[i, 0, 0], size), prior, start, root, score
-                )
+                part = gaussian(&self.parts[i, 0], size)
+                weight += self.observe(s, part, prior, t, j)
             self.chain.weights[i] = weight
         collapse(
-            gaussian(&self.current[j, 0, 0], size),
-            gaussian(&self.parts[0, 0, 0], size),
+            gaussian(&self.current[j, 0], size),
+            gaussian(&self.parts[0, 0], size),
             size * (size + 1),
             self.chain.weigh(t, j, first),
         )
 
-    cdef void finish_row(self, Py_ssize_t t) noexcept nogil:
-        cdef Py_ssize_t j, process, width = self.width
-        cdef Py_ssize_t slot = t + self.states.shape[0] - self.chain.proba.shape[0]
+    cdef inline void filter_row(self, Shape s, Py_ssize_t t, bint first) noexcept nogil:
+        cdef Py_ssize_t j, k, size = s.n_processes * s.width
+        cdef Py_ssize_t slot = t + self.states.shape[0] - self.scores.shape[0]
         cdef Gaussian state
-        self.chain.advance(t)
         for j in range(self.n_regimes):
-            state = gaussian(&self.current[j, 0, 0], self.size)
-            copy(gaussian(&self.previous[j, 0, 0], self.size), state)
-            if slot >= 0:
-                for process in range(self.n_processes):
-                    copy(
-                        self.stored(slot, j, process),
-                        marginal(state, process * width, width),
-                    )
+            self.filter_regime(s, t, j, first)
+        for j in range(self.n_regimes):
+            state = gaussian(&self.current[j, 0], size)
+            copy(gaussian(&self.previous[j, 0], size), state)
+            for k in range(s.n_processes if slot >= 0 else 0):
+                copy(self.stored(s, slot, j, k), marginal(state, k * s.width, s.width))
 
-    def forward(
-        self,
-        const Py_ssize_t[::1] pattern_of_row,
-        const double[:, :, :, ::1] roots,
-        const double[:, :, ::1] scores,
-        const double[:, ::1] offsets,
-    ):
-        """Filter the rows that `Channels.reduce` made."""
-        cdef Py_ssize_t sequence, t, j, dim = self.dim
-        with nogil:
-            for sequence in range(self.bounds.shape[0] - 1):
-                for t in range(self.bounds[sequence], self.bounds[sequence + 1]):
-                    for j in range(self.n_regimes):
-                        self.filter_regime(
-                            t, j, t == self.bounds[sequence],
-                            matrix(&roots[pattern_of_row[t], j, 0, 0], dim, dim),
-                            matrix(&scores[t, j, 0], dim, 1),
-                            offsets[t, j],
-                        )
-                    self.finish_row(t)
-                    poll(&self.work, self.row_work)
-
-    cdef void smooth_pair(
-        self, Gaussian out, Gaussian earlier, Gaussian later, Py_ssize_t j, double weight
+    cdef inline void smooth_pair(
+        self, Shape s, Gaussian out, Gaussian earlier, Gaussian later, Py_ssize_t j,
+        double weight,
     ) noexcept nogil:
-        """Smooth one process across a step of equation j, and add to that one's sums."""
-        cdef Py_ssize_t dim = self.dim, width = self.width
+        """Smooth one process across a step of equation j; add to that one's sums."""
+        cdef Py_ssize_t dim = s.dim, width = s.width
         cdef Matrix cross = matrix(&self.sum_cross[j, 0, 0], dim, width)
         cdef Link link
-        link.predicted = gaussian(&self.predicted[0, 0, 0], width)
-        link.cross = self.predict(link.predicted, earlier, j)
-        link.gain = matrix(&self.scratch[1, 0, 0], width, width)
-        smooth(out, earlier, link, later, self.chain.damping, &self.scratch[2, 0, 0])
+        link.predicted = gaussian(&self.predicted[0, 0], width)
+        link.cross = self.predict(Shape(dim, width, 1), link.predicted, earlier, j)
+        link.gain = matrix(&self.scratch[1, 0], width, width)
+        smooth(out, earlier, link, later, self.chain.damping, &self.scratch[2, 0])
         add_moment(matrix(&self.sum_next[j, 0, 0], dim, dim), weight, later)
         add_moment(matrix(&self.sum_lag[j, 0, 0], width, width), weight, out)
         add_product(cross, weight, rows_of(later.covariance, 0, dim), link.gain)
         add_product(cross, weight, transposed(columns_of(later.mean, 0, dim)), out.mean)
 
-    cdef void smooth_dynamics(self, Py_ssize_t t, Py_ssize_t i) noexcept nogil:
-        cdef Py_ssize_t j, size = self.size
+    cdef inline void smooth_regime(
+        self, Shape s, Py_ssize_t t, Py_ssize_t i
+    ) noexcept nogil:
+        """Smooth row t - 1 given regime i, across each equation j in turn.
+
+        A single process is collapsed over the later regime j afterwards. With
+        several, j is the process, whose gain ignores the later regime: that is
+        collapsed beforehand.
+        """
+        cdef Py_ssize_t j, width = s.width, room = s.width * (s.width + 1)
+        cdef bint is_single = s.n_processes == 1
+        cdef Matrix shares = matrix(&self.chain.shares[i, 0], 1, self.n_regimes)
+        cdef Gaussian earlier, later, out
+        cdef double weight
         for j in range(self.n_regimes):
-            if self.chain.pairs[i, j] != 0:
-                self.smooth_pair(
-                    gaussian(&self.parts[j, 0, 0], size),
-                    self.stored(t - 1, i, 0), self.stored(t, j, 0),
-                    j, self.chain.pairs[i, j],
-                )
-        collapse(
-            self.stored(t - 1, i, 0),
-            gaussian(&self.parts[0, 0, 0], size),
-            size * (size + 1),
-            matrix(&self.chain.shares[i, 0], 1, self.n_regimes),
-        )
+            weight = self.chain.pairs[i, j] if is_single else self.chain.proba[t - 1, i]
+            if weight == 0:
+                continue
+            earlier = self.stored(s, t - 1, i, 0 if is_single else j)
+            out = gaussian(&self.parts[j, 0], width)
+            if is_single:
+                later = self.stored(s, t, j, 0)
+            else:
+                later = gaussian(&self.current[0, 0], width)
+                collapse(later, self.stored(s, t, 0, j), s.n_processes * room, shares)
+            self.smooth_pair(s, out, earlier, later, j, weight)
+            if not is_single:
+                copy(earlier, out)
+        if is_single:
+            out = gaussian(&self.parts[0, 0], width)
+            collapse(self.stored(s, t - 1, i, 0), out, room, shares)
 
-    cdef void smooth_observations(self, Py_ssize_t t, Py_ssize_t i) noexcept nogil:
-        """The gain ignores the later regime, so that regime is collapsed first."""
-        cdef Py_ssize_t process, width = self.width
-        cdef Gaussian later = gaussian(&self.current[0, 0, 0], width)
-        cdef Gaussian out = gaussian(&self.parts[0, 0, 0], width)
-        for process in range(self.n_processes):
-            collapse(
-                later,
-                self.stored(t, 0, process),
-                self.size * (width + 1),
-                matrix(&self.chain.shares[i, 0], 1, self.n_regimes),
-            )
-            self.smooth_pair(
-                out, self.stored(t - 1, i, process), later,
-                process, self.chain.proba[t - 1, i],
-            )
-            copy(self.stored(t - 1, i, process), out)
+    cdef inline void smooth_row(self, Shape s, Py_ssize_t t) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_regimes):
+            self.smooth_regime(s, t, i)
 
-    def backward(self):
-        """Replace the filtered states of all rows by smoothed ones; form the sums."""
-        cdef Py_ssize_t sequence, t, i
-        with nogil:
-            for sequence in range(self.bounds.shape[0] - 1):
-                for t in range(self.bounds[sequence + 1] - 1, self.bounds[sequence], -1):
-                    self.chain.retreat(t)
-                    for i in range(self.n_regimes):
-                        if self.n_processes > 1:
-                            self.smooth_observations(t, i)
-                        else:
-                            self.smooth_dynamics(t, i)
-                    poll(&self.work, self.row_work)
+
+# The usual small shapes reach the compiler as constants, and it unrolls their loops.
+
+cdef inlining_void filter_unrolled(
+    LatentPass p, Py_ssize_t t, bint first
+) noexcept nogil:
+    cdef Shape s = p.shape
+    if s.dim == 2 and s.width == 2 and s.n_processes == 1:
+        p.filter_row(Shape(2, 2, 1), t, first)
+    elif s.dim == 2 and s.width == 2 and s.n_processes == 2:
+        p.filter_row(Shape(2, 2, 2), t, first)
+    elif s.dim == 2 and s.width == 4 and s.n_processes == 1:
+        p.filter_row(Shape(2, 4, 1), t, first)
+    elif s.dim == 2:
+        p.filter_row(Shape(2, s.width, s.n_processes), t, first)
+    elif s.dim == 4 and s.width == 4 and s.n_processes == 1:
+        p.filter_row(Shape(4, 4, 1), t, first)
+    else:
+        p.filter_row(s, t, first)
+
+
+cdef inlining_void smooth_unrolled(LatentPass p, Py_ssize_t t) noexcept nogil:
+    cdef Shape s = p.shape
+    if s.width == 1:
+        p.smooth_row(Shape(1, 1, s.n_processes), t)
+    elif s.dim == 2 and s.width == 2:
+        p.smooth_row(Shape(2, 2, s.n_processes), t)
+    elif s.width == 4:
+        p.smooth_row(Shape(s.dim, 4, s.n_processes), t)
+    else:
+        p.smooth_row(s, t)

@@ -2,6 +2,7 @@
 
 cdef enum:
     BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
+    PANEL = 32  # rows that a large triangular solve takes together
     WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
 
 
@@ -68,6 +69,11 @@ cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept 
             at(out, i, j)[0] = at(a, i, j)[0] + scale * at(b, i, j)[0]
 
 
+cdef inline void add(Matrix out, double scale, Matrix b) noexcept nogil:
+    """out += scale b."""
+    set_sum(out, out, scale, b)
+
+
 cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
     """Add 1 to the first `count` diagonal entries."""
     cdef Py_ssize_t i
@@ -132,6 +138,27 @@ cdef inline void add_product(
     product(out, True, scale, a, b)
 
 
+cdef inline void subtract_solved(
+    Matrix triangle, Matrix x, Py_ssize_t i, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    """Take from row i of x what its `count` solved rows from `start` explain."""
+    cdef Matrix weights = columns_of(rows_of(triangle, i, 1), start, count)
+    if count:
+        add_product(rows_of(x, i, 1), -1, weights, rows_of(x, start, count))
+
+
+cdef inline void subtract_above(Matrix factor, Matrix x, Py_ssize_t i) noexcept nogil:
+    """Take the rows above i from row i of x; going by panels lets BLAS run at speed."""
+    cdef Py_ssize_t start = i - i % PANEL
+    cdef Matrix panel
+    if start == i and i > 0:
+        panel = rows_of(x, i, min(<Py_ssize_t> PANEL, x.rows - i))
+        factor = columns_of(rows_of(factor, i, panel.rows), 0, i)
+        blas_product(panel, 1, -1, factor, rows_of(x, 0, i))
+    else:
+        subtract_solved(factor, x, i, start, i - start)
+
+
 cdef inline void cholesky(Matrix a) noexcept nogil:
     """Replace a semi-definite matrix by its lower factor.
 
@@ -139,17 +166,11 @@ cdef inline void cholesky(Matrix a) noexcept nogil:
     apply a generalised inverse.
     """
     cdef Py_ssize_t i, j, n = a.rows
-    cdef double least, scale
-    cdef Matrix done
+    cdef double pivot, scale
     for j in range(n):
-        least = 1e-14 * abs(at(a, j, j)[0])
-        done = columns_of(rows_of(a, j, n - j), 0, j)
-        if j:
-            add_product(
-                columns_of(rows_of(a, j, n - j), j, 1),
-                -1, done, transposed(rows_of(done, 0, 1)),
-            )
-        scale = 0 if at(a, j, j)[0] <= least else 1 / sqrt(at(a, j, j)[0])
+        subtract_above(a, transposed(rows_of(a, j, n - j)), j)
+        pivot = at(a, j, j)[0]
+        scale = 0 if pivot <= 1e-14 * squared_norm(at(a, j, 0), j) else 1 / sqrt(pivot)
         for i in range(n):
             at(a, i, j)[0] = at(a, i, j)[0] * scale if i >= j else 0
 
@@ -165,20 +186,9 @@ cdef inline double log_diagonal(Matrix factor) noexcept nogil:
     return total + log(running)
 
 
-cdef inline void eliminate(
-    Matrix triangle, Matrix x, Py_ssize_t i, Py_ssize_t start, Py_ssize_t count
-) noexcept nogil:
-    """Solve for row i of x, given its `count` solved rows from `start`."""
+cdef inline void divide_row(Matrix x, Py_ssize_t i, double pivot) noexcept nogil:
     cdef Py_ssize_t j
-    cdef double pivot = at(triangle, i, i)[0]
     cdef double scale = 1 / pivot if pivot != 0 else 0
-    if count:
-        add_product(
-            rows_of(x, i, 1),
-            -1,
-            columns_of(rows_of(triangle, i, 1), start, count),
-            rows_of(x, start, count),
-        )
     for j in range(x.columns):
         at(x, i, j)[0] *= scale
 
@@ -187,7 +197,8 @@ cdef inline void solve_lower(Matrix factor, Matrix x) noexcept nogil:
     """x = factor^-1 x."""
     cdef Py_ssize_t i
     for i in range(x.rows):
-        eliminate(factor, x, i, 0, i)
+        subtract_above(factor, x, i)
+        divide_row(x, i, at(factor, i, i)[0])
 
 
 cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
@@ -195,7 +206,8 @@ cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
     cdef Py_ssize_t i
     solve_lower(factor, x)
     for i in range(x.rows - 1, -1, -1):
-        eliminate(transposed(factor), x, i, i + 1, x.rows - i - 1)
+        subtract_solved(transposed(factor), x, i, i + 1, x.rows - i - 1)
+        divide_row(x, i, at(factor, i, i)[0])
 
 
 cdef inline int poll(double* work, double more) except -1 nogil:

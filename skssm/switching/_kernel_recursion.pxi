@@ -1,7 +1,7 @@
 # Recursions that need no data: simulation, and stationary covariances.
 
 def walk_chain(const double[:, ::1] thresholds, const double[::1] uniforms):
-    """Draw regimes by inverting cumulative probabilities; their last row is the start."""
+    """Draw regimes from cumulative probabilities, whose last row is the start's."""
     regimes = np.empty(uniforms.shape[0], dtype=np.intp)
     cdef Py_ssize_t[::1] out = regimes
     cdef Py_ssize_t t, j, size = thresholds.shape[1], row = size
@@ -17,7 +17,7 @@ def walk_chain(const double[:, ::1] thresholds, const double[::1] uniforms):
 def autoregress(
     const double[:, :, ::1] coefs, const Py_ssize_t[::1] regimes, double[:, ::1] series
 ):
-    """Add to each of the last rows its regime's `coefs` times the lags, oldest first."""
+    """Add to each later row its regime's `coefs` times the lags, oldest first."""
     cdef Py_ssize_t t, dim = coefs.shape[1], width = coefs.shape[2]
     cdef Py_ssize_t order = series.shape[0] - regimes.shape[0]
     cdef double work = 0

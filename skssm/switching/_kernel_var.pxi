@@ -57,7 +57,8 @@ cdef class VarPass:
     cdef inline Gaussian stored(
         self, Py_ssize_t t, Py_ssize_t j, Py_ssize_t size
     ) noexcept nogil:
-        return gaussian(&self.states[self.state_starts[t] + j * size * (size + 1)], size)
+        cdef Py_ssize_t start = self.state_starts[t] + j * size * (size + 1)
+        return gaussian(&self.states[start], size)
 
     cdef Gaussian lags(
         self, Py_ssize_t t, Py_ssize_t i, bint first, bint from_store
@@ -80,7 +81,7 @@ cdef class VarPass:
         return marginal(law, size - self.n_old, self.n_old)
 
     cdef void load(self, Py_ssize_t j) noexcept nogil:
-        """Write regime j's residual, and its slopes in the missing cells, in `design`."""
+        """Put regime j's residual, and its slopes in the gaps, in `design`."""
         cdef Py_ssize_t cell, n = self.n_channels, width = self.window().columns
         cdef Matrix whitener = matrix(&self.whiteners[j, 0, 0], width + 1, n)
         cdef Matrix residual = matrix(&self.design[0, 0], 1, n)
@@ -153,16 +154,20 @@ cdef class VarPass:
         self, Py_ssize_t t, bint first, const double* constants
     ) noexcept nogil:
         cdef Py_ssize_t j, size = self.n_cells
+        cdef Gaussian state
+        self.chain.refresh_logs(t)
         for j in range(self.n_regimes):
             self.filter_regime(t, j, first, constants[j])
+        self.chain.advance(t)
         for j in range(self.n_regimes):
-            copy(gaussian(&self.previous[j, 0], size), gaussian(&self.current[j, 0], size))
+            state = gaussian(&self.current[j, 0], size)
+            copy(gaussian(&self.previous[j, 0], size), state)
             if self.state_starts[t + 1] > self.state_starts[t]:
-                copy(self.stored(t, j, size), gaussian(&self.current[j, 0], size))
+                copy(self.stored(t, j, size), state)
 
     def forward(self, const double[:, ::1] log_densities):
         """Filter. Where a window has gaps, `log_densities` holds only the constants."""
-        cdef Py_ssize_t sequence, first, t, j
+        cdef Py_ssize_t sequence, first, t
         with nogil:
             for sequence in range(self.bounds.shape[0] - 1):
                 first = self.bounds[sequence] + self.order
@@ -171,11 +176,7 @@ cdef class VarPass:
                     if self.n_cells:
                         self.filter_gaps(t, t == first, &log_densities[t, 0])
                     else:
-                        for j in range(self.n_regimes):
-                            self.chain.log_joint[j] = (
-                                self.chain.predict(t, j, t == first) + log_densities[t, j]
-                            )
-                    self.chain.advance(t)
+                        self.chain.step(t, t == first, &log_densities[t, 0])
 
     cdef void smooth_pair(
         self, Gaussian out, Gaussian lags, Py_ssize_t j, Py_ssize_t n_later
@@ -231,7 +232,7 @@ cdef class VarPass:
         for a in range(self.n_cells):
             row = matrix(&self.corrections[j, self.position(a), 0], 1, window.columns)
             mean = law.mean.data[a]
-            set_sum(row, row, weight * mean, window)
+            add(row, weight * mean, window)
             row.data[window.columns] += weight * mean
             for b in range(self.n_cells):
                 row.data[self.position(b)] += 0.5 * weight * (

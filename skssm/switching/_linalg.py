@@ -64,3 +64,11 @@ def gaussian_objective(
     except np.linalg.LinAlgError:
         return np.full(len(scatter), -np.inf)
     return -weight * log_roots - distances / 2
+
+
+def principal_axes(covariance: NDArray, count: int) -> tuple[NDArray, NDArray]:
+    """The leading eigenvectors, signed alike on every platform, and their deviations."""
+    variances, axes = np.linalg.eigh(covariance)
+    variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
+    signs = np.where(np.sqrt(np.arange(1, len(axes) + 1)) @ axes < 0, -1, 1)
+    return axes * signs, np.sqrt(variances.clip(0) + 1e-10 * variances[0] + 1e-12)

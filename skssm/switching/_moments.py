@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.memory import check_memory
 from skssm.switching._linalg import correlations, floored, inverse
 from skssm.switching._parameters import (
     Parameters,
@@ -41,6 +42,8 @@ def expected_durations(transmat: NDArray) -> NDArray:
 
 def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
     """The fields of `RegimeMoments`; NaN for a regime that is not stationary."""
+    size = 24.0 * max_lag * parameters.intercepts.size
+    check_memory(size, f"The autocorrelation at {max_lag:,} lags", "Lower max_lag.")
     stable, loadings = is_stationary(parameters.ar_coefs), parameters.loadings
     dim = loadings.shape[2]
     transitions = companion(parameters.ar_coefs) * stable[:, None, None]

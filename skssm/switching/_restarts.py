@@ -20,7 +20,7 @@ from skssm.switching._em import (
     iterate,
 )
 from skssm.switching._inference import Smoother, expect, expect_batches, total
-from skssm.switching._parameters import Parameters, Sizes
+from skssm.switching._parameters import Parameters
 from skssm.switching._rows import Rows
 from skssm.switching._start import candidate_starts
 from skssm.switching._statistics import Statistics
@@ -43,13 +43,29 @@ Start = Seed | Parameters
 
 
 def seeds(
-    rows: Rows, sizes: Sizes, generators: list[np.random.Generator]
+    rows: Rows, problem: Problem, generators: list[np.random.Generator]
 ) -> list[Start]:
-    """One start per generator; only one if there are no regimes to find."""
-    is_given = sizes.n_regimes == 1 or (
-        rows.known is not None and rows.known.min() >= 0
+    """One start per generator, unless the likelihood has nothing to choose between.
+
+    That is so if the regimes are given, or if "var" has so few rows for each regime's
+    own parameters that it fits any labelling exactly.
+    """
+    constraints = problem.constraints
+    model, n_regimes, order, _, n_channels = constraints.fixed.sizes
+    n_exact = n_channels * (
+        order * ("ar_coefs" not in constraints.shared)
+        + (constraints.noise_type == "full")
     )
-    return [Seed(*start) for start in enumerate(generators[: 1 if is_given else None])]
+    is_moot = (
+        n_regimes == 1
+        or (rows.known is not None and rows.known.min() >= 0)
+        or (
+            model == "var"
+            and "state_covariances" not in constraints.shared
+            and problem.n_scored <= n_regimes * n_exact
+        )
+    )
+    return [Seed(*start) for start in enumerate(generators[: 1 if is_moot else None])]
 
 
 def _local_e_step(rows: Rows, problem: Problem) -> EStep:

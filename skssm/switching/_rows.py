@@ -71,6 +71,14 @@ class Rows:
 
     @cached_property
     def patterns(self) -> Patterns:
+        if not self.cells.size:
+            of_row, none = (
+                np.zeros(len(self), dtype=np.intp),
+                np.zeros(2, dtype=np.intp),
+            )
+            return Patterns(
+                of_row, np.arange(len(self)), self.bounds[[0, -1]], none[:0], none
+            )
         partial = np.flatnonzero(self.gap_counts)
         missing = np.isnan(self.values[partial])
         packed = np.packbits(missing, axis=1)

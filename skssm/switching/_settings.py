@@ -41,11 +41,16 @@ def uses_lookahead(estimator: Any) -> bool:
 
 
 def read_schedule(estimator: Any) -> Schedule:
+    tol = estimator.tol
+    if isinstance(tol, str):
+        check_choice(tol, "tol, unless a number,", ("auto",))
+        # With a hidden state, smaller gains are below the error of Kim's filter.
+        tol = 1e-6 if estimator.model == "var" else 1e-5
     return Schedule(
         uses_lookahead(estimator),
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),
         check_integer(estimator.max_iter, "max_iter", 1),
-        check_real(estimator.tol, "tol", 0),
+        check_real(tol, "tol", 0),
     )
 
 

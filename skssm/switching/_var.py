@@ -40,7 +40,7 @@ def _window_blocks(values: NDArray, order: int) -> Iterator[tuple[slice, NDArray
     """Yield slices of the rows, and for each row the column (oldest lag, ..., row, 1)."""
     n_rows, n_channels = values.shape
     width = (order + 1) * n_channels + 1
-    length = max(_BLOCK_CELLS // width, 256)
+    length = max(_BLOCK_CELLS // width, 512)
     for start in range(order, n_rows, length):
         end = min(start + length, n_rows)
         block = np.empty((width, end - start))
@@ -55,8 +55,9 @@ def window_moments(values: NDArray, weights: NDArray, order: int) -> NDArray:
     width = (order + 1) * values.shape[1] + 1
     moments = np.zeros((weights.shape[1], width, width))
     for part, block in _window_blocks(values, order):
-        for moment, weight in zip(moments, weights[part].T.copy(), strict=True):
-            moment += (block * weight) @ block.T
+        for moment, weight in zip(moments, weights[part].T, strict=True):
+            scaled = block * np.sqrt(weight)
+            moment += scaled @ scaled.T
     return moments
 
 

@@ -1,0 +1,119 @@
+"""First guesses of the regimes, from k-means on short stretches of rows."""
+
+from itertools import islice, permutations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.vq import ClusterError, kmeans2, vq
+from scipy.optimize import linear_sum_assignment
+
+from skssm.switching._constraints import Constraints
+from skssm.switching._linalg import principal_axes
+from skssm.switching._parameters import Sizes
+from skssm.switching._rows import Rows
+
+# Starts take turns to look for different things. Each has a range for the stretches'
+# length, and may count lagged values as features. Single rows are clustered by level.
+_RECIPES = (
+    (15, 40, True),
+    (15, 40, False),
+    (1, 1, True),
+    (5, 12, False),
+    (8, 20, True),
+)
+_MOST_COMPONENTS = 6
+_MOST_LABELLINGS = 6
+
+
+def labellings(
+    rows: Rows,
+    values: NDArray,
+    constraints: Constraints,
+    index: int,
+    rng: np.random.Generator,
+) -> list[NDArray]:
+    """One clustering of `values`, numbered in several ways if constraints pin regimes."""
+    sizes = constraints.fixed.sizes
+    usable = rows.scored(sizes.n_conditioned)
+    labels = np.zeros(len(rows), dtype=np.intp)
+    if sizes.n_regimes > 1:
+        labels[usable] = _cluster(values, usable, sizes, index, rng)
+    if rows.known is not None:
+        return [_follow_known(labels, rows.known, sizes, index)]
+    if constraints.pins_regimes:
+        orders = permutations(rng.permutation(sizes.n_regimes))
+        return [np.take(order, labels) for order in islice(orders, _MOST_LABELLINGS)]
+    return [labels]
+
+
+def _whitened(values: NDArray, count: int) -> NDArray:
+    centred = values - np.full(len(values), 1 / len(values)) @ values
+    axes, deviations = principal_axes(centred.T @ centred / len(values), count)
+    return centred @ (axes / deviations)
+
+
+def _cluster(
+    values: NDArray, usable: NDArray, sizes: Sizes, index: int, rng: np.random.Generator
+) -> NDArray:
+    """Label the usable rows by k-means on the second moments of short stretches."""
+    shortest, longest, with_lags = _RECIPES[index % len(_RECIPES)]
+    count = _MOST_COMPONENTS
+    if sizes.model != "var":
+        count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
+    scores = _whitened(values, count)
+    current = scores[usable]
+    length = min(
+        rng.integers(shortest, longest + 1), len(current) // (4 * sizes.n_regimes)
+    )
+    if length < 2:
+        return _k_means(current, sizes.n_regimes, rng)
+    features = [current, np.ones((len(current), 1))]
+    if sizes.order:
+        lags = [
+            np.roll(scores, lag + 1, axis=0)[usable]
+            for lag in range(min(sizes.order, 4))
+        ]
+        design = np.hstack(lags)
+        coefs = np.linalg.lstsq(design.T @ design, design.T @ current, rcond=1e-9)[0]
+        features[0] = _whitened(current - design @ coefs, count)
+        features += lags[:1] if with_lags else []
+    n_stretches = len(current) // length
+    stretches = np.hstack(features)[: n_stretches * length].reshape(
+        n_stretches, length, -1
+    )
+    # Logarithms make the noise of a moment independent of its size.
+    variances, axes = np.linalg.eigh(stretches.mT @ stretches / length)
+    shrinkage = 0.02 + 0.2 * stretches.shape[2] / length
+    logarithms = (axes * np.log(variances + shrinkage)[:, None]) @ axes.mT
+    labels = _k_means(logarithms.reshape(n_stretches, -1), sizes.n_regimes, rng)
+    return labels[np.minimum(np.arange(len(current)) // length, n_stretches - 1)]
+
+
+def _k_means(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+    """The tightest of a few clusterings, or random labels if the points are too few."""
+    sample = points[:: max(len(points) // 1000, 1)]
+    found = []
+    for _ in range(2 if np.ptp(sample, axis=0).any() else 0):
+        try:
+            centres, labels = kmeans2(
+                sample, count, 6, minit="++", missing="raise", seed=rng
+            )
+        except ClusterError:
+            continue
+        found.append((np.square(sample - centres[labels]).sum(), centres))
+    if not found:
+        return rng.integers(count, size=len(points))
+    least = min(spread for spread, _ in found)
+    centres = next(centres for spread, centres in found if spread <= least * (1 + 1e-9))
+    return vq(points, centres)[0]
+
+
+def _follow_known(labels: NDArray, known: NDArray, sizes: Sizes, index: int) -> NDArray:
+    """Rename the clusters after the known regimes, which then override them."""
+    given = known >= 0
+    overlap = np.zeros((sizes.n_regimes, sizes.n_regimes))
+    np.add.at(overlap, (labels[given], known[given]), 1)
+    if index == 0 and overlap.sum(axis=0).min() > (sizes.order + 2) * sizes.state_dim:
+        return known  # enough to stand alone
+    names = linear_sum_assignment(overlap, maximize=True)[1]
+    return np.where(given, known, names[labels])
