@@ -7,16 +7,20 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.stats import trim_mean
 
 from ._cells import Cells
-from ._images import check_image
+from ._images import check_image, overview
 from ._noise import Noise, channel_directions, impulse
 from ._spectrum import HIGH_FREQUENCY, Reading, flat_cells, read_noise
 
 # Rounding alone makes errors of 0.29 steps.
 _ROUNDING_STEPS = 0.4
 # Range of estimate / sigma in which an estimate's correlations describe that noise.
-_AGREEMENT = (0.75, 1.2)
+_AGREEMENT = (0.7, 1.2)
+# White noise cannot pass for a coarse grain, so its level need agree only roughly.
+_COARSE_GRAIN, _ROUGH_AGREEMENT = 2.0, (0.6, 1.7)
 # A channel this much quieter than its sigma, relative to the others, has no noise.
-_SILENT = 0.05
+_SILENT = 0.1
+# No texture explains an estimate this many times the stated sigma.
+_OTHER_UNITS = 50
 
 
 def estimate_sigma(
@@ -66,11 +70,11 @@ def blind_noise(pixels: NDArray) -> Noise:
     """Estimate the noise of ``pixels`` (rows, columns, channels); warn if in doubt."""
     noise, doubtful = _estimate(pixels)
     if doubtful:
-        sigma = ", ".join(f"{value:.3g}" for value in noise.sigma)
         warnings.warn(
             "The flattest parts of this image hold either correlated noise or "
-            f"texture, so the estimate sigma = {sigma} may be far off. Give "
-            "denoise_image a noise sample (noise_sample=), or sigma= for white noise.",
+            f"texture, so the estimate sigma = {_listed(noise.sigma)} may be far off. "
+            "Give denoise_image a noise sample (noise_sample=), or sigma= if the noise "
+            "is white.",
             stacklevel=3,
         )
     return noise
@@ -81,13 +85,52 @@ def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
 
     They are believed only if they account for that level. Otherwise it is white.
     """
-    found, _ = _estimate(pixels)
-    ratios = found.sigma / np.where(sigma > 0, sigma, np.inf)
-    sigma = np.where(ratios < _SILENT * min(ratios.max(), 1), 0, sigma)
-    ratios = ratios[sigma > 0]
-    if np.all((ratios > _AGREEMENT[0]) & (ratios < _AGREEMENT[1])):
+    found, doubtful = _estimate(pixels)
+    sigma = _silenced(sigma, found, doubtful)
+    ratios = found.sigma[sigma > 0] / sigma[sigma > 0]
+    coarse = np.sum(found.autocorrelation**2) > _COARSE_GRAIN * len(found.mixing)
+    low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
+    if np.all((ratios > low) & (ratios < high)):
         return found.with_sigma(sigma)
+    if ratios.min() > _OTHER_UNITS or _exceeds_range(sigma, pixels):
+        warnings.warn(
+            f"sigma = {_listed(sigma)} seems to be in other units than the image, "
+            f"whose noise measures {_listed(found.sigma)}. Nothing is rescaled by "
+            "dtype.",
+            stacklevel=3,
+        )
+    elif doubtful and ratios.max() < low:
+        warnings.warn(
+            f"This image has no white noise as strong as sigma = {_listed(sigma)}. If "
+            "its noise is correlated, a noise sample (noise_sample=) is needed.",
+            stacklevel=3,
+        )
     return Noise.white(sigma)
+
+
+def without_silent_channels(pixels: NDArray, sigma: NDArray) -> NDArray:
+    """Return one sigma per channel, 0 where ``pixels`` have no noise, as in alpha."""
+    return _silenced(sigma, *_estimate(pixels))
+
+
+def _silenced(sigma: NDArray, found: Noise, doubtful: bool) -> NDArray:
+    ratios = found.sigma / np.where(sigma > 0, sigma, np.inf)
+    # A doubtful reading may have missed most of a channel's noise.
+    threshold = (_SILENT**4 if doubtful else _SILENT) * min(ratios.max(), 1)
+    return np.where(ratios < threshold, 0, sigma)
+
+
+def _exceeds_range(sigma: NDArray, pixels: NDArray) -> bool:
+    """Say whether noise this strong would have spread every channel much wider."""
+    samples = {c: overview(pixels[..., c]) for c in np.flatnonzero(sigma)}
+    return all(
+        values.size > 64 and values.min() < values.max() < values.min() + sigma[c] / 2
+        for c, values in samples.items()
+    )
+
+
+def _listed(sigma: NDArray) -> str:
+    return ", ".join(f"{value:.3g}" for value in sigma)
 
 
 def _estimate(pixels: NDArray) -> tuple[Noise, bool]:
@@ -118,7 +161,9 @@ def _read(cells: Cells, direction: NDArray) -> Reading:
     usable = cells.usable[used].all(axis=0)
     if not usable.any():
         return Reading(0.0, impulse())
-    coefficients = sum(direction[c] * cells.coefficients[c, usable] for c in used)
+    coefficients = np.tensordot(
+        direction[used], cells.coefficients[np.ix_(used, usable)], 1
+    )
     means = direction @ cells.means[:, usable]
     # Trimmed, or a few hot pixels would make any texture look faint.
     squares = (means - np.median(means)) ** 2 + np.mean(coefficients**2, axis=1)

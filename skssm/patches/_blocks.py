@@ -1,7 +1,7 @@
 """Cutting an image into overlapping blocks, denoising one, and blending them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,10 @@ from ._noise import Noise
 from ._recipes import Recipe
 
 # A block this large has enough patches to learn from, and few kinds of them.
-_SIDE = 300
+_SIDE = 256
 # Neighbours share twice this many pixels.
 _MARGIN = 10
+_FADE = np.cos(np.linspace(0, np.pi / 2, 2 * _MARGIN))[:, None, None] ** 2
 _CHANNELS_AT_ONCE = 3
 # In sigmas. Beyond it, float64 covariances lose the noise; such pixels are kept.
 _LARGEST_CONTRAST = 1e6
@@ -35,7 +36,7 @@ def block_spans(height: int, width: int) -> tuple[list[slice], list[slice]]:
 def denoise_block(
     pixels: NDArray, noise: Noise, recipe: Recipe, rng: np.random.Generator
 ) -> NDArray:
-    """Return the noise found in ``pixels`` (rows, columns, channels), negated."""
+    """Return what to add to ``pixels`` (rows, columns, channels) to denoise them."""
     sources = _standardised(as_float(pixels), noise)
     rotation = _principal_axes(sources)
     block = np.moveaxis(sources @ rotation.T, 2, 0)
@@ -51,25 +52,36 @@ def denoise_block(
     return np.moveaxis(corrections, 0, 2) @ rotation @ noise.mixing
 
 
-def blend(
-    pieces: Iterable[NDArray], spans: list[slice], axis: int
-) -> Iterator[tuple[slice, NDArray]]:
-    """Cross-fade consecutive pieces along ``axis``, yielding each finished stretch."""
-    ramp = (np.arange(2 * _MARGIN) + 0.5) / (2 * _MARGIN)
-    fade = np.sin(np.pi / 2 * ramp)[:, None, None] ** 2
-    tail = None
-    for span, piece in zip(spans, pieces, strict=True):
-        piece = piece.swapaxes(0, axis)
-        if tail is not None:
-            head, rest = np.split(piece, [len(fade)])
-            piece = np.concatenate([tail + fade * (head - tail), rest])
-        if span != spans[-1]:
-            piece, tail = np.split(piece, [-len(fade)])
-        yield slice(span.start, span.start + len(piece)), piece.swapaxes(0, axis)
+def stitch(
+    blocks: Iterable[NDArray], rows: list[slice], columns: list[slice]
+) -> Iterator[tuple[tuple[slice, slice], NDArray]]:
+    """Cross-fade blocks that come in reading order; yield each finished rectangle."""
+    above: dict[int, NDArray] = {}
+    beside: dict[int, NDArray] = {}
+    for (row, column), block in zip(product(rows, columns), blocks, strict=True):
+        block = _fade(block, above, column.start, row == rows[-1]).swapaxes(0, 1)
+        block = _fade(block, beside, row.start, column == columns[-1]).swapaxes(0, 1)
+        bottom, right = row.start + block.shape[0], column.start + block.shape[1]
+        yield np.s_[row.start : bottom, column.start : right], block
+
+
+def _fade(
+    block: NDArray, overlaps: dict[int, NDArray], key: int, last: bool
+) -> NDArray:
+    """Fade in from the stored overlap, and hold back the next unless this is last."""
+    if key in overlaps:
+        block = block.copy()
+        block[: len(_FADE)] += _FADE * (overlaps.pop(key) - block[: len(_FADE)])
+    if last:
+        return block
+    overlaps[key] = block[-len(_FADE) :].copy()
+    return block[: -len(_FADE)]
 
 
 def _spans(length: int, side: int) -> list[slice]:
-    edges = np.linspace(0, length, -(-length // side) + 1).astype(int).tolist()
+    edges = (
+        np.linspace(0, length, max(round(length / side), 1) + 1).astype(int).tolist()
+    )
     return [
         slice(max(start - _MARGIN, 0), min(stop + _MARGIN, length))
         for start, stop in pairwise(edges)
@@ -83,7 +95,7 @@ def _standardised(values: NDArray, noise: Noise) -> NDArray:
         if sigma == 0 or known.size == 0:
             channel[:] = 0
             continue
-        channel -= np.quantile(known, 0.5, method="lower")
+        channel -= np.median(known)
         _fill_gaps(channel, np.abs(channel) <= _LARGEST_CONTRAST * sigma)
     return values @ noise.unmixing
 
@@ -103,7 +115,7 @@ def _fill_gaps(channel: NDArray, known: NDArray) -> None:
 def _principal_axes(sources: NDArray) -> NDArray:
     """Return rows that mix the channels so that most detail falls in the first."""
     steps = [np.diff(sources, axis=axis) for axis in (0, 1)]
-    scatter = sum(np.tensordot(step, step, [(0, 1), (0, 1)]) for step in steps)
+    scatter = sum(np.tensordot(step, step, ((0, 1), (0, 1))) for step in steps)
     axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
     leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
     return axes * np.sign(leading)

@@ -59,11 +59,10 @@ def _grid(
 
 def _prepare(cells: NDArray, basis: CellBasis) -> tuple:
     """Return one channel's entry for each of the array fields of `Cells`."""
-    graphic = _has_flat_spot(cells)
-    values = cells.reshape(len(cells), -1)
-    low, high = clipping_limits(values.reshape(-1, 1))[:, 0]
+    graphic = _has_flat_spot(cells) | _is_two_tone(cells)
+    values, unit, step = _normalised(cells.reshape(len(cells), -1))
+    low, high = clipping_limits(values, sigma=1.0)
     clipped = np.mean((values == low) | (values == high), axis=1)
-    values, unit, step = _normalised(values)
     missing = np.isnan(values)
     gaps = missing.mean(axis=1)
     means = np.nansum(values, axis=1) / np.maximum((~missing).sum(axis=1), 1)
@@ -93,7 +92,14 @@ def _has_flat_spot(cells: NDArray) -> NDArray:
     equal = np.ones(shifted.shape[:3], dtype=bool)
     for row, column in np.ndindex(*spot):
         equal &= shifted[..., row, column] == shifted[..., 0, 0]
-    return equal.any(axis=(0, 1))
+    return np.count_nonzero(equal, axis=(0, 1)) > 0
+
+
+def _is_two_tone(cells: NDArray) -> NDArray:
+    """Say which cells hold only two values, as hatching and halftones do."""
+    values = cells.reshape(len(cells), -1).T.copy()
+    at_ends = (values == values.min(axis=0)) | (values == values.max(axis=0))
+    return at_ends.all(axis=0) & (len(values) >= _SIDE)
 
 
 def _normalised(values: NDArray) -> tuple[NDArray, float, float]:

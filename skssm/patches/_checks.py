@@ -82,6 +82,8 @@ def check_fitted_arrays(estimator: Any) -> None:
             raise ValueError(f"{name} must sum to 1.")
     noise = np.abs(np.diag(estimator.noise_covariance_))
     _check_semidefinite(estimator.noise_covariance_, "noise_covariance_", noise)
+    if np.linalg.slogdet(estimator.noise_covariance_).sign <= 0:
+        raise ValueError("noise_covariance_ must be positive definite.")
     for matrix in estimator.covariances_:
         _check_semidefinite(matrix, "covariances_", np.abs(np.diag(matrix)) + noise)
 

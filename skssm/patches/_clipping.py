@@ -8,15 +8,22 @@ from scipy.special import ndtr, ndtri
 _LEAST_SHARE, _LEAST_COUNT = 1e-3, 8
 
 
-def clipping_limits(pixels: NDArray) -> NDArray:
-    """Return the (2, channels) values at which (n, channels) ``pixels`` pile up.
+def clipping_limits(values: NDArray, sigma: float) -> tuple[float, float]:
+    """Return the lowest and highest of ``values``, or infinity if not clipped there.
 
-    An end without such a pile is infinite. NaN is ignored.
+    Clipping piles pixels up at a limit that others approach closely. Padding and
+    small photon counts pile up too, but stand apart. NaN is ignored.
     """
-    ends = np.array([np.fmin.reduce(pixels), np.fmax.reduce(pixels)])
-    counts = np.count_nonzero(pixels == ends[:, None], axis=1)
-    piled = counts >= max(_LEAST_SHARE * len(pixels), _LEAST_COUNT)
-    return np.where(piled & (ends[0] < ends[1]), ends, [[-np.inf], [np.inf]])
+    values = values[~np.isnan(values)]
+
+    def lower_limit(values: NDArray) -> float:
+        lowest = values.min(initial=np.inf)
+        piled = np.count_nonzero(values == lowest)
+        near = np.count_nonzero(values <= lowest + sigma / 3) - piled
+        enough = max(_LEAST_SHARE * len(values), _LEAST_COUNT)
+        return lowest if piled >= enough and near else -np.inf
+
+    return lower_limit(values), -lower_limit(-values)
 
 
 def kept_variance(share: NDArray) -> NDArray:
@@ -33,14 +40,14 @@ def unbias(means: NDArray, low: float, high: float, sigma: float) -> NDArray:
 
     Denoising estimates E[clip(x + noise)], which lies up to 0.4 sigma inside a limit.
     """
-    distances = np.linspace(0, 5, 101)
-    biases = _excess(distances)
     # What the far limit adds matters once sigma is a good part of the range.
     span = (high - low) / sigma
-    if np.isfinite(span) and span < 10:
+    if span < 10:
         distances = np.linspace(0, span, 201)
         expected = distances + _excess(distances) - _excess(span - distances)
         return low + sigma * np.interp((means - low) / sigma, expected, distances)
+    distances = np.linspace(0, 5, 101)
+    biases = _excess(distances)
     lifted = np.interp((means - low) / sigma, distances + biases, biases, right=0)
     lowered = np.interp((high - means) / sigma, distances + biases, biases, right=0)
     return np.clip(means + sigma * (lowered - lifted), low, high)

@@ -1,22 +1,21 @@
 """The image denoiser's public function."""
 
-from collections.abc import Iterator
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skssm._utils.callbacks import Step, text_progress
+from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
 
-from ._blind import blind_noise, noise_with_sigma
-from ._blocks import blend, block_spans, denoise_block
+from ._blind import blind_noise, noise_with_sigma, without_silent_channels
+from ._blocks import block_spans, denoise_block, stitch
 from ._clipping import clipping_limits, unbias
-from ._images import as_dtype, as_float, check_image
+from ._images import as_dtype, as_float, check_image, overview
 from ._noise import Noise
-from ._recipes import RECIPES
+from ._recipes import RECIPES, Recipe
 
 _SMALLEST_SAMPLE = 256
 
@@ -70,7 +69,8 @@ def denoise_image(
     Warns
     -----
     UserWarning
-        If the noise is estimated, and correlated noise cannot be told from texture.
+        If correlated noise cannot be told from texture, so that `noise_sample` is
+        needed, or if `sigma` seems to be in other units than the image.
 
     See Also
     --------
@@ -95,31 +95,63 @@ def denoise_image(
     pixels = check_image(image, channel_axis, "image")
     recipe = RECIPES[check_choice(quality, "quality", RECIPES)]
     check_integer(verbose, "verbose", 0)
-    workers = Workers(n_jobs, prefer="processes")
-    rows, columns = block_spans(*pixels.shape[:2])
-    generators = spawn_generators(random_state, len(rows) * len(columns))
+    workers = Workers(n_jobs, prefer="threads")
     check_memory(pixels.nbytes, "The denoised image", "Denoise it in parts.")
     if sigma is not None:
         sigma = _check_sigma(sigma, pixels.shape[2])
     if noise_sample is not None:
-        noise = _sampled_noise(noise_sample, sigma, channel_axis, pixels.shape[2])
+        noise = _sampled_noise(noise_sample, pixels, channel_axis)
+        noise = noise if sigma is None else noise.with_sigma(sigma)
+    elif sigma is not None:
+        noise = noise_with_sigma(pixels, sigma)
     else:
-        noise = (
-            blind_noise(pixels) if sigma is None else noise_with_sigma(pixels, sigma)
-        )
+        noise = blind_noise(pixels)
+    with workers:
+        result = _denoised(pixels, noise, recipe, workers, random_state, verbose)
+    if channel_axis is None:
+        return result[..., 0]
+    return np.moveaxis(result, 2, channel_axis)
 
-    result = pixels.copy(order="K")
-    if noise.sigma.any():
-        tasks = (
-            (pixels[span].copy(), noise, recipe, rng)
-            for span, rng in zip(product(rows, columns), generators, strict=True)
-        )
-        with workers, text_progress("denoise_image", len(generators), verbose) as step:
-            blocks = _counted(workers.map(denoise_block, tasks), step)
-            _correct(result, noise.sigma, _stitched(blocks, rows, columns))
-    return (
-        result[..., 0] if channel_axis is None else np.moveaxis(result, 2, channel_axis)
+
+def _denoised(
+    pixels: NDArray,
+    noise: Noise,
+    recipe: Recipe,
+    workers: Workers,
+    random_state: Seed,
+    verbose: int,
+) -> NDArray:
+    result, sigma = pixels.copy(order="K"), noise.sigma
+    limits = {
+        c: clipping_limits(overview(pixels[..., c]), sigma[c])
+        for c in np.flatnonzero(sigma)
+    }
+    if not limits:
+        return result
+    rows, columns = block_spans(*pixels.shape[:2])
+    generators = spawn_generators(random_state, len(rows) * len(columns))
+    tasks = (
+        (pixels[span].copy(), noise, recipe, rng)
+        for span, rng in zip(product(rows, columns), generators, strict=True)
     )
+    with text_progress("denoise_image", len(generators), verbose) as step:
+        for span, corrections in stitch(
+            workers.map(denoise_block, tasks), rows, columns
+        ):
+            for c, ends in limits.items():
+                _correct(result[span][..., c], corrections[..., c], ends, sigma[c])
+            step()
+    return result
+
+
+def _correct(
+    pixels: NDArray, correction: NDArray, limits: tuple[float, float], sigma: float
+) -> None:
+    """Add ``correction`` to the known ``pixels`` of one channel, in place."""
+    values = as_float(pixels)
+    known = (values >= limits[0]) & (values <= limits[1])
+    denoised = unbias(values[known] + correction[known], *limits, sigma)
+    pixels[known] = as_dtype(denoised, pixels.dtype)
 
 
 def _check_sigma(sigma: ArrayLike, n_channels: int) -> NDArray:
@@ -135,15 +167,16 @@ def _check_sigma(sigma: ArrayLike, n_channels: int) -> NDArray:
 
 
 def _sampled_noise(
-    sample: ArrayLike, sigma: NDArray | None, channel_axis: int | None, n_channels: int
+    sample: ArrayLike, pixels: NDArray, channel_axis: int | None
 ) -> Noise:
     axis = None if np.ndim(sample) == 2 else channel_axis
-    pixels = check_image(sample, axis, "noise_sample")
-    if pixels.shape[2] not in (1, n_channels):
+    sample = check_image(sample, axis, "noise_sample")
+    n_channels = pixels.shape[2]
+    if sample.shape[2] not in (1, n_channels):
         raise ValueError(
-            f"noise_sample has {pixels.shape[2]} channels, and the image {n_channels}."
+            f"noise_sample has {sample.shape[2]} channels, and the image {n_channels}."
         )
-    values = as_float(pixels[:512, :512])  # more would add no useful precision
+    values = as_float(sample[:512, :512])  # more would add no useful precision
     if values[..., 0].size < _SMALLEST_SAMPLE or np.isnan(values).any():
         raise ValueError(
             f"noise_sample needs at least {_SMALLEST_SAMPLE} pixels, without NaN or "
@@ -154,43 +187,7 @@ def _sampled_noise(
             "noise_sample is constant. For an image without noise, use sigma=0."
         )
     noise = Noise.from_sample(values)
-    if pixels.shape[2] < n_channels:
-        noise = Noise(
-            noise.sigma * np.eye(n_channels),
-            noise.autocorrelation.repeat(n_channels, 0),
-        )
-    return noise if sigma is None else noise.with_sigma(sigma)
-
-
-def _counted(blocks: Iterator[NDArray], step: Step) -> Iterator[NDArray]:
-    for block in blocks:
-        step()
-        yield block
-
-
-def _stitched(
-    blocks: Iterator[NDArray], rows: list[slice], columns: list[slice]
-) -> Iterator[tuple[slice, NDArray]]:
-    """Blend blocks in reading order into finished strips of the image."""
-    strips = (
-        np.hstack([part for _, part in blend(islice(blocks, len(columns)), columns, 1)])
-        for _ in rows
-    )
-    return blend(strips, rows, 0)
-
-
-def _correct(
-    result: NDArray, sigma: NDArray, strips: Iterator[tuple[slice, NDArray]]
-) -> None:
-    """Add the corrections to the known pixels of the noisy channels, in place."""
-    stride = 1 + max(result.shape[:2]) // 1024
-    limits = clipping_limits(
-        as_float(result[::stride, ::stride]).reshape(-1, len(sigma))
-    )
-    for span, corrections in strips:
-        for channel in np.flatnonzero(sigma):
-            target = result[span, :, channel]
-            values = as_float(target) + corrections[..., channel]
-            known = ~np.isnan(values)
-            values = unbias(values[known], *limits[:, channel], sigma[channel])
-            target[known] = as_dtype(values, result.dtype)
+    if sample.shape[2] == n_channels:
+        return noise
+    each = Noise(np.eye(n_channels), noise.autocorrelation.repeat(n_channels, axis=0))
+    return each.with_sigma(without_silent_channels(pixels, noise.sigma))

@@ -43,8 +43,12 @@ def working_bytes(
 def draw_start(
     patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
 ) -> Mixture:
-    """Return starting values from a sample of the whitened ``patches``."""
-    rows = rng.choice(len(patches), min(len(patches), _START_ROWS), replace=False)
+    """Return starting values from a sample of the whitened ``patches``.
+
+    It is drawn by rank of length, so that the order of the rows does not matter.
+    """
+    by_length = np.argsort(np.einsum("na,na->n", patches, patches), kind="stable")
+    rows = rng.choice(by_length, min(len(patches), _START_ROWS), replace=False)
     return initial_mixture(patches[rows], n_components, scales, rng)
 
 
@@ -63,11 +67,11 @@ def run_em(
     moments, current = _statistics(workers, n_rows, mixture)
     history: list[float] = []
     converged = False
-    for _ in range(max_iter):
+    for remaining in reversed(range(max_iter)):
         proposal = m_step(mixture, moments)
-        new_moments, proposed = _statistics(workers, n_rows, proposal)
+        new_moments, proposed = _statistics(workers, n_rows, proposal, remaining > 0)
         converged = proposed - current < tol
-        if proposed >= current:  # only rounding, at the optimum, makes this false
+        if proposed >= current:  # false only at the optimum, by rounding
             mixture, moments, current = proposal, new_moments, proposed
         history.append(current)
         if step() or converged:
@@ -100,12 +104,12 @@ def stepwise_update(
 
 
 def _statistics(
-    workers: Workers, n_rows: int, mixture: Mixture
+    workers: Workers, n_rows: int, mixture: Mixture, with_moments: bool = True
 ) -> tuple[Moments, float]:
     """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
-    size = _CHUNK_ROWS * -(-n_rows // (_CHUNK_ROWS * _MOST_TASKS))
-    tasks = [(rows, mixture) for rows in chunks(0, n_rows, size)]
-    parts = workers.map(_task_statistics, tasks)
+    n_tasks = min(2 ** ((n_rows - 1) // _CHUNK_ROWS).bit_length(), _MOST_TASKS)
+    spans = chunks(0, n_rows, -(-n_rows // n_tasks))
+    parts = workers.map(_task_statistics, [(s, mixture, with_moments) for s in spans])
     moments, total = next(parts)
     for more, log_likelihood in parts:
         moments, total = moments + more, total + log_likelihood
@@ -115,11 +119,12 @@ def _statistics(
 
 
 def _task_statistics(
-    patches: NDArray, rows: slice, mixture: Mixture
+    patches: NDArray, rows: slice, mixture: Mixture, with_moments: bool
 ) -> tuple[Moments, float]:
     moments, total = Moments.zeros(mixture), 0.0
     for chunk in chunks(rows.start, rows.stop):
         posterior, log_density = e_step(mixture, patches[chunk])
-        moments += accumulate(patches[chunk], posterior)
         total += float(log_density.sum(dtype=np.float64))
+        if with_moments:
+            moments += accumulate(patches[chunk], posterior)
     return moments, total

@@ -77,7 +77,7 @@ class GSMPatchCovariance(
         Number of random starts. The one with the highest likelihood is kept.
     max_iter : int, default=200
         Most EM iterations per start.
-    tol : float, default=1e-3
+    tol : float, default=1e-4
         EM stops when the mean log-likelihood per row gains less than this.
     warm_start : bool, default=False
         Whether `fit` continues from the last fit, in place of random starts.
@@ -153,7 +153,7 @@ class GSMPatchCovariance(
         reg_covar: float = 1e-6,
         n_init: int = 1,
         max_iter: int = 200,
-        tol: float = 1e-3,
+        tol: float = 1e-4,
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -256,7 +256,7 @@ class GSMPatchCovariance(
         with Workers(self.n_jobs, patches) as workers:
             rate = share**_RATE_DECAY
             mixture, score = _em.stepwise_update(workers, len(rows), start, rate)
-        history = self.log_likelihood_history_ if resume else []
+        history = self.log_likelihood_history_ if resume else np.empty(0)
         score -= frame.whitening.log_volume
         self._store(Model(frame, mixture), np.append(history, score))
         self.converged_, self.n_samples_seen_ = False, n_seen

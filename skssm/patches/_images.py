@@ -37,6 +37,14 @@ def as_float(pixels: NDArray) -> NDArray:
     return values
 
 
+def overview(channel: NDArray) -> NDArray:
+    """Return an even sample of a channel's known pixels, at most about a million."""
+    values = as_float(
+        channel[:: 1 + len(channel) // 1024, :: 1 + len(channel.T) // 1024]
+    )
+    return values[~np.isnan(values)]
+
+
 def as_dtype(values: NDArray, dtype: np.dtype) -> NDArray:
     """Convert finite values, clipping to the dtype's range and rounding integers."""
     if dtype.kind == "f":

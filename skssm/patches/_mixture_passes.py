@@ -115,7 +115,7 @@ def _read(
 
 def _draw_labels(posterior: NDArray, rng: np.random.Generator) -> NDArray:
     """Return a boolean array like ``posterior`` with one draw for each patch."""
-    remaining = rng.random(posterior.shape[-1]).astype(posterior.dtype)
+    remaining = rng.random(posterior.shape[2:]).astype(posterior.dtype)
     labels = np.zeros(posterior.shape, dtype=bool)
     undecided = np.ones(len(remaining), dtype=bool)
     for pair in np.ndindex(posterior.shape[:2]):

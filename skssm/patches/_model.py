@@ -71,9 +71,15 @@ class Model:
         cls, frame: Frame, weights: NDArray, scales: NDArray, covariances: NDArray
     ) -> Self:
         """Whiten ``covariances`` (K, d, d); ``weights`` and ``scales`` are (K, J)."""
-        forward = frame.whitening.forward
-        whitened = forward.T @ covariances @ forward
-        return cls(frame, Mixture.from_covariances(weights, scales, whitened))
+        # Decomposing a root keeps the small eigenvalues exact where whitening
+        # stretches a direction without noise a thousandfold.
+        units = np.sqrt(np.einsum("kaa->ka", covariances + frame.noise_covariance))[
+            :, None
+        ]
+        values, vectors = np.linalg.eigh(covariances / units / units.mT)
+        roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT * units
+        _, spreads, bases = np.linalg.svd(roots @ frame.whitening.forward)
+        return cls(frame, Mixture(weights, scales, spreads**2, bases))
 
     @property
     def covariances(self) -> NDArray:

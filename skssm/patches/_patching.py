@@ -19,8 +19,8 @@ _KAISER_BETA = 2.0
 class Patching:
     """The patches of about ``side`` x ``side`` pixels in blocks like ``block``.
 
-    ``lags`` is the noise's autocovariance, (channels, channels, lag, lag). ``mean_free``
-    says whether patches lose each channel's mean before they are whitened.
+    ``lags`` is the noise's autocovariance, (channels, channels, lag, lag).
+    ``mean_free`` says whether patches lose each channel's mean before whitening.
     """
 
     def __init__(

@@ -3,7 +3,7 @@
 A cell is a square of 8 x 8 pixels, or as much of one as the image has room for.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import chdtr, chdtri
 
-from ._noise import REACH, impulse
+from ._noise import impulse
+from ._variogram import Variogram
 
 # Frequencies run from 0 to 14, the sum of a cell's two DCT indices.
-HIGH_FREQUENCY = 10
+HIGH_FREQUENCY = 8
 _FLAT_SHARE, _LEAST_FLAT_CELLS = 0.1, 30
 _TRIMMING_ROUNDS = 12
-# The variogram of noise has levelled off once a further lag adds less than this.
-_LEVEL_GROWTH = 1.08
+# Texture only ever adds power, so a low quantile over frequencies is the noise.
+_QUANTILE = 0.35
 
 
 @dataclass(frozen=True)
@@ -55,25 +56,36 @@ class Reading:
 def read_noise(coefficients: NDArray, basis: CellBasis, variance: float) -> Reading:
     """Estimate the noise from the cells' ``coefficients``, (cells, pixels - 1).
 
-    ``variance`` is that of the whole channel. A falling spectrum is texture or
-    correlated noise. Noise is the same everywhere, so it shows as many cells with
-    equal power, and it seldom makes up most of an image.
+    ``variance`` is that of the whole channel. A falling spectrum is shading, texture
+    or correlated noise. Noise is the same everywhere, so it shows as many cells of
+    equal power; it decorrelates within a cell; and it is seldom most of an image.
+    The thresholds are empirical.
     """
     power = np.square(coefficients)
-    white = np.sqrt(
-        power[flat_cells(power, basis)][:, basis.band(HIGH_FREQUENCY)].mean()
-    )
+    white = Reading(np.sqrt(_white_variance(power, basis)), impulse())
     upper_fall, middle_fall = _falls(power, basis)
-    has_floor = upper_fall < 1.2 and middle_fall < 8  # white noise lies under the rest
-    if has_floor and middle_fall < 1.6:
-        return Reading(white, impulse())
+    if upper_fall < 1.2 and middle_fall < 1.6:
+        return white
     typical, share = _homogeneous_cells(coefficients, power)
-    sill, autocorrelation, reach = _from_variogram(typical @ basis.vectors, basis.shape)
-    explained = sill / variance
-    evidence = share / explained
-    if evidence < (1.2 if has_floor else 0.3) or (explained > 0.7 and reach > 4):
-        return Reading(white, impulse(), doubtful=not has_floor)
-    return Reading(np.sqrt(sill), autocorrelation, doubtful=evidence < 0.6)
+    whole = Variogram.from_cells(typical @ basis.vectors, basis.shape)
+    variogram = whole if whole.levels_off else whole.without_shading()
+    if variogram.sill < 0.15 * whole.sill:  # all is shading, as in an alpha channel
+        return white if upper_fall < 3 else Reading(0.0, impulse())
+    evidence, long_range = share * variance / whole.sill, variogram.reach > 3
+    if middle_fall < 8 and (upper_fall < 1.2 or long_range):
+        # Something lies on a floor of white noise, and is most often texture.
+        is_noise = evidence > 1.2 and share > 0.2 and whole.levels_off
+    elif long_range:
+        is_noise = evidence > 0.65 and whole.sill < 0.5 * variance
+    else:
+        is_noise = evidence > 0.3
+    if not is_noise:
+        unexplained = upper_fall > 1.6 or whole.sill > 20 * white.sigma**2
+        return replace(white, doubtful=unexplained)
+    doubtful = evidence < 0.6 or variogram.sill < 0.5 * whole.sill
+    harmless = variogram.sill < 0.01 * variance
+    autocorrelation = variogram.autocorrelation()
+    return Reading(np.sqrt(variogram.sill), autocorrelation, doubtful and not harmless)
 
 
 def flat_cells(power: NDArray, basis: CellBasis) -> NDArray:
@@ -88,6 +100,15 @@ def flat_cells(power: NDArray, basis: CellBasis) -> NDArray:
     count = max(int(_FLAT_SHARE * len(order)), _LEAST_FLAT_CELLS)
     noise_only = power[order[:count]][:, high].mean() * np.count_nonzero(~high)
     return order[: max(count, np.count_nonzero(lower <= noise_only))]
+
+
+def _white_variance(power: NDArray, basis: CellBasis) -> float:
+    """Return the level of the flat cells' spectrum at high frequencies."""
+    flat = power[flat_cells(power, basis)][:, basis.band(HIGH_FREQUENCY)]
+    # Overlapping cells err alike at all frequencies, which narrows the spread.
+    freedom = max(len(flat) / max(basis.overlap / 4, 1), 2)
+    expected = chdtri(freedom, 1 - _QUANTILE) / freedom  # that quantile, for pure noise
+    return np.quantile(flat.mean(axis=0), _QUANTILE) / expected
 
 
 def _falls(power: NDArray, basis: CellBasis) -> tuple[float, float]:
@@ -125,29 +146,3 @@ def _homogeneous_cells(coefficients: NDArray, power: NDArray) -> tuple[NDArray, 
         shrinkage = 1 - (1 - 2 * chdtr(freedom + 2, median)) * loads / unit
         spectrum = power[kept].mean(axis=0) / shrinkage
     return coefficients[kept] / np.sqrt(shrinkage), 2 * kept.mean()
-
-
-def _from_variogram(
-    cells: NDArray, shape: tuple[int, ...]
-) -> tuple[float, NDArray, int]:
-    """Return the variance, autocorrelation and reach of the noise in mean-free cells.
-
-    Differences between pixels survive the loss of the mean. They grow with the lag
-    until the noise decorrelates; slower growth beyond that is the image's.
-    """
-    covariance = cells.T @ cells / len(cells)
-    halves = (np.diag(covariance)[:, None] + np.diag(covariance)) / 2 - covariance
-    rows, columns = np.indices(shape).reshape(2, -1)
-    lags = (rows[:, None] - rows, columns[:, None] - columns)
-    rings = np.maximum(*np.abs(lags)).ravel()
-    by_ring = np.bincount(rings, halves.ravel()) / np.bincount(rings)
-    level = np.append(by_ring[1:] < _LEVEL_GROWTH * by_ring[:-1], True)
-    reach = int(level.argmax())
-    sill = by_ring[min(reach + 1, len(by_ring) - 1)]
-    # A sharp cut would ripple through the spectrum, drowning its weak parts.
-    taper = np.cos(np.pi / 2 * np.clip((np.hypot(*lags) - reach) / 3, 0, 1)) ** 2
-    sums, counts = np.zeros((2, *impulse().shape))
-    at = (REACH + lags[0], REACH + lags[1])
-    np.add.at(sums, at, (1 - halves / sill) * taper)
-    np.add.at(counts, at, 1)
-    return sill, sums / np.maximum(counts, 1), reach
