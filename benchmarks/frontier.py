@@ -38,17 +38,19 @@ def speed():
         for subset in subsets:
             peer(X[:, subset], y, distribution)
 
-    subsets = np.random.default_rng(0).random((100, 14)) < 0.5
+    subsets = np.random.default_rng(0).random((32, 14)) < 0.5
     for distribution in PEER_OPTIONS:
         print(distribution)
         X, y = simulate(500, distribution=distribution)
         selector = partial(StochasticFrontierSelector, distribution)
-        bic, marginal, theirs = cpu_seconds(
+        bic, marginal, some, full = cpu_seconds(
             partial(selector(criterion="bic").fit, X, y),
             partial(selector().fit, X, y),
             partial(peer_on_subsets, X, y, distribution),
+            partial(peer, X, y, distribution),
         )
-        compare("all 16,384 models, per model", bic / 2**14, theirs / len(subsets))
+        compare("all 16,384 models, per model", bic / 2**14, some / len(subsets))
+        compare("the same, against the peer's fit of all columns", bic / 2**14, full)
         print(f"  marginal likelihood: {marginal / bic:.2f} times BIC's time")
         model = StochasticFrontierRegressor(distribution)
         for n_rows, repeat in (500, 20), (100_000, 3):

@@ -62,7 +62,11 @@ class Space(NamedTuple):
 
 
 def fit_batch(
-    sample: Sample, columns: NDArray, subsets: NDArray, settings: Settings
+    sample: Sample,
+    columns: NDArray,
+    subsets: NDArray,
+    cutoffs: NDArray,
+    settings: Settings,
 ) -> tuple[NDArray, Fits | None, int]:
     """Fit models of equal size.
 
@@ -77,7 +81,7 @@ def fit_batch(
     if not regular.size:
         return regular, None, 0
     subsets = subsets[regular]
-    result = fit_models(sample, subsets, settings)
+    result = fit_models(sample, subsets, settings._replace(cutoff=cutoffs[regular]))
     n_models, k = subsets.shape
     n_terms = len(sample.terms)
     errors = n_terms + np.arange(count_reported_errors(len(sample.determinants)))
@@ -121,20 +125,31 @@ class Candidates:
     batches: list[Fits] = field(default_factory=list)
     n_diverged: int = 0
     n_tried: int = 0
+    record: float = -np.inf  # the best penalised log-likelihood so far
 
     def __call__(self, subsets: list[int]) -> tuple[list[float], bool]:
         columns = self.space.columns(subsets)
         terms = self.space.terms(columns, self.sample.fit_intercept)
-        plan = list(self._plan(terms.sum(axis=1)))
+        sizes = terms.sum(axis=1)
+        plan = list(self._plan(sizes))
+        penalties = self._penalties(columns, sizes)
+        cutoffs = self.record + penalties - _margin(self.sample.n_rows)
         tasks = (
-            (columns[batch], _positions(terms[batch]), self.settings) for batch in plan
+            (columns[batch], _positions(terms[batch]), cutoffs[batch], self.settings)
+            for batch in plan
         )
         scores = np.full(len(subsets), -np.inf)
         results = self.workers.map(fit_batch, tasks)
         for batch, (fitted, fits, n_diverged) in zip(plan, results, strict=True):
             self.n_diverged += n_diverged
             if fits is not None:
-                scores[batch[fitted]] = self._log_weights(fits)
+                penalised = fits.log_likelihood - penalties[batch[fitted]]
+                self.record = penalised.max(initial=self.record)
+                scores[batch[fitted]] = (
+                    fits.log_marginal_likelihood + self.log_odds * fits.columns.sum(1)
+                    if self.settings.with_prior
+                    else penalised
+                )
                 self.subsets += [subsets[i] for i in batch[fitted]]
                 self.batches.append(fits)
             if self._report(len(batch)):
@@ -151,20 +166,23 @@ class Candidates:
             length = np.clip(_BATCH_VALUES // per_model, 1, _MAX_BATCH)
             yield from np.array_split(models, -(-len(models) // length))
 
-    def _log_weights(self, fits: Fits) -> NDArray:
-        prior = self.log_odds * fits.columns.sum(axis=1)
-        if self.settings.with_prior:
-            return prior + fits.log_marginal_likelihood
-        criteria = information_criteria(
-            fits.log_likelihood, fits.n_parameters, self.sample.n_rows
-        )
-        return prior - criteria[self.criterion] / 2
+    def _penalties(self, columns: NDArray, sizes: NDArray) -> NDArray:
+        """Return what size and the prior take off each model's log-likelihood."""
+        n_errors = count_error_parameters(self.sample, self.settings.distribution)
+        criteria = information_criteria(0, sizes + n_errors, self.sample.n_rows)
+        criterion = criteria["aic" if self.criterion == "aic" else "bic"]
+        return criterion / 2 - self.log_odds * columns.sum(axis=1)
 
     def _report(self, n_models: int) -> bool:
         """Advance the progress bar. Return whether a callback asks to stop."""
         done = self.n_tried // MODELS_PER_STEP
         self.n_tried += n_models
         return any(self.step() for _ in range(done, self.n_tried // MODELS_PER_STEP))
+
+
+def _margin(n_rows: int) -> float:
+    """Return how far behind a model must be for no second maximum to give it weight."""
+    return 25 + 0.1 * n_rows
 
 
 def _positions(masks: NDArray) -> NDArray:

@@ -87,12 +87,14 @@ def is_untyped(X: Any) -> bool:
 
 def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
     """Return the levels of a categorical or text column, and None for numbers."""
-    distinct = column.dropna().unique()
+    present = column.dropna()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return list(dict.fromkeys(map(_level_name, distinct.sort_values())))
-    if not any(isinstance(value, str | bytes) for value in distinct):
+        return list(dict.fromkeys(map(_level_name, present.unique().sort_values())))
+    if column.dtype.kind in "biuf" or not any(
+        isinstance(v, str | bytes) for v in present
+    ):
         return None
-    names = sorted(set(map(_level_name, distinct)))
+    names = sorted(set(map(_level_name, present.unique())))
     numbers = pd.to_numeric(pd.Series(names), errors="coerce")
     # Measurements stored as text are read as numbers, so a stray "n/a" is refused.
     # A few whole numbers stored as text are codes.
@@ -116,11 +118,11 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def restrict_design(design: Design, kept: list[int], names: list[str]) -> Design:
-    """Return the design of a table with only the `kept` columns, under `names`."""
+def restrict_design(design: Design, kept: list[int]) -> Design:
+    """Return the design of a table with only the `kept` columns."""
     moved: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
     return Design(
-        names=names,
+        names=[design["names"][j] for j in kept],
         entity=moved.get(design["entity"]),
         time=moved.get(design["time"]),
         frontier=[moved[j] for j in design["frontier"] if j in moved],

@@ -13,8 +13,8 @@ from skssm.frontier._normal import LOG_ROOT_TWO_PI
 from skssm.frontier._objective import FrontierObjective, Prior
 from skssm.frontier._parameters import original_units
 from skssm.frontier._sample import Sample
-from skssm.frontier._solver import Curvature, Optimum, newton_step
-from skssm.frontier._starts import find_maxima
+from skssm.frontier._solver import Curvature, Optimum, maximize, newton_step
+from skssm.frontier._starts import Effort, find_maxima, first_start
 
 # A maximum must beat least squares by this much log-likelihood to replace it.
 _MARGIN = 1e-7
@@ -41,6 +41,7 @@ class Settings(NamedTuple):
     with_prior: bool
     max_iter: int
     tol: float
+    cutoff: NDArray | float = -np.inf  # a log-likelihood too low for a model to matter
 
 
 class Estimates(NamedTuple):
@@ -84,7 +85,10 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     objective = FrontierObjective.around(
         fits, sample, settings.distribution, settings.with_prior
     )
-    optimum = find_maxima(objective, fits, settings.max_iter, settings.tol)
+    log_unit = np.log(fits.scale * np.abs(sample.target_scaling.scale))
+    cutoff = settings.cutoff + sample.n_rows * log_unit
+    effort = Effort(settings.max_iter, settings.tol, cutoff)
+    optimum = find_maxima(objective, fits, effort)
     likelihood, theta = objective.likelihood, optimum.theta
     edge, free = _find_edges(objective, fits, optimum)
 
@@ -97,14 +101,11 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     else:
         covariance = spread @ jacobian.mT
 
-    log_unit = np.log(fits.scale * np.abs(sample.target_scaling.scale))
     peak = optimum.value - sample.n_rows * log_unit
     log_likelihood = peak
     log_posterior, log_marginal = np.zeros((2, len(peak)))
     if objective.prior is not None:
-        highest = _likelihood_maxima(
-            objective, objective.prior, fits, optimum, settings
-        )
+        highest = _likelihood_maxima(objective, objective.prior, fits, optimum, effort)
         log_likelihood = highest - sample.n_rows * log_unit
         log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
         log_marginal = peak + log_volume - curvature.log_determinant(free) / 2
@@ -131,16 +132,18 @@ def _likelihood_maxima(
     prior: Prior,
     fits: LeastSquares,
     mode: Optimum,
-    settings: Settings,
+    effort: Effort,
 ) -> NDArray:
     """Climb on from the posterior mode, so that BIC and AIC keep their meaning."""
     objective = replace(posterior, prior=None)
     # At the mode the likelihood's derivatives are known without evaluating it.
-    _, gradient, hessian = prior(mode.theta)
+    value, gradient, hessian = prior(mode.theta)
     step = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
-    tol = max(settings.tol, _VALUE_TOL)
-    start = step.taken_from(mode.theta)
-    found = find_maxima(objective, fits, settings.max_iter, tol, start)
+    promising = mode.value - value > objective.least_squares_value
+    start = np.where(
+        promising[:, None], step.taken_from(mode.theta), first_start(objective, fits)
+    )
+    found = maximize(objective, start, effort.max_iter, max(effort.tol, _VALUE_TOL))
     return np.maximum(found.value, objective.least_squares_value)
 
 
@@ -185,7 +188,7 @@ def _fall_back_on_least_squares(
     needed = beaten | (estimates.edge == Edge.NO_NOISE)
     if not needed.any():
         return
-    normal = settings._replace(distribution=DISTRIBUTIONS["normal"])
+    normal = settings._replace(distribution=DISTRIBUTIONS["normal"], cutoff=-np.inf)
     plain = _fit(sample.without_drivers(), fits.take(needed), normal)
     k = 1 + fits.subsets.shape[1] - sample.fit_intercept
     width = plain.values.shape[1]

@@ -98,8 +98,8 @@ def compose(
 
     `hessian` maps positions ``(p, q)`` in `inputs`, with ``p <= q``, to derivatives.
     """
-    first: dict[str, Any] = {}
-    second: dict[tuple[str, str], Any] = {}
+    first: dict = {}
+    second: dict = {}
     for jet, slope in zip(inputs, gradient, strict=True):
         for total, parts in (first, jet.first), (second, jet.second):
             for key, part in parts.items():

@@ -115,14 +115,18 @@ class FrontierObjective:
         lower[:, 0] = np.maximum(lower[:, 0], log_sigma_v)
         return replace(self, bounds=(lower, upper))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether sigma_u alone leads away from least squares, with no prior."""
+        has_intercept = self.likelihood.sample.fit_intercept
+        return has_intercept and self.prior is None and self.bounds[0].shape[1] == 2
+
     def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
         """Mark climbs toward sigma_u = 0, which they would only ever creep up on."""
-        likelihood = self.likelihood
-        k, sample = likelihood.n_terms, likelihood.sample
-        if self.prior is not None or theta.shape[1] != k + 2:
+        if not self.is_plain:
             return np.zeros(len(theta), dtype=bool)
-        small = theta[:, k + 1] < _log_firm_scale(_HOPELESS_SIGMA_U, sample)
-        return small & (value < self.least_squares_value)
+        limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.likelihood.sample)
+        return (theta[:, -1] < limit) & (value < self.least_squares_value)
 
 
 def _log_firm_scale(sigma_u: float, sample: Sample) -> float:

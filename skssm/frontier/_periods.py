@@ -24,7 +24,11 @@ def read_periods(column: pd.Series, unit: str | None = None) -> tuple[NDArray, s
     if pd.api.types.is_string_dtype(values):  # 200104 and 20010430 are dates
         compact = r"^\s*([12]\d{3})(0[1-9]|1[0-2])([0-3]\d)?\s*$"
         values = values.str.replace(compact, r"\1-\2-\3", regex=True).str.rstrip("-")
-    if pd.to_numeric(values.astype(str), errors="coerce").notna().all():
+    is_period = isinstance(values.dtype, pd.PeriodDtype)  # a year prints as a number
+    if (
+        not is_period
+        and pd.to_numeric(values.astype(str), errors="coerce").notna().all()
+    ):
         periods, found = numeric_values(values.to_frame())[:, 0], "number"
     elif (dates := parse_dates(values, name)) is not None:
         found = _calendar_unit(dates) if unit in (None, "number") else str(unit)

@@ -198,7 +198,7 @@ feature_names_in_
             self._store_models(
                 fits, weights, space, [places[s] for s in path if s in places]
             )
-            self.best_estimator_ = self._fit_best(X, frame, target)
+            self.best_estimator_ = self._fit_best(frame, target)
             unfinished = weights @ ~fits.converged
             self.converged_ = bool(not search.cut_short and unfinished < 1e-3)
         self._warn(search, candidates.n_diverged, unfinished)
@@ -245,6 +245,8 @@ feature_names_in_
     def _run(self, search: Search, sample: Sample, space: Space) -> list[int]:
         """Run the search, and return the greedy path."""
         if self.search_ == "exhaustive":
+            # A good model first tells the fits which of the others cannot matter.
+            search.visit([backward_start(sample, space)])
             search.enumerate()
         path = search.climb()
         if self.search_ == "window":
@@ -284,15 +286,13 @@ feature_names_in_
             self.models_["log_marginal_likelihood"] = fits.log_marginal_likelihood
 
     def _fit_best(
-        self, X: Any, frame: pd.DataFrame, target: NDArray
+        self, frame: pd.DataFrame, target: NDArray
     ) -> StochasticFrontierRegressor:
         """Fit the best model to what `transform` makes of X."""
         kept = np.flatnonzero(self._get_support_mask()).tolist()
-        names = [self.design_["names"][j] for j in kept]
-        design = restrict_design(self.design_, kept, names)
-        labels = (
-            frame.columns[kept].tolist() if hasattr(X, "columns") else range(len(kept))
-        )
+        design = restrict_design(self.design_, kept)
+        named = hasattr(self, "feature_names_in_")
+        labels = design["names"] if named else range(len(kept))
         best = StochasticFrontierRegressor()
         best.set_params(**{name: getattr(self, name) for name in best.get_params()})
         best.set_params(
@@ -303,7 +303,7 @@ feature_names_in_
             determinants=[labels[j] for j in design["determinants"]] or None,
         )
         best.n_features_in_ = len(kept)
-        if hasattr(self, "feature_names_in_"):
+        if named:
             best.feature_names_in_ = self.feature_names_in_[kept]
         best._fit_table(frame.iloc[:, kept], design, target, best._settings())
         return best
@@ -359,13 +359,14 @@ feature_names_in_
         Returns
         -------
         X_selected : table of shape (n_samples, n_selected)
-            A DataFrame stays one, so that later steps can name its columns.
+            A DataFrame with text names stays one, so that later steps can name its
+            columns.
         """
         frame, design = self._frame(X), self.design_
         used = design["frontier"] + design["determinants"]
         numeric_values(frame.iloc[:, [j for j in used if design["levels"][j] is None]])
         kept = self.get_support(indices=True)
-        if hasattr(X, "columns"):
+        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
             return _safe_indexing(X, kept, axis=1)
         return frame.iloc[:, kept].to_numpy(copy=True)
 
@@ -454,7 +455,8 @@ def _rank(candidates: Candidates, search: Search) -> tuple[Fits, NDArray, dict]:
         )
     scores = np.array([search.scores[subset] for subset in subsets])
     # Among models that tie, as with duplicated columns, rounding must not choose.
-    order = np.argsort(-np.round(scores - scores.max(), 7), kind="stable")
+    losses = np.round(scores.max() - scores, 6).tolist()
+    order = sorted(range(len(subsets)), key=lambda i: (losses[i], subsets[i]))
     fits = Fits(
         *(np.concatenate(p)[order] for p in zip(*candidates.batches, strict=True))
     )

@@ -30,7 +30,7 @@ MODELS = {
 }
 INEFFICIENT = [name for name, m in MODELS.items() if m["distribution"] in ONE_SIDED]
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(200)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(400)
 
 
 def simulate(settings, n_rows=400, n_features=2, seed=1, **truth):
@@ -71,8 +71,12 @@ class Quadrature:
             index = get("delta[intercept]") + get("delta[z]") * X[["z"]].to_numpy()
             truncated = name == "truncated_normal"
             mu, scale = (index, scale) if truncated else (0, np.exp(index / 2))
-        low, high = (-3, 3) if name == "random_effects" else (0, 7)
-        u, mass = low + (high - low) * (_NODES + 1) / 2, _WEIGHTS * (high - low) / 2
+        # Cubes crowd the nodes near zero, and still reach far into the tail.
+        t, mass = _NODES, _WEIGHTS
+        if name != "random_effects":
+            t, mass = (t + 1) / 2, mass / 2
+        reach = 3 if name == "random_effects" else 20
+        u, mass = reach * t**3, 3 * reach * t**2 * mass
         if name == "normal":
             u, mass = np.zeros(1), np.ones(1)
         elif name == "exponential":
@@ -81,7 +85,8 @@ class Quadrature:
             kept = 1 if name == "random_effects" else stats.norm.sf(0, mu, scale)
             mass = mass * stats.norm.pdf(u, mu, scale) / kept
         self.u = exposure * u
-        noise = stats.norm.logpdf(e[:, None] + self.u, scale=get("sigma_v"))
+        sd = get("sigma_v")
+        noise = -(((e[:, None] + self.u) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
         members = self.firm == np.arange(self.firm.max() + 1)[:, None]
         self.prior = mass
         self.joint = np.exp(members @ noise) * mass

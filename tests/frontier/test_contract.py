@@ -44,7 +44,7 @@ def test_estimator_checks(estimator):
     ],
 )
 def test_output_checks(check):
-    check("frontier", StochasticFrontierSelector())
+    check("frontier", StochasticFrontierSelector("normal", forced=[0, 1]))
 
 
 @pytest.mark.parametrize("routing", [False, True])

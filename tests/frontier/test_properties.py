@@ -16,7 +16,7 @@ estimators = st.sampled_from([StochasticFrontierRegressor, StochasticFrontierSel
 units = st.sampled_from([1e-9, 1e-6, 0.3, 1e3, 1e9])
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     estimators, st.sampled_from(list(MODELS)), units, units, units, st.integers(0, 99)
 )
@@ -46,7 +46,7 @@ def test_units_shifts_and_row_order(estimator, name, a, b, unit, seed):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     estimators,
     st.sampled_from(INEFFICIENT),

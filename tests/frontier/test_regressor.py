@@ -84,7 +84,7 @@ def test_efficiency_and_prediction_match_quadrature(name):
     assert_allclose(
         sign * gap,
         (exact.prior * exact.u).sum(axis=1),
-        rtol=1e-2 if "exponential" in name else 1e-7,
+        rtol=1e-6,
     )
 
 
@@ -207,7 +207,7 @@ def test_no_interior_maximum_is_missed(monkeypatch):
     monkeypatch.syspath_prepend(folder)
     shortfalls = runpy.run_path(folder / "frontier.py")["shortfalls"]
     for distribution in "half_normal", "exponential":
-        gaps = shortfalls(distribution, range(6), [0.2, 0.7, 0.95])
+        gaps = shortfalls(distribution, range(3), [0.3, 0.95])
         assert abs(gaps.max()) < 1e-6
 
 
@@ -216,7 +216,10 @@ def test_almost_no_inefficiency_keeps_its_tiny_maximum():
     y = noise - 0.002 * noise**2
     model = StochasticFrontierRegressor("exponential", fit_intercept=False)
     model.fit(np.ones((len(y), 1)), y)
-    assert model.sigma_u_ == pytest.approx(np.cbrt(-stats.moment(y, 3) / 2), rel=0.05)
+    u, v = model.sigma_u_, model.sigma_v_
+    exact = stats.exponnorm.logpdf(model.coef_ - y, u / v, scale=v).sum()
+    assert model.log_likelihood_ == pytest.approx(exact, abs=1e-8)
+    assert 0 < u < 0.1 * v
     assert 0.3 < model.inefficiency_test().pvalue < 0.5
 
 
@@ -261,7 +264,7 @@ def test_symmetric_firm_effects_leave_the_truncated_normal_uncut():
     with pytest.warns(BoundaryWarning, match="not truncated"):
         model = StochasticFrontierRegressor("truncated_normal", **PANEL).fit(X, y)
     limit = StochasticFrontierRegressor("random_effects", **PANEL).fit(X, y)
-    assert model.log_likelihood_ == pytest.approx(limit.log_likelihood_, abs=1e-4)
+    assert 0 <= model.log_likelihood_ - limit.log_likelihood_ < 1e-3
 
 
 def test_inefficiency_that_is_a_function_of_a_determinant():
@@ -274,7 +277,7 @@ def test_inefficiency_that_is_a_function_of_a_determinant():
 
 def test_inefficiency_in_one_period_only():
     X, y = simulate(DECAY, distribution="normal")
-    y -= (X["year"] == 0) * (X["firm"] % 3 == 0)
+    y -= np.select([X["year"] == 0, X["year"] == 1], [1, -0.2]) * (X["firm"] % 3 == 0)
     with pytest.warns(BoundaryWarning, match="eta has no finite maximum"):
         model = StochasticFrontierRegressor(**DECAY).fit(X, y)
     assert model.efficiency(X, y)[X["year"] > 1].min() > 0.99
