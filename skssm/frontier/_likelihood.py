@@ -28,9 +28,9 @@ from skssm.frontier._least_squares import LeastSquares, submatrices, times
 from skssm.frontier._normal import LOG_ROOT_TWO_PI, log_cdf
 from skssm.frontier._sample import Runs, Sample
 
-# Determinants can drive a row's sigma_u anywhere. Below this range the exponential
-# density cancels, and the row has no inefficiency to speak of.
-ROW_LOG_SCALES = np.log(1e-4), np.log(1e6)
+# Determinants can drive a row's sigma_u / sigma_v anywhere. Below this range the
+# exponential density cancels, and the row has no inefficiency to speak of.
+ROW_LOG_RATIOS = np.log(1e-4), np.log(1e12)
 
 
 class Evaluation(NamedTuple):
@@ -165,7 +165,7 @@ class Likelihood:
         if self.distribution.has_location:
             location *= scale.exp(2) + 1.0
         elif self.sample.determinants.size:
-            scale = scale.clip(*ROW_LOG_SCALES)
+            scale = noise + (scale - noise).clip(*ROW_LOG_RATIOS)
         return noise, scale, location
 
     def _firm_terms(

@@ -11,7 +11,7 @@ from scipy.special import log_ndtr, logsumexp
 from skssm.frontier import _normal
 from skssm.frontier._distributions import DISTRIBUTIONS, Density, Distribution
 from skssm.frontier._jet import Jet
-from skssm.frontier._likelihood import ROW_LOG_SCALES, panel_constant
+from skssm.frontier._likelihood import ROW_LOG_RATIOS, panel_constant
 from skssm.frontier._parameters import Parameters
 from skssm.frontier._sample import Rows, Runs
 
@@ -200,7 +200,8 @@ class Mixture:
             if self.distribution.has_location:
                 mu = index * (1 / unit)
             else:
-                log_scale = (index * 0.5 - np.log(unit)).clip(*ROW_LOG_SCALES)
+                log_ratio = (index * 0.5 - np.log(sigma_v)).clip(*ROW_LOG_RATIOS)
+                log_scale = log_ratio + np.log(sigma_v / unit)
         ages = np.zeros(1) if rows.ages is None else rows.ages
         limit = _MAX_LOG_EXPOSURE
         exposure = np.exp(np.clip(models.error("eta") * ages, -limit, limit))
