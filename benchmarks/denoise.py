@@ -180,7 +180,8 @@ def large(_):
         rate = (time.process_time() - start) / (height * width / 1e6)
         print(
             f"{height} x {width}: {psnr(results[0].astype(float), clean):.2f} dB, "
-            f"{rate:.0f} s per megapixel, {peak:.0f} MB added to {noisy.nbytes / 1e6:.0f}"
+            f"{rate:.0f} s per megapixel, {peak:.0f} MB added to "
+            f"{noisy.nbytes / 1e6:.0f} MB"
         )
 
 

@@ -1,5 +1,7 @@
 """GSMPatchCovariance beside GaussianMixture: held-out likelihood and time.
 
+Also how much mixing over scales adds to `transform`, with few and many components.
+
 python benchmarks/patches.py
 """
 
@@ -39,8 +41,7 @@ def seconds_per_iteration(models, train):
     return [total / model.n_iter_ for total, model in zip(totals, models, strict=True)]
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", ConvergenceWarning)
+def compare():
     print("                 held-out nats per patch     seconds per iteration")
     print("sigma   K       skssm  GaussianMixture     skssm  GaussianMixture  ratio")
     for sigma in [0, 25]:
@@ -57,3 +58,26 @@ if __name__ == "__main__":
                 f"{sigma:5}{k:4}{scores[0]:12.2f}{scores[1]:17.2f}"
                 f"{ours:10.3f}{theirs:17.3f}{ours / theirs:7.2f}"
             )
+
+
+def scale_mixing():
+    draw = {"max_patches": N_ROWS, "remove_mean": True, "random_state": 0}
+    image = load_camera().astype(np.float32)
+    noise = np.random.default_rng(0).normal(0, 25, image.shape).astype(np.float32)
+    clean, noisy = (extract_patches(i, 6, **draw) for i in (image, image + noise))
+    print("\nPSNR of single 6 x 6 patches at sigma 25, dB\n   K   1 scale  8 scales")
+    for k in [1, 3, 20]:
+        scores = []
+        for scales in [1, 8]:
+            model = GSMPatchCovariance(
+                k, scales=scales, noise_covariance=625, max_iter=N_ITER, random_state=0
+            )
+            error = np.mean((model.fit_transform(noisy) - clean) ** 2)
+            scores.append(10 * np.log10(255**2 / error))
+        print(f"{k:4}{scores[0]:10.2f}{scores[1]:10.2f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    compare()
+    scale_mixing()

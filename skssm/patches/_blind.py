@@ -116,7 +116,7 @@ def without_silent_channels(pixels: NDArray, sigma: NDArray) -> NDArray:
 def _silenced(sigma: NDArray, found: Noise, doubtful: bool) -> NDArray:
     ratios = found.sigma / np.where(sigma > 0, sigma, np.inf)
     # A doubtful reading may have missed most of a channel's noise.
-    threshold = (_SILENT**4 if doubtful else _SILENT) * min(ratios.max(), 1)
+    threshold = (1e-4 if doubtful else _SILENT) * min(ratios.max(), 1)
     return np.where(ratios < threshold, 0, sigma)
 
 
@@ -176,8 +176,6 @@ def _directions(cells: Cells, unmixing: NDArray, lowest: float) -> NDArray:
     usable = cells.usable[used].all(axis=0)
     coefficients = cells.coefficients[np.ix_(used, usable)] * scales[:, None, None]
     power = np.einsum("cna,cna->na", coefficients, coefficients)
-    values = coefficients[:, flat_cells(power, cells.basis)][
-        ..., cells.basis.band(lowest)
-    ]
-    values = values.reshape(len(used), -1).T
+    flat = coefficients[:, flat_cells(power, cells.basis)]
+    values = flat[..., cells.basis.band(lowest)].reshape(len(used), -1).T
     return channel_directions(values, len(values) / cells.basis.overlap)

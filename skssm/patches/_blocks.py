@@ -37,7 +37,9 @@ def denoise_block(
     pixels: NDArray, noise: Noise, recipe: Recipe, rng: np.random.Generator
 ) -> NDArray:
     """Return what to add to ``pixels`` (rows, columns, channels) to denoise them."""
-    sources = _standardised(as_float(pixels), noise)
+    values = as_float(pixels)
+    changeable = np.dstack(list(map(_centre, np.moveaxis(values, 2, 0), noise.sigma)))
+    sources = values @ noise.unmixing
     rotation = _principal_axes(sources)
     block = np.moveaxis(sources @ rotation.T, 2, 0)
     corrections = np.empty(block.shape)
@@ -49,7 +51,7 @@ def denoise_block(
         dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
         corrections[part] = recipe(noisy.astype(dtype, order="C"), lags, rng) - noisy
     np.clip(corrections, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=corrections)
-    return np.moveaxis(corrections, 0, 2) @ rotation @ noise.mixing
+    return np.moveaxis(corrections, 0, 2) @ rotation @ noise.mixing * changeable
 
 
 def stitch(
@@ -79,25 +81,33 @@ def _fade(
 
 
 def _spans(length: int, side: int) -> list[slice]:
-    edges = (
-        np.linspace(0, length, max(round(length / side), 1) + 1).astype(int).tolist()
-    )
+    count = max(round(length / side), 1)
+    edges = [length * index // count for index in range(count + 1)]
     return [
         slice(max(start - _MARGIN, 0), min(stop + _MARGIN, length))
         for start, stop in pairwise(edges)
     ]
 
 
-def _standardised(values: NDArray, noise: Noise) -> NDArray:
-    """Return centred sources with unit noise and no gaps; overwrites ``values``."""
-    for channel, sigma in zip(np.moveaxis(values, 2, 0), noise.sigma, strict=True):
-        known = channel[~np.isnan(channel)]
-        if sigma == 0 or known.size == 0:
-            channel[:] = 0
-            continue
-        channel -= np.median(known)
-        _fill_gaps(channel, np.abs(channel) <= _LARGEST_CONTRAST * sigma)
-    return values @ noise.unmixing
+def _centre(channel: NDArray, sigma: float) -> NDArray:
+    """Centre ``channel`` and fill its gaps, in place; return where it holds noise."""
+    noisy = ~np.isnan(channel) & ~_constant_areas(channel) & (sigma > 0)
+    values = channel[noisy]
+    if values.size == 0:
+        channel[:] = 0
+        return noisy
+    # The median of an odd number is one of the pixels, however far apart they lie.
+    channel -= np.median(values[1 - values.size % 2 :])
+    noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
+    _fill_gaps(channel, noisy)
+    return noisy
+
+
+def _constant_areas(channel: NDArray) -> NDArray:
+    """Find the squares of 5 x 5 equal pixels: padding, saturation or graphics."""
+    channel = np.where(np.isnan(channel), np.inf, channel)
+    centres = ndimage.minimum_filter(channel, 5) == ndimage.maximum_filter(channel, 5)
+    return ndimage.maximum_filter(centres, 5)
 
 
 def _fill_gaps(channel: NDArray, known: NDArray) -> None:

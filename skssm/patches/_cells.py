@@ -106,11 +106,11 @@ def _normalised(values: NDArray) -> tuple[NDArray, float, float]:
     """Centre and scale by medians; return that unit and the least step in it."""
     few = values[:: 1 + len(values) // 2000]
     steps = np.abs(np.diff(few / 2))  # halved, so that no difference overflows
-    steps = steps[steps > 0]
+    varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
     if steps.size == 0:
         return np.zeros_like(values), 1.0, 0.0
     unit = 2 * np.quantile(steps, 0.5, method="lower")
     with np.errstate(over="ignore"):
-        values = (values - np.nanquantile(few, 0.5, method="lower")) / unit
+        values = (values - np.quantile(varied, 0.5, method="lower")) / unit
     values[np.abs(values) > _LARGEST_CONTRAST] = np.nan
     return values, unit, 2 * steps.min() / unit

@@ -40,7 +40,8 @@ def denoise_image(
     ----------
     image : array-like of shape (height, width), or 3-D with `channel_axis`
         Integers or floats, in any units; nothing is rescaled by dtype. NaN, infinite
-        and masked pixels come back unchanged, as do channels without noise.
+        and masked pixels come back unchanged, as do constant areas and channels
+        without noise.
     sigma : float or array-like of shape (n_channels,), default=None
         Standard deviation of the noise, in the image's own units. None takes it from
         `noise_sample`, or else estimates it. 0 leaves a channel as it is.
@@ -135,9 +136,8 @@ def _denoised(
         for span, rng in zip(product(rows, columns), generators, strict=True)
     )
     with text_progress("denoise_image", len(generators), verbose) as step:
-        for span, corrections in stitch(
-            workers.map(denoise_block, tasks), rows, columns
-        ):
+        blocks = workers.map(denoise_block, tasks)
+        for span, corrections in stitch(blocks, rows, columns):
             for c, ends in limits.items():
                 _correct(result[span][..., c], corrections[..., c], ends, sigma[c])
             step()

@@ -72,7 +72,8 @@ class GSMPatchCovariance(
         Whether the location is zero. Otherwise it is the mean of `X`.
     reg_covar : float, default=1e-6
         Least noise variance in any direction, as a share of the given noise's
-        variance or, for features without noise, of their own variance.
+        variance or, for features without noise, of their own variance. Below
+        1e-12, which float64 cannot resolve, 1e-12 is used.
     n_init : int, default=1
         Number of random starts. The one with the highest likelihood is kept.
     max_iter : int, default=200
@@ -429,14 +430,14 @@ class GSMPatchCovariance(
         check_integer(self.max_iter, "max_iter", 1)
         check_integer(self.verbose, "verbose", 0)
         check_real(self.tol, "tol", 0)
-        check_real(self.reg_covar, "reg_covar", 1e-12, 1)
+        check_real(self.reg_covar, "reg_covar", 0, 1)
         check_flag(self.assume_centered, "assume_centered")
         grid = check_scales(self.scales)
         shape = (self.n_components, len(grid))
-        if resume and shape != self.scales_.shape:
+        if resume and not self._can_resume(grid):
             raise ValueError(
-                f"Cannot continue a fit with (n_components, number of scales) = "
-                f"{self.scales_.shape} as {shape}. Fit again with warm_start=False."
+                "n_components and scales must stay as they were to continue a fit. "
+                "Fit again with warm_start=False."
             )
         rows = check_rows(self, X, reset=not resume)
         n_features = rows.shape[1]
@@ -447,6 +448,11 @@ class GSMPatchCovariance(
             "Use smaller patches, fewer components or scales, or partial_fit.",
         )
         return rows, grid
+
+    def _can_resume(self, grid: NDArray) -> bool:
+        if self.scales_.shape != (self.n_components, len(grid)):
+            return False
+        return np.allclose(self.scales_ / grid * grid[0] / self.scales_[:, :1], 1)
 
     def _new_frame(self, rows: NDArray) -> Frame:
         noise = check_noise_covariance(self.noise_covariance, rows.shape[1])

@@ -11,6 +11,9 @@ from ._density import Mixture, e_step, posterior_mean, resolves_noise_in_float32
 from ._em import chunks
 from ._whitening import Whitening, raise_eigenvalues
 
+# Whitened covariances span the inverse of the floor, and float64 must resolve them.
+_LEAST_FLOOR = 1e-12
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -27,7 +30,7 @@ class Frame:
         location = np.zeros(rows.shape[1]) if assume_centered else _mean(rows)
         parts = (rows[chunk] - location for chunk in chunks(0, len(rows)))
         spread = sum(np.einsum("na,na->a", part, part) for part in parts) / len(rows)
-        given = np.diag(noise)
+        given, floor = np.diag(noise), max(floor, _LEAST_FLOOR)
         variances = np.where(given > 0, np.maximum(given, floor * spread), spread)
         known = variances > 0
         variances[~known] = variances[known].mean() if known.any() else 1.0

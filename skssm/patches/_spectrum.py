@@ -105,8 +105,10 @@ def flat_cells(power: NDArray, basis: CellBasis) -> NDArray:
 def _white_variance(power: NDArray, basis: CellBasis) -> float:
     """Return the level of the flat cells' spectrum at high frequencies."""
     flat = power[flat_cells(power, basis)][:, basis.band(HIGH_FREQUENCY)]
+    if len(flat) / basis.overlap < 10:  # too few to tell one frequency from another
+        return flat.mean()
     # Overlapping cells err alike at all frequencies, which narrows the spread.
-    freedom = max(len(flat) / max(basis.overlap / 4, 1), 2)
+    freedom = len(flat) / max(basis.overlap / 4, 1)
     expected = chdtri(freedom, 1 - _QUANTILE) / freedom  # that quantile, for pure noise
     return np.quantile(flat.mean(axis=0), _QUANTILE) / expected
 

@@ -152,7 +152,7 @@ def test_any_container_gives_the_clean_result(convert, model, tmp_path):
         {"noise_covariance": np.ones(9)},
         {"noise_covariance": np.triu(NOISE)},
         {"noise_covariance": NOISE - 0.1 * np.eye(9)},
-        {"reg_covar": 0},
+        {"reg_covar": -1},
         {"assume_centered": "yes"},
     ],
 )

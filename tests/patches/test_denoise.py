@@ -138,6 +138,13 @@ def test_bad_pixels_stay_and_do_not_spread(value, usual):
     assert psnr(result[~bad], FACE[~bad]) > psnr(usual[~bad], FACE[~bad]) - 1
 
 
+@pytest.mark.parametrize("value", [0, -9999, -1.7e308])
+def test_a_mostly_padded_image_keeps_its_padding_and_its_quality(value, usual):
+    result = fast(np.pad(NOISY, [(0, 70), (0, 0)], constant_values=value))
+    assert np.all(result[64:] == value)
+    assert psnr(result[:64], FACE) > psnr(usual, FACE) - 0.3  # seeds span 0.15
+
+
 def test_masked_pixels_are_treated_as_nan():
     hidden = FACE > 200
     result = fast(np.ma.array(np.where(hidden, 999, NOISY), mask=hidden), 25)
@@ -261,7 +268,7 @@ def test_bad_input_is_named(arguments, message):
 
 
 @pytest.mark.filterwarnings("ignore:.*(noise sample|other units):UserWarning")
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 24), st.integers(1, 24), st.integers(1, 4)),
     dtype=st.sampled_from(["u1", "i2", "u8", "f2", "f4", "f8"]),

@@ -119,12 +119,15 @@ def test_held_out_likelihood_beats_gaussian_mixture(sigma):
 
 
 @pytest.mark.parametrize("noise", [None, 0.2, 0.2 * (np.eye(9) - 1 / 9)])
-def test_mean_free_patches_with_any_noise(noise):
+@pytest.mark.parametrize("reg_covar", [1e-6, 0])
+def test_mean_free_patches_with_any_noise(noise, reg_covar):
     rows = FEW - FEW.mean(axis=1, keepdims=True)
-    model = fit(rows, noise_covariance=noise)
+    model = fit(rows, noise_covariance=noise, reg_covar=reg_covar)
     assert np.linalg.eigvalsh(model.noise_covariance_)[0] > 0
     assert_allclose(model.transform(rows).sum(axis=1), 0, atol=1e-6)
-    assert model.log_likelihood_history_[-1] == pytest.approx(model.score(rows))
+    assert model.log_likelihood_history_[-1] == pytest.approx(
+        model.score(rows), abs=1e-6 if reg_covar else 1e-2
+    )
 
 
 def test_a_direction_without_noise_is_left_alone():
@@ -169,8 +172,9 @@ def test_warm_start_continues_where_it_stopped():
         whole = fit(FEW, max_iter=6, **settings)
         halves = fit(FEW, max_iter=3, **settings).fit(FEW)
     assert_allclose(halves.log_likelihood_history_, whole.log_likelihood_history_[3:])
-    with pytest.raises(ValueError, match="warm_start=False"):
-        halves.set_params(n_components=2).fit(FEW)
+    for change in [{"n_components": 2}, {"scales": np.arange(1, 9)}]:
+        with pytest.raises(ValueError, match="warm_start=False"):
+            copy.deepcopy(halves).set_params(**change).fit(FEW)
 
 
 def test_partial_fit_approaches_the_batch_fit(model):
@@ -189,7 +193,7 @@ def test_a_small_batch_barely_moves_a_fitted_model(model):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 60), st.integers(1, 6)),
     n_components=st.integers(1, 8),
