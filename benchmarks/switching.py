@@ -5,6 +5,7 @@
 Times are CPU seconds on one thread, except in "parallel". The default is the first two.
 """
 
+import logging
 import sys
 import time
 import warnings
@@ -132,7 +133,7 @@ def speedup(work, model, job):
 
     serial, parallel = np.min([[seconds(1), seconds(2)] for _ in range(2)], axis=0)
     print(
-        f"{work:30} {serial:.1f} s, 2 workers {parallel:.1f} s: {serial / parallel:.2f}x"
+        f"{work:24} {serial:.1f} s, n_jobs=2 {parallel:.1f} s: {serial / parallel:.2f}x"
     )
 
 
@@ -148,12 +149,13 @@ def parallel():
     speedup("one start, 40 sequences", model, lambda m: m.fit(subjects))
 
 
-def coverage(n_series=60, n_resamples=100, level=0.9):
+def coverage(n_series=25, n_resamples=100, level=0.9):
     """How often the intervals hold the truth, over all entries and series."""
     for name in ("observations", "dynamics", "var"):
         _, _, truth = make_switching(
             1, 4, model=name, return_model=True, random_state=0
         )
+        noise_type = "full" if name == "var" else "spherical"
         moments, above = truth.regime_moments(), np.triu_indices(4, 1)
         targets = {
             "transmat": (truth.transmat_, np.diag_indices(2)),
@@ -164,7 +166,7 @@ def coverage(n_series=60, n_resamples=100, level=0.9):
         hits = defaultdict(list)
         for seed in range(n_series):
             X, _ = truth.sample(1000, random_state=seed)
-            model = clone(truth).set_params(tol=1e-5, random_state=seed)
+            model = clone(truth).set_params(noise_type=noise_type, random_state=seed)
             result = model.fit(X).bootstrap(X, n_resamples)
             for method in ("percentile", "basic", "normal"):
                 for quantity, (value, entries) in targets.items():
@@ -172,15 +174,14 @@ def coverage(n_series=60, n_resamples=100, level=0.9):
                     hits[quantity, method].append(
                         ((lower <= value) & (value <= upper))[entries]
                     )
-        print(
-            f"{name}: coverage of {level:.0%} intervals, {n_series} series of 1000 rows"
-        )
+        print(f"{name}: coverage of {level:.0%} intervals over {n_series} series")
         print(
             pd.Series({key: np.mean(x) for key, x in hits.items()}).unstack().round(3)
         )
 
 
 if __name__ == "__main__":
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", ConvergenceWarning)
     parts = {job.__name__: job for job in (speed, memory, parallel, coverage)}
     for part in sys.argv[1:] or ["speed", "memory"]:

@@ -57,7 +57,7 @@ def check_parameters(
             arrays[name] = check_probabilities(array, label)
         elif "covariance" in name:
             observed = "state_covariances" if model == "var" else "noise_covariance"
-            arrays[name] = _check_covariances(array, label, definite=name == observed)
+            arrays[name] = check_covariances(array, label, definite=name == observed)
     return Parameters.from_arrays(model, _with_defaults(arrays, sizes))
 
 
@@ -108,7 +108,7 @@ def check_probabilities(array: NDArray, name: str) -> NDArray:
     return array / np.where(excess > 1e-12, totals, 1)
 
 
-def _check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
+def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
     with np.errstate(all="ignore"):
         scaled = correlations(array)
         if not np.abs(scaled - scaled.mT).max() <= _TOLERANCE:

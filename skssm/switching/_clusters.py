@@ -32,7 +32,7 @@ def labellings(
     index: int,
     rng: np.random.Generator,
 ) -> list[NDArray]:
-    """One clustering of `values`, numbered in several ways if constraints pin regimes."""
+    """One clustering of `values`, numbered in several ways if regimes are pinned."""
     sizes = constraints.fixed.sizes
     usable = rows.scored(sizes.n_conditioned)
     labels = np.zeros(len(rows), dtype=np.intp)
@@ -63,7 +63,7 @@ def _cluster(
     scores = _whitened(values, count)
     current = scores[usable]
     length = min(
-        rng.integers(shortest, longest + 1), len(current) // (4 * sizes.n_regimes)
+        int(rng.integers(shortest, longest + 1)), len(current) // (4 * sizes.n_regimes)
     )
     if length < 2:
         return _k_means(current, sizes.n_regimes, rng)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,14 +86,16 @@ class Constraints:
 
     def initial_covariances(self, ar_coefs: NDArray, noises: NDArray) -> NDArray:
         """The hidden state's first covariance: stationary, where it is not fixed."""
+        if not self.free("initial_covariances").any():
+            return self.fixed.initial_covariances
+        return self._with_fixed_initial(stationary_covariances(ar_coefs, noises))
+
+    def _with_fixed_initial(self, covariances: NDArray) -> NDArray:
         free, fixed = self.free("initial_covariances"), self.fixed.initial_covariances
-        if not free.any():
-            return fixed
-        stationary = stationary_covariances(ar_coefs, noises)
-        if free.all():
-            return stationary
+        if free.all() or not free.any():
+            return np.where(free, covariances, fixed)
         rule = CovarianceRule("full", fixed, False, 1e-100)
-        return _completed("initial_covariances", stationary, rule)
+        return _completed("initial_covariances", covariances, rule)
 
     def tie(self, parameters: Parameters) -> Parameters:
         """Derive the initial distributions from the other parameters."""
@@ -106,7 +109,7 @@ class Constraints:
     def impose(self, guess: Parameters) -> Parameters:
         """Parameters near `guess` that satisfy the constraints."""
         names = ("transmat", "ar_coefs", "intercepts", "loadings", "initial_means")
-        new = {name: self.overlay(name, getattr(guess, name)) for name in names}
+        new: dict[str, Any] = {n: self.overlay(n, getattr(guess, n)) for n in names}
         # EM could never leave a zero that the user has not asked for.
         new["transmat"] = fill_rows(self.fixed.transmat, new["transmat"].clip(1e-12))
         new["ar_coefs"] = self._stable(new["ar_coefs"])
@@ -118,7 +121,7 @@ class Constraints:
             "state_covariances", noises, self.state_rule(guess)
         )
         if guess.model == "var":
-            first = self.overlay("initial_covariances", guess.initial_covariances)
+            first = self._with_fixed_initial(guess.initial_covariances)
             new["initial_covariances"] = first
         else:
             noise = guess.noise_covariance[None]

@@ -37,7 +37,7 @@ def count_parameters(parameters: Parameters, constraints: Constraints) -> int:
 
 
 def _free_changes_of_basis(parameters: Parameters, constraints: Constraints) -> int:
-    """The dimension of the maps x -> (I + E) x, for small E, that break no constraint."""
+    """The dimension of the small maps x -> (I + E) x that break no constraint."""
     sizes = parameters.sizes
     count = sizes.n_processes * sizes.state_dim**2
     names = [

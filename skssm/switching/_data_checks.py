@@ -27,7 +27,7 @@ def _check_channels(series: Series) -> None:
             )
         if low != high and not 1e-120 < high - low < 1e120:
             raise ValueError(
-                f"Channel {name!r} of X spans {high - low:.1e}, so that its variance is "
+                f"Channel {name!r} of X spans {high - low:.1e}, so its variance is "
                 "beyond the range of floating point. Rescale it."
             )
 
@@ -47,8 +47,9 @@ def _check_known_path(series: Series, constraints: Constraints) -> None:
     terms = infer(blank, check_parameters("var", arrays), None).chain.log_likelihoods
     impossible = ~np.isfinite(terms)
     if impossible.any():
+        row = series.row_label(impossible.argmax())
         raise ValueError(
-            f"The known regimes are impossible at row {series.row_label(impossible.argmax())}, "
+            f"The known regimes are impossible at row {row}, "
             "under the zeros in fixed['transmat'] or fixed['startprob']."
         )
 
@@ -71,8 +72,8 @@ def _check_length(rows: Rows, sizes: Sizes, noise_type: str) -> None:
         )
         raise ValueError(
             f"X has too few rows for its {n_channels} channels: model={model!r} with "
-            f"order={order} and noise_type={noise_type!r} needs {n_needed} scored rows, "
-            f"and has {n_scored}. Use fewer channels or lags, or {advice}."
+            f"order={order} and noise_type={noise_type!r} needs {n_needed} scored "
+            f"rows, and has {n_scored}. Use fewer channels or lags, or {advice}."
         )
     if n_scored < n_regimes:
         raise ValueError(

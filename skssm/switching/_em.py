@@ -103,7 +103,7 @@ def iterate(run: Run, problem: Problem, e_step: EStep) -> Run:
 
 
 def _has_converged(history: tuple[float, ...], tol: float) -> bool:
-    """Whether one step, a cycle of two steps and a leap, or a long drift gained little."""
+    """Whether a step, a cycle of two steps and a leap, or a drift gained little."""
     if len(history) > 1 and abs(history[-1] - history[-2]) < tol / 100:
         return True
     if len(history) > 3 and max(history[-4:]) - min(history[-4:]) < tol:

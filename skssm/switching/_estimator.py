@@ -280,7 +280,10 @@ class SwitchingStateSpace(
         arrays = {name: array for name, array in given.items() if array is not None}
         parameters = check_parameters(check_choice(model, "model", MODELS), arrays)
         sizes = parameters.sizes
-        implied = {"n_components": sizes.n_regimes, "order": sizes.order}
+        implied: dict[str, Any] = {
+            "n_components": sizes.n_regimes,
+            "order": sizes.order,
+        }
         implied |= {} if model == "var" else {"state_dim": sizes.state_dim}
         for name, value in implied.items():
             if settings.get(name) not in (None, value):
@@ -357,13 +360,13 @@ class SwitchingStateSpace(
         if not is_same_model or (current := self._parameters()).sizes != sizes:
             raise ValueError(
                 "warm_start=True needs the model, n_components, order, state_dim and "
-                "channels of the current parameters. Set warm_start=False to change them."
+                "channels of the current parameters. Turn it off to change them."
             )
         return [fit.start_from(current)]
 
     def _store(self, parameters: Parameters, channel_names: list[str]) -> None:
         for name in PARAMETER_NAMES:  # a refit with another model has fewer
-            vars(self).pop(f"{name}_", None)
+            self.__dict__.pop(f"{name}_", None)
         for name, array in parameters.arrays().items():
             setattr(self, f"{name}_", np.array(array, order="C"))
         self.channel_names_ = channel_names
@@ -395,8 +398,8 @@ class SwitchingStateSpace(
         series = self._read(X)
         if len(series.channels) != parameters.sizes.n_channels:
             raise ValueError(
-                f"X has {len(series.channels)} channels, but the parameters' shapes have "
-                f"{parameters.sizes.n_channels}."
+                f"X has {len(series.channels)} channels, but the parameters' shapes "
+                f"have {parameters.sizes.n_channels}."
             )
         return series, parameters
 
@@ -511,8 +514,8 @@ class SwitchingStateSpace(
         weights = check_sample_weight(sample_weight, len(scored)) * scored
         if not weights.any():
             raise ValueError(
-                "X has no row to score: each is all NaN, has no weight, or is among the "
-                f"first order={parameters.sizes.order} of its sequence in model='var'."
+                "X has no row to score: each is all NaN, has no weight, or is among "
+                f"the first order={parameters.sizes.order} of its sequence in 'var'."
             )
         terms = self._per_row(series, parameters, None, "proba")[0]
         return float(np.average(terms, weights=weights)), series.rows.scored(0).sum()
@@ -531,7 +534,7 @@ class SwitchingStateSpace(
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's weight in the mean. A row without weight still informs later ones.
+            Each row's weight in the mean. A row with none still informs later ones.
 
         Returns
         -------
@@ -644,8 +647,8 @@ class SwitchingStateSpace(
         steps, sizes = check_integer(steps, "steps", 1), parameters.sizes
         if len(series.rows.bounds) > 2:
             raise ValueError(
-                f"X holds {len(series.rows.bounds) - 1} sequences in its sequence_column, "
-                "and a forecast continues one. Pass the rows of that one."
+                f"X holds {len(series.rows.bounds) - 1} sequences in its "
+                "sequence_column, and a forecast continues one. Pass only its rows."
             )
         if len(series.rows) < sizes.n_conditioned:
             raise ValueError(f"X is too short: order={sizes.order} needs as many rows.")
@@ -764,7 +767,8 @@ class SwitchingStateSpace(
         Returns
         -------
         Bootstrap
-            `estimates`, `replicates`, `interval(quantity)` and `summary(quantity)`.
+            `estimates`, `replicates`, `interval(quantity)`, `summary(quantity)` and
+            `relative_to(regime)`.
 
         Examples
         --------

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from skssm._utils.validation import check_choice, check_level
+from skssm._utils.validation import check_choice, check_integer, check_level
 from skssm.switching._records import Interval
 from skssm.switching._tables import labelled
 
@@ -40,15 +40,37 @@ class Bootstrap:
         replicate's regime is not stationary, and intervals leave those out.
     channel_names : list of str
         The labels of the channels.
+    baseline : int or None
+        The regime whose values `relative_to` has subtracted.
     """
 
     estimates: dict[str, NDArray]
     replicates: dict[str, NDArray]
     channel_names: list[str]
+    baseline: int | None = None
 
     def __repr__(self) -> str:
         count = len(self.replicates["transmat"])
         return f"<Bootstrap: {count} replicates of {', '.join(self.estimates)}>"
+
+    def relative_to(self, regime: int) -> "Bootstrap":
+        """Differences from one regime, to test whether the others differ from it.
+
+        Parameters
+        ----------
+        regime : int
+            The regime to subtract, within each replicate.
+
+        Returns
+        -------
+        Bootstrap
+            Of the differences. Its `summary` leaves out the baseline's own zeros.
+        """
+        j = check_integer(regime, "regime", 0, len(self.estimates["transmat"]) - 1)
+        with np.errstate(invalid="ignore"):  # two infinite durations
+            estimates = {name: x - x[j] for name, x in self.estimates.items()}
+            draws = {name: x - x[:, [j]] for name, x in self.replicates.items()}
+        return Bootstrap(estimates, draws, self.channel_names, j)
 
     def _draws(self, quantity: str) -> pd.DataFrame:
         """A column for each entry. Unlike NumPy, pandas skips NaN without a warning."""
@@ -110,7 +132,9 @@ class Bootstrap:
                 )
                 ends = 2 * estimate - ends[::-1] if method == "basic" else ends
         ends = np.where(np.isfinite(estimate), ends, estimate)
-        return Interval(*ends.clip(*_RANGES.get(quantity, (-np.inf, np.inf))))
+        if self.baseline is None and quantity in _RANGES:
+            ends = ends.clip(*_RANGES[quantity])
+        return Interval(*ends)
 
     def summary(
         self,
@@ -144,7 +168,9 @@ class Bootstrap:
         }
         index = labelled(quantity, estimate.shape, self.channel_names)
         table = pd.DataFrame({name: x.ravel() for name, x in columns.items()}, index)
+        shown = np.ones(estimate.shape, dtype=bool)
         if "other" in index.names:
-            above = np.triu(np.ones(estimate.shape, bool), "correlation" in quantity)
-            return table[above.ravel()]
-        return table
+            shown = np.triu(shown, "correlation" in quantity)
+        if self.baseline is not None:
+            shown[self.baseline] = False
+        return table[shown.ravel()]

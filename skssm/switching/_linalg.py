@@ -67,7 +67,7 @@ def gaussian_objective(
 
 
 def principal_axes(covariance: NDArray, count: int) -> tuple[NDArray, NDArray]:
-    """The leading eigenvectors, signed alike on every platform, and their deviations."""
+    """The leading eigenvectors, signed alike everywhere, and their deviations."""
     variances, axes = np.linalg.eigh(covariance)
     variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
     signs = np.where(np.sqrt(np.arange(1, len(axes) + 1)) @ axes < 0, -1, 1)

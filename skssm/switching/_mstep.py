@@ -189,7 +189,7 @@ def update_dynamics(
             lambda trial: equation.bounded_objective(trial, noises),
             old,
             coefs,
-            shared.any(),
+            bool(shared.any()),
         )
 
     rule = constraints.state_rule(parameters)

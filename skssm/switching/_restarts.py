@@ -221,7 +221,7 @@ class Contest:
             due = self._unfinished(due, until)
 
     def _round(self, due: dict[int, Run | Start], until: int) -> Iterator[Run | str]:
-        """Give the workers whole runs or, if those are too few, parts of each E-step."""
+        """Give the workers whole runs or, with too few runs, parts of each E-step."""
         rows, problem, workers = self.rows, self.problem, self.workers
         tasks = [(problem, run, until, _ROUND_SECONDS) for run in due.values()]
         if len(due) >= min(workers.n_workers, len(problem.batches)):

@@ -51,9 +51,9 @@ class Series:
         broken = ~np.isfinite(log_likelihoods)
         if broken.any():
             raise ValueError(
-                f"The likelihood overflows at row {self.row_label(broken.argmax())} of X. "
-                "Its values are far beyond the model's range, or it lies in a long gap "
-                "under explosive dynamics, which max_spectral_radius=1 prevents."
+                f"The likelihood overflows at row {self.row_label(broken.argmax())} of "
+                "X. Its values are far beyond the model's range, or it lies in a long "
+                "gap under explosive dynamics, which max_spectral_radius=1 prevents."
             )
 
     def with_regimes(self, regimes: Any, n_regimes: int) -> Self:
@@ -71,7 +71,7 @@ class Series:
         wrong = ~np.isin(known, np.arange(-1, n_regimes))
         if wrong.any():
             raise ValueError(
-                f"regimes must be integers from 0 to n_components - 1 = {n_regimes - 1}, "
+                f"regimes must be integers from 0 to {n_regimes - 1}, "
                 f"or -1 where unknown; row {self.frame.index[wrong.argmax()]} has "
                 f"{known[wrong.argmax()]:g}."
             )
@@ -135,12 +135,21 @@ def _times(labels: pd.Index) -> pd.Index | None:
         return labels
     if labels.dtype.kind in "iuf":
         return labels if str(labels.name).lower() in _TIME_NAMES else None
-    if not pd.Series(labels[:1]).astype(str).str.contains(r"\d").all():
-        return None
+    # Text that is no date is slow to rule out, so a few labels are tried first.
+    return None if _dates(labels[:20]) is None else _dates(labels)
+
+
+def _dates(labels: pd.Index) -> pd.Index | None:
     try:
         return parse_dates(labels, "The index")
-    except ValueError:  # day first or month first: the order cannot be judged
-        return None
+    except ValueError:  # day first or month first: take the one that is more in order
+        readings = (
+            pd.to_datetime(
+                labels, format="mixed", dayfirst=first, utc=True
+            ).tz_localize(None)
+            for first in (False, True)
+        )
+        return min(readings, key=lambda dates: (dates[1:] < dates[:-1]).sum())
 
 
 def _check_time_order(series: Series) -> None:
@@ -151,9 +160,7 @@ def _check_time_order(series: Series) -> None:
         return
     ranks = series.gather(pd.factorize(times, sort=True)[0])
     if ranks.min() < 0:
-        raise ValueError(
-            "The time index of X has missing times. Drop or date those rows."
-        )
+        raise ValueError("The time index of X has missing times. Drop those rows.")
     backward = np.flatnonzero((np.diff(ranks) < 0) & (series.rows.positions[1:] > 0))
     if backward.size:
         earlier, later = (
@@ -162,6 +169,6 @@ def _check_time_order(series: Series) -> None:
         )
         raise ValueError(
             f"The time index of X is not sorted: {later} comes after {earlier}. Rows "
-            "must be in time order: call X.sort_index() or, if X stacks several series, "
-            "name the column that tells them apart in sequence_column."
+            "must be in time order: call X.sort_index() or, if X stacks several "
+            "series, name the column that tells them apart in sequence_column."
         )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
-from skssm.switching._checks import as_numbers, check_probabilities
+from skssm.switching._checks import as_numbers, check_covariances, check_probabilities
 from skssm.switching._constraints import SHAREABLE, Constraints
 from skssm.switching._em import Schedule
 from skssm.switching._parameters import MODELS, Parameters, Sizes, diagonals, symmetric
@@ -104,7 +104,8 @@ def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
         array = as_numbers(value, label)
         if array.shape not in (shape, shape[1:], ()):
             raise ValueError(
-                f"{label} must have shape {shape}, with NaN where free; got {array.shape}."
+                f"{label} must have shape {shape}, with NaN where free; "
+                f"got {array.shape}."
             )
         if np.isinf(array).any():
             raise ValueError(f"{label} must not contain infinity.")
@@ -119,7 +120,9 @@ def _mirrored(fixed: NDArray, label: str) -> NDArray:
     fixed = np.where(np.isnan(fixed), fixed.mT, fixed)
     if not np.allclose(fixed, fixed.mT, atol=0, equal_nan=True):
         raise ValueError(f"{label} must be symmetric.")
-    if (diagonals(fixed) <= 0).any() and "initial" not in label:
+    if not np.isnan(fixed).any():
+        return check_covariances(fixed, label, definite="initial" not in label)
+    if (diagonals(fixed) <= 0).any():
         raise ValueError(f"{label} must be positive definite, with variances above 0.")
     return symmetric(fixed)
 
@@ -138,7 +141,8 @@ def _agree_with_noise_type(fixed: NDArray, name: str, noise_type: str) -> NDArra
     on_diagonal = np.eye(fixed.shape[-1], dtype=bool)
     if np.nan_to_num(fixed[..., ~on_diagonal]).any():
         raise ValueError(
-            f"noise_type={noise_type!r} has no covariances, but fixed[{name!r}] sets some."
+            f"noise_type={noise_type!r} has no covariances, but "
+            f"fixed[{name!r}] sets some."
         )
     variances = diagonals(fixed)
     if noise_type == "spherical":

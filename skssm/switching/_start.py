@@ -41,7 +41,7 @@ def candidate_starts(
 def _levels(
     values: NDArray, weights: NDArray, constraints: Constraints
 ) -> Iterator[NDArray]:
-    """Yield one level for all, then each cluster's, which a slow state may only fake."""
+    """Yield one level for all, then each cluster's, which a slow state may fake."""
     totals, counts = weights.T @ values, weights.sum(axis=0)
     common = constraints.overlay(
         "intercepts", totals.sum(axis=0, keepdims=True) / counts.sum()

@@ -37,7 +37,7 @@ def index_windows(rows: Rows, order: int, n_regimes: int, n_kept: int) -> Window
 
 
 def _window_blocks(values: NDArray, order: int) -> Iterator[tuple[slice, NDArray]]:
-    """Yield slices of the rows, and for each row the column (oldest lag, ..., row, 1)."""
+    """Yield slices of the rows, with a column (oldest lag, ..., row, 1) for each."""
     n_rows, n_channels = values.shape
     width = (order + 1) * n_channels + 1
     length = max(_BLOCK_CELLS // width, 512)
@@ -117,7 +117,7 @@ class VarInference:
         return densities
 
     def _first_scored(self, rows: NDArray) -> NDArray:
-        """The first row from each of `rows` on that has all its lags, or else itself."""
+        """For each of `rows`, the next that has all its lags, or else itself."""
         bounds = self.rows.bounds
         later = rows + np.maximum(self._order - self.rows.positions[rows], 0)
         ends = bounds[np.searchsorted(bounds, rows, side="right")]

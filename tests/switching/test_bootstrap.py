@@ -101,3 +101,12 @@ def test_trouble_is_reported_once(monkeypatch, capsys):
     assert len(caught) == 1
     assert len(result.replicates["mean"]) == 3
     assert "4/4" in capsys.readouterr().err
+
+
+def test_differences_between_regimes_are_taken_within_replicates():
+    common = np.linspace(0, 0.5, 11)[:, None, None]
+    draws = {"transmat": common + np.array([[0.4, 0.1], [0.1, 0.3]])}
+    result = Bootstrap({"transmat": draws["transmat"][5]}, draws, [])
+    table = result.relative_to(0).summary("transmat")
+    assert list(table.index) == [(1, 0), (1, 1)]
+    assert_allclose(table, [[-0.3, 0, -0.3, -0.3], [0.2, 0, 0.2, 0.2]], atol=1e-12)

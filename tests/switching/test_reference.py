@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from skssm import SwitchingStateSpace
 
 MODEL_NAMES = {"obs": "observations", "dyn": "dynamics", "var": "var"}
-CASES = """obs_p1 obs_p1_annealed obs_p2 obs_p1_outlier obs_p1_missing obs_p2_forced_path
+CASES = """
+obs_p1 obs_p1_annealed obs_p2 obs_p1_outlier obs_p1_missing obs_p2_forced_path
 dyn_p1 dyn_p1_annealed dyn_p2 dyn_p1_outlier dyn_p1_missing dyn_p2_forced_path
 dyn_p2_one_regime dyn_p2_one_regime_missing dyn_p3_near_singular var_p2 var_p2_outlier
 statsmodels_gdp_growth statsmodels_fedfunds"""

@@ -120,6 +120,7 @@ def test_every_kind_of_table_gives_the_clean_result(name, kind, tmp_path):
         DATES - DATES[0],
         pd.Index(DATES.date),
         DATES.strftime("%d %b %Y"),
+        pd.date_range("2001", periods=60, freq="MS").strftime("%d/%m/%Y"),
         pd.Index(np.arange(1950, 2010), name="Year"),
         pd.MultiIndex.from_product([["only"], DATES]),
     ],

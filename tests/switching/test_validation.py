@@ -122,8 +122,16 @@ def test_from_parameters_reads_sizes_and_copies_arrays():
         ({"fixed": {"transmat": np.eye(3)}}, "shape"),
         ({"fixed": {"transmat": [[0.7, 0.7], [nan, nan]]}}, "sum to 1"),
         ({"fixed": {"state_covariances": INDEFINITE}}, "positive definite"),
+        ({"fixed": {"initial_covariances": INDEFINITE}}, "semi-definite"),
+        (
+            {"fixed": {"noise_covariance": [[1, 2, nan], [2, 1, nan], [nan] * 3]}},
+            "No positive",
+        ),
         ({"fixed": {"noise_covariance": 0}}, "positive definite"),
-        ({"fixed": {"noise_covariance": 1}, "noise_type": "diag"}, "no covariances"),
+        (
+            {"fixed": {"noise_covariance": 1 + np.eye(3)}, "noise_type": "diag"},
+            "no covariances",
+        ),
         (
             {"fixed": {"intercepts": [[1] * 3, [2] * 3]}, "shared": "intercepts"},
             "unequal",
