@@ -305,20 +305,10 @@ class BaseFrontier(
                 f"any identifier in entity_column. {advice}"
             )
         names = np.r_[["intercept"], self.term_names_][terms]
-        drivers = sample.determinants
-        for kind, labels, gram in (
-            ("columns", names, sample.gram[np.ix_(terms, terms)]),
-            (
-                "determinants",
-                self.determinant_names_[1:],
-                drivers @ drivers.T / sample.n_rows,
-            ),
-        ):
-            if (redundant := is_redundant(gram)).any():
-                raise ValueError(
-                    f"The {kind} {labels[redundant].tolist()} are constant, duplicated "
-                    f"or collinear, counting any intercept. Drop one of them. {advice}"
-                )
+        _refuse_redundant("columns", names, sample.gram[np.ix_(terms, terms)], advice)
+        if self.design_["determinants"]:
+            gram = sample.determinants @ sample.determinants.T / sample.n_rows
+            _refuse_redundant("determinants", self.determinant_names_[1:], gram, "")
 
     def _store_estimates(self, values: NDArray, std_errors: NDArray) -> None:
         """Store the intercept, the slopes and the error parameters, in that order."""
@@ -348,6 +338,14 @@ class BaseFrontier(
             np.ones(len(drivers), dtype=bool),
         ]
         return present, names[present].tolist()
+
+
+def _refuse_redundant(kind: str, names: NDArray, gram: NDArray, advice: str) -> None:
+    if (redundant := is_redundant(gram)).any():
+        raise ValueError(
+            f"The {kind} {names[redundant].tolist()} are constant, duplicated or "
+            f"collinear, counting any intercept. Drop one of them. {advice}".rstrip()
+        )
 
 
 def _labelled(values: NDArray, X: Any, columns: list[str]) -> NDArray | pd.DataFrame:

@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from skssm._utils.callbacks import Step
 from skssm._utils.parallel import Workers
-from skssm.frontier._averaging import information_criteria
+from skssm.frontier._averaging import Average, average, information_criteria
+from skssm.frontier._boundaries import Boundary
 from skssm.frontier._fitting import Settings, fit_models
 from skssm.frontier._least_squares import is_redundant, submatrices
 from skssm.frontier._likelihood import count_error_parameters
 from skssm.frontier._parameters import count_reported_errors
 from skssm.frontier._sample import Sample
-from skssm.frontier._search import as_masks
+from skssm.frontier._space import Space
 
 MODELS_PER_STEP = 64  # of a progress bar
-# A batch holds about this many (model, term, row) values: enough to hide Python's
-# overhead, and few enough to stay in the processor's cache.
+# A batch holds about this many (model, term, row) values, which hides Python's
+# overhead and bounds the memory.
 _BATCH_VALUES = 2**21
 _MAX_BATCH = 256
 _LARGE_BLOCK = 31 * 2**20
@@ -35,7 +37,7 @@ class Fits(NamedTuple):
     log_posterior: NDArray
     log_marginal_likelihood: NDArray
     n_parameters: NDArray
-    edge: NDArray
+    boundary: NDArray
     n_iter: NDArray
     converged: NDArray
 
@@ -43,22 +45,18 @@ class Fits(NamedTuple):
         return Fits(*(part[models] for part in self))
 
 
-class Space(NamedTuple):
-    """The frontier's columns, and which of them a search may add or remove."""
-
-    owners: NDArray  # (terms,): the column to which each term belongs
-    forced: NDArray  # (columns,), boolean
-    free: NDArray  # positions of the columns that a subset's bits stand for
-
-    def columns(self, subsets: list[int]) -> NDArray:
-        columns = np.tile(self.forced, (len(subsets), 1))
-        columns[:, self.free] = as_masks(subsets, len(self.free))
-        return columns
-
-    def terms(self, columns: NDArray, fit_intercept: bool) -> NDArray:
-        """Mark the models' terms, the intercept first."""
-        intercept = np.full((len(columns), 1), fit_intercept)
-        return np.concatenate([intercept, columns[:, self.owners]], axis=1)
+def average_fits(weights: NDArray, fits: Fits, n_terms: int) -> Average:
+    """Average all parameters over the models."""
+    mean = average(weights, fits.values, fits.std_errors)
+    # At the exponential limit mu and sigma_u are arbitrary and huge, so that the
+    # slightest weight there would swamp their average.
+    finite = weights * (fits.boundary != Boundary.EXPONENTIAL)
+    if finite.sum() > 0.5 and (fits.boundary == Boundary.EXPONENTIAL).any():
+        of_u = np.s_[..., n_terms + 2 :]
+        parts = average(finite / finite.sum(), fits.values[of_u], fits.std_errors[of_u])
+        for whole, part in zip(mean, parts, strict=True):
+            whole[of_u] = part
+    return mean
 
 
 def fit_batch(
@@ -102,7 +100,7 @@ def fit_batch(
         log_posterior=result.log_posterior,
         log_marginal_likelihood=result.log_marginal_likelihood,
         n_parameters=np.full(n_models, n_parameters, dtype=np.int32),
-        edge=result.edge,
+        boundary=result.boundary,
         n_iter=result.n_iter,
         converged=result.converged,
     )
@@ -156,6 +154,19 @@ class Candidates:
                 return scores.tolist(), True
         return scores.tolist(), False
 
+    def ranked(self, scores: dict[int, float]) -> tuple[Fits, NDArray, dict[int, int]]:
+        """Return the fits best first, their weights, and each subset's place."""
+        subsets = self.subsets
+        if not subsets:
+            raise ValueError("Every model diverged. Rescale y and X toward 1.")
+        log_weights = np.array([scores[subset] for subset in subsets])
+        # Among models that tie, as with duplicated columns, rounding must not choose.
+        losses = np.round(log_weights.max() - log_weights, 6).tolist()
+        order = sorted(range(len(subsets)), key=lambda i: (losses[i], subsets[i]))
+        parts = (np.concatenate(p)[order] for p in zip(*self.batches, strict=True))
+        places = {subsets[i]: place for place, i in enumerate(order)}
+        return Fits(*parts), softmax(log_weights[order]), places
+
     def _plan(self, sizes: NDArray) -> Iterator[NDArray]:
         """Split models into batches of one size, whatever the number of workers."""
         sample = self.sample
@@ -187,33 +198,3 @@ def _margin(n_rows: int) -> float:
 
 def _positions(masks: NDArray) -> NDArray:
     return np.nonzero(masks)[1].reshape(len(masks), -1 if masks.any() else 0)
-
-
-def backward_start(sample: Sample, space: Space) -> int:
-    """Return the best subset that least squares meets as it prunes the full model.
-
-    Columns that matter only jointly are out of reach from the empty model. Pruning
-    finds them without a single frontier fit.
-    """
-    owners = np.r_[-1, space.owners]
-    kept = space.terms(np.ones((1, len(space.forced)), bool), sample.fit_intercept)[0]
-    # The ridge admits redundant columns, which then cost nothing to drop.
-    inverse = np.linalg.inv(
-        sample.gram * np.outer(kept, kept) + 1e-6 * np.eye(len(kept))
-    )
-    left = {bit: np.flatnonzero(owners == j) for bit, j in enumerate(space.free)}
-    left = {bit: terms for bit, terms in left.items() if terms.size}
-    n, best, lowest = sample.n_rows, 0, np.inf
-    while left:
-        coef = inverse @ (sample.cross * kept)
-        squares = max(1 - coef @ sample.cross, 1e-12)
-        bic = n * np.log(squares) + kept.sum() * np.log(n)
-        if bic < lowest and kept.sum() <= n / 2:
-            best, lowest = sum(1 << bit for bit in left), bic
-        loss = coef**2 / np.where(kept, np.diag(inverse), 1)
-        losses = np.array([loss[terms].mean() for terms in left.values()])
-        dropped = left.pop(list(left)[np.argmax(losses <= losses.min() * 1.001)])
-        side = inverse[dropped]
-        inverse -= side.T @ np.linalg.solve(side[:, dropped], side)
-        kept[dropped] = False
-    return best

@@ -61,6 +61,8 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf" and j in (*frontier, *determinants):
             levels[j] = learn_levels(frame.iloc[:, j], is_untyped(X))
+    if flat := [frame.columns[j] for j in determinants if len(levels[j] or ()) == 1]:
+        raise ValueError(f"The determinants {flat} are constant. Drop them.")
     design = Design(
         names=column_names(X, frame),
         entity=entity,

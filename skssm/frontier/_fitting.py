@@ -1,12 +1,12 @@
 """Fit a stack of models and report them in the data's own units."""
 
 from dataclasses import replace
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.frontier._boundaries import Boundary, find_boundaries
 from skssm.frontier._distributions import DISTRIBUTIONS, Distribution
 from skssm.frontier._least_squares import LeastSquares, least_squares
 from skssm.frontier._normal import LOG_ROOT_TWO_PI
@@ -20,19 +20,6 @@ from skssm.frontier._starts import Effort, find_maxima, first_start
 _MARGIN = 1e-7
 # Enough where only the height of a maximum is wanted: the last gain is predicted.
 _VALUE_TOL = 1e-4
-
-
-class Edge(IntEnum):
-    """The limit of the parameter space at which a fit ended, if any."""
-
-    NONE = 0
-    EXACT_FIT = 1
-    NO_INEFFICIENCY = 2
-    NO_NOISE = 3
-    EXPONENTIAL = 4
-    NO_TRUNCATION = 5
-    NO_SPREAD = 6
-    ABRUPT_DECAY = 7
 
 
 class Settings(NamedTuple):
@@ -53,7 +40,7 @@ class Estimates(NamedTuple):
     least_squares_log_likelihood: NDArray
     log_posterior: NDArray  # with a prior only, like the next
     log_marginal_likelihood: NDArray
-    edge: NDArray
+    boundary: NDArray
     n_iter: NDArray
     converged: NDArray
 
@@ -64,10 +51,8 @@ class Estimates(NamedTuple):
     @property
     def is_finite(self) -> NDArray:
         """Mark the models that did not diverge."""
-        parts = np.c_[self.values, self.std_errors, self.log_likelihood]
-        return np.isfinite(parts).all(axis=1) & np.isfinite(
-            self.log_marginal_likelihood
-        )
+        scores = self.log_likelihood + self.log_marginal_likelihood
+        return np.isfinite(np.c_[self.values, self.std_errors, scores]).all(axis=1)
 
 
 def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:
@@ -90,7 +75,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     effort = Effort(settings.max_iter, settings.tol, cutoff)
     optimum = find_maxima(objective, fits, effort)
     likelihood, theta = objective.likelihood, optimum.theta
-    edge, free = _find_edges(objective, fits, optimum)
+    boundary, free = find_boundaries(objective, fits, optimum)
 
     curvature = Curvature(optimum.hessian, likelihood.n_terms)
     values, jacobian = original_units(theta, fits, sample, likelihood.layout)
@@ -121,7 +106,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         ),
         log_posterior=log_posterior,
         log_marginal_likelihood=log_marginal,
-        edge=edge,
+        boundary=boundary,
         n_iter=optimum.n_iter,
         converged=optimum.converged,
     )
@@ -147,33 +132,6 @@ def _likelihood_maxima(
     return np.maximum(found.value, objective.least_squares_value)
 
 
-def _find_edges(
-    objective: FrontierObjective, fits: LeastSquares, optimum: Optimum
-) -> tuple[NDArray, NDArray]:
-    """Return each fit's edge, and which error parameters the edge leaves free."""
-    likelihood = objective.likelihood
-    layout, sample = likelihood.layout, likelihood.sample
-    errors = optimum.theta[:, likelihood.n_terms :]
-    lower, upper = objective.bounds
-    free = (errors > lower + 1e-6) & (errors < upper - 1e-6)
-    edge = np.full(len(errors), Edge.NONE, dtype=np.int8)
-    if "decay" in layout:
-        edge[~free[:, -1]] = Edge.ABRUPT_DECAY
-    if "location" in layout:
-        sigma_u = np.exp(errors[:, 1])
-        if "decay" in layout:
-            edge[~free[:, 2]] = Edge.NO_TRUNCATION
-        elif not sample.determinants.size:
-            uncut = errors[:, 2] * (1 / sigma_u + sigma_u) > 4
-            edge[uncut], free[uncut, 2] = Edge.NO_TRUNCATION, False
-        narrow, wide = errors[:, 1] < lower[:, 1] + np.log(10), sigma_u > 100
-        edge[narrow], edge[wide] = Edge.NO_SPREAD, Edge.EXPONENTIAL
-        free[narrow | wide, 1] = False
-    edge[~free[:, 0]] = Edge.NO_NOISE
-    edge[~fits.residuals.any(axis=1)] = Edge.EXACT_FIT
-    return edge, free
-
-
 def _fall_back_on_least_squares(
     estimates: Estimates, sample: Sample, fits: LeastSquares, settings: Settings
 ) -> None:
@@ -183,9 +141,9 @@ def _fall_back_on_least_squares(
     almost perfect precision.
     """
     gain = estimates.log_likelihood - estimates.least_squares_log_likelihood
-    exact = estimates.edge == Edge.EXACT_FIT
+    exact = estimates.boundary == Boundary.EXACT_FIT
     beaten = exact | (np.isfinite(gain) & (gain < _MARGIN))
-    needed = beaten | (estimates.edge == Edge.NO_NOISE)
+    needed = beaten | (estimates.boundary == Boundary.NO_NOISE)
     if not needed.any():
         return
     normal = settings._replace(distribution=DISTRIBUTIONS["normal"], cutoff=-np.inf)
@@ -198,5 +156,5 @@ def _fall_back_on_least_squares(
     estimates.values[beaten, :width] = plain.values[beaten[needed]]
     estimates.covariance[beaten, :width, :width] = plain.covariance[beaten[needed]]
     estimates.log_likelihood[beaten] = estimates.least_squares_log_likelihood[beaten]
-    estimates.edge[beaten & ~exact] = Edge.NO_INEFFICIENCY
+    estimates.boundary[beaten & ~exact] = Boundary.NO_INEFFICIENCY
     estimates.converged[exact] = True

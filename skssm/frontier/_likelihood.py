@@ -16,7 +16,7 @@ scale. Its parameters ``theta`` are the changes in the coefficients, and then:
 Determinants add their slopes to ``location`` if there is one, and else to ``scale``.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ class Likelihood:
     terms: NDArray
     residuals: NDArray
     # The sum of squares, cross products and Gram matrix of what those means leave.
-    within: tuple[NDArray, ...] = field(default=())
+    within: tuple[NDArray, ...] = ()
 
     @classmethod
     def around(
@@ -207,12 +207,22 @@ class Likelihood:
         return density._replace(constant=constant, quadratic=quadratic)
 
     def _loaded(self, name: str, derivative: NDArray) -> NDArray:
-        """Turn a derivative in a variable into those in its parameters, on axis -2."""
-        derivative = derivative[..., None, :]
-        if self.layout[name].stop - self.layout[name].start == 1:
+        """Turn a derivative in a variable into those in its parameters, on axis 1."""
+        derivative = derivative[:, None]
+        if not self._is_driven(name):
             return derivative
         slopes = derivative * self.sample.determinants
-        return np.concatenate([derivative, slopes], axis=-2)
+        return np.concatenate([derivative, slopes], axis=1)
+
+    def _summed(self, name: str, derivative: NDArray) -> NDArray:
+        """Sum such a derivative over its last axis, which becomes the parameters."""
+        total = derivative.sum(axis=-1, keepdims=True)
+        if not self._is_driven(name):
+            return total
+        return np.concatenate([total, derivative @ self.sample.determinants.T], axis=-1)
+
+    def _is_driven(self, name: str) -> bool:
+        return self.layout[name].stop - self.layout[name].start > 1
 
     def _assemble(self, theta: NDArray, firm: _FirmTerms, terms: NDArray) -> Evaluation:
         k = self.n_terms
@@ -221,11 +231,11 @@ class Likelihood:
         gradient[:, :k] = -times(terms, firm.slope)
         hessian[:, :k, :k] = (terms * firm.curvature[:, None]) @ terms.mT
         for name, where in self.layout.items():
-            gradient[:, where] = self._loaded(name, firm.total.first[name]).sum(-1)
+            gradient[:, where] = self._summed(name, firm.total.first[name])
             hessian[:, where, :k] = -(self._loaded(name, firm.mixed[name]) @ terms.mT)
         hessian[:, :k, k:] = hessian[:, k:, :k].mT
         for (row, column), part in firm.total.second.items():
-            block = self._loaded(column, self._loaded(row, part)).sum(-1)
+            block = self._summed(column, self._loaded(row, part))
             hessian[:, self.layout[row], self.layout[column]] = block
             hessian[:, self.layout[column], self.layout[row]] = block.mT
         return Evaluation(firm.total.value.sum(-1), gradient, hessian)

@@ -16,9 +16,9 @@ from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_level
 from skssm.frontier._averaging import information_criteria
 from skssm.frontier._base import BaseFrontier, has_inefficiency
-from skssm.frontier._boundaries import EXPLANATIONS, BoundaryWarning
+from skssm.frontier._boundaries import EXPLANATIONS, Boundary, BoundaryWarning
 from skssm.frontier._design import Design
-from skssm.frontier._fitting import Edge, Settings, fit_models
+from skssm.frontier._fitting import Settings, fit_models
 from skssm.frontier._parameters import Parameters
 
 
@@ -137,7 +137,7 @@ class StochasticFrontierRegressor(BaseFrontier):
         """
         settings = self._settings()
         with fit_progress(self, 1, "model", X, y) as step:
-            edge = self._fit_table(*self._read_training(X, y), settings)
+            boundary = self._fit_table(*self._read_training(X, y), settings)
             step()
         if not self.converged_:
             message = (
@@ -145,13 +145,13 @@ class StochasticFrontierRegressor(BaseFrontier):
                 f"(max_iter={self.max_iter}). Raise max_iter, or simplify the model."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        elif edge:
-            warnings.warn(EXPLANATIONS[edge], BoundaryWarning, stacklevel=4)
+        elif boundary:
+            warnings.warn(EXPLANATIONS[boundary], BoundaryWarning, stacklevel=4)
         return self
 
     def _fit_table(
         self, frame: pd.DataFrame, design: Design, target: NDArray, settings: Settings
-    ) -> Edge:
+    ) -> Boundary:
         sample = self._prepare(frame, design, target)
         terms = np.arange(not self.fit_intercept, len(sample.terms))
         advice = "StochasticFrontierSelector can choose among such columns."
@@ -171,9 +171,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         criteria = information_criteria(self.log_likelihood_, present.sum(), len(frame))
         self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
         self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
-        edge = Edge(result.edge[0])
-        self.boundary_ = edge.name.lower() if edge else None
-        return edge
+        boundary = Boundary(result.boundary[0])
+        self.boundary_ = boundary.name.lower() if boundary else None
+        return boundary
 
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 # The window holds the models with at least this share of the best one's weight.
 _WINDOW = 1e-3
@@ -16,14 +15,6 @@ _WINDOW = 1e-3
 _ROUND = 2048
 # Scores closer than this are tied, so that rounding does not steer a search.
 _TIE = 1e-7
-
-
-def as_masks(subsets: list[int], n_columns: int) -> NDArray:
-    """Return one boolean row per subset."""
-    width = n_columns // 8 + 1
-    packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
-    rows = np.frombuffer(packed, np.uint8).reshape(len(subsets), width)
-    return np.unpackbits(rows, axis=1, count=n_columns, bitorder="little").view(bool)
 
 
 class Search:

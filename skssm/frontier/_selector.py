@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import logit, softmax
+from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import _safe_indexing
@@ -18,21 +18,21 @@ from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
 from skssm._utils.tables import numeric_values
 from skssm._utils.validation import check_choice, check_integer, check_real
-from skssm.frontier._averaging import average, information_criteria
+from skssm.frontier._averaging import information_criteria
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._boundaries import warn_about_average
 from skssm.frontier._candidates import (
     MODELS_PER_STEP,
     Candidates,
     Fits,
-    Space,
-    backward_start,
+    average_fits,
 )
 from skssm.frontier._design import positions, restrict_design, term_owners
 from skssm.frontier._parameters import Parameters
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._sample import Sample
 from skssm.frontier._search import Search
+from skssm.frontier._space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
 _SEARCHES = "auto", "forward_backward", "window", "exhaustive"
@@ -86,7 +86,8 @@ standard_errors, fit_intercept, max_iter, tol
         Averaged slopes, counting zero where a model lacks the term; standard errors
         that include the spread between models; and the probability of being positive.
     intercept_, intercept_se_, sigma_v_, sigma_u_, mu_, eta_, determinant_coef_
-        Averages of the regressor's attributes.
+        Averages of the regressor's attributes. Those of inefficiency leave out a
+        minority of truncated normals that have run off to the exponential.
     term_names_, determinant_names_, design_, n_samples_, n_features_in_, \\
 feature_names_in_
         As in the regressor.
@@ -194,7 +195,7 @@ feature_names_in_
             )
             search = Search(candidates, len(space.free), budget)
             path = self._run(search, sample, space)
-            fits, weights, places = _rank(candidates, search)
+            fits, weights, places = candidates.ranked(search.scores)
             self._store_models(
                 fits, weights, space, [places[s] for s in path if s in places]
             )
@@ -202,7 +203,7 @@ feature_names_in_
             unfinished = weights @ ~fits.converged
             self.converged_ = bool(not search.cut_short and unfinished < 1e-3)
         self._warn(search, candidates.n_diverged, unfinished)
-        warn_about_average(weights, fits.edge, self.best_estimator_.boundary_)
+        warn_about_average(weights, fits.boundary, self.best_estimator_.boundary_)
         return self
 
     def _space(self, frame: pd.DataFrame, sample: Sample) -> Space:
@@ -218,7 +219,7 @@ feature_names_in_
         free = np.unique(owners[~is_forced[owners]])
         space = Space(owners, is_forced, free)
         smallest = np.flatnonzero(space.terms(is_forced[None], self.fit_intercept))
-        self._check_estimable(sample, smallest, "Every model would have them.")
+        self._check_estimable(sample, smallest, "Forced columns are in every model.")
         return space
 
     def _choose_search(self, sample: Sample, n_free: int) -> tuple[str, int]:
@@ -249,7 +250,7 @@ feature_names_in_
             search.visit([backward_start(sample, space)])
             search.enumerate()
         path = search.climb()
-        if self.search_ == "window":
+        if self.search_ == "window" and not search.cut_short:
             search.climb(backward_start(sample, space))
             search.expand_window()
         return path
@@ -257,7 +258,7 @@ feature_names_in_
     def _store_models(
         self, fits: Fits, weights: NDArray, space: Space, path: list[int]
     ) -> None:
-        mean = average(weights, fits.values, fits.std_errors)
+        mean = average_fits(weights, fits, len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
         k = 1 + len(self.coef_)
         self.prob_positive_ = mean.prob_positive[1:k]
@@ -444,20 +445,3 @@ feature_names_in_
             | information_criteria(**sizes, n_rows=self.n_samples_)
             | stored("log_posterior", "log_marginal_likelihood")
         )
-
-
-def _rank(candidates: Candidates, search: Search) -> tuple[Fits, NDArray, dict]:
-    """Return the fits best first, their weights, and each subset's place."""
-    subsets = candidates.subsets
-    if not subsets:
-        raise ValueError(
-            "Every model diverged. Rescale y and the columns of X toward 1."
-        )
-    scores = np.array([search.scores[subset] for subset in subsets])
-    # Among models that tie, as with duplicated columns, rounding must not choose.
-    losses = np.round(scores.max() - scores, 6).tolist()
-    order = sorted(range(len(subsets)), key=lambda i: (losses[i], subsets[i]))
-    fits = Fits(
-        *(np.concatenate(p)[order] for p in zip(*candidates.batches, strict=True))
-    )
-    return fits, softmax(scores[order]), {subsets[i]: at for at, i in enumerate(order)}

@@ -307,3 +307,15 @@ def test_stored_size_does_not_grow_with_the_rows():
         for n in (400, 8000)
     )
     assert large < 1.1 * small
+
+
+def test_a_model_at_the_exponential_limit_does_not_swamp_mu():
+    settings = {"distribution": "truncated_normal"}
+    X, y = simulate(settings, n_informative=1, mu=-0.3)
+    outliers = np.arange(len(y)) < 2
+    X, y = X.assign(b=outliers), y - 2.5 * outliers
+    with pytest.warns(BoundaryWarning, match="exponential"):
+        StochasticFrontierRegressor(**settings).fit(X[["a"]], y)
+    selector = StochasticFrontierSelector(**settings, criterion="bic", forced="a")
+    assert 1e-9 < selector.fit(X, y).models()["weight"][1] < 0.25
+    assert selector.mu_ == pytest.approx(selector.best_estimator_.mu_, abs=1e-4)
