@@ -1,0 +1,54 @@
+"""
+Connectivity in each regime, with intervals
+===========================================
+
+Imaging studies report how channels move together in each regime. The same steps serve
+any multichannel series: here six quarterly US series, driven by a hidden state whose
+dynamics switch.
+"""
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from skssm import SwitchingStateSpace
+from skssm.datasets import load_macrodata
+from skssm.switching import ConnectivityDisplay
+
+levels = load_macrodata(as_frame=True).data
+X = 400 * np.log(levels[["realgdp", "realcons", "realinv", "realdpi"]]).diff()
+X.columns = ["output", "consumption", "investment", "income"]
+X["unemployment"] = levels["unemp"].diff()
+X["interest rate"] = levels["tbilrate"].diff()
+X = X.iloc[1:]
+
+model = SwitchingStateSpace(model="dynamics", noise_type="diag", random_state=0).fit(X)
+ConnectivityDisplay.from_estimator(model)
+
+# %%
+# Which correlations differ between the regimes?
+# ----------------------------------------------
+# The bootstrap refits simulated copies of the series and matches their regimes, so
+# the replicates of a difference are the differences of the replicates.
+
+bootstrap = model.bootstrap(X, 100)
+print(bootstrap.summary("correlation").xs("output", level="channel").round(2))
+
+draws = bootstrap.replicates["correlation"][:, :, 0, 1]
+lower, upper = np.nanquantile(draws[:, 1] - draws[:, 0], [0.025, 0.975])
+print(f"Output with consumption, regime 1 less regime 0: {lower:.2f} to {upper:.2f}")
+
+# %%
+# Fill a gap
+# ----------
+# Hide five years of investment, and restore them from the other channels.
+
+gappy = X.copy()
+gappy.loc["1990":"1994", "investment"] = np.nan
+filled = model.fit(gappy).impute(gappy)
+
+_, ax = plt.subplots(figsize=(7, 3), layout="constrained")
+ax.plot(X.loc["1987":"1997", "investment"], color="black", label="observed")
+ax.plot(filled.loc["1990":"1994", "investment"], "--", color="#D55E00", label="imputed")
+ax.set_ylabel("investment growth, % a year")
+ax.legend()
+plt.show()

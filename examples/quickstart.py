@@ -1,0 +1,85 @@
+"""One short job on real data for each of skssm's three families."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    TimeSeriesSplit,
+    cross_val_score,
+)
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skssm import GSMPatchCovariance, StochasticFrontierSelector, SwitchingStateSpace
+from skssm.datasets import load_camera, load_macrodata, load_produc
+from skssm.frontier import Translog
+from skssm.patches import extract_patches
+from skssm.switching import RegimeDisplay
+
+
+def find_regimes():
+    print("1. Calm and turbulent regimes in US growth, inflation and interest rates\n")
+    levels = load_macrodata(as_frame=True).data
+    X = levels[["infl"]].set_axis(["inflation"], axis=1)
+    X["GDP growth"] = 400 * np.log(levels["realgdp"]).diff()
+    X["rate change"] = levels["tbilrate"].diff()
+    X = X.dropna()
+
+    model = SwitchingStateSpace(model="var", random_state=0)
+    pipeline = Pipeline([("scale", StandardScaler()), ("regimes", model)])
+    search = GridSearchCV(
+        pipeline.set_output(transform="pandas"),
+        {"regimes__n_components": [1, 2, 3]},
+        cv=TimeSeriesSplit(3, test_size=24),
+    ).fit(X)
+    for count, score in enumerate(search.cv_results_["mean_test_score"], start=1):
+        print(f"{count} regime(s): held-out log-likelihood {score:.2f} per quarter")
+
+    best = search.best_estimator_
+    count = best["regimes"].n_components
+    regimes = pd.Series(best.predict(X), X.index.to_period("Q"))
+    spells = regimes.groupby(regimes.diff().ne(0).cumsum())
+    long = [s.index for _, s in spells if s.iloc[0] == count - 1 and len(s) >= 4]
+    print(f"Chosen: {count}. The most turbulent one lasted a year or more in")
+    print("  " + ", ".join(f"{spell[0]}-{spell[-1]}" for spell in long))
+    return best, X
+
+
+def denoise_patches():
+    print("\n2. Patches of a noisy photograph\n")
+    photograph, sigma = load_camera(), 25
+    noisy = photograph + np.random.default_rng(0).normal(0, sigma, photograph.shape)
+    X, clean = (extract_patches(image, 6, stride=4) for image in (noisy, photograph))
+    model = GSMPatchCovariance(5, noise_covariance=sigma**2, tol=1e-3, random_state=0)
+    for name, patches in ("before", X), ("after", model.fit_transform(X)):
+        error = np.sqrt(np.mean((patches - clean) ** 2))
+        print(f"RMS error {name} transform: {error:.1f} grey levels")
+
+
+def select_frontier():
+    print("\n3. A production frontier for US states\n")
+    states, output = load_produc(return_X_y=True, as_frame=True)
+    names = {"pc": "private", "pcap": "public", "emp": "labour"}
+    X, y = states[["state", *names]].rename(columns=names), np.log(output)
+    pipeline = make_pipeline(
+        Translog(entity_column="state"),
+        StochasticFrontierSelector(entity_column="state"),
+    ).fit(X, y)
+    print(f"Averaged over {pipeline[-1].n_models_} models:")
+    print(pipeline[-1].summary().round(3).to_string())
+    scores = cross_val_score(pipeline, X, y, groups=X["state"], cv=GroupKFold(4))
+    print(f"Cross-validated R2 on held-out states: {scores.mean():.3f}")
+
+
+if __name__ == "__main__":
+    regime_model, series = find_regimes()
+    denoise_patches()
+    select_frontier()
+    if find_spec("matplotlib"):
+        path = Path("quickstart.png").resolve()
+        RegimeDisplay.from_estimator(regime_model, series).figure_.savefig(path)
+        print(f"\nThe regimes are drawn in {path}")
