@@ -166,9 +166,11 @@ def test_images_without_noise_are_returned():
         assert not np.shares_memory(result, image)
 
 
-@pytest.mark.parametrize("shape", [(1, 400), (400, 1), (3, 99), (7, 5)])
-def test_thin_and_tiny_images_are_denoised(shape):
-    assert np.std(denoise_image(white(shape, 1))) < 0.4
+@pytest.mark.parametrize(
+    ("shape", "sigma"), [((1, 400), None), ((400, 1), 1), ((3, 99), None), ((7, 5), 1)]
+)
+def test_thin_and_tiny_images_are_denoised(shape, sigma):
+    assert np.std(denoise_image(white(shape, 1), sigma)) < 0.4
 
 
 def test_any_container_gives_the_same_result(usual):
