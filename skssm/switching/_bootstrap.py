@@ -96,7 +96,7 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
     if isinstance(run, str):
         return run
     fitted = run.best.parameters
-    if rows.known is None and not constraints.pins_regimes:
+    if not fit.pins_regimes:
         fitted = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
     return Replicate(
         identified_quantities(fit.restored(fitted), max_lag), run.converged

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from skssm.switching._parameters import (
     Parameters,
+    side_by_side,
     spectral_radius,
     stabilised,
     start_distribution,
@@ -47,6 +48,15 @@ class Constraints:
 
     def free(self, name: str) -> NDArray:
         return np.isnan(getattr(self.fixed, name))
+
+    def masks(self, *names: str) -> tuple[NDArray, NDArray]:
+        """The free entries and shared columns of coefficients that lie side by side."""
+        blocks = [self.free(name) for name in names]
+        blocks = [side_by_side(b) if b.ndim == 4 else np.atleast_3d(b) for b in blocks]
+        shared = np.repeat(
+            [n in self.shared for n in names], [b.shape[2] for b in blocks]
+        )
+        return np.dstack(blocks), shared
 
     @cached_property
     def pins_regimes(self) -> bool:

@@ -321,39 +321,37 @@ class SwitchingStateSpace(
         self
             The fitted estimator.
         """
-        is_warm = check_flag(self.warm_start, "warm_start") and hasattr(
-            self, "transmat_"
-        )
-        series = self._read(X, reset=not (is_warm and self.n_iter_))
+        is_warm = check_flag(self.warm_start, "warm_start")
+        is_warm &= hasattr(self, "transmat_")
+        series = self._read(X, reset=not is_warm or self._is_given)
         sizes = _settings.read_sizes(self, len(series.channels))
-        series = series.with_regimes(regimes, sizes.n_regimes)
-        workers = Workers(self.n_jobs)
-        n_init = check_integer(self.n_init, "n_init", 1)
-        check_fits_in_memory(series.rows, sizes, True, workers.n_workers, n_runs=n_init)
-        constraints = _settings.read_constraints(self, sizes)
-        check_data(series, constraints)
-        fit = StandardFit(series.rows, constraints, _settings.read_schedule(self))
-        starts = (
-            self._warm_start(fit, sizes)
-            if is_warm
-            else _restarts.seeds(
-                fit.rows, fit.problem, spawn_generators(self.random_state, n_init)
-            )
-        )
+        fit = self._standardise(series.with_regimes(regimes, sizes.n_regimes), sizes)
+        starts = self._warm_start(fit, sizes) if is_warm else self._cold_starts(fit)
         with fit_progress(self, len(starts) * self.max_iter, "iteration", X) as step:
             with Workers(self.n_jobs, fit.rows) as workers:
                 contest = _restarts.Contest(fit.rows, fit.problem, workers, step)
                 run = contest.winner(starts)
             parameters = fit.restored(run.best.parameters)
-            is_pinned = (
-                is_warm or constraints.pins_regimes or fit.rows.known is not None
-            )
-            order = np.arange(sizes.n_regimes) if is_pinned else calm_first(parameters)
+            order = np.arange(sizes.n_regimes)
+            if not (is_warm or fit.pins_regimes):
+                order = calm_first(parameters)
             self._store(parameters.permuted(order), series.channel_names)
             self._store_run(run, fit, order)
             for trouble in contest.troubles(run, order):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
         return self
+
+    def _standardise(self, series: Series, sizes: Sizes) -> StandardFit:
+        n_init = check_integer(self.n_init, "n_init", 1)
+        n_workers = Workers(self.n_jobs).n_workers
+        check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
+        constraints = _settings.read_constraints(self, sizes)
+        check_data(series, constraints)
+        return StandardFit(series.rows, constraints, _settings.read_schedule(self))
+
+    def _cold_starts(self, fit: StandardFit) -> list[_restarts.Start]:
+        generators = spawn_generators(self.random_state, self.n_init)
+        return _restarts.seeds(fit.rows, fit.problem, generators)
 
     def _warm_start(self, fit: StandardFit, sizes: Sizes) -> list[_restarts.Start]:
         is_same_model = hasattr(self, "loadings_") == (sizes.model != "var")
@@ -385,12 +383,15 @@ class SwitchingStateSpace(
         arrays = {n: stored[f"{n}_"] for n in PARAMETER_NAMES if f"{n}_" in stored}
         return check_parameters(check_choice(self.model, "model", MODELS), arrays, "_")
 
+    @property
+    def _is_given(self) -> bool:
+        """Whether the parameters were given, so that there are no names to compare."""
+        return not getattr(self, "n_iter_", 0)
+
     def _read(self, X: ArrayLike, reset: bool = False) -> Series:
         frame = as_frame(X)
-        # A model from `from_parameters` has no names to compare, and should not warn.
-        is_nameless = not reset and self.n_iter_ == 0
-        columns = np.empty((1, frame.shape[1])) if is_nameless else X
-        validate_data(self, columns, reset=reset, skip_check_array=True)
+        if reset or not self._is_given:
+            validate_data(self, X, reset=reset, skip_check_array=True)
         return read_series(frame, self.sequence_column)
 
     def _prepare(self, X: ArrayLike) -> tuple[Series, Parameters]:
@@ -398,8 +399,8 @@ class SwitchingStateSpace(
         series = self._read(X)
         if len(series.channels) != parameters.sizes.n_channels:
             raise ValueError(
-                f"X has {len(series.channels)} channels, but the parameters' shapes "
-                f"have {parameters.sizes.n_channels}."
+                f"X has {len(series.channels)} features that are channels, but the "
+                f"parameters' shapes have {parameters.sizes.n_channels}."
             )
         return series, parameters
 

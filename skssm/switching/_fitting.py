@@ -69,6 +69,11 @@ class StandardFit:
             int(scored.sum()),
         )
 
+    @property
+    def pins_regimes(self) -> bool:
+        """Whether the user has given the regimes their numbers."""
+        return self.rows.known is not None or self.problem.constraints.pins_regimes
+
     def start_from(self, parameters: Parameters) -> Parameters:
         """A start in the fit's units, from a model in those of the data."""
         neutral = neutral_parameters(replace(self.rows), parameters.sizes)

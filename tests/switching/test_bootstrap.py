@@ -32,9 +32,7 @@ def test_intervals_surround_the_estimates_of_identified_quantities(name):
     X = pd.DataFrame(with_gaps(X, 0.02), columns=["a", "b", "c"]).assign(
         id=np.arange(400) % 2
     )
-    model.set_params(
-        sequence_column="id", tol=1e-3, fit_intercept=False
-    ).n_features_in_ = 4
+    model.set_params(sequence_column="id", tol=1e-3, fit_intercept=False)
     result = model.bootstrap(
         X, 12, regimes=np.where(X.index < 50, regimes, -1), random_state=0
     )

@@ -126,7 +126,6 @@ def test_workers_give_the_serial_answer(monkeypatch, backend, name, n_init):
 @pytest.mark.parametrize("name", MODELS)
 def test_batches_add_up_to_the_whole(monkeypatch, name):
     model = random_model(name).set_params(sequence_column=3)
-    model.n_features_in_ = 4
     X = np.column_stack(
         [with_gaps(model.sample(90, random_state=0)[0]), np.arange(90) % 7]
     )
