@@ -58,7 +58,7 @@ def time_smoothing(name, n_regimes, dim, n_channels, n_rows, target):
     )
     peer = one_regime_smoother(model, X).smooth
     times = cpu_seconds(
-        lambda: model.smooth(X), peer, repeat=2 if n_channels > 99 else 15
+        lambda: model.smooth(X), peer, repeat=1 if n_channels > 99 else 15
     )
     work = f"smooth, {name}, {n_regimes} regimes, state {dim}, {n_rows} x {n_channels}"
     report(work, *times, target)

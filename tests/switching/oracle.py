@@ -5,12 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
 
 from skssm import SwitchingStateSpace
 
 MODELS = ["observations", "dynamics", "var"]
+logsumexp = np.logaddexp.reduce
 
 
 def random_parameters(model, seed=0, regimes=2, order=1, dim=2, channels=3):
@@ -90,8 +89,11 @@ def condition(mean, covariance, H, noise, y):
     H, y = H[seen], y[seen]
     S = H @ covariance @ H.T + noise[np.ix_(seen, seen)]
     gain = np.linalg.solve(S, H @ covariance).T
-    density = multivariate_normal.logpdf(y, H @ mean, S)
-    return mean + gain @ (y - H @ mean), covariance - gain @ S @ gain.T, density
+    error = y - H @ mean
+    density = (
+        -(np.linalg.slogdet(2 * np.pi * S)[1] + error @ np.linalg.solve(S, error)) / 2
+    )
+    return mean + gain @ error, covariance - gain @ S @ gain.T, density
 
 
 def collapse(weights, means, covariances):
@@ -101,6 +103,7 @@ def collapse(weights, means, covariances):
     return mean, np.tensordot(weights, covariances, 1) + (weights * spread.T) @ spread
 
 
+@np.errstate(divide="ignore")  # the logarithm of an impossible regime
 def kim(model, parameters, X, lookahead=False):
     """Kim's filter and undamped smoother for the two models with a hidden state."""
     s, Z = stacked_form(model, parameters), parameters["transmat"]
@@ -122,7 +125,7 @@ def kim(model, parameters, X, lookahead=False):
                 a, P, s.H[j], s.R, X[t] - s.c[j]
             )
             g[i, j] = np.log(prior) + density
-        rows[t] = logsumexp(g)
+        rows[t] = logsumexp(g.ravel())
         f[t], u[t] = np.exp(logsumexp(g, 0) - rows[t]), np.exp(g - logsumexp(g, 0))
         for j in range(M):
             m[t, j], V[t, j] = collapse(u[t, :, j], pair_m[:, j], pair_V[:, j])

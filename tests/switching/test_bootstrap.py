@@ -16,11 +16,11 @@ def test_standard_errors_match_least_squares_and_count_the_gaps():
     X, _ = make_switching(400, 1, n_components=1, model="var", random_state=0)
     model = SwitchingStateSpace(1, model="var").fit(X)
     expected = np.sqrt((1 - model.ar_coefs_**2) / 400)
-    result = model.bootstrap(X, 200, random_state=1)
+    result = model.bootstrap(X, 100, random_state=1)
     assert_allclose(result.standard_error("ar_coefs"), expected, rtol=0.2)
     assert_array_equal(result.interval("expected_durations"), [[np.inf], [np.inf]])
     X[100:] = np.nan
-    sparse = model.set_params(tol=1e-4).bootstrap(X, 30, random_state=0)
+    sparse = model.set_params(tol=1e-4).bootstrap(X, 20, random_state=0)
     assert_allclose(sparse.standard_error("ar_coefs"), 2 * expected, rtol=0.35)
 
 

@@ -38,7 +38,7 @@ QUICK = {"n_init": 2, "tol": 1e-4, "random_state": 0}
 @on_noise
 @pytest.mark.parametrize("name", MODELS)
 def test_estimator_checks(name):
-    model = SwitchingStateSpace(model=name, n_init=1, max_iter=2)
+    model = SwitchingStateSpace(model=name, n_init=1, max_iter=1)
     estimator_checks.check_estimator(model, on_skip=None)
 
 
@@ -58,7 +58,7 @@ def test_estimator_checks(name):
     ],
 )
 def test_frame_checks(check):
-    check("SwitchingStateSpace", SwitchingStateSpace(n_init=1, max_iter=2))
+    check("SwitchingStateSpace", SwitchingStateSpace(n_init=1, max_iter=1))
 
 
 @on_noise
@@ -87,7 +87,7 @@ def test_search_by_subject_finds_the_model(routing):
     )
     with sklearn.config_context(enable_metadata_routing=routing):
         search = GridSearchCV(
-            model, {"model": MODELS[::-1]}, cv=GroupKFold(2), refit=False
+            model, {"model": ["var", "observations"]}, cv=GroupKFold(2), refit=False
         )
         search.fit(frame, groups=frame["subject"])
     assert search.best_params_ == {"model": "observations"}

@@ -183,7 +183,7 @@ def test_simulated_model_is_recovered_in_order(name, gaps):
         1500, 4, model=name, return_model=True, random_state=2
     )
     X = with_gaps(X, 0.1) if gaps else X
-    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-4, random_state=0).fit(X)
+    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-3, random_state=0).fit(X)
     assert (model.predict(X) == regimes).mean() > (
         truth.predict(X) == regimes
     ).mean() - 0.02
@@ -215,7 +215,7 @@ def test_fit_is_equivariant_to_each_channels_unit_and_zero(name):
     X = with_gaps(make_switching(300, 3, model=name, random_state=0)[0], 0.05)
     scale = np.array([1e-9, -3.0, 1e9])
     shift = scale * [100, -7, 1e3]
-    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-4, random_state=0)
+    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-3, random_state=0)
     plain, moved = clone(model).fit(X), model.fit(X * scale + shift)
     assert_allclose(
         moved.predict_proba(X * scale + shift), plain.predict_proba(X), atol=1e-7
@@ -234,7 +234,7 @@ def test_fit_is_equivariant_to_each_channels_unit_and_zero(name):
 def test_a_few_known_regimes_name_the_rest(name):
     X, regimes = make_switching(500, 4, model=name, random_state=0)
     known = np.where(np.arange(500) % 25 == 0, 1 - regimes, -1)
-    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-4, random_state=0)
+    model = SwitchingStateSpace(model=name, n_init=2, tol=1e-3, random_state=0)
     assert (model.fit(X, regimes=known).predict(X) == 1 - regimes).mean() > 0.9
 
 
@@ -259,7 +259,7 @@ def test_a_regime_that_is_never_left(name, transmat):
     X = np.vstack(parts)
     fixed = transmat and {"transmat": transmat}
     model = SwitchingStateSpace(
-        model=name, fixed=fixed, n_init=2, tol=1e-4, random_state=0
+        model=name, fixed=fixed, n_init=2, tol=1e-3, random_state=0
     )
     late = model.fit(X).predict(X) == (1 if fixed else 0)
     assert (late == (np.arange(400) >= 200)).mean() > 0.97

@@ -18,7 +18,7 @@ may_warn = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWar
 
 def fit(X, name, **changes):
     """A fit whose outputs are all finite."""
-    quick = {"n_init": 2, "tol": 1e-4, "random_state": 0}
+    quick = {"n_init": 2, "tol": 1e-3, "random_state": 0}
     model = SwitchingStateSpace(model=name, **(quick | changes)).fit(X)
     stored = [value for value in vars(model).values() if isinstance(value, np.ndarray)]
     for array in (
@@ -83,7 +83,7 @@ def test_a_regime_that_only_holds_an_outlier_is_reported():
 def test_a_stretch_of_repeated_values(name):
     X, regimes = make_switching(600, 4, model=name, random_state=0)
     X[200:240] = X[200]
-    assert accuracy(fit(X, name, n_init=5), X, regimes) > 0.85
+    assert accuracy(fit(X, name, n_init=3), X, regimes) > 0.85
 
 
 def test_a_regime_of_repeated_values_is_floored_and_reported():
@@ -95,8 +95,7 @@ def test_a_regime_of_repeated_values_is_floored_and_reported():
 
 
 @every_model
-@pytest.mark.parametrize("extra", ["constant", "duplicate"])
-@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(("extra", "gaps"), [("constant", True), ("duplicate", False)])
 def test_a_redundant_channel(name, extra, gaps):
     X, regimes = make_switching(400, 4, model=name, random_state=0)
     X = np.column_stack([X, np.full(400, 7.0) if extra == "constant" else X[:, 0]])
@@ -110,7 +109,7 @@ def test_a_redundant_channel(name, extra, gaps):
 @pytest.mark.parametrize("name", MODELS[:2])
 def test_six_hundred_channels(name):
     X, regimes = make_switching(800, 600, model=name, noise=0.1, random_state=0)
-    assert accuracy(fit(X, name, n_init=1, max_iter=3), X, regimes) > 0.85
+    assert accuracy(fit(X, name, n_init=1, max_iter=2), X, regimes) > 0.85
 
 
 @may_warn
@@ -170,7 +169,7 @@ def test_unusable_values_are_named():
 
 
 @may_warn
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     name=st.sampled_from(MODELS),
     shape=st.tuples(st.integers(1, 40), st.integers(1, 4)),

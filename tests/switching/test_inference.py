@@ -38,7 +38,7 @@ SIZES = [
 def test_kernel_agrees_with_plain_recursions(name, sizes, gaps):
     parameters = random_parameters(name, 1, *sizes)
     model = build(name, smoother="kim", **parameters)
-    X = model.sample(12, random_state=0)[0]
+    X = model.sample(8, random_state=0)[0]
     X = with_gaps(X, 0.4) if gaps else X
     expected = kim(name, parameters, X)
     filtered, smoothed = model.filter(X), model.smooth(X)

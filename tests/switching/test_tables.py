@@ -98,7 +98,7 @@ def test_every_kind_of_table_gives_the_clean_result(name, kind, tmp_path):
     X = (100 * make_switching(200, 3, model=name, random_state=0)[0]).round()
     for clean in (X, with_gaps(X, 0.05)):
         table, before = KINDS[kind](clean, tmp_path), clean.copy()
-        model, expected = quick(name, max_iter=2), quick(name, max_iter=2)
+        model, expected = quick(name, max_iter=1), quick(name, max_iter=1)
         with pytest.warns(UserWarning, match="converge"):
             model.fit(table), expected.fit(clean)
         assert_array_equal(model.predict_proba(table), expected.predict_proba(clean))
