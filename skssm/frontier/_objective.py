@@ -10,7 +10,7 @@ from skssm.frontier._distributions import Distribution
 from skssm.frontier._least_squares import NOISE_FLOOR, LeastSquares, times
 from skssm.frontier._likelihood import Evaluation, Likelihood, count_error_parameters
 from skssm.frontier._normal import LOG_ROOT_TWO_PI
-from skssm.frontier._sample import Sample
+from skssm.frontier._sample import Runs, Sample
 
 # Limits on the scales, relative to the least-squares residuals. At the largest
 # sigma_u, a truncated normal is the exponential to ten digits.
@@ -75,6 +75,7 @@ class FrontierObjective:
     gram: NDArray
     bounds: tuple[NDArray, NDArray]
     least_squares_value: NDArray
+    wrong_way: NDArray  # whether the residuals' skew, or firm effects, speak against u
 
     @classmethod
     def around(
@@ -93,6 +94,7 @@ class FrontierObjective:
             gram=fits.gram,
             bounds=_bounds(likelihood, fits.scale, n_errors),
             least_squares_value=-sample.n_rows * LOG_ROOT_TWO_PI - squares / 2,
+            wrong_way=_is_wrong_way(fits.residuals, sample.firms),
         )
 
     def __call__(self, theta: NDArray) -> Evaluation:
@@ -108,6 +110,7 @@ class FrontierObjective:
             self.gram[models],
             (self.bounds[0][models], self.bounds[1][models]),
             self.least_squares_value[models],
+            self.wrong_way[models],
         )
 
     def with_noise_floor(self, log_sigma_v: NDArray) -> "FrontierObjective":
@@ -116,17 +119,25 @@ class FrontierObjective:
         return replace(self, bounds=(lower, upper))
 
     @property
-    def is_plain(self) -> bool:
-        """Whether sigma_u alone leads away from least squares, with no prior."""
+    def peaks_at_least_squares(self) -> NDArray:
+        """Mark the models for which sigma_u = 0 is known to be a local maximum."""
         has_intercept = self.likelihood.sample.fit_intercept
-        return has_intercept and self.prior is None and self.bounds[0].shape[1] == 2
+        plain = has_intercept and self.prior is None and self.bounds[0].shape[1] == 2
+        return self.wrong_way & plain
 
     def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
-        """Mark climbs toward sigma_u = 0, which they would only ever creep up on."""
-        if not self.is_plain:
-            return np.zeros(len(theta), dtype=bool)
+        """Mark climbs toward that maximum, which they would only ever creep up on."""
         limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.likelihood.sample)
-        return (theta[:, -1] < limit) & (value < self.least_squares_value)
+        close = (theta[:, -1] < limit) & (value < self.least_squares_value)
+        return close & self.peaks_at_least_squares
+
+
+def _is_wrong_way(residuals: NDArray, firms: Runs) -> NDArray:
+    """Mark where the likelihood falls as sigma_u leaves zero."""
+    if firms.are_single:
+        return np.vecdot(residuals * residuals, residuals) >= 0
+    sums = firms.sum(residuals)
+    return np.vecdot(sums, sums) <= np.vecdot(residuals, residuals)
 
 
 def _log_firm_scale(sigma_u: float, sample: Sample) -> float:

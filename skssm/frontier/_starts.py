@@ -117,7 +117,7 @@ def first_start(objective: FrontierObjective, fits: LeastSquares) -> NDArray:
     if objective.prior is not None:
         share = np.hypot(share, _PRIOR_SHARE)
     # Beginning beside least squares spares the long creep toward it.
-    beside = objective.is_plain & (share == 0)
+    beside = objective.peaks_at_least_squares
     share = np.where(beside, _NO_SHARE, share.clip(*_FIRST_SHARES))
     return _start(objective, fits, shape, share)
 

@@ -207,7 +207,8 @@ def test_no_interior_maximum_is_missed(monkeypatch):
     monkeypatch.syspath_prepend(folder)
     shortfalls = runpy.run_path(folder / "frontier.py")["shortfalls"]
     for distribution in "half_normal", "exponential":
-        gaps = shortfalls(distribution, range(3), [0.3, 0.95])
+        # The exponential's maximum for seed 146 lies barely above least squares.
+        gaps = shortfalls(distribution, [0, 1, 146], [0.3, 0.95])
         assert abs(gaps.max()) < 1e-6
 
 
