@@ -109,6 +109,8 @@ def check_probabilities(array: NDArray, name: str) -> NDArray:
 
 
 def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
+    if (array == array.mT).all() and exceeds(array):
+        return array
     with np.errstate(all="ignore"):
         scaled = correlations(array)
         if not np.abs(scaled - scaled.mT).max() <= _TOLERANCE:

@@ -96,10 +96,11 @@ def mix(
     proba: NDArray, means: NDArray, covariances: NDArray
 ) -> tuple[NDArray, NDArray]:
     """The mean and covariance of each row's mixture over the regimes, on axis 1."""
-    mean = np.einsum("tj,tj...->t...", proba, means)
-    covariance = np.einsum("tj,tj...->t...", proba, covariances)
-    for j in range(proba.shape[1]):
-        deviation = means[:, j] - mean
-        weighted = (deviation.T * proba[:, j]).T
-        covariance += weighted[..., :, None] * deviation[..., None, :]
-    return mean, covariance
+    # With the rows on the last axis, NumPy's inner loops are long.
+    weights, means = proba.T.copy(), means.T.copy()
+    mean = (means * weights).sum(axis=-2)
+    covariance = np.zeros((len(mean), *mean.shape))
+    for j, weight in enumerate(weights):
+        deviation = means[..., j, :] - mean
+        covariance += weight * (covariances[:, j].T + deviation * deviation[:, None])
+    return mean.T.copy(), covariance.T.copy()

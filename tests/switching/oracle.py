@@ -103,7 +103,6 @@ def collapse(weights, means, covariances):
     return mean, np.tensordot(weights, covariances, 1) + (weights * spread.T) @ spread
 
 
-@np.errstate(divide="ignore")  # the logarithm of an impossible regime
 def kim(model, parameters, X, lookahead=False):
     """Kim's filter and undamped smoother for the two models with a hidden state."""
     s, Z = stacked_form(model, parameters), parameters["transmat"]
@@ -127,6 +126,7 @@ def kim(model, parameters, X, lookahead=False):
             g[i, j] = np.log(prior) + density
         rows[t] = logsumexp(g.ravel())
         f[t], u[t] = np.exp(logsumexp(g, 0) - rows[t]), np.exp(g - logsumexp(g, 0))
+        f[t], u[t] = f[t] + 1e-100, u[t] + 1e-100  # no weights may all vanish
         for j in range(M):
             m[t, j], V[t, j] = collapse(u[t, :, j], pair_m[:, j], pair_V[:, j])
     # Covariances between the processes of "observations" are dropped going back.
