@@ -187,7 +187,8 @@ feature_names_in_
         space = self._space(frame, sample)
         self.search_, budget = self._choose_search(sample, len(space.free))
 
-        workers = Workers(self.n_jobs, sample, prefer="threads")
+        # A quarter or more of a batch's time holds the GIL.
+        workers = Workers(self.n_jobs, sample, prefer="processes")
         n_steps = -(-budget // MODELS_PER_STEP)
         with fit_progress(self, n_steps, "models", X, y) as step, workers:
             candidates = Candidates(

@@ -133,7 +133,7 @@ def test_greedy_path(load, name):
     ("name", "criterion"),
     [
         ("simulated_panel_exponential", "bic"),
-        ("simulated_exponential", "marginal_likelihood"),
+        ("simulated_panel_exponential", "marginal_likelihood"),
     ],
 )
 def test_enumeration(load, name, criterion):
@@ -155,7 +155,7 @@ def test_enumeration(load, name, criterion):
 
 @pytest.mark.parametrize(
     ("name", "criterion"),
-    [(name, "bic") for name in SELECTION] + [(SELECTION[2], "marginal_likelihood")],
+    [(name, "bic") for name in SELECTION] + [(SELECTION[0], "marginal_likelihood")],
 )
 def test_window_is_close_to_enumeration(load, name, criterion):
     case, X, y, settings = load(name)
