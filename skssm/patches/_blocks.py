@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ._density import resolves_noise_in_float32
-from ._images import as_float
-from ._noise import Noise
-from ._recipes import Recipe
+from skssm.patches._density import resolves_noise_in_float32
+from skssm.patches._images import as_float
+from skssm.patches._noise import Noise
+from skssm.patches._recipes import Recipe
 
 # A block this large has enough patches to learn from, and few kinds of them.
 _SIDE = 256

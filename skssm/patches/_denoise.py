@@ -9,13 +9,12 @@ from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-
-from ._blind import blind_noise, noise_with_sigma, without_silent_channels
-from ._blocks import block_spans, denoise_block, stitch
-from ._clipping import clipping_limits, unbias
-from ._images import as_dtype, as_float, check_image, overview
-from ._noise import Noise
-from ._recipes import RECIPES, Recipe
+from skssm.patches._blind import blind_noise, noise_with_sigma, without_silent_channels
+from skssm.patches._blocks import block_spans, denoise_block, stitch
+from skssm.patches._clipping import clipping_limits, unbias
+from skssm.patches._images import as_dtype, as_float, check_image, overview
+from skssm.patches._noise import Noise
+from skssm.patches._recipes import RECIPES, Recipe
 
 _SMALLEST_SAMPLE = 256
 

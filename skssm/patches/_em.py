@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
-
-from ._density import Mixture, e_step
-from ._mstep import Moments, accumulate, expected_moments, m_step
-from ._start import initial_mixture
+from skssm.patches._density import Mixture, e_step
+from skssm.patches._mstep import Moments, accumulate, expected_moments, m_step
+from skssm.patches._start import initial_mixture
 
 _CHUNK_ROWS = 4096
 # Every task returns K x J scatter matrices, so there must not be many.

@@ -28,16 +28,15 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
-
-from . import _em
-from ._checks import (
+from skssm.patches import _em
+from skssm.patches._checks import (
     check_fitted_arrays,
     check_noise_covariance,
     check_rows,
     check_scales,
 )
-from ._density import Mixture
-from ._model import Frame, Model
+from skssm.patches._density import Mixture
+from skssm.patches._model import Frame, Model
 
 # Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
 _RATE_DECAY = 0.6

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ._em import chunks
-from ._patching import Canvas, Patching
+from skssm.patches._em import chunks
+from skssm.patches._patching import Canvas, Patching
 
 # Reference patches within this many pixels share one search window.
 _TILE = 24

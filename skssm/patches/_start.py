@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ._density import Mixture
-from ._mstep import accumulate
+from skssm.patches._density import Mixture
+from skssm.patches._mstep import accumulate
 
 _CLUSTERING_ROUNDS = 3
 
