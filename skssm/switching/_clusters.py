@@ -12,14 +12,16 @@ from skssm.switching._linalg import principal_axes
 from skssm.switching._parameters import Sizes
 from skssm.switching._rows import Rows
 
-# Starts take turns to look for different things. Each has a range for the stretches'
-# length, and may count lagged values as features. Single rows are clustered by level.
+# Starts take turns to look for different things: each has a range for the length of
+# the stretches, and either counts the lagged values among their features or has only
+# the innovations. Single rows are told apart by level, or by their innovation's size.
 _RECIPES = (
     (15, 40, True),
-    (15, 40, False),
+    (10, 30, False),
+    (1, 1, False),
     (1, 1, True),
-    (5, 12, False),
-    (8, 20, True),
+    (6, 16, True),
+    (3, 8, False),
 )
 _MOST_COMPONENTS = 6
 _MOST_LABELLINGS = 6
@@ -55,38 +57,44 @@ def _whitened(values: NDArray, count: int) -> NDArray:
 def _cluster(
     values: NDArray, usable: NDArray, sizes: Sizes, index: int, rng: np.random.Generator
 ) -> NDArray:
-    """Label the usable rows by k-means on the second moments of short stretches."""
-    shortest, longest, with_lags = _RECIPES[index % len(_RECIPES)]
-    count = _MOST_COMPONENTS
+    """Label the usable rows, by the recipe whose turn it is."""
+    shortest, longest, with_levels = _RECIPES[index % len(_RECIPES)]
+    count, n_regimes = _MOST_COMPONENTS, sizes.n_regimes
     if sizes.model != "var":
         count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
     scores = _whitened(values, count)
     current = scores[usable]
-    length = min(
-        int(rng.integers(shortest, longest + 1)), len(current) // (4 * sizes.n_regimes)
-    )
-    if length < 2:
-        return _k_means(current, sizes.n_regimes, rng)
-    features = [current, np.ones((len(current), 1))]
-    if sizes.order:
-        lags = [
-            np.roll(scores, lag + 1, axis=0)[usable]
-            for lag in range(min(sizes.order, 4))
-        ]
+    length = int(rng.integers(shortest, longest + 1))
+    length = min(length, len(current) // (4 * n_regimes))
+    if length < 2 and with_levels:
+        return _k_means(current, n_regimes, rng)
+    lags = [np.roll(scores, k + 1, axis=0)[usable] for k in range(min(sizes.order, 4))]
+    if lags:
         design = np.hstack(lags)
         coefs = np.linalg.lstsq(design.T @ design, design.T @ current, rcond=1e-9)[0]
-        features[0] = _whitened(current - design @ coefs, count)
-        features += lags[:1] if with_lags else []
-    n_stretches = len(current) // length
-    stretches = np.hstack(features)[: n_stretches * length].reshape(
-        n_stretches, length, -1
-    )
+        current = _whitened(current - design @ coefs, count)
+    if length < 2:
+        is_repeat = index >= len(_RECIPES)
+        shares = rng.dirichlet([3] * n_regimes) if is_repeat else np.ones(n_regimes)
+        norms = np.square(current).sum(axis=1)
+        cuts = np.quantile(norms, shares.cumsum()[:-1] / shares.sum())
+        return np.searchsorted(cuts * (1 + 1e-9), norms)  # a cut may fall on a row
+    features = [current, np.ones((len(current), 1)), *lags[: int(with_levels)]]
+    return _cluster_stretches(np.hstack(features), length, n_regimes, rng)
+
+
+def _cluster_stretches(
+    features: NDArray, length: int, count: int, rng: np.random.Generator
+) -> NDArray:
+    """Label rows by k-means on the second moments of stretches of this length."""
+    n_stretches = len(features) // length
+    stretches = features[: n_stretches * length].reshape(n_stretches, length, -1)
     # Logarithms make the noise of a moment independent of its size.
     variances, axes = np.linalg.eigh(stretches.mT @ stretches / length)
     shrinkage = 0.02 + 0.2 * stretches.shape[2] / length
     logarithms = (axes * np.log(variances + shrinkage)[:, None]) @ axes.mT
-    labels = _k_means(logarithms.reshape(n_stretches, -1), sizes.n_regimes, rng)
-    return labels[np.minimum(np.arange(len(current)) // length, n_stretches - 1)]
+    labels = _k_means(logarithms.reshape(n_stretches, -1), count, rng)
+    return labels[np.minimum(np.arange(len(features)) // length, n_stretches - 1)]
 
 
 def _k_means(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:

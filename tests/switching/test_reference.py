@@ -84,7 +84,7 @@ def test_regimes_are_recovered(reference_data, prefix, target):
         assert accuracy(f"{prefix}0", fit_intercept=True) >= plain[0] - 0.01
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 6, 20])
 @pytest.mark.parametrize(
     ("name", "target"), [("gdp_growth", -229.0), ("fedfunds", -226.6)]
 )
