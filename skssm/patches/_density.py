@@ -67,9 +67,11 @@ def log_joint(mixture: Mixture, patches: NDArray) -> NDArray:
     signal = mixture.signal
     half_precisions = (-0.5 / (1 + signal)).astype(dtype)
     half_gains = (0.5 * signal / (1 + signal)).astype(dtype)
-    half_energy = 0.5 * np.einsum("na,na->n", patches, patches)
+    ranks = np.count_nonzero(mixture.variances, axis=1)
+    if ranks.min() < n_features:
+        half_energy = 0.5 * np.einsum("na,na->n", patches, patches)
     result = np.empty((*mixture.weights.shape, n_patches), dtype)
-    for k, rank in enumerate(np.count_nonzero(mixture.variances, axis=1)):
+    for k, rank in enumerate(ranks):
         if rank == n_features or signal[k].max() > _CANCELLATION_LIMIT:
             squares = _squared_projections(mixture.bases[k], patches)
             np.dot(half_precisions[k], squares, out=result[k])

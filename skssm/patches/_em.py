@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
 from skssm.patches._density import Mixture, e_step
-from skssm.patches._mstep import Moments, accumulate, expected_moments, m_step
+from skssm.patches._mstep import Moments, accumulate, m_step
 from skssm.patches._start import initial_mixture
 
 _CHUNK_ROWS = 4096
@@ -63,12 +63,12 @@ def run_em(
 
     ``step`` is called after each iteration, and returns True to stop.
     """
-    moments, current = _statistics(workers, n_rows, mixture)
+    moments, current = statistics(workers, n_rows, mixture)
     history: list[float] = []
     converged = False
     for remaining in reversed(range(max_iter)):
         proposal = m_step(mixture, moments)
-        new_moments, proposed = _statistics(workers, n_rows, proposal, remaining > 0)
+        new_moments, proposed = statistics(workers, n_rows, proposal, remaining > 0)
         converged = proposed - current < tol
         if proposed >= current:  # false only at the optimum, by rounding
             mixture, moments, current = proposal, new_moments, proposed
@@ -89,20 +89,7 @@ def run_restart(
         return None
 
 
-def stepwise_update(
-    workers: Workers, n_rows: int, mixture: Mixture, rate: float
-) -> tuple[Mixture, float]:
-    """Move a share ``rate`` of the way to one batch; also return its prior score.
-
-    The mixture's own expected statistics stand for the earlier batches, so nothing
-    but the parameters needs keeping (Cappé and Moulines' online EM).
-    """
-    moments, log_likelihood = _statistics(workers, n_rows, mixture)
-    memory = expected_moments(mixture, n_rows * (1 - rate) / rate)
-    return m_step(mixture, moments + memory), log_likelihood
-
-
-def _statistics(
+def statistics(
     workers: Workers, n_rows: int, mixture: Mixture, with_moments: bool = True
 ) -> tuple[Moments, float]:
     """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""

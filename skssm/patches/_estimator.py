@@ -28,7 +28,7 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
-from skssm.patches import _em
+from skssm.patches import _em, _online
 from skssm.patches._checks import (
     check_fitted_arrays,
     check_noise_covariance,
@@ -37,9 +37,6 @@ from skssm.patches._checks import (
 )
 from skssm.patches._density import Mixture
 from skssm.patches._model import Frame, Model
-
-# Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
-_RATE_DECAY = 0.6
 
 
 class GSMPatchCovariance(
@@ -74,7 +71,7 @@ class GSMPatchCovariance(
         variance or, for features without noise, of their own variance. Below
         1e-12, which float64 cannot resolve, 1e-12 is used.
     n_init : int, default=1
-        Number of random starts. The one with the highest likelihood is kept.
+        Number of random starts in `fit`. The one with the highest likelihood is kept.
     max_iter : int, default=200
         Most EM iterations per start.
     tol : float, default=1e-4
@@ -104,7 +101,7 @@ class GSMPatchCovariance(
         The noise covariance that the density uses, `reg_covar` included.
     log_likelihood_history_ : ndarray of shape (n_iter_,)
         Mean log-likelihood per row after each iteration. `partial_fit` appends that
-        of its batch before the update.
+        of its batch: before the update, except while it is choosing a start.
     n_iter_ : int
         Number of iterations made from the best start.
     converged_ : bool
@@ -224,8 +221,8 @@ class GSMPatchCovariance(
         """Update the mixture with one batch, for patch sets beyond memory.
 
         Each call is a step of online EM, and counts for less the more rows have
-        been seen. Shuffle the rows across batches. The first batch chooses the start
-        and the floor of `reg_covar`, so give it many more than K x d rows.
+        been seen. Shuffle the rows across batches, which may have any size. The
+        components stay alike until 3 x K x d rows have come.
 
         Parameters
         ----------
@@ -241,25 +238,16 @@ class GSMPatchCovariance(
         """
         resume = hasattr(self, "weights_")
         rows, grid = self._check_fit_input(X, resume)
-        n_seen = len(rows) + (self.n_samples_seen_ if resume else 0)
-        share = len(rows) / n_seen
-        if resume:
-            model = self._model()
-            frame = model.frame.moved_towards(
-                rows, 0 if self.assume_centered else share
-            )
-            patches, start = frame.whiten(rows), model.mixture
+        n_before = self.n_samples_seen_ if resume else 0
+        enough = _online.rows_to_start(self.n_components, rows.shape[1])
+        if n_before >= enough and self.covariances_.any():
+            model, score = self._continue_online(rows)
         else:
-            frame = self._new_frame(rows)
-            patches, (rng,) = frame.whiten(rows), spawn_generators(self.random_state, 1)
-            start = _em.draw_start(patches, self.n_components, grid, rng)
-        with Workers(self.n_jobs, patches) as workers:
-            rate = share**_RATE_DECAY
-            mixture, score = _em.stepwise_update(workers, len(rows), start, rate)
+            model = self._start_online(rows, grid, min(n_before, enough))
+            score = model.log_density(rows).mean()
         history = self.log_likelihood_history_ if resume else np.empty(0)
-        score -= frame.whitening.log_volume
-        self._store(Model(frame, mixture), np.append(history, score))
-        self.converged_, self.n_samples_seen_ = False, n_seen
+        self._store(model, np.append(history, score))
+        self.converged_, self.n_samples_seen_ = False, n_before + len(rows)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:
@@ -453,9 +441,36 @@ class GSMPatchCovariance(
             return False
         return np.allclose(self.scales_ / grid * grid[0] / self.scales_[:, :1], 1)
 
+    def _given_noise(self) -> NDArray:
+        return check_noise_covariance(self.noise_covariance, self.n_features_in_)
+
     def _new_frame(self, rows: NDArray) -> Frame:
-        noise = check_noise_covariance(self.noise_covariance, rows.shape[1])
+        noise = self._given_noise()
         return Frame.from_rows(rows, noise, self.reg_covar, self.assume_centered)
+
+    def _start_online(self, rows: NDArray, grid: NDArray, n_before: int) -> Model:
+        """Start afresh, from ``rows`` and from stand-ins for the few earlier ones."""
+        (rng,) = spawn_generators(self.random_state, 1)
+        if n_before:
+            total = self._model().signal_covariance + self._given_noise()
+            earlier = _online.stand_ins(total, n_before, self.assume_centered, rng)
+            rows = np.vstack([self.location_ + earlier, rows])
+        frame = self._new_frame(rows)
+        mixture = _online.first_mixture(
+            frame.whiten(rows), self.n_components, grid, rng, self.n_jobs
+        )
+        return Model(frame, mixture)
+
+    def _continue_online(self, rows: NDArray) -> tuple[Model, float]:
+        model, n_before = self._model(), self.n_samples_seen_
+        share = len(rows) / (len(rows) + n_before)
+        frame = model.frame_with(
+            rows, share, self._given_noise(), self.reg_covar, self.assume_centered
+        )
+        mixture, score = _online.next_mixture(
+            frame.whiten(rows), model.mixture_in(frame), n_before, self.n_jobs
+        )
+        return Model(frame, mixture), score - frame.whitening.log_volume
 
     def _best_run(self, patches: NDArray, starts: list[Mixture], step: Step) -> _em.Run:
         limits = (self.max_iter, self.tol)

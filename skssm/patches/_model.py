@@ -18,6 +18,8 @@ from skssm.patches._whitening import Whitening, raise_eigenvalues
 
 # Whitened covariances span the inverse of the floor, and float64 must resolve them.
 _LEAST_FLOOR = 1e-12
+# Signal below this share of the noise is left by rounding.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,13 @@ class Frame:
     ) -> Self:
         """Centre on ``rows`` (n, d), and lift ``noise`` to the relative ``floor``."""
         location = np.zeros(rows.shape[1]) if assume_centered else _mean(rows)
-        parts = (rows[chunk] - location for chunk in chunks(0, len(rows)))
-        spread = sum(np.einsum("na,na->a", part, part) for part in parts) / len(rows)
+        return cls.from_spread(location, _spread(rows, location), noise, floor)
+
+    @classmethod
+    def from_spread(
+        cls, location: NDArray, spread: NDArray, noise: NDArray, floor: float
+    ) -> Self:
+        """Lift ``noise``, for data with the variances ``spread`` (d,)."""
         given, floor = np.diag(noise), max(floor, _LEAST_FLOOR)
         variances = np.where(given > 0, np.maximum(given, floor * spread), spread)
         known = variances > 0
@@ -45,11 +52,6 @@ class Frame:
     def whitening(self) -> Whitening:
         """The map to coordinates with white noise."""
         return Whitening.from_covariance(self.noise_covariance)
-
-    def moved_towards(self, rows: NDArray, share: float) -> "Frame":
-        """Return the frame whose location gives this share to the mean of ``rows``."""
-        location = self.location + share * (_mean(rows) - self.location)
-        return Frame(location, self.noise_covariance)
 
     def whiten(self, rows: NDArray) -> NDArray:
         """Centre and whiten ``rows``; float32 stays so if it resolves the noise."""
@@ -67,6 +69,12 @@ def _mean(rows: NDArray) -> NDArray:
     return np.where(constant, rows[0], rows.mean(axis=0, dtype=np.float64))
 
 
+def _spread(rows: NDArray, location: NDArray) -> NDArray:
+    """Return each column's mean square about ``location``."""
+    parts = (rows[chunk] - location for chunk in chunks(0, len(rows)))
+    return np.sum([np.einsum("na,na->a", p, p) for p in parts], axis=0) / len(rows)
+
+
 @dataclass(frozen=True)
 class Model:
     """A whitened mixture, with the frame that ties it to the data."""
@@ -81,9 +89,8 @@ class Model:
         """Whiten ``covariances`` (K, d, d); ``weights`` and ``scales`` are (K, J)."""
         # Decomposing a root keeps the small eigenvalues exact where whitening
         # stretches a direction without noise a thousandfold.
-        units = np.sqrt(np.einsum("kaa->ka", covariances + frame.noise_covariance))[
-            :, None
-        ]
+        variances = np.einsum("kaa->ka", covariances + frame.noise_covariance)
+        units = np.sqrt(variances)[:, None]
         values, vectors = np.linalg.eigh(covariances / units / units.mT)
         roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT * units
         _, spreads, bases = np.linalg.svd(roots @ frame.whitening.forward)
@@ -95,6 +102,32 @@ class Model:
         roots = self.mixture.bases * np.sqrt(self.mixture.variances)[..., None]
         roots = roots @ self.frame.whitening.backward
         return roots.mT @ roots
+
+    @property
+    def signal_covariance(self) -> NDArray:
+        """The covariance of the signal over all components and scales, (d, d)."""
+        loads = np.sum(self.mixture.weights * self.mixture.scales, axis=1)
+        covariance = np.tensordot(loads, self.covariances, 1)
+        # A constant feature must stay so, or its floor would follow rounding errors.
+        varied = np.diag(covariance) > _ROUNDING * np.diag(self.frame.noise_covariance)
+        return covariance * varied * varied[:, None]
+
+    def frame_with(
+        self,
+        rows: NDArray,
+        share: float,
+        noise: NDArray,
+        floor: float,
+        assume_centered: bool,
+    ) -> Frame:
+        """Return the frame of the data so far, of which ``rows`` are this share."""
+        location = self.frame.location
+        location = location + share * (_mean(rows) - location)
+        location *= not assume_centered
+        signal = np.diag(self.signal_covariance)
+        spread = np.where(signal > 0, signal + np.diag(self.frame.noise_covariance), 0)
+        spread += share * (_spread(rows, location) - spread)
+        return Frame.from_spread(location, spread, noise, floor)
 
     def mixture_in(self, frame: Frame) -> Mixture:
         """Return the mixture in the whitened coordinates of another frame."""

@@ -32,6 +32,11 @@ class Moments:
         shape = mixture.weights.shape
         return cls(np.zeros(shape), np.zeros(shape + mixture.bases.shape[1:]))
 
+    @property
+    def positive_counts(self) -> NDArray:
+        """The counts, with none exactly zero."""
+        return self.counts + _LEAST_COUNT
+
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.counts + other.counts, self.scatter + other.scatter)
 
@@ -79,9 +84,8 @@ def _shared_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     return np.moveaxis(scatter, 2, 0).copy()
 
 
-def expected_moments(mixture: Mixture, n_patches: float) -> Moments:
-    """Return the statistics that ``mixture`` expects of so many of its own patches."""
-    counts = n_patches * mixture.weights
+def expected_moments(mixture: Mixture, counts: NDArray) -> Moments:
+    """Return what ``mixture`` expects of ``counts`` (K, J) of its own patches."""
     signal = mixture.scales[..., None, None] * mixture.covariances[:, None]
     identity = np.eye(signal.shape[-1])
     return Moments(counts, counts[..., None, None] * (signal + identity))
@@ -114,9 +118,7 @@ def sparse_m_step(mixture: Mixture, moments: Moments, cut: float) -> Mixture:
     """
     update = _scoring(mixture, moments, _weighted_scatter(mixture, moments))
     mixture = _rotated_back(mixture, moments, update)
-    information = 2 * np.sum(
-        (moments.counts + _LEAST_COUNT) * mixture.scales**2, axis=1
-    )
+    information = 2 * np.sum(moments.positive_counts * mixture.scales**2, axis=1)
     thresholds = cut * np.sqrt(update.shape[-1] / information)
     significant = mixture.variances > thresholds[:, None]
     return replace(mixture, variances=mixture.variances * significant)
@@ -130,11 +132,6 @@ def expected_log_likelihood(mixture: Mixture, moments: Moments) -> NDArray:
     return -0.5 * terms.sum(axis=(1, 2))
 
 
-def _weights(moments: Moments) -> NDArray:
-    counts = moments.counts + _LEAST_COUNT
-    return counts / counts.sum()
-
-
 def _weighted_scatter(mixture: Mixture, moments: Moments) -> NDArray:
     """Return B, (K, d, d)."""
     factors = np.sqrt(mixture.scales)[..., None] / (1 + mixture.signal)
@@ -145,7 +142,7 @@ def _weighted_scatter(mixture: Mixture, moments: Moments) -> NDArray:
 def _scoring(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
     """Return (B - diag(sum_j N_j z_j W_j^2)) / (sum_j N_j z_j^2 W_j W_j')."""
     precisions = 1 / (1 + mixture.signal)
-    loads = ((moments.counts + _LEAST_COUNT) * mixture.scales)[..., None] * precisions
+    loads = (moments.positive_counts * mixture.scales)[..., None] * precisions
     information = loads.mT @ (mixture.scales[..., None] * precisions)
     noise = (loads * precisions).sum(axis=1)
     return (weighted - noise[:, None] * np.eye(noise.shape[1])) / information
@@ -153,7 +150,7 @@ def _scoring(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
 
 def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
     """Solve C A C = L B L for C, where A = diag(sum_j N_j z_j W_j)."""
-    loads = ((moments.counts + _LEAST_COUNT) * mixture.scales)[..., None]
+    loads = (moments.positive_counts * mixture.scales)[..., None]
     root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
     factors = root * mixture.variances
     values, vectors = np.linalg.eigh(factors[..., None] * weighted * factors[:, None])
@@ -163,5 +160,6 @@ def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray
 
 def _rotated_back(mixture: Mixture, moments: Moments, update: NDArray) -> Mixture:
     """Build the mixture whose covariances are ``update`` in the old eigenbases."""
-    new = Mixture.from_covariances(_weights(moments), mixture.scales, update)
+    weights = moments.positive_counts / moments.positive_counts.sum()
+    new = Mixture.from_covariances(weights, mixture.scales, update)
     return replace(new, bases=new.bases @ mixture.bases)

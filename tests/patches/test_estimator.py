@@ -130,6 +130,14 @@ def test_mean_free_patches_with_any_noise(noise, reg_covar):
     )
 
 
+def test_a_direction_without_variance_adds_the_density_of_its_floor():
+    rows, basis = FEW - FEW.mean(axis=1, keepdims=True), null_space(np.ones((1, 9)))
+    whole = fit(rows, 1, noise_covariance=0.2 * (np.eye(9) - 1 / 9))
+    projected = fit(rows @ basis, 1, noise_covariance=0.2)
+    constant = -0.5 * np.log(2 * np.pi * 1e-6 * 0.2 * 8 / 9)
+    assert whole.score(rows) == pytest.approx(projected.score(rows @ basis) + constant)
+
+
 def test_a_direction_without_noise_is_left_alone():
     model = fit(FEW, noise_covariance=0.2 * (np.eye(9) - 1 / 9))
     assert_allclose(model.transform(FEW).mean(axis=1), FEW.mean(axis=1), atol=1e-3)
@@ -185,6 +193,48 @@ def test_partial_fit_approaches_the_batch_fit(model):
     assert_allclose(online.location_, model.location_)
     assert online.score(X + 3) > model.score(X + 3) - 0.02
     assert covariance_error(online.covariances_, TRUTH.covariances) < 0.2
+
+
+@pytest.mark.parametrize("noise", [None, NOISE])
+@pytest.mark.parametrize("first", [1, 2, 20])
+def test_partial_fit_outgrows_a_tiny_first_batch_in_any_units(first, noise):
+    scores = []
+    for unit in [1, 1e-9]:
+        online = GSMPatchCovariance(
+            noise_covariance=None if noise is None else noise * unit**2, random_state=0
+        )
+        for batch in np.split(unit * X[:12_000], range(first, 12_000, 500)):
+            online.partial_fit(batch)
+        scores.append(online.score(unit * X[-2000:]) + 9 * np.log(unit))
+    assert online.weights_.min() > 0.15
+    assert scores[1] == pytest.approx(scores[0], abs=0.01)
+    assert scores[0] > fit(X[:12_000], noise_covariance=noise).score(X[-2000:]) - 0.2
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_single_rows_add_up_to_their_covariance(centred):
+    rows = np.column_stack([X[:30, :3] + 1, np.zeros(30)])
+    online = GSMPatchCovariance(assume_centered=centred, random_state=0)
+    for row in rows:
+        online.partial_fit([row])
+    assert_allclose(online.location_, 0 if centred else rows.mean(axis=0))
+    rows = rows - online.location_
+    assert_allclose(online.covariances_, [rows.T @ rows / 30] * 3, atol=1e-4)
+
+
+def test_partial_fit_survives_blank_batches_and_a_constant_feature():
+    rows = 1e-9 * np.column_stack([X[:4000], np.ones(4000)])
+    online = GSMPatchCovariance(random_state=0).partial_fit(rows[[0] * 200])
+    for batch in np.split(rows, 40):
+        online.partial_fit(batch)
+    assert online.score(rows) == pytest.approx(fit(rows).score(rows), abs=0.3)
+
+
+def test_each_batch_may_have_its_own_noise(model):
+    noisier = TRUTH.clean + 3 + white(X.shape, 1)
+    moved = copy.deepcopy(model).set_params(noise_covariance=1).partial_fit(noisier)
+    assert_allclose(moved.noise_covariance_, np.eye(9))
+    assert covariance_error(moved.covariances_, TRUTH.covariances) < 0.12
 
 
 def test_a_small_batch_barely_moves_a_fitted_model(model):

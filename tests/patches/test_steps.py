@@ -72,7 +72,7 @@ def test_repeated_m_steps_reach_the_numerical_maximum():
 
 def test_a_mixture_is_the_fixed_point_of_its_own_moments():
     mixture = random_mixture(2, rank=3)
-    updated = m_step(mixture, expected_moments(mixture, 1000))
+    updated = m_step(mixture, expected_moments(mixture, 1000 * mixture.weights))
     assert_allclose(updated.covariances, mixture.covariances, atol=1e-6)
     assert_allclose(updated.weights, mixture.weights)
 
@@ -80,7 +80,7 @@ def test_a_mixture_is_the_fixed_point_of_its_own_moments():
 def test_m_step_revives_a_zero_eigenvalue():
     truth = random_mixture(3, n_components=1)
     start = Mixture(truth.weights, truth.scales, np.zeros((1, 4)), truth.bases)
-    updated = m_step(start, expected_moments(truth, 1000))
+    updated = m_step(start, expected_moments(truth, 1000 * truth.weights))
     assert_allclose(updated.covariances, truth.covariances, atol=1e-8)
 
 

@@ -1,0 +1,78 @@
+"""Online EM, in which the fitted mixture stands for all earlier batches."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.parallel import Workers
+from skssm.patches._density import Mixture
+from skssm.patches._em import draw_start, run_em, statistics
+from skssm.patches._mstep import expected_moments, m_step
+
+# Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
+_RATE_DECAY = 0.6
+# In rows per component and feature. With fewer, covariances come out near singular,
+# and their components never claim another row.
+_ROWS_TO_START, _ROWS_TO_REMEMBER = 3, 20
+_MOST_FIRST_ITERATIONS = 10
+
+
+def rows_to_start(n_components: int, n_features: int) -> int:
+    """Return how many rows it takes to tell the components apart."""
+    return _ROWS_TO_START * n_components * n_features
+
+
+def stand_ins(
+    covariance: NDArray, n_rows: int, centred: bool, rng: np.random.Generator
+) -> NDArray:
+    """Draw rows whose mean outer product is ``covariance``, as far as its rank allows.
+
+    Unless the origin is known (``centred``), they also sum to zero.
+    """
+    units = np.sqrt(np.diag(covariance))
+    inverse = np.divide(1, units, out=np.zeros_like(units), where=units > 0)
+    values, vectors = np.linalg.eigh(covariance * inverse * inverse[:, None])
+    rank = min(n_rows if centred else n_rows - 1, len(units))
+    roots = (np.sqrt(n_rows * np.maximum(values, 0)) * vectors).T[::-1][:rank] * units
+    draws = rng.normal(size=(n_rows, rank))
+    return np.linalg.qr(draws if centred else draws - draws.mean(axis=0)).Q @ roots
+
+
+def first_mixture(
+    patches: NDArray,
+    n_components: int,
+    scales: NDArray,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> Mixture:
+    """Fit the first rows, the less closely the fewer they are.
+
+    Too few to start from give every component the same covariance, their own.
+    """
+    supply = len(patches) // rows_to_start(n_components, patches.shape[1])
+    if supply == 0:
+        one = draw_start(patches, 1, scales, rng)
+        weights, *rest = (a.repeat(n_components, axis=0) for a in vars(one).values())
+        return Mixture(weights / n_components, *rest)
+    start = draw_start(patches, n_components, scales, rng)
+    with Workers(n_jobs, patches) as workers:
+        n_iter = min(4 * (supply - 1), _MOST_FIRST_ITERATIONS)
+        return run_em(workers, len(patches), start, n_iter, tol=0).mixture
+
+
+def next_mixture(
+    patches: NDArray, mixture: Mixture, n_before: int, n_jobs: int | None
+) -> tuple[Mixture, float]:
+    """Move towards one more batch; also return its mean log-likelihood before that.
+
+    The mixture's own expected statistics stand for the ``n_before`` earlier rows, so
+    nothing but the parameters needs keeping (Cappé and Moulines' online EM).
+    """
+    with Workers(n_jobs, patches) as workers:
+        moments, log_likelihood = statistics(workers, len(patches), mixture)
+        rate = (len(patches) / (len(patches) + n_before)) ** _RATE_DECAY
+        least = min(n_before, _ROWS_TO_REMEMBER * mixture.variances.size)
+        remembered = max(len(patches) * (1 - rate) / rate, least)
+        # One row, spread over all scales, lets those that fell idle claim later rows.
+        counts = remembered * mixture.weights + 1 / mixture.weights.size
+        memory = expected_moments(mixture, counts)
+        return m_step(mixture, moments + memory), log_likelihood
