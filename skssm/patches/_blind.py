@@ -1,4 +1,4 @@
-"""Estimating an image's noise from the image alone."""
+"""An image's noise, from the image alone or with what the user states of it."""
 
 import warnings
 
@@ -17,6 +17,8 @@ _ROUNDING_STEPS = 0.4
 _AGREEMENT = (0.7, 1.2)
 # White noise cannot pass for a coarse grain, so its level need agree only roughly.
 _COARSE_GRAIN, _ROUGH_AGREEMENT = 2.0, (0.6, 1.7)
+# Share of the stated variance from which a white floor counts as all the noise.
+_WHITE_FLOOR = 0.75
 # A channel this much quieter than its sigma, relative to the others, has no noise.
 _SILENT = 0.1
 # No texture explains an estimate this many times the stated sigma.
@@ -89,17 +91,13 @@ def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
     sigma = _silenced(sigma, found, doubtful)
     ratios = found.sigma[sigma > 0] / sigma[sigma > 0]
     coarse = np.sum(found.autocorrelation**2) > _COARSE_GRAIN * len(found.mixing)
+    # If a white floor alone explains sigma, the coarse part is the image's texture.
+    coarse = coarse and np.all(found.white_share * ratios**2 < _WHITE_FLOOR)
     low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
     if np.all((ratios > low) & (ratios < high)):
         return found.with_sigma(sigma)
-    if ratios.min() > _OTHER_UNITS or _exceeds_range(sigma, pixels):
-        warnings.warn(
-            f"sigma = {_listed(sigma)} seems to be in other units than the image, "
-            f"whose noise measures {_listed(found.sigma)}. Nothing is rescaled by "
-            "dtype.",
-            stacklevel=3,
-        )
-    elif doubtful and ratios.max() < low:
+    warned = _warn_of_other_units(pixels, sigma, found)
+    if not warned and doubtful and ratios.max() < low:
         warnings.warn(
             f"This image has no white noise as strong as sigma = {_listed(sigma)}. If "
             "its noise is correlated, a noise sample (noise_sample=) is needed.",
@@ -108,9 +106,32 @@ def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
     return Noise.white(sigma)
 
 
-def without_silent_channels(pixels: NDArray, sigma: NDArray) -> NDArray:
-    """Return one sigma per channel, 0 where ``pixels`` have no noise, as in alpha."""
-    return _silenced(sigma, *_estimate(pixels))
+def noise_with_sample(pixels: NDArray, sampled: Noise, sigma: NDArray | None) -> Noise:
+    """Return the ``sampled`` noise, at the level ``sigma`` if that is stated.
+
+    A sample of one channel stands for each channel that has noise.
+    """
+    found, doubtful = _estimate(pixels)
+    level, n_channels = sampled.sigma if sigma is None else sigma, pixels.shape[2]
+    if len(sampled.sigma) < n_channels:
+        level = _silenced(level, found, doubtful)
+        sampled = Noise(np.eye(n_channels), sampled.autocorrelation[[0] * n_channels])
+    _warn_of_other_units(pixels, level, found)
+    return sampled.with_sigma(level)
+
+
+def _warn_of_other_units(pixels: NDArray, sigma: NDArray, found: Noise) -> bool:
+    """Warn, and return True, if ``sigma`` cannot be in the units of ``pixels``."""
+    too_low = np.all((found.sigma > _OTHER_UNITS * sigma)[sigma > 0])
+    if not (sigma.any() and (too_low or _exceeds_range(sigma, pixels))):
+        return False
+    warnings.warn(
+        f"The stated noise, sigma = {_listed(sigma)}, seems to be in other units than "
+        f"the image, whose noise measures {_listed(found.sigma)}. Nothing is rescaled "
+        "by dtype.",
+        stacklevel=4,
+    )
+    return True
 
 
 def _silenced(sigma: NDArray, found: Noise, doubtful: bool) -> NDArray:
@@ -152,7 +173,7 @@ def _estimate(pixels: NDArray) -> tuple[Noise, bool]:
             mixing = np.diag([r.sigma for r in readings]) @ directions @ mixing
     autocorrelation = np.array([reading.autocorrelation for reading in readings])
     noise = Noise(mixing * cells.units, autocorrelation)
-    return noise, any(reading.doubtful for reading in readings)
+    return noise, any(cells.enlarged) or any(r.doubtful for r in readings)
 
 
 def _read(cells: Cells, direction: NDArray) -> Reading:

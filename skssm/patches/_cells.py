@@ -27,6 +27,7 @@ class Cells:
     units: NDArray  # (channels,), in the image's units
     steps: NDArray  # (channels,), least difference between pixels, in own units
     means: NDArray  # (channels, cells), in own units
+    enlarged: NDArray  # (channels,), whether repeated pixels hide any noise
 
     @classmethod
     def sample(cls, pixels: NDArray) -> Self:
@@ -59,8 +60,11 @@ def _grid(
 
 def _prepare(cells: NDArray, basis: CellBasis) -> tuple:
     """Return one channel's entry for each of the array fields of `Cells`."""
-    graphic = _has_flat_spot(cells) | _is_two_tone(cells)
     values, unit, step = _normalised(cells.reshape(len(cells), -1))
+    spotted, two_tone = _has_flat_spot(cells), _is_two_tone(cells)
+    graphic = spotted | two_tone | _is_ramp(values.reshape(cells.shape), step)
+    # Graphics have few cells with many tones, and shading moves in single steps.
+    enlarged = np.mean(spotted & ~two_tone) > 0.75 and step < 0.3
     low, high = clipping_limits(values, sigma=1.0)
     clipped = np.mean((values == low) | (values == high), axis=1)
     missing = np.isnan(values)
@@ -77,10 +81,10 @@ def _prepare(cells: NDArray, basis: CellBasis) -> tuple:
         usable = intact
     # Such cells vary more in power, so that the quiet ones among them read too low:
     # by a third of the share of affected pixels, in simulations.
-    kept = (
-        kept_variance(clipped) * np.maximum(1 - gaps, 0.25) * (1 - (clipped + gaps) / 3)
-    )
-    return values @ basis.vectors.T / np.sqrt(kept)[:, None], usable, unit, step, means
+    kept = kept_variance(clipped) * np.maximum(1 - gaps, 0.25)
+    kept *= 1 - (clipped + gaps) / 3
+    coefficients = values @ basis.vectors.T / np.sqrt(kept)[:, None]
+    return coefficients, usable, unit, step, means, enlarged
 
 
 def _has_flat_spot(cells: NDArray) -> NDArray:
@@ -100,6 +104,15 @@ def _is_two_tone(cells: NDArray) -> NDArray:
     values = cells.reshape(len(cells), -1).T.copy()
     at_ends = (values == values.min(axis=0)) | (values == values.max(axis=0))
     return at_ends.all(axis=0) & (len(values) >= _SIDE)
+
+
+def _is_ramp(cells: NDArray, step: float) -> NDArray:
+    """Say which cells hold a drawn gradient, like a colour bar, among rough ones."""
+    bends = np.hstack([np.diff(cells, 2, a).reshape(len(cells), -1) for a in (1, 2)])
+    bend = np.fmax.reduce(np.abs(bends), axis=1, initial=0)
+    # Rounding bends a ramp by a step or two, as float32 does by a tiny share.
+    limit = max(2.5 * step, 1e-3)
+    return (bend < limit) & (np.median(bend) > 10 * limit)
 
 
 def _normalised(values: NDArray) -> tuple[NDArray, float, float]:

@@ -9,14 +9,13 @@ from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-from skssm.patches._blind import blind_noise, noise_with_sigma, without_silent_channels
+from skssm.patches._blind import blind_noise, noise_with_sample, noise_with_sigma
 from skssm.patches._blocks import block_spans, denoise_block, stitch
 from skssm.patches._clipping import clipping_limits, unbias
 from skssm.patches._images import as_dtype, as_float, check_image, overview
 from skssm.patches._noise import Noise
+from skssm.patches._noise_sample import sampled_noise
 from skssm.patches._recipes import RECIPES, Recipe
-
-_SMALLEST_SAMPLE = 256
 
 
 def denoise_image(
@@ -70,7 +69,7 @@ def denoise_image(
     -----
     UserWarning
         If correlated noise cannot be told from texture, so that `noise_sample` is
-        needed, or if `sigma` seems to be in other units than the image.
+        needed, or if it or `sigma` seems to be in other units than the image.
 
     See Also
     --------
@@ -100,8 +99,8 @@ def denoise_image(
     if sigma is not None:
         sigma = _check_sigma(sigma, pixels.shape[2])
     if noise_sample is not None:
-        noise = _sampled_noise(noise_sample, pixels, channel_axis)
-        noise = noise if sigma is None else noise.with_sigma(sigma)
+        sampled = sampled_noise(noise_sample, channel_axis, pixels.shape[2])
+        noise = noise_with_sample(pixels, sampled, sigma)
     elif sigma is not None:
         noise = noise_with_sigma(pixels, sigma)
     else:
@@ -163,30 +162,3 @@ def _check_sigma(sigma: ArrayLike, n_channels: int) -> NDArray:
     if not np.all(np.isfinite(values) & (values >= 0)):
         raise ValueError(f"sigma must be finite and not negative; got {sigma!r}.")
     return np.broadcast_to(values.astype(np.float64), n_channels)
-
-
-def _sampled_noise(
-    sample: ArrayLike, pixels: NDArray, channel_axis: int | None
-) -> Noise:
-    axis = None if np.ndim(sample) == 2 else channel_axis
-    sample = check_image(sample, axis, "noise_sample")
-    n_channels = pixels.shape[2]
-    if sample.shape[2] not in (1, n_channels):
-        raise ValueError(
-            f"noise_sample has {sample.shape[2]} channels, and the image {n_channels}."
-        )
-    values = as_float(sample[:512, :512])  # more would add no useful precision
-    if values[..., 0].size < _SMALLEST_SAMPLE or np.isnan(values).any():
-        raise ValueError(
-            f"noise_sample needs at least {_SMALLEST_SAMPLE} pixels, without NaN or "
-            "infinity: give a larger image of noise alone."
-        )
-    if not np.ptp(values, axis=(0, 1)).any():
-        raise ValueError(
-            "noise_sample is constant. For an image without noise, use sigma=0."
-        )
-    noise = Noise.from_sample(values)
-    if sample.shape[2] == n_channels:
-        return noise
-    each = Noise(np.eye(n_channels), noise.autocorrelation.repeat(n_channels, axis=0))
-    return each.with_sigma(without_silent_channels(pixels, noise.sigma))

@@ -52,6 +52,12 @@ class Noise:
         return np.hypot.reduce(self.mixing, axis=0, initial=0.0)
 
     @property
+    def white_share(self) -> float:
+        """The power at the highest frequencies, relative to that of white noise."""
+        taps = np.pad([1, -4, 6, -4, 1], REACH - 2) / 6  # squared second differences
+        return float(np.mean(self.autocorrelation @ taps @ taps))
+
+    @property
     def unmixing(self) -> NDArray:
         """The (channels, sources) matrix that takes pixels to the sources."""
         units = np.where(self.sigma > 0, self.sigma, np.inf)
@@ -78,9 +84,8 @@ def channel_directions(values: NDArray, n_independent: float) -> NDArray:
     covariance = values.T @ values / len(values)
     spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
     least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
-    if np.all(
-        np.abs(covariance * (1 - identity)) <= least * np.outer(spreads, spreads)
-    ):
+    between = np.abs(covariance * (1 - identity))
+    if np.all(between <= least * np.outer(spreads, spreads)):
         return identity
     variances, vectors = np.linalg.eigh(covariance)
     return vectors.T[variances > _NO_NOISE]

@@ -20,6 +20,8 @@ _FLAT_SHARE, _LEAST_FLAT_CELLS = 0.1, 30
 _TRIMMING_ROUNDS = 12
 # Texture only ever adds power, so a low quantile over frequencies is the noise.
 _QUANTILE = 0.35
+# Power at lower frequencies, over the noise, above which cells count as textured.
+_TEXTURED = 1.5
 
 
 @dataclass(frozen=True)
@@ -72,17 +74,19 @@ def read_noise(coefficients: NDArray, basis: CellBasis, variance: float) -> Read
     if variogram.sill < 0.15 * whole.sill:  # all is shading, as in an alpha channel
         return white if upper_fall < 3 else Reading(0.0, impulse())
     evidence, long_range = share * variance / whole.sill, variogram.reach > 3
-    if middle_fall < 8 and (upper_fall < 1.2 or long_range):
-        # Something lies on a floor of white noise, and is most often texture.
+    # What lies on a floor of white noise is most often texture.
+    on_floor = middle_fall < 8 and (upper_fall < 1.2 or long_range)
+    if on_floor:
         is_noise = evidence > 1.2 and share > 0.2 and whole.levels_off
     elif long_range:
         is_noise = evidence > 0.65 and whole.sill < 0.5 * variance
     else:
         is_noise = evidence > 0.3
-    if not is_noise:
+    # Faint texture on white noise bends the spectrum little, and in few cells alike.
+    if not is_noise or share * max(upper_fall - 1, (middle_fall - 1) / 10) < 0.1:
         unexplained = upper_fall > 1.6 or whole.sill > 20 * white.sigma**2
         return replace(white, doubtful=unexplained)
-    doubtful = evidence < 0.6 or variogram.sill < 0.5 * whole.sill
+    doubtful = on_floor or evidence < 0.6 or variogram.sill < 0.5 * whole.sill
     harmless = variogram.sill < 0.01 * variance
     autocorrelation = variogram.autocorrelation()
     return Reading(np.sqrt(variogram.sill), autocorrelation, doubtful and not harmless)
@@ -104,13 +108,19 @@ def flat_cells(power: NDArray, basis: CellBasis) -> NDArray:
 
 def _white_variance(power: NDArray, basis: CellBasis) -> float:
     """Return the level of the flat cells' spectrum at high frequencies."""
-    flat = power[flat_cells(power, basis)][:, basis.band(HIGH_FREQUENCY)]
-    if len(flat) / basis.overlap < 10:  # too few to tell one frequency from another
-        return flat.mean()
+    flat, high = power[flat_cells(power, basis)], basis.band(HIGH_FREQUENCY)
+    spectrum, n_independent = flat.mean(axis=0), len(flat) / basis.overlap
+    if n_independent < 10:  # too few to tell one frequency from another
+        return spectrum[high].mean()
     # Overlapping cells err alike at all frequencies, which narrows the spread.
     freedom = len(flat) / max(basis.overlap / 4, 1)
     expected = chdtri(freedom, 1 - _QUANTILE) / freedom  # that quantile, for pure noise
-    return np.quantile(flat.mean(axis=0), _QUANTILE) / expected
+    variance = np.quantile(spectrum[high], _QUANTILE) / expected
+    if spectrum[~high].mean() < _TEXTURED * variance:
+        return variance
+    # Even the flattest cells hold texture, which fades last at the very top.
+    top = spectrum[basis.band(12)]
+    return min(variance, top.mean() * (1 + np.sqrt(0.5 / (n_independent * len(top)))))
 
 
 def _falls(power: NDArray, basis: CellBasis) -> tuple[float, float]:

@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import FACE, SCENE, correlated, psnr, white
+from scipy.ndimage import gaussian_filter
 from skimage import data, io
 from skimage.restoration import calibrate_denoiser, denoise_nl_means
 
 from skssm import denoise_image
+from skssm.patches._blind import noise_with_sigma
 from skssm.patches._blocks import block_spans, stitch
 from skssm.patches._group_pass import _filter_groups, find_groups
 from skssm.patches._noise import impulse
@@ -61,6 +63,23 @@ def test_correlated_noise_with_and_without_a_sample():
         fast(noisy, 25, noise_sample=sample / 9),
     ]:
         assert psnr(estimate, clean) > informed - 0.3
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda dark: np.where(np.abs(dark) > 80, 6e4, dark), lambda dark: dark.clip(0)],
+    ids=["hot pixels", "clipped"],
+)
+def test_a_flawed_dark_frame_serves_as_a_sample(spoil, usual):
+    result = fast(NOISY, noise_sample=spoil(white((128, 128), seed=1)))
+    assert psnr(result, FACE) > psnr(usual, FACE) - 0.2
+
+
+def test_texture_is_kept_where_white_noise_explains_sigma():
+    texture = gaussian_filter(white(SCENE.shape, 100, seed=1), 1)
+    noisy = texture + 4.0 * np.arange(256) + white(SCENE.shape)
+    noise = noise_with_sigma(noisy[..., None], np.array([25.0]))
+    assert_array_equal(noise.autocorrelation[0], impulse())
 
 
 @pytest.mark.parametrize("sigma", [None, 25])
@@ -244,6 +263,8 @@ def test_calibration_finds_the_true_sigma():
 def test_sigma_in_other_units_is_pointed_out(image, sigma):
     with pytest.warns(UserWarning, match="other units"):
         fast(image, sigma)
+    with pytest.warns(UserWarning, match="other units"):
+        fast(image, noise_sample=white((64, 64), sigma))
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,28 @@ def test_ridges_are_not_read_as_noise():
     assert estimate_sigma(ridges + white(SCENE.shape)) == pytest.approx(25, rel=0.04)
 
 
+@pytest.mark.parametrize(
+    ("clean", "sigma"),
+    [(data.gravel(), 15), (data.immunohistochemistry()[128:384, 128:384, 1], 10)],
+)
+def test_texture_on_white_noise_is_not_read_as_correlated_noise(clean, sigma):
+    noisy = clean + white(clean.shape, sigma)
+    assert estimate_sigma(noisy) == pytest.approx(sigma, rel=0.04)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_a_colour_bar_does_not_hide_the_noise(dtype):
+    image = np.where(COLUMNS < 60, 0.9 * ROWS, SCENE + white(SCENE.shape))
+    assert estimate_sigma(image.astype(dtype)) == pytest.approx(25, rel=0.04)
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_noise_with_repeated_pixels_is_not_silently_missed(factor):
+    noisy = SCENE[:64, :64] + white((64, 64))
+    with pytest.warns(UserWarning, match="noise sample"):
+        estimate_sigma(noisy.repeat(factor, axis=0).repeat(factor, axis=1))
+
+
 def test_correlated_noise_on_texture_asks_for_a_sample():
     with pytest.warns(UserWarning, match="noise sample"):
         estimate_sigma(data.grass() + correlated((512, 512)))
