@@ -47,15 +47,16 @@ def one_regime_smoother(model, X):
 
 
 def time_smoothing(name, n_regimes, dim, n_channels, n_rows, target):
-    X, _, model = make_switching(
+    X, _, truth = make_switching(
         n_rows,
         n_channels,
         n_components=n_regimes,
         model=name,
         state_dim=dim,
-        return_model=True,
+        return_truth=True,
         random_state=0,
     )
+    model = truth.model
     peer = one_regime_smoother(model, X).smooth
     times = cpu_seconds(
         lambda: model.smooth(X), peer, repeat=1 if n_channels > 99 else 15
@@ -152,9 +153,8 @@ def parallel():
 def coverage(n_series=25, n_resamples=100, level=0.9):
     """How often the intervals hold the truth, over all entries and series."""
     for name in ("observations", "dynamics", "var"):
-        _, _, truth = make_switching(
-            1, 4, model=name, return_model=True, random_state=0
-        )
+        drawn = make_switching(1, 4, model=name, return_truth=True, random_state=0)
+        truth = drawn[2].model
         noise_type = "full" if name == "var" else "spherical"
         moments, above = truth.regime_moments(), np.triu_indices(4, 1)
         targets = {

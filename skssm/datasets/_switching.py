@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
 
 from skssm._utils.validation import (
     Seed,
@@ -26,7 +27,7 @@ def make_switching(
     order: int = 1,
     stay_probability: float = 0.98,
     noise: float = 0.3,
-    return_model: bool = False,
+    return_truth: bool = False,
     random_state: Seed = None,
 ) -> tuple[Any, ...]:
     """Simulate a series from a random Markov-switching state-space model.
@@ -54,8 +55,8 @@ def make_switching(
     noise : float, default=0.3
         The standard deviation of the observation noise, beside about 1 for the
         calmest regime's innovations. Unused by "var".
-    return_model : bool, default=False
-        Whether to return the true model too.
+    return_truth : bool, default=False
+        Whether to return what generated the data.
     random_state : int, RandomState or Generator, default=None
         The seed of both the model and the series.
 
@@ -65,8 +66,9 @@ def make_switching(
         The series.
     regimes : ndarray of shape (n_samples,)
         Each row's regime.
-    model : SwitchingStateSpace
-        The true model, if `return_model`.
+    truth : Bunch
+        Only if `return_truth`: ``model``, the true `SwitchingStateSpace`, and its
+        arrays under the names that `from_parameters` takes.
 
     Examples
     --------
@@ -107,11 +109,9 @@ def make_switching(
         arrays["noise_covariance"] = noise**2 * np.eye(n_features)
     truth = SwitchingStateSpace.from_parameters(model, **arrays)
     X, regimes = truth.sample(n_samples, series_rng)
-    return (
-        (X, regimes, truth)
-        if check_flag(return_model, "return_model")
-        else (X, regimes)
-    )
+    if check_flag(return_truth, "return_truth"):
+        return X, regimes, Bunch(model=truth, **arrays)
+    return X, regimes
 
 
 def _orthonormal(rng: np.random.Generator, *shape: int) -> NDArray:

@@ -47,6 +47,7 @@ from skssm.switching._inference import (
 )
 from skssm.switching._intervals import Bootstrap
 from skssm.switching._moments import expected_durations, stationary_moments
+from skssm.switching._outliers import find_outliers
 from skssm.switching._parameters import (
     MODELS,
     PARAMETER_NAMES,
@@ -104,6 +105,10 @@ class SwitchingStateSpace(
         stationary and leaves "var" unbounded.
     reg_covar : float, default=1e-6
         The floor of noise variances, as a share of a channel's squared typical step.
+    outlier_ratio : float or None, default=10.0
+        A spike this many times as high as every other step of its channel counts as
+        missing, and `fit` warns of it. A channel may have up to 10, and one in 25
+        rows. None keeps all values.
     smoother : {"lookahead", "kim"}, default="lookahead"
         Kim's classic smoother, or a more accurate one that reuses the filter's
         weights and is damped where it would diverge. Both are exact in "var" without
@@ -156,6 +161,9 @@ class SwitchingStateSpace(
         Each regime's expected share of the training rows.
     expected_durations_ : ndarray of shape (n_components,)
         The mean number of rows in a stay in each regime.
+    outlier_channels_, outlier_values_ : ndarray of shape (n_outliers,)
+        The spikes that `fit` found. All methods read exactly these values in these
+        channels as missing, though `impute` leaves them in place.
     n_parameters_ : int
         The number of free, identified parameters, as `aic` and `bic` count them.
     log_likelihood_history_ : ndarray of shape (n_iter_,)
@@ -205,6 +213,7 @@ class SwitchingStateSpace(
         fixed: dict[str, ArrayLike] | None = None,
         max_spectral_radius: float | str | None = "auto",
         reg_covar: float = 1e-6,
+        outlier_ratio: float | None = 10.0,
         smoother: str = "lookahead",
         anneal: float = 1.0,
         sequence_column: str | int | None = None,
@@ -226,6 +235,7 @@ class SwitchingStateSpace(
         self.fixed = fixed
         self.max_spectral_radius = max_spectral_radius
         self.reg_covar = reg_covar
+        self.outlier_ratio = outlier_ratio
         self.smoother = smoother
         self.anneal = anneal
         self.sequence_column = sequence_column
@@ -297,6 +307,7 @@ class SwitchingStateSpace(
         self.n_features_in_ = sizes.n_channels + (self.sequence_column is not None)
         self.occupancy_ = start_distribution(parameters.transmat)
         self.n_parameters_ = count_parameters(parameters, constraints)
+        self.outlier_channels_, self.outlier_values_ = np.empty(0, int), np.empty(0)
         self.log_likelihood_history_ = np.empty(0)
         self.n_iter_, self.converged_ = 0, False
         return self
@@ -325,6 +336,7 @@ class SwitchingStateSpace(
         is_warm &= hasattr(self, "transmat_")
         series = self._read(X, reset=not is_warm or self._is_given)
         sizes = _settings.read_sizes(self, len(series.channels))
+        series = self._set_outliers_aside(series)
         fit = self._standardise(series.with_regimes(regimes, sizes.n_regimes), sizes)
         starts = self._warm_start(fit, sizes) if is_warm else self._cold_starts(fit)
         with fit_progress(self, len(starts) * self.max_iter, "iteration", X) as step:
@@ -340,6 +352,25 @@ class SwitchingStateSpace(
             for trouble in contest.troubles(run, order):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
         return self
+
+    def _set_outliers_aside(self, series: Series) -> Series:
+        ratio = np.inf
+        if self.outlier_ratio is not None:
+            ratio = check_real(self.outlier_ratio, "outlier_ratio", 1)
+        with np.errstate(all="ignore"):  # no step exceeds an overflowed bound
+            channels, values = find_outliers(series.rows, ratio)
+        self.outlier_channels_, self.outlier_values_ = channels, values
+        if channels.size:
+            row = np.argmax(series.rows.values[:, channels[0]] == values[0])
+            warnings.warn(
+                f"{len(channels)} outlier(s) in X count as missing, such as "
+                f"{values[0]:g} in channel {series.channel_names[channels[0]]!r} at "
+                f"row {series.row_label(row)}: each is over {ratio:g} times any other "
+                "step of its channel. To keep them, set outlier_ratio=None.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return series.without(channels, values)
 
     def _standardise(self, series: Series, sizes: Sizes) -> StandardFit:
         n_init = check_integer(self.n_init, "n_init", 1)
@@ -402,7 +433,7 @@ class SwitchingStateSpace(
                 f"X has {len(series.channels)} features that are channels, but the "
                 f"parameters' shapes have {parameters.sizes.n_channels}."
             )
-        return series, parameters
+        return series.without(self.outlier_channels_, self.outlier_values_), parameters
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
         return Smoother(_settings.uses_lookahead(self), beta)

@@ -162,7 +162,7 @@ class Bootstrap:
         estimate = self.estimates[quantity]
         columns = {
             "estimate": estimate,
-            "se": self.standard_error(quantity),
+            "std_error": self.standard_error(quantity),
             "lower": lower,
             "upper": upper,
         }

@@ -12,8 +12,7 @@ from skssm._utils.plotting import COLORS, PLAIN, last_step, panels
 from skssm._utils.tables import as_frame, column_position
 from skssm._utils.validation import check_choice, check_integer
 from skssm.switching._forecast import Forecast
-from skssm.switching._series import _times as as_times
-from skssm.switching._series import read_series
+from skssm.switching._series import as_times, read_series
 
 _DEFAULT_CHANNELS = 4
 _MOST_TICKS = 32

@@ -81,10 +81,23 @@ class Series:
             self, rows=replace(self.rows, known=self.gather(known.astype(int)))
         )
 
+    def without(self, channels: NDArray, values: NDArray) -> Self:
+        """Make a gap wherever one of these channels has the matching value."""
+        if not len(channels):
+            return self
+        kept = self.rows.values.copy()
+        for channel, value in zip(channels, values, strict=True):
+            kept[kept[:, channel] == value, channel] = np.nan
+        return replace(self, rows=replace(self.rows, values=kept))
+
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
-        gaps = np.isnan(self.rows.values).any(axis=0)
-        columns = {self.channels[k]: filled[:, k] for k in np.flatnonzero(gaps)}
+        given = numeric_values(self.frame.iloc[:, self.channels], allow_nan=True)
+        gaps = np.isnan(given)  # `rows` lacks the outliers as well
+        columns = {
+            self.channels[k]: np.where(gaps[:, k], filled[:, k], given[:, k])
+            for k in np.flatnonzero(gaps.any(axis=0))
+        }
         if hasattr(X, "with_columns"):  # polars
             return X.with_columns(**{X.columns[k]: v for k, v in columns.items()})
         frame = self.frame.copy()
@@ -120,48 +133,68 @@ def read_series(frame: pd.DataFrame, sequence_column: Any) -> Series:
 
 
 def _by_content(codes: NDArray, values: NDArray) -> NDArray:
-    """Renumber sequences by the spread of their first channel.
+    """Renumber sequences by a weighted sum of their cells' standardised sizes.
 
     The random starts depend on the order of the sequences. This one is the same under
-    any labels, any interleaving and any units.
+    any labels, any interleaving and any units. Each position and channel has its own
+    weight, so that standardised, reversed or balanced sequences do not tie.
     """
-    spreads = pd.Series(values[:, 0]).groupby(codes).std().to_numpy()
-    return np.argsort(np.argsort(spreads, kind="stable"))[codes]
+    sizes = np.zeros(len(codes))
+    with np.errstate(all="ignore"):  # an empty or constant channel adds nothing
+        for number, channel in enumerate(values.T):
+            seen = ~np.isnan(channel)
+            shifted = channel[seen] - channel[seen.argmax()]
+            distances = np.abs(shifted - shifted.sum() / len(shifted))
+            shares = np.nan_to_num(distances / distances.sum())
+            sizes[seen] += np.sqrt(number + np.pi) * shares
+    weights = np.log(pd.Series(codes).groupby(codes).cumcount().to_numpy() + np.pi)
+    return np.argsort(np.argsort(np.bincount(codes, weights * sizes)))[codes]
 
 
-def _times(labels: pd.Index) -> pd.Index | None:
-    """The labels as times, if they are times."""
+def as_times(labels: pd.Index) -> pd.Index | None:
+    """The labels as times, if they are times: of two readings, the more ordered."""
+    readings = _time_readings(labels)
+    return min(readings, key=lambda t: (t[1:] < t[:-1]).sum()) if readings else None
+
+
+def _time_readings(labels: pd.Index) -> list[pd.Index]:
+    """Each way to read the labels as times."""
     if labels.dtype.kind in "mM":
-        return labels
+        return [labels]
     if labels.dtype.kind in "iuf":
-        return labels if str(labels.name).lower() in _TIME_NAMES else None
+        return [labels] if str(labels.name).lower() in _TIME_NAMES else []
     # Text that is no date is slow to rule out, so a few labels are tried first.
-    return None if _dates(labels[:20]) is None else _dates(labels)
+    return _date_readings(labels[:20]) and _date_readings(labels)
 
 
-def _dates(labels: pd.Index) -> pd.Index | None:
+def _date_readings(labels: pd.Index) -> list[pd.Index]:
     try:
-        return parse_dates(labels, "The index")
-    except ValueError:  # day first or month first: take the one that is more in order
+        dates = parse_dates(labels, "The index")
+    except ValueError:  # day first or month first
         readings = (
-            pd.to_datetime(
-                labels, format="mixed", dayfirst=first, utc=True
-            ).tz_localize(None)
+            pd.to_datetime(labels, format="mixed", dayfirst=first, utc=True)
             for first in (False, True)
         )
-        return min(readings, key=lambda dates: (dates[1:] < dates[:-1]).sum())
+        return [dates.tz_localize(None) for dates in readings]
+    return [] if dates is None else [dates]
 
 
-def _check_time_order(series: Series) -> None:
-    index = series.frame.index
-    levels = (_times(index.get_level_values(k)) for k in range(index.nlevels))
-    times = next((level for level in levels if level is not None), None)
-    if times is None:
-        return
+def _backward_steps(series: Series, times: pd.Index) -> NDArray:
+    """The rows that are followed, in their sequence, by an earlier time."""
     ranks = series.gather(pd.factorize(times, sort=True)[0])
     if ranks.min() < 0:
         raise ValueError("The time index of X has missing times. Drop those rows.")
-    backward = np.flatnonzero((np.diff(ranks) < 0) & (series.rows.positions[1:] > 0))
+    return np.flatnonzero((np.diff(ranks) < 0) & (series.rows.positions[1:] > 0))
+
+
+def _check_time_order(series: Series) -> None:
+    """Refuse an index of times that steps back, however it is read."""
+    index = series.frame.index
+    levels = (_time_readings(index.get_level_values(k)) for k in range(index.nlevels))
+    readings = next(filter(None, levels), None)
+    if readings is None:
+        return
+    backward = min((_backward_steps(series, times) for times in readings), key=len)
     if backward.size:
         earlier, later = (
             series.row_label(backward[0]),
@@ -169,6 +202,7 @@ def _check_time_order(series: Series) -> None:
         )
         raise ValueError(
             f"The time index of X is not sorted: {later} comes after {earlier}. Rows "
-            "must be in time order: call X.sort_index() or, if X stacks several "
-            "series, name the column that tells them apart in sequence_column."
+            "must be in time order: call X.sort_index(), after pandas.to_datetime if "
+            "the dates are text. If X stacks several series, name the column that "
+            "tells them apart in sequence_column."
         )

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from skssm import SwitchingStateSpace
+from skssm.datasets import make_switching
 
 MODELS = ["observations", "dynamics", "var"]
 logsumexp = np.logaddexp.reduce
@@ -215,3 +216,9 @@ def enumerate_paths(model, parameters, X):
         row_covariances=covariance[rows[..., None], rows[..., None, :]],
         moments=covariance + np.outer(mean, mean),
     )
+
+
+def simulate(*sizes, **settings):
+    """A series, its regimes and the model that made them."""
+    X, regimes, truth = make_switching(*sizes, return_truth=True, **settings)
+    return X, regimes, truth.model

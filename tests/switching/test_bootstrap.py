@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
-from switching.oracle import MODELS, with_gaps
+from switching.oracle import MODELS, simulate, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
@@ -26,8 +26,8 @@ def test_standard_errors_match_least_squares_and_count_the_gaps():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_intervals_surround_the_estimates_of_identified_quantities(name):
-    X, regimes, model = make_switching(
-        400, 3, model=name, stay_probability=0.9, return_model=True, random_state=0
+    X, regimes, model = simulate(
+        400, 3, model=name, stay_probability=0.9, random_state=0
     )
     X = pd.DataFrame(with_gaps(X, 0.02), columns=["a", "b", "c"]).assign(
         id=np.arange(400) % 2
@@ -56,13 +56,12 @@ def test_regimes_are_matched_even_if_a_replicate_swaps_them(monkeypatch):
         "start_from",
         lambda fit, p: start_from(fit, p.permuted([1, 2, 0])),
     )
-    X, _, model = make_switching(
+    X, _, model = simulate(
         600,
         2,
         n_components=3,
         model="var",
         stay_probability=0.9,
-        return_model=True,
         random_state=0,
     )
     volumes = np.linalg.det(
@@ -85,9 +84,7 @@ def test_the_three_methods():
 
 
 def test_trouble_is_reported_once(monkeypatch, capsys):
-    X, _, model = make_switching(
-        200, 2, model="var", stay_probability=0.9, return_model=True, random_state=0
-    )
+    X, _, model = simulate(200, 2, model="var", stay_probability=0.9, random_state=0)
     outcomes, advance = iter(["diverged"]), _bootstrap.advance
     monkeypatch.setattr(
         _bootstrap, "advance", lambda *task: next(outcomes, None) or advance(*task)

@@ -8,7 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from switching.oracle import MODELS, path_posterior, random_parameters, with_gaps
+from switching.oracle import (
+    MODELS,
+    path_posterior,
+    random_parameters,
+    simulate,
+    with_gaps,
+)
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
@@ -179,9 +185,7 @@ def test_m_step_with_gaps_equals_numerical_maximisation():
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("gaps", [False, True])
 def test_simulated_model_is_recovered_in_order(name, gaps):
-    X, regimes, truth = make_switching(
-        1500, 4, model=name, return_model=True, random_state=2
-    )
+    X, regimes, truth = simulate(1500, 4, model=name, random_state=2)
     X = with_gaps(X, 0.1) if gaps else X
     model = SwitchingStateSpace(model=name, n_init=2, tol=1e-3, random_state=0).fit(X)
     assert (model.predict(X) == regimes).mean() > (
@@ -251,7 +255,7 @@ def test_all_known_regimes_give_each_its_sample_moments():
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("transmat", [None, [[nan, nan], [0, nan]]])
 def test_a_regime_that_is_never_left(name, transmat):
-    _, _, truth = make_switching(1, 4, model=name, return_model=True, random_state=0)
+    _, _, truth = simulate(1, 4, model=name, random_state=0)
     truth.transmat_ = np.eye(2)
     parts = []
     for truth.startprob_ in ([0, 1], [1, 0]):

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
-from switching.oracle import MODELS, enumerate_paths, random_model, random_parameters
+from switching.oracle import (
+    MODELS,
+    enumerate_paths,
+    random_model,
+    random_parameters,
+    simulate,
+)
 
 from skssm import SwitchingStateSpace
-from skssm.datasets import make_switching
 
 build = SwitchingStateSpace.from_parameters
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -110,8 +115,8 @@ def test_an_explosive_regime_has_no_moments_and_says_so():
 
 @every_model
 def test_the_simulator_returns_its_model(name):
-    X, regimes, model = make_switching(
-        300, 5, n_components=3, model=name, order=2, return_model=True, random_state=0
+    X, regimes, model = simulate(
+        300, 5, n_components=3, model=name, order=2, random_state=0
     )
     assert (X.shape, model.order, model.n_components) == ((300, 5), 2, 3)
     assert (model.predict(X) == regimes).mean() > 0.9

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
-from switching.oracle import MODELS, with_gaps
+from switching.oracle import MODELS, simulate, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
@@ -57,25 +57,52 @@ def test_extreme_units(name, scale):
     assert accuracy(fit(X, name), X, regimes) > 0.9
 
 
-@may_warn
 @every_model
-def test_an_outlier_of_a_thousand_deviations(name):
+def test_an_outlier_of_a_thousand_deviations_counts_as_missing(name):
     X, regimes = make_switching(600, 4, model=name, random_state=0)
-    X[300, 1] = 1000 * X[:, 1].std()
-    model = fit(X, name)
-    assert model.score(X) > fit(X, name, n_components=1).score(X)
-    if name != "var":  # whose noise has no common part to take the outlier
-        assert accuracy(model, X, regimes) > 0.9
+    X[300, 1] = X[10, 1] = np.nan
+    spiked = X.copy()
+    spiked[300, 1] = 1000 * np.nanstd(X[:, 1])
+    with pytest.warns(ConvergenceWarning, match="channel 'x1' at row 300") as caught:
+        model = fit(spiked, name)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert_array_equal(model.outlier_channels_, [1])
+    assert accuracy(model, spiked, regimes) > 0.95
+    assert model.bic(spiked) == pytest.approx(fit(X, name).bic(X))
+    filled = model.impute(spiked)
+    assert (filled[300, 1], filled[10, 1]) == (spiked[300, 1], model.impute(X)[10, 1])
 
 
-def test_a_regime_that_only_holds_an_outlier_is_reported():
-    X, regimes = make_switching(600, 4, model="var", random_state=0)
+def test_a_regime_that_only_holds_a_kept_outlier_is_reported():
+    X, _ = make_switching(600, 4, model="var", random_state=0)
     X[300, 1] = 1000 * X[:, 1].std()
-    with pytest.warns(ConvergenceWarning, match="outliers"):
-        model = fit(X, "var")
+    with pytest.warns(ConvergenceWarning, match="too few distinct rows"):
+        model = fit(X, "var", outlier_ratio=None)
     assert model.occupancy_[model.predict(X)[300]] < 0.02
-    X[300, 1] = np.nan
-    assert accuracy(fit(X, "var"), X, regimes) > 0.95
+
+
+STEPS = np.arange(400)
+
+
+@may_warn
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        (1e3 * np.isin(STEPS, [0, 50, 51, 399]), [0, 50, 51, 399]),
+        (5.0 * STEPS - 1e3 * (STEPS == 300), [300]),
+        (1e3 * (STEPS == 9) + 1e6 * (STEPS == 99), [9, 99]),
+        (20.0 * (STEPS == 9), []),
+        (1e3 * (STEPS > 200), []),
+        (1e3 * (STEPS >= 200) * 0.5 ** np.abs(STEPS - 200), []),
+        (1e3 * (STEPS % 20 == 0), []),
+    ],
+    ids=["ends", "trend", "masked", "modest", "shift", "shock", "frequent"],
+)
+def test_only_rare_and_gross_spikes_are_outliers(added, expected):
+    series = np.random.default_rng(0).normal(size=400) + added
+    X = np.column_stack([STEPS == 7, series])  # the first channel marks an event
+    model = fit(X, "var", n_components=1)
+    assert_array_equal(model.outlier_values_, np.sort(series[expected]))
 
 
 @may_warn
@@ -124,9 +151,7 @@ def test_six_hundred_channels_in_var():
 @may_warn
 @every_model
 def test_more_regimes_than_the_data_support(name):
-    X, _, truth = make_switching(
-        500, 2, n_components=1, model=name, return_model=True, random_state=0
-    )
+    X, _, truth = simulate(500, 2, n_components=1, model=name, random_state=0)
     model = fit(X[:300], name, n_components=4, max_iter=20)
     assert model.score(X[300:]) > truth.score(X[300:]) - 0.5
 
@@ -159,7 +184,7 @@ def test_a_series_shorter_than_the_order(name):
 def test_unusable_values_are_named():
     with pytest.raises(ValueError, match="Reshape your data"):
         SwitchingStateSpace().fit(np.arange(50.0))
-    X, _, model = make_switching(50, 2, return_model=True, random_state=0)
+    X, _, model = simulate(50, 2, random_state=0)
     with pytest.raises(ValueError, match=r"'x0' of X spans .* Rescale"):
         SwitchingStateSpace().fit(1e200 * X)
     X[7] = 1e200

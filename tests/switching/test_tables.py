@@ -74,6 +74,19 @@ def test_fit_ignores_the_labels_and_the_order_of_sequences(name):
     assert list(model.summary().loc["mean"].index) == COLUMNS
 
 
+def test_fit_ignores_the_order_and_units_of_standardised_sequences():
+    X = make_switching(360, 3, model="var", stay_probability=0.9, random_state=0)[0]
+    parts = X.reshape(6, 60, 3)
+    parts = (parts - parts.mean(axis=1)[:, None]) / parts.std(axis=1)[:, None]
+    ids = np.arange(360) // 60
+    scores = []
+    for moved, unit in [(parts, 1), (parts[::-1], 1), (parts, -3.7)]:
+        table = np.column_stack([unit * moved.reshape(360, 3), ids])
+        model = quick(sequence_column=3).fit(table)
+        scores.append(model.log_likelihood_history_[0] + 3 * np.log(abs(unit)))
+    assert_allclose(scores, scores[0], rtol=1e-10)
+
+
 def memory_mapped(X, folder):
     np.save(folder / "X.npy", X)
     return np.load(folder / "X.npy", mmap_mode="r")
@@ -136,6 +149,18 @@ def test_an_unsorted_time_index_is_refused(index):
     for method in (quick().fit, model.transform):
         with pytest.raises(ValueError, match="time index of X is not sorted"):
             method(frame[::-1])
+
+
+def test_ambiguous_dates_must_be_in_order_under_one_reading():
+    model = SwitchingStateSpace.from_parameters(
+        "var", sequence_column="id", transmat=[[1.0]], state_covariances=[[[1.0]]]
+    )
+    # Day first, each sequence is in order; month first, the table is more so.
+    index = ["02/01/2001", "02/01/2001", "01/02/2001", "01/03/2001", "02/02/2001"]
+    frame = pd.DataFrame({"y": 0.0, "id": [0, 1, 0, 0, 1]}, index)
+    assert model.score(frame) == pytest.approx(-np.log(2 * np.pi) / 2)
+    with pytest.raises(ValueError, match="time index of X is not sorted"):
+        model.score(frame[::-1])
 
 
 def test_indexes_may_restart_between_sequences_or_not_be_times():
