@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 import skssm
 from skssm.datasets import load_camera, make_frontier, make_patches, make_switching
 
-SERIES = make_switching(100_000, 10, random_state=0)[0]
-SUBJECTS = np.c_[np.arange(400_000) // 10_000, np.tile(SERIES, (4, 1))]
+SERIES = make_switching(50_000, 10, random_state=0)[0]
+SUBJECTS = np.c_[np.arange(200_000) // 5000, np.tile(SERIES, (4, 1))]
 PATCHES = make_patches(200_000, 64, noise_covariance=0.1, random_state=0)[0]
 IMAGE = np.tile(load_camera(), 2) + np.random.default_rng(0).normal(0, 25, (512, 1024))
 FIRMS = make_frontier(2000, 13, random_state=0)
@@ -33,7 +33,7 @@ def sequences(n_jobs):
 
 def bootstrap(n_jobs):
     model = skssm.SwitchingStateSpace(n_jobs=n_jobs, n_init=1, random_state=0)
-    model.fit(SERIES[:2000]).bootstrap(SERIES[:2000], 100)
+    model.fit(SERIES[:2000]).bootstrap(SERIES[:2000], 40)
 
 
 def patch_chunks(n_jobs):

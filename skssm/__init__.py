@@ -1,0 +1,16 @@
+"""scikit-learn estimators for regimes, noisy image patches and stochastic frontiers."""
+
+from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelector
+from skssm.patches import GSMPatchCovariance, denoise_image
+from skssm.switching import SwitchingStateSpace
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GSMPatchCovariance",
+    "StochasticFrontierRegressor",
+    "StochasticFrontierSelector",
+    "SwitchingStateSpace",
+    "__version__",
+    "denoise_image",
+]
