@@ -21,7 +21,10 @@ def as_frame(X: Any) -> pd.DataFrame:
     if hasattr(X, "get_columns"):  # polars, whose own conversion needs pyarrow
         X = pd.DataFrame({column.name: column.to_numpy() for column in X.get_columns()})
     if not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(_as_array(X), copy=False)
+        array = _as_array(X)
+        X = pd.DataFrame(array, copy=False)
+        if array.dtype.kind in "biuf":  # nothing is left to check or infer
+            return X
     if 0 in X.shape:
         check_array(np.empty(X.shape))  # raises scikit-learn's usual message
     if any(map(_is_swapped, X.dtypes)):
