@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._parameters import (
+    PARAMETER_NAMES,
     Parameters,
     side_by_side,
     spectral_radius,
@@ -47,7 +48,11 @@ class Constraints:
     max_radius: float | None
 
     def free(self, name: str) -> NDArray:
-        return np.isnan(getattr(self.fixed, name))
+        return self._free[name]
+
+    @cached_property
+    def _free(self) -> dict[str, NDArray]:
+        return {name: np.isnan(getattr(self.fixed, name)) for name in PARAMETER_NAMES}
 
     def masks(self, *names: str) -> tuple[NDArray, NDArray]:
         """The free entries and shared columns of coefficients that lie side by side."""
@@ -102,8 +107,10 @@ class Constraints:
 
     def _with_fixed_initial(self, covariances: NDArray) -> NDArray:
         free, fixed = self.free("initial_covariances"), self.fixed.initial_covariances
-        if free.all() or not free.any():
-            return np.where(free, covariances, fixed)
+        if free.all():
+            return covariances
+        if not free.any():
+            return fixed
         rule = CovarianceRule("full", fixed, False, 1e-100)
         return _completed("initial_covariances", covariances, rule)
 

@@ -1,6 +1,7 @@
 """The parameters of a switching model: their shapes, units and stationary laws."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -152,13 +153,22 @@ def companion(ar_coefs: NDArray) -> NDArray:
 
 def spectral_radius(ar_coefs: NDArray) -> NDArray:
     """Each regime's largest root. The regime is stationary if it is below 1."""
-    return np.abs(np.linalg.eigvals(companion(ar_coefs))).max(axis=1)
+    return _spectral_radius(ar_coefs.tobytes(), ar_coefs.shape).copy()
+
+
+@lru_cache(maxsize=4)  # an M-step asks a dozen times about two or three sets of lags
+def _spectral_radius(entries: bytes, shape: tuple[int, ...]) -> NDArray:
+    roots = np.linalg.eigvals(companion(np.frombuffer(entries).reshape(shape)))
+    return np.abs(roots).max(axis=1)
 
 
 def stabilised(ar_coefs: NDArray, bound: float) -> NDArray:
     """Shrink all of a regime's roots alike, until none exceeds `bound`."""
     bound *= 1 - 1e-10  # so that rounding leaves them inside
-    ratio = bound / np.maximum(spectral_radius(ar_coefs), bound)
+    radii = spectral_radius(ar_coefs)
+    if radii.max() <= bound:
+        return ar_coefs
+    ratio = bound / np.maximum(radii, bound)
     powers = ratio[:, None] ** np.arange(1, ar_coefs.shape[1] + 1)
     return ar_coefs * powers[:, :, None, None]
 
@@ -184,7 +194,7 @@ def symmetric(matrices: NDArray) -> NDArray:
 
 
 def diagonals(matrices: NDArray) -> NDArray:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)
+    return matrices.diagonal(axis1=-2, axis2=-1)
 
 
 def is_irreducible(transmat: NDArray) -> bool:
