@@ -16,15 +16,19 @@ from skssm.switching._fitting import StandardFit
 from skssm.switching._inference import Smoother, row_outputs
 from skssm.switching._moments import expected_durations, stationary_moments
 from skssm.switching._parameters import Parameters, spectral_radius, start_distribution
-from skssm.switching._restarts import advance
+from skssm.switching._restarts import advance, degenerate_regimes
 from skssm.switching._rows import Rows
 from skssm.switching._simulation import Simulator
+
+# These are informative even for a regime that a replicate hardly visits.
+_OF_THE_CHAIN = {"transmat", "expected_durations", "stationary_proba"}
 
 
 class Design(NamedTuple):
     """The fitted model, and how each replicate is fitted and described."""
 
     parameters: Parameters
+    first_regimes: NDArray  # probabilities, for each sequence
     constraints: Constraints
     schedule: Schedule
     max_lag: int
@@ -33,6 +37,7 @@ class Design(NamedTuple):
 class Replicate(NamedTuple):
     quantities: dict[str, NDArray]
     converged: bool
+    is_degenerate: bool
 
 
 def identified_quantities(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
@@ -51,20 +56,22 @@ def identified_quantities(parameters: Parameters, max_lag: int) -> dict[str, NDA
 
 
 def _simulate_like(
-    rows: Rows, parameters: Parameters, rng: np.random.Generator
+    rows: Rows, design: Design, rng: np.random.Generator
 ) -> tuple[Rows, NDArray]:
     """New rows with the same sequences, gaps, first lags and labelled places."""
+    parameters = design.parameters
     simulator, skipped = Simulator(parameters, rng), parameters.sizes.n_conditioned
     missing = np.isnan(rows.values)
     values = rows.values.copy()
     regimes = np.full(len(rows), -1)
-    for start, end in pairwise(rows.bounds):
+    for number, (start, end) in enumerate(pairwise(rows.bounds)):
         first = start + skipped
         if first < end:
             lags = values[start:first]
             if skipped:
                 lags = np.where(missing[start:first], parameters.initial_means[0], lags)
-            values[first:end], regimes[first:end] = simulator.draw(end - first, lags)
+            drawn = simulator.draw(end - first, design.first_regimes[number], lags)
+            values[first:end], regimes[first:end] = drawn
     if not (np.abs(values[~missing]) < 1e120).all():
         raise FloatingPointError("the simulated series overflows")
     values[missing] = np.nan
@@ -74,19 +81,19 @@ def _simulate_like(
 
 def _matched(
     rows: Rows, regimes: NDArray, fitted: Parameters, smoother: Smoother
-) -> Parameters:
-    """Give each fitted regime the number of the simulated one whose rows it took."""
+) -> NDArray:
+    """For each simulated regime, the fitted one that took its rows."""
     everything = (0, len(rows.bounds) - 1)
     proba = row_outputs(rows, everything, fitted, smoother, "proba")[1]
     overlap = (regimes == np.arange(proba.shape[1])[:, None]) @ proba
-    return fitted.permuted(linear_sum_assignment(overlap, maximize=True)[1])
+    return linear_sum_assignment(overlap, maximize=True)[1]
 
 
 def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicate | str:
     """One replicate, or what went wrong."""
-    parameters, constraints, schedule, max_lag = design
+    parameters, _, constraints, schedule, max_lag = design
     try:
-        rows, regimes = _simulate_like(rows, parameters, rng)
+        rows, regimes = _simulate_like(rows, design, rng)
     except FloatingPointError as error:
         return str(error)
     fit = StandardFit(rows, constraints, schedule)
@@ -95,12 +102,14 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
     )
     if isinstance(run, str):
         return run
-    fitted = run.best.parameters
+    fitted, order = run.best.parameters, np.arange(len(parameters.transmat))
     if not fit.pins_regimes:
-        fitted = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
-    return Replicate(
-        identified_quantities(fit.restored(fitted), max_lag), run.converged
-    )
+        order = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
+    quantities = identified_quantities(fit.restored(fitted).permuted(order), max_lag)
+    degenerate = degenerate_regimes(run, fit.problem)[order]
+    for name in quantities.keys() - _OF_THE_CHAIN:
+        quantities[name][degenerate] = np.nan
+    return Replicate(quantities, run.converged, degenerate.any())
 
 
 def resample(
@@ -126,8 +135,13 @@ def resample(
     counts = {
         "failed and are left out": len(failures),
         "did not converge within max_iter": sum(not r.converged for r in results),
+        "have a regime with too few rows, whose estimates are left out": sum(
+            result.is_degenerate for result in results
+        ),
         "have a regime that is not stationary, whose moments are left out": (
-            np.isnan(stacks["mean"]).any(axis=(1, 2)).sum()
+            (np.isnan(stacks["mean"][:, :, 0]) & np.isfinite(stacks["spectral_radius"]))
+            .any(axis=1)
+            .sum()
         ),
     }
     notes = "; ".join(f"{count} {what}" for what, count in counts.items() if count)

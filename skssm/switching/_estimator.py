@@ -53,6 +53,7 @@ from skssm.switching._parameters import (
     PARAMETER_NAMES,
     Parameters,
     Sizes,
+    is_irreducible,
     start_distribution,
 )
 from skssm.switching._records import Posterior, RegimeMoments, SufficientStatistics
@@ -709,9 +710,8 @@ class SwitchingStateSpace(
         n_samples = check_integer(n_samples, "n_samples", 1)
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
-        X, regimes = Simulator(parameters, *self._generators(random_state, 1)).draw(
-            n_samples
-        )
+        simulator = Simulator(parameters, *self._generators(random_state, 1))
+        X, regimes = simulator.draw(n_samples, parameters.startprob)
         if not np.isfinite(X).all():
             raise ValueError(
                 "The sample overflows, as a regime is explosive. Lower n_samples."
@@ -781,7 +781,8 @@ class SwitchingStateSpace(
         """Measure the uncertainty of the fit by a parametric bootstrap.
 
         Each replicate is simulated from the model, and fitted from its parameters
-        under the same constraints. It uses `n_jobs` and `verbose`.
+        under the same constraints. If some regime cannot be reached from another,
+        each sequence starts as it did in `X`. It uses `n_jobs` and `verbose`.
 
         Parameters
         ----------
@@ -816,13 +817,15 @@ class SwitchingStateSpace(
         sizes = parameters.sizes
         series = series.with_regimes(regimes, sizes.n_regimes)
         n_resamples = check_integer(n_resamples, "n_resamples", 2)
+        constraints = _settings.read_constraints(self, sizes)
+        check_data(series, constraints)
         design = _bootstrap.Design(
             parameters,
-            _settings.read_constraints(self, sizes),
+            self._first_regimes(series, parameters),
+            constraints,
             _settings.read_schedule(self)._replace(anneal=1.0),
             check_integer(max_lag, "max_lag", 0),
         )
-        check_data(series, design.constraints)
         estimates = _bootstrap.identified_quantities(parameters, design.max_lag)
         size = 2.0 * n_resamples * sum(array.nbytes for array in estimates.values())
         check_memory(
@@ -838,3 +841,12 @@ class SwitchingStateSpace(
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         return Bootstrap(estimates, replicates, series.channel_names)
+
+    def _first_regimes(self, series: Series, parameters: Parameters) -> NDArray:
+        """The probabilities from which each sequence of a replicate starts."""
+        firsts = series.rows.bounds[:-1]
+        if is_irreducible(parameters.transmat):
+            return np.tile(parameters.startprob, (len(firsts), 1))
+        # From a uniform start, half of the replicates would lack their change point.
+        proba = self._per_row(series, parameters, self._smoother(), "proba")[1]
+        return series.gather(proba)[firsts]

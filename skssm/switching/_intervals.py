@@ -36,8 +36,9 @@ class Bootstrap:
     estimates : dict of ndarray
         The fitted model's values. The first axis is the regime.
     replicates : dict of ndarray
-        The same, with a leading axis of replicates. Moments are NaN where a
-        replicate's regime is not stationary, and intervals leave those out.
+        The same, with a leading axis of replicates. Values are NaN where a
+        replicate's regime has too few rows, as are moments where it is not
+        stationary. Intervals leave those out.
     channel_names : list of str
         The labels of the channels.
     baseline : int or None
@@ -118,18 +119,14 @@ class Bootstrap:
         check_choice(method, "method", ("percentile", "basic", "normal"))
         tail, draws = (1 - check_level(level)) / 2, self._draws(quantity)
         estimate = self.estimates[quantity]
-        with np.errstate(
-            invalid="ignore"
-        ):  # a regime that is never left lasts for ever
+        # A regime that is never left lasts for ever.
+        with np.errstate(invalid="ignore"):
             if method == "normal":
                 reach = ndtri(1 - tail) * self.standard_error(quantity)
                 ends = np.stack([estimate - reach, estimate + reach])
             else:
-                ends = (
-                    draws.quantile([tail, 1 - tail])
-                    .to_numpy()
-                    .reshape(2, *estimate.shape)
-                )
+                quantiles = draws.quantile([tail, 1 - tail]).to_numpy()
+                ends = quantiles.reshape(2, *estimate.shape)
                 ends = 2 * estimate - ends[::-1] if method == "basic" else ends
         ends = np.where(np.isfinite(estimate), ends, estimate)
         if self.baseline is None and quantity in _RANGES:

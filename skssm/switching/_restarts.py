@@ -116,7 +116,7 @@ def _begin(rows: Rows, problem: Problem, start: Start, e_step: EStep) -> Run:
     return max(runs, key=lambda run: run.best.log_likelihood)
 
 
-def _degenerate_regimes(run: Run, problem: Problem) -> NDArray:
+def degenerate_regimes(run: Run, problem: Problem) -> NDArray:
     """Which regimes hold next to no rows, or have lost a variance that others have.
 
     Such a regime buys an unbounded likelihood with repeated values or an outlier.
@@ -178,7 +178,7 @@ class Contest:
                 f"The best start did not converge in {len(winner.history)} iterations. "
                 "Raise max_iter or tol, or continue with warm_start=True."
             )
-        degenerate = np.flatnonzero(_degenerate_regimes(winner, self.problem)[order])
+        degenerate = np.flatnonzero(degenerate_regimes(winner, self.problem)[order])
         if degenerate.size:
             yield (
                 f"Regimes {degenerate.tolist()} hold too few distinct rows to be "
@@ -193,7 +193,7 @@ class Contest:
 
         def key(number: int) -> tuple[int, int, int]:
             shortfall = (top - runs[number].best.log_likelihood) / problem.n_scored
-            n_degenerate = _degenerate_regimes(runs[number], problem).sum()
+            n_degenerate = degenerate_regimes(runs[number], problem).sum()
             return n_degenerate, int(shortfall / 1e-9), number
 
         return sorted(runs, key=key)

@@ -15,7 +15,7 @@ from skssm._utils.tables import (
 )
 from skssm.switching._rows import Rows, starts_of
 
-# A numeric index is a time only by its name: sorting a frame by date shuffles its
+# An integer index is a time only by its name: sorting a frame by date shuffles its
 # row numbers, and stacking subjects restarts them.
 _TIME_NAMES = {"date", "period", "seconds", "t", "time", "times", "timestamp", "year"}
 
@@ -162,7 +162,8 @@ def _time_readings(labels: pd.Index) -> list[pd.Index]:
     if labels.dtype.kind in "mM":
         return [labels]
     if labels.dtype.kind in "iuf":
-        return [labels] if str(labels.name).lower() in _TIME_NAMES else []
+        is_clock = labels.dtype.kind == "f" and labels.name is None
+        return [labels] if is_clock or str(labels.name).lower() in _TIME_NAMES else []
     # Text that is no date is slow to rule out, so a few labels are tried first.
     return _date_readings(labels[:20]) and _date_readings(labels)
 
@@ -179,30 +180,30 @@ def _date_readings(labels: pd.Index) -> list[pd.Index]:
     return [] if dates is None else [dates]
 
 
-def _backward_steps(series: Series, times: pd.Index) -> NDArray:
-    """The rows that are followed, in their sequence, by an earlier time."""
+def _time_steps(series: Series, times: pd.Index) -> NDArray:
+    """Whether time goes on (1), stands (0) or goes back (-1) after each row."""
     ranks = series.gather(pd.factorize(times, sort=True)[0])
     if ranks.min() < 0:
         raise ValueError("The time index of X has missing times. Drop those rows.")
-    return np.flatnonzero((np.diff(ranks) < 0) & (series.rows.positions[1:] > 0))
+    return np.where(series.rows.positions[1:] > 0, np.sign(np.diff(ranks)), 1)
 
 
 def _check_time_order(series: Series) -> None:
     """Refuse an index of times that steps back, however it is read."""
-    index = series.frame.index
-    levels = (_time_readings(index.get_level_values(k)) for k in range(index.nlevels))
-    readings = next(filter(None, levels), None)
-    if readings is None:
-        return
-    backward = min((_backward_steps(series, times) for times in readings), key=len)
-    if backward.size:
-        earlier, later = (
-            series.row_label(backward[0]),
-            series.row_label(backward[0] + 1),
-        )
+    index, steps = series.frame.index, np.zeros(1, dtype=int)
+    for level in map(index.get_level_values, range(index.nlevels)):
+        # A later level, such as the time of day, orders the ties of the earlier ones.
+        readings = [
+            np.where(steps == 0, _time_steps(series, times), steps)
+            for times in _time_readings(level)
+        ]
+        steps = min(readings, key=lambda read: (read < 0).sum(), default=steps)
+    if (steps < 0).any():
+        row = np.argmax(steps < 0)
         raise ValueError(
-            f"The time index of X is not sorted: {later} comes after {earlier}. Rows "
-            "must be in time order: call X.sort_index(), after pandas.to_datetime if "
-            "the dates are text. If X stacks several series, name the column that "
-            "tells them apart in sequence_column."
+            f"The time index of X is not sorted: {series.row_label(row + 1)} comes "
+            f"after {series.row_label(row)}. Rows must be in time order: call "
+            "X.sort_index(), after pandas.to_datetime if the dates are text. If X "
+            "stacks several series, name the column that tells them apart in "
+            "sequence_column. If the order is right, call X.reset_index(drop=True)."
         )

@@ -22,8 +22,6 @@ class Simulator:
 
     def __init__(self, parameters: Parameters, rng: np.random.Generator) -> None:
         self.parameters, self.rng = parameters, rng
-        totals = np.vstack([parameters.transmat, parameters.startprob]).cumsum(axis=1)
-        self._thresholds = totals / totals[:, -1:]
         self._coefs = side_by_side(parameters.ar_coefs[:, ::-1]).copy()
         self._shock_roots = square_root(parameters.state_covariances)
         self._noise_root = square_root(parameters.noise_covariance)
@@ -31,25 +29,26 @@ class Simulator:
         if parameters.model == "var":  # a trend's wide start says nothing of its level
             self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
 
-    def draw(self, length: int, lags: NDArray | None = None) -> tuple[NDArray, NDArray]:
+    def draw(
+        self, length: int, startprob: NDArray, lags: NDArray | None = None
+    ) -> tuple[NDArray, NDArray]:
         """Return rows and their regimes. In "var" they follow `lags`, if given."""
         parameters = self.parameters
         model, n_regimes, order, dim, n_channels = parameters.sizes
-        regimes = walk_chain(self._thresholds, self.rng.random(length))
+        totals = np.vstack([parameters.transmat, startprob]).cumsum(axis=1)
+        regimes = walk_chain(totals / totals[:, -1:], self.rng.random(length))
         if model == "var":
             if lags is None:  # a flat past, as independent lags would jolt the series
                 lags = self._initial(regimes[0], 1).repeat(order, axis=0)
-            return self._run(lags, regimes, parameters.intercepts[regimes])[
-                order:
-            ], regimes
+            series = self._run(lags, regimes, parameters.intercepts[regimes])
+            return series[order:], regimes
         if model == "dynamics":
             states = self._hidden_process(regimes)
         else:
             states = np.empty((length, dim))
             for j in range(n_regimes):
-                states[regimes == j] = self._hidden_process(np.full(length, j))[
-                    regimes == j
-                ]
+                process = self._hidden_process(np.full(length, j))
+                states[regimes == j] = process[regimes == j]
         rows = self.rng.standard_normal((length, n_channels)) @ self._noise_root.T
         with np.errstate(all="ignore"):  # explosive dynamics; callers check the rows
             rows += _by_regime(parameters.loadings, regimes, states)
@@ -64,9 +63,8 @@ class Simulator:
 
     def _hidden_process(self, regimes: NDArray) -> NDArray:
         order = self.parameters.sizes.order
-        return self._run(self._initial(regimes[0], order), regimes[1:], 0.0)[
-            order - 1 :
-        ]
+        series = self._run(self._initial(regimes[0], order), regimes[1:], 0.0)
+        return series[order - 1 :]
 
     def _run(self, lags: NDArray, regimes: NDArray, drift: NDArray | float) -> NDArray:
         """The lags, followed by one step of the state equation for each regime."""

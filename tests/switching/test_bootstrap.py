@@ -70,6 +70,32 @@ def test_regimes_are_matched_even_if_a_replicate_swaps_them(monkeypatch):
     assert (np.diff(volumes, axis=1) > 0).all()
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_replicates_of_a_change_point_start_before_it():
+    deviations = np.repeat([3, 1], 150)[:, None]
+    X = deviations * np.random.default_rng(0).normal(size=(300, 1))
+    fixed = {"transmat": [[np.nan, np.nan], [0, 1]]}
+    model = SwitchingStateSpace(model="var", order=0, fixed=fixed, random_state=0)
+    variances = model.fit(X).bootstrap(X, 20).replicates["covariance"][:, 0, 0, 0]
+    assert (np.abs(np.log(variances / 9)) < np.log(2)).mean() >= 0.85
+
+
+def test_a_regime_that_a_replicate_misses_is_left_out():
+    model = SwitchingStateSpace.from_parameters(
+        "var",
+        transmat=[[0.99, 0.01], [0.05, 0.95]],
+        intercepts=[[0.0], [50.0]],
+        state_covariances=[[[1.0]], [[1.0]]],
+    )
+    X = model.sample(60, random_state=0)[0]
+    with pytest.warns(ConvergenceWarning, match="regime with too few rows") as caught:
+        result = model.bootstrap(X, 20, random_state=0)
+    assert "stationary" not in str(caught[0].message)
+    assert np.isnan(result.replicates["mean"][:, 1]).any()
+    assert np.isfinite(result.replicates["transmat"]).all()
+    assert_allclose(np.array(result.interval("mean"))[:, 1], 50, atol=1.5)
+
+
 def test_the_three_methods():
     draws = np.append(np.arange(101.0), np.nan).reshape(-1, 1, 1)
     result = Bootstrap({"mean": np.array([[40.0]])}, {"mean": draws}, ["a"])

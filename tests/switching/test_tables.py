@@ -136,6 +136,8 @@ def test_every_kind_of_table_gives_the_clean_result(name, kind, tmp_path):
         pd.date_range("2001", periods=60, freq="MS").strftime("%d/%m/%Y"),
         pd.Index(np.arange(1950, 2010), name="Year"),
         pd.MultiIndex.from_product([["only"], DATES]),
+        pd.MultiIndex.from_product([DATES[:1], DATES - DATES[0]]),
+        pd.Index(np.arange(60) / 128),
     ],
     ids=lambda index: str(index[0]),
 )
