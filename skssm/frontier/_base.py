@@ -210,7 +210,9 @@ class BaseFrontier(
         if self.n_features_in_ == 0:  # a selector's best model may have no column
             return pd.DataFrame(index=range(len(X)))
         frame = as_frame(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        # set_output labels an array's columns with the names that fit gave them.
+        if list(frame.columns) != self.design_["names"]:
+            validate_data(self, X, reset=False, skip_check_array=True)
         return frame
 
     def _rows(self, X: ArrayLike) -> Rows:
@@ -298,12 +300,7 @@ class BaseFrontier(
     def _check_estimable(self, sample: Sample, terms: NDArray, advice: str) -> None:
         """Refuse a model of these terms that has too few rows, or redundant columns."""
         n_errors = count_error_parameters(sample, DISTRIBUTIONS[self.distribution])
-        if len(terms) + n_errors > sample.n_rows:
-            raise ValueError(
-                f"The model has {len(terms) + n_errors} parameters, more than the "
-                f"rows of X (n_samples={sample.n_rows}). Use fewer columns, and name "
-                f"any identifier in entity_column. {advice}"
-            )
+        check_enough_rows(len(terms) + n_errors, sample.n_rows, advice)
         names = np.r_[["intercept"], self.term_names_][terms]
         _refuse_redundant("columns", names, sample.gram[np.ix_(terms, terms)], advice)
         if self.design_["determinants"]:
@@ -338,6 +335,15 @@ class BaseFrontier(
             np.ones(len(drivers), dtype=bool),
         ]
         return present, names[present].tolist()
+
+
+def check_enough_rows(n_parameters: int, n_rows: int, advice: str) -> None:
+    if n_parameters > n_rows:
+        raise ValueError(
+            f"The model has at least {n_parameters} parameters, more than the rows of "
+            f"X (n_samples={n_rows}). Use fewer columns, and name any identifier in "
+            f"entity_column. {advice}"
+        )
 
 
 def _refuse_redundant(kind: str, names: NDArray, gram: NDArray, advice: str) -> None:

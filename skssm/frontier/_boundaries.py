@@ -6,7 +6,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._least_squares import LeastSquares
+from skssm.frontier._least_squares import LeastSquares, is_redundant
+from skssm.frontier._likelihood import Likelihood
 from skssm.frontier._objective import FrontierObjective
 from skssm.frontier._solver import Optimum
 
@@ -16,6 +17,8 @@ _MUCH_WEIGHT = 0.25
 # exponential beyond this sigma_u, relative to the least-squares residuals.
 _UNCUT = 4.0
 _EXPONENTIAL_SIGMA_U = 100.0
+# A row has no inefficiency to speak of below this mean, in the same units.
+_VANISHED = 1e-3
 
 
 class BoundaryWarning(UserWarning):
@@ -33,6 +36,7 @@ class Boundary(IntEnum):
     NO_TRUNCATION = 5
     NO_SPREAD = 6
     ABRUPT_DECAY = 7
+    SEPARATION = 8
 
 
 EXPLANATIONS = {
@@ -48,8 +52,9 @@ EXPLANATIONS = {
     Boundary.NO_NOISE: (
         "The likelihood is highest with no noise, on the boundary where sigma_v is at "
         "its floor, as is common in small samples. Standard errors have no theory "
-        "there; those of least squares are given. StochasticFrontierSelector's "
-        "default criterion keeps both scales off zero."
+        "there, so those of least squares are given, and inefficiency_test rejects "
+        "too often. StochasticFrontierSelector's default criterion keeps both scales "
+        "off zero."
     ),
     Boundary.EXPONENTIAL: (
         "The truncated normal has no finite maximum: mu runs to minus infinity, "
@@ -70,6 +75,12 @@ EXPLANATIONS = {
         "eta has no finite maximum: it puts all inefficiency in the first or the "
         "last period. Use time_decay=False, and look for outliers in that period."
     ),
+    Boundary.SEPARATION: (
+        "The determinants single out rows that show no inefficiency, so some of their "
+        "coefficients have no finite maximum. Slopes and efficiencies are those of "
+        "that limit, but those coefficients, mu and sigma_u mean nothing. Merge "
+        "levels, or drop the determinant."
+    ),
 }
 
 
@@ -85,6 +96,8 @@ def find_boundaries(
     boundary = np.full(len(errors), Boundary.NONE, dtype=np.int8)
     if "decay" in layout:
         boundary[~free[:, -1]] = Boundary.ABRUPT_DECAY
+    if sample.determinants.size:
+        boundary[_separated(likelihood, optimum.theta)] = Boundary.SEPARATION
     if "location" in layout:
         sigma_u = np.exp(errors[:, 1])
         if "decay" in layout:
@@ -100,6 +113,16 @@ def find_boundaries(
     boundary[~free[:, 0]] = Boundary.NO_NOISE
     boundary[~fits.residuals.any(axis=1)] = Boundary.EXACT_FIT
     return boundary, free
+
+
+def _separated(likelihood: Likelihood, theta: NDArray) -> NDArray:
+    """Return the models whose rows with some inefficiency cannot pin down delta."""
+    _, log_scale, mu = likelihood.variables(theta)
+    kept = likelihood.distribution.mean(log_scale, mu).value > _VANISHED
+    sample = likelihood.sample
+    drivers = np.r_[sample.terms[:1], sample.determinants]
+    gram = (drivers * kept[:, None]) @ drivers.T / sample.n_rows
+    return np.flatnonzero(is_redundant(gram).any(axis=1))
 
 
 def warn_about_average(weights: NDArray, boundaries: NDArray, best: str | None) -> None:

@@ -48,10 +48,11 @@ class Fits(NamedTuple):
 def average_fits(weights: NDArray, fits: Fits, n_terms: int) -> Average:
     """Average all parameters over the models."""
     mean = average(weights, fits.values, fits.std_errors)
-    # At the exponential limit mu and sigma_u are arbitrary and huge, so that the
+    # At these limits the parameters of u are arbitrary and huge, so that the
     # slightest weight there would swamp their average.
-    finite = weights * (fits.boundary != Boundary.EXPONENTIAL)
-    if finite.sum() > 0.5 and (fits.boundary == Boundary.EXPONENTIAL).any():
+    unbounded = np.isin(fits.boundary, (Boundary.EXPONENTIAL, Boundary.SEPARATION))
+    finite = weights * ~unbounded
+    if finite.sum() > 0.5 and unbounded.any():
         of_u = np.s_[..., n_terms + 2 :]
         parts = average(finite / finite.sum(), fits.values[of_u], fits.std_errors[of_u])
         for whole, part in zip(mean, parts, strict=True):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from skssm._utils.tables import column_position, label_codes, numeric_values
-from skssm.frontier._periods import read_periods
+from skssm.frontier._periods import calendar_unit, count_ages, read_times
 from skssm.frontier._sample import Rows
 
 
@@ -24,7 +24,7 @@ class Design(TypedDict):
     levels: list[list[str] | None]  # for each column; None unless it is categorical
     baseless: int | None  # the categorical column that keeps its first level, if any
     period_unit: str | None  # None without time decay
-    last_period: float
+    last_period: float  # for dates, in days since 1970
 
 
 def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
@@ -77,8 +77,10 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         last_period=0.0,
     )
     if estimator.time_decay:
-        periods, design["period_unit"] = read_periods(frame.iloc[:, time])
-        design["last_period"] = float(periods.max())
+        times, dated = read_times(frame.iloc[:, time])
+        firms, _ = label_codes(frame.iloc[:, entity], "entity_column")
+        design["period_unit"] = calendar_unit(times, firms) if dated else "number"
+        design["last_period"] = float(times.max())
     return design
 
 
@@ -159,9 +161,9 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
     entities = ages = None
     if design["entity"] is not None:
         entities, _ = label_codes(frame.iloc[:, design["entity"]], "entity_column")
-    if design["period_unit"] is not None:
-        periods, _ = read_periods(frame.iloc[:, design["time"]], design["period_unit"])
-        ages = design["last_period"] - periods
+    if (unit := design["period_unit"]) is not None:
+        times, _ = read_times(frame.iloc[:, design["time"]], unit)
+        ages = count_ages(times, design["last_period"], unit)
     terms = _encode(frame, design, design["frontier"])
     return Rows(terms, _encode(frame, design, design["determinants"]), entities, ages)
 

@@ -14,12 +14,14 @@ from skssm.frontier._objective import FrontierObjective, Prior
 from skssm.frontier._parameters import original_units
 from skssm.frontier._sample import Sample
 from skssm.frontier._solver import Curvature, Optimum, maximize, newton_step
-from skssm.frontier._starts import Effort, find_maxima, first_start
+from skssm.frontier._starts import Effort, find_maxima, first_start, has_few_rows
 
 # A maximum must beat least squares by this much log-likelihood to replace it.
 _MARGIN = 1e-7
 # Enough where only the height of a maximum is wanted: the last gain is predicted.
 _VALUE_TOL = 1e-4
+# Whatever the sample, a model takes as long as this many rows add to it.
+_OVERHEAD_ROWS = 600
 
 
 class Settings(NamedTuple):
@@ -53,6 +55,18 @@ class Estimates(NamedTuple):
         """Mark the models that did not diverge."""
         scores = self.log_likelihood + self.log_marginal_likelihood
         return np.isfinite(np.c_[self.values, self.std_errors, scores]).all(axis=1)
+
+
+def model_cost(sample: Sample, settings: Settings) -> float:
+    """Guess one model's time in a stack, in rows of the simplest model."""
+    cost = (sample.n_rows + _OVERHEAD_ROWS) * (1 + (len(sample.terms) / 32) ** 2)
+    if settings.distribution.has_location:  # long, flat ridges
+        cost *= 8
+    if sample.ages is not None or sample.determinants.size:  # derivatives by row
+        cost *= 4
+    if not settings.with_prior and has_few_rows(sample):  # several starts
+        cost *= 5
+    return cost
 
 
 def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:

@@ -47,7 +47,8 @@ def is_redundant(gram: NDArray) -> NDArray:
 
 def least_squares(sample: Sample, subsets: NDArray) -> LeastSquares:
     """Fit each subset of terms, none of which may be singular."""
-    terms = sample.terms[subsets]
+    whole = subsets.shape == (1, len(sample.terms))  # then a view spares a large copy
+    terms = sample.terms[None] if whole else sample.terms[subsets]
     gram = submatrices(sample.gram, subsets)
     inverse = np.linalg.inv(gram)
     coef = times(inverse, sample.cross[subsets])

@@ -26,7 +26,7 @@ from skssm.frontier._distributions import Density, Distribution
 from skssm.frontier._jet import Jet, compose
 from skssm.frontier._least_squares import LeastSquares, submatrices, times
 from skssm.frontier._normal import LOG_ROOT_TWO_PI, log_cdf
-from skssm.frontier._sample import Runs, Sample
+from skssm.frontier._sample import Runs, Sample, row_blocks
 
 # Determinants can drive a row's sigma_u / sigma_v anywhere. Below this range the
 # exponential density cancels, and the row has no inefficiency to speak of.
@@ -153,7 +153,7 @@ class Likelihood:
     def _each_firm(self) -> Runs:
         return Runs(np.ones_like(self.sample.firms.sizes))
 
-    def _variables(self, theta: NDArray) -> tuple[Jet, Jet, Jet]:
+    def variables(self, theta: NDArray) -> tuple[Jet, Jet, Jet]:
         """Return log sigma_v, log sigma_u and mu."""
         jets = dict.fromkeys(("noise", "scale", "location"), Jet(0.0))
         for name in jets.keys() & self.layout.keys():
@@ -195,7 +195,7 @@ class Likelihood:
 
     def _density(self, theta: NDArray, sizes: NDArray, log_weight: Jet) -> Density:
         """Return the density of a firm, less the part that `_add_within` supplies."""
-        log_sigma_v, log_scale, mu = self._variables(theta)
+        log_sigma_v, log_scale, mu = self.variables(theta)
         if not self.within:
             return self.distribution.density(log_sigma_v, log_scale, mu)
         log_noise = log_sigma_v - log_weight * 0.5
@@ -229,7 +229,10 @@ class Likelihood:
         gradient = np.empty_like(theta)
         hessian = np.zeros((*theta.shape, theta.shape[1]))
         gradient[:, :k] = -times(terms, firm.slope)
-        hessian[:, :k, :k] = (terms * firm.curvature[:, None]) @ terms.mT
+        hessian[:, :k, :k] = sum(
+            (terms[..., block] * firm.curvature[:, None, block]) @ terms[..., block].mT
+            for block in row_blocks(terms.shape[-1])
+        )
         for name, where in self.layout.items():
             gradient[:, where] = self._summed(name, firm.total.first[name])
             hessian[:, where, :k] = -(self._loaded(name, firm.mixed[name]) @ terms.mT)

@@ -46,6 +46,8 @@ def unit_free_prior(fits: LeastSquares, sample: Sample, n_errors: int) -> Prior:
 
     Slopes are N(0, var(y) cov(X)^-1). log(sigma_u / sigma_v) and all further error
     parameters are N(0, 1). The intercept has density one in the units of y.
+    Without one, the frontier's mean is N(0, mean(y^2)) instead, so that a column of
+    ones gives the slopes the same prior as an intercept does.
     """
     n_models, k = fits.coef.shape
     slopes = slice(int(sample.fit_intercept), k)
@@ -54,7 +56,10 @@ def unit_free_prior(fits: LeastSquares, sample: Sample, n_errors: int) -> Prior:
     contrasts = np.eye(n_errors)[1:]
     contrasts[:1, 0] = -1
     precision = np.zeros((n_models, k + n_errors, k + n_errors))
-    gram = fits.gram[:, slopes, slopes]
+    means = sample.gram[0, fits.subsets[:, slopes]]  # zero beside an intercept
+    level = means[:, :, None] * means[:, None]
+    variance = max(1 - sample.cross[0] ** 2, NOISE_FLOOR)
+    gram = (fits.gram[:, slopes, slopes] - level) / variance + level
     precision[:, slopes, slopes] = gram * fits.scale[:, None, None] ** 2
     precision[:, k:, k:] = contrasts.T @ contrasts
     log_constant = (

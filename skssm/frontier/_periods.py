@@ -6,58 +6,83 @@ from numpy.typing import NDArray
 
 from skssm._utils.tables import label_codes, numeric_values, parse_dates
 
-_MONTHS = {"year": 12, "quarter": 3, "month": 1}
-_DAYS = {"week": 7, "day": 1}
-# Monthly dates may wander this far, as the last business day of a month does.
-_DAYS_OF_SLACK = 4
+_DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.0}
+# Dates may stray by this share of a unit and still be said to step by it.
+_STRAY = 0.2
+# Uneven months, business days and 53-week years move a date by up to this many days.
+_CALENDAR_SLACK = 10.0
+# Dates that pass for numbers: 20010430, 200104 and, for a quarter, 20012 or 2001.2.
+_YEAR = r"((?:1[6-9]|2[01])\d\d)"
+_COMPACT = {
+    _YEAR + r"(0[1-9]|1[0-2])([0-3]\d)": r"\1-\2-\3",
+    _YEAR + r"(0[1-9]|1[0-2])": r"\1-\2",
+    _YEAR + r"\.?([1-4])": r"\1Q\2",
+}
 
 
-def read_periods(column: pd.Series, unit: str | None = None) -> tuple[NDArray, str]:
-    """Return each row's period as a number, and the unit that those numbers count.
+def read_times(column: pd.Series, unit: str | None = None) -> tuple[NDArray, bool]:
+    """Return the rows' numbers, or their dates in days since 1970, and if dates.
 
-    The unit is "number" for plain numbers. For dates it is, unless given, the longest
-    calendar unit that separates them all by whole steps.
+    With the `unit` of a fit, the column must be of the same kind as it was there.
     """
     name = f"The time_column {column.name!r}"
     codes, labels = label_codes(column, "time_column")
     values = pd.Series(list(labels), name=column.name)
-    if pd.api.types.is_string_dtype(values):  # 200104 and 20010430 are dates
-        compact = r"^\s*([12]\d{3})(0[1-9]|1[0-2])([0-3]\d)?\s*$"
-        values = values.str.replace(compact, r"\1-\2-\3", regex=True).str.rstrip("-")
+    text = values.astype(str).str.strip().str.removesuffix(".0")
+    for pattern, spelling in _COMPACT.items():
+        if unit != "number" and text.str.fullmatch(pattern).all():
+            values = text = text.str.replace(pattern, spelling, regex=True)
     is_period = isinstance(values.dtype, pd.PeriodDtype)  # a year prints as a number
-    if (
-        not is_period
-        and pd.to_numeric(values.astype(str), errors="coerce").notna().all()
-    ):
-        periods, found = numeric_values(values.to_frame())[:, 0], "number"
+    if not is_period and pd.to_numeric(text, errors="coerce").notna().all():
+        times, dated = numeric_values(values.to_frame())[:, 0], False
     elif (dates := parse_dates(values, name)) is not None:
-        found = _calendar_unit(dates) if unit in (None, "number") else str(unit)
-        periods = _count(dates, found)
+        # In whole seconds, or a day's last moment would round into the next day.
+        elapsed = dates.floor("s").to_numpy() - np.datetime64("1970-01-01")
+        times, dated = elapsed / np.timedelta64(1, "D"), True
     else:
         raise ValueError(
-            f"{name} must hold numbers or dates for time decay; it has values such "
-            f"as {values[0]!r}. Number the periods."
+            f"{name} must hold numbers or dates; it has values such as "
+            f"{values[0]!r}. Number the periods."
         )
-    if unit not in (None, found):
-        kind = "numbers" if unit == "number" else "dates"
+    if unit is not None and dated == (unit == "number"):
+        kind = "numbers" if dated else "dates"
         raise ValueError(f"{name} held {kind} in fit, and must hold {kind} here too.")
-    return periods[codes], found
+    return times[codes], dated
 
 
-def _calendar_unit(dates: pd.DatetimeIndex) -> str:
-    # Dates stand for their month if they keep to one part of it, or if the months
-    # lie at least a quarter apart, as those of yearly interviews do.
-    months, days = _count(dates, "month"), _count(dates, "day")
-    steps = np.diff(np.unique(months))
-    wander = min(np.ptp(dates.day), np.ptp(dates.days_in_month - dates.day))
-    if steps.size and (wander <= _DAYS_OF_SLACK or steps.min() >= 3):
-        return next(unit for unit, size in _MONTHS.items() if not (steps % size).any())
-    return "day" if ((days - days[0]) % 7).any() else "week"
+def calendar_unit(days: NDArray, firms: NDArray) -> str:
+    """Return the longest unit by which each firm's dates step, about."""
+    dates = pd.DataFrame({"firm": firms, "day": days}).drop_duplicates()
+    if dates["firm"].is_unique:
+        dates = dates.assign(firm=0).drop_duplicates()
+    elapsed = dates.groupby("firm")["day"].transform("max") - dates["day"]
+    for unit, length in _DAYS.items():
+        steps = (elapsed / length).round()
+        whole = (elapsed / length - steps).abs().max() <= _STRAY
+        if whole and not dates.assign(day=steps).duplicated().any():
+            return unit
+    return "day"
 
 
-def _count(dates: pd.DatetimeIndex, unit: str) -> NDArray:
-    if unit in _MONTHS:
-        months = dates.year.to_numpy(float) * 12 + dates.month.to_numpy() - 1
-        return months // _MONTHS[unit]
-    elapsed = dates.to_numpy() - np.datetime64("1970-01-01")
-    return elapsed / np.timedelta64(_DAYS[unit], "D")
+def count_ages(times: NDArray, last: float, unit: str) -> NDArray:
+    """Count the periods until `last`: wholly, where only the calendar is uneven.
+
+    Elapsed time, unlike a date's own year or month, does not jump at a year's end.
+    """
+    if unit not in _DAYS:
+        return last - times
+    if unit != "week" and (_edges(times, unit) * _edges(np.r_[last], unit) < 0).all():
+        raise ValueError(
+            f"The time_column dated each {unit} by its first day in fit and by its "
+            f"last here, or the reverse, so it is unclear which {unit} is meant. "
+            "Date the periods as in fit."
+        )
+    ages = (last - times) / _DAYS[unit]
+    slack = min(_STRAY, _CALENDAR_SLACK / _DAYS[unit])
+    return np.where(abs(ages - ages.round()) <= slack, ages.round(), ages)
+
+
+def _edges(days: NDArray, unit: str) -> NDArray:
+    """Return -1 on the first day of a calendar unit, 1 on its last, and else 0."""
+    dates = pd.DatetimeIndex(np.floor(days).astype("datetime64[D]"))
+    return 1 * getattr(dates, f"is_{unit}_end") - getattr(dates, f"is_{unit}_start")

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from skssm._utils.plotting import COLORS, PLAIN, interval_rows, last_step, panels
 from skssm._utils.tables import as_frame
 from skssm._utils.validation import check_integer, check_level
-from skssm.frontier._periods import read_periods
+from skssm.frontier._periods import read_times
 
 _MOST_NAMES = 60
 
@@ -180,7 +180,7 @@ class EfficiencyDisplay:
             table.index = pd.Index(frame.iloc[:, design["entity"]])
             varies = bool(model.time_decay or design["determinants"])
             if varies and design["time"] is not None:
-                periods, _ = read_periods(frame.iloc[:, design["time"]])
+                periods, _ = read_times(frame.iloc[:, design["time"]])
                 table = table.iloc[np.argsort(periods)]
             if not varies or design["time"] is not None:
                 table = table[~table.index.duplicated(keep="last")]

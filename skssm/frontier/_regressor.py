@@ -15,9 +15,9 @@ from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_level
 from skssm.frontier._averaging import information_criteria
-from skssm.frontier._base import BaseFrontier, has_inefficiency
+from skssm.frontier._base import BaseFrontier, check_enough_rows, has_inefficiency
 from skssm.frontier._boundaries import EXPLANATIONS, Boundary, BoundaryWarning
-from skssm.frontier._design import Design
+from skssm.frontier._design import Design, term_owners
 from skssm.frontier._fitting import Settings, fit_models
 from skssm.frontier._parameters import Parameters
 
@@ -46,8 +46,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         The column of X that names each row's firm. A firm's rows share one u, unless
         there are determinants. Rows may come in any order and number.
     time_column : label or int, default=None
-        The column of X that holds the period, as numbers or dates. Dates are counted
-        in years, quarters, months, weeks or days, whichever they step by.
+        The column of X that holds the period, as numbers or dates. The time between
+        dates is counted in years, quarters, months, weeks or days, whichever each
+        firm's dates step by. 20010430, 200104 and the quarter 20012 are dates.
     time_decay : bool, default=False
         Multiply a firm's u by ``exp(-eta (period - last period))`` [2]_.
     determinants : list of labels or ints, default=None
@@ -89,9 +90,10 @@ class StochasticFrontierRegressor(BaseFrontier):
     boundary_ : str or None
         The limit on which the fit ended, with a :class:`BoundaryWarning`:
         "no_inefficiency", "no_noise", "exact_fit", "exponential", "no_truncation",
-        "no_spread" or "abrupt_decay".
+        "no_spread", "abrupt_decay" or "separation".
     design_ : dict
-        The columns' roles and levels, the ``period_unit`` and the ``last_period``.
+        The columns' roles and levels, the ``period_unit`` and the ``last_period``
+        (for dates, in days since 1970).
     n_iter_ : int
     converged_ : bool
     n_samples_, n_features_in_ : int
@@ -152,9 +154,12 @@ class StochasticFrontierRegressor(BaseFrontier):
     def _fit_table(
         self, frame: pd.DataFrame, design: Design, target: NDArray, settings: Settings
     ) -> Boundary:
+        advice = "StochasticFrontierSelector can choose among such columns."
+        # Before the dummies of, say, an undeclared identifier are built.
+        n_least = self.fit_intercept + len(term_owners(design)) + 1
+        check_enough_rows(n_least, len(frame), advice)
         sample = self._prepare(frame, design, target)
         terms = np.arange(not self.fit_intercept, len(sample.terms))
-        advice = "StochasticFrontierSelector can choose among such columns."
         self._check_estimable(sample, terms, advice)
         result = fit_models(sample, terms[None], settings)
         if not result.is_finite[0]:
@@ -221,7 +226,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         statistic is referred to an equal mixture of chi-squares with q - 1 and q
         degrees of freedom (Kodde and Palm, 1986). For q = 1 that halves the usual
         p-value. For more it is the customary approximation, as the other parameters
-        are not identified without inefficiency.
+        are not identified without inefficiency. It does not hold for a fit on the
+        boundary "no_noise", where the p-value is too small.
 
         Returns
         -------

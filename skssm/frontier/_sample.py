@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 # A spread below this share of the values' size is rounding error.
 _ROUNDING = 8 * np.finfo(float).eps
+_BLOCK_ROWS = 2048
 
 
 class Rows(NamedTuple):
@@ -47,6 +48,11 @@ class Runs:
 
     def demean(self, values: NDArray) -> NDArray:
         return values - self.repeat(self.sum(values) / self.sizes)
+
+
+def row_blocks(n_rows: int) -> list[slice]:
+    """Split the rows so that a temporary copy of the terms stays in the cache."""
+    return [slice(i, i + _BLOCK_ROWS) for i in range(0, n_rows, _BLOCK_ROWS)]
 
 
 class Scaling(NamedTuple):
@@ -120,8 +126,10 @@ def make_sample(rows: Rows, y: NDArray, sign: float, fit_intercept: bool) -> Sam
     else:
         firms, clusters = by_entity, Runs(np.ones_like(counts))
 
-    terms = np.ones((1 + rows.terms.shape[1], len(y)))
-    terms[1:] = rows.terms[order].T
+    terms = np.empty((1 + rows.terms.shape[1], len(y)))
+    terms[0] = 1
+    for block in row_blocks(len(y)):
+        terms[1:, block] = rows.terms[order[block]].T
     term_scaling = standardize(terms[1:], fit_intercept)
     target = y[None, order]
     centre, scale = standardize(target, fit_intercept)

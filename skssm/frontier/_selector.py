@@ -28,6 +28,7 @@ from skssm.frontier._candidates import (
     average_fits,
 )
 from skssm.frontier._design import positions, restrict_design, term_owners
+from skssm.frontier._fitting import Settings, model_cost
 from skssm.frontier._parameters import Parameters
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._sample import Sample
@@ -36,8 +37,8 @@ from skssm.frontier._space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
 _SEARCHES = "auto", "forward_backward", "window", "exhaustive"
-# "auto" enumerates up to this many models times rows, which takes seconds.
-_QUICK_WORK = 2e7
+# "auto" enumerates up to this much of `model_cost`, which takes seconds.
+_QUICK_WORK = 2.4e7
 # The models that share this last part of the weight are left out of predictions.
 _NEGLIGIBLE_WEIGHT = 1e-7
 
@@ -54,7 +55,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     ----------
     distribution, frontier, entity_column, time_column, time_decay, determinants, \\
 standard_errors, fit_intercept, max_iter, tol
-        As in :class:`StochasticFrontierRegressor`. Determinants are in every model.
+        As in :class:`StochasticFrontierRegressor`. Determinants are in every model,
+        and `tol` is 1e-7 by default.
     forced : list of labels or ints, default=None
         Columns of X that are in every model.
     criterion : {"marginal_likelihood", "bic", "aic"}, default="marginal_likelihood"
@@ -87,13 +89,13 @@ standard_errors, fit_intercept, max_iter, tol
         that include the spread between models; and the probability of being positive.
     intercept_, intercept_se_, sigma_v_, sigma_u_, mu_, eta_, determinant_coef_
         Averages of the regressor's attributes. Those of inefficiency leave out a
-        minority of truncated normals that have run off to the exponential.
+        minority of models on the boundary "exponential" or "separation".
     term_names_, determinant_names_, design_, n_samples_, n_features_in_, \\
 feature_names_in_
         As in the regressor.
     best_estimator_ : StochasticFrontierRegressor
         The model of highest weight, by maximum likelihood. It takes the output of
-        :meth:`transform`.
+        :meth:`transform`. It has no prior, so check its ``boundary_``.
     n_models_ : int
         The number of distinct models fitted.
     search_ : str
@@ -185,7 +187,7 @@ feature_names_in_
         frame, design, target = self._read_training(X, y)
         sample = self._prepare(frame, design, target)
         space = self._space(frame, sample)
-        self.search_, budget = self._choose_search(sample, len(space.free))
+        self.search_, budget = self._choose_search(sample, settings, len(space.free))
 
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
@@ -223,7 +225,9 @@ feature_names_in_
         self._check_estimable(sample, smallest, "Forced columns are in every model.")
         return space
 
-    def _choose_search(self, sample: Sample, n_free: int) -> tuple[str, int]:
+    def _choose_search(
+        self, sample: Sample, settings: Settings, n_free: int
+    ) -> tuple[str, int]:
         """Return the search to run, and the most models that it can try."""
         search = check_choice(self.search, "search", _SEARCHES)
         limit, n_models = check_integer(self.max_models, "max_models", 1), 2**n_free
@@ -234,7 +238,8 @@ feature_names_in_
                 "search='window', force some columns, or raise max_models."
             )
         if search == "auto":
-            quick = n_models <= min(limit, max(64, _QUICK_WORK / sample.n_rows))
+            affordable = max(64, _QUICK_WORK / model_cost(sample, settings))
+            quick = n_models <= min(limit, affordable)
             search = "exhaustive" if quick else "window"
         budget = min(limit, n_models)
         check_memory(

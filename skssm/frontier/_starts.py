@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from skssm.frontier._distributions import Shape
 from skssm.frontier._least_squares import LeastSquares
 from skssm.frontier._objective import FrontierObjective
+from skssm.frontier._sample import Sample
 from skssm.frontier._solver import Optimum, maximize
 
 # Shares of the residual variance given to u. Where the moments leave it none, least
@@ -36,7 +37,6 @@ def find_maxima(
 ) -> Optimum:
     """Climb from the moment estimates and, where in doubt, from elsewhere too."""
     likelihood = objective.likelihood
-    sample = likelihood.sample
     best = maximize(
         objective, first_start(objective, fits), effort.max_iter, effort.tol
     )
@@ -47,13 +47,18 @@ def find_maxima(
     doubtful = ~best.converged | (np.clip(ratio, *_TRUSTED_RATIOS) != ratio)
     height = best.value
     if objective.prior is None:
-        doubtful |= sample.firms.are_single and sample.n_rows < _FEW_ROWS
+        doubtful |= has_few_rows(likelihood.sample)
     else:
         height = height - objective.prior(best.theta).value
     models = np.flatnonzero(doubtful & ~(height < effort.cutoff))
     if models.size:
         _Rivals(objective, fits, effort, best).run(models)
     return best
+
+
+def has_few_rows(sample: Sample) -> bool:
+    """Tell whether any maximum of the likelihood may have a better rival."""
+    return sample.firms.are_single and sample.n_rows < _FEW_ROWS
 
 
 def _ratio(optimum: Optimum, n_terms: int) -> NDArray:

@@ -78,6 +78,8 @@ SPELLINGS = {
     "day first": lambda p: p.strftime("%d/%m/%Y"),
     "month first": lambda p: p.strftime("%m/%d/%Y"),
     "compact": lambda p: p.strftime("%Y%m%d"),
+    "compact numbers": lambda p: p.strftime("%Y%m%d").astype(int),
+    "month numbers": lambda p: p.strftime("%Y%m").astype(float),
     "month names": lambda p: p.strftime("%b %Y"),
 }
 
@@ -91,6 +93,64 @@ def test_dates_count_like_numbers(frequency, spelling):
     assert model.eta_ == pytest.approx(CLEAN.eta_)
     one = (X["year"] == 2).to_numpy()  # a single date cannot show its own unit
     assert_allclose(model.predict(dated[one]), CLEAN.predict(X[one]))
+
+
+@pytest.mark.parametrize(
+    ("dates", "unit"),
+    [
+        (
+            ["2001-12-29", "2003-01-04", "2004-01-03", "2005-01-01", "2005-12-31"],
+            "year",
+        ),
+        (
+            ["2001-03-31", "2001-06-30", "2001-09-29", "2002-01-05", "2002-04-06"],
+            "quarter",
+        ),
+        (
+            ["2001-11-30", "2002-01-02", "2002-01-31", "2002-03-01", "2002-04-01"],
+            "month",
+        ),
+        (
+            ["2001-12-14", "2001-12-21", "2001-12-27", "2002-01-04", "2002-01-11"],
+            "week",
+        ),
+        ([20013, 20014, 20021, 20022, 20023], "quarter"),
+        ([2001.3, 2001.4, 2002.1, 2002.2, 2002.3], "quarter"),
+    ],
+)
+def test_dates_that_straddle_the_calendar(dates, unit):
+    dated = X.assign(year=np.take(dates, X["year"].astype(int)))
+    model = StochasticFrontierRegressor(**DECAY).fit(dated, y)
+    assert model.design_["period_unit"] == unit
+    assert model.eta_ == pytest.approx(CLEAN.eta_)
+
+
+def test_new_dates_count_the_time_elapsed():
+    ends = pd.date_range("2001-12-31", periods=5, freq="YE")
+    dated = X.assign(year=ends[X["year"].astype(int)])
+    model = StochasticFrontierRegressor(**DECAY).fit(dated, y)
+    for date, year in ("2006-01-02", 4), ("2006-07-01 15:00", 4.5), ("2007-01-02", 5):
+        expected = CLEAN.predict(X.assign(year=year))
+        assert_allclose(model.predict(X.assign(year=date)), expected)
+    with pytest.raises(ValueError, match="unclear which year"):
+        model.predict(X.assign(year=pd.Period("2005")))
+
+
+@pytest.mark.parametrize(
+    ("days", "unit", "length"),
+    [
+        (365.25 * (X["year"] + X["firm"] % 4 / 4), "year", 365.25),
+        (np.take([0, 30, 91, 200, 366], X["year"].astype(int)), "day", 1),
+        (np.take([0, 1, 2, 31, 32], X["year"].astype(int)), "day", 1),
+    ],
+    ids=["fiscal years that differ", "uneven", "days in two months"],
+)
+def test_uneven_dates_keep_their_distances(days, unit, length):
+    dated = X.assign(year=pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"))
+    model = StochasticFrontierRegressor(**DECAY).fit(dated, y)
+    numbered = StochasticFrontierRegressor(**DECAY).fit(X.assign(year=days / length), y)
+    assert model.design_["period_unit"] == unit
+    assert model.eta_ == pytest.approx(numbered.eta_)
 
 
 @pytest.mark.parametrize(
@@ -240,8 +300,14 @@ def test_bad_targets_are_named():
         CLEAN.efficiency(X, y[1:])
 
 
-@both
-def test_an_undeclared_identifier_is_refused_with_its_size(estimator):
-    names = pd.DataFrame({"name": [f"#{i}" for i in range(200_000)]})
-    with pytest.raises(ValueError, match=r"GB of memory.*entity_column"):
+@pytest.mark.parametrize(
+    ("estimator", "cause"),
+    [
+        (StochasticFrontierRegressor, "more than the rows"),
+        (StochasticFrontierSelector, "GB of memory"),
+    ],
+)
+def test_an_undeclared_identifier_is_refused_at_once(estimator, cause):
+    names = pd.DataFrame({"name": [f"#{i}" for i in range(100_000)]})
+    with pytest.raises(ValueError, match=rf"{cause}.*entity_column"):
         estimator().fit(names, np.zeros(len(names)))

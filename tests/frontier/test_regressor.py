@@ -284,7 +284,9 @@ def test_inefficiency_in_one_period_only():
     assert model.efficiency(X, y)[X["year"] > 1].min() > 0.99
 
 
-@pytest.mark.parametrize("distribution", ["half_normal", "exponential"])
+@pytest.mark.parametrize(
+    "distribution", ["half_normal", "exponential", "truncated_normal"]
+)
 def test_a_group_without_inefficiency(distribution):
     X, y, truth = make_frontier(
         400, 1, distribution=distribution, return_truth=True, random_state=0
@@ -292,9 +294,19 @@ def test_a_group_without_inefficiency(distribution):
     spared = np.arange(400) < 100
     y[spared] += truth.inefficiency[spared] + 0.1
     X = np.c_[X, spared]
-    model = StochasticFrontierRegressor(distribution, determinants=[1]).fit(X, y)
+    with pytest.warns(BoundaryWarning, match="single out rows"):
+        model = StochasticFrontierRegressor(distribution, determinants=[1]).fit(X, y)
+    assert model.boundary_ == "separation"
     assert model.efficiency(X, y)[spared].min() > 0.999
     assert model.coef_se_[0] < 0.05
+
+
+def test_an_extreme_determinant_is_no_separation():
+    X, y = make_frontier(400, 1, determinant_coef=[4], random_state=0)
+    X[0, 1] = -10
+    model = StochasticFrontierRegressor(determinants=[1]).fit(X, y)
+    assert model.efficiency(X, y)[0] > 0.9999
+    assert model.boundary_ is None
 
 
 @pytest.mark.parametrize("frontier", ["production", "cost"])

@@ -179,6 +179,38 @@ def test_best_estimator_follows_columns_that_move():
     )
 
 
+def test_best_estimator_takes_the_frame_that_set_output_makes_of_an_array():
+    X, y = make_frontier(300, 3, n_informative=2, random_state=0)
+    X = X[:, ::-1]
+    selector = StochasticFrontierSelector().set_output(transform="pandas")
+    kept, best = selector.fit_transform(X, y), selector.best_estimator_
+    assert_array_equal(best.predict(kept), best.predict(X[:, 1:]))
+    with pytest.warns(UserWarning, match="feature names"):
+        best.predict(kept.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("shift", [0, 20])
+def test_a_column_of_ones_selects_like_an_intercept(shift):
+    X, y = simulate({}, n_features=3)
+    y = y + 0.04 * X["c"].to_numpy()
+    usual = StochasticFrontierSelector().fit(X, y).inclusion_probabilities_
+    own = StochasticFrontierSelector(fit_intercept=False, forced="ones")
+    own.fit(X.assign(ones=1), y + shift)
+    assert 0.05 < usual[2] < 0.95
+    assert_allclose(own.inclusion_probabilities_[:3], usual, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+@pytest.mark.parametrize(
+    ("n_columns", "settings"),
+    [(15, {}), (13, {"criterion": "bic"}), (12, {"distribution": "truncated_normal"})],
+)
+def test_few_rows_do_not_make_enumeration_quick(n_columns, settings):
+    X, y = make_frontier(60, n_columns, random_state=0)
+    selector = StochasticFrontierSelector(prior_inclusion=1e-3, **settings)
+    assert selector.fit(X, y).search_ == "window"
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
 def test_no_candidate_left(wrap):
     X, y = make_frontier(300, 2, n_informative=0, random_state=1)
