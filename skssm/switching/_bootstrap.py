@@ -109,7 +109,7 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
     degenerate = degenerate_regimes(run, fit.problem)[order]
     for name in quantities.keys() - _OF_THE_CHAIN:
         quantities[name][degenerate] = np.nan
-    return Replicate(quantities, run.converged, degenerate.any())
+    return Replicate(quantities, run.converged, bool(degenerate.any()))
 
 
 def resample(

@@ -125,7 +125,8 @@ class SwitchingStateSpace(
         The most iterations from one start.
     tol : float or "auto", default="auto"
         The gain in log-likelihood per row, over three iterations, that ends a run.
-        "auto" is 1e-6 for "var" and 1e-5 for the other models.
+        "auto" is 1e-6 for "var". For the other models it is 1e-5 from 200 rows up,
+        and rises to 1e-3 at 20 rows.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None
@@ -379,7 +380,8 @@ class SwitchingStateSpace(
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
         constraints = _settings.read_constraints(self, sizes)
         check_data(series, constraints)
-        return StandardFit(series.rows, constraints, _settings.read_schedule(self))
+        schedule = _settings.read_schedule(self, len(series.rows))
+        return StandardFit(series.rows, constraints, schedule)
 
     def _cold_starts(self, fit: StandardFit) -> list[_restarts.Start]:
         generators = spawn_generators(self.random_state, self.n_init)
@@ -823,7 +825,7 @@ class SwitchingStateSpace(
             parameters,
             self._first_regimes(series, parameters),
             constraints,
-            _settings.read_schedule(self)._replace(anneal=1.0),
+            _settings.read_schedule(self, len(series.rows))._replace(anneal=1.0),
             check_integer(max_lag, "max_lag", 0),
         )
         estimates = _bootstrap.identified_quantities(parameters, design.max_lag)

@@ -13,6 +13,7 @@ from skssm.switching._em import Schedule
 from skssm.switching._parameters import MODELS, Parameters, Sizes, diagonals, symmetric
 
 _HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
+_FEW_ROWS = 200
 _LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
@@ -40,12 +41,14 @@ def uses_lookahead(estimator: Any) -> bool:
     return check_choice(estimator.smoother, "smoother", ("lookahead", "kim")) != "kim"
 
 
-def read_schedule(estimator: Any) -> Schedule:
+def read_schedule(estimator: Any, n_rows: int = _FEW_ROWS) -> Schedule:
     tol = estimator.tol
     if isinstance(tol, str):
         check_choice(tol, "tol, unless a number,", ("auto",))
         # With a hidden state, smaller gains are below the error of Kim's filter.
-        tol = 1e-6 if estimator.model == "var" else 1e-5
+        # Few rows hardly tell that state from noise, and EM crawls between the two.
+        hidden = 1e-5 * max(_FEW_ROWS / n_rows, 1) ** 2
+        tol = 1e-6 if estimator.model == "var" else min(hidden, 1e-3)
     return Schedule(
         uses_lookahead(estimator),
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),

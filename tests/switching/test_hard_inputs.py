@@ -156,6 +156,13 @@ def test_more_regimes_than_the_data_support(name):
     assert model.score(X[300:]) > truth.score(X[300:]) - 0.5
 
 
+def test_a_hidden_state_converges_on_few_rows_of_noise():
+    X = np.random.RandomState(0).uniform(size=(20, 5))
+    model = SwitchingStateSpace(random_state=0).fit(X)
+    assert model.converged_
+    assert model.score(X) > fit(X, "observations", n_components=1).score(X)
+
+
 @every_model
 def test_an_empty_channel_is_named(name):
     X = pd.DataFrame(make_switching(50, 3, random_state=0)[0], columns=["a", "b", "c"])
