@@ -1,6 +1,6 @@
 """Stochastic frontiers: speed beside two peers, memory, and missed maxima.
 
-Run ``python benchmarks/frontier.py [speed] [memory] [parallel] [maxima]``.
+Run ``python benchmarks/frontier.py [speed] [memory] [maxima]``.
 """
 
 import sys
@@ -83,17 +83,6 @@ def memory():
     )
 
 
-def parallel():
-    X, y = simulate(500)
-    seconds = {1: [], 2: []}
-    for n_jobs in 3 * [1, 2]:
-        start = time.perf_counter()
-        StochasticFrontierSelector(n_jobs=n_jobs).fit(X, y)
-        seconds[n_jobs].append(time.perf_counter() - start)
-    one, two = min(seconds[1]), min(seconds[2])
-    print(f"all 16,384 models: {one:.1f} s, {two:.1f} s on two ({one / two:.2f} times)")
-
-
 def negative_log_likelihood(theta, X, y, distribution):
     """The textbook densities, written apart from the package's."""
     e = y - X @ theta[:-2]
@@ -146,7 +135,7 @@ def maxima():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory, parallel, maxima)}
+    parts = {part.__name__: part for part in (speed, memory, maxima)}
     # Models that lack a needed column can end on a boundary.
     warnings.simplefilter("ignore", BoundaryWarning)
     for name in sys.argv[1:] or parts:

@@ -33,7 +33,7 @@ def sequences(n_jobs):
 
 def bootstrap(n_jobs):
     model = skssm.SwitchingStateSpace(n_jobs=n_jobs, n_init=1, random_state=0)
-    model.fit(SERIES[:2000]).bootstrap(SERIES[:2000], 40)
+    model.fit(SERIES[:2000]).bootstrap(SERIES[:2000], 60)
 
 
 def patch_chunks(n_jobs):
@@ -72,9 +72,8 @@ def print_speed_ups():
         settings = [(n_jobs, blas) for blas in (1, None) for n_jobs in (1, 2)]
         rounds = [[wall_seconds(job, *s) for s in settings] for _ in range(2)]
         one, two, free_one, free_two = np.min(rounds, axis=0)
-        print(
-            f"{job.__name__:15}{one:10.1f}{one / two:10.2f}x{free_one / free_two:16.2f}x"
-        )
+        gains = f"{one / two:10.2f}x{free_one / free_two:16.2f}x"
+        print(f"{job.__name__:15}{one:10.1f}{gains}", flush=True)
 
 
 def print_traffic(client):

@@ -47,6 +47,5 @@ if __name__ == "__main__":
         jobs = make(1), make(10)
         short, long = cpu_seconds(*jobs, repeat=2)
         small, large = map(peak_megabytes, jobs)
-        print(
-            f"{name:30}{short:8.2f}{long:8.2f}{long / short:8.1f}{small:8.0f}{large:9.0f}"
-        )
+        times = f"{short:8.2f}{long:8.2f}{long / short:8.1f}"
+        print(f"{name:30}{times}{small:8.0f}{large:9.0f}", flush=True)

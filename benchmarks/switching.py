@@ -1,13 +1,12 @@
 """Speed, memory and bootstrap coverage of SwitchingStateSpace, beside its peers.
 
-    python benchmarks/switching.py [speed] [memory] [parallel] [coverage]
+    python benchmarks/switching.py [speed] [memory] [coverage]
 
-Times are CPU seconds on one thread, except in "parallel". The default is the first two.
+Times are CPU seconds on one thread. The default is the first two.
 """
 
 import logging
 import sys
-import time
 import warnings
 from collections import defaultdict
 from functools import partial
@@ -126,30 +125,6 @@ def memory():
         print(f"1000000 x 10, {name}:", ", ".join(peaks), "(target 2000 MB)")
 
 
-def speedup(work, model, job):
-    def seconds(n_jobs):
-        start = time.perf_counter()
-        job(model.set_params(n_jobs=n_jobs))
-        return time.perf_counter() - start
-
-    serial, parallel = np.min([[seconds(1), seconds(2)] for _ in range(2)], axis=0)
-    print(
-        f"{work:24} {serial:.1f} s, n_jobs=2 {parallel:.1f} s: {serial / parallel:.2f}x"
-    )
-
-
-def parallel():
-    X, _ = make_switching(40_000, 10, random_state=0)
-    subjects = np.column_stack([X, np.arange(len(X)) // 1000])
-    model = SwitchingStateSpace(random_state=0)
-    speedup("five starts", model, lambda m: m.fit(X))
-    speedup("bootstrap", model, lambda m: m.bootstrap(X[:1000], 100))
-    model = SwitchingStateSpace(
-        sequence_column=-1, order=2, n_init=1, max_iter=30, tol=0, random_state=0
-    )
-    speedup("one start, 40 sequences", model, lambda m: m.fit(subjects))
-
-
 def coverage(n_series=25, n_resamples=100, level=0.9):
     """How often the intervals hold the truth, over all entries and series."""
     for name in ("observations", "dynamics", "var"):
@@ -183,6 +158,6 @@ def coverage(n_series=25, n_resamples=100, level=0.9):
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", ConvergenceWarning)
-    parts = {job.__name__: job for job in (speed, memory, parallel, coverage)}
+    parts = {job.__name__: job for job in (speed, memory, coverage)}
     for part in sys.argv[1:] or ["speed", "memory"]:
         parts[part]()

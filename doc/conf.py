@@ -30,3 +30,12 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "write_computation_times": False,
 }
+
+
+def unlink_scikit_learn(app, env, node, text):
+    """Show as text what an inherited docstring links to in scikit-learn's manual."""
+    return text if "docstring of sklearn." in str(node.parent.source) else None
+
+
+def setup(app):
+    app.connect("missing-reference", unlink_scikit_learn)

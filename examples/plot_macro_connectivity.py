@@ -27,15 +27,11 @@ ConnectivityDisplay.from_estimator(model)
 # %%
 # Which correlations differ between the regimes?
 # ----------------------------------------------
-# The bootstrap refits simulated copies of the series and matches their regimes, so
-# the replicates of a difference are the differences of the replicates.
+# The bootstrap refits simulated copies of the series, and matches their regimes.
 
-bootstrap = model.bootstrap(X, 100)
-print(bootstrap.summary("correlation").xs("output", level="channel").round(2))
-
-draws = bootstrap.replicates["correlation"][:, :, 0, 1]
-lower, upper = np.nanquantile(draws[:, 1] - draws[:, 0], [0.025, 0.975])
-print(f"Output with consumption, regime 1 less regime 0: {lower:.2f} to {upper:.2f}")
+bootstrap = model.bootstrap(X, 50)
+differences = bootstrap.relative_to(0).summary("correlation", method="normal")
+print(differences.xs("output", level="channel").round(2))
 
 # %%
 # Fill a gap

@@ -1,5 +1,6 @@
 """scikit-learn estimators for regimes, noisy image patches and stochastic frontiers."""
 
+from skssm import datasets
 from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.patches import GSMPatchCovariance, denoise_image
 from skssm.switching import SwitchingStateSpace
@@ -12,5 +13,6 @@ __all__ = [
     "StochasticFrontierSelector",
     "SwitchingStateSpace",
     "__version__",
+    "datasets",
     "denoise_image",
 ]

@@ -105,7 +105,8 @@ def _numbers(column: pd.Series, name: str) -> NDArray:
     try:
         return column.astype(object).to_numpy(na_value=np.nan).astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{problem}: {error}") from error
+        advice = "Correct that value or, if these are labels or dates, drop the column."
+        raise type(error)(f"{problem}: {error}. {advice}") from error
 
 
 def label_codes(column: pd.Series, parameter: str) -> tuple[NDArray, NDArray]:

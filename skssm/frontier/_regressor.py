@@ -97,7 +97,7 @@ class StochasticFrontierRegressor(BaseFrontier):
     n_iter_ : int
     converged_ : bool
     n_samples_, n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Defined only when X has text column names.
 
     See Also

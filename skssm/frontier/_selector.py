@@ -53,10 +53,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
 
     Parameters
     ----------
-    distribution, frontier, entity_column, time_column, time_decay, determinants, \\
-standard_errors, fit_intercept, max_iter, tol
-        As in :class:`StochasticFrontierRegressor`. Determinants are in every model,
-        and `tol` is 1e-7 by default.
+    distribution, frontier, entity_column, time_column, time_decay, determinants
+        As in :class:`StochasticFrontierRegressor`. Determinants are in every model.
+    standard_errors, fit_intercept, max_iter, tol
+        Likewise, but `tol` is 1e-7 by default.
     forced : list of labels or ints, default=None
         Columns of X that are in every model.
     criterion : {"marginal_likelihood", "bic", "aic"}, default="marginal_likelihood"
@@ -90,9 +90,12 @@ standard_errors, fit_intercept, max_iter, tol
     intercept_, intercept_se_, sigma_v_, sigma_u_, mu_, eta_, determinant_coef_
         Averages of the regressor's attributes. Those of inefficiency leave out a
         minority of models on the boundary "exponential" or "separation".
-    term_names_, determinant_names_, design_, n_samples_, n_features_in_, \\
-feature_names_in_
+    term_names_, determinant_names_, feature_names_in_ : ndarray
         As in the regressor.
+    design_ : dict
+        As in the regressor.
+    n_samples_, n_features_in_ : int
+        The shape of X.
     best_estimator_ : StochasticFrontierRegressor
         The model of highest weight, by maximum likelihood. It takes the output of
         :meth:`transform`. It has no prior, so check its ``boundary_``.

@@ -46,12 +46,12 @@ class Translog(
 
     Attributes
     ----------
-    logged_ : ndarray of shape (n_features_in_,)
+    logged_ : ndarray of shape (n_features,)
         Which columns are expanded.
     log_means_ : ndarray of shape (n_logged,)
         What is subtracted from their logarithms.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Defined only when X has text column names.
 
     References
@@ -134,7 +134,8 @@ class Translog(
         products = logs[:, left] * logs[:, right]
         products[:, left == right] /= 2
         terms = pd.DataFrame(np.c_[logs, products], frame.index, copy=False)
-        table = pd.concat([frame.loc[:, ~self.logged_], terms], axis=1)
+        passed = [] if self.logged_.all() else [frame.loc[:, ~self.logged_]]
+        table = pd.concat([*passed, terms], axis=1)
         if hasattr(X, "columns"):
             return table.set_axis(self.get_feature_names_out(), axis=1)
         return table.to_numpy(copy=True)

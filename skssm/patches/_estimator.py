@@ -99,7 +99,7 @@ class GSMPatchCovariance(
         Probability of each scale within its component.
     noise_covariance_ : ndarray of shape (d, d)
         The noise covariance that the density uses, `reg_covar` included.
-    log_likelihood_history_ : ndarray of shape (n_iter_,)
+    log_likelihood_history_ : ndarray of shape (n_iter,)
         Mean log-likelihood per row after each iteration. `partial_fit` appends that
         of its batch: before the update, except while it is choosing a start.
     n_iter_ : int

@@ -168,7 +168,7 @@ class SwitchingStateSpace(
         channels as missing, though `impute` leaves them in place.
     n_parameters_ : int
         The number of free, identified parameters, as `aic` and `bic` count them.
-    log_likelihood_history_ : ndarray of shape (n_iter_,)
+    log_likelihood_history_ : ndarray of shape (n_iter,)
         The winning start's mean log-likelihood per scored row, after each iteration.
         The best iterate is kept. With known regimes it includes their probability.
     n_iter_ : int
@@ -179,7 +179,7 @@ class SwitchingStateSpace(
         The labels of the columns of `X`, without `sequence_column`.
     n_features_in_ : int
         The number of columns of `X`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if they are all strings.
 
     References

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from time import perf_counter
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ _TRIAL_ITERATIONS = 12  # that every start gets
 _FINALISTS = 2  # that are run to the end
 # A task returns after this long, so that progress shows and Ctrl-C finds threads idle.
 # A run resumes exactly, so the result does not depend on it.
-_ROUND_SECONDS = 0.5
+_ROUND_SECONDS = 0.25
 
 
 class Seed(NamedTuple):
@@ -208,7 +208,8 @@ class Contest:
 
     def _advance(self, due: dict[int, Run | Start], until: int) -> None:
         while due:
-            for number, result in zip(due, self._round(due, until), strict=True):
+            turn = self._next_turn(due)
+            for number, result in zip(turn, self._round(turn, until), strict=True):
                 before = self.runs.pop(number, None)
                 if isinstance(result, str):
                     self.failures.append(result)
@@ -218,7 +219,13 @@ class Contest:
                 if any(self.step() for _ in news):
                     self.stopped = True
                     return
-            due = self._unfinished(due, until)
+            waiting = {number: due[number] for number in due if number not in turn}
+            due = waiting | self._unfinished(turn, until)
+
+    def _next_turn(self, due: dict[int, Run | Start]) -> dict[int, Run | Start]:
+        """The first in line, as many as leave no worker idle while others finish."""
+        count = len(due) - len(due) % self.workers.n_workers or len(due)
+        return dict(islice(due.items(), count))
 
     def _round(self, due: dict[int, Run | Start], until: int) -> Iterator[Run | str]:
         """Give the workers whole runs or, with too few runs, parts of each E-step."""

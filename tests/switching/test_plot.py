@@ -55,7 +55,7 @@ def test_other_spellings_of_dates_give_the_same_axis(fitted, respell):
 
 
 def test_a_pipeline_keeps_the_dates(fitted):
-    model, X = fitted
+    _, X = fitted
     pipeline = make_pipeline(StandardScaler(), SwitchingStateSpace(model="var")).fit(X)
     assert_array_equal(RegimeDisplay.from_estimator(pipeline, X).times, X.index)
 

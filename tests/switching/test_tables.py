@@ -23,7 +23,9 @@ def quick(name="var", **settings):
 def interleaved(frame, column):
     """Rows in a random order, except within each sequence."""
     keys = pd.Series(np.random.default_rng(0).random(len(frame)), frame.index)
-    return frame.iloc[np.argsort(keys.groupby(frame[column]).cumsum().to_numpy())]
+    return frame.iloc[
+        np.argsort(keys.groupby(frame[column].to_numpy()).cumsum().to_numpy())
+    ]
 
 
 @pytest.mark.parametrize("name", MODELS)
