@@ -36,8 +36,13 @@ QUICK = {"n_init": 2, "tol": 1e-4, "random_state": 0}
 
 
 @on_noise
-@pytest.mark.parametrize("name", MODELS)
-def test_estimator_checks(name):
+def test_estimator_checks_with_the_defaults():
+    estimator_checks.check_estimator(SwitchingStateSpace(), on_skip=None)
+
+
+@on_noise
+@pytest.mark.parametrize("name", ["dynamics", "var"])
+def test_estimator_checks_of_the_other_models(name):
     model = SwitchingStateSpace(model=name, n_init=1, max_iter=1)
     estimator_checks.check_estimator(model, on_skip=None)
 
