@@ -4,7 +4,7 @@
 
 The sections "targets", "correlated" and "blind" use the customary test images,
 which cannot be distributed: set SKSSM_REFERENCE_DATA to a folder that holds them in
-patches/images/. "large" takes several minutes and runs only when named.
+patches/images/. "large" takes ten minutes and runs only when named.
 """
 
 import argparse
