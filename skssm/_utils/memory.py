@@ -1,4 +1,4 @@
-"""Refusal of work that cannot fit in memory."""
+"""Work cut into pieces that fit in memory, or refused."""
 
 import os
 import sys
@@ -17,3 +17,8 @@ def check_memory(n_bytes: float, what: str, advice: str) -> None:
                 f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this "
                 f"machine has {physical / 1e9:,.1f} GB. {advice}"
             )
+
+
+def chunks(start: int, stop: int, size: int) -> list[slice]:
+    """Cut a range of rows into pieces, so that temporaries stay small."""
+    return [slice(row, min(row + size, stop)) for row in range(start, stop, size)]

@@ -1,12 +1,13 @@
 """Fitted state: written whole or not at all, and stored with a format version."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from skssm._utils.callbacks import with_callbacks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -31,7 +32,19 @@ def fit_method(method: Method) -> Method:
 
 
 class FormatVersionMixin:
-    """Stamp stored estimators with the format version. List it before BaseEstimator."""
+    """Stamp stored estimators with the format version, and upgrade older ones.
+
+    List it before BaseEstimator. A class says what each format added or changed::
+
+        _added_in = {2: {"weight_column": None, "scale_": lambda old: old["sd_"]}}
+
+    A constructor parameter gets the value under which the model behaves as it did.
+    A fitted attribute, whose name ends in "_", is set on fitted models only. A
+    function computes the value from the state upgraded so far. The tables of base
+    classes apply first.
+    """
+
+    _added_in: ClassVar[dict[int, dict[str, Any]]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         state = cast(dict[str, Any], super().__getstate__())
@@ -45,4 +58,10 @@ class FormatVersionMixin:
                 f"This {type(self).__name__} was stored in format {version}, by a "
                 f"newer skssm; this one reads up to {FORMAT_VERSION}. Upgrade skssm."
             )
+        is_fitted = any(name.endswith("_") for name in state)
+        for newer in range(version + 1, FORMAT_VERSION + 1):
+            for base in reversed(type(self).__mro__):
+                for name, new in vars(base).get("_added_in", {}).get(newer, {}).items():
+                    if is_fitted or not name.endswith("_"):
+                        state[name] = new(state) if callable(new) else copy(new)
         vars(self).update(state)

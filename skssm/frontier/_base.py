@@ -11,9 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin
+from skssm._utils.frames import as_frame, labelled, read_target
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
-from skssm._utils.tables import as_frame
 from skssm._utils.validation import (
     check_choice,
     check_flag,
@@ -26,7 +26,6 @@ from skssm.frontier._design import (
     check_panel,
     learn_design,
     read_rows,
-    read_target,
     term_names,
 )
 from skssm.frontier._distributions import DISTRIBUTIONS
@@ -141,9 +140,7 @@ class BaseFrontier(
         check_choice(method, "method", ("battese_coelli", "jlms"))
         rows, target = self._rows_and_target(X, y)
         values = self._mixture().efficiency(rows, target, method)
-        if isinstance(X, pd.DataFrame):
-            return pd.Series(values, X.index, name="efficiency")
-        return values
+        return labelled(X, values, "efficiency")
 
     @available_if(has_inefficiency)
     def efficiency_interval(
@@ -170,7 +167,7 @@ class BaseFrontier(
         level = check_level(level)
         rows, target = self._rows_and_target(X, y)
         values = self._mixture().efficiency_interval(rows, target, level)
-        return _labelled(values, X, ["lower", "upper"])
+        return labelled(X, values, ["lower", "upper"])
 
     @available_if(has_inefficiency)
     def marginal_effects(self, X: ArrayLike) -> NDArray | pd.DataFrame:
@@ -192,7 +189,7 @@ class BaseFrontier(
         if not rows.determinants.size:
             raise ValueError("marginal_effects needs a model with `determinants`.")
         values = self._mixture().marginal_effects(rows)
-        return _labelled(values, X, list(self.determinant_names_[1:]))
+        return labelled(X, values, list(self.determinant_names_[1:]))
 
     def _log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> NDArray:
         rows, target = self._rows_and_target(X, y)
@@ -219,8 +216,8 @@ class BaseFrontier(
         return read_rows(self._frame(X), self.design_)
 
     def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Rows, NDArray]:
-        rows = self._rows(X)
-        return rows, read_target(y, len(rows.terms), self)
+        frame = self._frame(X)
+        return read_rows(frame, self.design_), read_target(y, frame, self)
 
     def _settings(self, with_prior: bool = False) -> Settings:
         """Check the model's parameters, alone and together."""
@@ -261,7 +258,7 @@ class BaseFrontier(
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
         frame = as_frame(X)
         validate_data(self, X, skip_check_array=True)
-        target = read_target(y, len(frame), self)
+        target = read_target(y, frame, self)
         return frame, learn_design(X, frame, self), target
 
     def _prepare(self, frame: pd.DataFrame, design: Design, target: NDArray) -> Sample:
@@ -352,9 +349,3 @@ def _refuse_redundant(kind: str, names: NDArray, gram: NDArray, advice: str) -> 
             f"The {kind} {names[redundant].tolist()} are constant, duplicated or "
             f"collinear, counting any intercept. Drop one of them. {advice}".rstrip()
         )
-
-
-def _labelled(values: NDArray, X: Any, columns: list[str]) -> NDArray | pd.DataFrame:
-    if isinstance(X, pd.DataFrame):
-        return pd.DataFrame(values, X.index, columns)
-    return values

@@ -1,14 +1,13 @@
 """From the user's table to numbers: which column does what, and how text is coded."""
 
-from collections.abc import Iterable
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import column_or_1d
 
-from skssm._utils.tables import column_position, label_codes, numeric_values
+from skssm._utils.frames import column_position, column_positions, numeric_values
+from skssm._utils.labels import is_untyped, label_codes, learn_levels, level_codes
 from skssm.frontier._periods import calendar_unit, count_ages, read_times
 from skssm.frontier._sample import Rows
 
@@ -32,16 +31,6 @@ def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
     return [f"{prefix}{label}" for label in frame.columns]
 
 
-def positions(frame: pd.DataFrame, columns: Any, parameter: str) -> list[int]:
-    """Return the positions of no column, one, or several, each once."""
-    if columns is None:
-        return []
-    if isinstance(columns, str) or not isinstance(columns, Iterable):
-        columns = [columns]
-    found = (column_position(frame, column, parameter) for column in columns)
-    return list(dict.fromkeys(found))
-
-
 def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     """Assign the columns of `frame` the roles that the estimator's parameters name."""
     entity, time = (
@@ -49,7 +38,7 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         for parameter in ("entity_column", "time_column")
         for column in [getattr(estimator, parameter)]
     )
-    determinants = positions(frame, estimator.determinants, "determinants")
+    determinants = column_positions(frame, estimator.determinants, "determinants")
     if entity is not None and entity in (time, *determinants):
         raise ValueError(
             f"The entity_column {frame.columns[entity]!r} cannot also be the "
@@ -82,35 +71,6 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         design["period_unit"] = calendar_unit(times, firms) if dated else "number"
         design["last_period"] = float(times.max())
     return design
-
-
-def is_untyped(X: Any) -> bool:
-    """Tell whether X is an array of strings, in which even numbers are text."""
-    return isinstance(X, np.ndarray) and X.dtype.kind in "US"
-
-
-def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
-    """Return the levels of a categorical or text column, and None for numbers."""
-    present = column.dropna()
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return list(dict.fromkeys(map(_level_name, present.unique().sort_values())))
-    if column.dtype.kind in "biuf" or not any(
-        isinstance(v, str | bytes) for v in present
-    ):
-        return None
-    names = sorted(set(map(_level_name, present.unique())))
-    numbers = pd.to_numeric(pd.Series(names), errors="coerce")
-    # Measurements stored as text are read as numbers, so a stray "n/a" is refused.
-    # A few whole numbers stored as text are codes.
-    measured = untyped or (numbers % 1 > 0).any() or len(names) > len(column) / 2
-    return None if measured and numbers.notna().mean() > 0.5 else names
-
-
-def _level_name(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode()
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
 
 
 def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | None:
@@ -188,40 +148,9 @@ def _encode(frame: pd.DataFrame, design: Design, columns: list[int]) -> NDArray:
 
 def _dummies(frame: pd.DataFrame, design: Design, position: int) -> NDArray:
     levels = design["levels"][position] or []
-    codes, labels = label_codes(frame.iloc[:, position], "column")
-    if isinstance(frame.dtypes.iloc[position], pd.CategoricalDtype):
-        labels = frame.iloc[:, position].unique().sort_values()  # as in learn_levels
-    names = [_level_name(label) for label in labels]
-    places = pd.Index(levels).get_indexer(names)
-    if places.min() < 0:
-        raise ValueError(
-            f"Column {design['names'][position]!r} has the level "
-            f"{names[places.argmin()]!r}, which fit did not see. Drop such rows, or "
-            "merge rare levels before fitting."
-        )
     first = int(position != design["baseless"])
-    return (places[codes, None] == np.arange(first, len(levels))).astype(float)
-
-
-def read_target(y: Any, n_rows: int, estimator: Any) -> NDArray:
-    """Return y as floats. It is matched to the rows of X by position."""
-    if y is None:
-        raise ValueError(
-            f"{type(estimator).__name__} requires y to be passed, but the target y "
-            "is None."
-        )
-    if np.ma.isMA(y):
-        y = np.ma.filled(y.astype(float), np.nan)
-    values = np.asarray(y)
-    if values.ndim != 1:
-        values = column_or_1d(values, warn=True)
-    if len(values) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(values)}.")
-    if values.dtype.kind in "biuf" and np.isfinite(values).all():
-        return values.astype(np.float64)
-    column = y if isinstance(y, pd.Series) else pd.Series(values.tolist())
-    frame = column.to_frame("y" if column.name is None else column.name)
-    return numeric_values(frame, name="the target")[:, 0]
+    codes = level_codes(frame.iloc[:, position], levels)
+    return (codes[:, None] == np.arange(first, len(levels))).astype(float)
 
 
 def check_panel(frame: pd.DataFrame, design: Design, rows: Rows) -> None:

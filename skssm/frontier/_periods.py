@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.tables import label_codes, numeric_values, parse_dates
+from skssm._utils.dates import parse_dates
+from skssm._utils.frames import numeric_values
+from skssm._utils.labels import label_codes
 
 _DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.0}
 # Dates may stray by this share of a unit and still be said to step by it.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from skssm._utils.frames import as_frame
 from skssm._utils.plotting import COLORS, PLAIN, interval_rows, last_step, panels
-from skssm._utils.tables import as_frame
 from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._periods import read_times
 

@@ -13,10 +13,10 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
+from skssm._utils.frames import column_positions, numeric_values
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
-from skssm._utils.tables import numeric_values
 from skssm._utils.validation import check_choice, check_integer, check_real
 from skssm.frontier._averaging import information_criteria
 from skssm.frontier._base import BaseFrontier
@@ -27,7 +27,7 @@ from skssm.frontier._candidates import (
     Fits,
     average_fits,
 )
-from skssm.frontier._design import positions, restrict_design, term_owners
+from skssm.frontier._design import restrict_design, term_owners
 from skssm.frontier._fitting import Settings, model_cost
 from skssm.frontier._parameters import Parameters
 from skssm.frontier._regressor import StochasticFrontierRegressor
@@ -214,7 +214,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
 
     def _space(self, frame: pd.DataFrame, sample: Sample) -> Space:
         frontier = self.design_["frontier"]
-        forced = positions(frame, self.forced, "forced")
+        forced = column_positions(frame, self.forced, "forced")
         if misplaced := [frame.columns[j] for j in forced if j not in frontier]:
             raise ValueError(
                 f"forced names {misplaced}, which are identifiers or determinants. "

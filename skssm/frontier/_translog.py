@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.frames import as_frame, column_positions, numeric_values
+from skssm._utils.labels import is_untyped, learn_levels
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin, fit_method
-from skssm._utils.tables import as_frame, numeric_values
 from skssm._utils.validation import check_flag
-from skssm.frontier._design import is_untyped, learn_levels, positions
 
 
 class Translog(
@@ -101,7 +101,7 @@ class Translog(
         validate_data(self, X, skip_check_array=True)
         logged = np.array([_is_quantity(c, is_untyped(X)) for _, c in frame.items()])
         for parameter in "entity_column", "time_column", "passthrough":
-            logged[positions(frame, getattr(self, parameter), parameter)] = False
+            logged[column_positions(frame, getattr(self, parameter), parameter)] = False
         if not logged.any():
             raise ValueError("X has no numeric column left for Translog to expand.")
         with fit_progress(self, 0, "none", X, y):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import validate_data
 
-from skssm._utils.tables import as_frame, numeric_values
+from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
 from skssm.patches._start import scale_grid
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skssm._utils.tables import as_frame, numeric_values
+from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
 
 

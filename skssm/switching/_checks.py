@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._linalg import correlations, exceeds
+from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
 from skssm.switching._moments import stationary_means
 from skssm.switching._parameters import (
     Parameters,
     Sizes,
-    diagonals,
     start_distribution,
     stationary_covariances,
-    symmetric,
 )
 
 _TOLERANCE = 1e-5  # lets in arrays that were stored in single precision
@@ -109,14 +107,18 @@ def check_probabilities(array: NDArray, name: str) -> NDArray:
 
 
 def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
-    if (array == array.mT).all() and exceeds(array):
+    if (array == array.mT).all() and is_positive_definite(array):
         return array
     with np.errstate(all="ignore"):
         scaled = correlations(array)
         if not np.abs(scaled - scaled.mT).max() <= _TOLERANCE:
             raise ValueError(f"{name} must be symmetric.")
         array = symmetric(array)
-        is_sound = exceeds(array) if definite else exceeds(scaled, -1e-7)
+        is_sound = (
+            is_positive_definite(array)
+            if definite
+            else is_positive_definite(scaled, -1e-7)
+        )
     if not is_sound or (diagonals(array) < 0).any():
         raise ValueError(
             f"{name} must be positive {'' if definite else 'semi-'}definite."

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.cluster.vq import ClusterError, kmeans2, vq
 from scipy.optimize import linear_sum_assignment
 
+from skssm._utils.linalg import principal_axes
 from skssm.switching._constraints import Constraints
-from skssm.switching._linalg import principal_axes
 from skssm.switching._parameters import Sizes
 from skssm.switching._rows import Rows
 

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import diagonals
 from skssm.switching._constraints import Constraints
-from skssm.switching._parameters import Parameters, diagonals
+from skssm.switching._parameters import Parameters
 
 
 def count_parameters(parameters: Parameters, constraints: Constraints) -> int:

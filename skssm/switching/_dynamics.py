@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import gaussian_objective, inverse, symmetric
 from skssm.switching._constraints import Constraints
-from skssm.switching._linalg import gaussian_objective, inverse
 from skssm.switching._parameters import (
     WIDEST_RADIUS,
     Parameters,
@@ -17,7 +17,6 @@ from skssm.switching._parameters import (
     side_by_side,
     spectral_radius,
     stabilised,
-    symmetric,
 )
 from skssm.switching._solvers import ascend, fit_coefs, fit_covariances
 from skssm.switching._statistics import Regression

@@ -17,10 +17,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress, text_progress
+from skssm._utils.frames import as_frame
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import FormatVersionMixin, fit_method
-from skssm._utils.tables import as_frame
 from skssm._utils.validation import (
     Seed,
     check_choice,

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
+from skssm._utils.linalg import diagonals
 from skssm._utils.validation import check_level
 from skssm.switching._capacity import check_fits_in_memory, check_forecast_fits
 from skssm.switching._inference import infer
-from skssm.switching._parameters import Parameters, diagonals
+from skssm.switching._parameters import Parameters
 from skssm.switching._records import Interval
 from skssm.switching._rows import Rows, starts_of
 from skssm.switching._statistics import mix

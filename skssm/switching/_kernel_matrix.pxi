@@ -100,9 +100,9 @@ cdef void blas_product(
         out, a, b = transposed(out), transposed(b), transposed(a)
     cdef char flip_a = c"N" if a.column_step == 1 else c"T"
     cdef char flip_b = c"N" if b.column_step == 1 else c"T"
-    cdef int m = <int> out.columns, n = <int> out.rows, k = <int> a.columns
-    cdef int lda = leading_dimension(a), ldb = leading_dimension(b)
-    cdef int ldc = leading_dimension(out)
+    cdef blas_int m = <int> out.columns, n = <int> out.rows, k = <int> a.columns
+    cdef blas_int lda = leading_dimension(a), ldb = leading_dimension(b)
+    cdef blas_int ldc = leading_dimension(out)
     # BLAS reads by columns, so it is asked for out' = b' a'.
     dgemm(
         &flip_b, &flip_a, &m, &n, &k, &scale, b.data, &ldb, a.data, &lda,

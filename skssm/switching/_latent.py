@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import inverse_root
 from skssm.switching._kernel import Chain, Channels, LatentPass
-from skssm.switching._linalg import inverse_root
 from skssm.switching._parameters import Parameters, side_by_side
 from skssm.switching._rows import Rows
 from skssm.switching._statistics import Regression, Statistics, mix, regression_on_one

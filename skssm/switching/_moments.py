@@ -3,16 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
 from skssm._utils.memory import check_memory
-from skssm.switching._linalg import correlations, floored, inverse
-from skssm.switching._parameters import (
-    Parameters,
-    companion,
-    diagonals,
-    lyapunov,
-    spectral_radius,
-    symmetric,
-)
+from skssm.switching._parameters import Parameters, companion, lyapunov, spectral_radius
 
 
 def is_stationary(ar_coefs: NDArray) -> NDArray:

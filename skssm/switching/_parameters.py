@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
+from skssm._utils.linalg import symmetric
 from skssm.switching._kernel import solve_lyapunov
 
 MODELS = ("observations", "dynamics", "var")
@@ -187,14 +188,6 @@ def stationary_covariances(ar_coefs: NDArray, noises: NDArray) -> NDArray:
     dim = noises.shape[1]
     transitions = companion(stabilised(ar_coefs, WIDEST_RADIUS))
     return lyapunov(transitions, noises)[:, :dim, :dim]
-
-
-def symmetric(matrices: NDArray) -> NDArray:
-    return (matrices + matrices.mT) / 2
-
-
-def diagonals(matrices: NDArray) -> NDArray:
-    return matrices.diagonal(axis1=-2, axis2=-1)
 
 
 def is_irreducible(transmat: NDArray) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skssm._utils.frames import as_frame, column_position
 from skssm._utils.plotting import COLORS, PLAIN, last_step, panels
-from skssm._utils.tables import as_frame, column_position
 from skssm._utils.validation import check_choice, check_integer
 from skssm.switching._forecast import Forecast
 from skssm.switching._series import as_times, read_series

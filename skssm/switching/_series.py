@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.tables import (
-    column_position,
-    label_codes,
-    numeric_values,
-    parse_dates,
-)
+from skssm._utils.dates import parse_dates
+from skssm._utils.frames import column_position, numeric_values
+from skssm._utils.labels import label_codes
 from skssm.switching._rows import Rows, starts_of
 
 # An integer index is a time only by its name: sorting a frame by date shuffles its

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import diagonals, symmetric
 from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
 from skssm.switching._checks import as_numbers, check_covariances, check_probabilities
 from skssm.switching._constraints import SHAREABLE, Constraints
 from skssm.switching._em import Schedule
-from skssm.switching._parameters import MODELS, Parameters, Sizes, diagonals, symmetric
+from skssm.switching._parameters import MODELS, Parameters, Sizes
 
 _HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
 _FEW_ROWS = 200

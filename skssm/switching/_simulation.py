@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import square_root
 from skssm.switching._kernel import autoregress, walk_chain
-from skssm.switching._linalg import square_root
 from skssm.switching._moments import is_stationary
 from skssm.switching._parameters import Parameters, side_by_side
 

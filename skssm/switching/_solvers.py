@@ -7,8 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
-from skssm.switching._linalg import exceeds, floored, gaussian_objective, inverse
-from skssm.switching._parameters import diagonals, symmetric
+from skssm._utils.linalg import (
+    diagonals,
+    floored,
+    gaussian_objective,
+    inverse,
+    is_positive_definite,
+    symmetric,
+)
 from skssm.switching._statistics import Regression
 
 Map = Callable[[NDArray], NDArray]
@@ -36,7 +42,7 @@ class CovarianceRule(NamedTuple):
 
     def allows(self, covariances: NDArray) -> bool:
         """Whether the matrices clear the floor, which spares fixed variances."""
-        return exceeds(
+        return is_positive_definite(
             covariances, 0.999 * self.floor * np.isnan(diagonals(self.fixed))
         )
 

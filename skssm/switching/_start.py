@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import diagonals, principal_axes
 from skssm.switching._clusters import labellings
 from skssm.switching._constraints import Constraints
 from skssm.switching._dynamics import update_dynamics
-from skssm.switching._linalg import principal_axes
-from skssm.switching._parameters import Parameters, Sizes, diagonals
+from skssm.switching._parameters import Parameters, Sizes
 from skssm.switching._rows import Rows
 from skssm.switching._var import lag_regression, window_moments
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._parameters import symmetric
+from skssm._utils.linalg import symmetric
 
 
 class Regression(NamedTuple):

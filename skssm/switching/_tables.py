@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import diagonals
 from skssm.switching._moments import expected_durations, stationary_moments
-from skssm.switching._parameters import Parameters, diagonals, spectral_radius
+from skssm.switching._parameters import Parameters, spectral_radius
 
 _PAIR = ("channel", "other")
 _AXES = {  # those after the regime

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import diagonals, inverse_root
 from skssm.switching._kernel import Chain, VarPass
-from skssm.switching._linalg import inverse_root
-from skssm.switching._parameters import Parameters, diagonals, side_by_side
+from skssm.switching._parameters import Parameters, side_by_side
 from skssm.switching._rows import Rows, starts_of
 from skssm.switching._statistics import Regression, Statistics, mix, regression_on_one
 

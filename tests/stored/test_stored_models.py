@@ -45,8 +45,8 @@ def test_a_new_fit_round_trips_in_the_current_format(case):
         through_skops(model),
     ):
         assert repr(encode(outputs(copy, X, y))) == repr(expected)  # NaN equals NaN
-    recorded = load(FOLDER / f"format_{persistence.FORMAT_VERSION}" / f"{name}.json")
-    assert vars(model).keys() == vars(recorded["model"]).keys()
+    for path in FOLDER.glob(f"format_*/{name}.json"):
+        assert vars(model).keys() == vars(load(path)["model"]).keys()
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

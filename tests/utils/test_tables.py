@@ -6,13 +6,9 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from skssm._utils.tables import (
-    as_frame,
-    column_position,
-    label_codes,
-    numeric_values,
-    parse_dates,
-)
+from skssm._utils.dates import parse_dates
+from skssm._utils.frames import as_frame, column_position, numeric_values
+from skssm._utils.labels import label_codes
 
 GAPPY = np.array([[1.0, 2.0], [np.nan, 4.0], [5.0, 6.0]])
 

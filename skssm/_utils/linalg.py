@@ -4,7 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dtrtri
 
-from skssm.switching._parameters import diagonals, symmetric
+
+def symmetric(matrices: NDArray) -> NDArray:
+    return (matrices + matrices.mT) / 2
+
+
+def diagonals(matrices: NDArray) -> NDArray:
+    return matrices.diagonal(axis1=-2, axis2=-1)
 
 
 def inverse_root(covariances: NDArray) -> tuple[NDArray, NDArray]:
@@ -34,7 +40,7 @@ def square_root(covariances: NDArray) -> NDArray:
     return np.sqrt(diagonals(covariances).clip(0))[..., :, None] * roots
 
 
-def exceeds(covariances: NDArray, floor: float | NDArray = 0.0) -> bool:
+def is_positive_definite(covariances: NDArray, floor: float | NDArray = 0.0) -> bool:
     """Whether the matrices stay positive definite with `floor` off their diagonals."""
     lowered = covariances - np.asarray(floor)[..., None] * np.eye(covariances.shape[-1])
     try:
@@ -46,7 +52,7 @@ def exceeds(covariances: NDArray, floor: float | NDArray = 0.0) -> bool:
 def floored(covariances: NDArray, floor: float) -> NDArray:
     """Raise eigenvalues to `floor`, and to where rounding cannot undo them."""
     floors = np.maximum(floor, 1e-12 * diagonals(covariances))
-    if exceeds(covariances, floors):
+    if is_positive_definite(covariances, floors):
         return covariances
     units = np.sqrt(floors[..., :, None] * floors[..., None, :])
     values, vectors = np.linalg.eigh(covariances / units)

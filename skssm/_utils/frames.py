@@ -1,15 +1,13 @@
-"""Tables as users hold them, read as numbers, identifiers and dates."""
+"""Tables as users hold them, read as numbers and given back."""
 
-import re
-import warnings
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.tseries.api import guess_datetime_format
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -109,64 +107,43 @@ def _numbers(column: pd.Series, name: str) -> NDArray:
         raise type(error)(f"{problem}: {error}. {advice}") from error
 
 
-def label_codes(column: pd.Series, parameter: str) -> tuple[NDArray, NDArray]:
-    """Number the labels of an identifier column in sorted order.
+def column_positions(frame: pd.DataFrame, columns: Any, parameter: str) -> list[int]:
+    """Return the positions of no column, one, or several, each once."""
+    if columns is None:
+        return []
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
+    found = (column_position(frame, column, parameter) for column in columns)
+    return list(dict.fromkeys(found))
 
-    Returns each row's code and the distinct labels. Missing labels are refused.
-    """
-    codes, labels = pd.factorize(column, sort=True)
-    if codes.min() < 0:
+
+def read_target(
+    y: Any, frame: pd.DataFrame, estimator: Any, *, allow_nan: bool = False
+) -> NDArray:
+    """Return y as floats, one for each row of `frame`."""
+    if y is None:
         raise ValueError(
-            f"The {parameter} {column.name!r} has no label (NaN) in row "
-            f"{column.index[codes.argmin()]}. Label or drop such rows."
+            f"{type(estimator).__name__} requires y to be passed, but the target y "
+            "is None."
         )
-    return codes, np.asarray(labels)
+    if np.ma.isMA(y):
+        y = np.ma.filled(y.astype(float), np.nan)
+    values = np.asarray(y)
+    if values.ndim != 1:
+        values = column_or_1d(values, warn=True)
+    if len(values) != len(frame):
+        raise ValueError(f"X has {len(frame)} rows, but y has {len(values)}.")
+    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+        return values.astype(np.float64)
+    column = y if isinstance(y, pd.Series) else pd.Series(values.tolist())
+    target = column.to_frame("y" if column.name is None else column.name)
+    return numeric_values(target, allow_nan=allow_nan, name="the target")[:, 0]
 
 
-def parse_dates(values: pd.Index | pd.Series, name: str) -> pd.DatetimeIndex | None:
-    """Read dates, periods or text as dates; return None for anything else.
-
-    Text that reads differently with the day first and the month first is refused.
-    """
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    distinct = pd.Index(list(distinct))
-    if isinstance(distinct, pd.PeriodIndex):
-        dates = distinct.to_timestamp()
-    elif distinct.inferred_type in ("datetime64", "datetime", "date"):
-        dates = pd.to_datetime(distinct, utc=distinct.dtype == object)
-    elif distinct.inferred_type == "string":
-        dates = _parse_text(distinct.str.strip(), name)
-    else:
-        dates = None
-    return None if dates is None else dates.tz_localize(None)[codes]
-
-
-def _parse_text(text: pd.Index, name: str) -> pd.DatetimeIndex | None:
-    # Economists' quarters and months: 2001Q2, 2001-q2, Q2 2001, 2001m4.
-    text = text.str.replace(r"(?i)^(Q[1-4])\W?(\d{4})$", r"\2\1", regex=True)
-    text = text.str.replace(r"(?i)^(\d{4})\W?Q([1-4])$", _first_month, regex=True)
-    text = text.str.replace(r"(?i)^(\d{4})\W?M(\d\d?)$", r"\1-\2", regex=True)
-    with warnings.catch_warnings(action="ignore"):  # pandas' advice about dayfirst
-        guesses = [guess_datetime_format(text[0], dayfirst=d) for d in (False, True)]
-    attempts = [
-        [{"format": "ISO8601"}],
-        # Nobody writes year, day, month, though pandas offers that reading.
-        [{"format": g} for g in guesses if g and not g.startswith(("%Y/%d", "%Y.%d"))],
-        [{"format": "mixed", "dayfirst": first} for first in (False, True)],
-    ]
-    for attempt in attempts:
-        parsed = (pd.to_datetime(text, errors="coerce", utc=True, **a) for a in attempt)
-        readings = [dates for dates in parsed if not dates.hasnans]
-        if readings and not readings[0].equals(readings[-1]):
-            example = text[readings[0] != readings[-1]][0]
-            raise ValueError(
-                f"{name} holds dates such as {example!r} that can be read day first "
-                "or month first. Convert them with pandas.to_datetime(format=...)."
-            )
-        if readings:
-            return readings[0]
-    return None
-
-
-def _first_month(quarter: re.Match) -> str:
-    return f"{quarter[1]}-{3 * int(quarter[2]) - 2}"
+def labelled(X: Any, values: NDArray, names: str | list[str]) -> Any:
+    """Give a result for each row the index of X, if that is a pandas DataFrame."""
+    if not isinstance(X, pd.DataFrame):
+        return values
+    if isinstance(names, str):
+        return pd.Series(values, X.index, name=names)
+    return pd.DataFrame(values, X.index, names)
