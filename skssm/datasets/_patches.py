@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Bunch
 
 from skssm._utils.validation import Seed, check_integer, spawn_generators
-from skssm.patches._checks import check_noise_covariance, check_scales
+from skssm.patches._input.parameters import check_noise_covariance, check_scales
 
 
 def make_patches(

@@ -1,9 +1,9 @@
 """Gaussian scale mixtures of image patches, and a denoiser built on them."""
 
-from skssm.patches._blind import estimate_sigma
 from skssm.patches._denoise import denoise_image
 from skssm.patches._estimator import GSMPatchCovariance
 from skssm.patches._extraction import extract_patches, patch_covariance
+from skssm.patches._noise.estimate import estimate_sigma
 from skssm.patches._plot import EigenpatchDisplay
 
 __all__ = [

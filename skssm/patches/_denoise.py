@@ -9,13 +9,17 @@ from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-from skssm.patches._blind import blind_noise, noise_with_sample, noise_with_sigma
-from skssm.patches._blocks import block_spans, denoise_block, stitch
-from skssm.patches._clipping import clipping_limits, unbias
-from skssm.patches._images import as_dtype, as_float, check_image, overview
-from skssm.patches._noise import Noise
-from skssm.patches._noise_sample import sampled_noise
-from skssm.patches._recipes import RECIPES, Recipe
+from skssm.patches._denoiser.blocks import block_spans, denoise_block, stitch
+from skssm.patches._denoiser.recipes import RECIPES, Recipe
+from skssm.patches._input.images import as_dtype, as_float, check_image, overview
+from skssm.patches._noise.clipping import clipping_limits, unbias
+from skssm.patches._noise.estimate import (
+    blind_noise,
+    noise_with_sample,
+    noise_with_sigma,
+)
+from skssm.patches._noise.model import Noise
+from skssm.patches._noise.sample import sampled_noise
 
 
 def denoise_image(

@@ -28,15 +28,15 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
-from skssm.patches import _em, _online
-from skssm.patches._checks import (
+from skssm.patches._fit import em, online
+from skssm.patches._input.parameters import (
     check_fitted_arrays,
     check_noise_covariance,
     check_rows,
     check_scales,
 )
-from skssm.patches._density import Mixture
-from skssm.patches._model import Frame, Model
+from skssm.patches._model.mixture import Mixture
+from skssm.patches._model.scaling import Frame, Model
 
 
 class GSMPatchCovariance(
@@ -195,7 +195,7 @@ class GSMPatchCovariance(
         else:
             generators = spawn_generators(self.random_state, self.n_init)
             starts = [
-                _em.draw_start(patches, self.n_components, grid, rng)
+                em.draw_start(patches, self.n_components, grid, rng)
                 for rng in generators
             ]
         several = len(starts) > 1
@@ -239,7 +239,7 @@ class GSMPatchCovariance(
         resume = hasattr(self, "weights_")
         rows, grid = self._check_fit_input(X, resume)
         n_before = self.n_samples_seen_ if resume else 0
-        enough = _online.rows_to_start(self.n_components, rows.shape[1])
+        enough = online.rows_to_start(self.n_components, rows.shape[1])
         if n_before >= enough and self.covariances_.any():
             model, score = self._continue_online(rows)
         else:
@@ -429,7 +429,7 @@ class GSMPatchCovariance(
         rows = check_rows(self, X, reset=not resume)
         n_features = rows.shape[1]
         check_memory(
-            _em.working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
+            em.working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
             f"Fitting {shape[0]} components with {shape[1]} scales to {len(rows):,} "
             f"rows of {n_features:,} features",
             "Use smaller patches, fewer components or scales, or partial_fit.",
@@ -453,10 +453,10 @@ class GSMPatchCovariance(
         (rng,) = spawn_generators(self.random_state, 1)
         if n_before:
             total = self._model().signal_covariance + self._given_noise()
-            earlier = _online.stand_ins(total, n_before, self.assume_centered, rng)
+            earlier = online.stand_ins(total, n_before, self.assume_centered, rng)
             rows = np.vstack([self.location_ + earlier, rows])
         frame = self._new_frame(rows)
-        mixture = _online.first_mixture(
+        mixture = online.first_mixture(
             frame.whiten(rows), self.n_components, grid, rng, self.n_jobs
         )
         return Model(frame, mixture)
@@ -467,18 +467,18 @@ class GSMPatchCovariance(
         frame = model.frame_with(
             rows, share, self._given_noise(), self.reg_covar, self.assume_centered
         )
-        mixture, score = _online.next_mixture(
+        mixture, score = online.next_mixture(
             frame.whiten(rows), model.mixture_in(frame), n_before, self.n_jobs
         )
         return Model(frame, mixture), score - frame.whitening.log_volume
 
-    def _best_run(self, patches: NDArray, starts: list[Mixture], step: Step) -> _em.Run:
+    def _best_run(self, patches: NDArray, starts: list[Mixture], step: Step) -> em.Run:
         limits = (self.max_iter, self.tol)
         runs = []
         with Workers(self.n_jobs, patches) as workers:
             if len(starts) == 1:
-                return _em.run_em(workers, len(patches), starts[0], *limits, step)
-            for run in workers.map(_em.run_restart, [(s, *limits) for s in starts]):
+                return em.run_em(workers, len(patches), starts[0], *limits, step)
+            for run in workers.map(em.run_restart, [(s, *limits) for s in starts]):
                 runs.append(run)
                 if step():
                     break
@@ -522,7 +522,7 @@ class GSMPatchCovariance(
     ) -> NDArray:
         model = self._model()
         rows = check_rows(self, X, reset=False)
-        tasks = [(model, rows[chunk]) for chunk in _em.chunks(0, len(rows))]
+        tasks = [(model, rows[chunk]) for chunk in em.chunks(0, len(rows))]
         with Workers(self.n_jobs) as workers:
             return np.concatenate(list(workers.map(function, tasks)))
 

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import Seed, check_flag, check_integer, spawn_generators
-from skssm.patches._em import chunks
-from skssm.patches._images import as_float, check_image
+from skssm.patches._fit.em import chunks
+from skssm.patches._input.images import as_float, check_image
 
 PatchSize = int | tuple[int, int]
 

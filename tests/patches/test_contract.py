@@ -21,7 +21,7 @@ from sklearn.utils import estimator_checks
 
 from skssm import GSMPatchCovariance
 from skssm.datasets import make_patches
-from skssm.patches import _em
+from skssm.patches._fit import em
 
 X, _ = make_patches(600, noise_covariance=NOISE, random_state=0)
 QUICK = GSMPatchCovariance(noise_covariance=NOISE, tol=1e-2, random_state=0)
@@ -85,14 +85,14 @@ def test_more_starts_are_no_worse(model):
 
 
 def test_a_failing_start_does_not_sink_the_others(monkeypatch):
-    failures, m_step = iter([True, True]), _em.m_step
+    failures, m_step = iter([True, True]), em.m_step
 
     def fragile(*arguments):
         if next(failures, False):
             raise np.linalg.LinAlgError
         return m_step(*arguments)
 
-    monkeypatch.setattr(_em, "m_step", fragile)
+    monkeypatch.setattr(em, "m_step", fragile)
     with pytest.warns(ConvergenceWarning, match="2 of 3 starts") as caught:
         assert clone(QUICK).set_params(n_init=3).fit(X).converged_
     assert len(caught) == 1

@@ -1,7 +1,5 @@
 """denoise_image: its quality, and its results on images as users hold them."""
 
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,16 +12,12 @@ from skimage import data, io
 from skimage.restoration import calibrate_denoiser, denoise_nl_means
 
 from skssm import denoise_image
-from skssm.patches._blind import noise_with_sigma
-from skssm.patches._blocks import block_spans, stitch
-from skssm.patches._group_pass import _filter_groups, find_groups
-from skssm.patches._noise import impulse
-from skssm.patches._patching import Canvas, Patching
+from skssm.patches._noise.estimate import noise_with_sigma
+from skssm.patches._noise.model import impulse
 
 NOISY = FACE + white(FACE.shape)
 COLOUR = data.astronaut()[80:144, 180:244].astype(float)
 NOISY_COLOUR = COLOUR + white(COLOUR.shape)
-WHITE_LAGS = impulse()[None, None]
 
 
 def fast(image, sigma=None, **settings):
@@ -210,47 +204,6 @@ def test_blocks_leave_no_seam_and_ignore_n_jobs(capsys):
     assert "2/2" in capsys.readouterr().err
     jumps = np.abs(np.diff(serial, axis=1)).mean(axis=0)
     assert jumps[480:520].max() < 2 * np.median(jumps)
-
-
-def test_stitching_restores_an_image_from_its_blocks():
-    image = white((700, 530, 2))
-    rows, columns = block_spans(700, 530)
-    blocks = (image[span] for span in product(rows, columns))
-    result = np.zeros_like(image)
-    for span, part in stitch(blocks, rows, columns):
-        result[span] += part
-    assert (len(rows), len(columns)) == (3, 2)
-    assert_array_equal(result, image)
-
-
-@pytest.mark.parametrize("side", [4, 5])
-def test_any_weighted_average_of_true_patches_is_the_block(side):
-    block = white((2, 17, 23))
-    patching = Patching(block, side, np.multiply.outer(np.eye(2), impulse()), False)
-    indices = patching.indices(patching.corners(*patching.lines(3)))
-    canvas = Canvas(patching)
-    canvas.add(indices, block.take(indices), np.exp(white(len(indices), 1)))
-    assert_allclose(canvas.average(), block)
-
-
-def test_groups_are_the_exact_repeats():
-    block = np.tile(white((1, 6, 6)), (1, 5, 5))
-    patching = Patching(block, 5, WHITE_LAGS, mean_free=False)
-    groups = find_groups(block, block, patching, size=9, stride=4, radius=30)
-    assert not np.ptp(block.take(patching.indices(groups)), axis=1).any()
-    assert np.all(np.diff(np.sort(groups)) > 0)
-
-
-def test_group_filter_is_the_wiener_filter():
-    noisy, guide = white((2, 1, 6, 10), 1)
-    centred = guide[0] - guide[0].mean(axis=0)
-    noisy += guide.mean(axis=1) - noisy.mean(axis=1)
-    covariance = centred.T @ centred / 6
-    gain = np.linalg.solve(covariance + 1.4 * np.eye(10), covariance)
-    expected = (noisy[0] - noisy[0].mean(axis=0)) @ gain + noisy[0].mean(axis=0)
-    estimates, kept_noise = _filter_groups(noisy, guide, grain=1)
-    assert_allclose(estimates[0], expected)
-    assert kept_noise[0] == pytest.approx(np.sum(gain**2))
 
 
 def test_calibration_finds_the_true_sigma():

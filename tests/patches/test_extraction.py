@@ -9,7 +9,7 @@ from sklearn.feature_extraction.image import extract_patches_2d
 
 from skssm.datasets import make_patches
 from skssm.patches import extract_patches, patch_covariance
-from skssm.patches._noise import Noise, stationary_covariance
+from skssm.patches._noise.model import Noise, stationary_covariance
 
 IMAGE = white((9, 11, 3))
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from skssm.patches._em import chunks
-from skssm.patches._patching import Canvas, Patching
+from skssm.patches._denoiser.patching import Canvas, Patching
+from skssm.patches._fit.em import chunks
 
 # Reference patches within this many pixels share one search window.
 _TILE = 24

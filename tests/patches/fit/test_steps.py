@@ -6,15 +6,15 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
-from skssm.patches._density import Mixture, e_step, log_joint
-from skssm.patches._mixture_passes import _draw_labels
-from skssm.patches._mstep import (
+from skssm.patches._denoiser.mixture_pass import _draw_labels
+from skssm.patches._fit.m_step import (
     accumulate,
     expected_log_likelihood,
     expected_moments,
     m_step,
     sparse_m_step,
 )
+from skssm.patches._model.mixture import Mixture, e_step, log_joint
 
 
 def random_mixture(seed, n_components=2, n_scales=3, n_features=4, rank=4, size=3):

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
-from skssm.patches._density import Mixture, e_step
-from skssm.patches._mstep import Moments, accumulate, m_step
-from skssm.patches._start import initial_mixture
+from skssm.patches._fit.m_step import Moments, accumulate, m_step
+from skssm.patches._fit.start import initial_mixture
+from skssm.patches._model.mixture import Mixture, e_step
 
 _CHUNK_ROWS = 4096
 # Every task returns K x J scatter matrices, so there must not be many.

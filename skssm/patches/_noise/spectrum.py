@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import chdtr, chdtri
 
-from skssm.patches._noise import impulse
-from skssm.patches._variogram import Variogram
+from skssm.patches._noise.model import impulse
+from skssm.patches._noise.variogram import Variogram
 
 # Frequencies run from 0 to 14, the sum of a cell's two DCT indices.
 HIGH_FREQUENCY = 8

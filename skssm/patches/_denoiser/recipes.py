@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._group_pass import find_groups, group_pass
-from skssm.patches._mixture_passes import guided_pass, pilot_pass
-from skssm.patches._patching import Patching
+from skssm.patches._denoiser.group_pass import find_groups, group_pass
+from skssm.patches._denoiser.mixture_pass import guided_pass, pilot_pass
+from skssm.patches._denoiser.patching import Patching
 
 # Takes a block of up to three channels, its noise's autocovariance and a generator.
 Recipe = Callable[[NDArray, NDArray, np.random.Generator], NDArray]

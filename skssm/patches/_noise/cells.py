@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from skssm.patches._clipping import clipping_limits, kept_variance
-from skssm.patches._images import as_float
-from skssm.patches._spectrum import CellBasis
+from skssm.patches._input.images import as_float
+from skssm.patches._noise.clipping import clipping_limits, kept_variance
+from skssm.patches._noise.spectrum import CellBasis
 
 _SIDE = 8
 _MOST_CELLS, _FEWEST_CELLS = 12_000, 2_000

@@ -6,10 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import trim_mean
 
-from skssm.patches._cells import Cells
-from skssm.patches._images import check_image, overview
-from skssm.patches._noise import Noise, channel_directions, impulse
-from skssm.patches._spectrum import HIGH_FREQUENCY, Reading, flat_cells, read_noise
+from skssm.patches._input.images import check_image, overview
+from skssm.patches._noise.cells import Cells
+from skssm.patches._noise.model import Noise, channel_directions, impulse
+from skssm.patches._noise.spectrum import (
+    HIGH_FREQUENCY,
+    Reading,
+    flat_cells,
+    read_noise,
+)
 
 # Rounding alone makes errors of 0.29 steps.
 _ROUNDING_STEPS = 0.4

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skssm.patches._clipping import clipping_limits, kept_variance
-from skssm.patches._images import as_float, check_image
-from skssm.patches._noise import Noise
+from skssm.patches._input.images import as_float, check_image
+from skssm.patches._noise.clipping import clipping_limits, kept_variance
+from skssm.patches._noise.model import Noise
 
 _FEWEST_PIXELS = 256
 # More would add no useful precision.

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
-from skssm.patches._density import Mixture
-from skssm.patches._em import draw_start, run_em, statistics
-from skssm.patches._mstep import expected_moments, m_step
+from skssm.patches._fit.em import draw_start, run_em, statistics
+from skssm.patches._fit.m_step import expected_moments, m_step
+from skssm.patches._model.mixture import Mixture
 
 # Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
 _RATE_DECAY = 0.6

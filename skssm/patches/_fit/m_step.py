@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._density import Mixture
+from skssm.patches._model.mixture import Mixture
 
 # Posterior probabilities below this are skipped: they cost time and move nothing.
 _NEGLIGIBLE = 1e-4

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
-from skssm.patches._noise import REACH, impulse, stationary_covariance
-from skssm.patches._whitening import Whitening
+from skssm.patches._model.whitening import Whitening
+from skssm.patches._noise.model import REACH, impulse, stationary_covariance
 
 # Least noise variance in any direction: a measured spectrum is no more exact.
 _NOISE_FLOOR = 0.025

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._density import Mixture
-from skssm.patches._mstep import accumulate
+from skssm.patches._fit.m_step import accumulate
+from skssm.patches._model.mixture import Mixture
 
 _CLUSTERING_ROUNDS = 3
 

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from skimage import data, io
 
 from skssm.patches import estimate_sigma
-from skssm.patches._clipping import clipping_limits, kept_variance, unbias
+from skssm.patches._noise.clipping import clipping_limits, kept_variance, unbias
 
 ROWS, COLUMNS = np.indices(SCENE.shape)
 RADIUS = np.hypot(ROWS - 128, COLUMNS - 128)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
-from skssm.patches._start import scale_grid
+from skssm.patches._fit.start import scale_grid
 
 # Covariances hold squares, which must neither overflow nor underflow.
 _LARGEST_VALUE = 1e100

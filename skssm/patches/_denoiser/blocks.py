@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from skssm.patches._density import resolves_noise_in_float32
-from skssm.patches._images import as_float
-from skssm.patches._noise import Noise
-from skssm.patches._recipes import Recipe
+from skssm.patches._denoiser.recipes import Recipe
+from skssm.patches._input.images import as_float
+from skssm.patches._model.mixture import resolves_noise_in_float32
+from skssm.patches._noise.model import Noise
 
 # A block this large has enough patches to learn from, and few kinds of them.
 _SIDE = 256

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise import REACH, impulse
+from skssm.patches._noise.model import REACH, impulse
 
 # The variogram has levelled off once a further lag adds less than this.
 _LEVEL_GROWTH = 1.08

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._density import Mixture, e_step, posterior_mean
-from skssm.patches._em import chunks
-from skssm.patches._mstep import Moments, accumulate, sparse_m_step
-from skssm.patches._patching import Canvas, Patching
-from skssm.patches._start import initial_mixture, scale_grid
+from skssm.patches._denoiser.patching import Canvas, Patching
+from skssm.patches._fit.em import chunks
+from skssm.patches._fit.m_step import Moments, accumulate, sparse_m_step
+from skssm.patches._fit.start import initial_mixture, scale_grid
+from skssm.patches._model.mixture import Mixture, e_step, posterior_mean
 
 # Eigenvalue thresholds for noisy patches and for a guide's, in sampling errors.
 _NOISY_CUT, _GUIDE_CUT = 3.0, 1.0

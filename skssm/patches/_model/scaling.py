@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._density import (
+from skssm.patches._fit.em import chunks
+from skssm.patches._model.mixture import (
     Mixture,
     e_step,
     posterior_mean,
     resolves_noise_in_float32,
 )
-from skssm.patches._em import chunks
-from skssm.patches._whitening import Whitening, raise_eigenvalues
+from skssm.patches._model.whitening import Whitening, raise_eigenvalues
 
 # Whitened covariances span the inverse of the floor, and float64 must resolve them.
 _LEAST_FLOOR = 1e-12

@@ -1,0 +1,1 @@
+"""Removing noise whose model is known."""

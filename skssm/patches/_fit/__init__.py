@@ -1,0 +1,1 @@
+"""Fitting the mixture by EM."""

@@ -1,0 +1,1 @@
+"""Checks of what users pass: images, rows and settings."""

@@ -1,0 +1,1 @@
+"""The Gaussian scale mixture: its density, and its units."""
