@@ -30,14 +30,16 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
-from skssm.switching import _bootstrap, _forecast, _restarts, _settings
-from skssm.switching._capacity import check_fits_in_memory
-from skssm.switching._checks import check_parameters
-from skssm.switching._counting import count_parameters
-from skssm.switching._data_checks import check_data
-from skssm.switching._em import Run
-from skssm.switching._fitting import StandardFit, calm_first
-from skssm.switching._inference import (
+from skssm.switching._fit import restarts as _restarts
+from skssm.switching._fit.counting import count_parameters
+from skssm.switching._fit.em import Run
+from skssm.switching._fit.scaling import StandardFit, calm_first
+from skssm.switching._input import settings as _settings
+from skssm.switching._input.estimable import check_data
+from skssm.switching._input.outliers import find_outliers
+from skssm.switching._input.parameters import check_parameters
+from skssm.switching._input.series import Series, read_series
+from skssm.switching._model.inference import (
     Output,
     Smoother,
     expect_batches,
@@ -45,21 +47,24 @@ from skssm.switching._inference import (
     split_rows,
     total,
 )
-from skssm.switching._intervals import Bootstrap
-from skssm.switching._moments import expected_durations, stationary_moments
-from skssm.switching._outliers import find_outliers
-from skssm.switching._parameters import (
-    MODELS,
-    PARAMETER_NAMES,
-    Parameters,
-    Sizes,
+from skssm.switching._model.memory import check_fits_in_memory
+from skssm.switching._model.parameters import MODELS, PARAMETER_NAMES, Parameters, Sizes
+from skssm.switching._model.simulation import Simulator
+from skssm.switching._model.stationary import stationary_moments
+from skssm.switching._model.transitions import (
+    expected_durations,
     is_irreducible,
     start_distribution,
 )
-from skssm.switching._records import Posterior, RegimeMoments, SufficientStatistics
-from skssm.switching._series import Series, read_series
-from skssm.switching._simulation import Simulator
-from skssm.switching._tables import summary_table
+from skssm.switching._results import bootstrap as _bootstrap
+from skssm.switching._results import forecast as _forecast
+from skssm.switching._results.intervals import Bootstrap
+from skssm.switching._results.records import (
+    Posterior,
+    RegimeMoments,
+    SufficientStatistics,
+)
+from skssm.switching._results.tables import summary_table
 
 
 class SwitchingStateSpace(

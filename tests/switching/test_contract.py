@@ -28,7 +28,8 @@ from switching.oracle import MODELS, random_model, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
-from skssm.switching import _inference, _restarts
+from skssm.switching._fit import restarts as _restarts
+from skssm.switching._model import inference as _inference
 
 # The checks fit regimes to a few rows of noise.
 on_noise = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -1,0 +1,1 @@
+"""Maximum likelihood: starts, EM and the choice among them."""

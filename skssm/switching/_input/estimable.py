@@ -1,0 +1,81 @@
+"""Checks that a model can be estimated from the data."""
+
+import numpy as np
+
+from skssm.switching._fit.constraints import Constraints, fill_rows
+from skssm.switching._input.parameters import check_parameters
+from skssm.switching._input.series import Series
+from skssm.switching._model.inference import infer
+from skssm.switching._model.parameters import Sizes
+from skssm.switching._model.rows import Rows
+
+
+def check_data(series: Series, constraints: Constraints) -> None:
+    """Refuse data from which the model cannot be estimated, naming the cause."""
+    _check_channels(series)
+    _check_length(series.rows, constraints.fixed.sizes, constraints.noise_type)
+    if series.rows.known is not None:
+        _check_known_path(series, constraints)
+
+
+def _check_channels(series: Series) -> None:
+    for name, channel in zip(series.channel_names, series.rows.values.T, strict=True):
+        low, high = float(np.fmin.reduce(channel)), float(np.fmax.reduce(channel))
+        if np.isnan(low):
+            raise ValueError(
+                f"Channel {name!r} of X is all NaN (missing). Drop that column."
+            )
+        if low != high and not 1e-120 < high - low < 1e120:
+            raise ValueError(
+                f"Channel {name!r} of X spans {high - low:.1e}, so its variance is "
+                "beyond the range of floating point. Rescale it."
+            )
+
+
+def _check_known_path(series: Series, constraints: Constraints) -> None:
+    """Filter the labels alone: they must be possible under the fixed zeros."""
+    fixed, rows = constraints.fixed, series.rows
+    transmat = fill_rows(fixed.transmat, np.ones(len(fixed.transmat)))
+    startprob = constraints.startprob(transmat)
+    if transmat.all() and startprob.all():
+        return
+    ones = np.ones((len(transmat), 1, 1))
+    arrays = {"startprob": startprob, "transmat": transmat, "state_covariances": ones}
+    if fixed.sizes.n_conditioned:
+        arrays["ar_coefs"] = np.zeros((len(transmat), fixed.sizes.order, 1, 1))
+    blank = Rows(np.zeros((len(rows), 1)), rows.bounds, rows.known)
+    terms = infer(blank, check_parameters("var", arrays), None).chain.log_likelihoods
+    impossible = ~np.isfinite(terms)
+    if impossible.any():
+        row = series.row_label(impossible.argmax())
+        raise ValueError(
+            f"The known regimes are impossible at row {row}, "
+            "under the zeros in fixed['transmat'] or fixed['startprob']."
+        )
+
+
+def _check_length(rows: Rows, sizes: Sizes, noise_type: str) -> None:
+    model, n_regimes, order, _, n_channels = sizes
+    longest = np.diff(rows.bounds).max()
+    if longest <= max(order, 1) and (order or len(rows) == 1):
+        raise ValueError(
+            f"X is too short for order={order}: its longest sequence has {longest} "
+            f"sample(s), and one of at least {max(order, 1) + 1} rows is needed."
+        )
+    n_scored = rows.scored(sizes.n_conditioned).sum()
+    n_needed = 1 + max(
+        n_channels * (noise_type == "full"), n_channels * sizes.n_conditioned
+    )
+    if n_scored < n_needed:
+        advice = "noise_type='diag'" + (
+            " with a hidden state" if model == "var" else ""
+        )
+        raise ValueError(
+            f"X has too few rows for its {n_channels} channels: model={model!r} with "
+            f"order={order} and noise_type={noise_type!r} needs {n_needed} scored "
+            f"rows, and has {n_scored}. Use fewer channels or lags, or {advice}."
+        )
+    if n_scored < n_regimes:
+        raise ValueError(
+            f"X has {n_scored} scored rows, fewer than n_components={n_regimes}."
+        )

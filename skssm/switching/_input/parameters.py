@@ -1,0 +1,122 @@
+"""Checks of parameter arrays, which stand between the user and the kernel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
+from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.stationary import stationary_covariances, stationary_means
+from skssm.switching._model.transitions import start_distribution
+
+_TOLERANCE = 1e-5  # lets in arrays that were stored in single precision
+
+
+def as_numbers(value: Any, name: str) -> NDArray:
+    """A new C-ordered float64 array."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        return np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from error
+
+
+def check_parameters(
+    model: str, given: Mapping[str, Any], suffix: str = ""
+) -> Parameters:
+    """Validate a model's arrays, and supply the optional ones that are left out.
+
+    Messages add `suffix` to the names.
+    """
+    arrays = {name: as_numbers(value, name + suffix) for name, value in given.items()}
+    sizes = _read_sizes(model, arrays, suffix)
+    shapes = sizes.shapes()
+    if sizes.order == 0:
+        arrays["ar_coefs"] = np.zeros(shapes["ar_coefs"])
+    for name, array in arrays.items():
+        label = name + suffix
+        if name not in shapes:
+            raise ValueError(f"model={model!r} has no parameter {label}.")
+        if array.shape != shapes[name]:
+            raise ValueError(
+                f"{label} must have shape {shapes[name]} to agree with the other "
+                f"parameters of model={model!r}; got {array.shape}."
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"{label} must be finite, but contains NaN or infinity.")
+        if name in ("startprob", "transmat"):
+            arrays[name] = check_probabilities(array, label)
+        elif "covariance" in name:
+            observed = "state_covariances" if model == "var" else "noise_covariance"
+            arrays[name] = check_covariances(array, label, definite=name == observed)
+    return Parameters.from_arrays(model, _with_defaults(arrays, sizes))
+
+
+def _read_sizes(model: str, arrays: dict[str, NDArray], suffix: str) -> Sizes:
+    ranks = {"transmat": 2, "state_covariances": 3}
+    if model != "var":
+        ranks |= {"noise_covariance": 2, "loadings": 2 + (model == "observations")}
+    has_lags = model != "var" or arrays.get("ar_coefs", np.empty(0)).size > 0
+    if has_lags:
+        ranks["ar_coefs"] = 4
+    for name, rank in ranks.items():
+        if name not in arrays:
+            raise ValueError(f"model={model!r} needs {name}{suffix}.")
+        if arrays[name].ndim != rank or arrays[name].size == 0:
+            raise ValueError(
+                f"{name}{suffix} must be a non-empty array with {rank} dimensions in "
+                f"model={model!r}; got shape {arrays[name].shape}."
+            )
+    dim = arrays["state_covariances"].shape[-1]
+    order = arrays["ar_coefs"].shape[1] if has_lags else 0
+    n_channels = dim if model == "var" else len(arrays["noise_covariance"])
+    return Sizes(model, len(arrays["transmat"]), order, dim, n_channels)
+
+
+def _with_defaults(arrays: dict[str, NDArray], sizes: Sizes) -> dict[str, NDArray]:
+    ar_coefs, shapes = arrays["ar_coefs"], sizes.shapes()
+    arrays.setdefault("intercepts", np.zeros(shapes["intercepts"]))
+    if "startprob" not in arrays:
+        arrays["startprob"] = start_distribution(arrays["transmat"])
+    if "initial_means" not in arrays and sizes.model == "var":
+        means = stationary_means(ar_coefs, arrays["intercepts"])
+        arrays["initial_means"] = np.nan_to_num(means)
+    arrays.setdefault("initial_means", np.zeros(shapes["initial_means"]))
+    if "initial_covariances" not in arrays:
+        noises = arrays["state_covariances"]
+        arrays["initial_covariances"] = stationary_covariances(ar_coefs, noises)
+    return arrays
+
+
+def check_probabilities(array: NDArray, name: str) -> NDArray:
+    """Rows that sum to 1. A row with NaN, for free entries, may sum to less."""
+    totals = np.nansum(array, axis=-1, keepdims=True)
+    is_open = np.isnan(array).any(axis=-1, keepdims=True)
+    excess = np.where(is_open, np.maximum(totals - 1, 0), np.abs(totals - 1))
+    if (array < 0).any() or excess.max() > _TOLERANCE:
+        rows = " in each row" if array.ndim == 2 else ""
+        raise ValueError(f"{name} must hold probabilities that sum to 1{rows}.")
+    return array / np.where(excess > 1e-12, totals, 1)
+
+
+def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
+    if (array == array.mT).all() and is_positive_definite(array):
+        return array
+    with np.errstate(all="ignore"):
+        scaled = correlations(array)
+        if not np.abs(scaled - scaled.mT).max() <= _TOLERANCE:
+            raise ValueError(f"{name} must be symmetric.")
+        array = symmetric(array)
+        is_sound = (
+            is_positive_definite(array)
+            if definite
+            else is_positive_definite(scaled, -1e-7)
+        )
+    if not is_sound or (diagonals(array) < 0).any():
+        raise ValueError(
+            f"{name} must be positive {'' if definite else 'semi-'}definite."
+        )
+    return array

@@ -1,0 +1,159 @@
+"""The estimator's settings, checked against each other and against the data."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.linalg import diagonals, symmetric
+from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
+from skssm.switching._fit.constraints import SHAREABLE, Constraints
+from skssm.switching._fit.em import Schedule
+from skssm.switching._input.parameters import (
+    as_numbers,
+    check_covariances,
+    check_probabilities,
+)
+from skssm.switching._model.parameters import MODELS, Parameters, Sizes
+
+_HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
+_FEW_ROWS = 200
+_LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
+
+
+def read_sizes(estimator: Any, n_channels: int) -> Sizes:
+    model = check_choice(estimator.model, "model", MODELS)
+    n_regimes = check_integer(estimator.n_components, "n_components", 1)
+    order = check_integer(estimator.order, "order", 0)
+    if model == "var":
+        return Sizes(model, n_regimes, order, n_channels, n_channels)
+    if order == 0:
+        raise ValueError(
+            f"order must be at least 1 in model={model!r}. For a hidden Markov model "
+            "without lags, use model='var' with order=0."
+        )
+    dim = min(2, n_channels) if estimator.state_dim is None else estimator.state_dim
+    if check_integer(dim, "state_dim", 1) > n_channels:
+        raise ValueError(
+            f"state_dim={dim} exceeds the number of channels, n_features={n_channels}. "
+            "Lower it; a higher order gives richer dynamics."
+        )
+    return Sizes(model, n_regimes, order, int(dim), n_channels)
+
+
+def uses_lookahead(estimator: Any) -> bool:
+    return check_choice(estimator.smoother, "smoother", ("lookahead", "kim")) != "kim"
+
+
+def read_schedule(estimator: Any, n_rows: int = _FEW_ROWS) -> Schedule:
+    tol = estimator.tol
+    if isinstance(tol, str):
+        check_choice(tol, "tol, unless a number,", ("auto",))
+        # With a hidden state, smaller gains are below the error of Kim's filter.
+        # Few rows hardly tell that state from noise, and EM crawls between the two.
+        hidden = 1e-5 * max(_FEW_ROWS / n_rows, 1) ** 2
+        tol = 1e-6 if estimator.model == "var" else min(hidden, 1e-3)
+    return Schedule(
+        uses_lookahead(estimator),
+        check_real(estimator.anneal, "anneal", 0, 1, closed="right"),
+        check_integer(estimator.max_iter, "max_iter", 1),
+        check_real(tol, "tol", 0),
+    )
+
+
+def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
+    """The constraints, with fixed values in the units of the data."""
+    kinds = ("full", "diag", "spherical")
+    noise_type = check_choice(estimator.noise_type, "noise_type", kinds)
+    shared = _read_shared(estimator.shared, sizes)
+    fixed = _read_fixed(estimator.fixed, sizes)
+    if not check_flag(estimator.fit_intercept, "fit_intercept"):
+        fixed["intercepts"] = np.nan_to_num(fixed["intercepts"])
+    name = "state_covariances" if sizes.model == "var" else "noise_covariance"
+    fixed[name] = _agree_with_noise_type(fixed[name], name, noise_type)
+    for name in shared - {"noise_covariance"}:
+        if name != "loadings" or sizes.model == "observations":
+            fixed[name] = _agreed(
+                fixed[name], 0, f"{name} is shared, but fixed[{name!r}]"
+            )
+    for name in ("startprob", "transmat"):
+        fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
+    radius = estimator.max_spectral_radius
+    if isinstance(radius, str):
+        check_choice(radius, "max_spectral_radius, unless a number or None,", ("auto",))
+        radius = None if sizes.model == "var" else _HIDDEN_RADIUS
+    elif radius is not None:
+        radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
+    floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _LEAST_FLOOR)
+    return Constraints(
+        Parameters.from_arrays(sizes.model, fixed), shared, noise_type, floor, radius
+    )
+
+
+def _read_shared(shared: Any, sizes: Sizes) -> frozenset[str]:
+    if isinstance(shared, str) or not isinstance(shared, Iterable):
+        shared = () if shared is None else (shared,)
+    options = [name for name in SHAREABLE if name in sizes.shapes()]
+    names = {check_choice(name, "Each name in shared", options) for name in shared}
+    return frozenset(names | ({"loadings"} if sizes.model == "dynamics" else set()))
+
+
+def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"fixed must be a dict of arrays, or None; got {given!r}.")
+    shapes = sizes.shapes()
+    fixed = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
+    for name, value in (given or {}).items():
+        shape, label = (
+            shapes[check_choice(name, "Each key of fixed", shapes)],
+            f"fixed[{name!r}]",
+        )
+        array = as_numbers(value, label)
+        if array.shape not in (shape, shape[1:], ()):
+            raise ValueError(
+                f"{label} must have shape {shape}, with NaN where free; "
+                f"got {array.shape}."
+            )
+        if np.isinf(array).any():
+            raise ValueError(f"{label} must not contain infinity.")
+        fixed[name][...] = array
+        if "covariance" in name:
+            fixed[name] = _mirrored(fixed[name], label)
+    return fixed
+
+
+def _mirrored(fixed: NDArray, label: str) -> NDArray:
+    """Fix both of two mirrored entries of a covariance if one is fixed."""
+    fixed = np.where(np.isnan(fixed), fixed.mT, fixed)
+    if not np.allclose(fixed, fixed.mT, atol=0, equal_nan=True):
+        raise ValueError(f"{label} must be symmetric.")
+    if not np.isnan(fixed).any():
+        return check_covariances(fixed, label, definite="initial" not in label)
+    if (diagonals(fixed) <= 0).any():
+        raise ValueError(f"{label} must be positive definite, with variances above 0.")
+    return symmetric(fixed)
+
+
+def _agreed(fixed: NDArray, axis: int, subject: str) -> NDArray:
+    """Fix all of the entries along `axis`, which must be equal, if one is fixed."""
+    highest = np.fmax.reduce(fixed, axis=axis, keepdims=True)
+    if (fixed < highest).any():
+        raise ValueError(f"{subject} gives it unequal values.")
+    return np.broadcast_to(highest, fixed.shape)
+
+
+def _agree_with_noise_type(fixed: NDArray, name: str, noise_type: str) -> NDArray:
+    if noise_type == "full":
+        return fixed
+    on_diagonal = np.eye(fixed.shape[-1], dtype=bool)
+    if np.nan_to_num(fixed[..., ~on_diagonal]).any():
+        raise ValueError(
+            f"noise_type={noise_type!r} has no covariances, but "
+            f"fixed[{name!r}] sets some."
+        )
+    variances = diagonals(fixed)
+    if noise_type == "spherical":
+        subject = f"noise_type='spherical' has one variance, but fixed[{name!r}]"
+        variances = _agreed(variances, -1, subject)
+    return np.where(on_diagonal, variances[..., None], 0)

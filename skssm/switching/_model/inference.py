@@ -1,0 +1,103 @@
+"""Filtering and smoothing for any model, in batches of sequences."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.switching._model.kernel.loops import Chain
+from skssm.switching._model.latent import LatentInference
+from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.rows import Rows
+from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.var import VarInference
+
+Output = Literal["proba", "states", "filled"]
+
+_BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
+_MOST_BATCHES = 64
+
+
+class Smoother(NamedTuple):
+    """Which smoother, and at which inverse temperature."""
+
+    lookahead: bool
+    beta: float = 1.0
+
+
+def infer(
+    rows: Rows, parameters: Parameters, smoother: Smoother | None, n_kept: int = 0
+) -> LatentInference | VarInference:
+    """Smooth the rows, or with no smoother filter them, keeping the last states."""
+    smoothing = smoother is not None
+    chain = Chain(
+        parameters.startprob,
+        np.ascontiguousarray(parameters.transmat),
+        len(rows),
+        smoothing,
+        *(smoother or Smoother(False)),
+    )
+    kind = VarInference if parameters.model == "var" else LatentInference
+    with np.errstate(all="ignore"):  # callers check the likelihood
+        inference = kind(rows, parameters, chain, len(rows) if smoothing else n_kept)
+    if smoothing:
+        inference.smooth()
+    return inference
+
+
+def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics:
+    """One E-step."""
+    with np.errstate(all="ignore"):
+        return infer(rows, parameters, smoother).statistics()
+
+
+def expect_batches(
+    rows: Rows,
+    batches: list[tuple[int, int]],
+    parameters: Parameters,
+    smoother: Smoother,
+) -> list[Statistics]:
+    """One E-step on each of several runs of sequences."""
+    return [expect(rows.part(*batch), parameters, smoother) for batch in batches]
+
+
+def total(parts: Iterable[Statistics]) -> Statistics:
+    return reduce(add, parts)
+
+
+def row_outputs(
+    rows: Rows,
+    batch: tuple[int, int],
+    parameters: Parameters,
+    smoother: Smoother | None,
+    output: Output,
+) -> tuple[NDArray, ...]:
+    """Each row's log-likelihood, followed by the arrays that `output` asks for."""
+    rows = rows.part(*batch)
+    inference = infer(rows, parameters, smoother, 0 if output == "proba" else len(rows))
+    log_likelihoods = np.array(inference.chain.log_likelihoods)
+    # An empty row's density is exactly 1; the filter returns that only to rounding.
+    unscored = ~rows.scored(parameters.sizes.n_conditioned)
+    log_likelihoods[unscored & np.isfinite(log_likelihoods)] = 0
+    with np.errstate(all="ignore"):
+        if output == "filled":
+            return log_likelihoods, inference.filled()
+        states = inference.states() if output == "states" else ()
+    return log_likelihoods, inference.proba, *states
+
+
+def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
+    """Cut the sequences into batches, alike for any number of workers."""
+    if len(rows.bounds) == 2:
+        return [(0, 1)]
+    _, regimes, order, dim, channels = sizes
+    if sizes.model == "var":
+        work = regimes * (40 + (order + 1) * channels**2 / 4)
+    else:
+        work = regimes**2 * (300 + 4 * sizes.n_processes * (order * dim) ** 3)
+        work += channels**2 / 4
+    count = np.clip(len(rows) * work / _BATCH_WORK, 1, _MOST_BATCHES)
+    return rows.split(2 ** int(np.log2(count)))

@@ -1,0 +1,25 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: initializedcheck=False, cdivision=True, auto_pickle=False
+"""The time loops of the switching models, run without the GIL.
+
+Arrays are C-ordered float64 or intp, and their shapes are the caller's duty. Values
+are not: NaN or a singular matrix spoils the result but never an index.
+"""
+
+cimport cython
+from blas_types cimport blas_int
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, exp, log, sqrt
+from scipy.linalg.cython_blas cimport dgemm
+
+import numpy as np
+
+cdef double LOG_2PI = np.log(2 * np.pi)
+
+include "matrix.pxi"
+include "gaussian.pxi"
+include "chain.pxi"
+include "channels.pxi"
+include "latent.pxi"
+include "var.pxi"
+include "recursion.pxi"

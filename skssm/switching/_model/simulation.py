@@ -1,0 +1,76 @@
+"""Draws from a switching model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.linalg import square_root
+from skssm.switching._model.kernel.loops import autoregress, walk_chain
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.stationary import is_stationary, side_by_side
+
+
+def _by_regime(matrices: NDArray, regimes: NDArray, vectors: NDArray) -> NDArray:
+    """Multiply each row of `vectors` by its regime's matrix."""
+    out = np.empty((len(regimes), matrices.shape[1]))
+    for j, matrix in enumerate(matrices):
+        out[regimes == j] = vectors[regimes == j] @ matrix.T
+    return out
+
+
+class Simulator:
+    """Draws sequences, from factors of the covariances that it computes once."""
+
+    def __init__(self, parameters: Parameters, rng: np.random.Generator) -> None:
+        self.parameters, self.rng = parameters, rng
+        self._coefs = side_by_side(parameters.ar_coefs[:, ::-1]).copy()
+        self._shock_roots = square_root(parameters.state_covariances)
+        self._noise_root = square_root(parameters.noise_covariance)
+        self._initial_roots = square_root(parameters.initial_covariances)
+        if parameters.model == "var":  # a trend's wide start says nothing of its level
+            self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
+
+    def draw(
+        self, length: int, startprob: NDArray, lags: NDArray | None = None
+    ) -> tuple[NDArray, NDArray]:
+        """Return rows and their regimes. In "var" they follow `lags`, if given."""
+        parameters = self.parameters
+        model, n_regimes, order, dim, n_channels = parameters.sizes
+        totals = np.vstack([parameters.transmat, startprob]).cumsum(axis=1)
+        regimes = walk_chain(totals / totals[:, -1:], self.rng.random(length))
+        if model == "var":
+            if lags is None:  # a flat past, as independent lags would jolt the series
+                lags = self._initial(regimes[0], 1).repeat(order, axis=0)
+            series = self._run(lags, regimes, parameters.intercepts[regimes])
+            return series[order:], regimes
+        if model == "dynamics":
+            states = self._hidden_process(regimes)
+        else:
+            states = np.empty((length, dim))
+            for j in range(n_regimes):
+                process = self._hidden_process(np.full(length, j))
+                states[regimes == j] = process[regimes == j]
+        rows = self.rng.standard_normal((length, n_channels)) @ self._noise_root.T
+        with np.errstate(all="ignore"):  # explosive dynamics; callers check the rows
+            rows += _by_regime(parameters.loadings, regimes, states)
+        return rows + parameters.intercepts[regimes], regimes
+
+    def _initial(self, regime: int, count: int) -> NDArray:
+        normals = self.rng.standard_normal((count, self._coefs.shape[1]))
+        return (
+            self.parameters.initial_means[regime]
+            + normals @ self._initial_roots[regime].T
+        )
+
+    def _hidden_process(self, regimes: NDArray) -> NDArray:
+        order = self.parameters.sizes.order
+        series = self._run(self._initial(regimes[0], order), regimes[1:], 0.0)
+        return series[order - 1 :]
+
+    def _run(self, lags: NDArray, regimes: NDArray, drift: NDArray | float) -> NDArray:
+        """The lags, followed by one step of the state equation for each regime."""
+        normals = self.rng.standard_normal((len(regimes), lags.shape[1]))
+        series = np.vstack(
+            [lags, drift + _by_regime(self._shock_roots, regimes, normals)]
+        )
+        autoregress(self._coefs, regimes, series)
+        return series
