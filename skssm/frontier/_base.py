@@ -21,20 +21,20 @@ from skssm._utils.validation import (
     check_level,
     check_real,
 )
-from skssm.frontier._design import (
+from skssm.frontier._fit.estimate import Settings
+from skssm.frontier._input.design import (
     Design,
     check_panel,
     learn_design,
     read_rows,
     term_names,
 )
-from skssm.frontier._distributions import DISTRIBUTIONS
-from skssm.frontier._fitting import Settings
-from skssm.frontier._least_squares import is_redundant
-from skssm.frontier._likelihood import count_error_parameters
-from skssm.frontier._mixture import Mixture
-from skssm.frontier._parameters import ERROR_NAMES, Parameters
-from skssm.frontier._sample import Rows, Sample, make_sample
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.layout import ERROR_NAMES, Parameters
+from skssm.frontier._model.least_squares import is_redundant
+from skssm.frontier._model.likelihood import count_error_parameters
+from skssm.frontier._model.sample import Rows, Sample, make_sample
+from skssm.frontier._results.predictions import Mixture
 
 _SIGNS = {"production": 1.0, "cost": -1.0}
 

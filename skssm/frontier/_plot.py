@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from skssm._utils.frames import as_frame
 from skssm._utils.plotting import COLORS, PLAIN, interval_rows, last_step, panels
 from skssm._utils.validation import check_integer, check_level
-from skssm.frontier._periods import read_times
+from skssm.frontier._input.periods import read_times
 
 _MOST_NAMES = 60
 

@@ -14,12 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_level
-from skssm.frontier._averaging import information_criteria
 from skssm.frontier._base import BaseFrontier, check_enough_rows, has_inefficiency
-from skssm.frontier._boundaries import EXPLANATIONS, Boundary, BoundaryWarning
-from skssm.frontier._design import Design, term_owners
-from skssm.frontier._fitting import Settings, fit_models
-from skssm.frontier._parameters import Parameters
+from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
+from skssm.frontier._fit.estimate import Settings, fit_models
+from skssm.frontier._input.design import Design, term_owners
+from skssm.frontier._model.layout import Parameters
+from skssm.frontier._selection.averaging import information_criteria
 
 
 class InefficiencyTest(NamedTuple):

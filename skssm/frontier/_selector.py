@@ -18,22 +18,22 @@ from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_choice, check_integer, check_real
-from skssm.frontier._averaging import information_criteria
 from skssm.frontier._base import BaseFrontier
-from skssm.frontier._boundaries import warn_about_average
-from skssm.frontier._candidates import (
+from skssm.frontier._fit.boundaries import warn_about_average
+from skssm.frontier._fit.estimate import Settings, model_cost
+from skssm.frontier._input.design import restrict_design, term_owners
+from skssm.frontier._model.layout import Parameters
+from skssm.frontier._model.sample import Sample
+from skssm.frontier._regressor import StochasticFrontierRegressor
+from skssm.frontier._selection.averaging import information_criteria
+from skssm.frontier._selection.candidates import (
     MODELS_PER_STEP,
     Candidates,
     Fits,
     average_fits,
 )
-from skssm.frontier._design import restrict_design, term_owners
-from skssm.frontier._fitting import Settings, model_cost
-from skssm.frontier._parameters import Parameters
-from skssm.frontier._regressor import StochasticFrontierRegressor
-from skssm.frontier._sample import Sample
-from skssm.frontier._search import Search
-from skssm.frontier._space import Space, backward_start
+from skssm.frontier._selection.search import Search
+from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
 _SEARCHES = "auto", "forward_backward", "window", "exhaustive"

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier import BoundaryWarning, log_likelihood_scorer
-from skssm.frontier._least_squares import least_squares
+from skssm.frontier._model.least_squares import least_squares
 
 
 def fit_each(settings, X, y, free, forced=()):
@@ -322,7 +322,7 @@ def test_one_diverging_model_does_not_sink_the_others(monkeypatch):
 
     X, y = simulate({}, n_features=3)
     expected = StochasticFrontierSelector().fit(X, y)
-    monkeypatch.setattr("skssm.frontier._fitting.least_squares", spoiled)
+    monkeypatch.setattr("skssm.frontier._fit.estimate.least_squares", spoiled)
     with pytest.warns(ConvergenceWarning, match="1 models diverged") as caught:
         selector = StochasticFrontierSelector().fit(X, y)
     assert (len(caught), selector.n_models_) == (1, 7)

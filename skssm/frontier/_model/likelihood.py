@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._distributions import Density, Distribution
-from skssm.frontier._jet import Jet, compose
-from skssm.frontier._least_squares import LeastSquares, submatrices, times
-from skssm.frontier._normal import LOG_ROOT_TWO_PI, log_cdf
-from skssm.frontier._sample import Runs, Sample, row_blocks
+from skssm.frontier._model.distributions import Density, Distribution
+from skssm.frontier._model.jet import Jet, compose
+from skssm.frontier._model.least_squares import LeastSquares, submatrices, times
+from skssm.frontier._model.sample import Runs, Sample, row_blocks
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI, log_cdf
 
 # Determinants can drive a row's sigma_u / sigma_v anywhere. Below this range the
 # exponential density cancels, and the row has no inefficiency to speak of.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._distributions import Shape
-from skssm.frontier._least_squares import LeastSquares
-from skssm.frontier._objective import FrontierObjective
-from skssm.frontier._sample import Sample
-from skssm.frontier._solver import Optimum, maximize
+from skssm.frontier._fit.newton import Optimum, maximize
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._model.distributions import Shape
+from skssm.frontier._model.least_squares import LeastSquares
+from skssm.frontier._model.sample import Sample
 
 # Shares of the residual variance given to u. Where the moments leave it none, least
 # squares is a local maximum.

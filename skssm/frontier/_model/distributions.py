@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skssm.frontier import _normal
-from skssm.frontier._jet import Jet, compose
-from skssm.frontier._normal import LOG_ROOT_TWO_PI
+from skssm.frontier._model import truncated_normal
+from skssm.frontier._model.jet import Jet, compose
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 _ZERO = Jet(0.0)
 
@@ -89,7 +89,7 @@ class Exponential(Distribution):
 
 
 def _cut_normal_shape(mu: float) -> Shape:
-    _, (mean,), (variance,) = _normal.cumulants(np.array([mu]))
+    _, (mean,), (variance,) = truncated_normal.cumulants(np.array([mu]))
     return Shape(mu, mean, variance, (mean - mu) * (mean**2 - variance))
 
 
@@ -116,7 +116,7 @@ class TruncatedNormal(Distribution):
         # -mu^2 / (2 total^2) and -log cdf(mu / sigma_u) are each huge on the way to
         # the exponential limit. Regrouped like this, no term is.
         cut = mu * log_scale.exp(-1)
-        log_mills = cut.through(*_normal.cumulants(cut.value))
+        log_mills = cut.through(*truncated_normal.cumulants(cut.value))
         return Density(
             constant=offset * offset * 0.5 - (log_mills + log_total),
             linear=mu * (uncut.quadratic * 2.0),
@@ -127,7 +127,7 @@ class TruncatedNormal(Distribution):
 
     def mean(self, log_scale: Jet, mu: Jet) -> Jet:
         cut = mu * log_scale.exp(-1)
-        _, mean, variance = _normal.cumulants(cut.value)
+        _, mean, variance = truncated_normal.cumulants(cut.value)
         third = (mean - cut.value) * (mean**2 - variance)
         return log_scale.exp() * cut.through(mean, variance, third)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._sample import Sample
+from skssm.frontier._model.sample import Sample
 
 # The least noise that a fit reports, as a share of the spread of y.
 NOISE_FLOOR = 1e-8

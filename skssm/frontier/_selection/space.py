@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._sample import Sample
+from skssm.frontier._model.sample import Sample
 
 
 class Space(NamedTuple):

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._least_squares import times
-from skssm.frontier._likelihood import Evaluation
+from skssm.frontier._model.least_squares import times
+from skssm.frontier._model.likelihood import Evaluation
 
 # The longest step in an error parameter near zero; most are logarithms.
 _MAX_STEP = 0.7

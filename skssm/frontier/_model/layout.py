@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._least_squares import LeastSquares
-from skssm.frontier._sample import Sample
+from skssm.frontier._model.least_squares import LeastSquares
+from skssm.frontier._model.sample import Sample
 
 # The error parameters that every model reports, as zero where it has none. The
 # determinants' constant and slopes follow them.

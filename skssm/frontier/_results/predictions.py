@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp
 
-from skssm.frontier import _normal
-from skssm.frontier._distributions import DISTRIBUTIONS, Density, Distribution
-from skssm.frontier._jet import Jet
-from skssm.frontier._likelihood import ROW_LOG_RATIOS, panel_constant
-from skssm.frontier._parameters import Parameters
-from skssm.frontier._sample import Rows, Runs
+from skssm.frontier._model import truncated_normal
+from skssm.frontier._model.distributions import DISTRIBUTIONS, Density, Distribution
+from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.layout import Parameters
+from skssm.frontier._model.likelihood import ROW_LOG_RATIOS, panel_constant
+from skssm.frontier._model.sample import Rows, Runs
 
 # Models are taken in chunks of about this many (model, row) pairs.
 _CHUNK = 2**17
@@ -112,8 +112,8 @@ class Mixture:
 
         def of(u: _Posterior) -> NDArray:
             if method == "jlms":
-                return np.exp(-u.scale * _normal.cumulants(u.z)[1])
-            return np.exp(_normal.log_laplace(u.z, u.scale))
+                return np.exp(-u.scale * truncated_normal.cumulants(u.z)[1])
+            return np.exp(truncated_normal.log_laplace(u.z, u.scale))
 
         efficient = self.weights[~self._has_u].sum()
         return _as_efficiency(efficient + self._average(rows, y, of, ()))
@@ -127,12 +127,12 @@ class Mixture:
         """Solve P(u > x | y) = tail by Newton's method within a shrinking bracket."""
 
         def guesses(u: _Posterior) -> NDArray:
-            quantiles = [_normal.upper_quantile(u.z, tail) for tail in tails]
-            return u.scale * [*quantiles, _normal.cumulants(u.z)[1]]
+            quantiles = [truncated_normal.upper_quantile(u.z, tail) for tail in tails]
+            return u.scale * [*quantiles, truncated_normal.cumulants(u.z)[1]]
 
         def survival_and_density(u: _Posterior) -> NDArray:
             gap, log_mass = u.z - x[:, None] / u.scale, log_ndtr(u.z)
-            log_density = -gap * gap / 2 - (log_mass + _normal.LOG_ROOT_TWO_PI)
+            log_density = -gap * gap / 2 - (log_mass + truncated_normal.LOG_ROOT_TWO_PI)
             return np.array(
                 [np.exp(log_ndtr(gap) - log_mass), np.exp(log_density) / u.scale]
             )

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._distributions import Distribution
-from skssm.frontier._least_squares import NOISE_FLOOR, LeastSquares, times
-from skssm.frontier._likelihood import Evaluation, Likelihood, count_error_parameters
-from skssm.frontier._normal import LOG_ROOT_TWO_PI
-from skssm.frontier._sample import Runs, Sample
+from skssm.frontier._model.distributions import Distribution
+from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares, times
+from skssm.frontier._model.likelihood import (
+    Evaluation,
+    Likelihood,
+    count_error_parameters,
+)
+from skssm.frontier._model.sample import Runs, Sample
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # Limits on the scales, relative to the least-squares residuals. At the largest
 # sigma_u, a truncated normal is the exponential to ten digits.

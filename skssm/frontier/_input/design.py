@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from skssm._utils.frames import column_position, column_positions, numeric_values
 from skssm._utils.labels import is_untyped, label_codes, learn_levels, level_codes
-from skssm.frontier._periods import calendar_unit, count_ages, read_times
-from skssm.frontier._sample import Rows
+from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
+from skssm.frontier._model.sample import Rows
 
 
 class Design(TypedDict):

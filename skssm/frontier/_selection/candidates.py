@@ -10,14 +10,14 @@ from scipy.special import softmax
 
 from skssm._utils.callbacks import Step
 from skssm._utils.parallel import Workers
-from skssm.frontier._averaging import Average, average, information_criteria
-from skssm.frontier._boundaries import Boundary
-from skssm.frontier._fitting import Settings, fit_models
-from skssm.frontier._least_squares import is_redundant, submatrices
-from skssm.frontier._likelihood import count_error_parameters
-from skssm.frontier._parameters import count_reported_errors
-from skssm.frontier._sample import Sample
-from skssm.frontier._space import Space
+from skssm.frontier._fit.boundaries import Boundary
+from skssm.frontier._fit.estimate import Settings, fit_models
+from skssm.frontier._model.layout import count_reported_errors
+from skssm.frontier._model.least_squares import is_redundant, submatrices
+from skssm.frontier._model.likelihood import count_error_parameters
+from skssm.frontier._model.sample import Sample
+from skssm.frontier._selection.averaging import Average, average, information_criteria
+from skssm.frontier._selection.space import Space
 
 MODELS_PER_STEP = 64  # of a progress bar
 # A batch holds about this many (model, term, row) values, which hides Python's

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._boundaries import Boundary, find_boundaries
-from skssm.frontier._distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._least_squares import LeastSquares, least_squares
-from skssm.frontier._normal import LOG_ROOT_TWO_PI
-from skssm.frontier._objective import FrontierObjective, Prior
-from skssm.frontier._parameters import original_units
-from skssm.frontier._sample import Sample
-from skssm.frontier._solver import Curvature, Optimum, maximize, newton_step
-from skssm.frontier._starts import Effort, find_maxima, first_start, has_few_rows
+from skssm.frontier._fit.boundaries import Boundary, find_boundaries
+from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
+from skssm.frontier._fit.objective import FrontierObjective, Prior
+from skssm.frontier._fit.start import Effort, find_maxima, first_start, has_few_rows
+from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
+from skssm.frontier._model.layout import original_units
+from skssm.frontier._model.least_squares import LeastSquares, least_squares
+from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # A maximum must beat least squares by this much log-likelihood to replace it.
 _MARGIN = 1e-7

@@ -6,10 +6,10 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._least_squares import LeastSquares, is_redundant
-from skssm.frontier._likelihood import Likelihood
-from skssm.frontier._objective import FrontierObjective
-from skssm.frontier._solver import Optimum
+from skssm.frontier._fit.newton import Optimum
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._model.least_squares import LeastSquares, is_redundant
+from skssm.frontier._model.likelihood import Likelihood
 
 # An average is worth a warning once this much of its weight is on one limit.
 _MUCH_WEIGHT = 0.25

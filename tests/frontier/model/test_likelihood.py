@@ -8,11 +8,12 @@ from scipy import special, stats
 
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
-from skssm.frontier import _normal, log_likelihood_scorer
-from skssm.frontier._distributions import DISTRIBUTIONS, HalfNormal, Shape
-from skssm.frontier._jet import Jet
-from skssm.frontier._least_squares import least_squares
-from skssm.frontier._objective import FrontierObjective
+from skssm.frontier import log_likelihood_scorer
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._model import truncated_normal
+from skssm.frontier._model.distributions import DISTRIBUTIONS, HalfNormal, Shape
+from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.least_squares import least_squares
 
 
 def test_jet_follows_the_chain_rule():
@@ -31,7 +32,7 @@ def test_jet_follows_the_chain_rule():
 
 def test_log_cdf_far_into_both_tails():
     z = np.array([-1e6, -300, -37, -10.01, -9.99, -1, 0, 3, 8, 50, 1e6])
-    value, ratio, _ = _normal.log_cdf(z)
+    value, ratio, _ = truncated_normal.log_cdf(z)
     assert_allclose(value, special.log_ndtr(z), rtol=1e-13, atol=1e-15)
     expected = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
     assert_allclose(ratio, expected, rtol=1e-12, atol=1e-100)
@@ -39,12 +40,12 @@ def test_log_cdf_far_into_both_tails():
 
 def test_cumulants_of_the_cut_normal():
     z = np.array([-12, -10.01, -9.99, -2, 0, 4])
-    _, mean, variance = _normal.cumulants(z)
+    _, mean, variance = truncated_normal.cumulants(z)
     assert_allclose([mean, variance], stats.truncnorm.stats(-z, np.inf, z), rtol=1e-8)
     # Far out, the cut normal is an exponential with rate -z.
     far = np.array([-1e6])
-    assert_allclose(_normal.cumulants(far)[1:], [[1e-6], [1e-12]], rtol=1e-10)
-    assert_allclose(_normal.log_laplace(far, -far), np.log(0.5), rtol=1e-10)
+    assert_allclose(truncated_normal.cumulants(far)[1:], [[1e-6], [1e-12]], rtol=1e-10)
+    assert_allclose(truncated_normal.log_laplace(far, -far), np.log(0.5), rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["half_normal", "exponential", "truncated_normal"])

@@ -1,0 +1,1 @@
+"""Maximizing the likelihoods of a batch of models."""

@@ -1,0 +1,1 @@
+"""The sample, the parameters and the likelihood."""

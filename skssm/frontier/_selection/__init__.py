@@ -1,0 +1,1 @@
+"""Searching, and averaging over, the subsets of the columns."""
