@@ -1,6 +1,7 @@
 """scikit-learn estimators for regimes, noisy image patches and stochastic frontiers."""
 
 from skssm import datasets
+from skssm._utils.scoring import log_likelihood_scorer
 from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.patches import GSMPatchCovariance, denoise_image
 from skssm.switching import SwitchingStateSpace
@@ -15,4 +16,5 @@ __all__ = [
     "__version__",
     "datasets",
     "denoise_image",
+    "log_likelihood_scorer",
 ]

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, Protocol
 
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 
@@ -15,8 +17,16 @@ __all__ = [
     "with_callbacks",
 ]
 
-# Called in the caller's thread after each unit of work; True asks to stop early.
-Step = Callable[[], bool]
+
+class Step(Protocol):
+    """Called in the caller's thread after each unit of work; True asks to stop early.
+
+    ``store(estimator)`` sets the fitted attributes of the best model so far. It runs,
+    on a copy of the estimator, only if a callback asks for that model.
+    """
+
+    def __call__(self, store: Callable[[Any], object] | None = None) -> bool: ...
+
 
 _BAR_WIDTH = 30
 
@@ -35,7 +45,7 @@ def text_progress(title: str, total: int | None, verbose: int) -> Iterator[Step]
             bar = f"[{'#' * filled:{_BAR_WIDTH}}] {done}/{total or '?'}"
             print(f"\r{title} {bar}", end=end, file=sys.stderr, flush=True)
 
-    def step() -> bool:
+    def step(store: object = None) -> bool:
         nonlocal done
         done += 1
         draw()
@@ -64,13 +74,21 @@ def fit_progress(
     verbose = getattr(estimator, "verbose", 0)
     with text_progress(type(estimator).__name__, total, verbose) as advance_bar:
 
-        def step() -> bool:
+        def step(store: Callable[[Any], object] | None = None) -> bool:
             advance_bar()
             task = root.subcontext(task_name=unit)
-            task.call_on_fit_task_begin(estimator=estimator)
-            return task.call_on_fit_task_end(estimator=estimator)
+            task.call_on_fit_task_begin(estimator=estimator, X=X, y=y)
+            attributes = store and partial(_fitted_attributes, estimator, store)
+            return task.call_on_fit_task_end(
+                estimator=estimator, X=X, y=y, reconstruction_attributes=attributes
+            )
 
         yield step
     root.call_on_fit_task_end(
         estimator=estimator, X=X, y=y, reconstruction_attributes={}
     )
+
+
+def _fitted_attributes(estimator: Any, store: Callable[[Any], object]) -> dict:
+    store(twin := copy(estimator))
+    return {name: value for name, value in vars(twin).items() if name.endswith("_")}

@@ -2,21 +2,44 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+# Python and its libraries already hold more, so no limit can be lower. Reading the
+# limits would double the cost of a small call.
+_ALWAYS_FITS = 2**25
 
 
 def check_memory(n_bytes: float, what: str, advice: str) -> None:
-    """Refuse `what` if it needs more than the machine's physical memory.
+    """Refuse `what` if it needs more memory than this process may have.
 
     Linux and macOS grant such allocations and kill the process once it uses them.
     Windows refuses them itself, with a MemoryError.
     """
-    if sys.platform != "win32":
+    if n_bytes > _ALWAYS_FITS and sys.platform != "win32":
         physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if n_bytes > physical:
+        limit = min([physical, *_group_limits()])
+        if n_bytes > limit:
+            owner = "machine has" if limit == physical else "container or job may use"
             raise ValueError(
                 f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this "
-                f"machine has {physical / 1e9:,.1f} GB. {advice}"
+                f"{owner} {limit / 1e9:,.1f} GB. {advice}"
             )
+
+
+def _group_limits() -> Iterator[int]:
+    """Yield the limits of Linux's control groups, as containers and queues set them."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controller, path = line.split(":", 2)  # version 2 names no controller
+        if controller in ("", "memory"):
+            name = "memory.limit_in_bytes" if controller else "memory.max"
+            group = Path(path.lstrip("/"))
+            for folder in group, *group.parents:
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    yield int((_GROUPS / controller / folder / name).read_text())
 
 
 def chunks(start: int, stop: int, size: int) -> list[slice]:

@@ -1,46 +1,55 @@
-"""A parallel map over any joblib backend."""
+"""A parallel map over any joblib backend, which leaves the process as it was."""
 
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
 from typing import Any, Literal, Self, TypeVar
 
-from joblib import effective_n_jobs
-from joblib.parallel import get_active_backend
-from sklearn.utils.parallel import Parallel, delayed
+# scikit-learn's own Parallel swaps the process's warning filters in every task, and
+# threads then race to restore them.
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import BACKENDS, get_active_backend
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 
+_LOCAL_BACKENDS = [BACKENDS.get(n) for n in ("threading", "loky", "multiprocessing")]
+
 _controller = cache(ThreadpoolController)
-_lock = threading.Lock()
-_limit = ExitStack()
-_n_holders = 0
+_limit_lock = threading.Lock()
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS at one thread.
+    """Hold BLAS at one thread, be its limit the process's or this thread's.
 
-    The limit belongs to the process, so overlapping holders are counted: the first
-    sets it and the last lifts it, in whatever order their threads finish.
+    A library that is at one already is left alone. That limit may be another
+    thread's, and restoring it after that thread has lifted it would make it last.
     """
-    global _n_holders
-    with _lock:
-        if _n_holders == 0:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _n_holders += 1
-    try:
+    with ExitStack() as stack:
+        with _limit_lock:
+            libraries = _controller().select(user_api="blas").lib_controllers
+            if paths := [blas.filepath for blas in libraries if blas.num_threads != 1]:
+                stack.enter_context(
+                    _controller().select(filepath=paths).limit(limits=1)
+                )
         yield
-    finally:
-        with _lock:
-            _n_holders -= 1
-            if _n_holders == 0:
-                _limit.close()
+
+
+def check_cancelled() -> None:
+    """End this task if its caller has left, as after Ctrl-C: no one can kill a thread.
+
+    `Workers.map` calls this before each task, so a loop of rounds need not.
+    """
+    event = _cancelled.get()
+    if event is not None and event.is_set():
+        raise CancelledError
 
 
 class Workers:
@@ -52,8 +61,8 @@ class Workers:
             for _ in range(max_iter):
                 total = sum(workers.map(e_step, [(rows, model) for rows in chunks]))
 
-    calls ``e_step(X, rows, model)``. Inside the block BLAS has one thread, here and
-    in the workers: the matrices are small, and rounding then ignores `n_jobs`.
+    calls ``e_step(X, rows, model)``. Tasks that run side by side get one BLAS thread
+    each. Serial work changes no limit.
 
     Parameters
     ----------
@@ -64,7 +73,15 @@ class Workers:
         Leading arguments of every task: arrays, or records of arrays. They reach
         each worker once, and may be read-only there.
     prefer : {"threads", "processes"}
-        The backend to use unless the caller has chosen one.
+        The backend to use unless the caller has chosen or required one.
+
+    Attributes
+    ----------
+    n_workers : int
+        How many tasks run at once.
+    n_local : int
+        How many tasks' memory this machine must hold. A cluster's workers have their
+        own, so they count as one.
     """
 
     def __init__(
@@ -75,15 +92,21 @@ class Workers:
     ) -> None:
         if n_jobs is not None and (type(n_jobs) is float or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a non-zero integer: {n_jobs}.")
-        self.n_workers: int = effective_n_jobs(n_jobs)
+        self.n_workers: int = 1 if n_jobs == 1 else effective_n_jobs(n_jobs)
+        self.n_local = 1
+        if self.n_workers > 1:
+            # Processes are joblib's default, and to ask for them is an error where
+            # the user requires shared memory.
+            hint = {"prefer": prefer} if prefer == "threads" else {}
+            self._backend = get_active_backend(**hint)[0]
+            if type(self._backend) in _LOCAL_BACKENDS:
+                self.n_local = self.n_workers
         self._shared = shared
-        self._prefer = prefer
         self._parallel: Parallel | None = None
         self._results: Iterable[Any] = ()
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(one_blas_thread())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -100,50 +123,64 @@ class Workers:
         head = list(islice(tasks, min(2, self.n_workers)))
         tasks = chain(head, tasks)
         if len(head) < 2:
-            return (function(*self._shared, *task) for task in tasks)
+            return (_run(function, task, *self._shared) for task in tasks)
         # joblib would mix the leftovers of an abandoned round into the next one.
         deque(self._results, maxlen=0)
         if self._parallel is None:
             self._parallel = self._start()
         self._results = self._parallel(
-            delayed(_run)(function, task, *self._sent) for task in tasks
+            delayed(_run_in_worker)(self._event, function, task, *self._sent)
+            for task in tasks
         )
         return iter(self._results)
 
     def _start(self) -> Parallel:
-        backend, _ = get_active_backend(prefer=self._prefer)
-        self._sent = list(self._shared)
+        backend, self._sent, self._event = self._backend, list(self._shared), None
         if hasattr(backend, "client"):
             backend = _report_dead_workers(backend)
             if self._sent:  # Dask alone would send the data again in every round
                 scatter = backend.client.scatter
                 self._sent = scatter(self._sent, broadcast=True, hash=False)
-        # scikit-learn's tasks swap the warning filters, and threads race to restore.
-        self._stack.enter_context(warnings.catch_warnings())
+        elif getattr(backend, "uses_threads", False):
+            self._event = threading.Event()
+            # Or the first task to end would lift a process-wide limit for the rest.
+            self._stack.enter_context(one_blas_thread())
         parallel = Parallel(
             n_jobs=self.n_workers,
             backend=backend,
             return_as="generator" if backend.supports_return_generator else "list",
         )
         self._stack.enter_context(parallel)
-        self._stack.callback(self._cancel_unread)
+        self._stack.callback(self._cancel)
         return parallel
 
-    def _cancel_unread(self) -> None:
+    def _cancel(self) -> None:
+        if self._event is not None:
+            self._event.set()
         if isinstance(self._results, Generator):
-            with warnings.catch_warnings(action="ignore"):  # joblib counts them aloud
-                self._results.close()
+            with suppress(CancelledError):  # joblib would warn on a plain close()
+                self._results.throw(CancelledError())
 
 
 def _run(function: Callable[..., Result], task: tuple, *shared: Any) -> Result:
-    with one_blas_thread():
-        return function(*shared, *task)
+    check_cancelled()
+    return function(*shared, *task)
+
+
+def _run_in_worker(event: threading.Event | None, *call: Any) -> Any:
+    token = _cancelled.set(event)
+    try:
+        with one_blas_thread():
+            return _run(*call)
+    finally:
+        _cancelled.reset(token)
 
 
 def _report_dead_workers(dask: Any) -> Any:
     """Return a twin of joblib's Dask backend that raises when Dask gives up a task.
 
     The original notes the failure but never tells `Parallel`, which waits for ever.
+    joblib has no public hook for this.
     """
     twin = type(dask)(client=dask.client, **dask.submit_kwargs)
 

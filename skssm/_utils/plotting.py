@@ -4,24 +4,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 # Okabe and Ito's colours, which the common kinds of colour blindness keep apart.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
 
 # Text properties under which a name with "$" or "_" is not read as mathematics.
 PLAIN = {"parse_math": False, "usetex": False}
-
-
-def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """Return the fitted estimator that ends a pipeline, and X as it sees it."""
-    check_is_fitted(estimator)
-    if not isinstance(estimator, Pipeline):
-        return estimator, X
-    if X is not None and len(estimator) > 1:
-        X = estimator[:-1].transform(X)
-    return last_step(estimator[-1], X)
 
 
 def panels(
@@ -41,7 +29,11 @@ def panels(
             f"{np.size(ax)}."
         )
     ax.set_axis_off()
-    return ax.get_subplotspec().subgridspec(*shape, **grid).subplots(squeeze=False)
+    cell = ax.get_subplotspec()
+    if cell is None:  # axes that were placed by hand
+        left, bottom, right, top = ax.get_position().extents
+        cell = ax.figure.add_gridspec(left=left, bottom=bottom, right=right, top=top)[0]
+    return cell.subgridspec(*shape, **grid).subplots(squeeze=False)
 
 
 def interval_rows(ax: Any, estimate: NDArray, lower: NDArray, upper: NDArray) -> None:

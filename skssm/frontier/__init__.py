@@ -1,9 +1,9 @@
 """Stochastic frontiers: one model by maximum likelihood, or an average over many."""
 
+from skssm._utils.scoring import log_likelihood_scorer
 from skssm.frontier._fit.boundaries import BoundaryWarning
 from skssm.frontier._plot import EfficiencyDisplay, InclusionDisplay
 from skssm.frontier._regressor import StochasticFrontierRegressor
-from skssm.frontier._scoring import log_likelihood_scorer
 from skssm.frontier._selector import StochasticFrontierSelector
 from skssm.frontier._translog import Translog
 

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from skssm._utils.frames import as_frame
-from skssm._utils.plotting import COLORS, PLAIN, interval_rows, last_step, panels
+from skssm._utils.pipelines import last_step
+from skssm._utils.plotting import COLORS, PLAIN, interval_rows, panels
 from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._input.periods import read_times
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.plotting import COLORS, last_step, panels
+from skssm._utils.pipelines import last_step
+from skssm._utils.plotting import COLORS, panels
 from skssm._utils.validation import check_integer
 
 

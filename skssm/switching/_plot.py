@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skssm._utils.frames import as_frame, column_position
-from skssm._utils.plotting import COLORS, PLAIN, last_step, panels
+from skssm._utils.pipelines import last_step
+from skssm._utils.plotting import COLORS, PLAIN, panels
 from skssm._utils.validation import check_choice, check_integer
 from skssm.switching._input.series import as_times, read_series
 from skssm.switching._results.forecast import Forecast

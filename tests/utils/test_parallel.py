@@ -1,11 +1,17 @@
+import itertools
 import operator
+import os
 import threading
+import time
 import warnings
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from skssm._utils import parallel
 from skssm._utils.parallel import Workers, one_blas_thread
 
 
@@ -33,22 +39,76 @@ def test_a_round_may_be_abandoned():
             assert next(workers.map(operator.add, [(i,) for i in range(50)])) == 1
 
 
-def test_no_limit_or_filter_outlives_a_failing_call():
-    with threadpool_limits(2):
-        before = blas_threads(), list(warnings.filters)
-        with pytest.raises(ZeroDivisionError), Workers(2) as workers:
-            assert list(workers.map(blas_threads, [()] * 4)) == [{1}] * 4
-            list(workers.map(operator.truediv, [(1, 1), (1, 0), (1, 1)]))
-        assert (blas_threads(), warnings.filters) == before
+@pytest.fixture
+def two_blas_threads():
+    """Two threads, set for good: a limit held by this thread would bind all others."""
+    before = threadpool_info()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threadpool_limits, 2).result()
+    yield
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threadpool_limits, before).result()
 
 
-def test_overlapping_limits_may_end_in_any_order():
-    with threadpool_limits(2):
-        before = blas_threads()
-        first, second = one_blas_thread(), one_blas_thread()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert blas_threads() == {1}
-        second.__exit__(None, None, None)
-        assert blas_threads() == before
+def test_no_limit_or_filter_outlives_a_failing_call(two_blas_threads):
+    before = blas_threads(), list(warnings.filters)
+    with pytest.raises(ZeroDivisionError), Workers(2) as workers:
+        assert list(workers.map(blas_threads, [()] * 4)) == [{1}] * 4
+        list(workers.map(operator.truediv, [(1, 1), (1, 0), (1, 1)]))
+    assert (blas_threads(), warnings.filters) == before
+
+
+def test_serial_work_limits_nothing(two_blas_threads):
+    with Workers(None) as workers:
+        assert list(workers.map(blas_threads, [()] * 2)) == [blas_threads()] * 2
+    assert blas_threads() == {2}
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_limits_of_two_threads_may_end_in_any_order(order, two_blas_threads):
+    limits = [one_blas_thread(), one_blas_thread()]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        threads = first, second
+        for thread, limit in zip(threads, limits, strict=True):
+            thread.submit(limit.__enter__).result()
+            assert thread.submit(blas_threads).result() == {1}
+        for k in order:
+            threads[k].submit(limits[k].__exit__, None, None, None).result()
+        assert blas_threads() == {2}
+
+
+def test_workers_are_limited_where_limits_are_per_thread(monkeypatch):
+    library = parallel._controller().select(user_api="blas").lib_controllers[0]
+    local = threading.local()
+    monkeypatch.setattr(library, "get_num_threads", lambda: getattr(local, "n", 4))
+    monkeypatch.setattr(library, "set_num_threads", partial(setattr, local, "n"))
+    with Workers(2) as workers:
+        assert list(workers.map(library.get_num_threads, [()] * 4)) == [1] * 4
+    assert library.get_num_threads() == 4
+
+
+def test_a_preference_for_processes_yields_to_required_shared_memory():
+    with (
+        joblib.parallel_config(require="sharedmem"),
+        Workers(2, prefer="processes") as workers,
+    ):
+        assert set(workers.map(os.getpid, [()] * 4)) == {os.getpid()}
+
+
+def test_running_threads_stop_once_their_caller_has_left():
+    started, ended = threading.Barrier(3), threading.Barrier(3)
+
+    def endless():
+        started.wait(30)
+        try:
+            with Workers(1) as inner:
+                for _ in inner.map(time.sleep, itertools.repeat((0.01,), 6000)):
+                    pass
+        except CancelledError:
+            ended.wait(30)
+
+    with pytest.raises(KeyboardInterrupt), Workers(2) as workers:
+        workers.map(endless, [(), ()])
+        started.wait(30)
+        raise KeyboardInterrupt
+    assert ended.wait(30) in range(3)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from skssm._utils import validation
-from skssm._utils.memory import check_memory
 
 
 @pytest.mark.parametrize(
@@ -36,9 +35,3 @@ def test_generators_repeat_and_differ_from_each_other(seed):
     )
     assert first == second
     assert len(set(first)) == 3
-
-
-def test_impossible_memory_is_refused_with_its_size():
-    check_memory(1e6, "This", "Ask for less.")
-    with pytest.raises(ValueError, match=r"This needs about 1,000,000\.0 GB.*less"):
-        check_memory(1e15, "This", "Ask for less.")

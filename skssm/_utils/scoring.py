@@ -1,0 +1,84 @@
+"""A scorer that can tell error laws apart."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.compose import TransformedTargetRegressor
+
+from skssm._utils.frames import as_frame, read_target
+from skssm._utils.pipelines import last_step
+from skssm._utils.validation import check_sample_weight
+
+# Balances a central difference's truncation error against its rounding error.
+_RELATIVE_STEP = 1e-5
+
+
+def log_likelihood_scorer(
+    estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """Return the mean log density of y per row, for ``scoring=``.
+
+    R² sees only the mean of y, which all distributions fit about equally well. This
+    score sees the whole density; for a selector, that of the mixture over its models.
+    In a panel a firm's rows are scored jointly, so split by firm (``GroupKFold``).
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        A frontier estimator or a switching regressor. It may be inside a Pipeline, a
+        search, a ``FrozenEstimator`` or a ``TransformedTargetRegressor``. With the
+        last, the density is still that of y, so that transformations compare fairly.
+    X : table of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights of the rows, each of which has an equal share of its firm's score.
+
+    Returns
+    -------
+    score : float
+        Higher is better.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from skssm import StochasticFrontierRegressor, log_likelihood_scorer
+    >>> from skssm.datasets import make_frontier
+    >>> X, y = make_frontier(2000, distribution="exponential", random_state=0)
+    >>> grid = {"distribution": ["normal", "half_normal", "exponential"]}
+    >>> search = GridSearchCV(
+    ...     StochasticFrontierRegressor(), grid, scoring=log_likelihood_scorer
+    ... )
+    >>> search.fit(X, y).best_params_
+    {'distribution': 'exponential'}
+    """
+    scores = _log_densities(estimator, X, y)
+    weights = check_sample_weight(sample_weight, len(scores))
+    # Rows that a model does not score, as at a gap in y, come masked.
+    return float(np.ma.average(scores, weights=weights))
+
+
+def _log_densities(estimator: Any, X: Any, y: Any) -> NDArray:
+    estimator, X = last_step(estimator, X)
+    if isinstance(estimator, TransformedTargetRegressor):
+        target = read_target(y, as_frame(X), estimator)
+        transformed, slopes = _transform(estimator.transformer_, target)
+        return _log_densities(estimator.regressor_, X, transformed) + np.log(slopes)
+    if not hasattr(estimator, "_log_likelihoods"):
+        raise TypeError(
+            "log_likelihood_scorer needs a stochastic frontier estimator or a "
+            f"MarkovSwitchingRegressor, alone or wrapped; got {estimator!r}."
+        )
+    return estimator._log_likelihoods(X, y)
+
+
+def _transform(transformer: Any, y: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the transformed target, and the size of the transformation's slope."""
+    # A step must not take a positive target, whose logarithm may be due, below zero.
+    size = y if y.min() > 0 else np.maximum(np.abs(y), np.abs(y).mean() or 1)
+    step = _RELATIVE_STEP * size
+    below, at, above = (
+        np.ravel(transformer.transform(values[:, None]))
+        for values in (y - step, y, y + step)
+    )
+    return at, np.abs(above - below) / (2 * step)
