@@ -4,10 +4,16 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array, column_or_1d
+
+NUMBER_ADVICE = (
+    "If these are numbers, tell pandas.read_csv how they are written (decimal=',', "
+    "thousands=',', na_values='.'), or strip any symbol and call pandas.to_numeric."
+)
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -16,18 +22,68 @@ def as_frame(X: Any) -> pd.DataFrame:
     An array's columns are labelled by position. The result may share memory with
     `X`. Names are checked apart, by ``validate_data(..., skip_check_array=True)``.
     """
-    if hasattr(X, "get_columns"):  # polars, whose own conversion needs pyarrow
-        X = pd.DataFrame({column.name: column.to_numpy() for column in X.get_columns()})
     if not isinstance(X, pd.DataFrame):
-        array = _as_array(X)
-        X = pd.DataFrame(array, copy=False)
-        if array.dtype.kind in "biuf":  # nothing is left to check or infer
-            return X
+        if nw.dependencies.is_into_dataframe(X):
+            columns = nw.from_native(X).iter_columns()
+            X = pd.DataFrame({column.name: _to_pandas(column) for column in columns})
+        else:
+            array = _as_array(X)
+            X = pd.DataFrame(array, copy=False)
+            if array.dtype.kind in "biuf":  # nothing is left to check or infer
+                return X
     if 0 in X.shape:
         check_array(np.empty(X.shape))  # raises scikit-learn's usual message
-    if any(map(_is_swapped, X.dtypes)):
-        X = X.apply(_in_native_byte_order)
-    return X.infer_objects()
+    dtypes = X.dtypes.tolist()
+    if any(_is_swapped(dtype) or _is_dictionary(dtype) for dtype in dtypes):
+        X = X.apply(_in_usual_dtype)
+    return X.infer_objects() if np.dtype(object) in dtypes else X
+
+
+def has_names(X: Any) -> bool:
+    """Tell whether X is a data frame, of any library, and so names its columns."""
+    return isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X)
+
+
+def like(X: Any, frame: pd.DataFrame, source: dict[int, int]) -> Any:
+    """Return `frame` as the kind of table that X is: an array, unless X has names.
+
+    Column k of `frame` is column ``source[k]`` of X, unchanged, and so keeps its type.
+    The others must be numbers.
+    """
+    if isinstance(X, pd.DataFrame):
+        return frame
+    if not has_names(X):
+        return frame.to_numpy(copy=True)
+    given = nw.from_native(X, eager_only=True)
+    columns = {
+        name: given[:, source[k]] if k in source else column.to_numpy()
+        for k, (name, column) in enumerate(frame.items())
+    }
+    return nw.from_dict(columns, backend=given.implementation).to_native()
+
+
+def _to_pandas(column: nw.Series) -> Any:
+    """Convert a column without pyarrow, which the libraries' own conversions need."""
+    if column.dtype == nw.Enum or column.dtype == nw.Categorical:
+        # polars shares the levels of all its Categorical columns, in no set order.
+        is_shared = column.implementation.is_polars() and column.dtype != nw.Enum
+        levels = None if is_shared else column.cat.get_categories().to_list()
+        return pd.Categorical(column.to_list(), levels)
+    if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
+        instants = pd.DatetimeIndex(column.to_numpy(), tz="UTC")
+        return instants.tz_convert(column.dtype.time_zone)
+    return column.to_numpy()
+
+
+def _is_dictionary(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith("dictionary")
+
+
+def _in_usual_dtype(column: pd.Series) -> pd.Series:
+    if _is_dictionary(column.dtype):
+        arrow = nw.from_native(column.array.__arrow_array__(), series_only=True)
+        return pd.Series(_to_pandas(arrow), column.index)
+    return _in_native_byte_order(column)
 
 
 def _as_array(X: Any) -> NDArray:
@@ -101,9 +157,11 @@ def _numbers(column: pd.Series, name: str) -> NDArray:
     if column.dtype.kind in "mM":
         raise ValueError(f"{problem}, not times. Drop it or move it to the index.")
     try:
-        return column.astype(object).to_numpy(na_value=np.nan).astype(np.float64)
+        cells = column.astype(object).to_numpy(na_value=np.nan, copy=True)
+        cells[[isinstance(cell, str) and not cell.strip() for cell in cells]] = np.nan
+        return cells.astype(np.float64)
     except (TypeError, ValueError) as error:
-        advice = "Correct that value or, if these are labels or dates, drop the column."
+        advice = f"{NUMBER_ADVICE} If they are labels or dates, drop the column."
         raise type(error)(f"{problem}: {error}. {advice}") from error
 
 
@@ -117,10 +175,30 @@ def column_positions(frame: pd.DataFrame, columns: Any, parameter: str) -> list[
     return list(dict.fromkeys(found))
 
 
+def check_aligned(X: Any, values: Any, name: str) -> None:
+    """Refuse per-row `values` whose index holds the labels of X in another order."""
+    if (
+        isinstance(X, pd.DataFrame)
+        and isinstance(values, pd.Series | pd.DataFrame)
+        and len(values) == len(X)
+        and not values.index.equals(X.index)
+    ):
+        ours, theirs = (
+            table.index.to_flat_index().astype(object) for table in (X, values)
+        )
+        if theirs.isin(ours).all() and not theirs.equals(ours):
+            row = np.argmax(theirs != ours)
+            raise ValueError(
+                f"The index of {name} holds the labels of X in another order: it has "
+                f"{theirs[row]!r} where X has {ours[row]!r}. Pass {name}.loc[X.index] "
+                f"to align them by label, or {name}.to_numpy() to match by position."
+            )
+
+
 def read_target(
-    y: Any, frame: pd.DataFrame, estimator: Any, *, allow_nan: bool = False
+    X: Any, y: Any, n_rows: int, estimator: Any, *, allow_nan: bool = False
 ) -> NDArray:
-    """Return y as floats, one for each row of `frame`."""
+    """Return y as floats, one for each of the rows of X, as the user gave it."""
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y "
@@ -131,8 +209,9 @@ def read_target(
     values = np.asarray(y)
     if values.ndim != 1:
         values = column_or_1d(values, warn=True)
-    if len(values) != len(frame):
-        raise ValueError(f"X has {len(frame)} rows, but y has {len(values)}.")
+    if len(values) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(values)}.")
+    check_aligned(X, y, "y")
     if values.dtype.kind in "biuf" and np.isfinite(values).all():
         return values.astype(np.float64)
     column = y if isinstance(y, pd.Series) else pd.Series(values.tolist())

@@ -1,24 +1,69 @@
 """Identifiers and categorical columns, read as codes."""
 
+import re
+import unicodedata
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from skssm._utils.frames import NUMBER_ADVICE
 
-def label_codes(column: pd.Series, parameter: str) -> tuple[NDArray, NDArray]:
-    """Number the labels of an identifier column in sorted order.
+# A number as people write it: 3,1 or 20,086 or 31% or $5 or (5) or <0.5 or 5 kg.
+_QUANTITY = re.compile(
+    r"""[-+(<>~\N{MINUS SIGN}$€£¥₹\s]*
+    (\d+(,\d\d)*([.,'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})*([.,]\d*)?|[.,]\d+)
+    (e[-+]?\d+)? (\s*[-)*%$€£¥₹] | \s[^\d]+)?
+    | -?\d+[.,]\d+[^\W\d]+""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
-    Returns each row's code and the distinct labels. Missing labels are refused.
+
+def factorize(column: pd.Series, role: str) -> tuple[NDArray, NDArray]:
+    """Return each row's code, and the distinct labels in sorted order.
+
+    Missing and blank labels are refused.
     """
     codes, labels = pd.factorize(column, sort=True)
-    if codes.min() < 0:
+    labels = np.asarray(labels)
+    missing = codes < 0
+    if labels.dtype == object and len(labels):
+        missing |= np.array([not str(label).strip() for label in labels])[codes]
+    if missing.any():
         raise ValueError(
-            f"The {parameter} {column.name!r} has no label (NaN) in row "
-            f"{column.index[codes.argmin()]}. Label or drop such rows."
+            f"The {role} {column.name!r} has no label (NaN) in row "
+            f"{column.index[missing.argmax()]}. Label or drop such rows."
         )
-    return codes, np.asarray(labels)
+    return codes, labels
+
+
+def label_codes(column: pd.Series, role: str) -> tuple[NDArray, NDArray]:
+    """Factorize identifiers, and refuse two that may be spellings of one."""
+    codes, labels = factorize(column, role)
+    if labels.dtype == object and not isinstance(column.dtype, pd.CategoricalDtype):
+        _check_spellings(labels.tolist(), column, role)
+    return codes, labels
+
+
+def _check_spellings(labels: list, column: pd.Series, role: str) -> None:
+    """Refuse labels that differ only by spaces, case or type."""
+    has_numbers = any(isinstance(label, Real) for label in labels)
+    seen: dict[str, Any] = {}
+    for label in labels:
+        key = "".join(unicodedata.normalize("NFKC", level_name(label)).split())
+        if has_numbers:  # beside the number 3, "03" and "3.0" are that number
+            key = re.sub(r"^0*(\d+)(\.0*)?$", r"\1", key)
+        twin = seen.setdefault(key.casefold(), label)
+        if twin is not label:
+            name = f"X[{column.name!r}]"
+            raise ValueError(
+                f"The {role} {column.name!r} has the labels {twin!r} and {label!r}, "
+                "which differ only by spaces, case or type. If they are one, spell "
+                f"them alike: {name} = {name}.astype(str).str.strip().str.lower(). If "
+                f"they are two, say so: {name} = {name}.astype('category')."
+            )
 
 
 def is_untyped(X: Any) -> bool:
@@ -27,23 +72,55 @@ def is_untyped(X: Any) -> bool:
 
 
 def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
-    """Return the levels of a categorical or text column, and None for numbers."""
-    present = column.dropna()
+    """Return the levels of a categorical or text column, and None for numbers.
+
+    Text that may hold numbers is refused. Only the distinct values decide, so that
+    folds of any size read a column alike.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return list(dict.fromkeys(map(_level_name, present.unique().sort_values())))
-    if column.dtype.kind in "biuf" or not any(
-        isinstance(v, str | bytes) for v in present
-    ):
+        used = column.dropna().unique().sort_values()
+        return list(dict.fromkeys(map(level_name, used)))
+    if column.dtype.kind in "biuf":
         return None
-    names = sorted(set(map(_level_name, present.unique())))
-    numbers = pd.to_numeric(pd.Series(names), errors="coerce")
-    # Measurements stored as text are read as numbers, so a stray "n/a" is refused.
-    # A few whole numbers stored as text are codes.
-    measured = untyped or (numbers % 1 > 0).any() or len(names) > len(column) / 2
-    return None if measured and numbers.notna().mean() > 0.5 else names
+    values = [value for value in column.dropna().unique() if str(value).strip()]
+    if not any(isinstance(value, str | bytes) for value in values):
+        return None
+    names = sorted(set(map(level_name, values)))
+    if _are_numbers(names, column, untyped):
+        return None
+    _check_spellings(values, column, "column")
+    return names
 
 
-def _level_name(value: Any) -> str:
+def _are_numbers(names: list[str], column: pd.Series, untyped: bool) -> bool:
+    """Tell numbers from labels, and refuse text that could be either."""
+    text = pd.Series(names).str.strip()
+    numbers = pd.to_numeric(text, errors="coerce")
+    name = f"X[{column.name!r}]"
+    as_labels = f"If they are labels, say so: {name} = {name}.astype('category')."
+    if numbers.notna().all():
+        if untyped or not text.str.fullmatch(r"-?\d+").all():
+            return True
+        # Only codes have leading zeros, and 0 and 1 give one model either way.
+        if text.str.match(r"0\d").any() or set(numbers) <= {0, 1}:
+            return False
+        raise ValueError(
+            f"Column {column.name!r} of X holds whole numbers as text, such as "
+            f"{names[0]!r}. If they are amounts, convert them: {name} = "
+            f"pandas.to_numeric({name}). {as_labels}"
+        )
+    # A mark such as "." stands for a missing value, and is evidence of neither.
+    words = [word for word in text if any(map(str.isalnum, word))]
+    if sum(bool(_QUANTITY.fullmatch(word)) for word in words) > len(words) / 2:
+        raise ValueError(
+            f"Column {column.name!r} of X looks numeric, but holds text such as "
+            f"{text[numbers.isna()].iloc[0]!r}. {NUMBER_ADVICE} {as_labels}"
+        )
+    return False
+
+
+def level_name(value: Any) -> str:
+    """Return a label as text, alike for 3, 3.0, "3" and b"3"."""
     if isinstance(value, bytes):
         return value.decode()
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
@@ -52,10 +129,10 @@ def _level_name(value: Any) -> str:
 
 def level_codes(column: pd.Series, levels: list[str]) -> NDArray:
     """Return each row's place among the `levels` that `learn_levels` found."""
-    codes, labels = label_codes(column, "column")
+    codes, labels = factorize(column, "column")
     if isinstance(column.dtype, pd.CategoricalDtype):
         labels = column.unique().sort_values()  # as in learn_levels
-    names = [_level_name(label) for label in labels]
+    names = [level_name(label) for label in labels]
     places = pd.Index(levels).get_indexer(names)
     if places.min() < 0:
         raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.compose import TransformedTargetRegressor
 
-from skssm._utils.frames import as_frame, read_target
+from skssm._utils.frames import read_target
 from skssm._utils.pipelines import last_step
 from skssm._utils.validation import check_sample_weight
 
@@ -61,7 +61,7 @@ def log_likelihood_scorer(
 def _log_densities(estimator: Any, X: Any, y: Any) -> NDArray:
     estimator, X = last_step(estimator, X)
     if isinstance(estimator, TransformedTargetRegressor):
-        target = read_target(y, as_frame(X), estimator)
+        target = read_target(X, y, len(y), estimator)
         transformed, slopes = _transform(estimator.transformer_, target)
         return _log_densities(estimator.regressor_, X, transformed) + np.log(slopes)
     if not hasattr(estimator, "_log_likelihoods"):

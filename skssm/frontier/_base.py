@@ -217,7 +217,7 @@ class BaseFrontier(
 
     def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Rows, NDArray]:
         frame = self._frame(X)
-        return read_rows(frame, self.design_), read_target(y, frame, self)
+        return read_rows(frame, self.design_), read_target(X, y, len(frame), self)
 
     def _settings(self, with_prior: bool = False) -> Settings:
         """Check the model's parameters, alone and together."""
@@ -258,7 +258,7 @@ class BaseFrontier(
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
         frame = as_frame(X)
         validate_data(self, X, skip_check_array=True)
-        target = read_target(y, frame, self)
+        target = read_target(X, y, len(frame), self)
         return frame, learn_design(X, frame, self), target
 
     def _prepare(self, frame: pd.DataFrame, design: Design, target: NDArray) -> Sample:

@@ -7,7 +7,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from skssm._utils.frames import column_position, column_positions, numeric_values
-from skssm._utils.labels import is_untyped, label_codes, learn_levels, level_codes
+from skssm._utils.labels import (
+    factorize,
+    is_untyped,
+    label_codes,
+    learn_levels,
+    level_codes,
+)
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 from skssm.frontier._model.sample import Rows
 
@@ -157,7 +163,7 @@ def check_panel(frame: pd.DataFrame, design: Design, rows: Rows) -> None:
     """Refuse a firm that appears twice in one period."""
     if rows.entities is None or design["time"] is None:
         return
-    periods, _ = label_codes(frame.iloc[:, design["time"]], "time_column")
+    periods, _ = factorize(frame.iloc[:, design["time"]], "time_column")
     if rows.ages is not None:  # two spellings may name one period
         periods = np.unique(rows.ages, return_inverse=True)[1]
     repeated = pd.Index(rows.entities * (periods.max() + 1) + periods).duplicated()

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.dates import parse_dates
 from skssm._utils.frames import numeric_values
-from skssm._utils.labels import label_codes
+from skssm._utils.labels import factorize
 
 _DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.0}
 # Dates may stray by this share of a unit and still be said to step by it.
@@ -28,7 +28,7 @@ def read_times(column: pd.Series, unit: str | None = None) -> tuple[NDArray, boo
     With the `unit` of a fit, the column must be of the same kind as it was there.
     """
     name = f"The time_column {column.name!r}"
-    codes, labels = label_codes(column, "time_column")
+    codes, labels = factorize(column, "time_column")
     values = pd.Series(list(labels), name=column.name)
     text = values.astype(str).str.strip().str.removesuffix(".0")
     for pattern, spelling in _COMPACT.items():
