@@ -1,10 +1,13 @@
-"""Images as users hold them, viewed as (rows, columns, channels)."""
+"""Images and volumes as users hold them, viewed as (*spatial, channels)."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
+
+# A first or last axis up to this length is as likely to hold channels, as in RGBA.
+_MOST_COLOURS = 4
 
 
 def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArray:
@@ -19,15 +22,23 @@ def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArra
         raise TypeError(f"{name} must hold integers or floats; got {array.dtype}.")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}.")
-    if array.ndim != (2 if channel_axis is None else 3):
+    if array.ndim - (channel_axis is not None) not in (2, 3):
         raise ValueError(
             f"{name} has shape {array.shape} and channel_axis={channel_axis}. Pass a "
-            "2-D array without channel_axis, or a 3-D array with the axis of its "
-            "channels, such as channel_axis=-1 for RGB. Volumes are not supported."
+            "2-D image or a 3-D volume, with one more axis if channel_axis names it, "
+            "such as channel_axis=-1 for RGB."
         )
-    if channel_axis is None:
-        return array[..., None]
-    return np.moveaxis(array, check_integer(channel_axis, "channel_axis", -3, 2), -1)
+    if channel_axis is not None:
+        axis = check_integer(channel_axis, "channel_axis", -array.ndim, array.ndim - 1)
+        return np.moveaxis(array, axis, -1)
+    if array.ndim == 3 and min(array.shape[0], array.shape[2]) <= _MOST_COLOURS:
+        axis = -1 if array.shape[2] <= _MOST_COLOURS else 0
+        raise ValueError(
+            f"{name} has shape {array.shape}, which could be colours or a thin volume. "
+            f"For colours pass channel_axis={axis}; for a volume pass "
+            f"{name}[..., None] with channel_axis=-1."
+        )
+    return array[..., None]
 
 
 def as_float(pixels: NDArray) -> NDArray:
@@ -39,9 +50,9 @@ def as_float(pixels: NDArray) -> NDArray:
 
 def overview(channel: NDArray) -> NDArray:
     """Return an even sample of a channel's known pixels, at most about a million."""
-    values = as_float(
-        channel[:: 1 + len(channel) // 1024, :: 1 + len(channel.T) // 1024]
-    )
+    most = round(2 ** (20 / channel.ndim))
+    steps = tuple(slice(None, None, 1 + side // most) for side in channel.shape)
+    values = as_float(channel[steps])
     return values[~np.isnan(values)]
 
 

@@ -15,14 +15,14 @@ from skssm.patches._noise.model import impulse
 WHITE_LAGS = impulse()[None, None]
 
 
-def test_stitching_restores_an_image_from_its_blocks():
-    image = white((700, 530, 2))
-    rows, columns = block_spans(700, 530)
-    blocks = (image[span] for span in product(rows, columns))
+@pytest.mark.parametrize("shape", [(700, 530), (3, 50_000), (100, 130, 99)])
+def test_stitching_restores_an_image_from_its_blocks(shape):
+    image, cuts = white((*shape, 2)), block_spans(shape)
+    blocks = [image[span].copy() for span in product(*cuts)]
     result = np.zeros_like(image)
-    for span, part in stitch(blocks, rows, columns):
-        result[span] += part
-    assert (len(rows), len(columns)) == (3, 2)
+    for span, piece in stitch(blocks, cuts):
+        result[span] += piece
+    assert len(blocks) > 1
     assert_array_equal(result, image)
 
 

@@ -1,0 +1,78 @@
+"""A block of pixels, as channels whose noise is Gaussian with unit variance."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from skssm.patches._denoiser.recipes import Recipe
+from skssm.patches._model.mixture import resolves_noise_in_float32
+from skssm.patches._noise.model import NoiseModel
+
+_CHANNELS_AT_ONCE = 3
+# In sigmas. Beyond it, float64 covariances lose the noise; such pixels are kept.
+_LARGEST_CONTRAST = 1e6
+# In sigmas. Gaussian noise is never larger, so neither is a correction.
+_LARGEST_CORRECTION = 6.0
+# In sigmas. Rounding to it hides the last bits, in which a change of units shows,
+# and which could tip a drawn label or a match.
+_RESOLUTION = 2.0**-8
+
+
+def denoise_block(
+    values: NDArray, noise: NoiseModel, recipe: Recipe, rng: np.random.Generator
+) -> NDArray:
+    """Return what to add to ``values`` (*spatial, channels) to denoise them."""
+    covariance, stable = noise.covariance, noise.stabilize(values)
+    centred, changeable = stable.copy(), noise.is_noisy(values)
+    for c, sigma in enumerate(covariance.sigma):
+        _centre(centred[..., c], changeable[..., c], sigma)
+    sources = centred @ covariance.unmixing
+    rotation = _principal_axes(sources)
+    block = np.moveaxis(sources @ rotation.T, -1, 0)
+    corrections = np.empty(block.shape)
+    n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
+    for part in np.array_split(np.arange(len(block)), n_parts):
+        axes = rotation[part]
+        lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
+        noisy = np.round(block[part] / _RESOLUTION) * _RESOLUTION
+        dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
+        corrections[part] = recipe(noisy.astype(dtype, order="C"), lags, rng) - noisy
+    np.clip(corrections, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=corrections)
+    stable = stable + np.moveaxis(corrections, 0, -1) @ rotation @ covariance.mixing
+    return np.where(changeable, noise.invert(stable, values) - values, 0)
+
+
+def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
+    """Centre ``channel``, drop its extremes from ``noisy`` and fill gaps, in place."""
+    values = channel[noisy]
+    if values.size == 0:
+        channel[:] = 0
+        return
+    # The median of an odd number is one of the pixels, however far apart they lie.
+    channel -= np.median(values[1 - values.size % 2 :])
+    noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
+    _fill_gaps(channel, noisy)
+
+
+def _fill_gaps(channel: NDArray, known: NDArray) -> None:
+    """Give unknown pixels the mean of their known neighbours, or the nearest such."""
+    if known.all():
+        return
+    weights = ndimage.gaussian_filter(known.astype(np.float64), 1.0)
+    sums = ndimage.gaussian_filter(np.where(known, channel, 0), 1.0)
+    nearest = tuple(
+        ndimage.distance_transform_edt(
+            weights == 0, return_distances=False, return_indices=True
+        )
+    )
+    np.copyto(channel, sums[nearest] / weights[nearest], where=~known)
+
+
+def _principal_axes(sources: NDArray) -> NDArray:
+    """Return rows that mix the channels so that most detail falls in the first."""
+    spatial = range(sources.ndim - 1)
+    steps = [np.diff(sources, axis=axis) for axis in spatial]
+    scatter = sum(np.tensordot(step, step, (spatial, spatial)) for step in steps)
+    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
+    leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return axes * np.sign(leading)
