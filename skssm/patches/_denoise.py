@@ -1,34 +1,24 @@
 """The image denoiser's public function."""
 
-from itertools import product
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from skssm._utils.callbacks import text_progress
-from skssm._utils.memory import check_memory
-from skssm._utils.parallel import Workers
-from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-from skssm.patches._denoiser.blocks import block_spans, denoise_block, stitch
-from skssm.patches._denoiser.recipes import RECIPES, Recipe
-from skssm.patches._input.images import as_dtype, as_float, check_image, overview
-from skssm.patches._noise.clipping import clipping_limits, unbias
-from skssm.patches._noise.estimate import (
-    blind_noise,
-    noise_with_sample,
-    noise_with_sigma,
-)
-from skssm.patches._noise.model import Noise
-from skssm.patches._noise.sample import sampled_noise
+from skssm._utils.validation import Seed
+from skssm.patches._denoiser.denoise import denoise
+from skssm.patches._input.images import check_image
+from skssm.patches._noise.record import Noise, noise_model
+from skssm.patches._noise.resolve import resolve_noise
 
 
 def denoise_image(
     image: ArrayLike,
     sigma: float | ArrayLike | None = None,
     *,
+    noise: str | Noise = "auto",
     noise_sample: ArrayLike | None = None,
     quality: str = "best",
     channel_axis: int | None = None,
+    dtype: DTypeLike | None = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
@@ -96,73 +86,17 @@ def denoise_image(
     True
     """
     pixels = check_image(image, channel_axis, "image")
-    recipe = RECIPES[check_choice(quality, "quality", RECIPES)]
-    check_integer(verbose, "verbose", 0)
-    workers = Workers(n_jobs, prefer="threads")
-    check_memory(pixels.nbytes, "The denoised image", "Denoise it in parts.")
-    if sigma is not None:
-        sigma = _check_sigma(sigma, pixels.shape[2])
-    if noise_sample is not None:
-        sampled = sampled_noise(noise_sample, channel_axis, pixels.shape[2])
-        noise = noise_with_sample(pixels, sampled, sigma)
-    elif sigma is not None:
-        noise = noise_with_sigma(pixels, sigma)
-    else:
-        noise = blind_noise(pixels)
-    with workers:
-        result = _denoised(pixels, noise, recipe, workers, random_state, verbose)
+    images = pixels[None]
+    found = resolve_noise(images, sigma, noise, noise_sample, channel_axis)
+    result = denoise(
+        pixels,
+        noise_model(found, images, channel_axis),
+        quality=quality,
+        dtype=dtype,
+        n_jobs=n_jobs,
+        random_state=random_state,
+        verbose=verbose,
+    )
     if channel_axis is None:
         return result[..., 0]
-    return np.moveaxis(result, 2, channel_axis)
-
-
-def _denoised(
-    pixels: NDArray,
-    noise: Noise,
-    recipe: Recipe,
-    workers: Workers,
-    random_state: Seed,
-    verbose: int,
-) -> NDArray:
-    result, sigma = pixels.copy(order="K"), noise.sigma
-    limits = {
-        c: clipping_limits(overview(pixels[..., c]), sigma[c])
-        for c in np.flatnonzero(sigma)
-    }
-    if not limits:
-        return result
-    rows, columns = block_spans(*pixels.shape[:2])
-    generators = spawn_generators(random_state, len(rows) * len(columns))
-    tasks = (
-        (pixels[span].copy(), noise, recipe, rng)
-        for span, rng in zip(product(rows, columns), generators, strict=True)
-    )
-    with text_progress("denoise_image", len(generators), verbose) as step:
-        blocks = workers.map(denoise_block, tasks)
-        for span, corrections in stitch(blocks, rows, columns):
-            for c, ends in limits.items():
-                _correct(result[span][..., c], corrections[..., c], ends, sigma[c])
-            step()
-    return result
-
-
-def _correct(
-    pixels: NDArray, correction: NDArray, limits: tuple[float, float], sigma: float
-) -> None:
-    """Add ``correction`` to the known ``pixels`` of one channel, in place."""
-    values = as_float(pixels)
-    known = (values >= limits[0]) & (values <= limits[1])
-    denoised = unbias(values[known] + correction[known], *limits, sigma)
-    pixels[known] = as_dtype(denoised, pixels.dtype)
-
-
-def _check_sigma(sigma: ArrayLike, n_channels: int) -> NDArray:
-    values = np.asarray(sigma)
-    if values.dtype.kind not in "iuf" or values.shape not in [(), (1,), (n_channels,)]:
-        raise ValueError(
-            f"sigma must be one number, or one for each of the {n_channels} "
-            f"channel(s); got {sigma!r}."
-        )
-    if not np.all(np.isfinite(values) & (values >= 0)):
-        raise ValueError(f"sigma must be finite and not negative; got {sigma!r}.")
-    return np.broadcast_to(values.astype(np.float64), n_channels)
+    return np.moveaxis(result, -1, channel_axis)

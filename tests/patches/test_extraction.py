@@ -9,7 +9,6 @@ from sklearn.feature_extraction.image import extract_patches_2d
 
 from skssm.datasets import make_patches
 from skssm.patches import extract_patches, patch_covariance
-from skssm.patches._noise.model import Noise, stationary_covariance
 
 IMAGE = white((9, 11, 3))
 
@@ -44,9 +43,6 @@ def test_noise_covariances_match_the_kernel():
     expected = lags[3 + rows[:, None] - rows, 4 + columns[:, None] - columns]
     noise = correlate2d(white((300, 300), 1), BLUR[1:], "valid") + 50
     assert_allclose(patch_covariance(noise, (2, 4)), expected, atol=0.02)
-    measured = Noise.from_sample(noise[..., None])
-    result = stationary_covariance(measured.autocorrelation[None], (2, 4))
-    assert_allclose(measured.sigma**2 * result, expected, atol=0.02)
 
 
 def test_mean_free_covariance_is_the_projection():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
 from skssm.patches._model.whitening import Whitening
-from skssm.patches._noise.model import REACH, impulse, stationary_covariance
+from skssm.patches._noise.covariance import REACH, impulse, stationary_covariance
 
 # Least noise variance in any direction: a measured spectrum is no more exact.
 _NOISE_FLOOR = 0.025
@@ -101,7 +101,7 @@ class Canvas:
 
 def _patch_shape(side: int, height: int, width: int) -> tuple[int, int]:
     """Shrink a square to leave many patches, and lengthen it in a thin block."""
-    limits = [min((height + 1) // 2, REACH + 1), min((width + 1) // 2, REACH + 1)]
+    limits = [min((height + 1) // 2, REACH[2] + 1), min((width + 1) // 2, REACH[2] + 1)]
     short = min(side, *limits)
     long = min(side * side // short, max(limits))
     return (short, long) if height <= width else (long, short)

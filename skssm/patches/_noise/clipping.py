@@ -8,22 +8,28 @@ from scipy.special import ndtr, ndtri
 _LEAST_SHARE, _LEAST_COUNT = 1e-3, 8
 
 
-def clipping_limits(values: NDArray, sigma: float) -> tuple[float, float]:
+def clipping_limits(
+    values: NDArray, sigma: float, gain: float = 0.0, offset: float = 0.0
+) -> tuple[float, float]:
     """Return the lowest and highest of ``values``, or infinity if not clipped there.
 
-    Clipping piles pixels up at a limit that others approach closely. Padding and
-    small photon counts pile up too, but stand apart. NaN is ignored.
+    Clipping piles pixels up at a limit that others approach closely, as measured by
+    the noise there. Padding and small photon counts pile up too, but stand apart. NaN
+    is ignored.
     """
     values = values[~np.isnan(values)]
 
-    def lower_limit(values: NDArray) -> float:
+    def lower_limit(values: NDArray, offset: float, sign: int) -> float:
         lowest = values.min(initial=np.inf)
         piled = np.count_nonzero(values == lowest)
-        near = np.count_nonzero(values <= lowest + sigma / 3) - piled
-        enough = max(_LEAST_SHARE * len(values), _LEAST_COUNT)
-        return lowest if piled >= enough and near else -np.inf
+        if piled < max(_LEAST_SHARE * len(values), _LEAST_COUNT):
+            return -np.inf
+        light = max(sign * (lowest / 2 - offset / 2), 0)
+        level = np.hypot(sigma, np.sqrt(2 * gain) * np.sqrt(light))
+        near = np.count_nonzero(values <= lowest + level / 3) - piled
+        return lowest if near else -np.inf
 
-    return lower_limit(values), -lower_limit(-values)
+    return lower_limit(values, offset, 1), -lower_limit(-values, -offset, -1)
 
 
 def kept_variance(share: NDArray) -> NDArray:
@@ -35,22 +41,24 @@ def kept_variance(share: NDArray) -> NDArray:
     return share * limit**2 + 1 - share + limit * density - mean**2
 
 
-def unbias(means: NDArray, low: float, high: float, sigma: float) -> NDArray:
+def unclip(means: NDArray, low: float, high: float, sigma: NDArray) -> NDArray:
     """Return the values whose clipped noisy versions have these ``means``.
 
     Denoising estimates E[clip(x + noise)], which lies up to 0.4 sigma inside a limit.
+    ``sigma`` holds the noise's level at the lower and at the upper limit.
     """
-    # What the far limit adds matters once sigma is a good part of the range.
-    span = (high - low) / sigma
-    if span < 10:
-        distances = np.linspace(0, span, 201)
-        expected = distances + _excess(distances) - _excess(span - distances)
-        return low + sigma * np.interp((means - low) / sigma, expected, distances)
     distances = np.linspace(0, 5, 101)
     biases = _excess(distances)
-    lifted = np.interp((means - low) / sigma, distances + biases, biases, right=0)
-    lowered = np.interp((high - means) / sigma, distances + biases, biases, right=0)
-    return np.clip(means + sigma * (lowered - lifted), low, high)
+
+    def bias(inside: NDArray, sigma: NDArray) -> NDArray:
+        return sigma * np.interp(inside / sigma, distances + biases, biases, right=0)
+
+    # Both limits act on a pixel once sigma is a good part of the range.
+    lowered = np.zeros(1)
+    for _ in range(1 if np.all(high - low > 6 * sigma) else 4):
+        lifted = bias(means + lowered - low, sigma[0])
+        lowered = bias(high - means + lifted, sigma[1])
+    return np.clip(means - lifted + lowered, low, high)
 
 
 def _excess(distance: NDArray) -> NDArray:

@@ -8,7 +8,8 @@ from scipy.stats import trim_mean
 
 from skssm.patches._input.images import check_image, overview
 from skssm.patches._noise.cells import Cells
-from skssm.patches._noise.model import Noise, channel_directions, impulse
+from skssm.patches._noise.covariance import Covariance, impulse
+from skssm.patches._noise.sample import channel_directions
 from skssm.patches._noise.spectrum import (
     HIGH_FREQUENCY,
     Reading,
@@ -73,7 +74,7 @@ def estimate_sigma(
     return float(sigma[0]) if channel_axis is None else sigma
 
 
-def blind_noise(pixels: NDArray) -> Noise:
+def blind_noise(pixels: NDArray) -> Covariance:
     """Estimate the noise of ``pixels`` (rows, columns, channels); warn if in doubt."""
     noise, doubtful = _estimate(pixels)
     if doubtful:
@@ -87,7 +88,7 @@ def blind_noise(pixels: NDArray) -> Noise:
     return noise
 
 
-def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
+def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Covariance:
     """Return noise of the stated level, with the correlations that ``pixels`` show.
 
     They are believed only if they account for that level. Otherwise it is white.
@@ -97,7 +98,10 @@ def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
     ratios = found.sigma[sigma > 0] / sigma[sigma > 0]
     coarse = np.sum(found.autocorrelation**2) > _COARSE_GRAIN * len(found.mixing)
     # If a white floor alone explains sigma, the coarse part is the image's texture.
-    coarse = coarse and np.all(found.white_share * ratios**2 < _WHITE_FLOOR)
+    taps = np.pad([1, -4, 6, -4, 1], 13) / 6
+    coarse = coarse and np.all(
+        np.mean(found.autocorrelation @ taps @ taps) * ratios**2 < _WHITE_FLOOR
+    )
     low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
     if np.all((ratios > low) & (ratios < high)):
         return found.with_sigma(sigma)
@@ -108,10 +112,12 @@ def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Noise:
             "its noise is correlated, a noise sample (noise_sample=) is needed.",
             stacklevel=3,
         )
-    return Noise.white(sigma)
+    return Covariance.white(sigma, 2)
 
 
-def noise_with_sample(pixels: NDArray, sampled: Noise, sigma: NDArray | None) -> Noise:
+def noise_with_sample(
+    pixels: NDArray, sampled: Covariance, sigma: NDArray | None
+) -> Covariance:
     """Return the ``sampled`` noise, at the level ``sigma`` if that is stated.
 
     A sample of one channel stands for each channel that has noise.
@@ -120,12 +126,14 @@ def noise_with_sample(pixels: NDArray, sampled: Noise, sigma: NDArray | None) ->
     level, n_channels = sampled.sigma if sigma is None else sigma, pixels.shape[2]
     if len(sampled.sigma) < n_channels:
         level = _silenced(level, found, doubtful)
-        sampled = Noise(np.eye(n_channels), sampled.autocorrelation[[0] * n_channels])
+        sampled = Covariance(
+            np.eye(n_channels), sampled.autocorrelation[[0] * n_channels]
+        )
     _warn_of_other_units(pixels, level, found)
     return sampled.with_sigma(level)
 
 
-def _warn_of_other_units(pixels: NDArray, sigma: NDArray, found: Noise) -> bool:
+def _warn_of_other_units(pixels: NDArray, sigma: NDArray, found: Covariance) -> bool:
     """Warn, and return True, if ``sigma`` cannot be in the units of ``pixels``."""
     too_low = np.all((found.sigma > _OTHER_UNITS * sigma)[sigma > 0])
     if not (sigma.any() and (too_low or _exceeds_range(sigma, pixels))):
@@ -139,7 +147,7 @@ def _warn_of_other_units(pixels: NDArray, sigma: NDArray, found: Noise) -> bool:
     return True
 
 
-def _silenced(sigma: NDArray, found: Noise, doubtful: bool) -> NDArray:
+def _silenced(sigma: NDArray, found: Covariance, doubtful: bool) -> NDArray:
     ratios = found.sigma / np.where(sigma > 0, sigma, np.inf)
     # A doubtful reading may have missed most of a channel's noise.
     threshold = (1e-4 if doubtful else _SILENT) * min(ratios.max(), 1)
@@ -159,9 +167,9 @@ def _listed(sigma: NDArray) -> str:
     return ", ".join(f"{value:.3g}" for value in sigma)
 
 
-def _estimate(pixels: NDArray) -> tuple[Noise, bool]:
+def _estimate(pixels: NDArray) -> tuple[Covariance, bool]:
     if pixels.shape[:2] == (1, 1):
-        return Noise.white(np.zeros(pixels.shape[2])), False
+        return Covariance.white(np.zeros(pixels.shape[2]), 2), False
     cells = Cells.sample(pixels)
     identity = np.eye(pixels.shape[2])
     readings = [_read(cells, direction) for direction in identity]
@@ -177,7 +185,7 @@ def _estimate(pixels: NDArray) -> tuple[Noise, bool]:
             readings = [_read(cells, direction) for direction in directions @ unmixing]
             mixing = np.diag([r.sigma for r in readings]) @ directions @ mixing
     autocorrelation = np.array([reading.autocorrelation for reading in readings])
-    noise = Noise(mixing * cells.units, autocorrelation)
+    noise = Covariance(mixing * cells.units, autocorrelation)
     return noise, any(cells.enlarged) or any(r.doubtful for r in readings)
 
 

@@ -1,109 +1,168 @@
-"""Stationary Gaussian noise of an image, and what it means for a patch."""
+"""What the denoiser sees of noise: one interface, and a class for each kind.
 
-from dataclasses import dataclass
+A model maps a block of pixels, (*spatial, channels) with NaN for the missing ones, to
+values whose noise is additive, stationary and Gaussian, and maps their estimates back.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import ndimage
 
-# Longest lag kept: no patch is wider than this plus one.
-REACH = 15
-# Weaker correlation between channels is what faint texture alone can produce.
-_LEAST_CHANNEL_CORRELATION = 0.3
-# Variance, relative to a channel's, under which a mix of channels has no noise.
-_NO_NOISE = 1e-6
+from skssm.patches._noise.anscombe import anscombe, inverse_anscombe
+from skssm.patches._noise.clipping import unclip
+from skssm.patches._noise.covariance import Covariance
+from skssm.patches._noise.rician import rician_amplitude
+
+# Noise all but never makes a square of equal pixels this wide.
+_CONSTANT_SIDE = 5
+# Width of the local mean that is kept out of the division by a map. A narrower one
+# carries noise past the denoiser.
+_TREND_WIDTH = 8.0
+# Below this mean count, a square of zeros is likelier to be darkness than padding.
+_DARK_COUNT = 0.5
 
 
 @dataclass(frozen=True)
-class Noise:
-    """Independent sources of unit variance, mixed into the channels.
+class NoiseModel:
+    """Gaussian noise, perhaps clipped, and perhaps with a map of its level."""
 
-    A channel whose column of ``mixing`` is zero has no noise.
-    """
-
-    mixing: NDArray  # (sources, channels), in the image's units
-    autocorrelation: NDArray  # (sources, 2 REACH + 1, 2 REACH + 1), lag 0 in the middle
+    covariance: Covariance  # of the stabilized values
+    sigma: NDArray  # (channels,) or (*spatial, channels), in the image's units
+    limits: NDArray  # (2, channels): where the noise was clipped, or infinite
 
     @classmethod
-    def white(cls, sigma: NDArray) -> Self:
-        """Independent pixels and channels, with these standard deviations."""
-        mixing = np.diag(sigma)[sigma > 0]
-        return cls(mixing, np.tile(impulse(), (len(mixing), 1, 1)))
+    def white(cls, sigma: NDArray, n_axes: int) -> Self:
+        """Unclipped white noise, with one level for each channel."""
+        limits = np.outer([-np.inf, np.inf], np.ones(len(sigma)))
+        return cls(Covariance.white(sigma, n_axes), sigma, limits)
 
-    @classmethod
-    def from_sample(cls, sample: NDArray) -> Self:
-        """Measure a finite image of noise alone, (rows, columns, channels)."""
-        sample = sample - np.median(sample, axis=(0, 1))  # exact for blank channels
-        peaks = np.abs(sample).max(axis=(0, 1))
-        sample = sample[..., peaks > 0] / peaks[peaks > 0]
-        sample -= sample.mean(axis=(0, 1))
-        spreads = sample.std(axis=(0, 1))
-        pixels = (sample / spreads).reshape(np.prod(sample.shape[:2]), -1)
-        directions = channel_directions(pixels, len(pixels))
-        sources = pixels @ directions.T
-        units = np.diag(peaks)[peaks > 0] * spreads[:, None]
-        lags = [_autocorrelation(s.reshape(sample.shape[:2])) for s in sources.T]
-        return cls(sources.std(axis=0)[:, None] * directions @ units, np.array(lags))
+    def crop(self, span: tuple[slice, ...]) -> Self:
+        """Return the model for a block of the image."""
+        return replace(self, sigma=self.sigma[span]) if self.sigma.ndim > 1 else self
 
-    @property
-    def sigma(self) -> NDArray:
-        """The standard deviation in each channel."""
-        return np.hypot.reduce(self.mixing, axis=0, initial=0.0)
+    def is_noisy(self, values: NDArray) -> NDArray:
+        """Say which ``values`` hold noise. The others are to be left as they are."""
+        noisy = (values >= self.limits[0]) & (values <= self.limits[1])
+        return noisy & (self.covariance.sigma > 0) & ~self._is_exact(values)
 
-    @property
-    def white_share(self) -> float:
-        """The power at the highest frequencies, relative to that of white noise."""
-        taps = np.pad([1, -4, 6, -4, 1], REACH - 2) / 6  # squared second differences
-        return float(np.mean(self.autocorrelation @ taps @ taps))
+    def stabilize(self, values: NDArray) -> NDArray:
+        """Return values whose noise has `covariance`; perhaps ``values`` itself."""
+        if self.sigma.ndim == 1:
+            return values
+        with np.errstate(over="ignore"):
+            return (values - _trend(values, self.sigma)) / _positive(self.sigma)
 
-    @property
-    def unmixing(self) -> NDArray:
-        """The (channels, sources) matrix that takes pixels to the sources."""
-        units = np.where(self.sigma > 0, self.sigma, np.inf)
-        return np.linalg.pinv(self.mixing / units) / units[:, None]
+    def invert(self, denoised: NDArray, values: NDArray) -> NDArray:
+        """Take an estimate of the stabilized ``values`` to the image's units."""
+        estimate = self._mean(denoised, values)
+        for c in np.flatnonzero(np.isfinite(self.limits).any(axis=0)):
+            sigma = self._sigma_at_limits(c)
+            estimate[..., c] = unclip(estimate[..., c], *self.limits[:, c], sigma)
+        return estimate
 
-    def with_sigma(self, sigma: NDArray) -> "Noise":
-        """Return noise of the same shape and another level; none stays none."""
-        mixing = self.mixing / np.where(self.sigma > 0, self.sigma, np.inf) * sigma
-        kept = mixing.any(axis=1)
-        return Noise(mixing[kept], self.autocorrelation[kept])
+    def variance(self, estimate: NDArray) -> NDArray:
+        """Return the noise's variance at each pixel, were it not clipped."""
+        return np.broadcast_to(self.sigma**2, estimate.shape)
 
+    def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
+        """Return a new array of the pixels' expected values."""
+        if self.sigma.ndim == 1:
+            return denoised.copy()
+        return denoised * _positive(self.sigma) + _trend(values, self.sigma)
 
-def impulse() -> NDArray:
-    """Return the autocorrelation of white noise."""
-    return np.pad([[1.0]], REACH)
+    def _sigma_at_limits(self, channel: int) -> NDArray:
+        return np.array([_positive(self.sigma[..., channel])] * 2)
+
+    def _is_exact(self, values: NDArray) -> NDArray:
+        return _constant_areas(values) | (self.sigma == 0)
 
 
-def channel_directions(values: NDArray, n_independent: float) -> NDArray:
-    """Return orthonormal rows along which the noise in ``values`` is uncorrelated.
+@dataclass(frozen=True)
+class RicianNoise(NoiseModel):
+    """The magnitude of a signal with complex Gaussian noise.
 
-    ``values`` (n, channels) hold noise of about unit variance. Directions without
-    noise, as when grey is stored as RGB, are left out.
+    It is filtered as Gaussian noise. That overstates the level in the background,
+    where there is no detail to lose.
     """
-    covariance = values.T @ values / len(values)
-    spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
-    least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
-    between = np.abs(covariance * (1 - identity))
-    if np.all(between <= least * np.outer(spreads, spreads)):
-        return identity
-    variances, vectors = np.linalg.eigh(covariance)
-    return vectors.T[variances > _NO_NOISE]
+
+    def invert(self, denoised: NDArray, values: NDArray) -> NDArray:
+        """Take the mean magnitude to the signal's amplitude."""
+        means, sigma = super().invert(denoised, values), _positive(self.sigma)
+        with np.errstate(over="ignore"):
+            amplitudes = sigma * rician_amplitude(means / sigma)
+        return np.where(self.sigma > 0, amplitudes, means)
 
 
-def stationary_covariance(lags: NDArray, shape: tuple[int, int]) -> NDArray:
-    """Turn (c, c, lag, lag) autocovariances into the covariance of a patch.
+@dataclass(frozen=True)
+class PoissonNoise(NoiseModel):
+    """Photon noise, with variance = gain * (mean - offset) + sigma^2."""
 
-    The patch is flattened from (channel, row, column).
-    """
-    rows, columns = np.indices(shape).reshape(2, -1)
-    blocks = lags[..., REACH + rows[:, None] - rows, REACH + columns[:, None] - columns]
-    return blocks.swapaxes(1, 2).reshape(len(lags) * len(rows), -1)
+    gain: NDArray  # (channels,), positive
+    offset: NDArray  # (channels,)
+
+    def stabilize(self, values: NDArray) -> NDArray:
+        """Apply the generalized Anscombe transform."""
+        return anscombe(self._counts(values))
+
+    def variance(self, estimate: NDArray) -> NDArray:
+        """Return the noise's variance at each pixel, were it not clipped."""
+        return self.gain**2 * np.maximum(self._counts(estimate), 0)
+
+    def _counts(self, values: NDArray) -> NDArray:
+        """Return counts, shifted so that their variance equals their mean."""
+        with np.errstate(over="ignore"):
+            return (values - self.offset) / self.gain + (self.sigma / self.gain) ** 2
+
+    def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
+        read_noise = self.sigma / self.gain
+        counts = list(map(inverse_anscombe, np.moveaxis(denoised, -1, 0), read_noise))
+        return self.offset + self.gain * (np.stack(counts, axis=-1) - read_noise**2)
+
+    def _sigma_at_limits(self, channel: int) -> NDArray:
+        counts = np.nan_to_num(self._counts(self.limits), posinf=0, neginf=0)
+        return self.gain[channel] * np.sqrt(np.maximum(counts[:, channel], 1e-12))
+
+    def _is_exact(self, values: NDArray) -> NDArray:
+        return _constant_areas(values) & (np.abs(self._counts(values)) > _DARK_COUNT)
 
 
-def _autocorrelation(source: NDArray) -> NDArray:
-    """Return the estimate that divides every lag by n, which is semidefinite."""
-    padded = [fft.next_fast_len(side + 2 * REACH, real=True) for side in source.shape]
-    circular = fft.irfft2(np.abs(fft.rfft2(source, padded)) ** 2, padded)
-    lags = np.arange(-REACH, REACH + 1)
-    return circular[np.ix_(lags, lags)] / circular[0, 0]
+def _positive(sigma: NDArray) -> NDArray:
+    """Return a level to divide by, also where there is no noise."""
+    return np.where(sigma > 0, sigma, sigma.max() or 1.0)
+
+
+def _trend(values: NDArray, sigma: NDArray) -> NDArray:
+    """Return a wide local mean. Dividing it by a map would print the map on it."""
+    known = ~np.isnan(values) & (sigma > 0)
+    trend = np.zeros_like(values)
+    for c in np.flatnonzero(known.reshape(-1, known.shape[-1]).any(axis=0)):
+        channel, weights = values[..., c], known[..., c].astype(np.float64)
+        # Hot pixels and sentinels would spread.
+        low, high = np.quantile(channel[known[..., c]], [0.02, 0.98], method="nearest")
+        above = np.where(known[..., c], np.clip(channel, low, high) - low, 0)
+        sums, weights = (
+            ndimage.gaussian_filter(part, _TREND_WIDTH, truncate=3)
+            for part in (above, weights)
+        )
+        trend[..., c] = low + sums / np.maximum(weights, 1e-12)
+    return trend
+
+
+def _constant_areas(values: NDArray) -> NDArray:
+    """Find the squares of equal pixels: padding, saturation or graphics."""
+    constant = np.zeros(values.shape, dtype=bool)
+    for plane in combinations(range(values.ndim - 1), 2):
+        line = values.swapaxes(0, max(plane, key=lambda axis: values.shape[axis]))
+        equal = line[1:] == line[:-1]
+        if not np.any(equal[2:] & equal[1:-1] & equal[:-2]):
+            continue
+        size = [_CONSTANT_SIDE if axis in plane else 1 for axis in range(values.ndim)]
+        known = np.where(np.isnan(values), np.inf, values)
+        lowest = ndimage.minimum_filter(known, size)
+        centres = lowest == ndimage.maximum_filter(known, size)
+        constant |= ndimage.maximum_filter(centres, size)
+    return constant

@@ -2,21 +2,26 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import fft
 
 from skssm.patches._input.images import as_float, check_image
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.model import Noise
+from skssm.patches._noise.covariance import REACH, Covariance
 
 _FEWEST_PIXELS = 256
 # More would add no useful precision.
 _MOST_PIXELS = 512**2
 # In units of the 99th percentile of the deviations; 6.4 sigmas for Gaussian noise.
 _HOT = 2.5
+# Weaker correlation between channels is what faint texture alone can produce.
+_LEAST_CHANNEL_CORRELATION = 0.3
+# Variance, relative to a channel's, under which a mix of channels has no noise.
+_NO_NOISE = 1e-6
 
 
 def sampled_noise(
     sample: ArrayLike, channel_axis: int | None, n_channels: int
-) -> Noise:
+) -> Covariance:
     """Measure ``sample``, which has one channel or all the image's ``n_channels``."""
     axis = None if np.ndim(sample) == 2 else channel_axis
     pixels = check_image(sample, axis, "noise_sample")
@@ -35,7 +40,7 @@ def sampled_noise(
         raise ValueError(
             "noise_sample is constant. For an image without noise, use sigma=0."
         )
-    return Noise.from_sample(np.dstack(list(map(_mended, np.moveaxis(values, 2, 0)))))
+    return _measured(np.dstack(list(map(_mended, np.moveaxis(values, 2, 0)))))
 
 
 def _mended(channel: NDArray) -> NDArray:
@@ -47,3 +52,42 @@ def _mended(channel: NDArray) -> NDArray:
     channel[np.abs(channel) > _HOT * bound] = 0
     clipped = np.isin(channel, clipping_limits(channel, sigma=bound / 2.6))
     return channel / np.sqrt(kept_variance(clipped.mean()))
+
+
+def _measured(sample: NDArray) -> Covariance:
+    """Measure a finite image of noise alone, (*spatial, channels)."""
+    shape, pixels = sample.shape[:-1], sample.reshape(-1, sample.shape[-1])
+    peaks = np.abs(pixels).max(axis=0)
+    pixels = pixels[:, peaks > 0] / peaks[peaks > 0]
+    pixels -= pixels.mean(axis=0)
+    spreads = pixels.std(axis=0)
+    directions = channel_directions(pixels / spreads, len(pixels))
+    sources = pixels / spreads @ directions.T
+    units = np.diag(peaks)[peaks > 0] * spreads[:, None]
+    lags = np.array([_autocorrelation(source.reshape(shape)) for source in sources.T])
+    return Covariance(sources.std(axis=0)[:, None] * directions @ units, lags)
+
+
+def _autocorrelation(source: NDArray) -> NDArray:
+    """Return the estimate that divides every lag by n, which is semidefinite."""
+    reach = REACH[source.ndim]
+    padded = [fft.next_fast_len(side + 2 * reach, real=True) for side in source.shape]
+    circular = fft.irfftn(np.abs(fft.rfftn(source, padded)) ** 2, padded)
+    lags = np.arange(-reach, reach + 1)
+    return circular[np.ix_(*[lags] * source.ndim)] / circular.flat[0]
+
+
+def channel_directions(values: NDArray, n_independent: float) -> NDArray:
+    """Return orthonormal rows along which the noise in ``values`` is uncorrelated.
+
+    ``values`` (n, channels) hold noise of about unit variance. Directions without
+    noise, as when grey is stored as RGB, are left out.
+    """
+    covariance = values.T @ values / len(values)
+    spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
+    least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
+    between = np.abs(covariance * (1 - identity))
+    if np.all(between <= least * np.outer(spreads, spreads)):
+        return identity
+    variances, vectors = np.linalg.eigh(covariance)
+    return vectors.T[variances > _NO_NOISE]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import chdtr, chdtri
 
-from skssm.patches._noise.model import impulse
+from skssm.patches._noise.covariance import impulse
 from skssm.patches._noise.variogram import Variogram
 
 # Frequencies run from 0 to 14, the sum of a cell's two DCT indices.

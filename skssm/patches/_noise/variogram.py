@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.model import REACH, impulse
+from skssm.patches._noise.covariance import REACH, impulse
 
 # The variogram has levelled off once a further lag adds less than this.
 _LEVEL_GROWTH = 1.08
@@ -71,6 +71,6 @@ class Variogram:
         beyond = np.clip((np.hypot(*self.lags) - self.reach) / 3, 0, 1)
         tapered = (1 - self.values / self.sill) * np.cos(np.pi / 2 * beyond) ** 2
         sums, counts = np.zeros((2, *impulse().shape))
-        np.add.at(sums, tuple(REACH + self.lags), tapered)
-        np.add.at(counts, tuple(REACH + self.lags), 1)
+        np.add.at(sums, tuple(REACH[2] + self.lags), tapered)
+        np.add.at(counts, tuple(REACH[2] + self.lags), 1)
         return sums / np.maximum(counts, 1)

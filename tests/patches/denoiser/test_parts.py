@@ -10,7 +10,7 @@ from patches.oracle import white
 from skssm.patches._denoiser.blocks import block_spans, stitch
 from skssm.patches._denoiser.group_pass import _filter_groups, find_groups
 from skssm.patches._denoiser.patching import Canvas, Patching
-from skssm.patches._noise.model import impulse
+from skssm.patches._noise.covariance import impulse
 
 WHITE_LAGS = impulse()[None, None]
 

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from skimage import data, io
 
 from skssm.patches import estimate_sigma
-from skssm.patches._noise.clipping import clipping_limits, kept_variance, unbias
+from skssm.patches._noise.clipping import clipping_limits, kept_variance, unclip
 
 ROWS, COLUMNS = np.indices(SCENE.shape)
 RADIUS = np.hypot(ROWS - 128, COLUMNS - 128)
@@ -124,7 +124,7 @@ def test_clipping_formulas_match_quadrature():
     levels = np.array([0, 3, 20, 128, 250, 255])
     for sigma, high in [(10, 255), (75, 255), (25, np.inf)]:
         means = np.clip(levels[:, None] + sigma * noise, 0, high).mean(axis=1)
-        assert_allclose(unbias(means, 0, high, sigma), levels, atol=0.05)
+        assert_allclose(unclip(means, 0, high, np.full(2, sigma)), levels, atol=0.05)
 
 
 def test_only_clipping_counts_as_clipping():
