@@ -1,0 +1,32 @@
+from numpy.typing import NDArray
+
+class Chain:
+    proba: NDArray
+    log_likelihoods: NDArray
+    counts: NDArray
+    transmats: NDArray
+    firsts: NDArray
+    ends: NDArray
+    last_log_proba: NDArray
+    continues: bool
+    varies: bool
+    def __init__(
+        self,
+        firsts: NDArray,
+        ends: NDArray,
+        log_starts: NDArray,
+        transmats: NDArray,
+        n_rows: int,
+        continues: bool = ...,
+        smoothing: bool = ...,
+        lookahead: bool = ...,
+        beta: float = ...,
+        viterbi: bool = ...,
+    ) -> None: ...
+    def best_path(self) -> NDArray: ...
+
+def logistic_transmats(
+    transmat: NDArray, slopes: NDArray, drivers: NDArray
+) -> NDArray: ...
+def stationary_distributions(transmats: NDArray) -> NDArray: ...
+def walk_chain(transmats: NDArray, startprob: NDArray, uniforms: NDArray) -> NDArray: ...

@@ -1,0 +1,564 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: initializedcheck=False, cdivision=True, auto_pickle=False
+"""The probabilities of the regimes, forward and backward, run without the GIL.
+
+Shapes are the caller's duty. Values are not: NaN spoils a result but never an index.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, exp, log
+
+import numpy as np
+
+# A row is filtered without logarithms while no state's prior is below LEAST_PRIOR.
+# Densities under exp(LEAST_LOG) times the largest then cannot matter, and count as
+# zero, because subnormal numbers are slow.
+cdef double LEAST_PRIOR = 1e-60
+cdef double LEAST_LOG = -345
+
+
+cdef inline double largest(const double* values, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double top = values[0]
+    for i in range(1, size):
+        top = max(top, values[i])
+    return top
+
+
+cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i, best = 0
+    for i in range(1, size):
+        if values[i] > values[best]:
+            best = i
+    return best
+
+
+cdef inline double normalize(double* values, Py_ssize_t size) noexcept nogil:
+    """Turn log weights into probabilities; return the log of their former total."""
+    cdef Py_ssize_t i
+    cdef double top = -INFINITY, total = 0
+    for i in range(size):
+        if not values[i] <= top:
+            top = values[i]
+    for i in range(size):
+        if top == -INFINITY or values[i] - top < -600:
+            values[i] = 0
+        else:
+            values[i] = 1 if values[i] == top else exp(values[i] - top)
+        total += values[i]
+    if total == 0 or total == 1:
+        return top
+    for i in range(size):
+        values[i] /= total
+    return top + log(total)
+
+
+cdef inline double keep_best(double* values, Py_ssize_t size) noexcept nogil:
+    """Give all probability to the largest log weight, and return that."""
+    cdef Py_ssize_t i, best = argmax(values, size)
+    cdef double top = values[best]
+    for i in range(size):
+        values[i] = i == best and top > -INFINITY
+    return top
+
+
+@cython.final
+cdef class Chain:
+    """The states of a batch of rows: filtered going forward, smoothed going back.
+
+    A state is the row's regime, or with `depth` above 0 that regime and as many
+    before it, written as the digits of a number with the newest first. Either way
+    one state per regime leads to it: its sources.
+
+    Sequence k runs from row ``firsts[k]`` up to ``ends[k]``. `log_starts` holds the
+    law of its first state or, if the chain `continues`, of the state before that.
+    `transmats` has one matrix, or that of the move into each row; so has `counts`.
+
+    A caller whose densities depend on the state alone uses `filter_rows`, and any
+    other `step_pairs`. Under `viterbi` only the best source of each state survives.
+    """
+
+    def __init__(
+        self,
+        firsts,
+        ends,
+        log_starts,
+        const double[:, :, ::1] transmats,
+        Py_ssize_t n_rows,
+        bint continues=False,
+        bint smoothing=False,
+        bint lookahead=False,
+        double beta=1,
+        bint viterbi=False,
+    ):
+        self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
+        cdef Py_ssize_t j, size = self.log_starts.shape[1], count = transmats.shape[1]
+        self.size, self.n_regimes, self.beta = size, count, beta
+        self.transmats, self.varies = transmats, transmats.shape[0] > 1
+        self.continues, self.viterbi = continues, viterbi
+        self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
+        self.proba = np.zeros((n_rows, size))
+        self.log_likelihoods = np.zeros(n_rows)
+        self.last_log_proba = np.empty((self.firsts.shape[0], size))
+        self.priors = np.empty((n_rows if self.smoothing else 2, size))
+        self.origins = np.empty((n_rows if self.smoothing else 1, size, count))
+        if self.smoothing:
+            self.has_origins = np.zeros(n_rows, np.uint8)
+            self.counts = np.zeros((transmats.shape[0], count, count))
+            self.pairs, self.shares = np.zeros((size, count)), np.zeros((size, count))
+        self.memory = np.zeros(3 * size + count * count)
+        self.log_proba, self.log_joint = &self.memory[0], &self.memory[size]
+        self.ratios, self.log_transmat = &self.memory[2 * size], &self.memory[3 * size]
+        self.links = np.empty((2, size), np.intp)
+        self.regimes, self.sources = &self.links[0, 0], &self.links[1, 0]
+        for j in range(size):
+            self.regimes[j] = j * count // size
+            self.sources[j] = j * count % size
+        self.row = -1
+
+    cdef bint begin(self, Py_ssize_t sequence) noexcept nogil:
+        """Start a sequence. Return whether its first row has no state before it."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.log_proba[j] = self.log_starts[sequence, j]
+        self.logs_are_stale = False
+        if self.varies or self.continues:  # a stream rewrites its one matrix
+            self.row = -1
+        return not self.continues
+
+    cdef void end(self, Py_ssize_t sequence) noexcept nogil:
+        """Finish a sequence, keeping the logarithms that would continue it."""
+        cdef Py_ssize_t j
+        prepare(self, self.ends[sequence])
+        for j in range(self.size):
+            self.last_log_proba[sequence, j] = self.log_proba[j]
+
+    cdef void step_pairs(self, Py_ssize_t t, bint first, double* pairs) noexcept nogil:
+        """Filter a row by the log density ``pairs[j, i]`` of each state and source.
+
+        Each becomes P(source i | j, rows to t). Impossible ones are not read.
+        """
+        cdef Py_ssize_t j
+        prepare(self, t)
+        if self.n_regimes == 2:
+            weigh_sources(self, 2, first, pairs)
+        else:
+            weigh_sources(self, self.n_regimes, first, pairs)
+        if self.smoothing and self.lookahead:
+            for j in range(self.size * self.n_regimes):
+                (&self.origins[t, 0, 0])[j] = pairs[j]
+        elif self.smoothing:
+            for j in range(self.size):
+                predict_in_logs(self, t, j, first)
+        finish(self, t, True)
+
+    cdef void filter_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
+        const double* log_densities,
+    ) noexcept nogil:
+        """Filter rows of the sequence that begins at `first`, by states' densities."""
+        cdef Py_ssize_t j, t = start, size = self.size
+        cdef const double* row
+        while t < stop:
+            if t > first and not self.viterbi:
+                row = log_densities + (t - start) * size
+                # As constants, the usual sizes let the compiler unroll the loops.
+                if size == 2:
+                    t = filter_plainly(self, 2, 2, t, stop, row)
+                elif size == 3:
+                    t = filter_plainly(self, 3, 3, t, stop, row)
+                elif self.n_regimes == 2:
+                    t = filter_plainly(self, size, 2, t, stop, row)
+                else:
+                    t = filter_plainly(self, size, self.n_regimes, t, stop, row)
+                if t == stop:
+                    return
+            row = log_densities + (t - start) * size
+            prepare(self, t)
+            if t > first and self.viterbi:
+                extend_paths(self, t, row)
+            else:
+                for j in range(size):
+                    self.log_joint[j] = row[j] + predict_in_logs(
+                        self, t, j, t == first and not self.continues
+                    )
+                finish(self, t, True)
+            t += 1
+
+    cdef void retreat(self, Py_ssize_t t) noexcept nogil:
+        """Smooth row t - 1 from row t, and set `pairs`, `shares` and `damping`."""
+        cdef Py_ssize_t i, r, count = self.n_regimes
+        cdef double* earlier = &self.proba[t - 1, 0]
+        cdef double* shares = &self.shares[0, 0]
+        # Vanishes when the path is certain, where the smoother is exact.
+        cdef double doubt = 1 - largest(earlier, self.size) * largest(
+            &self.proba[t, 0], self.size
+        )
+        self.damping = 0.01 * doubt if self.lookahead and doubt > 0 else 0
+        set_pairs(self, t, NULL)
+        for i in range(self.size * count):
+            shares[i] = (&self.pairs[0, 0])[i]
+        if self.beta != 1:
+            for i in range(self.size * count):
+                shares[i] = self.beta * log(shares[i]) if shares[i] > 0 else -INFINITY
+            normalize(shares, self.size * count)
+        count_pairs(self, t, shares)
+        for i in range(self.size):
+            for r in range(count if earlier[i] > 0 else 0):
+                shares[i * count + r] /= earlier[i]
+            earlier[i] = min(earlier[i], 1.0)
+
+    cdef void reverse(
+        self, Py_ssize_t t, bint first, const double* slopes
+    ) noexcept nogil:
+        """Step the log-likelihood's derivatives back over row t, like `retreat`.
+
+        ``slopes[j, i]`` is the derivative by the weight that `step_pairs` gave source i
+        of state j. `pairs` and `proba` become the derivatives by the log densities,
+        which are the smoothed probabilities if all slopes are zero.
+        """
+        set_pairs(self, t, slopes)
+        if not first:
+            count_pairs(self, t, &self.pairs[0, 0])
+
+    cdef void smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Like `retreat` from row stop - 1 down to `start`, without the pairs."""
+        cdef Py_ssize_t t, size = self.size
+        for t in range(stop - 1, start - 1, -1):
+            if self.has_origins[t] or self.beta != 1:
+                self.retreat(t)
+            elif size == 2:
+                smooth_plainly(self, 2, 2, t)
+            elif size == 3:
+                smooth_plainly(self, 3, 3, t)
+            elif self.n_regimes == 2:
+                smooth_plainly(self, size, 2, t)
+            else:
+                smooth_plainly(self, size, self.n_regimes, t)
+
+    def best_path(self):
+        """After a Viterbi filter, each row's regime on the most probable path."""
+        regimes = np.zeros(self.proba.shape[0], np.intp)
+        cdef Py_ssize_t[::1] out = regimes
+        cdef Py_ssize_t sequence, t, i, j, count = self.n_regimes
+        with nogil:
+            for sequence in range(self.firsts.shape[0]):
+                t = self.ends[sequence] - 1
+                if t < self.firsts[sequence]:
+                    continue
+                j = argmax(&self.priors[t, 0], self.size)
+                while t > self.firsts[sequence]:
+                    out[t] = self.regimes[j]
+                    if not self.has_origins[t]:
+                        prepare(self, t)
+                        for i in range(self.sources[j], self.sources[j] + count):
+                            self.log_proba[i] = self.priors[t - 1, i]
+                        for i in range(count):
+                            self.origins[0, 0, i] = log_prior(self, i, j, False)
+                    i = argmax(origins_of(self, t, j), count)
+                    j, t = self.sources[j] + i, t - 1
+                out[t] = self.regimes[j]
+        return regimes
+
+
+cdef inline const double* transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
+    return &c.transmats[t if c.varies else 0, 0, 0]
+
+
+cdef inline double* priors_of(Chain c, Py_ssize_t t) noexcept nogil:
+    return &c.priors[t if c.smoothing else t & 1, 0]
+
+
+cdef inline double* origins_of(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+    return &c.origins[t, j, 0] if c.has_origins[t] else &c.origins[0, 0, 0]
+
+
+cdef inline void prepare(Chain c, Py_ssize_t t) noexcept nogil:
+    """Make the logarithms that `log_prior` reads ready for row t."""
+    cdef Py_ssize_t j, row = t if c.varies else 0
+    for j in range(c.size if c.logs_are_stale else 0):
+        c.log_proba[j] = c.log_joint[j] + log(priors_of(c, t - 1)[j])
+        c.log_proba[j] -= c.log_likelihoods[t - 1]
+    c.logs_are_stale = False
+    if row != c.row and row < c.transmats.shape[0]:
+        c.row = row
+        for j in range(c.n_regimes * c.n_regimes):
+            c.log_transmat[j] = log(transmat_of(c, t)[j])
+
+
+cdef inline double log_prior(
+    Chain c, Py_ssize_t i, Py_ssize_t j, bint first
+) noexcept nogil:
+    """log P(source i, then j | earlier rows). A first row has one source for j."""
+    if first:
+        return c.log_proba[j] if i == c.regimes[j] else -INFINITY
+    i += c.sources[j]
+    return c.log_proba[i] + c.log_transmat[c.regimes[i] * c.n_regimes + c.regimes[j]]
+
+
+cdef inline double weigh(Chain c, double* values, Py_ssize_t size) noexcept nogil:
+    return keep_best(values, size) if c.viterbi else normalize(values, size)
+
+
+cdef inline void weigh_sources(
+    Chain c, Py_ssize_t count, bint first, double* pairs
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef double prior
+    for j in range(c.size):
+        for i in range(count):
+            prior = log_prior(c, i, j, first)
+            pairs[i] = prior if prior == -INFINITY else prior + pairs[i]
+        c.log_joint[j] = weigh(c, pairs, count)
+        pairs += count
+
+
+cdef double predict_in_logs(
+    Chain c, Py_ssize_t t, Py_ssize_t j, bint first
+) noexcept nogil:
+    """Return log P(j at t | earlier rows), and note Kim's origins of j."""
+    cdef Py_ssize_t i
+    cdef double* origins = &c.origins[t if c.smoothing else 0, j, 0]
+    for i in range(c.n_regimes):
+        origins[i] = log_prior(c, i, j, first)
+    return weigh(c, origins, c.n_regimes)
+
+
+cdef inline void finish(Chain c, Py_ssize_t t, bint has_origins) noexcept nogil:
+    """Finish row t, once `log_joint` holds log P(j, row t | earlier rows).
+
+    Under Viterbi, `priors` keep the log scores of the surviving paths.
+    """
+    cdef Py_ssize_t j
+    cdef double total
+    if c.viterbi:
+        total = largest(c.log_joint, c.size)
+        for j in range(c.size):
+            c.priors[t, j] = c.log_joint[j] - total
+    else:
+        for j in range(c.size):
+            c.proba[t, j] = c.log_joint[j]
+        total = normalize(&c.proba[t, 0], c.size)
+    c.log_likelihoods[t] = total
+    for j in range(c.size):
+        c.log_proba[j] = c.log_joint[j] - total
+    if c.smoothing:
+        c.has_origins[t] = has_origins
+
+
+cdef inline void extend_paths(
+    Chain c, Py_ssize_t t, const double* log_densities
+) noexcept nogil:
+    """Viterbi's step. `best_path` finds the best sources again, on one path only."""
+    cdef Py_ssize_t i, j, size = c.size
+    cdef double* best = c.log_joint
+    cdef const double* moves = c.log_transmat
+    cdef double score
+    for j in range(size):
+        best[j] = -INFINITY
+    for i in range(c.n_regimes):
+        if size == c.n_regimes:
+            score = c.log_proba[i]
+            for j in range(size):
+                best[j] = max(best[j], score + moves[i * size + j])
+        else:
+            for j in range(size):
+                best[j] = max(best[j], log_prior(c, i, j, False))
+    for j in range(size):
+        best[j] += log_densities[j]
+    finish(c, t, False)
+
+
+cdef inline Py_ssize_t filter_plainly(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
+    const double* log_densities,
+) noexcept nogil:
+    """Filter without logarithms; return the first row that could underflow."""
+    cdef Py_ssize_t i, j, t = start
+    cdef double top, total, shortfall
+    cdef const double* earlier
+    cdef const double* transmat
+    cdef double* priors
+    cdef double* proba
+    while t < stop:
+        earlier, proba = &c.proba[t - 1, 0], &c.proba[t, 0]
+        transmat, priors = transmat_of(c, t), priors_of(c, t)
+        if size == count:
+            for j in range(size):
+                priors[j] = earlier[0] * transmat[j]
+            for i in range(1, size):
+                total = earlier[i]
+                for j in range(size):
+                    priors[j] += total * transmat[i * size + j]
+        else:  # all sources of a state are in one regime
+            for j in range(size):
+                total = 0
+                for i in range(count):
+                    total += earlier[c.sources[j] + i]
+                i = c.regimes[c.sources[j]]
+                priors[j] = total * transmat[i * count + c.regimes[j]]
+        i = 0
+        for j in range(size):
+            i += priors[j] > LEAST_PRIOR
+        if i < size:
+            break
+        top, total = largest(log_densities, size), 0
+        for j in range(size):
+            shortfall = log_densities[j] - top
+            proba[j] = 0 if shortfall < LEAST_LOG else priors[j] * exp(shortfall)
+            total += proba[j]
+        c.log_likelihoods[t] = top + log(total)
+        total = 1 / total
+        for j in range(size):
+            proba[j] *= total
+        t, log_densities = t + 1, log_densities + size
+    if t > start:  # `prepare` recovers the last row's logarithms from these
+        c.logs_are_stale = True
+        for j in range(size):
+            c.log_joint[j] = log_densities[j - size]
+    return t
+
+
+cdef inline void smooth_plainly(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t t
+) noexcept nogil:
+    cdef Py_ssize_t i, j, r, span = size // count
+    cdef double pair, total, filtered
+    cdef double* earlier = &c.proba[t - 1, 0]
+    cdef double* ratios = c.ratios
+    cdef double* counts = &c.counts[t if c.varies else 0, 0, 0]
+    cdef const double* transmat = transmat_of(c, t)
+    for j in range(size):
+        ratios[j] = c.proba[t, j] / c.priors[t, j]
+    for i in range(size):
+        filtered, total = earlier[i], 0
+        if filtered == 0:
+            continue
+        if size == count:
+            for r in range(count):
+                pair = filtered * transmat[i * count + r] * ratios[r]
+                counts[i * count + r] += pair
+                total += pair
+        else:
+            j = c.regimes[i] * count
+            for r in range(count):
+                pair = filtered * transmat[j + r] * ratios[r * span + i // count]
+                counts[j + r] += pair
+                total += pair
+        earlier[i] = min(total, 1.0)
+
+
+cdef void set_pairs(Chain c, Py_ssize_t t, const double* slopes) noexcept nogil:
+    cdef Py_ssize_t i, j, source, count = c.n_regimes
+    cdef double mean
+    cdef double* origins
+    for j in range(c.size):
+        origins, mean = &c.origins[t, j, 0], 0
+        for i in range(0 if c.has_origins[t] else count):
+            source = c.sources[j] + i
+            origins[i] = c.proba[t - 1, source] / c.priors[t, j] * transmat_of(c, t)[
+                c.regimes[source] * count + c.regimes[j]
+            ]
+        for i in range(count if slopes else 0):
+            mean += origins[i] * slopes[j * count + i]
+        for i in range(count):
+            c.pairs[c.sources[j] + i, c.regimes[j]] = origins[i] * (
+                c.proba[t, j] + (slopes[j * count + i] - mean if slopes else 0)
+            )
+
+
+cdef inline void count_pairs(Chain c, Py_ssize_t t, const double* pairs) noexcept nogil:
+    """Add the pairs to `counts`, and make their margins row t - 1's probabilities."""
+    cdef Py_ssize_t i, r, count = c.n_regimes
+    cdef double total
+    for i in range(c.size):
+        total = 0
+        for r in range(count):
+            total += pairs[i * count + r]
+            c.counts[t if c.varies else 0, c.regimes[i], r] += pairs[i * count + r]
+        c.proba[t - 1, i] = total
+
+
+def logistic_transmats(
+    const double[:, :] transmat,
+    const double[:, :, :] slopes,
+    const double[:, :] drivers,
+):
+    """Each row's matrix, which is proportional to transmat * exp(slopes @ drivers)."""
+    cdef Py_ssize_t t, i, j, k, size = transmat.shape[0]
+    transmats = np.empty((drivers.shape[0], size, size))
+    cdef double[:, :, ::1] out = transmats
+    cdef double top, total
+    cdef double* row
+    with nogil:
+        for t in range(drivers.shape[0]):
+            for i in range(size):
+                row, top, total = &out[t, i, 0], -INFINITY, 0
+                for j in range(size):
+                    row[j] = 0
+                    for k in range(drivers.shape[1]):
+                        row[j] += slopes[i, j, k] * drivers[t, k]
+                    if transmat[i, j] > 0:
+                        top = max(top, row[j])
+                for j in range(size):  # no driver makes an allowed move impossible
+                    row[j] = transmat[i, j] * (
+                        1 if row[j] >= top else exp(max(row[j] - top, LEAST_LOG))
+                    )
+                    total += row[j]
+                for j in range(size):
+                    row[j] /= total
+    return transmats
+
+
+def stationary_distributions(const double[:, :, :] transmats):
+    """The stationary law of each irreducible matrix.
+
+    State reduction (Grassmann, Taksar and Heyman) never subtracts, so it stays
+    accurate when switches are very rare.
+    """
+    cdef Py_ssize_t k, i, j, last, size = transmats.shape[1]
+    distributions = np.zeros((transmats.shape[0], size))
+    cdef double[:, ::1] out = distributions, reduced = np.empty((size, size))
+    cdef double total
+    for k in range(transmats.shape[0]):
+        for i in range(size):
+            for j in range(size):
+                reduced[i, j] = transmats[k, i, j]
+        for last in range(size - 1, 0, -1):
+            total = 0
+            for j in range(last):
+                total += reduced[last, j]
+            for i in range(last):
+                reduced[i, last] /= total
+                for j in range(last):
+                    reduced[i, j] += reduced[i, last] * reduced[last, j]
+        out[k, 0] = total = 1
+        for j in range(1, size):
+            for i in range(j):
+                out[k, j] += out[k, i] * reduced[i, j]
+            total += out[k, j]
+        for j in range(size):
+            out[k, j] /= total
+    return distributions
+
+
+def walk_chain(
+    const double[:, :, ::1] transmats,
+    const double[::1] startprob,
+    const double[::1] uniforms,
+):
+    """Draw a regime for each uniform number."""
+    regimes = np.empty(uniforms.shape[0], dtype=np.intp)
+    cdef Py_ssize_t[::1] out = regimes
+    cdef Py_ssize_t t, j, size = startprob.shape[0]
+    cdef const double* proba = &startprob[0]
+    cdef double rest
+    with nogil:
+        for t in range(uniforms.shape[0]):
+            if t:
+                proba = &transmats[t if transmats.shape[0] > 1 else 0, out[t - 1], 0]
+            rest, out[t] = uniforms[t], 0
+            for j in range(size):
+                if proba[j] > 0 and rest >= 0:
+                    rest, out[t] = rest - proba[j], j
+    return regimes
