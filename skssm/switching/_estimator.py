@@ -23,7 +23,6 @@ from skssm._utils.parallel import Workers
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import (
     Seed,
-    check_choice,
     check_flag,
     check_integer,
     check_real,
@@ -33,7 +32,7 @@ from skssm._utils.validation import (
 from skssm.switching._fit import restarts as _restarts
 from skssm.switching._fit.counting import count_parameters
 from skssm.switching._fit.em import Run
-from skssm.switching._fit.scaling import StandardFit, calm_first
+from skssm.switching._fit.scaling import Scaling, calm_first
 from skssm.switching._input import settings as _settings
 from skssm.switching._input.estimable import check_data
 from skssm.switching._input.outliers import find_outliers
@@ -48,7 +47,7 @@ from skssm.switching._model.inference import (
     total,
 )
 from skssm.switching._model.memory import check_fits_in_memory
-from skssm.switching._model.parameters import MODELS, PARAMETER_NAMES, Parameters, Sizes
+from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters, Sizes
 from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.stationary import stationary_moments
 from skssm.switching._model.transitions import (
@@ -295,13 +294,13 @@ class SwitchingStateSpace(
         settings = dict(arrays_and_settings)
         given = {name: settings.pop(name, None) for name in PARAMETER_NAMES}
         arrays = {name: array for name, array in given.items() if array is not None}
-        parameters = check_parameters(check_choice(model, "model", MODELS), arrays)
+        parameters = check_parameters(_settings.read_kind(model), arrays)
         sizes = parameters.sizes
         implied: dict[str, Any] = {
             "n_components": sizes.n_regimes,
             "order": sizes.order,
         }
-        implied |= {} if model == "var" else {"state_dim": sizes.state_dim}
+        implied |= {"state_dim": sizes.state_dim} if sizes.kind.has_hidden_state else {}
         for name, value in implied.items():
             if settings.get(name) not in (None, value):
                 raise ValueError(
@@ -342,21 +341,21 @@ class SwitchingStateSpace(
         is_warm = check_flag(self.warm_start, "warm_start")
         is_warm &= hasattr(self, "transmat_")
         series = self._read(X, reset=not is_warm or self._is_given)
-        sizes = _settings.read_sizes(self, len(series.channels))
+        sizes = _settings.read_sizes(self, series.rows)
         series = self._set_outliers_aside(series)
         fit = self._standardise(series.with_regimes(regimes, sizes.n_regimes), sizes)
         starts = self._warm_start(fit, sizes) if is_warm else self._cold_starts(fit)
         with fit_progress(self, len(starts) * self.max_iter, "iteration", X) as step:
             with Workers(self.n_jobs, fit.rows) as workers:
-                contest = _restarts.Contest(fit.rows, fit.problem, workers, step)
-                run = contest.winner(starts)
+                restarts = _restarts.Restarts(fit.rows, fit.problem, workers, step)
+                run = restarts.best(starts)
             parameters = fit.restored(run.best.parameters)
             order = np.arange(sizes.n_regimes)
             if not (is_warm or fit.pins_regimes):
                 order = calm_first(parameters)
             self._store(parameters.permuted(order), series.channel_names)
             self._store_run(run, fit, order)
-            for trouble in contest.troubles(run, order):
+            for trouble in restarts.troubles(run, order):
                 warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
         return self
 
@@ -379,21 +378,21 @@ class SwitchingStateSpace(
             )
         return series.without(channels, values)
 
-    def _standardise(self, series: Series, sizes: Sizes) -> StandardFit:
+    def _standardise(self, series: Series, sizes: Sizes) -> Scaling:
         n_init = check_integer(self.n_init, "n_init", 1)
         n_workers = Workers(self.n_jobs).n_workers
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
         constraints = _settings.read_constraints(self, sizes)
         check_data(series, constraints)
         schedule = _settings.read_schedule(self, len(series.rows))
-        return StandardFit(series.rows, constraints, schedule)
+        return Scaling(series.rows, constraints, schedule)
 
-    def _cold_starts(self, fit: StandardFit) -> list[_restarts.Start]:
+    def _cold_starts(self, fit: Scaling) -> list[_restarts.Start]:
         generators = spawn_generators(self.random_state, self.n_init)
         return _restarts.seeds(fit.rows, fit.problem, generators)
 
-    def _warm_start(self, fit: StandardFit, sizes: Sizes) -> list[_restarts.Start]:
-        is_same_model = hasattr(self, "loadings_") == (sizes.model != "var")
+    def _warm_start(self, fit: Scaling, sizes: Sizes) -> list[_restarts.Start]:
+        is_same_model = hasattr(self, "loadings_") == (sizes.kind.has_hidden_state)
         if not is_same_model or (current := self._parameters()).sizes != sizes:
             raise ValueError(
                 "warm_start=True needs the model, n_components, order, state_dim and "
@@ -408,7 +407,7 @@ class SwitchingStateSpace(
             setattr(self, f"{name}_", np.array(array, order="C"))
         self.channel_names_ = channel_names
 
-    def _store_run(self, run: Run, fit: StandardFit, order: NDArray) -> None:
+    def _store_run(self, run: Run, fit: Scaling, order: NDArray) -> None:
         parameters, statistics = run.best
         self.occupancy_ = statistics.occupancy[order] / statistics.occupancy.sum()
         self.n_parameters_ = count_parameters(parameters, fit.problem.constraints)
@@ -420,7 +419,7 @@ class SwitchingStateSpace(
         check_is_fitted(self, "transmat_")
         stored = vars(self)
         arrays = {n: stored[f"{n}_"] for n in PARAMETER_NAMES if f"{n}_" in stored}
-        return check_parameters(check_choice(self.model, "model", MODELS), arrays, "_")
+        return check_parameters(_settings.read_kind(self.model), arrays, "_")
 
     @property
     def _is_given(self) -> bool:
@@ -457,7 +456,7 @@ class SwitchingStateSpace(
         rows, sizes = series.rows, parameters.sizes
         with Workers(self.n_jobs, rows) as workers:
             keeps_states = smoother is not None or output != "proba"
-            check_fits_in_memory(rows, sizes, keeps_states, workers.n_workers, output)
+            check_fits_in_memory(rows, sizes, keeps_states, workers.n_workers)
             tasks = [(b, parameters, smoother, output) for b in split_rows(rows, sizes)]
             columns = zip(*workers.map(row_outputs, tasks), strict=True)
             arrays = [np.concatenate(c) if len(c) > 1 else c[0] for c in columns]

@@ -60,7 +60,7 @@ def _cluster(
     """Label the usable rows, by the recipe whose turn it is."""
     shortest, longest, with_levels = _RECIPES[index % len(_RECIPES)]
     count, n_regimes = _MOST_COMPONENTS, sizes.n_regimes
-    if sizes.model != "var":
+    if sizes.kind.has_hidden_state:
         count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
     scores = _whitened(values, count)
     current = scores[usable]

@@ -12,7 +12,7 @@ from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
 from skssm.switching._model.stationary import (
     side_by_side,
     spectral_radius,
-    stabilised,
+    stabilized,
     stationary_covariances,
 )
 from skssm.switching._model.transitions import start_distribution
@@ -22,6 +22,7 @@ SHAREABLE = (
     "ar_coefs",
     "state_covariances",
     "intercepts",
+    "exog_coefs",
     "loadings",
     "noise_covariance",
 )
@@ -38,13 +39,18 @@ def fill_rows(fixed: NDArray, weights: NDArray) -> NDArray:
 
 @dataclass(frozen=True)
 class Constraints:
-    """`fixed` is NaN where free. `floor` is a variance in the units of the fit."""
+    """`fixed` is NaN where free. `floor` is a variance in the units of the fit.
+
+    `shared_inputs` lists the exogenous columns whose coefficients are shared, even if
+    "exog_coefs" as a whole is not.
+    """
 
     fixed: Parameters
     shared: frozenset[str]
     noise_type: str
     floor: float
     max_radius: float | None
+    shared_inputs: tuple[int, ...] = ()
 
     def free(self, name: str) -> NDArray:
         return self._free[name]
@@ -75,7 +81,9 @@ class Constraints:
 
     def state_rule(self, parameters: Parameters) -> CovarianceRule:
         kind, floor = self.noise_type, self.floor
-        if parameters.model != "var":  # the loadings set the units of a hidden state
+        if (
+            parameters.kind.has_hidden_state
+        ):  # the loadings set the units of a hidden state
             gain = np.square(parameters.loadings).sum(axis=1).max()
             kind, floor = "full", floor / max(gain, 1)
         shared = "state_covariances" in self.shared
@@ -116,7 +124,7 @@ class Constraints:
     def tie(self, parameters: Parameters) -> Parameters:
         """Derive the initial distributions from the other parameters."""
         covariances = parameters.initial_covariances
-        if parameters.model != "var":
+        if parameters.kind.has_hidden_state:
             noises = parameters.state_covariances
             covariances = self.initial_covariances(parameters.ar_coefs, noises)
         startprob = self.startprob(parameters.transmat)
@@ -136,7 +144,7 @@ class Constraints:
         new["state_covariances"] = _completed(
             "state_covariances", noises, self.state_rule(guess)
         )
-        if guess.model == "var":
+        if not guess.kind.has_hidden_state:
             first = self._with_fixed_initial(guess.initial_covariances)
             new["initial_covariances"] = first
         else:
@@ -149,7 +157,7 @@ class Constraints:
         """Shrink the free coefficients; fixed ones may keep a regime past the bound."""
         if self.max_radius is None:
             return ar_coefs
-        shrunk = self.overlay("ar_coefs", stabilised(ar_coefs, self.max_radius))
+        shrunk = self.overlay("ar_coefs", stabilized(ar_coefs, self.max_radius))
         inside = spectral_radius(shrunk) <= self.max_radius
         return np.where(
             inside[:, None, None, None], shrunk, self.overlay("ar_coefs", 0 * shrunk)
@@ -166,7 +174,10 @@ class Constraints:
         return bool(
             (np.sign(new.transmat) == np.sign(old.transmat)).all()
             and self.state_rule(new).allows(new.state_covariances)
-            and (new.model == "var" or self.noise_rule.allows(new.noise_covariance))
+            and (
+                not new.kind.has_hidden_state
+                or self.noise_rule.allows(new.noise_covariance)
+            )
             and (
                 self.max_radius is None
                 or (

@@ -24,14 +24,12 @@ def count_parameters(parameters: Parameters, constraints: Constraints) -> int:
     has_mass = np.nansum(constraints.fixed.transmat, axis=1)[: len(rows)] < 1
     count = (np.maximum(rows.sum(axis=1) - 1, 0) * has_mass).sum()
     count += free("ar_coefs").sum() + free("intercepts").sum()
-    noise = free(
-        "state_covariances" if parameters.model == "var" else "noise_covariance"
-    )
+    noise = free(parameters.kind.noise_name)
     if constraints.noise_type == "spherical":
         count += diagonals(noise).any(axis=1).sum()
     else:
         count += np.tril(noise).sum()
-    if parameters.model != "var":
+    if parameters.kind.has_hidden_state:
         count += free("loadings").sum() + np.tril(free("state_covariances")).sum()
         count -= _free_changes_of_basis(parameters, constraints)
     return int(count)

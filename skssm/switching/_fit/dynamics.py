@@ -17,7 +17,7 @@ from skssm.switching._model.stationary import (
     lyapunov,
     side_by_side,
     spectral_radius,
-    stabilised,
+    stabilized,
 )
 from skssm.switching._model.statistics import Regression
 
@@ -34,7 +34,11 @@ def update_dynamics(
     coefs, values = equation.new_coefs(cross_pull)
     noises = equation.new_noises(coefs, scatter_pull, values)
     new = replace(parameters, ar_coefs=equation.lags(coefs), state_covariances=noises)
-    return replace(new, intercepts=coefs[:, :, -1]) if new.model == "var" else new
+    return (
+        replace(new, intercepts=coefs[:, :, -1])
+        if not new.kind.has_hidden_state
+        else new
+    )
 
 
 class _StateEquation:
@@ -56,7 +60,7 @@ class _StateEquation:
         self.noises = parameters.state_covariances
         self.is_lag = np.ones(self.coefs.shape[2], dtype=bool)
         names = ["ar_coefs"]
-        if parameters.model == "var":
+        if not parameters.kind.has_hidden_state:
             self.coefs = np.dstack([self.coefs, parameters.intercepts])
             self.is_lag, names = np.append(self.is_lag, False), [*names, "intercepts"]
         self.free, self.shared = constraints.masks(*names)
@@ -79,7 +83,7 @@ class _StateEquation:
             return np.zeros(self.coefs.shape), np.zeros(self.noises.shape)
         (scatter, weight), noises = self.start, self.noises
         dim = noises.shape[1]
-        transitions = companion(stabilised(self.lags(self.coefs), WIDEST_RADIUS))
+        transitions = companion(stabilized(self.lags(self.coefs), WIDEST_RADIUS))
         stationary = lyapunov(transitions, noises)
         precisions = inverse(stationary[:, :dim, :dim])
         slope = precisions @ scatter @ precisions - weight[:, None, None] * precisions
@@ -94,7 +98,7 @@ class _StateEquation:
         if bound is None and not self.start:
             return coefs, None
         if bound and (spectral_radius(self.lags(coefs)) > bound).any():
-            coefs[:, :, self.is_lag] = side_by_side(stabilised(self.lags(coefs), bound))
+            coefs[:, :, self.is_lag] = side_by_side(stabilized(self.lags(coefs), bound))
             coefs = self._with_best_intercepts(np.where(self.free, coefs, self.coefs))
         limits = self.constraints.radius_limits(self.lags(self.coefs))
 

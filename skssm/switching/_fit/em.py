@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skssm.switching._fit.constraints import Constraints, fill_rows
-from skssm.switching._fit.m_step import maximise
+from skssm.switching._fit.m_step import m_step
 from skssm.switching._model.inference import Smoother
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Statistics
@@ -82,7 +82,7 @@ def _checked(iterate: Iterate) -> Iterate:
 def iterate(run: Run, problem: Problem, e_step: EStep) -> Run:
     """Take one EM step, or a longer leap along the last two if that gains."""
     smoother = problem.schedule.smoother(len(run.history) + 1)
-    step = maximise(*run.current, problem.constraints)
+    step = m_step(*run.current, problem.constraints)
     new, trail, reach = None, (*run.trail, step), run.reach
     if len(trail) == 3:
         leap, length = _extrapolate(trail, reach, problem.constraints)

@@ -1,7 +1,7 @@
 """The M-step.
 
 The initial distributions are functions of the other parameters, so the closed forms
-are not quite maximisers. Each gets the gradient of the initial term added to its
+are not quite m_steprs. Each gets the gradient of the initial term added to its
 sums, which makes the true maximum its fixed point, and is then kept only as far as
 the whole expected log-likelihood rises.
 """
@@ -22,12 +22,12 @@ from skssm.switching._model.transitions import is_irreducible
 _PSEUDO_COUNT = 1e-3  # keeps a switch that was never seen possible in new data
 
 
-def maximise(
+def m_step(
     parameters: Parameters, statistics: Statistics, constraints: Constraints
 ) -> Parameters:
     """Parameters with an expected log-likelihood no lower than that of `parameters`."""
     transmat = _update_transmat(parameters, statistics, constraints)
-    first = None if parameters.model == "var" else statistics.first
+    first = None if not parameters.kind.has_hidden_state else statistics.first
     new = update_dynamics(parameters, statistics.dynamics, first, constraints)
     if statistics.channels is not None:
         new = _update_channels(new, statistics.channels, constraints)

@@ -51,7 +51,8 @@ def seeds(
     own parameters that it fits any labelling exactly.
     """
     constraints = problem.constraints
-    model, n_regimes, order, _, n_channels = constraints.fixed.sizes
+    sizes = constraints.fixed.sizes
+    n_regimes, order, n_channels = sizes.n_regimes, sizes.order, sizes.n_channels
     n_exact = n_channels * (
         order * ("ar_coefs" not in constraints.shared)
         + (constraints.noise_type == "full")
@@ -60,7 +61,7 @@ def seeds(
         n_regimes == 1
         or (rows.known is not None and rows.known.min() >= 0)
         or (
-            model == "var"
+            not sizes.kind.has_hidden_state
             and "state_covariances" not in constraints.shared
             and problem.n_scored <= n_regimes * n_exact
         )
@@ -123,7 +124,7 @@ def degenerate_regimes(run: Run, problem: Problem) -> NDArray:
     """
     parameters, statistics = run.best
     starved = statistics.occupancy < parameters.sizes.order + 2.5
-    if parameters.model == "var":
+    if not parameters.kind.has_hidden_state:
         noises = parameters.state_covariances
         pooled = np.average(noises, axis=0, weights=statistics.occupancy)
         values = np.linalg.eigvalsh(np.concatenate([noises, pooled[None]]))
@@ -138,7 +139,7 @@ def _trial_iterations(schedule: Schedule) -> int:
     return min(_TRIAL_ITERATIONS + extra, schedule.max_iter)
 
 
-class Contest:
+class Restarts:
     """Gives every start a trial, and runs the best few to the end.
 
     `step` is called once for each iteration, and stops the fit by returning True.
@@ -152,7 +153,7 @@ class Contest:
         self.failures: list[str] = []
         self.stopped = False
 
-    def winner(self, starts: list[Start]) -> Run:
+    def best(self, starts: list[Start]) -> Run:
         """The best run."""
         self._advance(dict(enumerate(starts)), _trial_iterations(self.problem.schedule))
         until = self.problem.schedule.max_iter

@@ -11,7 +11,7 @@ from skssm.switching._fit.start import neutral_parameters
 from skssm.switching._model.inference import split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.stationary import regime_means, spectral_radius
+from skssm.switching._model.stationary import spectral_radius
 
 
 def _median(values: NDArray) -> float:
@@ -36,7 +36,7 @@ def _channel_units(channel: NDArray) -> tuple[float, float]:
     return sign * _median(sign * seen), sign * size
 
 
-class StandardFit:
+class Scaling:
     """A fit's rows and constraints for the channels ``(y - centre) / scale``."""
 
     def __init__(
@@ -51,7 +51,7 @@ class StandardFit:
             self.scale[:] = np.copysign(
                 np.sqrt(np.square(scale[varies]).mean()), self.scale
             )
-        if sizes.model == "var" and (
+        if sizes.kind.intercepts_depend_on_lags and (
             "intercepts" in constraints.shared
             or not constraints.free("intercepts").all()
         ):  # a shift would tie these constraints to the lag coefficients
@@ -89,7 +89,7 @@ class StandardFit:
         arrays = parameters.rescaled(-self.centre / self.scale, 1 / self.scale).arrays()
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
-        return Parameters.from_arrays(parameters.model, arrays)
+        return Parameters.from_arrays(parameters.kind, arrays)
 
     def mean_log_likelihoods(self, history: tuple[float, ...] | float) -> NDArray:
         """Means per scored row, in the units of the data."""
@@ -105,7 +105,7 @@ def calm_first(parameters: Parameters) -> NDArray:
     loadings = parameters.loadings
     noises = loadings @ parameters.state_covariances @ loadings.mT
     volumes = np.linalg.slogdet(noises + parameters.noise_covariance)[1]
-    means = regime_means(parameters).T[::-1]
+    means = parameters.kind.regime_means(parameters).T[::-1]
     return np.lexsort(
         [
             spectral_radius(parameters.ar_coefs),

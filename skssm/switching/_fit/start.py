@@ -20,15 +20,15 @@ def candidate_starts(
 ) -> Iterator[Parameters]:
     """Yield the variants of one start, of which the most likely should be taken."""
     sizes = constraints.fixed.sizes
-    values, neutral = _tamed(rows, rng), neutral_parameters(rows, sizes)
+    values, neutral = _winsorize_and_fill(rows, rng), neutral_parameters(rows, sizes)
     usable = rows.scored(sizes.n_conditioned)
     for labels in labellings(rows, values, constraints, index, rng):
         # A little of every row gives even an empty cluster usable parameters.
         little = 1e-3 * (labels >= 0).mean()
         weights = (labels[:, None] == np.arange(sizes.n_regimes)) + little
         weights *= usable[:, None]
-        if sizes.model == "var":
-            moments = window_moments(values, weights, sizes.order)
+        if not sizes.kind.has_hidden_state:
+            moments = window_moments(values, rows.inputs, weights, sizes.order)
             yield _fit_dynamics(neutral, moments, constraints)
             continue
         for intercepts in _levels(values, weights, constraints):
@@ -52,7 +52,7 @@ def _levels(
         yield own
 
 
-def _tamed(rows: Rows, rng: np.random.Generator) -> NDArray:
+def _winsorize_and_fill(rows: Rows, rng: np.random.Generator) -> NDArray:
     """The values with gaps filled, and gross outliers pulled in."""
     sample = rows.values[:: max(len(rows) // 2000, 1)]
     ordered = np.sort(sample, axis=0)
@@ -77,7 +77,7 @@ def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
     arrays = {name: np.zeros(shape) for name, shape in sizes.shapes().items()}
     arrays["transmat"] += 0.95 * np.eye(sizes.n_regimes) + 0.05 / sizes.n_regimes
     arrays["state_covariances"] += np.eye(sizes.state_dim)
-    if sizes.model == "var":
+    if not sizes.kind.has_hidden_state:
         arrays["initial_means"] += np.nanmean(rows.values, axis=0)
         centred = np.nan_to_num(rows.values - arrays["initial_means"][0], copy=False)
         seen = len(rows) - np.bincount(
@@ -85,13 +85,15 @@ def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
         )
         centred /= np.sqrt(seen)
         arrays["initial_covariances"] += centred.T @ centred
-    return Parameters.from_arrays(sizes.model, arrays)
+    return Parameters.from_arrays(sizes.kind, arrays)
 
 
 def _fit_dynamics(
     guess: Parameters, moments: NDArray, constraints: Constraints
 ) -> Parameters:
-    sums = lag_regression(moments, guess.sizes.order, intercept=guess.model == "var")
+    sums = lag_regression(moments, guess.sizes.order, 1)
+    if guess.kind.has_hidden_state:
+        sums = sums._replace(gram=sums.gram[:, :-1, :-1], cross=sums.cross[:, :, :-1])
     fitted = update_dynamics(constraints.impose(guess), sums, None, constraints)
     return constraints.tie(fitted)
 
@@ -107,7 +109,7 @@ def _fit_channels(
 
     Returns the observation equation, and the window moments of those states.
     """
-    _, n_regimes, order, dim, _ = guess.sizes
+    n_regimes, order, dim, _ = guess.ar_coefs.shape
     shares, intercepts = weights / weights.sum(axis=0), guess.intercepts
     scatters = np.empty((n_regimes, *guess.noise_covariance.shape))
     for j, share in enumerate(shares.T):
@@ -131,7 +133,12 @@ def _fit_channels(
     noise += excess.T @ excess / len(excess)
     weights = weights * (rows.positions >= order)[:, None]
     moments = [
-        window_moments((values - intercepts[j]) @ readers[j].T, weights[:, [j]], order)
+        window_moments(
+            (values - intercepts[j]) @ readers[j].T,
+            rows.inputs[:, -1:],
+            weights[:, [j]],
+            order,
+        )
         for j in range(n_regimes)
     ]
     guess = replace(guess, loadings=loadings, noise_covariance=noise)

@@ -6,6 +6,7 @@ from skssm.switching._fit.constraints import Constraints, fill_rows
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import infer
+from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
 
@@ -44,7 +45,7 @@ def _check_known_path(series: Series, constraints: Constraints) -> None:
     if fixed.sizes.n_conditioned:
         arrays["ar_coefs"] = np.zeros((len(transmat), fixed.sizes.order, 1, 1))
     blank = Rows(np.zeros((len(rows), 1)), rows.bounds, rows.known)
-    terms = infer(blank, check_parameters("var", arrays), None).chain.log_likelihoods
+    terms = infer(blank, check_parameters(VAR, arrays), None).chain.log_likelihoods
     impossible = ~np.isfinite(terms)
     if impossible.any():
         row = series.row_label(impossible.argmax())
@@ -55,7 +56,8 @@ def _check_known_path(series: Series, constraints: Constraints) -> None:
 
 
 def _check_length(rows: Rows, sizes: Sizes, noise_type: str) -> None:
-    model, n_regimes, order, _, n_channels = sizes
+    n_regimes, order, n_channels = sizes.n_regimes, sizes.order, sizes.n_channels
+    model = sizes.kind.name
     longest = np.diff(rows.bounds).max()
     if longest <= max(order, 1) and (order or len(rows) == 1):
         raise ValueError(
@@ -68,7 +70,7 @@ def _check_length(rows: Rows, sizes: Sizes, noise_type: str) -> None:
     )
     if n_scored < n_needed:
         advice = "noise_type='diag'" + (
-            " with a hidden state" if model == "var" else ""
+            "" if sizes.kind.has_hidden_state else " with a hidden state"
         )
         raise ValueError(
             f"X has too few rows for its {n_channels} channels: model={model!r} with "

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
+from skssm.switching._model.kinds import Kind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.stationary import stationary_covariances, stationary_means
 from skssm.switching._model.transitions import start_distribution
@@ -25,55 +26,69 @@ def as_numbers(value: Any, name: str) -> NDArray:
 
 
 def check_parameters(
-    model: str, given: Mapping[str, Any], suffix: str = ""
+    kind: Kind, given: Mapping[str, Any], suffix: str = ""
 ) -> Parameters:
     """Validate a model's arrays, and supply the optional ones that are left out.
 
     Messages add `suffix` to the names.
     """
     arrays = {name: as_numbers(value, name + suffix) for name, value in given.items()}
-    sizes = _read_sizes(model, arrays, suffix)
+    sizes = _read_sizes(kind, arrays, suffix)
     shapes = sizes.shapes()
     if sizes.order == 0:
         arrays["ar_coefs"] = np.zeros(shapes["ar_coefs"])
     for name, array in arrays.items():
         label = name + suffix
         if name not in shapes:
-            raise ValueError(f"model={model!r} has no parameter {label}.")
+            raise ValueError(f"model={kind.name!r} has no parameter {label}.")
         if array.shape != shapes[name]:
             raise ValueError(
                 f"{label} must have shape {shapes[name]} to agree with the other "
-                f"parameters of model={model!r}; got {array.shape}."
+                f"parameters of model={kind.name!r}; got {array.shape}."
             )
         if not np.isfinite(array).all():
             raise ValueError(f"{label} must be finite, but contains NaN or infinity.")
         if name in ("startprob", "transmat"):
             arrays[name] = check_probabilities(array, label)
         elif "covariance" in name:
-            observed = "state_covariances" if model == "var" else "noise_covariance"
-            arrays[name] = check_covariances(array, label, definite=name == observed)
-    return Parameters.from_arrays(model, _with_defaults(arrays, sizes))
+            arrays[name] = check_covariances(array, label, name == kind.noise_name)
+        elif name == "df" and not array > 0:
+            raise ValueError(f"{label} must be positive; got {array}.")
+    return Parameters.from_arrays(kind, _with_defaults(arrays, sizes))
 
 
-def _read_sizes(model: str, arrays: dict[str, NDArray], suffix: str) -> Sizes:
+def _read_sizes(kind: Kind, arrays: dict[str, NDArray], suffix: str) -> Sizes:
     ranks = {"transmat": 2, "state_covariances": 3}
-    if model != "var":
-        ranks |= {"noise_covariance": 2, "loadings": 2 + (model == "observations")}
-    has_lags = model != "var" or arrays.get("ar_coefs", np.empty(0)).size > 0
+    if kind.has_hidden_state:
+        ranks |= {"noise_covariance": 2, "loadings": 2 + kind.has_process_per_regime}
+    has_lags = kind.has_hidden_state or arrays.get("ar_coefs", np.empty(0)).size > 0
     if has_lags:
         ranks["ar_coefs"] = 4
+    ranks |= {name: 3 for name in ("exog_coefs", "transition_slopes") if name in arrays}
     for name, rank in ranks.items():
         if name not in arrays:
-            raise ValueError(f"model={model!r} needs {name}{suffix}.")
+            raise ValueError(f"model={kind.name!r} needs {name}{suffix}.")
         if arrays[name].ndim != rank or arrays[name].size == 0:
             raise ValueError(
                 f"{name}{suffix} must be a non-empty array with {rank} dimensions in "
-                f"model={model!r}; got shape {arrays[name].shape}."
+                f"model={kind.name!r}; got shape {arrays[name].shape}."
             )
     dim = arrays["state_covariances"].shape[-1]
     order = arrays["ar_coefs"].shape[1] if has_lags else 0
-    n_channels = dim if model == "var" else len(arrays["noise_covariance"])
-    return Sizes(model, len(arrays["transmat"]), order, dim, n_channels)
+    n_exog, n_drivers = (
+        arrays[name].shape[2] if name in arrays else 0
+        for name in ("exog_coefs", "transition_slopes")
+    )
+    return Sizes(
+        kind,
+        len(arrays["transmat"]),
+        order,
+        dim,
+        len(arrays["noise_covariance"]) if kind.has_hidden_state else dim,
+        n_exog,
+        n_drivers,
+        "df" in arrays and not kind.has_hidden_state,
+    )
 
 
 def _with_defaults(arrays: dict[str, NDArray], sizes: Sizes) -> dict[str, NDArray]:
@@ -81,7 +96,7 @@ def _with_defaults(arrays: dict[str, NDArray], sizes: Sizes) -> dict[str, NDArra
     arrays.setdefault("intercepts", np.zeros(shapes["intercepts"]))
     if "startprob" not in arrays:
         arrays["startprob"] = start_distribution(arrays["transmat"])
-    if "initial_means" not in arrays and sizes.model == "var":
+    if "initial_means" not in arrays and not sizes.kind.has_hidden_state:
         means = stationary_means(ar_coefs, arrays["intercepts"])
         arrays["initial_means"] = np.nan_to_num(means)
     arrays.setdefault("initial_means", np.zeros(shapes["initial_means"]))

@@ -15,31 +15,43 @@ from skssm.switching._input.parameters import (
     check_covariances,
     check_probabilities,
 )
-from skssm.switching._model.parameters import MODELS, Parameters, Sizes
+from skssm.switching._model.kinds import KINDS, Kind
+from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.rows import Rows
 
 _HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
 _FEW_ROWS = 200
 _LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
-def read_sizes(estimator: Any, n_channels: int) -> Sizes:
-    model = check_choice(estimator.model, "model", MODELS)
+def read_kind(model: Any) -> Kind:
+    return KINDS[check_choice(model, "model", KINDS)]
+
+
+def read_sizes(estimator: Any, rows: Rows, distribution: str = "normal") -> Sizes:
+    kind, n_channels = read_kind(estimator.model), rows.values.shape[1]
     n_regimes = check_integer(estimator.n_components, "n_components", 1)
-    order = check_integer(estimator.order, "order", 0)
-    if model == "var":
-        return Sizes(model, n_regimes, order, n_channels, n_channels)
-    if order == 0:
-        raise ValueError(
-            f"order must be at least 1 in model={model!r}. For a hidden Markov model "
-            "without lags, use model='var' with order=0."
-        )
-    dim = min(2, n_channels) if estimator.state_dim is None else estimator.state_dim
-    if check_integer(dim, "state_dim", 1) > n_channels:
-        raise ValueError(
-            f"state_dim={dim} exceeds the number of channels, n_features={n_channels}. "
-            "Lower it; a higher order gives richer dynamics."
-        )
-    return Sizes(model, n_regimes, order, int(dim), n_channels)
+    order, dim = check_integer(estimator.order, "order", 0), n_channels
+    laws = ("normal", "student_t")
+    student_t = check_choice(distribution, "distribution", laws) != "normal"
+    if kind.has_hidden_state:
+        if student_t:
+            raise ValueError(
+                f"distribution='student_t' needs model='var'; got model={kind.name!r}."
+            )
+        if order == 0:
+            raise ValueError(
+                f"order must be at least 1 in model={kind.name!r}. For a hidden Markov "
+                "model without lags, use model='var' with order=0."
+            )
+        dim = min(2, dim) if estimator.state_dim is None else estimator.state_dim
+        if (dim := check_integer(dim, "state_dim", 1)) > n_channels:
+            raise ValueError(
+                f"state_dim={dim} exceeds the number of channels, "
+                f"n_features={n_channels}."
+            )
+    n_exog, n_drivers = rows.inputs.shape[1] - 1, rows.drivers.shape[1]
+    return Sizes(kind, n_regimes, order, dim, n_channels, n_exog, n_drivers, student_t)
 
 
 def uses_lookahead(estimator: Any) -> bool:
@@ -53,7 +65,7 @@ def read_schedule(estimator: Any, n_rows: int = _FEW_ROWS) -> Schedule:
         # With a hidden state, smaller gains are below the error of Kim's filter.
         # Few rows hardly tell that state from noise, and EM crawls between the two.
         hidden = 1e-5 * max(_FEW_ROWS / n_rows, 1) ** 2
-        tol = 1e-6 if estimator.model == "var" else min(hidden, 1e-3)
+        tol = min(hidden, 1e-3) if read_kind(estimator.model).has_hidden_state else 1e-6
     return Schedule(
         uses_lookahead(estimator),
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),
@@ -70,10 +82,10 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     fixed = _read_fixed(estimator.fixed, sizes)
     if not check_flag(estimator.fit_intercept, "fit_intercept"):
         fixed["intercepts"] = np.nan_to_num(fixed["intercepts"])
-    name = "state_covariances" if sizes.model == "var" else "noise_covariance"
+    name = sizes.kind.noise_name
     fixed[name] = _agree_with_noise_type(fixed[name], name, noise_type)
     for name in shared - {"noise_covariance"}:
-        if name != "loadings" or sizes.model == "observations":
+        if name != "loadings" or sizes.kind.has_process_per_regime:
             fixed[name] = _agreed(
                 fixed[name], 0, f"{name} is shared, but fixed[{name!r}]"
             )
@@ -82,12 +94,12 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     radius = estimator.max_spectral_radius
     if isinstance(radius, str):
         check_choice(radius, "max_spectral_radius, unless a number or None,", ("auto",))
-        radius = None if sizes.model == "var" else _HIDDEN_RADIUS
+        radius = _HIDDEN_RADIUS if sizes.kind.has_hidden_state else None
     elif radius is not None:
         radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
     floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _LEAST_FLOOR)
     return Constraints(
-        Parameters.from_arrays(sizes.model, fixed), shared, noise_type, floor, radius
+        Parameters.from_arrays(sizes.kind, fixed), shared, noise_type, floor, radius
     )
 
 
@@ -96,7 +108,9 @@ def _read_shared(shared: Any, sizes: Sizes) -> frozenset[str]:
         shared = () if shared is None else (shared,)
     options = [name for name in SHAREABLE if name in sizes.shapes()]
     names = {check_choice(name, "Each name in shared", options) for name in shared}
-    return frozenset(names | ({"loadings"} if sizes.model == "dynamics" else set()))
+    if sizes.kind.has_hidden_state and not sizes.kind.has_process_per_regime:
+        names.add("loadings")
+    return frozenset(names)
 
 
 def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:

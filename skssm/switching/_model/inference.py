@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.switching._model import transitions
 from skssm.switching._model.kernel.loops import Chain
-from skssm.switching._model.latent import LatentInference
+from skssm.switching._model.kinds import Inference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
-from skssm.switching._model.var import VarInference
 
 Output = Literal["proba", "states", "filled"]
 
@@ -30,7 +30,7 @@ class Smoother(NamedTuple):
 
 def infer(
     rows: Rows, parameters: Parameters, smoother: Smoother | None, n_kept: int = 0
-) -> LatentInference | VarInference:
+) -> Inference:
     """Smooth the rows, or with no smoother filter them, keeping the last states."""
     smoothing = smoother is not None
     chain = Chain(
@@ -40,9 +40,10 @@ def infer(
         smoothing,
         *(smoother or Smoother(False)),
     )
-    kind = VarInference if parameters.model == "var" else LatentInference
     with np.errstate(all="ignore"):  # callers check the likelihood
-        inference = kind(rows, parameters, chain, len(rows) if smoothing else n_kept)
+        inference = parameters.kind.infer(
+            rows, parameters, chain, len(rows) if smoothing else n_kept
+        )
     if smoothing:
         inference.smooth()
     return inference
@@ -52,6 +53,16 @@ def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics
     """One E-step."""
     with np.errstate(all="ignore"):
         return infer(rows, parameters, smoother).statistics()
+
+
+def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
+    """The total "log_likelihood", and its derivatives by the parameters' names."""
+    transmat = np.ascontiguousarray(parameters.transmat)
+    chain = Chain(parameters.startprob, transmat, len(rows), True, True, 1.0)
+    with np.errstate(all="ignore"):
+        partials = parameters.kind.infer(rows, parameters, chain, len(rows)).gradient()
+        partials["log_likelihood"] = np.sum(chain.log_likelihoods)
+        return partials | transitions.gradient(chain, rows, parameters)
 
 
 def expect_batches(
@@ -93,8 +104,9 @@ def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
     """Cut the sequences into batches, alike for any number of workers."""
     if len(rows.bounds) == 2:
         return [(0, 1)]
-    _, regimes, order, dim, channels = sizes
-    if sizes.model == "var":
+    regimes, order = sizes.n_regimes, sizes.order
+    dim, channels = sizes.state_dim, sizes.n_channels
+    if not sizes.kind.has_hidden_state:
         work = regimes * (40 + (order + 1) * channels**2 / 4)
     else:
         work = regimes**2 * (300 + 4 * sizes.n_processes * (order * dim) ** 3)

@@ -9,7 +9,7 @@ from skssm._utils.linalg import inverse_root
 from skssm.switching._model.kernel.loops import Chain, Channels, LatentPass
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.stationary import side_by_side
+from skssm.switching._model.stationary import by_lag, side_by_side
 from skssm.switching._model.statistics import (
     Regression,
     Statistics,
@@ -73,7 +73,7 @@ class LatentInference:
     def _visible(self) -> NDArray:
         """Given each regime, the visible state's covariance with its mean below."""
         states = self._states[..., : self._dim]
-        is_single = self.parameters.model == "dynamics"
+        is_single = not self.parameters.kind.has_process_per_regime
         states = states[:, :, 0] if is_single else np.einsum("tjj...->tj...", states)
         return np.concatenate([states[:, :, : self._dim], states[:, :, -1:]], axis=2)
 
@@ -81,7 +81,7 @@ class LatentInference:
         """The mean and covariance of the state in each row."""
         dim = self._dim
         states = self._states
-        if self.parameters.model == "dynamics":
+        if not self.parameters.kind.has_process_per_regime:
             states = states[:, :, 0]
         return mix(self.proba, states[..., -1, :dim], states[..., :dim, :dim])
 
@@ -123,10 +123,37 @@ class LatentInference:
     def _process_sums(self, rows: NDArray) -> Regression:
         """Sum the stacked states of some rows: by regime, or else by process."""
         weights, states = self.proba[rows], self._states[rows]
-        if self.parameters.model == "dynamics":
+        if not self.parameters.kind.has_process_per_regime:
             return _summed(weights, states[:, :, 0, -1], states[:, :, 0, :-1])
         moments = mix(weights, states[..., -1, :], states[..., :-1, :])
         return _summed(np.ones_like(weights), *moments)
+
+    def gradient(self) -> dict[str, NDArray]:
+        """The log-likelihood's derivatives, by Fisher's identity."""
+        self.smooth()
+        parameters, sums = self.parameters, self.statistics()
+        assert sums.channels is not None
+        n_regimes, order, dim, _ = parameters.ar_coefs.shape
+        lags, noises = sums.dynamics.gradient(
+            side_by_side(parameters.ar_coefs), parameters.state_covariances
+        )
+        design, noise = sums.channels.gradient(
+            np.dstack([parameters.loadings, parameters.input_coefs]),
+            parameters.noise_covariance,
+        )
+        first = sums.first.gradient(
+            np.tile(parameters.initial_means, order)[:, :, None],
+            np.kron(np.eye(order), parameters.initial_covariances),
+        )[1].reshape(n_regimes, order, dim, order, dim)
+        return {
+            "ar_coefs": by_lag(lags),
+            "state_covariances": noises,
+            "initial_covariances": np.einsum("jlalb->jab", first),
+            "loadings": design[:, :, :dim],
+            "exog_coefs": design[:, :, dim:-1],
+            "intercepts": design[:, :, -1],
+            "noise_covariance": noise.sum(axis=0),
+        }
 
     def statistics(self) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
@@ -135,7 +162,9 @@ class LatentInference:
         sums = self._pass.sum_lag, self._pass.sum_cross, self._pass.sum_next
         gram, cross, square = map(np.array, sums)
         steps, sum_next = np.maximum(channels.weight - first.weight, 0), square
-        if self.parameters.model == "observations":  # every process runs at every step
+        if (
+            self.parameters.kind.has_process_per_regime
+        ):  # every process runs at every step
             steps = len(self.rows) - first.weight
             last = self._process_sums(self.rows.bounds[1:] - 1)
             sum_next = (gram + last.square - first.square)[:, :dim, :dim]
@@ -162,7 +191,7 @@ def _initial_states(parameters: Parameters) -> NDArray:
     n_regimes, order = parameters.ar_coefs.shape[:2]
     means = np.tile(parameters.initial_means, order)
     covariances = parameters.initial_covariances
-    if parameters.model == "observations":
+    if parameters.kind.has_process_per_regime:
         means, covariances = means.reshape(1, -1), covariances[None]
     else:
         covariances = covariances[:, None]

@@ -1,56 +1,43 @@
-"""Estimates of memory, so that what cannot fit is refused before it starts."""
+"""A bound on memory, so that what cannot fit is refused before it starts."""
+
+import numpy as np
 
 from skssm._utils.memory import check_memory
-from skssm.switching._model.inference import Output, split_rows
+from skssm.switching._model.inference import split_rows
 from skssm.switching._model.parameters import Sizes
-from skssm.switching._model.rows import Rows
-from skssm.switching._model.var import index_windows
+from skssm.switching._model.rows import Rows, starts_of
 
 
-def _pass_size(rows: Rows, sizes: Sizes, keeps_states: bool) -> float:
-    """Roughly how many numbers one pass over a batch holds."""
-    regimes, order, dim, channels = map(float, sizes[1:])
-    per_row = 3 * channels + 4 * regimes + keeps_states * regimes**2
-    if sizes.model == "var":
-        windows = index_windows(rows, min(sizes.order, len(rows)), 1, len(rows))
-        fixed = 4 * regimes * ((order + 1) * channels + 1) ** 2
-        fixed += (regimes + 3) ** 2 * float(windows.sizes.max()) ** 2
-        fixed += keeps_states * regimes * float(windows.state_starts[-1])
-    else:
-        width = order * dim
-        states = sizes.n_processes * width * (width + 1) + 2 * dim**2
-        per_row += regimes * (2 * dim + keeps_states * states)
-        fixed = 7 * regimes * (sizes.n_processes * width + 1) ** 2
-        fixed += (
-            4 + 2 * regimes
-        ) * channels**2 + 2 * regimes * dim**2 * _most_patterns(rows)
-    return fixed + 8 * regimes**2 + len(rows) * per_row
+def _state_sizes(rows: Rows, sizes: Sizes) -> tuple[float, float]:
+    """How many numbers a regime's Gaussian takes: at most, and on average over rows.
 
-
-def _most_patterns(rows: Rows) -> int:
-    return min(len(rows), rows.cells.size + 1, 2 ** rows.values.shape[1])
+    It covers the stacked lags of the hidden processes, or else a window's gaps.
+    """
+    if sizes.kind.has_hidden_state:
+        size = (float(sizes.n_processes) * sizes.order * sizes.state_dim + 1) ** 2
+        return size, size / sizes.n_processes
+    if not rows.cells.size:
+        return 0.0, 0.0
+    totals, span = starts_of(rows.gap_counts), min(sizes.order + 1, len(rows))
+    squares = np.square(totals[span:] - totals[:-span] + 1.0)
+    return squares.max(), squares.mean()
 
 
 def check_fits_in_memory(
-    rows: Rows,
-    sizes: Sizes,
-    keeps_states: bool,
-    n_workers: int,
-    output: Output = "proba",
-    n_runs: int = 0,
+    rows: Rows, sizes: Sizes, keeps_states: bool, n_workers: int, n_runs: int = 0
 ) -> None:
-    """Refuse passes whose batches, `output` and runs of EM are too large together."""
-    regimes, order, dim, channels = map(float, sizes[1:])
+    """Refuse passes over the rows, from `n_runs` starts, that are too large."""
+    regimes, channels = float(sizes.n_regimes), float(sizes.n_channels)
+    largest, typical = _state_sizes(rows, sizes)
     batches = split_rows(rows, sizes)
-    parts = [rows.part(*batch) for batch in batches] if len(batches) > 1 else [rows]
-    size = max(_pass_size(part, sizes, keeps_states) for part in parts)
-    size *= min(n_workers, len(batches) * max(n_runs, 1))
-    size += 4 * n_runs * (regimes * ((order + 1) * dim) ** 2 + channels**2 + regimes**2)
-    per_row = 2 * channels + 2 * regimes
-    if output == "states":
-        per_row += min(len(batches), 2) * sizes.n_processes * dim * (dim + 1)
+    longest = max(rows.bounds[end] - rows.bounds[first] for first, end in batches)
+    model = regimes * (((sizes.order + 1.0) * sizes.state_dim) ** 2 + regimes)
+    model += channels**2
+    per_row = 3 * channels + regimes * (4 + keeps_states * (regimes + typical))
+    one_pass = 4 * model + (regimes + 3) ** 2 * largest + longest * per_row
+    size = one_pass * min(n_workers, len(batches) * max(n_runs, 1))
     check_memory(
-        8 * (size + len(rows) * per_row),
+        8 * (size + 4 * n_runs * model + 2 * len(rows) * (channels + regimes)),
         f"A model with {sizes.n_regimes} regimes, {sizes.order} lags and a state of "
         f"dimension {sizes.state_dim}, on {len(rows):,} rows of {sizes.n_channels} "
         "channels,",
@@ -60,7 +47,6 @@ def check_fits_in_memory(
 
 
 def check_forecast_fits(sizes: Sizes, steps: int) -> None:
-    _, regimes, order, dim, channels = sizes
-    state = (order + 1) * channels if sizes.model == "var" else order * dim
-    size = float(steps) * regimes * (sizes.n_processes * state**2 + 4 * channels**2 + 8)
+    state = sizes.n_processes * ((sizes.order + 1) * sizes.state_dim) ** 2
+    size = float(steps) * sizes.n_regimes * (state + 4 * sizes.n_channels**2 + 8)
     check_memory(8 * size, f"A forecast of {steps:,} steps", "Lower steps.")

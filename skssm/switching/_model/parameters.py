@@ -1,63 +1,73 @@
-"""The parameters of a switching model: their shapes and units."""
+"""The sizes and the parameters of a switching model."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-MODELS = ("observations", "dynamics", "var")
+if TYPE_CHECKING:
+    from skssm.switching._model.kinds import Kind
 
 
-class Sizes(NamedTuple):
-    """Which model, and how large. In "var" the state is the row itself."""
+@dataclass(frozen=True)
+class Sizes:
+    """Which model, and how large. Without a hidden state, the state is the row."""
 
-    model: str
+    kind: Kind
     n_regimes: int
     order: int
     state_dim: int
     n_channels: int
+    n_exog: int = 0
+    n_drivers: int = 0
+    student_t: bool = False
 
     @property
     def n_processes(self) -> int:
-        return self.n_regimes if self.model == "observations" else 1
+        return self.n_regimes if self.kind.has_process_per_regime else 1
 
     @property
     def n_conditioned(self) -> int:
-        """How many rows at the start of each sequence are not scored."""
-        return self.order if self.model == "var" else 0
+        """How many rows at the start of each sequence a fit does not score."""
+        return 0 if self.kind.has_hidden_state else self.order
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The model's parameters, with the shapes in which users see them."""
-        model, regimes, order, dim, channels = self
+        """The parameters that the model has, with the shapes that users see."""
+        regimes, dim, channels = self.n_regimes, self.state_dim, self.n_channels
         shapes: dict[str, tuple[int, ...]] = {
             "startprob": (regimes,),
             "transmat": (regimes, regimes),
-            "ar_coefs": (regimes, order, dim, dim),
+            "ar_coefs": (regimes, self.order, dim, dim),
             "state_covariances": (regimes, dim, dim),
             "intercepts": (regimes, channels),
             "initial_means": (regimes, dim),
             "initial_covariances": (regimes, dim, dim),
+            **self.kind.shapes(self),
         }
-        if model != "var":
-            by_regime = (regimes,) if model == "observations" else ()
-            shapes["loadings"] = (*by_regime, channels, dim)
-            shapes["noise_covariance"] = (channels, channels)
+        if self.n_exog:
+            shapes["exog_coefs"] = (regimes, channels, self.n_exog)
+        if self.n_drivers:
+            shapes["transition_slopes"] = (regimes, regimes, self.n_drivers)
+        if self.student_t:
+            shapes["df"] = ()
         return shapes
-
-
-PARAMETER_NAMES = tuple(Sizes("observations", 1, 1, 1, 1).shapes())
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """All the arrays of a model.
+    """All the arrays of a model, including those that its kind leaves trivial.
 
-    `loadings` always has an axis of regimes. "var" has identity loadings and no
-    observation noise, which are not among its `arrays`.
+    `loadings` always has an axis of regimes; without a hidden state it is the
+    identity, and `noise_covariance` is zero. The move from regime i to j at row t has
+    odds ``transmat[i, j] * exp(transition_slopes[i, j] @ drivers[t])``. `df` is
+    infinite for Gaussian noise.
     """
 
-    model: str
+    kind: Kind
     startprob: NDArray
     transmat: NDArray
     ar_coefs: NDArray
@@ -67,56 +77,63 @@ class Parameters:
     initial_covariances: NDArray
     loadings: NDArray
     noise_covariance: NDArray
+    exog_coefs: NDArray
+    transition_slopes: NDArray
+    df: NDArray
 
     @classmethod
-    def from_arrays(cls, model: str, arrays: dict[str, NDArray]) -> Self:
-        """Build the record from arrays in the shapes that users see."""
+    def from_arrays(cls, kind: Kind, arrays: dict[str, NDArray]) -> Self:
+        """Build the record from arrays in the shapes of `Sizes.shapes`."""
         n_regimes, n_channels = arrays["intercepts"].shape
-        if model == "var":
-            identity = np.eye(n_channels)
-            arrays = arrays | {"loadings": identity, "noise_covariance": 0 * identity}
-        loadings = arrays["loadings"]
-        loadings = np.broadcast_to(loadings, (n_regimes, *loadings.shape[-2:]))
-        return cls(model, **(arrays | {"loadings": loadings}))
+        full = {
+            "exog_coefs": np.zeros((n_regimes, n_channels, 0)),
+            "transition_slopes": np.zeros((n_regimes, n_regimes, 0)),
+            "df": np.array(np.inf),
+        }
+        if not kind.has_hidden_state:
+            full["loadings"] = np.eye(n_channels)
+            full["noise_covariance"] = np.zeros((n_channels, n_channels))
+        full |= arrays
+        loadings = full["loadings"]
+        full["loadings"] = np.broadcast_to(loadings, (n_regimes, *loadings.shape[-2:]))
+        return cls(kind, **full)
 
     def arrays(self) -> dict[str, NDArray]:
         """The inverse of `from_arrays`."""
-        arrays = {name: getattr(self, name) for name in self.sizes.shapes()}
-        if self.model == "dynamics":
+        shapes = self.sizes.shapes()
+        arrays = {name: getattr(self, name) for name in shapes}
+        if len(shapes.get("loadings", ())) == 2:
             arrays["loadings"] = self.loadings[0]
         return arrays
 
-    @property
+    @cached_property
     def sizes(self) -> Sizes:
         n_regimes, order, dim, _ = self.ar_coefs.shape
-        return Sizes(self.model, n_regimes, order, dim, self.intercepts.shape[1])
+        _, n_channels, n_exog = self.exog_coefs.shape
+        n_drivers, student_t = self.transition_slopes.shape[2], bool(self.df != np.inf)
+        return Sizes(
+            self.kind, n_regimes, order, dim, n_channels, n_exog, n_drivers, student_t
+        )
+
+    @property
+    def input_coefs(self) -> NDArray:
+        """The coefficients of `Rows.inputs`: `exog_coefs`, then the intercepts."""
+        return np.concatenate([self.exog_coefs, self.intercepts[:, :, None]], axis=2)
 
     def permuted(self, order: NDArray) -> Self:
         """The same model, with the old regime ``order[j]`` as regime j."""
         moved = {
-            name: array[order]
-            for name, array in vars(self).items()
-            if name not in ("model", "noise_covariance")
+            name: getattr(self, name)[order]
+            for name in PARAMETER_NAMES
+            if name not in ("noise_covariance", "df")
         }
-        return replace(self, **(moved | {"transmat": moved["transmat"][:, order]}))
+        for name in ("transmat", "transition_slopes"):
+            moved[name] = moved[name][:, order]
+        return replace(self, **moved)
 
-    def rescaled(self, centre: NDArray, scale: NDArray) -> Self:
+    def rescaled(self, centre: NDArray, scale: NDArray) -> Parameters:
         """The same model for the channels ``(y - centre) / scale``."""
-        squares = np.outer(scale, scale)
-        if self.model != "var":
-            return replace(
-                self,
-                intercepts=(self.intercepts - centre) / scale,
-                loadings=self.loadings / scale[:, None],
-                noise_covariance=self.noise_covariance / squares,
-            )
-        # Without a shift, unknown (NaN) coefficients must not reach the intercepts.
-        lagged = self.ar_coefs.sum(axis=1) @ centre if centre.any() else 0
-        return replace(
-            self,
-            ar_coefs=self.ar_coefs * (scale / scale[:, None]),
-            state_covariances=self.state_covariances / squares,
-            intercepts=(self.intercepts - centre + lagged) / scale,
-            initial_means=(self.initial_means - centre) / scale,
-            initial_covariances=self.initial_covariances / squares,
-        )
+        return self.kind.rescaled(self, centre, scale)
+
+
+PARAMETER_NAMES = tuple(field.name for field in fields(Parameters)[1:])

@@ -1,6 +1,6 @@
 """Rows of data, sequence after sequence, with indexes of their gaps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -40,12 +40,21 @@ def positions_within(counts: NDArray) -> NDArray:
 class Rows:
     """Values with NaN for gaps; sequence k is ``bounds[k]:bounds[k + 1]``.
 
-    `known` holds the regimes that are given, and -1 elsewhere.
+    `known` holds the regimes that are given, and -1 elsewhere. `inputs` holds the
+    exogenous columns, followed by a column of ones for the intercept. `drivers` holds
+    the centred columns that drive the move into each row.
     """
 
     values: NDArray
     bounds: NDArray
     known: NDArray | None = None
+    inputs: NDArray = field(default_factory=lambda: np.empty(0))
+    drivers: NDArray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        for name, width in (("inputs", 1), ("drivers", 0)):
+            if getattr(self, name).ndim == 1:  # left out
+                object.__setattr__(self, name, np.ones((len(self), width)))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -111,7 +120,9 @@ class Rows:
         rows = slice(self.bounds[first], self.bounds[end])
         known = None if self.known is None else self.known[rows]
         bounds = self.bounds[first : end + 1] - self.bounds[first]
-        return type(self)(self.values[rows], bounds, known)
+        return type(self)(
+            self.values[rows], bounds, known, self.inputs[rows], self.drivers[rows]
+        )
 
     def split(self, count: int) -> list[tuple[int, int]]:
         """At most `count` runs of whole sequences, with about as many rows each."""

@@ -26,7 +26,8 @@ class Simulator:
         self._shock_roots = square_root(parameters.state_covariances)
         self._noise_root = square_root(parameters.noise_covariance)
         self._initial_roots = square_root(parameters.initial_covariances)
-        if parameters.model == "var":  # a trend's wide start says nothing of its level
+        # A trend's wide start says nothing of its level.
+        if not parameters.kind.has_hidden_state:
             self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
 
     def draw(
@@ -34,15 +35,16 @@ class Simulator:
     ) -> tuple[NDArray, NDArray]:
         """Return rows and their regimes. In "var" they follow `lags`, if given."""
         parameters = self.parameters
-        model, n_regimes, order, dim, n_channels = parameters.sizes
+        n_regimes, order, dim, _ = parameters.ar_coefs.shape
+        n_channels = parameters.sizes.n_channels
         totals = np.vstack([parameters.transmat, startprob]).cumsum(axis=1)
         regimes = walk_chain(totals / totals[:, -1:], self.rng.random(length))
-        if model == "var":
+        if not parameters.kind.has_hidden_state:
             if lags is None:  # a flat past, as independent lags would jolt the series
                 lags = self._initial(regimes[0], 1).repeat(order, axis=0)
             series = self._run(lags, regimes, parameters.intercepts[regimes])
             return series[order:], regimes
-        if model == "dynamics":
+        if not parameters.kind.has_process_per_regime:
             states = self._hidden_process(regimes)
         else:
             states = np.empty((length, dim))

@@ -1,7 +1,5 @@
 """Lags and their roots, and the moments of a regime that lasted for ever."""
 
-from functools import lru_cache
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,16 +36,10 @@ def companion(ar_coefs: NDArray) -> NDArray:
 
 def spectral_radius(ar_coefs: NDArray) -> NDArray:
     """Each regime's largest root. The regime is stationary if it is below 1."""
-    return _spectral_radius(ar_coefs.tobytes(), ar_coefs.shape).copy()
+    return np.abs(np.linalg.eigvals(companion(ar_coefs))).max(axis=1)
 
 
-@lru_cache(maxsize=4)  # an M-step asks a dozen times about two or three sets of lags
-def _spectral_radius(entries: bytes, shape: tuple[int, ...]) -> NDArray:
-    roots = np.linalg.eigvals(companion(np.frombuffer(entries).reshape(shape)))
-    return np.abs(roots).max(axis=1)
-
-
-def stabilised(ar_coefs: NDArray, bound: float) -> NDArray:
+def stabilized(ar_coefs: NDArray, bound: float) -> NDArray:
     """Shrink all of a regime's roots alike, until none exceeds `bound`."""
     bound *= 1 - 1e-10  # so that rounding leaves them inside
     radii = spectral_radius(ar_coefs)
@@ -70,7 +62,7 @@ def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray:
 def stationary_covariances(ar_coefs: NDArray, noises: NDArray) -> NDArray:
     """Each regime's stationary covariance of the state; wide where there is none."""
     dim = noises.shape[1]
-    transitions = companion(stabilised(ar_coefs, WIDEST_RADIUS))
+    transitions = companion(stabilized(ar_coefs, WIDEST_RADIUS))
     return lyapunov(transitions, noises)[:, :dim, :dim]
 
 
@@ -85,12 +77,6 @@ def stationary_means(ar_coefs: NDArray, intercepts: NDArray) -> NDArray:
     levels = np.eye(intercepts.shape[1]) - ar_coefs[stable].sum(axis=1)
     means[stable] = np.linalg.solve(levels, intercepts[stable, :, None])[:, :, 0]
     return means
-
-
-def regime_means(parameters: Parameters) -> NDArray:
-    if parameters.model == "var":
-        return stationary_means(parameters.ar_coefs, parameters.intercepts)
-    return parameters.intercepts.copy()
 
 
 def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
@@ -111,7 +97,7 @@ def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArra
     partial = -correlations(inverse(floored(correlation, 0.0)))
     on_diagonal = np.eye(loadings.shape[1], dtype=bool)
     moments = {
-        "mean": regime_means(parameters),
+        "mean": parameters.kind.regime_means(parameters),
         "covariance": covariance,
         "correlation": np.where(on_diagonal, 1, correlation.clip(-1, 1)),
         "partial_correlation": np.where(on_diagonal, 1, partial.clip(-1, 1)),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import symmetric
+from skssm._utils.linalg import inverse, symmetric
 
 
 class Regression(NamedTuple):
@@ -27,15 +27,24 @@ class Regression(NamedTuple):
         """The sums of (y - B x) (y - B x)'."""
         return symmetric(self.square + (coefs @ self.gram - 2 * self.cross) @ coefs.mT)
 
+    def gradient(self, coefs: NDArray, covariances: NDArray) -> tuple[NDArray, NDArray]:
+        """The Gaussian log-likelihood's derivatives by these two."""
+        precisions = inverse(covariances)
+        excess = self.scatter(coefs) - self.weight[:, None, None] * covariances
+        return (
+            precisions @ (self.cross - coefs @ self.gram),
+            precisions @ excess @ precisions / 2,
+        )
+
 
 @dataclass(frozen=True)
 class Statistics:
     """Expected sums over a batch of sequences. Those of several batches add up.
 
-    `dynamics` regresses the state on its lags, and in "var" on 1 as well. `first`
-    regresses each sequence's first stacked state on 1. `channels` regresses the row
-    on the visible state and 1; the regimes share its `square` equally, as only the
-    total is needed. "var" has no `channels`.
+    `dynamics` regresses the state on its lags, and in "var" on the inputs too.
+    `first` regresses each sequence's first stacked state on 1. `channels` regresses
+    the row on the visible state and the inputs; the regimes share its `square`
+    equally, as only the total is needed. "var" has no `channels`.
 
     `sum_next` sums x x' under each row's own regime probabilities. Annealing sets it
     apart from ``dynamics.square``, which is weighted like the other sums of its

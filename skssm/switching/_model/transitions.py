@@ -4,6 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
+from skssm.switching._model.kernel.loops import Chain
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.rows import Rows
+
 
 def is_irreducible(transmat: NDArray) -> bool:
     """Whether every regime can be reached from every other."""
@@ -31,6 +35,23 @@ def start_distribution(transmat: NDArray) -> NDArray:
     for j in range(1, size):
         weights[j] = weights[:j] @ reduced[:j, j]
     return weights / weights.sum()
+
+
+def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
+    """The gradient of ``start_counts @ log(start_distribution)`` by log `transmat`."""
+    if not is_irreducible(transmat):
+        return np.zeros(transmat.shape)
+    stationary = start_distribution(transmat)
+    fundamental = np.eye(len(transmat)) - transmat + stationary
+    worth = np.linalg.solve(fundamental, start_counts / stationary)
+    return stationary[:, None] * transmat * worth
+
+
+def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
+    """The derivatives by the logarithms of the chain's probabilities."""
+    firsts = rows.bounds[:-1] + parameters.sizes.n_conditioned
+    starts = np.asarray(chain.proba)[firsts[firsts < rows.bounds[1:]]]
+    return {"transmat": np.array(chain.counts), "startprob": starts.sum(axis=0)}
 
 
 def expected_durations(transmat: NDArray) -> NDArray:

@@ -10,7 +10,7 @@ from skssm._utils.linalg import diagonals, inverse_root
 from skssm.switching._model.kernel.loops import Chain, VarPass
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows, starts_of
-from skssm.switching._model.stationary import side_by_side
+from skssm.switching._model.stationary import by_lag, side_by_side
 from skssm.switching._model.statistics import (
     Regression,
     Statistics,
@@ -42,36 +42,41 @@ def index_windows(rows: Rows, order: int, n_regimes: int, n_kept: int) -> Window
     return Windows(order, sizes, cell_starts, starts_of(room))
 
 
-def _window_blocks(values: NDArray, order: int) -> Iterator[tuple[slice, NDArray]]:
-    """Yield slices of the rows, with a column (oldest lag, ..., row, 1) for each."""
+def _window_blocks(
+    values: NDArray, inputs: NDArray, order: int
+) -> Iterator[tuple[slice, NDArray]]:
+    """Yield slices of the rows, with a column (oldest lag, ..., row, inputs) each."""
     n_rows, n_channels = values.shape
-    width = (order + 1) * n_channels + 1
-    length = max(_BLOCK_CELLS // width, 512)
+    span = (order + 1) * n_channels
+    length = max(_BLOCK_CELLS // (span + inputs.shape[1]), 512)
     for start in range(order, n_rows, length):
         end = min(start + length, n_rows)
-        block = np.empty((width, end - start))
-        block[-1] = 1
-        for lag, part in enumerate(block[:-1].reshape(order + 1, n_channels, -1)[::-1]):
+        block = np.empty((span + inputs.shape[1], end - start))
+        block[span:] = inputs[start:end].T
+        lags = block[:span].reshape(order + 1, n_channels, -1)[::-1]
+        for lag, part in enumerate(lags):
             part[:] = values[start - lag : end - lag].T
         yield slice(start, end), block
 
 
-def window_moments(values: NDArray, weights: NDArray, order: int) -> NDArray:
-    """Each regime's weighted sum of w w', for w = (oldest lag, ..., row, 1)."""
-    width = (order + 1) * values.shape[1] + 1
+def window_moments(
+    values: NDArray, inputs: NDArray, weights: NDArray, order: int
+) -> NDArray:
+    """Each regime's weighted sum of w w', for w = (oldest lag, ..., row, inputs)."""
+    width = (order + 1) * values.shape[1] + inputs.shape[1]
     moments = np.zeros((weights.shape[1], width, width))
-    for part, block in _window_blocks(values, order):
+    for part, block in _window_blocks(values, inputs, order):
         for moment, weight in zip(moments, weights[part].T, strict=True):
             scaled = block * np.sqrt(weight)
             moment += scaled @ scaled.T
     return moments
 
 
-def lag_regression(moments: NDArray, order: int, intercept: bool) -> Regression:
-    """Read window moments as the regression of a row on (lag 1, ..., lag p, 1)."""
-    last = moments.shape[1] - 1
-    row, *lags = np.arange(last).reshape(order + 1, -1)[::-1]
-    index = np.concatenate([*lags, np.full(int(intercept), last), row])
+def lag_regression(moments: NDArray, order: int, n_inputs: int) -> Regression:
+    """Read window moments as the regression of a row on (lag 1, ..., lag p, inputs)."""
+    span = moments.shape[1] - n_inputs
+    row, *lags = np.arange(span).reshape(order + 1, -1)[::-1]
+    index = np.concatenate([*lags, span + np.arange(n_inputs), row])
     arranged = moments[:, index[:, None], index]
     return Regression.from_moments(arranged, len(index) - len(row), moments[:, -1, -1])
 
@@ -84,7 +89,7 @@ class VarInference:
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
         self.proba = np.asarray(chain.proba)
-        _, n_regimes, self._order, _, n_channels = parameters.sizes
+        n_regimes, self._order, n_channels, _ = parameters.ar_coefs.shape
         self._n_kept, self._is_smoothed = n_kept, False
         self._windows = index_windows(rows, self._order, n_regimes, n_kept)
         self._states = np.zeros(self._windows.state_starts[-1] + 1)
@@ -92,7 +97,7 @@ class VarInference:
         # Each regime's whitener turns a window into a standard normal residual.
         inverse, log_roots = inverse_root(parameters.state_covariances)
         lags = side_by_side(parameters.ar_coefs[:, ::-1])
-        shifts = parameters.intercepts[:, :, None]
+        shifts = parameters.input_coefs
         whiteners = np.concatenate(
             [-inverse @ lags, inverse, -inverse @ shifts], axis=2
         )
@@ -112,7 +117,9 @@ class VarInference:
 
     def _log_densities(self, whiteners: NDArray, constants: NDArray) -> NDArray:
         densities = np.zeros((len(self.rows), len(constants)))
-        for part, block in _window_blocks(self.rows.zero_filled, self._order):
+        for part, block in _window_blocks(
+            self.rows.zero_filled, self.rows.inputs, self._order
+        ):
             for j, whitener in enumerate(whiteners):
                 residuals = whitener @ block
                 distances = np.einsum("nt,nt->t", residuals, residuals)
@@ -201,16 +208,31 @@ class VarInference:
             np.add.at(spread.T, (channels[:, :, None], channels[:, None]), weighted)
         return regression_on_one(weights, means, spread)
 
+    def gradient(self) -> dict[str, NDArray]:
+        """The log-likelihood's derivatives, by Fisher's identity."""
+        self.smooth()
+        parameters = self.parameters
+        lags = side_by_side(parameters.ar_coefs)
+        coefs, covariances = self.statistics().dynamics.gradient(
+            np.dstack([lags, parameters.input_coefs]), parameters.state_covariances
+        )
+        return {
+            "ar_coefs": by_lag(coefs[:, :, : lags.shape[2]]),
+            "exog_coefs": coefs[:, :, lags.shape[2] : -1],
+            "intercepts": coefs[:, :, -1],
+            "state_covariances": covariances,
+        }
+
     def statistics(self) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
         rows, order = self.rows, self._order
         weights = self.proba.copy()
         weights[self._conditioned] = 0
         corrections = np.asarray(self._pass.corrections)
-        moments = window_moments(rows.zero_filled, weights, order)
+        moments = window_moments(rows.zero_filled, rows.inputs, weights, order)
         moments += corrections + corrections.mT
         firsts = rows.bounds[:-1][np.diff(rows.bounds) > order] + order
-        dynamics = lag_regression(moments, order, intercept=True)
+        dynamics = lag_regression(moments, order, rows.inputs.shape[1])
         return Statistics(
             np.sum(self.chain.log_likelihoods),
             moments[:, -1, -1],

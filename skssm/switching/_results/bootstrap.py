@@ -13,7 +13,7 @@ from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.em import Schedule
 from skssm.switching._fit.restarts import advance, degenerate_regimes
-from skssm.switching._fit.scaling import StandardFit
+from skssm.switching._fit.scaling import Scaling
 from skssm.switching._model.inference import Smoother, row_outputs
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -50,7 +50,7 @@ def identified_quantities(parameters: Parameters, max_lag: int) -> dict[str, NDA
         "spectral_radius": spectral_radius(parameters.ar_coefs),
         **stationary_moments(parameters, max_lag),
     }
-    if parameters.model == "var":
+    if not parameters.kind.has_hidden_state:
         for name in ("intercepts", "ar_coefs", "state_covariances"):
             quantities[name] = getattr(parameters, name)
     return quantities
@@ -97,7 +97,7 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
         rows, regimes = _simulate_like(rows, design, rng)
     except FloatingPointError as error:
         return str(error)
-    fit = StandardFit(rows, constraints, schedule)
+    fit = Scaling(rows, constraints, schedule)
     run = advance(
         fit.rows, fit.problem, fit.start_from(parameters), schedule.max_iter, np.inf
     )

@@ -18,10 +18,11 @@ from switching.oracle import (
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
-from skssm.switching._fit.m_step import maximise
+from skssm.switching._fit.m_step import m_step
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.settings import read_constraints
 from skssm.switching._model.inference import Smoother, expect, infer
+from skssm.switching._model.kinds import KINDS
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
 
@@ -67,7 +68,9 @@ def largest_slope(model, X, regimes=None):
         arrays["initial_covariances"] = model.initial_covariances_
 
     def log_likelihood(name, step):
-        parameters = check_parameters(model.model, arrays | {name: arrays[name] + step})
+        parameters = check_parameters(
+            KINDS[model.model], arrays | {name: arrays[name] + step}
+        )
         return np.sum(infer(rows, parameters, None).chain.log_likelihoods)
 
     return max(
@@ -173,9 +176,9 @@ def test_m_step_with_gaps_equals_numerical_maximisation():
         )
 
     best = minimize(loss, np.r_[np.zeros(6), np.eye(3)[lower]], tol=1e-9).x
-    old = check_parameters("dynamics", arrays)
+    old = check_parameters(KINDS["dynamics"], arrays)
     statistics = expect(Rows(X, np.array([0, 20])), old, Smoother(True))
-    new = maximise(old, statistics, read_constraints(model, old.sizes))
+    new = m_step(old, statistics, read_constraints(model, old.sizes))
     root = np.zeros((3, 3))
     root[lower] = best[6:]
     assert_allclose(np.r_[new.loadings.ravel(), new.intercepts[0]], best[:6], atol=1e-4)
@@ -315,10 +318,10 @@ def test_the_best_iterate_is_kept(monkeypatch):
 
     def worsening(parameters, statistics, constraints):
         calls.append(None)
-        new = maximise(parameters, statistics, constraints)
+        new = m_step(parameters, statistics, constraints)
         return replace(new, intercepts=new.intercepts + 0.3 * (len(calls) > 2))
 
-    monkeypatch.setattr("skssm.switching._fit.em.maximise", worsening)
+    monkeypatch.setattr("skssm.switching._fit.em.m_step", worsening)
     X, _ = make_switching(300, 2, model="var", random_state=0)
     model = SwitchingStateSpace(model="var", n_init=1, random_state=0).fit(X)
     history = model.log_likelihood_history_

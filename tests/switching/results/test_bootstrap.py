@@ -51,9 +51,9 @@ def test_intervals_surround_the_estimates_of_identified_quantities(name):
 
 
 def test_regimes_are_matched_even_if_a_replicate_swaps_them(monkeypatch):
-    start_from = _bootstrap.StandardFit.start_from
+    start_from = _bootstrap.Scaling.start_from
     monkeypatch.setattr(
-        _bootstrap.StandardFit,
+        _bootstrap.Scaling,
         "start_from",
         lambda fit, p: start_from(fit, p.permuted([1, 2, 0])),
     )
