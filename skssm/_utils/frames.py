@@ -56,7 +56,7 @@ def like(X: Any, frame: pd.DataFrame, source: dict[int, int]) -> Any:
         return frame.to_numpy(copy=True)
     given = nw.from_native(X, eager_only=True)
     columns = {
-        name: given[:, source[k]] if k in source else column.to_numpy()
+        name: given[:, source[k]].to_native() if k in source else column.to_numpy()
         for k, (name, column) in enumerate(frame.items())
     }
     return nw.from_dict(columns, backend=given.implementation).to_native()

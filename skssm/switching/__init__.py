@@ -1,6 +1,7 @@
 """Markov-switching state-space models."""
 
 from skssm.switching._estimator import SwitchingStateSpace
+from skssm.switching._input.outliers import OutlierWarning
 from skssm.switching._plot import ConnectivityDisplay, RegimeDisplay
 from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.intervals import Bootstrap
@@ -14,6 +15,7 @@ __all__ = [
     "Bootstrap",
     "ConnectivityDisplay",
     "Forecast",
+    "OutlierWarning",
     "Posterior",
     "RegimeDisplay",
     "RegimeMoments",

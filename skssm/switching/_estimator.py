@@ -35,7 +35,7 @@ from skssm.switching._fit.em import Run
 from skssm.switching._fit.scaling import Scaling, calm_first
 from skssm.switching._input import settings as _settings
 from skssm.switching._input.estimable import check_data
-from skssm.switching._input.outliers import find_outliers
+from skssm.switching._input.outliers import screen
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.series import Series, read_series
 from skssm.switching._model.inference import (
@@ -360,22 +360,11 @@ class SwitchingStateSpace(
         return self
 
     def _set_outliers_aside(self, series: Series) -> Series:
-        ratio = np.inf
-        if self.outlier_ratio is not None:
-            ratio = check_real(self.outlier_ratio, "outlier_ratio", 1)
-        with np.errstate(all="ignore"):  # no step exceeds an overflowed bound
-            channels, values = find_outliers(series.rows, ratio)
+        ratio = self.outlier_ratio
+        if ratio is not None:
+            ratio = check_real(ratio, "outlier_ratio", 1)
+        channels, values = screen(series, ratio)
         self.outlier_channels_, self.outlier_values_ = channels, values
-        if channels.size:
-            row = np.argmax(series.rows.values[:, channels[0]] == values[0])
-            warnings.warn(
-                f"{len(channels)} outlier(s) in X count as missing, such as "
-                f"{values[0]:g} in channel {series.channel_names[channels[0]]!r} at "
-                f"row {series.row_label(row)}: each is over {ratio:g} times any other "
-                "step of its channel. To keep them, set outlier_ratio=None.",
-                ConvergenceWarning,
-                stacklevel=5,
-            )
         return series.without(channels, values)
 
     def _standardise(self, series: Series, sizes: Sizes) -> Scaling:
@@ -461,7 +450,7 @@ class SwitchingStateSpace(
             columns = zip(*workers.map(row_outputs, tasks), strict=True)
             arrays = [np.concatenate(c) if len(c) > 1 else c[0] for c in columns]
         series.check_finite(arrays[0])
-        return [series.scatter(array) for array in arrays]
+        return [series.scatter(arrays[0], blank=0), *map(series.scatter, arrays[1:])]
 
     def _posterior(self, X: ArrayLike, smoother: Smoother | None) -> Posterior:
         terms, proba, states, spreads = self._per_row(
@@ -549,7 +538,7 @@ class SwitchingStateSpace(
     ) -> tuple[float, int]:
         """The mean log-likelihood per scored row, and the number of non-empty rows."""
         series, parameters = self._prepare(X)
-        scored = series.scatter(series.rows.scored(parameters.sizes.n_conditioned))
+        scored = series.scatter(series.rows.scored(parameters.sizes.n_conditioned), 0)
         weights = check_sample_weight(sample_weight, len(scored)) * scored
         if not weights.any():
             raise ValueError(

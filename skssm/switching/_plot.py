@@ -12,7 +12,8 @@ from skssm._utils.frames import as_frame, column_position
 from skssm._utils.pipelines import last_step
 from skssm._utils.plotting import COLORS, PLAIN, panels
 from skssm._utils.validation import check_choice, check_integer
-from skssm.switching._input.series import as_times, read_series
+from skssm.switching._input.series import read_series
+from skssm.switching._input.time_order import as_times
 from skssm.switching._results.forecast import Forecast
 
 _DEFAULT_CHANNELS = 4
@@ -101,8 +102,8 @@ class RegimeDisplay:
         check_choice(probabilities, "probabilities", ("smoothed", "filtered"))
         model, seen = last_step(estimator, X)
         infer = model.predict_proba if probabilities == "smoothed" else model.transform
-        proba = np.asarray(infer(seen))
         series = read_series(as_frame(seen), model.sequence_column)
+        proba = series.gather(np.asarray(infer(seen)))
         if len(series.rows.bounds) > 2:
             raise ValueError("X holds several sequences. Pass the rows of one of them.")
         forecast = None
@@ -112,7 +113,7 @@ class RegimeDisplay:
         # A pipeline's earlier steps may have dropped the index.
         index = (X if isinstance(X, pd.DataFrame) else series.frame).index
         return cls(
-            _time_axis(index, steps),
+            _time_axis(series.gather(index), steps),
             series.rows.values,
             proba,
             series.channel_names,

@@ -12,8 +12,8 @@ from skimage import data, io
 from skimage.restoration import calibrate_denoiser, denoise_nl_means
 
 from skssm import denoise_image
-from skssm.patches._noise.estimate import noise_with_sigma
 from skssm.patches._noise.covariance import impulse
+from skssm.patches._noise.estimate import noise_with_sigma
 
 NOISY = FACE + white(FACE.shape)
 COLOUR = data.astronaut()[80:144, 180:244].astype(float)

@@ -128,7 +128,9 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
     if design["entity"] is not None:
         entities, _ = label_codes(frame.iloc[:, design["entity"]], "entity_column")
     if (unit := design["period_unit"]) is not None:
-        times, _ = read_times(frame.iloc[:, design["time"]], unit)
+        times, _ = read_times(
+            frame.iloc[:, design["time"]], unit, design["last_period"]
+        )
         ages = count_ages(times, design["last_period"], unit)
     terms = _encode(frame, design, design["frontier"])
     return Rows(terms, _encode(frame, design, design["determinants"]), entities, ages)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import parse_dates
+from skssm._utils.dates import parse_dates, spell_as_dates, time_readings
 from skssm._utils.frames import numeric_values
 from skssm._utils.labels import factorize
 
@@ -13,43 +13,47 @@ _DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.
 _STRAY = 0.2
 # Uneven months, business days and 53-week years move a date by up to this many days.
 _CALENDAR_SLACK = 10.0
-# Dates that pass for numbers: 20010430, 200104 and, for a quarter, 20012 or 2001.2.
-_YEAR = r"((?:1[6-9]|2[01])\d\d)"
-_COMPACT = {
-    _YEAR + r"(0[1-9]|1[0-2])([0-3]\d)": r"\1-\2-\3",
-    _YEAR + r"(0[1-9]|1[0-2])": r"\1-\2",
-    _YEAR + r"\.?([1-4])": r"\1Q\2",
-}
 
 
-def read_times(column: pd.Series, unit: str | None = None) -> tuple[NDArray, bool]:
+def read_times(
+    column: pd.Series, unit: str | None = None, last: float | None = None
+) -> tuple[NDArray, bool]:
     """Return the rows' numbers, or their dates in days since 1970, and if dates.
 
-    With the `unit` of a fit, the column must be of the same kind as it was there.
+    With the `unit` and the `last` period of a fit, the column must be of the same kind
+    as it was there.
     """
     name = f"The time_column {column.name!r}"
     codes, labels = factorize(column, "time_column")
-    values = pd.Series(list(labels), name=column.name)
-    text = values.astype(str).str.strip().str.removesuffix(".0")
-    for pattern, spelling in _COMPACT.items():
-        if unit != "number" and text.str.fullmatch(pattern).all():
-            values = text = text.str.replace(pattern, spelling, regex=True)
-    is_period = isinstance(values.dtype, pd.PeriodDtype)  # a year prints as a number
-    if not is_period and pd.to_numeric(text, errors="coerce").notna().all():
-        times, dated = numeric_values(values.to_frame())[:, 0], False
-    elif (dates := parse_dates(values, name)) is not None:
-        # In whole seconds, or a day's last moment would round into the next day.
-        elapsed = dates.floor("s").to_numpy() - np.datetime64("1970-01-01")
-        times, dated = elapsed / np.timedelta64(1, "D"), True
-    else:
-        raise ValueError(
-            f"{name} must hold numbers or dates; it has values such as "
-            f"{values[0]!r}. Number the periods."
-        )
+    values = pd.Index(list(labels), name=column.name, tupleize_cols=False)
+    numbers = pd.to_numeric(values.astype(str).str.strip(), errors="coerce")
+    # An annual Period prints as a number.
+    dated = isinstance(values, pd.PeriodIndex) or numbers.hasnans
+    if not dated:
+        times = numeric_values(values.to_frame())[:, 0]
+        if unit != "number" and (text := spell_as_dates(times, unit)):
+            values, dated = pd.Index(text, name=column.name), True
     if unit is not None and dated == (unit == "number"):
         kind = "numbers" if dated else "dates"
         raise ValueError(f"{name} held {kind} in fit, and must hold {kind} here too.")
+    if dated:
+        near = None if last is None else 1970 + int(last // _DAYS["year"])
+        dates = parse_dates(values, name, near, has_months=unit == "month")
+        if dates is None:
+            raise ValueError(
+                f"{name} must hold numbers or dates; it has values such as "
+                f"{_first_unread(values, numbers)!r}. Number the periods."
+            )
+        # In whole seconds, or a day's last moment would round into the next day.
+        elapsed = dates.floor("s").to_numpy() - np.datetime64("1970-01-01")
+        times = elapsed / np.timedelta64(1, "D")
     return times[codes], dated
+
+
+def _first_unread(values: pd.Index, numbers: pd.Index) -> object:
+    readings = time_readings(values)
+    unread = numbers.isna() & (np.isnat(readings[0]) if readings else True)
+    return values[unread.argmax()]
 
 
 def calendar_unit(days: NDArray, firms: NDArray) -> str:

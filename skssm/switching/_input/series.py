@@ -7,19 +7,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import parse_dates
-from skssm._utils.frames import column_position, numeric_values
+from skssm._utils.frames import column_position, like, numeric_values
 from skssm._utils.labels import label_codes
+from skssm.switching._input.time_order import (
+    check_time_order,
+    lack_labels,
+    read_index,
+)
 from skssm.switching._model.rows import Rows, starts_of
-
-# An integer index is a time only by its name: sorting a frame by date shuffles its
-# row numbers, and stacking subjects restarts them.
-_TIME_NAMES = {"date", "period", "seconds", "t", "time", "times", "timestamp", "year"}
 
 
 @dataclass(frozen=True)
 class Series:
-    """Row k of `rows` is row ``source[k]`` of `frame`; None if they are in step."""
+    """Row k of `rows` is row ``source[k]`` of `frame`; None if they are in step.
+
+    Blank rows of the table, with neither a label nor a value, are not among `rows`.
+    """
 
     frame: pd.DataFrame
     channels: list[int]
@@ -32,13 +35,25 @@ class Series:
         prefix = "x" if isinstance(labels, pd.RangeIndex) else ""
         return [f"{prefix}{label}" for label in labels[self.channels]]
 
-    def gather(self, per_row: NDArray) -> NDArray:
+    def gather(self, per_row: Any) -> Any:
         """Put an array in the order of `rows`."""
         return per_row if self.source is None else per_row[self.source]
 
-    def scatter(self, per_row: NDArray) -> NDArray:
-        """Put an array back in the order of the table."""
-        return per_row if self.source is None else per_row[np.argsort(self.source)]
+    def scatter(self, per_row: NDArray, blank: float | None = None) -> NDArray:
+        """Put an array back in the order of the table.
+
+        Blank rows get `blank`. For None they repeat the row above, as no time passes.
+        """
+        if self.source is None:
+            return per_row
+        places = np.full(len(self.frame), -1)
+        places[self.source] = np.arange(len(self.source))
+        steps = np.flatnonzero(places >= 0)
+        above = np.maximum(np.cumsum(places >= 0) - 1, 0)
+        result = per_row[places[steps[above]]]
+        if blank is not None:
+            result[places < 0] = blank
+        return result
 
     def row_label(self, row: int | np.intp) -> Any:
         return self.frame.index[row if self.source is None else self.source[row]]
@@ -57,10 +72,10 @@ class Series:
         """Attach the known regimes, one for each row of the table."""
         if regimes is None:
             return self
-        if np.shape(regimes) != (len(self.rows),):
+        if np.shape(regimes) != (len(self.frame),):
             raise ValueError(
-                f"regimes must have shape ({len(self.rows)},), one label per row of X; "
-                f"got {np.shape(regimes)}."
+                f"regimes must have shape ({len(self.frame)},), one label per row of "
+                f"X; got {np.shape(regimes)}."
             )
         column = pd.DataFrame({"regimes": np.asarray(regimes)})
         known = numeric_values(column, allow_nan=True, name="the labels")[:, 0]
@@ -90,43 +105,49 @@ class Series:
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
         given = numeric_values(self.frame.iloc[:, self.channels], allow_nan=True)
-        gaps = np.isnan(given)  # `rows` lacks the outliers as well
+        # `rows` lacks the outliers too. Blank rows stay blank.
+        gaps = np.isnan(given) & self.scatter(np.ones((len(self.rows), 1), bool), 0)
         columns = {
             self.channels[k]: np.where(gaps[:, k], filled[:, k], given[:, k])
             for k in np.flatnonzero(gaps.any(axis=0))
         }
-        if hasattr(X, "with_columns"):  # polars
-            return X.with_columns(**{X.columns[k]: v for k, v in columns.items()})
         frame = self.frame.copy()
         for position, values in columns.items():
             frame.isetitem(position, values)
-        return frame if isinstance(X, pd.DataFrame) else frame.to_numpy(copy=True)
+        return like(X, frame, {k: k for k in range(frame.shape[1]) if k not in columns})
 
 
 def read_series(frame: pd.DataFrame, sequence_column: Any) -> Series:
     """Group the rows by sequence, keeping their order within each."""
-    channels = list(range(frame.shape[1]))
-    if sequence_column is None:
-        values = numeric_values(frame, allow_nan=True)
-        series = Series(
-            frame, channels, Rows(values, starts_of(np.array([len(frame)]))), None
-        )
-    else:
-        position = channels.pop(
-            column_position(frame, sequence_column, "sequence_column")
-        )
+    channels, table, ids = list(range(frame.shape[1])), frame, None
+    if sequence_column is not None:
+        position = column_position(frame, sequence_column, "sequence_column")
+        ids = frame.iloc[:, channels.pop(position)]
         if not channels:
             raise ValueError("X has 1 feature(s), its sequence_column, and no channel.")
-        values = numeric_values(frame.iloc[:, channels], allow_nan=True)
-        codes = _by_content(
-            label_codes(frame.iloc[:, position], "sequence_column")[0], values
-        )
-        source = np.argsort(codes, kind="stable")
-        series = Series(
-            frame, channels, Rows(values[source], starts_of(np.bincount(codes))), source
-        )
-    _check_time_order(series)
-    return series
+        table = frame.iloc[:, channels]
+    values = numeric_values(table, allow_nan=True)
+    levels = read_index(frame.index)
+    source = _time_steps(values, lack_labels(levels, len(frame)), ids)
+    counts = np.array([len(source)])
+    if ids is not None:
+        codes = label_codes(ids.iloc[source], "sequence_column")[0]
+        codes = _by_content(codes, values[source])
+        source, counts = source[np.argsort(codes, kind="stable")], np.bincount(codes)
+    in_step = ids is None and len(source) == len(frame)
+    rows = Rows(values if in_step else values[source], starts_of(counts))
+    if levels:
+        check_time_order(levels, source, rows.positions == 0)
+    return Series(frame, channels, rows, None if in_step else source)
+
+
+def _time_steps(values: NDArray, unlabelled: NDArray, ids: pd.Series | None) -> NDArray:
+    """The rows that have a label or a value: not a file's empty lines or its footer."""
+    is_blank = unlabelled if ids is None else unlabelled | ids.isna().to_numpy()
+    is_blank[is_blank] = np.isnan(values[is_blank]).all(axis=1)
+    if is_blank.all():
+        raise ValueError("No row of X has a label or a value.")
+    return np.flatnonzero(~is_blank)
 
 
 def _by_content(codes: NDArray, values: NDArray) -> NDArray:
@@ -146,61 +167,3 @@ def _by_content(codes: NDArray, values: NDArray) -> NDArray:
             sizes[seen] += np.sqrt(number + np.pi) * shares
     weights = np.log(pd.Series(codes).groupby(codes).cumcount().to_numpy() + np.pi)
     return np.argsort(np.argsort(np.bincount(codes, weights * sizes)))[codes]
-
-
-def as_times(labels: pd.Index) -> pd.Index | None:
-    """The labels as times, if they are times: of two readings, the more ordered."""
-    readings = _time_readings(labels)
-    return min(readings, key=lambda t: (t[1:] < t[:-1]).sum()) if readings else None
-
-
-def _time_readings(labels: pd.Index) -> list[pd.Index]:
-    """Each way to read the labels as times."""
-    if labels.dtype.kind in "mM":
-        return [labels]
-    if labels.dtype.kind in "iuf":
-        is_clock = labels.dtype.kind == "f" and labels.name is None
-        return [labels] if is_clock or str(labels.name).lower() in _TIME_NAMES else []
-    # Text that is no date is slow to rule out, so a few labels are tried first.
-    return _date_readings(labels[:20]) and _date_readings(labels)
-
-
-def _date_readings(labels: pd.Index) -> list[pd.Index]:
-    try:
-        dates = parse_dates(labels, "The index")
-    except ValueError:  # day first or month first
-        readings = (
-            pd.to_datetime(labels, format="mixed", dayfirst=first, utc=True)
-            for first in (False, True)
-        )
-        return [dates.tz_localize(None) for dates in readings]
-    return [] if dates is None else [dates]
-
-
-def _time_steps(series: Series, times: pd.Index) -> NDArray:
-    """Whether time goes on (1), stands (0) or goes back (-1) after each row."""
-    ranks = series.gather(pd.factorize(times, sort=True)[0])
-    if ranks.min() < 0:
-        raise ValueError("The time index of X has missing times. Drop those rows.")
-    return np.where(series.rows.positions[1:] > 0, np.sign(np.diff(ranks)), 1)
-
-
-def _check_time_order(series: Series) -> None:
-    """Refuse an index of times that steps back, however it is read."""
-    index, steps = series.frame.index, np.zeros(1, dtype=int)
-    for level in map(index.get_level_values, range(index.nlevels)):
-        # A later level, such as the time of day, orders the ties of the earlier ones.
-        readings = [
-            np.where(steps == 0, _time_steps(series, times), steps)
-            for times in _time_readings(level)
-        ]
-        steps = min(readings, key=lambda read: (read < 0).sum(), default=steps)
-    if (steps < 0).any():
-        row = np.argmax(steps < 0)
-        raise ValueError(
-            f"The time index of X is not sorted: {series.row_label(row + 1)} comes "
-            f"after {series.row_label(row)}. Rows must be in time order: call "
-            "X.sort_index(), after pandas.to_datetime if the dates are text. If X "
-            "stacks several series, name the column that tells them apart in "
-            "sequence_column. If the order is right, call X.reset_index(drop=True)."
-        )

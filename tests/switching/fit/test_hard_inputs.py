@@ -11,6 +11,7 @@ from switching.oracle import MODELS, simulate, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
+from skssm.switching import OutlierWarning
 
 every_model = pytest.mark.parametrize("name", MODELS)
 may_warn = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -63,7 +64,7 @@ def test_an_outlier_of_a_thousand_deviations_counts_as_missing(name):
     X[300, 1] = X[10, 1] = np.nan
     spiked = X.copy()
     spiked[300, 1] = 1000 * np.nanstd(X[:, 1])
-    with pytest.warns(ConvergenceWarning, match="channel 'x1' at row 300") as caught:
+    with pytest.warns(OutlierWarning, match="channel 'x1' at row 300") as caught:
         model = fit(spiked, name)
     assert [warning.filename for warning in caught] == [__file__]
     assert_array_equal(model.outlier_channels_, [1])
@@ -79,30 +80,6 @@ def test_a_regime_that_only_holds_a_kept_outlier_is_reported():
     with pytest.warns(ConvergenceWarning, match="too few distinct rows"):
         model = fit(X, "var", outlier_ratio=None)
     assert model.occupancy_[model.predict(X)[300]] < 0.02
-
-
-STEPS = np.arange(400)
-
-
-@may_warn
-@pytest.mark.parametrize(
-    ("added", "expected"),
-    [
-        (1e3 * np.isin(STEPS, [0, 50, 51, 399]), [0, 50, 51, 399]),
-        (5.0 * STEPS - 1e3 * (STEPS == 300), [300]),
-        (1e3 * (STEPS == 9) + 1e6 * (STEPS == 99), [9, 99]),
-        (20.0 * (STEPS == 9), []),
-        (1e3 * (STEPS > 200), []),
-        (1e3 * (STEPS >= 200) * 0.5 ** np.abs(STEPS - 200), []),
-        (1e3 * (STEPS % 20 == 0), []),
-    ],
-    ids=["ends", "trend", "masked", "modest", "shift", "shock", "frequent"],
-)
-def test_only_rare_and_gross_spikes_are_outliers(added, expected):
-    series = np.random.default_rng(0).normal(size=400) + added
-    X = np.column_stack([STEPS == 7, series])  # the first channel marks an event
-    model = fit(X, "var", n_components=1)
-    assert_array_equal(model.outlier_values_, np.sort(series[expected]))
 
 
 @may_warn

@@ -1,0 +1,131 @@
+"""Spikes, missing-value codes and clocks among the channels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+from skssm import SwitchingStateSpace
+from skssm.switching import OutlierWarning
+
+STEPS = np.arange(400)
+NOISE = np.random.default_rng(0).normal(size=400)
+MONTHS = pd.date_range("1985", periods=400, freq="ME")
+DAYS = pd.bdate_range("1985", periods=400)
+may_warn = pytest.mark.filterwarnings(
+    "ignore::skssm.switching.OutlierWarning",
+    "ignore::sklearn.exceptions.ConvergenceWarning",
+)
+
+
+def fit(X, **settings):
+    return SwitchingStateSpace(1, model="var", **settings).fit(X)
+
+
+@may_warn
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        (1e3 * np.isin(STEPS, [0, 50, 51, 397]), [0, 50, 51, 397]),
+        (1e3 * np.isin(STEPS, [50, 398, 399]), [50]),
+        (5.0 * STEPS - 1e3 * (STEPS == 300), [300]),
+        (1e3 * (STEPS == 9) + 1e6 * (STEPS == 99), [9, 99]),
+        (20.0 * (STEPS == 9), []),
+        (1e3 * (STEPS > 200), []),
+        (1e3 * (STEPS >= 200) * 0.5 ** np.abs(STEPS - 200), []),
+        (1e3 * (STEPS % 20 == 0), []),
+    ],
+    ids=["ends", "last", "trend", "masked", "modest", "shift", "shock", "frequent"],
+)
+def test_only_rare_and_gross_spikes_are_outliers(added, expected):
+    series = NOISE + added
+    model = fit(np.column_stack([STEPS == 7, series]))  # the first marks an event
+    assert_array_equal(model.outlier_values_, np.sort(series[expected]))
+
+
+def test_a_collapse_in_the_last_row_reaches_the_forecast():
+    X = np.r_[0.2 * NOISE, -14.6][:, None]
+    model, unscreened = fit(X), fit(X, outlier_ratio=None)
+    assert_array_equal(
+        model.forecast(X).interval(0.9), unscreened.forecast(X).interval(0.9)
+    )
+
+
+def test_the_last_rows_of_every_sequence_are_kept():
+    X = np.c_[STEPS // 100, NOISE - 1e3 * np.isin(STEPS, [99, 150, 298])]
+    with pytest.warns(OutlierWarning, match="1 outlier.*at row 150") as caught:
+        fit(X, sequence_column=0)
+    assert caught[0].filename == __file__
+    assert not issubclass(OutlierWarning, ConvergenceWarning)
+
+
+@pytest.mark.parametrize(
+    ("code", "rows"),
+    [
+        (-999, STEPS[5::36]),
+        (-999, STEPS[100:160]),
+        (-999, [20, 399]),
+        (-99, [3, 70, 200]),
+        (9999.9, STEPS[::3]),
+        (-32768, STEPS[::9]),
+    ],
+)
+def test_a_code_for_missing_values_is_refused(code, rows):
+    X = pd.DataFrame({"rain": NOISE[::-1], "heat": 15 + 4 * NOISE})
+    X.loc[rows, "heat"] = code
+    with pytest.raises(
+        ValueError, match=f"'heat' of X holds {code} in {len(rows)} rows"
+    ):
+        fit(X)
+    assert not fit(X, outlier_ratio=None).outlier_values_.size
+    assert not fit(X.replace(code, np.nan)).outlier_values_.size
+
+
+def test_codes_on_both_sides_do_not_hide_each_other():
+    X = np.select([STEPS % 17 == 0, STEPS % 19 == 0], [-888, 888], NOISE)[:, None]
+    with pytest.raises(ValueError, match="holds -888"):
+        fit(X)
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        STEPS,
+        -STEPS / 128,
+        MONTHS.year,
+        MONTHS.month,
+        MONTHS.day_of_year // 92 + 1,
+        (MONTHS.year + MONTHS.month / 12).to_numpy().round(3),
+        MONTHS.strftime("%Y%m").astype(int),
+        MONTHS.strftime("%Y%m%d").astype(int),
+        (MONTHS - MONTHS[0]).total_seconds(),
+        DAYS.day_of_week,
+        (DAYS - DAYS[0]).days,
+        10 * (2000 + STEPS // 4) + STEPS % 4 + 1,
+        STEPS // 100,
+    ],
+)
+def test_a_clock_is_refused_by_name(clock):
+    with pytest.raises(ValueError, match="'when' of X counts in even steps"):
+        fit(pd.DataFrame({"y": NOISE, "when": clock}))
+
+
+@may_warn
+@pytest.mark.parametrize(
+    "signal",
+    [
+        NOISE.round(),
+        NOISE.clip(0),
+        NOISE.clip(-1, 1),
+        STEPS % 12 == 0,
+        STEPS % 2,
+        STEPS > 200,
+        100 * STEPS + NOISE,
+        np.abs(NOISE).cumsum().round(1),
+        (NOISE.cumsum() + 96).round().clip(max=99),
+        np.random.default_rng(0).poisson(0.3, 400),
+    ],
+)
+def test_coarse_clipped_and_trending_signals_are_data(signal):
+    assert not fit(np.c_[NOISE[::-1], signal]).outlier_values_.size
