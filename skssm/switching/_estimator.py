@@ -41,7 +41,7 @@ from skssm.switching._input.series import Series, read_series
 from skssm.switching._model.inference import (
     Output,
     Smoother,
-    expect_batches,
+    all_sums,
     row_outputs,
     split_rows,
     total,
@@ -630,10 +630,8 @@ class SwitchingStateSpace(
         smoother = self._smoother(check_real(beta, "beta", 0, 1, closed="right"))
         with Workers(self.n_jobs, rows) as workers:
             check_fits_in_memory(rows, sizes, True, workers.n_workers)
-            tasks = [
-                ([batch], parameters, smoother) for batch in split_rows(rows, sizes)
-            ]
-            sums = total(part for (part,) in workers.map(expect_batches, tasks))
+            tasks = [(b, parameters, None, smoother) for b in split_rows(rows, sizes)]
+            sums = total(workers.map(all_sums, tasks))
         if not np.isfinite(sums.log_likelihood):
             self._per_row(series, parameters, None, "proba")  # raises, naming the row
         return SufficientStatistics(**sums.named(sizes.order))
@@ -706,7 +704,7 @@ class SwitchingStateSpace(
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
         simulator = Simulator(parameters, *self._generators(random_state, 1))
-        X, regimes = simulator.draw(n_samples, parameters.startprob)
+        X, regimes = simulator.draw(np.ones((n_samples, 1)), np.empty((n_samples, 0)))
         if not np.isfinite(X).all():
             raise ValueError(
                 "The sample overflows, as a regime is explosive. Lower n_samples."

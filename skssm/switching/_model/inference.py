@@ -1,6 +1,7 @@
 """Filtering and smoothing for any model, in batches of sequences."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Literal, NamedTuple
@@ -9,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._model import transitions
-from skssm.switching._model.kernel.loops import Chain
 from skssm.switching._model.kinds import Inference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.transitions import Carry
+from skssm.switching._model.var import VarInference
 
 Output = Literal["proba", "states", "filled"]
 
@@ -28,24 +30,35 @@ class Smoother(NamedTuple):
     beta: float = 1.0
 
 
+def _filter(
+    rows: Rows, parameters: Parameters, n_kept: int, carry: Carry | None, **mode: float
+) -> Inference:
+    with np.errstate(all="ignore"):  # callers check the likelihood
+        chain = transitions.make_chain(rows, parameters, carry, **mode)
+        return parameters.kind.infer(rows, parameters, chain, n_kept, carry)
+
+
 def infer(
-    rows: Rows, parameters: Parameters, smoother: Smoother | None, n_kept: int = 0
+    rows: Rows,
+    parameters: Parameters,
+    smoother: Smoother | None,
+    n_kept: int = 0,
+    carry: Carry | None = None,
 ) -> Inference:
     """Smooth the rows, or with no smoother filter them, keeping the last states."""
-    smoothing = smoother is not None
-    chain = Chain(
-        parameters.startprob,
-        np.ascontiguousarray(parameters.transmat),
+    if smoother is None:
+        return _filter(rows, parameters, n_kept, carry)
+    lookahead, beta = smoother
+    inference = _filter(
+        rows,
+        parameters,
         len(rows),
-        smoothing,
-        *(smoother or Smoother(False)),
+        carry,
+        smoothing=True,
+        lookahead=lookahead,
+        beta=beta,
     )
-    with np.errstate(all="ignore"):  # callers check the likelihood
-        inference = parameters.kind.infer(
-            rows, parameters, chain, len(rows) if smoothing else n_kept
-        )
-    if smoothing:
-        inference.smooth()
+    inference.smooth()
     return inference
 
 
@@ -57,12 +70,13 @@ def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics
 
 def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The total "log_likelihood", and its derivatives by the parameters' names."""
-    transmat = np.ascontiguousarray(parameters.transmat)
-    chain = Chain(parameters.startprob, transmat, len(rows), True, True, 1.0)
+    inference = _filter(
+        rows, parameters, len(rows), None, smoothing=True, lookahead=True
+    )
     with np.errstate(all="ignore"):
-        partials = parameters.kind.infer(rows, parameters, chain, len(rows)).gradient()
-        partials["log_likelihood"] = np.sum(chain.log_likelihoods)
-        return partials | transitions.gradient(chain, rows, parameters)
+        partials = inference.gradient()
+        partials["log_likelihood"] = np.asarray(inference.chain.log_likelihoods).sum()
+        return partials | transitions.gradient(inference.chain, rows, parameters)
 
 
 def expect_batches(
@@ -73,6 +87,22 @@ def expect_batches(
 ) -> list[Statistics]:
     """One E-step on each of several runs of sequences."""
     return [expect(rows.part(*batch), parameters, smoother) for batch in batches]
+
+
+def all_sums(
+    rows: Rows,
+    batch: tuple[int, int],
+    parameters: Parameters,
+    carry: Carry | None,
+    smoother: Smoother,
+) -> Statistics:
+    """An E-step on a batch, with the first rows' sums, which "var" has no use for."""
+    with np.errstate(all="ignore"):
+        inference = infer(rows.part(*batch), parameters, smoother, carry=carry)
+        statistics = inference.statistics()
+        if isinstance(inference, VarInference):
+            return replace(statistics, first=inference.first_sums())
+        return statistics
 
 
 def total(parts: Iterable[Statistics]) -> Statistics:

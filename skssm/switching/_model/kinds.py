@@ -7,12 +7,13 @@ from typing import ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._model.kernel.loops import Chain
+from skssm.switching._model.kernel.chain import Chain
 from skssm.switching._model.latent import LatentInference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import stationary_means
 from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.transitions import Carry
 from skssm.switching._model.var import VarInference
 
 
@@ -20,7 +21,10 @@ class Inference(Protocol):
     """A filter that has run over some rows."""
 
     chain: Chain
-    proba: NDArray
+
+    @property
+    def proba(self) -> NDArray:
+        """The probabilities of the regimes in each row."""
 
     def smooth(self) -> None:
         """Go back over the rows. The methods below then answer given all of them."""
@@ -55,6 +59,8 @@ class Kind(ABC):
     noise_name: ClassVar[str]  # the covariance that `noise_type` describes
     # Whether moving the channels' zero changes the intercepts through the lags.
     intercepts_depend_on_lags: ClassVar[bool] = False
+    # Whether a row's density depends on the regimes of its lags too.
+    expands_chain: ClassVar[bool] = False
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         """The parameters that only this kind has."""
@@ -72,7 +78,12 @@ class Kind(ABC):
 
     @abstractmethod
     def infer(
-        self, rows: Rows, parameters: Parameters, chain: Chain, n_kept: int
+        self,
+        rows: Rows,
+        parameters: Parameters,
+        chain: Chain,
+        n_kept: int,
+        carry: Carry | None,
     ) -> Inference:
         """Filter the rows, keeping the states of the last `n_kept`."""
 
@@ -104,9 +115,14 @@ class Var(Kind):
         return stationary_means(parameters.ar_coefs, parameters.intercepts)
 
     def infer(
-        self, rows: Rows, parameters: Parameters, chain: Chain, n_kept: int
+        self,
+        rows: Rows,
+        parameters: Parameters,
+        chain: Chain,
+        n_kept: int,
+        carry: Carry | None,
     ) -> Inference:
-        return VarInference(rows, parameters, chain, n_kept)
+        return VarInference(rows, parameters, chain, n_kept, carry)
 
 
 class _HiddenState(Kind):
@@ -134,7 +150,12 @@ class _HiddenState(Kind):
         )
 
     def infer(
-        self, rows: Rows, parameters: Parameters, chain: Chain, n_kept: int
+        self,
+        rows: Rows,
+        parameters: Parameters,
+        chain: Chain,
+        n_kept: int,
+        carry: Carry | None,
     ) -> Inference:
         return LatentInference(rows, parameters, chain, n_kept)
 

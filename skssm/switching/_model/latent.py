@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import inverse_root
-from skssm.switching._model.kernel.loops import Chain, Channels, LatentPass
+from skssm.switching._model.kernel.chain import Chain
+from skssm.switching._model.kernel.loops import Channels, LatentPass
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import by_lag, side_by_side
@@ -172,7 +173,7 @@ class LatentInference:
             np.sum(self.chain.log_likelihoods),
             channels.weight,
             self.proba[firsts].sum(axis=0),
-            np.array(self.chain.counts),
+            np.sum(self.chain.counts, axis=0),
             sum_next,
             Regression(gram, cross, square, steps),
             first,

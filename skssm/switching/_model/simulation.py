@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import square_root
-from skssm.switching._model.kernel.loops import autoregress, walk_chain
+from skssm.switching._model import transitions
+from skssm.switching._model.kernel.autoregression import autoregress
+from skssm.switching._model.kernel.chain import walk_chain
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.stationary import is_stationary, side_by_side
 
@@ -31,19 +33,24 @@ class Simulator:
             self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
 
     def draw(
-        self, length: int, startprob: NDArray, lags: NDArray | None = None
+        self,
+        inputs: NDArray,
+        drivers: NDArray,
+        startprob: NDArray | None = None,
+        lags: NDArray | None = None,
     ) -> tuple[NDArray, NDArray]:
-        """Return rows and their regimes. In "var" they follow `lags`, if given."""
-        parameters = self.parameters
+        """Return a row and a regime for each input. In "var" they follow any `lags`."""
+        parameters, length = self.parameters, len(inputs)
         n_regimes, order, dim, _ = parameters.ar_coefs.shape
-        n_channels = parameters.sizes.n_channels
-        totals = np.vstack([parameters.transmat, startprob]).cumsum(axis=1)
-        regimes = walk_chain(totals / totals[:, -1:], self.rng.random(length))
+        transmats = transitions.matrices(parameters, drivers)
+        if startprob is None:
+            startprob = transitions.start_probabilities(parameters, transmats[:1])[0]
+        regimes = walk_chain(transmats, startprob, self.rng.random(length))
+        levels = _by_regime(parameters.input_coefs, regimes, inputs)
         if not parameters.kind.has_hidden_state:
             if lags is None:  # a flat past, as independent lags would jolt the series
                 lags = self._initial(regimes[0], 1).repeat(order, axis=0)
-            series = self._run(lags, regimes, parameters.intercepts[regimes])
-            return series[order:], regimes
+            return self._run(lags, regimes, levels)[order:], regimes
         if not parameters.kind.has_process_per_regime:
             states = self._hidden_process(regimes)
         else:
@@ -51,10 +58,10 @@ class Simulator:
             for j in range(n_regimes):
                 process = self._hidden_process(np.full(length, j))
                 states[regimes == j] = process[regimes == j]
-        rows = self.rng.standard_normal((length, n_channels)) @ self._noise_root.T
+        rows = self.rng.standard_normal(levels.shape) @ self._noise_root.T
         with np.errstate(all="ignore"):  # explosive dynamics; callers check the rows
             rows += _by_regime(parameters.loadings, regimes, states)
-        return rows + parameters.intercepts[regimes], regimes
+        return rows + levels, regimes
 
     def _initial(self, regime: int, count: int) -> NDArray:
         normals = self.rng.standard_normal((count, self._coefs.shape[1]))
@@ -70,9 +77,11 @@ class Simulator:
 
     def _run(self, lags: NDArray, regimes: NDArray, drift: NDArray | float) -> NDArray:
         """The lags, followed by one step of the state equation for each regime."""
-        normals = self.rng.standard_normal((len(regimes), lags.shape[1]))
+        shocks = self.rng.standard_normal((len(regimes), lags.shape[1]))
+        if (df := self.parameters.df) < np.inf:
+            shocks *= np.sqrt(df / self.rng.chisquare(df, (len(regimes), 1)))
         series = np.vstack(
-            [lags, drift + _by_regime(self._shock_roots, regimes, normals)]
+            [lags, drift + _by_regime(self._shock_roots, regimes, shocks)]
         )
         autoregress(self._coefs, regimes, series)
         return series

@@ -57,7 +57,7 @@ class Statistics:
     transition_counts: NDArray
     sum_next: NDArray
     dynamics: Regression
-    first: Regression
+    first: Regression | None
     channels: Regression | None = None
 
     def __add__(self, other: Self) -> Self:
@@ -71,6 +71,7 @@ class Statistics:
         if self.channels is not None:
             sum_xx = self.channels.gram[:, :dim, :dim]
             sum_xy = self.channels.cross[:, :, :dim].mT
+        assert self.first is not None
         weight = np.maximum(self.first.weight, 1e-300)[:, None]
         return {
             "log_likelihood": float(self.log_likelihood),
@@ -83,6 +84,21 @@ class Statistics:
             "first_mean": self.first.cross[:, :dim, 0] / weight,
             "first_moment": self.first.square[:, :dim, :dim] / weight[:, None],
         }
+
+
+class Predictions(NamedTuple):
+    """Each row's law given the earlier rows, as a mixture with its parts on axis 1.
+
+    `variances` are each part's, by channel. The parts' covariances average to
+    ``noise + spread``, where `spread` comes from what is unknown of the past. Under
+    Student's t, these are squared scales.
+    """
+
+    weights: NDArray
+    means: NDArray
+    variances: NDArray
+    noise: NDArray
+    spread: NDArray | float
 
 
 def _add(one: Any, other: Any) -> Any:

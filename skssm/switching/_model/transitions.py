@@ -1,12 +1,47 @@
-"""The Markov chain of the regimes."""
+"""The Markov chain of the regimes, whose moves are constant or a multinomial logit."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
-from skssm.switching._model.kernel.loops import Chain
+from skssm.switching._model.kernel.chain import (
+    Chain,
+    logistic_transmats,
+    stationary_distributions,
+)
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
+
+
+class Carry(NamedTuple):
+    """What each sequence knows of the time before its first row.
+
+    `log_proba` is the filtered law of the chain's state one row earlier; if it is
+    None, the chain starts afresh. `states` has a Gaussian for each state of the chain,
+    as its covariance with its mean below: of the hidden state, or else of the missing
+    cells in `lags`, which holds the last rows followed by their inputs.
+    """
+
+    log_proba: NDArray | None
+    states: NDArray
+    lags: NDArray
+
+    def take(self, sequences: NDArray | slice) -> Self:
+        """That of some sequences. One that holds a single sequence serves them all."""
+        log_proba, states, lags = self
+        if len(states) == 1:
+            return self
+        log_proba = None if log_proba is None else log_proba[sequences]
+        return type(self)(log_proba, states[sequences], lags[sequences])
+
+
+def for_each(array: NDArray, count: int) -> NDArray:
+    """View an array of one or `count` entries as having `count`."""
+    if len(array) == count:
+        return array
+    return np.broadcast_to(array, (count, *array.shape[1:]))
 
 
 def is_irreducible(transmat: NDArray) -> bool:
@@ -23,38 +58,139 @@ def start_distribution(transmat: NDArray) -> NDArray:
     A stationary start would never visit a regime that cannot be entered again, such
     as the one before a change point.
     """
-    size = len(transmat)
     if not is_irreducible(transmat):
-        return np.full(size, 1 / size)
-    # State reduction (Grassmann, Taksar and Heyman) never subtracts, so it stays
-    # accurate when switches are very rare.
-    reduced, weights = transmat.copy(), np.ones(size)
-    for last in range(size - 1, 0, -1):
-        reduced[:last, last] /= reduced[last, :last].sum()
-        reduced[:last, :last] += reduced[:last, last, None] * reduced[last, :last]
-    for j in range(1, size):
-        weights[j] = weights[:j] @ reduced[:j, j]
-    return weights / weights.sum()
+        return np.full(len(transmat), 1 / len(transmat))
+    return stationary_distributions(transmat[None])[0]
 
 
-def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
-    """The gradient of ``start_counts @ log(start_distribution)`` by log `transmat`."""
-    if not is_irreducible(transmat):
-        return np.zeros(transmat.shape)
-    stationary = start_distribution(transmat)
-    fundamental = np.eye(len(transmat)) - transmat + stationary
-    worth = np.linalg.solve(fundamental, start_counts / stationary)
-    return stationary[:, None] * transmat * worth
-
-
-def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
-    """The derivatives by the logarithms of the chain's probabilities."""
-    firsts = rows.bounds[:-1] + parameters.sizes.n_conditioned
-    starts = np.asarray(chain.proba)[firsts[firsts < rows.bounds[1:]]]
-    return {"transmat": np.array(chain.counts), "startprob": starts.sum(axis=0)}
+def starts_stationary(parameters: Parameters) -> bool:
+    start = parameters.startprob
+    return bool(start.all() and abs(start @ parameters.transmat - start).max() < 1e-12)
 
 
 def expected_durations(transmat: NDArray) -> NDArray:
     """The mean length of a stay in each regime; infinite if it is never left."""
     with np.errstate(divide="ignore"):
         return 1 / (transmat * (1 - np.eye(len(transmat)))).sum(axis=1)
+
+
+def matrices(parameters: Parameters, drivers: NDArray) -> NDArray:
+    """The one transition matrix or, with drivers, that of the move into each row."""
+    if not drivers.shape[1]:
+        return np.ascontiguousarray(parameters.transmat[None])
+    return logistic_transmats(
+        parameters.transmat, parameters.transition_slopes, drivers
+    )
+
+
+def _start_follows_drivers(parameters: Parameters) -> bool:
+    return (
+        parameters.transition_slopes.size > 0
+        and starts_stationary(parameters)
+        and is_irreducible(parameters.transmat)
+    )
+
+
+def start_probabilities(parameters: Parameters, transmats: NDArray) -> NDArray:
+    """The law of a first regime. A stationary one follows that row's own matrix."""
+    if _start_follows_drivers(parameters):
+        return stationary_distributions(transmats)
+    return parameters.startprob[None]
+
+
+def reversed_moves(starts: NDArray, transmats: NDArray) -> NDArray:
+    """P(earlier regime | later one) in stationary chains, by the later one first."""
+    return (starts[..., None] * transmats).mT / starts[..., None]
+
+
+def make_chain(
+    rows: Rows, parameters: Parameters, carry: Carry | None = None, **mode: float
+) -> Chain:
+    """The chain of the rows. `mode` passes on to `Chain`."""
+    sizes, transmats = parameters.sizes, matrices(parameters, rows.drivers)
+    firsts, ends = rows.bounds[:-1], rows.bounds[1:]
+    if carry is not None and carry.log_proba is not None:
+        log_starts, mode["continues"] = carry.log_proba, True
+    else:
+        if carry is None and not sizes.kind.expands_chain:
+            firsts = np.minimum(firsts + sizes.n_conditioned, ends)
+        own = transmats[np.minimum(firsts, ends - 1)] if sizes.n_drivers else transmats
+        starts = start_probabilities(parameters, own)
+        if sizes.kind.expands_chain:
+            # Without a carry, the regimes before the first row are never read.
+            back = np.eye(sizes.n_regimes)[None]
+            if carry is not None and starts_stationary(parameters):
+                back = reversed_moves(starts, own)
+            for _ in range(sizes.order):
+                starts = starts.reshape(len(starts), -1, sizes.n_regimes, 1)
+                starts = starts * back[:, None]
+        log_starts = np.log(starts.reshape(len(starts), -1))
+    log_starts = for_each(log_starts, len(ends))
+    return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
+
+
+def by_regime(proba: NDArray, n_regimes: int) -> NDArray:
+    """Sum what the chain's states have on the last axis, by their newest regime."""
+    if proba.shape[-1] == n_regimes:
+        return proba
+    return proba.reshape(*proba.shape[:-1], n_regimes, -1).sum(axis=-1)
+
+
+def pair_priors(chain: Chain) -> NDArray:
+    """After a filter, P(state j, from its source i | earlier rows) at [t, j, i]."""
+    proba, transmats = np.asarray(chain.proba), np.asarray(chain.transmats)
+    size, count = proba.shape[1], transmats.shape[1]
+    regimes = np.arange(size) * count // size
+    sources = (np.arange(size) * count % size)[:, None] + np.arange(count)
+    firsts = np.asarray(chain.firsts)
+    has_rows = firsts < chain.ends
+    firsts, starts = firsts[has_rows], np.exp(chain.log_starts)[has_rows]
+    earlier = np.roll(proba, 1, axis=0)
+    earlier[firsts] = starts
+    priors = earlier[:, sources] * transmats[:, regimes[sources], regimes[:, None]]
+    if not chain.continues:
+        priors[firsts] = starts[:, :, None] * (regimes[:, None] == np.arange(count))
+    return priors
+
+
+def start_counts(chain: Chain) -> NDArray:
+    """After the pass back, the first regime's probabilities; zero without rows."""
+    firsts, proba = np.asarray(chain.firsts), np.asarray(chain.proba)
+    starts = proba.take(firsts, axis=0, mode="clip") * (firsts < chain.ends)[:, None]
+    return by_regime(starts, chain.transmats.shape[1])
+
+
+def _stationary_gradients(transmats: NDArray, counts: NDArray) -> NDArray:
+    stationary = stationary_distributions(transmats)
+    fundamental = np.eye(counts.shape[1]) - transmats + stationary[:, None]
+    worth = np.linalg.solve(fundamental, (counts / stationary)[:, :, None])
+    return stationary[:, :, None] * transmats * worth.mT
+
+
+def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
+    """The gradient of ``start_counts @ log(start_distribution)`` by log `transmat`."""
+    if not is_irreducible(transmat):
+        return np.zeros(transmat.shape)
+    return _stationary_gradients(transmat[None], start_counts[None])[0]
+
+
+def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
+    """The derivatives by the slopes, and by the logarithms of the probabilities."""
+    counts, starts = np.array(chain.counts), start_counts(chain)
+    if not rows.drivers.shape[1]:
+        return {"transmat": counts[0], "startprob": starts.sum(axis=0)}
+    transmats = np.asarray(chain.transmats)
+    if _start_follows_drivers(parameters):
+        firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
+        counts[firsts] += _stationary_gradients(transmats[firsts], starts)
+        starts[:] = 0
+    # Products with flat matrices are faster than sums over their short axes.
+    size = transmats.shape[1]
+    same_origin = np.eye(size).repeat(size, axis=0).repeat(size, axis=1)
+    leaving = counts.reshape(len(counts), -1) @ same_origin
+    excess = counts.reshape(leaving.shape) - leaving * transmats.reshape(leaving.shape)
+    return {
+        "transmat": (np.ones(len(excess)) @ excess).reshape(size, size),
+        "startprob": starts.sum(axis=0),
+        "transition_slopes": (excess.T @ rows.drivers).reshape(size, size, -1),
+    }

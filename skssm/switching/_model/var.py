@@ -1,244 +1,341 @@
-"""Inference in the switching vector autoregression."""
+"""Inference in the switching vector autoregression.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+A row's window is (its inputs, the oldest lag, ..., the newest lag, the row itself).
+"""
+
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import digamma, gammaln
 
-from skssm._utils.linalg import diagonals, inverse_root
-from skssm.switching._model.kernel.loops import Chain, VarPass
+from skssm._utils.linalg import diagonals
+from skssm.switching._model.kernel.autoregression import (
+    Gaps,
+    Noise,
+    VarPass,
+    Windows,
+    whiten,
+)
+from skssm.switching._model.kernel.chain import Chain
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows, starts_of
+from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import by_lag, side_by_side
 from skssm.switching._model.statistics import (
+    Predictions,
     Regression,
     Statistics,
-    mix,
     regression_on_one,
 )
+from skssm.switching._model.transitions import (
+    Carry,
+    by_regime,
+    for_each,
+    pair_priors,
+    start_counts,
+)
 
-_BLOCK_CELLS = 2**15  # a block of windows and its products stay in the cache
-
-
-class Windows(NamedTuple):
-    """The missing cells in each window, which is a row and the `order` before it."""
-
-    order: int
-    sizes: NDArray
-    cell_starts: NDArray  # of each row, in `Rows.cells`
-    state_starts: NDArray  # of the Gaussians that are kept for each window
-
-
-def index_windows(rows: Rows, order: int, n_regimes: int, n_kept: int) -> Windows:
-    if not rows.cells.size:
-        zeros = np.zeros(len(rows) + 1, dtype=np.intp)
-        return Windows(order, zeros[1:], zeros, zeros)
-    cell_starts = starts_of(rows.gap_counts)
-    oldest = np.maximum(np.arange(len(rows)) - order, 0)
-    sizes = (cell_starts[1:] - cell_starts[oldest]) * (rows.positions >= order)
-    room = n_regimes * sizes * (sizes + 1)
-    room[: len(rows) - n_kept] = 0
-    return Windows(order, sizes, cell_starts, starts_of(room))
-
-
-def _window_blocks(
-    values: NDArray, inputs: NDArray, order: int
-) -> Iterator[tuple[slice, NDArray]]:
-    """Yield slices of the rows, with a column (oldest lag, ..., row, inputs) each."""
-    n_rows, n_channels = values.shape
-    span = (order + 1) * n_channels
-    length = max(_BLOCK_CELLS // (span + inputs.shape[1]), 512)
-    for start in range(order, n_rows, length):
-        end = min(start + length, n_rows)
-        block = np.empty((span + inputs.shape[1], end - start))
-        block[span:] = inputs[start:end].T
-        lags = block[:span].reshape(order + 1, n_channels, -1)[::-1]
-        for lag, part in enumerate(lags):
-            part[:] = values[start - lag : end - lag].T
-        yield slice(start, end), block
+_NO_INTEGERS, _NO_LAGS = np.empty(0, np.intp), np.empty((0, 0, 0))
+_NO_MATRICES = np.empty((0, 0, 0, 0))
 
 
 def window_moments(
     values: NDArray, inputs: NDArray, weights: NDArray, order: int
 ) -> NDArray:
-    """Each regime's weighted sum of w w', for w = (oldest lag, ..., row, inputs)."""
-    width = (order + 1) * values.shape[1] + inputs.shape[1]
-    moments = np.zeros((weights.shape[1], width, width))
-    for part, block in _window_blocks(values, inputs, order):
-        for moment, weight in zip(moments, weights[part].T, strict=True):
-            scaled = block * np.sqrt(weight)
-            moment += scaled @ scaled.T
-    return moments
+    """Each regime's weighted sum of window window', over rows without gaps."""
+    values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
+    bounds = np.array([0, len(values)], np.intp)
+    return Windows(values, inputs, bounds, order, _NO_LAGS, _NO_INTEGERS).moments(
+        weights
+    )
+
+
+@cache
+def _regression_order(width: int, order: int, n_inputs: int) -> NDArray:
+    row, *lags = np.arange(n_inputs, width).reshape(order + 1, -1)[::-1]
+    index = np.concatenate([*lags, np.arange(n_inputs), row])
+    return index[:, None] * width + index
 
 
 def lag_regression(moments: NDArray, order: int, n_inputs: int) -> Regression:
     """Read window moments as the regression of a row on (lag 1, ..., lag p, inputs)."""
-    span = moments.shape[1] - n_inputs
-    row, *lags = np.arange(span).reshape(order + 1, -1)[::-1]
-    index = np.concatenate([*lags, span + np.arange(n_inputs), row])
-    arranged = moments[:, index[:, None], index]
-    return Regression.from_moments(arranged, len(index) - len(row), moments[:, -1, -1])
+    count, width, _ = moments.shape
+    cells = _regression_order(width, order, n_inputs)
+    arranged = moments.reshape(count, -1).take(cells, axis=1)
+    n_regressors = width - (width - n_inputs) // (order + 1)
+    weight = moments[:, n_inputs - 1, n_inputs - 1]
+    return Regression.from_moments(arranged, n_regressors, weight)
+
+
+def _log_peaks(df: float, n_channels: int) -> NDArray:
+    """A standard residual's log density at zero, in each number of dimensions."""
+    halves = np.arange(n_channels + 1) / 2
+    if df == np.inf:
+        return halves * -np.log(2 * np.pi)
+    return gammaln(df / 2 + halves) - gammaln(df / 2) - halves * np.log(df * np.pi)
 
 
 class VarInference:
-    """The filter, run on construction, which keeps the last `n_kept` rows' gaps."""
+    """The filter, run on construction, which keeps the last `n_kept` rows' gaps.
+
+    Without a `carry`, each sequence's first `order` rows are conditioned on.
+    """
 
     def __init__(
-        self, rows: Rows, parameters: Parameters, chain: Chain, n_kept: int
+        self,
+        rows: Rows,
+        parameters: Parameters,
+        chain: Chain,
+        n_kept: int,
+        carry: Carry | None,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
-        self.proba = np.asarray(chain.proba)
-        n_regimes, self._order, n_channels, _ = parameters.ar_coefs.shape
-        self._n_kept, self._is_smoothed = n_kept, False
-        self._windows = index_windows(rows, self._order, n_regimes, n_kept)
-        self._states = np.zeros(self._windows.state_starts[-1] + 1)
-        self._initial_variances = diagonals(parameters.initial_covariances).copy()
-        # Each regime's whitener turns a window into a standard normal residual.
-        inverse, log_roots = inverse_root(parameters.state_covariances)
-        lags = side_by_side(parameters.ar_coefs[:, ::-1])
-        shifts = parameters.input_coefs
-        whiteners = np.concatenate(
-            [-inverse @ lags, inverse, -inverse @ shifts], axis=2
+        self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
+        _, self._order, n_channels, _ = parameters.ar_coefs.shape
+        self._n_skipped = self._order if carry is None else 0
+        lags, has_gaps = _NO_LAGS, rows.cells.size > 0
+        if carry is not None:
+            lags = for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
+            has_gaps |= carry.states.shape[-1] > 0
+        gap_counts = rows.gap_counts if has_gaps else _NO_INTEGERS
+        inputs, self._coefs = self._equations()
+        self._windows = Windows(
+            rows.values, inputs, rows.bounds, self._order, lags, gap_counts
         )
+        self._whiteners, log_scales = whiten(self._coefs, parameters.state_covariances)
+        df = float(parameters.df)
+        self._noise = Noise(df, _log_peaks(df, n_channels))
+        self._gaps = self._make_gaps() if self._windows.has_gaps else None
+        known = _NO_INTEGERS if rows.known is None else rows.known.astype(np.intp)
         self._pass = VarPass(
             chain,
-            rows,
             self._windows,
-            whiteners.mT.copy(),
-            parameters.initial_means.copy(),
-            self._initial_variances,
-            self._states,
+            self._noise,
+            self._gaps,
+            self._whiteners,
+            log_scales,
+            known,
         )
-        constants = -log_roots - n_channels / 2 * np.log(2 * np.pi)
-        self._pass.forward(self._log_densities(whiteners, constants))
-        self._conditioned = np.flatnonzero(rows.positions < self._order)
-        self.proba[self._conditioned] = parameters.startprob
+        self._pass.forward()
 
-    def _log_densities(self, whiteners: NDArray, constants: NDArray) -> NDArray:
-        densities = np.zeros((len(self.rows), len(constants)))
-        for part, block in _window_blocks(
-            self.rows.zero_filled, self.rows.inputs, self._order
-        ):
-            for j, whitener in enumerate(whiteners):
-                residuals = whitener @ block
-                distances = np.einsum("nt,nt->t", residuals, residuals)
-                densities[part, j] = constants[j] - distances / 2
-        if self.rows.cells.size:
-            densities[self._windows.sizes > 0] = constants
-        self.rows.exclude_known(densities)
-        return densities
+    def _equations(self) -> tuple[NDArray, NDArray]:
+        """The windows' inputs, and each state's coefficients of all but the row."""
+        lags = side_by_side(self.parameters.ar_coefs[:, ::-1])
+        coefs = np.concatenate([self.parameters.input_coefs, lags], axis=2)
+        return self.rows.inputs, coefs
+
+    def _make_gaps(self) -> Gaps:
+        count, size = len(self.rows.bounds) - 1, len(self._coefs)
+        carry, most = self._carry, 0
+        if carry is not None:  # only a filter that knows its lags is ever continued
+            values = self._last_lags()[:, :, : self.rows.values.shape[1]]
+            most = np.isnan(values).sum(axis=(1, 2)).max()
+        self._final = np.zeros((count, size, most + 1, most))
+        return Gaps(
+            self.chain,
+            self._windows,
+            self._noise,
+            self._whiteners,
+            _NO_MATRICES if carry is None else for_each(carry.states, count),
+            self.parameters.initial_means.copy(),
+            diagonals(self.parameters.initial_covariances).copy(),
+            self._final,
+            self._n_kept,
+        )
+
+    def _last_lags(self) -> NDArray:
+        """Each sequence's last `order` rows, followed by their inputs."""
+        rows, order = self.rows, self._order
+        places = rows.bounds[1:, None] + np.arange(-order, 0)
+        inside = np.maximum(places, 0)
+        lags = np.concatenate([rows.values[inside], rows.inputs[inside]], axis=2)
+        sequences, early = np.nonzero(places < rows.bounds[:-1, None])
+        if self._carry is not None and early.size:
+            later = early + np.diff(rows.bounds)[sequences]
+            before = for_each(self._carry.lags, len(places))
+            lags[sequences, early] = before[sequences, later]
+        return lags
+
+    def carry(self) -> Carry:
+        """What would continue each sequence. The filter must have had a carry."""
+        log_proba = np.array(self.chain.last_log_proba)
+        states = self._final if self._gaps else np.empty((*log_proba.shape, 1, 0))
+        return Carry(log_proba, states, self._last_lags())
+
+    def smooth(self) -> None:
+        self._pass.backward(False)
+        self._is_smoothed = True
 
     def _first_scored(self, rows: NDArray) -> NDArray:
         """For each of `rows`, the next that has all its lags, or else itself."""
         bounds = self.rows.bounds
-        later = rows + np.maximum(self._order - self.rows.positions[rows], 0)
+        later = rows + np.maximum(self._n_skipped - self.rows.positions[rows], 0)
         ends = bounds[np.searchsorted(bounds, rows, side="right")]
         return np.where(later < ends, later, rows)
 
-    def smooth(self) -> None:
-        self._pass.backward()
-        self._is_smoothed = True
-        self.proba[self._conditioned] = self.proba[
-            self._first_scored(self._conditioned)
-        ]
+    def _skipped(self) -> NDArray:
+        """The rows that are conditioned on."""
+        if not self._n_skipped:
+            return _NO_INTEGERS
+        return np.flatnonzero(self.rows.positions < self._n_skipped)
 
-    def _gap_groups(self, rows: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-        """Yield those of `rows` that have equally many gaps, and their channels."""
-        counts = self.rows.gap_counts[rows]
-        for count in np.unique(counts[counts > 0]):
-            group = rows[counts == count]
-            yield (
-                group,
-                np.nonzero(np.isnan(self.rows.values[group]))[1].reshape(-1, count),
+    @property
+    def proba(self) -> NDArray:
+        proba, skipped = np.asarray(self.chain.proba), self._skipped()
+        if skipped.size:
+            proba[skipped] = self.parameters.startprob
+            if self._is_smoothed:
+                proba[skipped] = proba[self._first_scored(skipped)]
+        return proba
+
+    def path(self) -> NDArray:
+        """After a Viterbi filter, the most probable regimes."""
+        path, skipped = self.chain.best_path(), self._skipped()
+        path[skipped] = self.parameters.startprob.argmax()
+        path[skipped] = path[self._first_scored(skipped)]
+        return path
+
+    def _row_moments(
+        self, rows: NDArray, weights: NDArray, spread: bool = True
+    ) -> tuple[NDArray, NDArray]:
+        """The means and covariances of some rows, under mixtures (row, m, state)."""
+        means = self.rows.values[rows, None].repeat(weights.shape[1], axis=1)
+        n_channels = means.shape[2]
+        covariances = np.zeros((*means.shape, n_channels)) if spread else _NO_MATRICES
+        if self._gaps:
+            gap_counts = self.rows.gap_counts
+            self._gaps.fill(
+                rows, gap_counts, weights, means, covariances, self._is_smoothed
             )
-
-    def _gaps(self, rows: NDArray, channels: NDArray) -> tuple[NDArray, NDArray]:
-        """Given each regime, the mean and covariance of one group's missing cells."""
-        windows, n_regimes = self._windows, self.proba.shape[1]
-        cells = windows.cell_starts[rows, None] + np.arange(channels.shape[1])
-        means = self.parameters.initial_means[:, channels].transpose(1, 0, 2)
-        variances = self._initial_variances[:, channels].transpose(1, 0, 2)
-        covariances = variances[..., None] * np.eye(channels.shape[1])
-        # A row that is conditioned on is seen only by the first window after it.
-        homes = self._first_scored(rows) if self._is_smoothed else rows
-        seen = windows.sizes[homes] > 0
-        homes, size = homes[seen], windows.sizes[homes[seen], None, None]
-        place = cells[seen] - windows.cell_starts[homes - self._order, None]
-        first = windows.state_starts[homes, None, None] + place[:, None]
-        first = first + np.arange(n_regimes)[:, None] * size * (size + 1)
-        means[seen] = self._states[first + size * size]
-        steps = size * place[:, None]
-        covariances[seen] = self._states[first[..., None, :] + steps[..., None]]
+        # What is left lies in rows that are conditioned on, and is known by no window.
+        if self.rows.cells.size and self._n_skipped:
+            row, mixture, channel = np.nonzero(np.isnan(means))
+            shares = by_regime(weights[row, mixture], len(self.parameters.transmat))
+            centres = self.parameters.initial_means.T[channel]
+            means[row, mixture, channel] = mean = (shares * centres).sum(axis=1)
+            if spread:
+                squares = diagonals(self.parameters.initial_covariances).T[channel]
+                squares = squares + (centres - mean[:, None]) ** 2
+                covariances[row, mixture, channel, channel] = (shares * squares).sum(1)
         return means, covariances
-
-    def _fill(self, covariances: NDArray | None = None) -> NDArray:
-        filled = self.rows.values.copy()
-        for rows, channels in self._gap_groups(np.arange(len(filled))):
-            mean, covariance = mix(self.proba[rows], *self._gaps(rows, channels))
-            filled[rows[:, None], channels] = mean
-            if covariances is not None:
-                cells = rows[:, None, None], channels[:, :, None], channels[:, None]
-                covariances[cells] = covariance
-        return filled
 
     def filled(self) -> NDArray:
         """The rows, with expectations in their gaps."""
-        return self._fill()
+        rows = np.arange(len(self.rows))
+        return self._row_moments(rows, self._state_proba()[:, None], False)[0][:, 0]
 
     def states(self) -> tuple[NDArray, NDArray]:
         """The mean and covariance of each row, which is uncertain only in its gaps."""
-        covariances = np.zeros((*self.rows.values.shape, self.rows.values.shape[1]))
-        return self._fill(covariances), covariances
+        rows = np.arange(len(self.rows))
+        means, covariances = self._row_moments(rows, self._state_proba()[:, None])
+        return means[:, 0], covariances[:, 0]
+
+    def _state_proba(self) -> NDArray:
+        return self.proba
+
+    def _given_regimes(self, rows: NDArray) -> tuple[NDArray, NDArray]:
+        identity = np.eye(len(self._coefs))[None]
+        return self._row_moments(rows, for_each(identity, len(rows)))
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
         kept = np.arange(len(self.rows) - self._n_kept, len(self.rows))
-        return self._gaps(*next(self._gap_groups(kept)))
+        return self._given_regimes(kept)
 
-    def _first_sums(self, firsts: NDArray) -> Regression:
+    def predictions(self) -> Predictions:
+        """Each row's law given the earlier ones. The filter must have kept all rows."""
+        priors, noises = pair_priors(self.chain), self.parameters.state_covariances
+        n_rows, size, _ = priors.shape
+        n_channels = noises.shape[1]
+        noises = noises.repeat(size // len(noises), axis=0)
+        windows = self._windows.to_array()[:, :-n_channels]
+        means = np.tensordot(windows, self._coefs, axes=(1, 2))
+        means[self._skipped()] = np.nan
+        weights = priors.sum(axis=2)
+        noise = np.tensordot(weights, noises, axes=1)
+        variances = np.broadcast_to(diagonals(noises), means.shape)
+        if not self._gaps:
+            return Predictions(weights, means, variances, noise, 0.0)
+        means, variances = (
+            x[:, :, None].repeat(priors.shape[2], axis=2) for x in (means, variances)
+        )
+        spread = np.zeros(noise.shape)
+        self._gaps.predict(self._coefs, priors, means, variances, spread)
+        shape = (n_rows, -1, n_channels)
+        return Predictions(
+            priors.reshape(n_rows, -1),
+            means.reshape(shape),
+            variances.reshape(shape),
+            noise,
+            spread,
+        )
+
+    def _moments(self) -> tuple[NDArray, NDArray]:
+        """Each state's weighted sum of window window', and of its probabilities."""
+        if self.parameters.df == np.inf:
+            moments = self._windows.moments(self.chain.proba)
+            ones = self.rows.inputs.shape[1] - 1
+            occupancy = moments[:, ones, ones]
+        else:
+            weights, occupancy = self._pass.heavy_weights()
+            moments = self._windows.moments(weights)
+        if self._gaps:
+            corrections = np.asarray(self._gaps.corrections)
+            moments += corrections + corrections.mT
+        return moments, occupancy
+
+    def statistics(self) -> Statistics:
+        """The sums of an E-step, without `first`. Call `smooth` first."""
+        moments, occupancy = self._moments()
+        dynamics = self._regression(moments)._replace(weight=occupancy)
+        return Statistics(
+            np.asarray(self.chain.log_likelihoods).sum(),
+            by_regime(occupancy, len(self.parameters.transmat)),
+            start_counts(self.chain).sum(axis=0),
+            np.asarray(self.chain.counts).sum(axis=0),
+            dynamics.square,
+            dynamics,
+            None,
+        )
+
+    def _regression(self, moments: NDArray) -> Regression:
+        return lag_regression(moments, self._order, self.rows.inputs.shape[1])
+
+    def first_sums(self) -> Regression:
         """Sum the first scored rows, given each regime."""
-        weights = self.proba[firsts]
-        means = np.repeat(self.rows.values[firsts, None], weights.shape[1], axis=1)
-        spread = np.zeros(self.parameters.state_covariances.shape)
-        for rows, channels in self._gap_groups(firsts):
-            gap_means, covariances = self._gaps(rows, channels)
-            means[np.searchsorted(firsts, rows)[:, None], :, channels] = gap_means.mT
-            weighted = np.einsum("tj,tjab->tbaj", self.proba[rows], covariances)
-            np.add.at(spread.T, (channels[:, :, None], channels[:, None]), weighted)
+        firsts = np.asarray(self.chain.firsts)
+        firsts = firsts[firsts < self.chain.ends]
+        weights, (means, covariances) = self.proba[firsts], self._given_regimes(firsts)
+        spread = np.einsum("tj,tjab->jab", weights, covariances)
         return regression_on_one(weights, means, spread)
 
     def gradient(self) -> dict[str, NDArray]:
-        """The log-likelihood's derivatives, by Fisher's identity."""
-        self.smooth()
-        parameters = self.parameters
-        lags = side_by_side(parameters.ar_coefs)
-        coefs, covariances = self.statistics().dynamics.gradient(
-            np.dstack([lags, parameters.input_coefs]), parameters.state_covariances
+        """The exact derivatives of the filter's log-likelihood."""
+        self._pass.backward(True)
+        moments, occupancy = self._moments()
+        whiteners, n_channels = self._whiteners, self.rows.values.shape[1]
+        inverse_roots = whiteners[:, :, -n_channels:]
+        products = whiteners @ moments
+        excess = products @ whiteners.mT
+        excess -= occupancy[:, None, None] * np.eye(n_channels)
+        partials = self._by_name(
+            inverse_roots.mT @ products[:, :, :-n_channels],
+            inverse_roots.mT @ excess @ inverse_roots / 2,
         )
+        if (df := self.parameters.df) < np.inf:
+            seen = n_channels - self.rows.gap_counts[self.rows.scored(self._n_skipped)]
+            counts = np.bincount(seen)
+            seen = np.arange(len(counts))
+            peaks = digamma((df + seen) / 2) - digamma(df / 2) - seen / df
+            partials["df"] = counts @ peaks / 2 + self._noise.df_slope
+        return partials
+
+    def _by_name(self, coefs: NDArray, covariances: NDArray) -> dict[str, NDArray]:
+        """The parameters' derivatives, from those by each state's equation."""
+        n_inputs = self.rows.inputs.shape[1]
         return {
-            "ar_coefs": by_lag(coefs[:, :, : lags.shape[2]]),
-            "exog_coefs": coefs[:, :, lags.shape[2] : -1],
-            "intercepts": coefs[:, :, -1],
+            "ar_coefs": by_lag(coefs[:, :, n_inputs:])[:, ::-1],
+            "exog_coefs": coefs[:, :, : n_inputs - 1],
+            "intercepts": coefs[:, :, n_inputs - 1],
             "state_covariances": covariances,
         }
-
-    def statistics(self) -> Statistics:
-        """The sums of an E-step. Call `smooth` first."""
-        rows, order = self.rows, self._order
-        weights = self.proba.copy()
-        weights[self._conditioned] = 0
-        corrections = np.asarray(self._pass.corrections)
-        moments = window_moments(rows.zero_filled, rows.inputs, weights, order)
-        moments += corrections + corrections.mT
-        firsts = rows.bounds[:-1][np.diff(rows.bounds) > order] + order
-        dynamics = lag_regression(moments, order, rows.inputs.shape[1])
-        return Statistics(
-            np.sum(self.chain.log_likelihoods),
-            moments[:, -1, -1],
-            weights[firsts].sum(axis=0),
-            np.array(self.chain.counts),
-            dynamics.square,
-            dynamics,
-            self._first_sums(firsts),
-        )

@@ -71,7 +71,12 @@ def _simulate_like(
             lags = values[start:first]
             if skipped:
                 lags = np.where(missing[start:first], parameters.initial_means[0], lags)
-            drawn = simulator.draw(end - first, design.first_regimes[number], lags)
+            drawn = simulator.draw(
+                rows.inputs[first:end],
+                rows.drivers[first:end],
+                design.first_regimes[number],
+                lags,
+            )
             values[first:end], regimes[first:end] = drawn
     if not (np.abs(values[~missing]) < 1e120).all():
         raise FloatingPointError("the simulated series overflows")

@@ -9,7 +9,7 @@ cdef class Chain:
     cdef readonly const double[:, :, ::1] transmats
     cdef readonly const Py_ssize_t[::1] firsts, ends
     cdef readonly double[:, ::1] last_log_proba
-    cdef const double[:, :] log_starts
+    cdef readonly const double[:, :] log_starts
     cdef double[:, :, ::1] origins  # [t, j, i] = P(source i of j at t - 1 | j at t)
     cdef double[:, ::1] priors  # P(j at t | earlier rows), where no origins are kept
     cdef double[:, ::1] pairs  # [i, r] = P(state i at t - 1, regime r at t)

@@ -7,6 +7,7 @@ class Chain:
     transmats: NDArray
     firsts: NDArray
     ends: NDArray
+    log_starts: NDArray
     last_log_proba: NDArray
     continues: bool
     varies: bool

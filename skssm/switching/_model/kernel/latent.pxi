@@ -40,7 +40,7 @@ cdef class LatentPass:
     cdef const double[:, :, ::1] coefs, noises, initial, scores
     cdef const double[:, :, :, ::1] roots
     cdef double[:, :, :, :, ::1] states
-    cdef double[:, ::1] previous, current, predicted, parts, scratch
+    cdef double[:, ::1] previous, current, predicted, parts, scratch, weights
     cdef readonly double[:, :, ::1] sum_next, sum_cross, sum_lag
     cdef Py_ssize_t n_regimes
     cdef Shape shape
@@ -53,7 +53,8 @@ cdef class LatentPass:
         self.n_regimes, self.shape = n_regimes, Shape(dim, width, states.shape[2])
         room = initial[0].size
         self.previous, self.current = np.zeros((2, n_regimes, room))
-        self.predicted, self.parts = np.zeros((2, n_regimes, room))
+        self.predicted, self.parts = np.zeros((2, n_regimes**2, room))
+        self.weights = np.zeros((n_regimes, n_regimes))
         self.scratch = np.zeros((4, room))
         self.sum_next = np.zeros((n_regimes, dim, dim))
         self.sum_cross = np.zeros((n_regimes, dim, width))
@@ -68,10 +69,11 @@ cdef class LatentPass:
         with nogil:
             for sequence in range(self.bounds.shape[0] - 1):
                 first = self.bounds[sequence]
+                self.chain.begin(sequence)
                 for t in range(first, self.bounds[sequence + 1]):
                     filter_unrolled(self, t, t == first)
-                    self.chain.advance(t)
                     poll(&self.work, self.row_work)
+                self.chain.end(sequence)
         self.scores, self.offsets = None, None
 
     def backward(self):
@@ -157,22 +159,14 @@ cdef class LatentPass:
         cdef Gaussian prior, part
         cdef double weight
         for i in range(self.n_regimes):
-            weight = self.chain.log_prior(i, j, first) + self.offsets[t, j]
+            weight = self.offsets[t, j]
             prior = gaussian(&self.predicted[i, 0], size)
             if first:
                 prior = gaussian(&self.initial[j, 0, 0], size)
             elif s.n_processes == 1 or j == 0:  # several processes step alike for any j
                 self.predict(s, prior, gaussian(&self.previous[i, 0], size), j)
-            if weight > -INFINITY:
-                part = gaussian(&self.parts[i, 0], size)
-                weight += self.observe(s, part, prior, t, j)
-            self.chain.weights[i] = weight
-        collapse(
-            gaussian(&self.current[j, 0], size),
-            gaussian(&self.parts[0, 0], size),
-            size * (size + 1),
-            self.chain.weigh(t, j, first),
-        )
+            part = gaussian(&self.parts[j * self.n_regimes + i, 0], size)
+            self.weights[j, i] = weight + self.observe(s, part, prior, t, j)
 
     cdef inline void filter_row(self, Shape s, Py_ssize_t t, bint first) noexcept nogil:
         cdef Py_ssize_t j, k, size = s.n_processes * s.width
@@ -180,9 +174,13 @@ cdef class LatentPass:
         cdef Gaussian state
         for j in range(self.n_regimes):
             self.filter_regime(s, t, j, first)
+        self.chain.step_pairs(t, first, &self.weights[0, 0])
         for j in range(self.n_regimes):
-            state = gaussian(&self.current[j, 0], size)
-            copy(gaussian(&self.previous[j, 0], size), state)
+            state = gaussian(&self.previous[j, 0], size)
+            collapse(
+                state, gaussian(&self.parts[j * self.n_regimes, 0], size),
+                size * (size + 1), matrix(&self.weights[j, 0], 1, self.n_regimes),
+            )
             for k in range(s.n_processes if slot >= 0 else 0):
                 copy(self.stored(s, slot, j, k), marginal(state, k * s.width, s.width))
 

@@ -2,26 +2,8 @@ from typing import final
 
 from numpy.typing import ArrayLike, NDArray
 
-from skssm.switching._model.rows import Patterns, Rows
-from skssm.switching._model.var import Windows
-
-@final
-class Chain:
-    def __init__(
-        self,
-        startprob: NDArray,
-        transmat: NDArray,
-        n_rows: int,
-        smoothing: bool,
-        lookahead: bool,
-        beta: float,
-    ) -> None: ...
-    @property
-    def proba(self) -> ArrayLike: ...
-    @property
-    def counts(self) -> ArrayLike: ...
-    @property
-    def log_likelihoods(self) -> ArrayLike: ...
+from skssm.switching._model.kernel.chain import Chain
+from skssm.switching._model.rows import Patterns
 
 @final
 class Channels:
@@ -65,22 +47,4 @@ class LatentPass:
     def backward(self) -> None: ...
 
 @final
-class VarPass:
-    def __init__(
-        self,
-        chain: Chain,
-        rows: Rows,
-        windows: Windows,
-        whiteners: NDArray,
-        means: NDArray,
-        variances: NDArray,
-        states: NDArray,
-    ) -> None: ...
-    @property
-    def corrections(self) -> ArrayLike: ...
-    def forward(self, log_densities: NDArray) -> None: ...
-    def backward(self) -> None: ...
-
-def walk_chain(thresholds: NDArray, uniforms: NDArray) -> NDArray: ...
-def autoregress(coefs: NDArray, regimes: NDArray, series: NDArray) -> None: ...
 def solve_lyapunov(transitions: NDArray, sums: NDArray) -> None: ...

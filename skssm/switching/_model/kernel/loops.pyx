@@ -9,8 +9,10 @@ are not: NaN or a singular matrix spoils the result but never an index.
 cimport cython
 from blas_types cimport blas_int
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, exp, log, sqrt
+from libc.math cimport log, sqrt
 from scipy.linalg.cython_blas cimport dgemm
+
+from skssm.switching._model.kernel.chain cimport Chain
 
 import numpy as np
 
@@ -18,8 +20,6 @@ cdef double LOG_2PI = np.log(2 * np.pi)
 
 include "matrix.pxi"
 include "gaussian.pxi"
-include "chain.pxi"
 include "channels.pxi"
 include "latent.pxi"
-include "var.pxi"
 include "recursion.pxi"

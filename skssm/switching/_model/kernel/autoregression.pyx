@@ -1,0 +1,245 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: initializedcheck=False, cdivision=True, auto_pickle=False
+"""The filter, smoother and gradient of switching autoregressions, without the GIL.
+
+Shapes are the caller's duty. Values are not: NaN spoils a result but never an index.
+"""
+
+cimport cython
+from blas_types cimport blas_int
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY, isnan, log, log1p, sqrt
+from scipy.linalg.cython_blas cimport dgemm, dsyrk
+
+from skssm.switching._model.kernel.chain cimport Chain
+
+import numpy as np
+
+include "matrix.pxi"
+include "gaussian.pxi"
+include "windows.pxi"
+include "gaps.pxi"
+
+
+@cython.final
+cdef class VarPass:
+    """A hidden Markov model of windows, in which missing cells are hidden too.
+
+    ``whiteners[j] @ window`` is a standard residual in state j. Its log density is
+    ``log_scales[j]`` plus that of `noise`. `known` is empty, or holds each row's
+    regime or -1. A window without gaps takes the exact step, and any other goes
+    through `gaps`.
+    """
+
+    cdef Chain chain
+    cdef Windows windows
+    cdef Noise noise
+    cdef Gaps gaps
+    cdef const double[:, :, ::1] whiteners
+    cdef const double[::1] log_scales
+    cdef const Py_ssize_t[::1] known
+    cdef double[::1] memory
+    cdef double[:, ::1] weights  # squared residuals, then their weights in the sums
+    cdef double* design
+    cdef double* residuals
+    cdef double* log_densities
+    cdef Py_ssize_t block_size, block_start, block_stop
+    cdef double work
+
+    def __init__(
+        self, Chain chain, Windows windows, Noise noise, Gaps gaps, whiteners,
+        log_scales, known,
+    ):
+        self.chain, self.windows, self.noise, self.gaps = chain, windows, noise, gaps
+        self.whiteners, self.log_scales, self.known = whiteners, log_scales, known
+        cdef Py_ssize_t outputs = chain.size * windows.n_channels
+        cdef Py_ssize_t room = chain.size + windows.width + outputs
+        cdef Py_ssize_t size = windows.block_size(room)
+        self.block_size = size
+        self.memory = np.empty(size * room)
+        self.log_densities = &self.memory[0]
+        self.design = self.log_densities + size * chain.size
+        self.residuals = self.design + size * windows.width
+        if chain.smoothing and noise.is_heavy:
+            self.weights = np.zeros((windows.values.shape[0], chain.size))
+
+    cdef int load_block(self, Py_ssize_t sequence, Py_ssize_t start) except -1 nogil:
+        """Compute the residuals and densities of a block of rows from `start`."""
+        cdef Py_ssize_t width = self.windows.width, size = self.chain.size
+        cdef Py_ssize_t outputs = size * self.windows.n_channels
+        cdef Py_ssize_t count = min(self.block_size, self.chain.proba.shape[0] - start)
+        self.block_start, self.block_stop = start, start + count
+        self.windows.load_rows(sequence, start, start + count, self.design)
+        set_product(
+            matrix(self.residuals, count, outputs),
+            matrix(self.design, count, width),
+            transposed(matrix(&self.whiteners[0, 0, 0], outputs, width)),
+        )
+        self.set_densities(start, count)
+        return poll(&self.work, <double> count * (outputs * width + 10 * size * size))
+
+    cdef void set_densities(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t t, j, size = self.chain.size, n = self.windows.n_channels
+        cdef double* out = self.log_densities
+        cdef const double* log_scales = &self.log_scales[0]
+        cdef double constant = self.noise.constants[n]
+        if n == 1:
+            for j in range(count * size):
+                out[j] = self.residuals[j] * self.residuals[j]
+        else:
+            for j in range(count * size):
+                out[j] = dot(self.residuals + j * n, self.residuals + j * n, n)
+        if self.noise.is_heavy:
+            for j in range(count * size):
+                if self.chain.smoothing:
+                    (&self.weights[start, 0])[j] = out[j]
+                out[j] = self.noise.penalty(out[j], n)
+        for t in range(count):
+            for j in range(size):
+                out[t * size + j] = constant + log_scales[j] - 0.5 * out[t * size + j]
+        for t in range(count if self.known.shape[0] else 0):
+            for j in range(size):
+                if self.is_excluded(start + t, j):
+                    out[t * size + j] = -INFINITY
+
+    cdef inline bint is_excluded(self, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+        return self.known.shape[0] and 0 <= self.known[t] != self.chain.regimes[j]
+
+    cdef int filter_sequence(self, Py_ssize_t sequence) except -1 nogil:
+        cdef Py_ssize_t j, stop, size = self.chain.size
+        cdef Py_ssize_t first = self.chain.firsts[sequence], t = first
+        cdef Py_ssize_t end = self.chain.ends[sequence]
+        cdef Py_ssize_t scored = self.windows.first_scored(sequence)
+        cdef double* densities
+        self.chain.begin(sequence)
+        while t < end:
+            if t >= self.block_stop:
+                self.load_block(sequence, t)
+            densities, stop = self.log_densities + (t - self.block_start) * size, t + 1
+            if self.windows.n_gaps(t):
+                for j in range(size):
+                    densities[j] = self.log_scales[j]
+                    if self.is_excluded(t, j):
+                        densities[j] = -INFINITY
+                self.gaps.filter(
+                    sequence, t, densities,
+                    self.residuals + (t - self.block_start) * size * self.gaps.n,
+                )
+            else:
+                if t < scored:  # an expanded chain runs through the first lags
+                    clear(matrix(densities, 1, size))
+                else:
+                    stop = self.windows.next_gap(t, min(end, self.block_stop))
+                self.chain.filter_rows(t, stop, first, densities)
+            t = stop
+        self.chain.end(sequence)
+        if self.windows.has_gaps:
+            self.gaps.keep_last(sequence)
+        return 0
+
+    def forward(self):
+        """Filter."""
+        cdef Py_ssize_t sequence
+        self.block_stop = 0
+        with nogil:
+            for sequence in range(self.chain.firsts.shape[0]):
+                self.filter_sequence(sequence)
+
+    def backward(self, bint differentiate):
+        """Smooth, or else take the exact derivatives of the filter back.
+
+        The two differ only where a mixture over missing cells was collapsed.
+        """
+        cdef Py_ssize_t sequence, first, t, start
+        with nogil:
+            for sequence in range(self.chain.firsts.shape[0]):
+                first, t = self.chain.firsts[sequence], self.chain.ends[sequence] - 1
+                while t >= first:
+                    start = t
+                    if not self.windows.n_gaps(t):
+                        while (
+                            start > max(first, t - self.block_size)
+                            and not self.windows.n_gaps(start - 1)
+                        ):
+                            start -= 1
+                        self.smooth_rows(max(start, first + 1), t + 1, differentiate)
+                    elif differentiate:
+                        self.gaps.reverse(sequence, t)
+                    else:
+                        self.gaps.smooth(sequence, t)
+                    t = start - 1
+
+    cdef int smooth_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, bint differentiate
+    ) except -1 nogil:
+        cdef Py_ssize_t t
+        if differentiate and self.windows.has_gaps:  # derivatives may pass 0 and 1
+            for t in range(stop - 1, start - 1, -1):
+                self.chain.reverse(t, False, NULL)
+        else:
+            self.chain.smooth_rows(start, stop)
+        return poll(&self.work, <double> (stop - start) * self.chain.size**2)
+
+    def heavy_weights(self):
+        """After `backward`, each window's probability times its weight under the t law.
+
+        Also returns each state's sum of the probabilities alone. Call it once.
+        """
+        cdef Py_ssize_t sequence, t, j, n = self.windows.n_channels
+        cdef double[::1] occupancy = np.zeros(self.chain.size)
+        cdef double proba
+        with nogil:
+            for sequence in range(self.chain.ends.shape[0]):
+                t = self.windows.first_scored(sequence)
+                for t in range(t, self.chain.ends[sequence]):
+                    for j in range(self.chain.size):
+                        proba = self.chain.proba[t, j]
+                        occupancy[j] += proba
+                        self.weights[t, j] = (
+                            self.gaps.weights[t, j] if self.windows.n_gaps(t)
+                            else self.noise.weigh(proba, self.weights[t, j], n)
+                        )
+        return np.asarray(self.weights), np.asarray(occupancy)
+
+
+def whiten(const double[:, :, :] coefs, const double[:, :, :] covariances):
+    """The whiteners and log scales of `VarPass`, for these predictions of a row.
+
+    `coefs` has a matrix for each state, and `covariances` one for each regime.
+    """
+    cdef Py_ssize_t j, a, b, regime, size = coefs.shape[0], n = coefs.shape[1]
+    cdef Py_ssize_t width = coefs.shape[2]
+    whiteners, log_scales = np.zeros((size, n, width + n)), np.empty(size)
+    cdef double[:, :, ::1] out = whiteners
+    cdef double[::1] scales = log_scales, memory = np.empty(n * n)
+    cdef Matrix factor = matrix(&memory[0], n, n)
+    for j in range(size):
+        regime = j * covariances.shape[0] // size
+        for a in range(n):
+            for b in range(n):
+                at(factor, a, b)[0] = covariances[regime, a, b]
+            for b in range(width):
+                out[j, a, b] = -coefs[j, a, b]
+            out[j, a, width + a] = 1
+        cholesky(factor)
+        solve_lower(factor, matrix(&out[j, 0, 0], n, width + n))
+        scales[j] = -log_diagonal(factor)
+    return whiteners, log_scales
+
+
+def autoregress(
+    const double[:, :, ::1] coefs, const Py_ssize_t[::1] regimes, double[:, ::1] series
+):
+    """Add to each later row its regime's `coefs` times the lags, oldest first."""
+    cdef Py_ssize_t t, dim = coefs.shape[1], width = coefs.shape[2]
+    cdef Py_ssize_t order = series.shape[0] - regimes.shape[0]
+    cdef double work = 0
+    with nogil:
+        for t in range(regimes.shape[0] if order else 0):
+            add_product(
+                matrix(&series[t + order, 0], dim, 1),
+                1,
+                matrix(&coefs[regimes[t], 0, 0], dim, width),
+                matrix(&series[t, 0], width, 1),
+            )
+            poll(&work, 10.0 + dim * width)

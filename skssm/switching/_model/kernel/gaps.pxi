@@ -1,0 +1,600 @@
+# The missing cells of an autoregression, which are its only hidden state.
+
+@cython.final
+cdef class Gaps:
+    """One Gaussian per state over the missing cells of a window, in their order.
+
+    The old cells are those of the lags. In a sequence's first window, source i gives
+    them the law ``initial[sequence, i]`` if they precede the sequence. Otherwise they
+    are independent, with the `means` and `variances` of their channels. The Gaussians
+    of the last `n_kept` rows are stored, and `final` receives those that would
+    continue each sequence.
+    """
+
+    cdef Chain chain
+    cdef Windows windows
+    cdef Noise noise
+    cdef const double[:, :, ::1] whiteners
+    cdef const double[:, :, :, :] initial
+    cdef const double[:, ::1] means, variances
+    cdef double[:, :, :, ::1] final
+    cdef readonly double[:, :, ::1] corrections  # with its transpose, to the moments
+    cdef double[:, ::1] weights, previous, roots, parts, scratch, slopes
+    cdef double[::1] states, window, pairs, distances, residual
+    cdef Py_ssize_t[::1] positions, state_starts
+    cdef Py_ssize_t n, count, step
+    cdef Py_ssize_t sequence, t, size, n_old, n_later  # of the selected window
+    cdef bint is_first
+    cdef double work
+
+    def __init__(
+        self, Chain chain, Windows windows, Noise noise, whiteners, initial, means,
+        variances, final, Py_ssize_t n_kept,
+    ):
+        self.chain, self.windows, self.noise = chain, windows, noise
+        self.whiteners, self.initial, self.final = whiteners, initial, final
+        self.means, self.variances = means, variances
+        self.n, self.count = windows.n_channels, chain.n_regimes
+        cdef Py_ssize_t t, size, n_rows = windows.values.shape[0]
+        cdef Py_ssize_t most = windows.most_gaps, n_pairs = chain.size * self.count
+        self.step = most * (most + 1)
+        self.previous, self.roots = np.zeros((2, chain.size, self.step))
+        self.parts = np.zeros((n_pairs, self.step))
+        self.scratch = np.zeros((9, self.step))
+        self.slopes = np.zeros((most + 1, self.n))
+        self.window, self.residual = np.zeros((2, windows.width))
+        self.pairs, self.distances = np.zeros((2, n_pairs))
+        self.positions = np.zeros(most, np.intp)
+        self.state_starts = np.zeros(n_rows + 1, np.intp)
+        for t in range(n_rows - n_kept, n_rows):
+            size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
+            self.state_starts[t + 1] = self.state_starts[t] + size
+        self.states = np.zeros(self.state_starts[n_rows] + 1)
+        if chain.smoothing:
+            self.corrections = np.zeros((chain.size, windows.width, windows.width))
+            self.weights = np.empty((n_rows, chain.size))
+
+    cdef int select(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
+        """Load row t's window with zeros in its gaps, and note where those are."""
+        cdef Py_ssize_t k, width = self.windows.width
+        self.windows.load(sequence, t, &self.window[0])
+        self.sequence, self.t = sequence, t
+        self.is_first = t == self.windows.first_scored(sequence)
+        self.size = self.n_old = self.n_later = 0
+        for k in range(self.windows.n_inputs, width):
+            if isnan(self.window[k]):
+                self.window[k], self.positions[self.size] = 0, k
+                self.size += 1
+                self.n_old += k < width - self.n
+                self.n_later += k >= self.windows.n_inputs + self.n
+        cdef double size = self.size
+        size *= self.n * size + size * size
+        return poll(&self.work, self.chain.size * self.count * (50 + size))
+
+    cdef inline Py_ssize_t channel(self, Py_ssize_t cell) noexcept nogil:
+        return (self.positions[cell] - self.windows.n_inputs) % self.n
+
+    cdef inline bint is_fresh(self) noexcept nogil:
+        """Whether no state of the chain comes before the selected row."""
+        return not self.chain.continues and self.t == self.chain.firsts[self.sequence]
+
+    cdef inline Gaussian stored(self, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+        cdef Py_ssize_t size = self.windows.sizes[t]
+        cdef Py_ssize_t start = self.state_starts[t] + j * size * (size + 1)
+        return gaussian(&self.states[start], size)
+
+    cdef inline Gaussian part(
+        self, Py_ssize_t pair, Py_ssize_t size
+    ) noexcept nogil:
+        return gaussian(&self.parts[pair, 0], size)
+
+    cdef inline Gaussian spare(self, Py_ssize_t k, Py_ssize_t size) noexcept nogil:
+        return gaussian(&self.scratch[k, 0], size)
+
+    cdef void load_lags(
+        self, Gaussian out, Py_ssize_t i, bint from_store
+    ) noexcept nogil:
+        """The filtered law of the old cells, after state i."""
+        cdef Py_ssize_t a, b, size, old = self.n_old
+        cdef Gaussian law
+        if old and not self.is_first:
+            size = self.windows.sizes[self.t - 1]
+            law = gaussian(&self.previous[i, 0], size)
+            law = self.stored(self.t - 1, i) if from_store else law
+            copy(out, marginal(law, size - old, old))
+        elif self.windows.lags.shape[0]:
+            size = self.initial.shape[3]
+            for a in range(old):
+                out.mean.data[a] = self.initial[self.sequence, i, size, a]
+                for b in range(old):
+                    at(out.covariance, a, b)[0] = self.initial[self.sequence, i, a, b]
+        else:
+            clear(out.covariance)
+            i = self.chain.regimes[i]
+            for a in range(old):
+                out.mean.data[a] = self.means[i, self.channel(a)]
+                at(out.covariance, a, a)[0] = self.variances[i, self.channel(a)]
+
+    cdef inline void load_roots(self, Py_ssize_t size, bint from_store) noexcept nogil:
+        """Write the cells as mean + root z: z is standard if old, and free if new."""
+        cdef Py_ssize_t i, a
+        cdef Gaussian root
+        for i in range(self.chain.size):
+            root = gaussian(&self.roots[i, 0], size)
+            for a in range(size * (size + 1)):
+                root.covariance.data[a] = 0
+            add_identity(root.covariance, size)
+            if self.n_old:
+                self.load_lags(marginal(root, 0, self.n_old), i, from_store)
+                cholesky(marginal(root, 0, self.n_old).covariance)
+
+    cdef inline void load_state(
+        self, Py_ssize_t size, Py_ssize_t j, const double* residual
+    ) noexcept nogil:
+        """Gather the residual's slopes S in the gaps, itself, S S' and S residual."""
+        cdef Py_ssize_t a, k, n = self.n, width = self.windows.width
+        cdef Gaussian gram = self.spare(0, size)
+        cdef Matrix slopes = matrix(&self.slopes[0, 0], size, n)
+        cdef const double* whitener = &self.whiteners[j, 0, 0]
+        for k in range(n):
+            for a in range(size):
+                slopes.data[a * n + k] = whitener[self.positions[a]]
+            slopes.data[size * n + k] = (
+                residual[k] if residual else dot(whitener, &self.window[0], width)
+            )
+            whitener += width
+        if size > SMALL:
+            set_product(gram.covariance, slopes, transposed(slopes))
+        for a in range(size):
+            gram.mean.data[a] = dot(at(slopes, a, 0), at(slopes, size, 0), n)
+            for k in range(0 if size > SMALL else a + 1):
+                at(gram.covariance, a, k)[0] = dot(
+                    at(slopes, a, 0), at(slopes, k, 0), n
+                )
+        mirror(gram.covariance)
+
+    cdef inline double set_residual(self, Matrix cells) noexcept nogil:
+        """Set `residual` for these values of the gaps; return its squared length."""
+        cdef Py_ssize_t a, k, n = self.n
+        cdef const double* slopes = &self.slopes[0, 0]
+        cdef double total
+        for k in range(n):
+            total = slopes[cells.columns * n + k]
+            for a in range(cells.columns):
+                total += cells.data[a] * slopes[a * n + k]
+            self.residual[k] = total
+        return dot(&self.residual[0], &self.residual[0], n)
+
+    cdef inline double observe(
+        self, Py_ssize_t size, Py_ssize_t pair, Py_ssize_t source
+    ) noexcept nogil:
+        """Condition the cells on the loaded row, into `part`; return its log density.
+
+        This is least squares for z, which needs no inverse of the lags' covariance.
+        The state's scale is left out. Student's t takes the Gaussian gain.
+        """
+        cdef Gaussian out = self.part(pair, size), gram = self.spare(0, size)
+        cdef Gaussian root = gaussian(&self.roots[source, 0], size)
+        cdef Gaussian fit = self.spare(1, size), half = self.spare(2, size)
+        cdef Py_ssize_t n_seen = self.n - size + self.n_old
+        set_product(half.covariance, gram.covariance, root.covariance)
+        set_product(fit.covariance, transposed(root.covariance), half.covariance)
+        add_identity(fit.covariance, self.n_old)
+        cholesky(fit.covariance)
+        set_product(fit.mean, gram.mean, root.covariance)
+        add_product(fit.mean, 1, root.mean, half.covariance)
+        solve(fit.covariance, transposed(fit.mean))
+        assign(out.mean, root.mean)
+        add_product(out.mean, -1, fit.mean, transposed(root.covariance))
+        assign(half.covariance, transposed(root.covariance))
+        solve_lower(fit.covariance, half.covariance)
+        set_product(out.covariance, transposed(half.covariance), half.covariance)
+        self.distances[pair] = self.set_residual(out.mean) + squared_norm(
+            fit.mean.data, self.n_old
+        )
+        return (
+            self.noise.constants[n_seen]
+            - log_diagonal(fit.covariance)
+            - 0.5 * self.noise.penalty(self.distances[pair], n_seen)
+        )
+
+    cdef inline void observe_pairs(
+        self, Py_ssize_t size, const double* residuals, bint skips
+    ) noexcept nogil:
+        """`observe` for each state and source, unless skipped for a zero in `pairs`."""
+        cdef Py_ssize_t i, j, pair, count = self.count
+        cdef bint is_loaded
+        cdef double density
+        self.load_roots(size, residuals == NULL)
+        for j in range(self.chain.size):
+            is_loaded = False
+            for i in range(count):
+                pair = j * count + i
+                if skips and self.pairs[pair] == 0:
+                    continue
+                if not is_loaded:
+                    self.load_state(
+                        size, j, residuals + j * self.n if residuals else NULL
+                    )
+                if is_loaded and not (self.n_old or skips):  # the source is moot
+                    copy(self.part(pair, size), self.part(pair - 1, size))
+                    self.pairs[pair] = self.pairs[pair - 1]
+                    self.distances[pair] = self.distances[pair - 1]
+                else:
+                    density = self.observe(size, pair, self.chain.sources[j] + i)
+                    self.pairs[pair] = self.pairs[pair] if skips else density
+                is_loaded = True
+
+    cdef int filter(
+        self, Py_ssize_t sequence, Py_ssize_t t, const double* log_scales,
+        const double* residuals,
+    ) except -1 nogil:
+        """Filter row t, given its states' residuals with zeros in the gaps."""
+        cdef Py_ssize_t j, count = self.count
+        cdef Gaussian state
+        self.select(sequence, t)
+        observe_unrolled(self, residuals, False)
+        for j in range(self.chain.size * count):
+            self.pairs[j] += log_scales[j // count]
+        self.chain.step_pairs(t, self.is_fresh(), &self.pairs[0])
+        for j in range(self.chain.size):
+            state = gaussian(&self.previous[j, 0], self.size)
+            collapse(
+                state, self.part(j * count, self.size), self.step,
+                matrix(&self.pairs[j * count], 1, count),
+            )
+            if self.state_starts[t + 1] > self.state_starts[t]:
+                copy(self.stored(t, j), state)
+        return 0
+
+    cdef void keep_last(self, Py_ssize_t sequence) noexcept nogil:
+        """After a sequence's last row, put the cells of its last lags in `final`."""
+        cdef Py_ssize_t j, size = self.final.shape[3]
+        cdef Gaussian state
+        if size and self.size and self.t == self.chain.ends[sequence] - 1:
+            for j in range(self.chain.size):
+                state = gaussian(&self.final[sequence, j, 0, 0], size)
+                copy(
+                    marginal(state, 0, self.n_later),
+                    self.later_cells(gaussian(&self.previous[j, 0], self.size)),
+                )
+
+    cdef inline Gaussian later_cells(self, Gaussian law) noexcept nogil:
+        """The part of a window's law that the next row has as its old cells."""
+        return marginal(law, self.size - self.n_later, self.n_later)
+
+    cdef inline bint has_later(self) noexcept nogil:
+        return self.n_later and self.t + 1 < self.chain.ends[self.sequence]
+
+    cdef void observe_again(self, double least) noexcept nogil:
+        """Recompute the parts whose probability, kept in `pairs`, is above `least`."""
+        cdef Py_ssize_t i, j
+        cdef double origin
+        for j in range(self.chain.size):
+            for i in range(self.count):
+                origin = self.chain.origins[self.t, j, i]
+                self.pairs[j * self.count + i] = (
+                    0 if origin * self.chain.proba[self.t, j] <= least else origin
+                )
+        observe_unrolled(self, NULL, True)
+
+    cdef int smooth(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
+        """Smooth row t's window, and pass its old cells on in `previous`."""
+        cdef Py_ssize_t i, j, count = self.count, span = self.chain.size // self.count
+        self.select(sequence, t)
+        if t > self.chain.firsts[sequence]:
+            self.chain.retreat(t)
+        # Tempering can raise a negligible probability.
+        self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0)
+        for j in range(self.chain.size):
+            self.smooth_state(j)
+        for i in range(0 if self.is_first else self.chain.size):
+            collapse(
+                gaussian(&self.previous[i, 0], self.n_old),
+                self.part(i, self.size),  # state i's successors lie evenly from here
+                span * count * self.step,
+                matrix(&self.chain.shares[i, 0], 1, count),
+            )
+        return 0
+
+    cdef void smooth_state(self, Py_ssize_t j) noexcept nogil:
+        cdef Py_ssize_t pair, size = self.size, first = j * self.count
+        cdef Py_ssize_t n_seen = self.n - size + self.n_old
+        cdef Gaussian part, filtered = self.spare(3, size)
+        cdef Gaussian state = self.stored(self.t, j)
+        cdef double weight = 0, total = 0, proba = self.chain.proba[self.t, j]
+        cdef Link link
+        link.predicted = self.later_cells(filtered)
+        link.cross = rows_of(filtered.covariance, size - self.n_later, self.n_later)
+        link.gain = matrix(&self.scratch[4, 0], self.n_later, size)
+        for pair in range(first, first + self.count):
+            part = self.part(pair, size)
+            if self.pairs[pair] == 0:
+                copy(part, state)
+                continue
+            total += self.pairs[pair]
+            weight += self.noise.weigh(
+                self.pairs[pair] * proba, self.distances[pair], n_seen
+            )
+            if self.has_later():
+                copy(filtered, part)
+                smooth(
+                    part, filtered, link, gaussian(&self.previous[j, 0], self.n_later),
+                    self.chain.damping, &self.scratch[5, 0],
+                )
+        self.weights[self.t, j] = weight
+        if total > 0:
+            for pair in range(first, first + self.count):
+                self.pairs[pair] /= total
+            collapse(
+                state, self.part(first, size), self.step,
+                matrix(&self.pairs[first], 1, self.count),
+            )
+            self.correct(j, weight, state.mean, proba, state.covariance)
+            add_outer(self.corrections_of(j), &self.positions[0], weight / 2, state.mean)
+
+    cdef inline Matrix corrections_of(self, Py_ssize_t j) noexcept nogil:
+        return matrix(&self.corrections[j, 0, 0], self.windows.width, self.windows.width)
+
+    cdef void correct(
+        self, Py_ssize_t j, double weight, Matrix mean, double proba, Matrix spread
+    ) noexcept nogil:
+        """Add half of what the gaps' `mean` and `spread` give to window window'."""
+        cdef Py_ssize_t a, b
+        cdef double* row
+        cdef double scale
+        for a in range(self.size):
+            row, scale = &self.corrections[j, self.positions[a], 0], weight * mean.data[a]
+            for b in range(self.windows.width):
+                row[b] += scale * self.window[b]
+            for b in range(self.size):
+                row[self.positions[b]] += 0.5 * proba * at(spread, a, b)[0]
+
+    cdef int reverse(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
+        """The adjoint of `filter`.
+
+        `previous` holds the derivatives by each state's later cells on entry, and by
+        the old cells on return, laid out as Gaussians.
+        """
+        cdef Py_ssize_t i, j, pair, count = self.count
+        cdef Gaussian part, state
+        cdef Matrix shift
+        self.select(sequence, t)
+        self.observe_again(-INFINITY)
+        shift = self.spare(3, self.size).mean
+        for j in range(self.chain.size):
+            # The roots have served, and give way to the derivatives by each state.
+            state = gaussian(&self.roots[j, 0], self.size)
+            clear(state.mean)
+            clear(state.covariance)
+            if self.has_later():
+                copy(
+                    self.later_cells(state), gaussian(&self.previous[j, 0], self.n_later)
+                )
+            for pair in range(j * count, (j + 1) * count):
+                if self.pairs[pair] != 0:
+                    part = self.part(pair, self.size)
+                    set_sum(shift, part.mean, -1, self.stored(t, j).mean)
+                    self.pairs[pair] = collapse_slope(state, shift, part.covariance)
+        self.chain.reverse(t, t == self.chain.firsts[sequence], &self.pairs[0])
+        for i in range(self.chain.size):
+            clear(matrix(&self.previous[i, 0], self.n_old + 1, self.n_old))
+        for j in range(self.chain.size):
+            self.load_state(self.size, j, NULL)
+            self.weights[t, j] = 0
+            for i in range(count):
+                if self.chain.origins[t, j, i] != 0:
+                    self.reverse_pair(j, i)
+        return 0
+
+    cdef void reverse_pair(self, Py_ssize_t j, Py_ssize_t i) noexcept nogil:
+        """The adjoint of `observe`, whose result N(m, V) has the derivatives a and B.
+
+        With g the derivative by the log density, the parameters get their gradient
+        from the sums of EM, in which the cells have the signed moments g, V a and
+        g V + 2 V B V about m. With H = S S', h = -S residual(m) and G = I - H V, the
+        lags' mean gets g h + G a, and their covariance G B G' plus half of
+        G a h' + h a' G' + g (h h' - G H). Student's t reweights the terms in h and m.
+        """
+        cdef Py_ssize_t size = self.size, old = self.n_old, pair = j * self.count + i
+        cdef Py_ssize_t source = self.chain.sources[j] + i
+        cdef Gaussian part = self.part(pair, size), total = gaussian(
+            &self.roots[j, 0], size
+        )
+        cdef Gaussian lags = gaussian(&self.previous[source, 0], old)
+        cdef Gaussian one = self.spare(1, size), two = self.spare(2, size)
+        cdef Matrix gram = self.spare(0, size).covariance, a = self.spare(3, size).mean
+        cdef Matrix half = self.spare(3, size).covariance, keep, h, kept
+        cdef double origin = self.chain.origins[self.t, j, i]
+        cdef double g = self.chain.pairs[source, self.chain.regimes[j]]
+        cdef double weight = self.noise.weigh(
+            g, self.distances[pair], self.n - size + old
+        )
+        self.weights[self.t, j] += weight
+        set_sum(one.mean, part.mean, -1, self.stored(self.t, j).mean)
+        assign(a, total.mean)
+        add_product(a, 2, one.mean, total.covariance)  # a and B still lack `origin`
+
+        clear(one.mean)
+        add_product(one.mean, origin, a, part.covariance)
+        clear(one.covariance)
+        add(one.covariance, g, part.covariance)
+        set_product(half, total.covariance, part.covariance)
+        add_product(one.covariance, 2 * origin, part.covariance, half)
+        add_product(one.covariance, 2, transposed(one.mean), part.mean)
+        add_product(one.covariance, weight, transposed(part.mean), part.mean)
+        add(one.mean, weight, part.mean)
+        self.correct(j, 1, one.mean, 1, one.covariance)
+        if self.is_first or not old:
+            return
+
+        keep, half = rows_of(two.covariance, 0, old), rows_of(half, 0, old)
+        h, kept = columns_of(one.mean, 0, old), columns_of(two.mean, 0, old)
+        clear(keep)
+        add_identity(keep, old)
+        add_product(keep, -1, rows_of(gram, 0, old), part.covariance)
+        set_product(kept, a, transposed(keep))
+        self.set_residual(part.mean)
+        for i in range(old):
+            h.data[i] = -dot(&self.slopes[i, 0], &self.residual[0], self.n)
+        add(lags.mean, weight, h)
+        add(lags.mean, origin, kept)
+        set_product(half, keep, total.covariance)
+        add_product(lags.covariance, origin, half, transposed(keep))
+        add_product(lags.covariance, origin / 2, transposed(kept), h)
+        add_product(lags.covariance, origin / 2, transposed(h), kept)
+        add_product(lags.covariance, weight / 2, transposed(h), h)
+        add_product(lags.covariance, -g / 2, keep, columns_of(gram, 0, old))
+
+    cdef Py_ssize_t locate(
+        self, Py_ssize_t sequence, Py_ssize_t t, bint is_smoothed
+    ) except -2 nogil:
+        """Select the window that knows row t's gaps; return how many come before them.
+
+        Only the first window after it knows a row that is conditioned on, and only
+        once smoothed. If none does, the result is -1.
+        """
+        cdef Py_ssize_t cell = 0, home = max(t, self.windows.first_scored(sequence))
+        if home >= self.chain.ends[sequence] or (home > t and not is_smoothed):
+            return -1
+        self.select(sequence, home)
+        cdef Py_ssize_t start = self.windows.width - (home - t + 1) * self.n
+        while cell < self.size and self.positions[cell] < start:
+            cell += 1
+        return cell
+
+    def fill(
+        self,
+        const Py_ssize_t[::1] rows,
+        const Py_ssize_t[::1] gap_counts,
+        const double[:, :, :] weights,
+        double[:, :, ::1] means,
+        double[:, :, :, ::1] covariances,
+        bint is_smoothed,
+    ):
+        """Write the moments of some rows' gaps, mixed over the states in several ways.
+
+        Row ``rows[k]`` has the weights ``weights[k, m]``, and its results go to
+        ``[k, m]``. Cells that no window knows are left alone, as are `covariances` if
+        it is empty.
+        """
+        cdef Py_ssize_t k, m, j, a, b, cell, size, sequence = 0
+        cdef Gaussian mixed
+        with nogil:
+            for k in range(rows.shape[0]):
+                while self.chain.ends[sequence] <= rows[k]:
+                    sequence += 1
+                size = gap_counts[rows[k]]
+                cell = self.locate(sequence, rows[k], is_smoothed) if size else -1
+                for m in range(weights.shape[1] if cell >= 0 else 0):
+                    for j in range(self.chain.size):
+                        self.pairs[j] = weights[k, m, j]
+                    mixed = self.spare(0, size)
+                    collapse(
+                        mixed, marginal(self.stored(self.t, 0), cell, size),
+                        self.size * (self.size + 1),
+                        matrix(&self.pairs[0], 1, self.chain.size),
+                    )
+                    for a in range(size):
+                        j = self.channel(cell + a)
+                        means[k, m, j] = mixed.mean.data[a]
+                        for b in range(size if covariances.shape[0] else 0):
+                            covariances[k, m, j, self.channel(cell + b)] = at(
+                                mixed.covariance, a, b
+                            )[0]
+
+    def predict(
+        self,
+        const double[:, :, ::1] coefs,
+        const double[:, :, ::1] priors,
+        double[:, :, :, ::1] means,
+        double[:, :, :, ::1] variances,
+        double[:, :, ::1] covariances,
+    ):
+        """Add the missing lags' part to the predictions ``coefs[j] @ window``.
+
+        `priors`, `means` and `variances` are indexed by row, state and source, and
+        `covariances` sums over the last two.
+        """
+        cdef Py_ssize_t sequence, t, i, j, a, k, n = self.n
+        cdef Gaussian lags
+        cdef Matrix slopes, half
+        cdef double[:, ::1] halves = np.empty_like(self.slopes)
+        for sequence in range(self.chain.ends.shape[0]):
+            for t in range(self.windows.first_scored(sequence), self.chain.ends[sequence]):
+                if not self.windows.n_gaps(t):
+                    continue
+                self.select(sequence, t)
+                lags = self.spare(0, self.n_old)
+                slopes = matrix(&self.slopes[0, 0], self.n_old, n)
+                half = matrix(&halves[0, 0], self.n_old, n)
+                for j in range(self.chain.size if self.n_old else 0):
+                    for a in range(self.n_old):
+                        for k in range(n):
+                            self.slopes[a, k] = coefs[j, k, self.positions[a]]
+                    for i in range(self.count):
+                        self.load_lags(lags, self.chain.sources[j] + i, True)
+                        add_product(matrix(&means[t, j, i, 0], 1, n), 1, lags.mean, slopes)
+                        set_product(half, lags.covariance, slopes)
+                        add_product(
+                            matrix(&covariances[t, 0, 0], n, n), priors[t, j, i],
+                            transposed(slopes), half,
+                        )
+                        for a in range(self.n_old):
+                            for k in range(n):
+                                variances[t, j, i, k] += self.slopes[a, k] * halves[a, k]
+
+
+cdef inline void add_outer(
+    Matrix out, const Py_ssize_t* positions, double weight, Matrix x
+) noexcept nogil:
+    cdef Py_ssize_t a, b
+    for a in range(x.columns):
+        for b in range(x.columns):
+            at(out, positions[a], positions[b])[0] += weight * x.data[a] * x.data[b]
+
+
+cdef inline double collapse_slope(
+    Gaussian slopes, Matrix shift, Matrix covariance
+) noexcept nogil:
+    """The derivative by a part's weight, from those by the collapsed Gaussian."""
+    cdef Py_ssize_t a, b
+    cdef double total = 0
+    for a in range(shift.columns):
+        total += slopes.mean.data[a] * shift.data[a]
+        for b in range(shift.columns):
+            total += at(slopes.covariance, a, b)[0] * (
+                at(covariance, a, b)[0] + shift.data[a] * shift.data[b]
+            )
+    return total
+
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define SKSSM_FLATTENED_VOID __attribute__((flatten)) void
+    #else
+    #define SKSSM_FLATTENED_VOID void
+    #endif
+    """
+    # Returned by a function that wants all of its calls inlined.
+    ctypedef void flattened_void "SKSSM_FLATTENED_VOID"
+
+
+cdef enum:
+    SMALL = 4  # up to this many gaps reach the compiler as a constant
+
+
+cdef flattened_void observe_unrolled(
+    Gaps gaps, const double* residuals, bint skips
+) noexcept nogil:
+    if gaps.size == 1:
+        gaps.observe_pairs(1, residuals, skips)
+    elif gaps.size == 2:
+        gaps.observe_pairs(2, residuals, skips)
+    elif gaps.size == 3:
+        gaps.observe_pairs(3, residuals, skips)
+    elif gaps.size == SMALL:
+        gaps.observe_pairs(SMALL, residuals, skips)
+    else:
+        gaps.observe_pairs(gaps.size, residuals, skips)
