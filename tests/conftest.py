@@ -1,5 +1,6 @@
 import io
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,7 +8,10 @@ import matplotlib
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
+from threadpoolctl import threadpool_info, threadpool_limits
 
+# The processes of `pytest -n` inherit this, and would otherwise fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,3 +45,14 @@ def drawn_text():
         return [element.text for element in texts]
 
     return render
+
+
+@pytest.fixture
+def two_blas_threads():
+    """Two threads, set for good: a limit held by this thread would bind all others."""
+    before = threadpool_info()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threadpool_limits, 2).result()
+    yield
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threadpool_limits, before).result()

@@ -3,17 +3,18 @@
 import os
 import pickle
 import warnings
-from concurrent.futures import BrokenExecutor, CancelledError
+from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
 from functools import cache
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, KilledWorker, LocalCluster
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from skssm import (
     GSMPatchCovariance,
@@ -113,7 +114,9 @@ def backend(request):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_workers_give_the_serial_result_and_leave_no_trace(job, backend, monkeypatch):
+def test_workers_give_the_serial_result_and_leave_no_trace(
+    job, backend, monkeypatch, two_blas_threads
+):
     dispatched, call = [], joblib.Parallel.__call__
 
     def count(parallel, tasks):
@@ -121,12 +124,38 @@ def test_workers_give_the_serial_result_and_leave_no_trace(job, backend, monkeyp
         return call(parallel, tasks)
 
     monkeypatch.setattr(joblib.Parallel, "__call__", count)
-    with threadpool_limits(2):
-        before = threadpool_info(), list(warnings.filters)
-        result = job(2)
-        assert (threadpool_info(), warnings.filters) == before
+    before = threadpool_info(), list(warnings.filters)
+    result = job(2)
+    assert (threadpool_info(), warnings.filters) == before
     assert 2 in dispatched
     assert_allclose(result, serial(job), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("job", [bootstrap_replicates, model_batches])
+def test_work_that_prefers_processes_runs_in_shared_memory(job):
+    with joblib.parallel_config(require="sharedmem"):
+        assert_allclose(job(2), serial(job), rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_calls_from_the_users_threads_leave_no_trace(n_jobs, two_blas_threads):
+    days = pd.date_range("2020", periods=len(SERIES)).strftime("%d %b %Y")
+    X = pd.DataFrame(SERIES, days)
+
+    def fit_and_predict(n_rows):
+        model = SwitchingStateSpace(model="var", n_jobs=n_jobs, random_state=0)
+        return len(model.fit(X[:n_rows]).predict(X))
+
+    before = threadpool_info(), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(fit_and_predict, range(400, 200, -25))) == {len(X)}
+    assert (threadpool_info(), warnings.filters) == before
+
+
+def test_only_this_machines_workers_count_towards_its_memory(backend, request):
+    workers = Workers(2)
+    is_cluster = request.node.callspec.params["backend"] == "dask"
+    assert (workers.n_workers, workers.n_local) == (2, 1 if is_cluster else 2)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ def fit_progress(
     attributes inside the block: callbacks may use the estimator when it ends.
     `total` bounds the number of steps, each of which is one `unit` of work.
     """
+    y = () if y is None else y  # ScoringMonitor scores nothing without a y
     root = estimator._init_callback_context(max_subtasks=total)
     root.call_on_fit_task_begin(estimator=estimator, X=X, y=y)
     verbose = getattr(estimator, "verbose", 0)

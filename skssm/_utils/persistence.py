@@ -5,6 +5,8 @@ from copy import copy
 from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
+import pandas as pd
+
 from skssm._utils.callbacks import with_callbacks
 
 FORMAT_VERSION = 2
@@ -48,7 +50,7 @@ class FormatVersionMixin:
 
     def __getstate__(self) -> dict[str, Any]:
         state = cast(dict[str, Any], super().__getstate__())
-        return {**state, "_format_version": FORMAT_VERSION}
+        return {**_without_pandas(state), "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -65,3 +67,12 @@ class FormatVersionMixin:
                     if is_fitted or not name.endswith("_"):
                         state[name] = new(state) if callable(new) else copy(new)
         vars(self).update(state)
+
+
+def _without_pandas(value: Any) -> Any:
+    """Turn parameters such as ``X.columns[2:]`` into what skops can store."""
+    if type(value) is dict:
+        return {key: _without_pandas(item) for key, item in value.items()}
+    if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
+        return value.tolist()
+    return value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value

@@ -9,7 +9,7 @@ from functools import partial
 
 import joblib
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from skssm._utils import parallel
 from skssm._utils.parallel import Workers, one_blas_thread
@@ -37,17 +37,6 @@ def test_a_round_may_be_abandoned():
     with Workers(2, 1) as workers:
         for _ in range(2):
             assert next(workers.map(operator.add, [(i,) for i in range(50)])) == 1
-
-
-@pytest.fixture
-def two_blas_threads():
-    """Two threads, set for good: a limit held by this thread would bind all others."""
-    before = threadpool_info()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(threadpool_limits, 2).result()
-    yield
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(threadpool_limits, before).result()
 
 
 def test_no_limit_or_filter_outlives_a_failing_call(two_blas_threads):
