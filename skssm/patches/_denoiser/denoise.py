@@ -30,7 +30,7 @@ def denoise(
 
     The settings are those of `skssm.denoise_image`.
     """
-    recipe = RECIPES[check_choice(quality, "quality", RECIPES)]
+    check_choice(quality, "quality", RECIPES)
     check_integer(verbose, "verbose", 0)
     workers = Workers(n_jobs, prefer="threads")
     dtype = pixels.dtype if dtype is None else np.dtype(dtype)
@@ -43,7 +43,7 @@ def denoise(
     cuts = block_spans(pixels.shape[:-1])
     spans = list(product(*cuts))
     tasks = (
-        (as_float(pixels[span]), noise.crop(span), recipe, rng)
+        (as_float(pixels[span]), noise.crop(span), quality, rng)
         for span, rng in zip(
             spans, spawn_generators(random_state, len(spans)), strict=True
         )

@@ -1,23 +1,37 @@
-"""The denoiser's passes that learn a patch mixture from the block itself."""
+"""The denoiser's passes that learn a patch mixture from the block itself.
 
-from collections.abc import Iterator, Sequence
+A stationary patch has the same law when it is turned by 180 degrees, so its even and
+odd parts are uncorrelated. Each component is therefore held as two of half the size,
+which halves every product: rows 2 k and 2 k + 1 of a `Mixture` make up component k.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._denoiser.patching import Canvas, Patching
-from skssm.patches._fit.em import chunks
-from skssm.patches._fit.m_step import Moments, accumulate, sparse_m_step
-from skssm.patches._fit.start import initial_mixture, scale_grid
-from skssm.patches._model.mixture import Mixture, e_step, posterior_mean
+from skssm.patches._denoiser.kernel import mixtures as kernel
+from skssm.patches._denoiser.patching import Patching
+from skssm.patches._fit.m_step import Moments, sparse_m_step
+from skssm.patches._fit.start import direction_labels, scale_grid
+from skssm.patches._model.mixture import Mixture
+
+# What a block has taught, by name, as plain values. A pass learns what is missing from
+# it and applies what is there, so that other blocks can be spared the learning.
+Learned = dict[str, Any]
 
 # Eigenvalue thresholds for noisy patches and for a guide's, in sampling errors.
-_NOISY_CUT, _GUIDE_CUT = 3.0, 1.0
+_NOISY_CUT, _GUIDE_CUT = 3.3, 1.4
 # Variance of the error that a guide is taken to have, relative to the noise.
 _GUIDE_VARIANCE = 0.02
-# Components less probable than this are not worth their time.
-_SKIP = 0.02
+# An estimate averages the filters of this many draws from the patch's posterior.
+_N_DRAWS = 4
+# With fewer, a covariance is mostly sampling error.
 _LEAST_PATCHES_PER_COMPONENT = 150
+_START_PATCHES = 2048
+_N_SCALES = 2
 
 
 def pilot_pass(
@@ -26,17 +40,16 @@ def pilot_pass(
     n_components: int,
     batches: Sequence[int],
     stride: int,
+    learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
     """Fit a scale mixture to the noisy patches, and average its estimates."""
-    mixture = _learn(noisy, patching, n_components, 3, batches, _NOISY_CUT, rng)
-    canvas = Canvas(patching)
-    for indices in _stream(patching, patching.corners(*patching.lines(stride))):
-        patches, means = _read(noisy, patching, indices)
-        posterior, _ = e_step(mixture, patches)
-        estimates, kept_noise = posterior_mean(mixture, patches, posterior, _SKIP)
-        canvas.add(indices, patching.unwhiten(estimates) + means, 1 / (1 + kept_noise))
-    return canvas.average()
+    halves = Halves(noisy, patching)
+    if "pilot" not in learned:
+        mixture = _learn(halves, n_components, _N_SCALES, batches, _NOISY_CUT, rng)
+        learned["pilot"] = vars(mixture)
+    mixture = Mixture(**learned["pilot"])
+    return halves.filtered(mixture, *_classify(halves, mixture, stride), halves.means)
 
 
 def guided_pass(
@@ -45,6 +58,8 @@ def guided_pass(
     patching: Patching,
     n_components: int,
     batches: Sequence[int],
+    stride: int,
+    learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
     """Classify the patches of ``guide``, then learn from and filter the noisy ones.
@@ -52,28 +67,120 @@ def guided_pass(
     The guide tells many more components apart than the noisy block could, but has
     lost detail, so the covariances come from the noisy patches.
     """
-    sharp = guide * _GUIDE_VARIANCE**-0.5
-    mixture = _learn(sharp, patching, n_components, 1, batches, _GUIDE_CUT, rng)
-    corners = patching.corners(*patching.lines())
-    moments, posteriors = Moments.zeros(mixture), []
-    for indices in _stream(patching, corners):
-        posterior, _ = e_step(mixture, _read(sharp, patching, indices)[0])
-        posterior *= posterior > _SKIP / 2
-        moments += accumulate(_read(noisy, patching, indices)[0], posterior)
-        posteriors.append(posterior)
-    mixture = sparse_m_step(mixture, _with_half_turn(moments, patching), _NOISY_CUT)
-    canvas = Canvas(patching)
-    for indices, posterior in zip(_stream(patching, corners), posteriors, strict=True):
-        patches, _ = _read(noisy, patching, indices)
-        estimates, kept_noise = posterior_mean(mixture, patches, posterior, _SKIP)
-        estimates = patching.unwhiten(estimates) + patching.means(guide.take(indices))
-        canvas.add(indices, estimates, (1 + kept_noise) ** -1.5)
-    return canvas.average()
+    sharp, halves = Halves(guide, patching, _GUIDE_VARIANCE), Halves(noisy, patching)
+    if "classes" not in learned:
+        mixture = _learn(sharp, n_components, 1, batches, _GUIDE_CUT, rng)
+        learned["classes"] = vars(mixture)
+    corners, votes = _classify(sharp, Mixture(**learned["classes"]), stride)
+    if "guided" not in learned:
+        start = _noise_alone(len(votes), halves)
+        mixture = halves.m_step(start, corners, votes, _N_DRAWS, _NOISY_CUT)
+        learned["guided"] = vars(mixture)
+    return halves.filtered(Mixture(**learned["guided"]), corners, votes, sharp.means)
+
+
+class Halves:
+    """The even and odd parts of a block's mean-free patches, and their noise.
+
+    ``whitening`` and ``colouring``, (2, h, h), take the halves to unit noise and back,
+    from the right. The noise has ``variance`` times its usual covariance.
+    """
+
+    def __init__(self, block: NDArray, patching: Patching, variance: float = 1) -> None:
+        self.patching, self.means = patching, patching.means(block)
+        pixels = np.arange(len(patching.offsets)).reshape(len(block), -1)
+        count = (patching.area + 1) // 2
+        self.pairs = np.stack([pixels, pixels[:, ::-1]])[..., :count].reshape(2, -1)
+        self.source = (block.ravel(), self.means, patching.offsets.take(self.pairs))
+        area = patching.area
+        centring = np.kron(np.eye(len(block)), np.eye(area) - 1 / area)
+        first, second = centring[self.pairs]
+        reading = np.stack([first + second, first - second])
+        noise = patching.noise_covariance
+        covariances = (reading if noise is None else reading @ noise) @ reading.mT
+        values, vectors = np.linalg.eigh(variance * covariances)
+        # The means, and the odd part of a central pixel, are always zero.
+        spreads = np.sqrt(np.where(values > 1e-9, values, 0))[:, None]
+        self.whitening = vectors / np.where(spreads > 0, spreads, np.inf)
+        self.colouring = (vectors * spreads).mT
+
+    def votes(
+        self, mixture: Mixture, corners: NDArray, phases: NDArray, n_draws: int
+    ) -> NDArray:
+        """Count each label, (K J, n), among draws from each patch's posterior."""
+        dtype, signal = self.patching.dtype, _paired(mixture.signal)
+        directions = _paired(mixture.bases) @ self.whitening.mT
+        half, component, index = np.nonzero(_paired(mixture.variances).swapaxes(0, 1))
+        kept = signal[component, half, :, index]
+        priors = np.log(mixture.weights[::2]) - np.log1p(signal).sum(axis=(1, 3)) / 2
+        return kernel.draw_labels(
+            *self.source,
+            corners,
+            directions[component, half, index].astype(dtype, order="C"),
+            int(np.sum(half == 0)),
+            np.ascontiguousarray(component),
+            (kept / (1 + kept) / 2).astype(dtype, order="C"),
+            priors.astype(dtype),
+            phases,
+            n_draws,
+        )
+
+    def m_step(
+        self,
+        mixture: Mixture,
+        corners: NDArray,
+        votes: NDArray,
+        n_draws: int,
+        cut: float,
+    ) -> Mixture:
+        """Refit ``mixture`` to the patches at ``corners``, given their votes."""
+        scatter = kernel.scatter_matrices(*self.source, corners, votes)
+        scatter = self.whitening.mT @ scatter @ (self.whitening / n_draws)
+        n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
+        scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
+        counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
+        statistics = Moments(
+            counts.repeat(2, axis=0), scatter.reshape(-1, n_scales, size, size)
+        )
+        return sparse_m_step(mixture, statistics, cut)
+
+    def filtered(
+        self,
+        mixture: Mixture,
+        corners: NDArray,
+        votes: NDArray,
+        means: NDArray,
+    ) -> NDArray:
+        """Average the patches' Wiener estimates, with ``means`` for their own.
+
+        An estimate's weight falls with the noise that it keeps.
+        """
+        patching, dtype = self.patching, self.patching.dtype
+        signal = _paired(mixture.signal).swapaxes(1, 2)  # (K, J, 2, h)
+        gains, bases = signal / (1 + signal), _paired(mixture.bases)[:, None]
+        # A pixel is half the sum of its parts, and a central one is added twice.
+        shares = np.where(self.pairs[0] == self.pairs[1], 0.25, 0.5)
+        synthesis = bases @ (self.colouring * shares * patching.window[self.pairs[0]])
+        filters = (self.whitening @ bases.mT * gains[..., None, :]) @ synthesis
+        label_weights = 1 / (1 + np.square(gains).sum(axis=(2, 3)).ravel())
+        sums, weights = np.zeros_like(means), np.zeros_like(means[0])
+        kernel.add_filtered_patches(
+            *self.source,
+            corners,
+            votes,
+            filters.reshape(-1, *filters.shape[2:]).astype(dtype, order="C"),
+            label_weights.astype(dtype),
+            sums.ravel(),
+            weights,
+        )
+        result = patching.spread(weights * means)
+        result += sums.reshape(result.shape)
+        result /= patching.spread(weights)
+        return result
 
 
 def _learn(
-    block: NDArray,
-    patching: Patching,
+    halves: Halves,
     n_components: int,
     n_scales: int,
     batches: Sequence[int],
@@ -81,56 +188,46 @@ def _learn(
     rng: np.random.Generator,
 ) -> Mixture:
     """Run stochastic EM: each iteration draws fresh patches, and one label for each."""
-    corners = patching.corners(*patching.lines())
-    n_components = min(n_components, 1 + len(corners) // _LEAST_PATCHES_PER_COMPONENT)
+    everywhere = halves.patching.corners(halves.patching.lines())
+    n_components = min(
+        n_components, 1 + len(everywhere) // _LEAST_PATCHES_PER_COMPONENT
+    )
 
     def draw(size: int) -> NDArray:
-        return np.sort(rng.choice(corners, min(size, len(corners)), replace=False))
+        # One from each of equal runs: they cover the block, in the order of memory.
+        size = min(size, len(everywhere))
+        spacing = len(everywhere) / size
+        return everywhere[((np.arange(size) + rng.random(size)) * spacing).astype(int)]
 
-    patches, _ = _read(block, patching, patching.indices(draw(batches[0])))
-    mixture = initial_mixture(patches, n_components, scale_grid(n_scales), rng)
+    corners = draw(min(batches[0], _START_PATCHES))
+    patches = kernel.read_halves(*halves.source, corners).swapaxes(0, 1)
+    patches = np.hstack(patches @ halves.whitening.astype(patches.dtype))
+    labels = direction_labels(patches, n_components, rng)
+    votes = (labels == np.arange(n_components)[:, None]).astype(np.uint8)
+    mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, 1, cut)
+    mixture = replace(
+        mixture,
+        weights=mixture.weights.repeat(n_scales, axis=1) / n_scales,
+        scales=mixture.scales * scale_grid(n_scales),
+    )
     for size in batches:
-        moments = Moments.zeros(mixture)
-        for indices in _stream(patching, draw(size)):
-            patches, _ = _read(block, patching, indices)
-            posterior, _ = e_step(mixture, patches)
-            moments += accumulate(patches, _draw_labels(posterior, rng))
-        mixture = sparse_m_step(mixture, _with_half_turn(moments, patching), cut)
+        corners = draw(size)
+        votes = halves.votes(mixture, corners, rng.random(len(corners)), 1)
+        mixture = halves.m_step(mixture, corners, votes, 1, cut)
     return mixture
 
 
-def _stream(patching: Patching, corners: NDArray) -> Iterator[NDArray]:
-    return (patching.indices(corners[chunk]) for chunk in chunks(0, len(corners), 8192))
+def _classify(halves: Halves, mixture: Mixture, stride: int) -> tuple[NDArray, NDArray]:
+    """Return corners that cover the block, and votes that follow their posteriors."""
+    corners = halves.patching.corners(halves.patching.lines(stride))
+    return corners, halves.votes(mixture, corners, np.full(len(corners), 0.5), _N_DRAWS)
 
 
-def _read(
-    block: NDArray, patching: Patching, indices: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return whitened mean-free patches, and the means that they lost."""
-    patches = block.take(indices)
-    means = patching.means(patches)
-    patches -= means
-    return patching.whiten(patches), means
+def _noise_alone(n_components: int, halves: Halves) -> Mixture:
+    ones, size = np.ones((2 * n_components, 1)), halves.pairs.shape[1]
+    bases = np.tile(np.eye(size), (len(ones), 1, 1))
+    return Mixture(ones / len(ones), ones, np.zeros((len(ones), size)), bases)
 
 
-def _draw_labels(posterior: NDArray, rng: np.random.Generator) -> NDArray:
-    """Return a boolean array like ``posterior`` with one draw for each patch."""
-    remaining = rng.random(posterior.shape[2:]).astype(posterior.dtype)
-    labels = np.zeros(posterior.shape, dtype=bool)
-    undecided = np.ones(len(remaining), dtype=bool)
-    for pair in np.ndindex(posterior.shape[:2]):
-        remaining -= posterior[pair]
-        labels[pair] = undecided & (remaining < 0)
-        undecided &= ~labels[pair]
-    return labels
-
-
-def _with_half_turn(moments: Moments, patching: Patching) -> Moments:
-    """Average with the patches turned by 180 degrees, as stationarity implies."""
-    shape = moments.scatter.shape
-    blocks = moments.scatter.reshape(
-        shape[:2] + 2 * (patching.n_channels, shape[2] // patching.n_channels)
-    )
-    return Moments(
-        moments.counts, (blocks + blocks[..., ::-1, :, ::-1]).reshape(shape) / 2
-    )
+def _paired(values: NDArray) -> NDArray:
+    return values.reshape(-1, 2, *values.shape[1:])

@@ -1,125 +1,97 @@
-"""Reading patches from a block of an image, and averaging estimates back into it.
+"""The patches of a block, and the average of their estimates.
 
-A block is (channels, rows, columns), in units of the noise. A patch is named by its
-corner, the flat index of its top left pixel, and is flattened channel first.
+A block is (channels, images, *spatial), in units of the noise; no patch spans two
+images. A patch is named by its corner, the flat index of its first pixel in the first
+channel, and is flattened channel first.
 """
+
+from collections.abc import Iterable
+from functools import cached_property, reduce
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import convolve1d
 
-from skssm.patches._model.whitening import Whitening
-from skssm.patches._noise.covariance import REACH, impulse, stationary_covariance
+from skssm.patches._denoiser.kernel.groups import window_sums
+from skssm.patches._noise.covariance import stationary_covariance
 
-# Least noise variance in any direction: a measured spectrum is no more exact.
+# Least variance of correlated noise in any direction: a measured spectrum is no more
+# exact, and below it the filters would keep what they take for signal.
 _NOISE_FLOOR = 0.025
 _KAISER_BETA = 2.0
+# A thin block's patches are lengthened up to this. Longer ones match too few others.
+_LONGEST_SIDE = 16
 
 
 class Patching:
-    """The patches of about ``side`` x ``side`` pixels in blocks like ``block``.
+    """The patches of about ``side`` pixels along each axis in blocks like ``block``.
 
-    ``lags`` is the noise's autocovariance, (channels, channels, lag, lag).
-    ``mean_free`` says whether patches lose each channel's mean before whitening.
+    ``lags`` is the noise's autocovariance, (channels, channels, *lag).
     """
 
-    def __init__(
-        self, block: NDArray, side: int, lags: NDArray, mean_free: bool
-    ) -> None:
-        self.block_shape, self.dtype = block.shape, block.dtype
-        self.n_channels, height, width = block.shape
-        self.shape = _patch_shape(side, height, width)
-        self.positions = (height - self.shape[0] + 1, width - self.shape[1] + 1)
-        indices = np.indices((self.n_channels, *self.shape)).reshape(3, -1)
-        self.offsets = np.ravel_multi_index(tuple(indices), block.shape)
+    def __init__(self, block: NDArray, side: int, lags: NDArray) -> None:
+        self.n_channels, self.dtype, self._lags = len(block), block.dtype, lags
+        self.block_shape = block.shape[1:]
+        # Half of a short axis is left free, so that there are many patches.
+        limits = np.minimum(np.add(block.shape[2:], 1) // 2, _LONGEST_SIDE)
+        self.shape = (1, *box_within(side, limits))
+        self.area = prod(self.shape)
+        self.positions = np.subtract(self.block_shape, self.shape) + 1
+        self._steps = np.cumprod([1, *self.block_shape[::-1]])[::-1]
+        self.offsets = _flat(map(np.arange, (len(block), *self.shape)), self._steps)
+        self._tapers = [np.kaiser(side, _KAISER_BETA) for side in self.shape]
+        window = reduce(np.multiply.outer, self._tapers, np.ones(len(block)))
+        self.window = window.ravel().astype(self.dtype)
         # Pixels per independent value of the noise: 1 if it is white.
-        self.grain = float(np.einsum("ccij,ccij->", lags, lags)) / self.n_channels
-        self._whitening = _whitening(lags, self.shape, mean_free)
+        self.grain = float(np.square(np.diagonal(lags)).sum()) / len(block)
 
-    def lines(self, stride: int = 1) -> tuple[NDArray, NDArray]:
-        """Return rows and columns of corners whose patches cover the block."""
-        rows, columns = (
-            np.union1d(np.arange(0, count, min(stride, side)), count - 1)
+    @cached_property
+    def noise_covariance(self) -> NDArray | None:
+        """The covariance of the noise in a patch, (d, d), or None if it is white."""
+        covariance = stationary_covariance(self._lags, self.shape[1:])
+        if np.allclose(covariance, np.eye(len(covariance))):
+            return None
+        values, vectors = np.linalg.eigh(covariance)
+        return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
+
+    def lines(self, stride: int = 1) -> list[NDArray]:
+        """Return positions along each axis whose patches cover the block."""
+        return [
+            np.append(np.arange(0, count - 1, min(stride, side)), count - 1)
             for count, side in zip(self.positions, self.shape, strict=True)
-        )
-        return rows, columns
+        ]
 
-    def corners(self, rows: NDArray, columns: NDArray) -> NDArray:
-        """Return the corners at all these rows and columns, in reading order."""
-        return (rows[:, None] * self.block_shape[2] + columns).ravel()
+    def corners(self, lines: Iterable[NDArray]) -> NDArray:
+        """Return the corners at all combinations of positions, in reading order."""
+        return _flat(lines, self._steps[1:])
 
-    def indices(self, corners: NDArray) -> NDArray:
-        """Return the flat indices of the patches' pixels: ``corners.shape + (d,)``."""
-        return corners[..., None] + self.offsets
+    def means(self, block: NDArray) -> NDArray:
+        """Return each channel's mean over the patch at each corner, (c, pixels)."""
+        boxes = [np.full(side, 1 / side) for side in self.shape]
+        return self._sums(block, boxes, 1).reshape(len(block), -1)
 
-    def means(self, patches: NDArray) -> NDArray:
-        """Return ``patches`` (n, d) with every channel replaced by its mean."""
-        area = self.shape[0] * self.shape[1]
-        means = patches.reshape(-1, area) @ np.full(area, 1 / area, self.dtype)
-        return np.repeat(means, area).reshape(patches.shape)
+    def spread(self, weights: NDArray) -> NDArray:
+        """Return the sum of the windows, given their ``weights`` at the corners."""
+        return self._sums(weights, self._tapers, -1).reshape(-1, *self.block_shape)
 
-    def whiten(self, patches: NDArray) -> NDArray:
-        """Make the noise of ``patches`` white."""
-        if self._whitening is None:
-            return patches
-        return patches @ self._whitening.forward.astype(self.dtype)
-
-    def unwhiten(self, patches: NDArray) -> NDArray:
-        """Undo `whiten`."""
-        if self._whitening is None:
-            return patches
-        return patches @ self._whitening.backward.astype(self.dtype)
+    def _sums(self, values: NDArray, taps: list[NDArray], sign: int) -> NDArray:
+        # What wraps around an edge comes from, or goes to, pixels that are no corners.
+        values = values.ravel()
+        for axis_taps, step in zip(taps[1:], self._steps[2:], strict=True):
+            values = window_sums(values, axis_taps.astype(self.dtype), sign * step)
+        return values
 
 
-class Canvas:
-    """A weighted, windowed average of overlapping patch estimates."""
-
-    def __init__(self, patching: Patching) -> None:
-        self._patching = patching
-        self._sums = np.zeros(patching.block_shape, patching.dtype)
-        self._weights = np.zeros(patching.block_shape[1:], patching.dtype)
-        self._tapers = [np.kaiser(side, _KAISER_BETA) for side in patching.shape]
-        window = np.tile(np.outer(*self._tapers).ravel(), patching.n_channels)
-        self._window = window.astype(patching.dtype)
-
-    def add(self, indices: NDArray, estimates: NDArray, weights: NDArray) -> None:
-        """Add ``estimates`` (..., d), which it overwrites, with ``weights`` (...)."""
-        weights = np.broadcast_to(weights, indices.shape[:-1])
-        estimates *= weights[..., None]
-        estimates *= self._window
-        np.add.at(self._sums.ravel(), indices.ravel(), estimates.ravel())
-        np.add.at(self._weights.ravel(), indices[..., 0].ravel(), weights.ravel())
-
-    def average(self) -> NDArray:
-        """Return the block."""
-        totals = self._weights  # so far at the corners only
-        for axis, taper in enumerate(self._tapers):
-            origin = -(len(taper) // 2)
-            totals = convolve1d(totals, taper, axis, mode="constant", origin=origin)
-        return self._sums / totals
+def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:
+    terms = (line * step for line, step in zip(lines, steps, strict=True))
+    return reduce(np.add.outer, terms).ravel()
 
 
-def _patch_shape(side: int, height: int, width: int) -> tuple[int, int]:
-    """Shrink a square to leave many patches, and lengthen it in a thin block."""
-    limits = [min((height + 1) // 2, REACH[2] + 1), min((width + 1) // 2, REACH[2] + 1)]
-    short = min(side, *limits)
-    long = min(side * side // short, max(limits))
-    return (short, long) if height <= width else (long, short)
-
-
-def _whitening(
-    lags: NDArray, shape: tuple[int, int], mean_free: bool
-) -> Whitening | None:
-    """Return None for white noise. The map commutes with turning a patch over."""
-    n_channels, area = len(lags), shape[0] * shape[1]
-    if np.allclose(lags, np.multiply.outer(np.eye(n_channels), impulse())):
-        return None
-    covariance = stationary_covariance(lags, shape)
-    if mean_free:
-        means = np.kron(np.eye(n_channels), np.full((area, area), 1 / area))
-        rest = np.eye(len(means)) - means
-        covariance = rest @ covariance @ rest + means
-    values, vectors = np.linalg.eigh(covariance)
-    spreads = np.sqrt(np.maximum(values, 0) + _NOISE_FLOOR)
-    forward, backward = (vectors / spreads) @ vectors.T, (vectors * spreads) @ vectors.T
-    return Whitening(forward, backward, np.log(spreads).sum())
+def box_within(side: int, limits: NDArray) -> list[int]:
+    """Return a cube's sides, cut to ``limits`` and lengthened where there is room."""
+    shape, size = [0] * len(limits), side ** len(limits)
+    for done, axis in enumerate(np.argsort(limits, kind="stable")):
+        even_share = int(size ** (1 / (len(limits) - done)) + 1e-9)
+        shape[axis] = min(even_share, int(limits[axis]))
+        size //= shape[axis]
+    return shape

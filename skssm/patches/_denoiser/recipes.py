@@ -1,64 +1,116 @@
 """The order and the sizes of the denoiser's passes, for each quality."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.group_pass import find_groups, group_pass
-from skssm.patches._denoiser.mixture_pass import guided_pass, pilot_pass
+from skssm.patches._denoiser.mixture_pass import Learned, guided_pass, pilot_pass
 from skssm.patches._denoiser.patching import Patching
 
-# Takes a block of up to three channels, its noise's autocovariance and a generator.
-Recipe = Callable[[NDArray, NDArray, np.random.Generator], NDArray]
-
-# Variance of a block, noise included, under which its structure is faint.
+# Variance of a block, noise included, under which its structure is faint: it then
+# takes larger patches to make it out.
 _FAINT = 2.5
 
 
-def best(noisy: NDArray, lags: NDArray, rng: np.random.Generator) -> NDArray:
-    """Make two mixture passes, then filter groups of large and of small patches."""
-    extra = _extra_side(noisy)
-    pilot, guided, large, small = {
-        1: (10 + extra, 8, 9 + extra, 5 + extra),
-        2: (7, 6, 8 + extra, 5 + extra // 2),
-        3: (6, 5, 8 + extra, 4 + extra // 2),
-    }[len(noisy)]
-    patching = Patching(noisy, pilot, lags, mean_free=True)
-    guide = pilot_pass(noisy, patching, 16, [8192, 8192, 8192, 32768], 2, rng)
-    patching = Patching(noisy, guided, lags, mean_free=True)
-    guide = guided_pass(noisy, guide, patching, 32, [8192, 8192], rng)
-    coarse = _by_channel(noisy, guide, lags, large, size=24, stride=4, radius=20)
-    patching = Patching(noisy, small, lags, mean_free=False)
-    groups = find_groups(noisy, coarse, patching, size=20, stride=3, radius=16)
-    return 0.45 * coarse + 0.55 * group_pass(noisy, coarse, patching, groups)
+@dataclass(frozen=True)
+class MixturePass:
+    """A mixture of patches with all channels, learned from batches of these sizes."""
+
+    sides: tuple[int, int, int]  # for one, two and three channels
+    n_components: int
+    batches: tuple[int, ...]
+    stride: int
 
 
-def fast(noisy: NDArray, lags: NDArray, rng: np.random.Generator) -> NDArray:
-    """Make one light mixture pass, then filter groups once."""
-    extra = _extra_side(noisy)
-    patching = Patching(noisy, {1: 9, 2: 6, 3: 5}[len(noisy)], lags, mean_free=True)
-    guide = pilot_pass(noisy, patching, 10, [4096, 4096, 12288], 3, rng)
-    stride = 5 + extra // 2
-    return _by_channel(noisy, guide, lags, 7 + extra, size=18, stride=stride, radius=9)
+@dataclass(frozen=True)
+class GroupPass:
+    """Groups of ``size`` patches, sought among ``window`` positions along each axis."""
+
+    side: int
+    size: int
+    stride: int
+    window: int
+    share: float = 0.0  # of the result
+    joint: bool = False  # whether the channels share a covariance
 
 
-RECIPES: dict[str, Recipe] = {"best": best, "fast": fast}
+# The first pass is a mixture pass. Each later one is guided by the one before it.
+Recipe = tuple[MixturePass | GroupPass, ...]
+
+# By quality and the number of axes.
+RECIPES: dict[str, dict[int, Recipe]] = {
+    "best": {
+        2: (
+            MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=3),
+            GroupPass(8, 16, stride=6, window=24),
+            MixturePass((7, 6, 5), 48, (8192, 8192), stride=1),
+            GroupPass(10, 24, stride=6, window=48, share=0.25),
+            GroupPass(7, 24, stride=5, window=48, share=0.4),
+            GroupPass(5, 16, stride=3, window=24, share=0.35, joint=True),
+        ),
+        3: (
+            MixturePass((4, 4, 3), 12, (4096, 4096, 16384), stride=2),
+            GroupPass(4, 32, stride=3, window=8, share=0.5),
+            GroupPass(3, 24, stride=3, window=8, share=0.5, joint=True),
+        ),
+    },
+    "fast": {
+        2: (
+            MixturePass((8, 6, 5), 10, (4096, 8192), stride=3),
+            GroupPass(8, 16, stride=7, window=16, share=0.4),
+            GroupPass(6, 16, stride=6, window=16, share=0.6),
+        ),
+        3: (
+            MixturePass((4, 3, 3), 8, (4096, 8192), stride=3),
+            GroupPass(4, 24, stride=4, window=8, share=1),
+        ),
+    },
+}
 
 
-def _extra_side(noisy: NDArray) -> int:
-    """Enlarge patches where it takes more pixels to make out a structure."""
-    return 2 if noisy[0].var() < _FAINT else 0
-
-
-def _by_channel(
-    noisy: NDArray, guide: NDArray, lags: NDArray, side: int, **search: int
+def run_recipe(
+    noisy: NDArray,
+    lags: NDArray,
+    quality: str,
+    learned: Learned,
+    rng: np.random.Generator,
 ) -> NDArray:
-    """Match on all channels at once, but give each channel its own covariance."""
-    patching = Patching(noisy, side, lags, mean_free=False)
-    groups = find_groups(noisy, guide, patching, **search)
+    """Denoise a block (channels, images, *spatial) of up to three channels.
+
+    ``lags`` is its noise's autocovariance, (channels, channels, *lag).
+    """
+    n_axes = noisy.ndim - 2
+    faint = learned.setdefault("faint", bool(noisy[0].var() < _FAINT))
+    extra = 2 if faint and n_axes == 2 else 0
+    guide, result = noisy, np.zeros_like(noisy)
+    for step in RECIPES[quality][n_axes]:
+        if isinstance(step, GroupPass):
+            guide = _filter_groups(noisy, guide, lags, step, extra)
+            result += step.share * guide
+            continue
+        side = step.sides[len(noisy) - 1]
+        settings = (step.n_components, step.batches, step.stride, learned, rng)
+        if guide is noisy:
+            side += extra if len(noisy) == 1 else 0
+            guide = pilot_pass(noisy, Patching(noisy, side, lags), *settings)
+        else:
+            guide = guided_pass(noisy, guide, Patching(noisy, side, lags), *settings)
+    return result
+
+
+def _filter_groups(
+    noisy: NDArray, guide: NDArray, lags: NDArray, step: GroupPass, extra: int
+) -> NDArray:
+    """Match on all channels at once, and filter them jointly or one by one."""
+    patching = Patching(noisy, step.side + extra, lags)
+    stride = step.stride + extra // 2
+    groups = find_groups(noisy, guide, patching, step.size, stride, step.window)
+    if step.joint or len(noisy) == 1:
+        return group_pass(noisy, guide, patching, groups)
     result = np.empty_like(noisy)
     for channel in (slice(c, c + 1) for c in range(len(noisy))):
-        own = Patching(noisy[channel], side, lags[channel, channel], mean_free=False)
+        own = Patching(noisy[channel], step.side + extra, lags[channel, channel])
         result[channel] = group_pass(noisy[channel], guide[channel], own, groups)
     return result

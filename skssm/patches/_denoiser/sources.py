@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from skssm.patches._denoiser.recipes import Recipe
+from skssm.patches._denoiser.mixture_pass import Learned
+from skssm.patches._denoiser.recipes import run_recipe
 from skssm.patches._model.mixture import resolves_noise_in_float32
+from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
 
 _CHANNELS_AT_ONCE = 3
@@ -19,27 +21,43 @@ _RESOLUTION = 2.0**-8
 
 
 def denoise_block(
-    values: NDArray, noise: NoiseModel, recipe: Recipe, rng: np.random.Generator
+    values: NDArray, noise: NoiseModel, quality: str, rng: np.random.Generator
 ) -> NDArray:
     """Return what to add to ``values`` (*spatial, channels) to denoise them."""
     covariance, stable = noise.covariance, noise.stabilize(values)
     centred, changeable = stable.copy(), noise.is_noisy(values)
     for c, sigma in enumerate(covariance.sigma):
         _centre(centred[..., c], changeable[..., c], sigma)
-    sources = centred @ covariance.unmixing
-    rotation = _principal_axes(sources)
-    block = np.moveaxis(sources @ rotation.T, -1, 0)
-    corrections = np.empty(block.shape)
-    n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
-    for part in np.array_split(np.arange(len(block)), n_parts):
-        axes = rotation[part]
-        lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
-        noisy = np.round(block[part] / _RESOLUTION) * _RESOLUTION
-        dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
-        corrections[part] = recipe(noisy.astype(dtype, order="C"), lags, rng) - noisy
-    np.clip(corrections, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=corrections)
-    stable = stable + np.moveaxis(corrections, 0, -1) @ rotation @ covariance.mixing
+    stable = stable + corrections(centred[None], covariance, quality, {}, rng)[0]
     return np.where(changeable, noise.invert(stable, values) - values, 0)
+
+
+def corrections(
+    centred: NDArray,
+    covariance: Covariance,
+    quality: str,
+    learned: Learned,
+    rng: np.random.Generator,
+) -> NDArray:
+    """Return minus the noise of finite blocks, (images, *spatial, channels)."""
+    unmixing = covariance.unmixing.T
+    if "rotation" not in learned:
+        learned["rotation"] = _principal_axes(centred, unmixing)
+    rotation = learned["rotation"]
+    block = np.tensordot(rotation @ unmixing, centred, (1, -1))
+    n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
+    for noisy, axes, own in zip(
+        np.array_split(block, n_parts),
+        np.array_split(rotation, n_parts),
+        learned.setdefault("parts", [{} for _ in range(n_parts)]),
+        strict=True,
+    ):
+        lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
+        dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
+        rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
+        noisy[:] = run_recipe(rounded, lags, quality, own, rng) - rounded
+    np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
+    return np.tensordot(block, rotation @ covariance.mixing, (0, 0))
 
 
 def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
@@ -49,7 +67,8 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
         channel[:] = 0
         return
     # The median of an odd number is one of the pixels, however far apart they lie.
-    channel -= np.median(values[1 - values.size % 2 :])
+    sample = values[:: 1 + values.size // 1000]
+    channel -= np.median(sample[1 - sample.size % 2 :])
     noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
     _fill_gaps(channel, noisy)
 
@@ -68,11 +87,13 @@ def _fill_gaps(channel: NDArray, known: NDArray) -> None:
     np.copyto(channel, sums[nearest] / weights[nearest], where=~known)
 
 
-def _principal_axes(sources: NDArray) -> NDArray:
-    """Return rows that mix the channels so that most detail falls in the first."""
-    spatial = range(sources.ndim - 1)
-    steps = [np.diff(sources, axis=axis) for axis in spatial]
-    scatter = sum(np.tensordot(step, step, (spatial, spatial)) for step in steps)
-    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
+def _principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
+    """Return rows that mix the sources so that most detail falls in the first."""
+    if len(unmixing) == 1:
+        return np.eye(1)
+    sources = np.tensordot(centred, unmixing, (-1, 1))
+    steps = (np.diff(sources, axis=axis) for axis in range(1, sources.ndim - 1))
+    rows = [step.reshape(-1, len(unmixing)) for step in steps]
+    axes = np.linalg.eigh(sum(part.T @ part for part in rows)).eigenvectors.T[::-1]
     leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
     return axes * np.sign(leading)

@@ -19,7 +19,7 @@ def initial_mixture(
     patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
 ) -> Mixture:
     """Group whitened ``patches`` by direction, whatever their sign and length."""
-    labels = _direction_labels(patches, n_components, rng)
+    labels = direction_labels(patches, n_components, rng)
     moments = accumulate(patches, labels == np.arange(n_components)[:, None, None])
     counts = np.maximum(moments.counts, 1)
     covariances = moments.scatter[:, 0] / counts[..., None] - np.eye(patches.shape[1])
@@ -28,7 +28,7 @@ def initial_mixture(
     return Mixture.from_covariances(weights, grids, covariances)
 
 
-def _direction_labels(
+def direction_labels(
     patches: NDArray, n_components: int, rng: np.random.Generator
 ) -> NDArray:
     """Run k-means on the absolute cosine, seeded with patches that hold signal."""

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
-from skssm.patches._denoiser.mixture_pass import _draw_labels
 from skssm.patches._fit.m_step import (
     accumulate,
     expected_log_likelihood,
@@ -91,10 +90,3 @@ def test_sparse_step_keeps_only_the_signal():
     moments = accumulate(patches, np.ones((1, 1, 3000), dtype=bool))
     variances = sparse_m_step(start, moments, cut=3.5).variances[0]
     assert_allclose(variances, [4, 2] + [0] * 28, rtol=0.1)
-
-
-def test_labels_are_drawn_with_the_posterior_probabilities():
-    chances = np.array([[0.1, 0.0], [0.6, 0.3]])
-    labels = _draw_labels(np.dstack([chances] * 20_000), np.random.default_rng(0))
-    assert np.all(labels.sum(axis=(0, 1)) == 1)
-    assert_allclose(labels.mean(axis=2), chances, atol=0.01)

@@ -1,0 +1,1 @@
+"""The denoiser's loops over patches, in Cython."""

@@ -1,0 +1,174 @@
+"""The parts of the denoiser, against direct computations with dense matrices."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from patches.oracle import white
+from scipy.ndimage import gaussian_filter
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+
+from skssm.patches._denoiser import group_pass as groups_module
+from skssm.patches._denoiser.blocks import block_spans, stitch
+from skssm.patches._denoiser.group_pass import find_groups, group_pass
+from skssm.patches._denoiser.mixture_pass import Halves, _learn, _noise_alone
+from skssm.patches._denoiser.patching import Patching
+
+# (channels, images, *spatial): an image, a narrow stack in colour, and a volume.
+SHAPES = [(1, 1, 21, 30), (2, 3, 12, 6), (1, 1, 7, 9, 11)]
+
+
+def lags_of(shape, neighbours=0.0):
+    """Noise with this correlation between neighbours along the last axis."""
+    line = np.reshape([neighbours, 1, neighbours], [1] * (len(shape) - 3) + [3])
+    line = np.pad(line, [(1, 1)] * (len(shape) - 3) + [(0, 0)])
+    return np.multiply.outer(np.eye(shape[0]), line)
+
+
+def patches_at(block, patching, corners):
+    return block.ravel()[corners[..., None] + patching.offsets]
+
+
+def average(patching, corners, estimates, weights):
+    sums, totals = np.zeros((2, patching.n_channels * np.prod(patching.block_shape)))
+    indices = corners[..., None] + patching.offsets
+    weights = np.broadcast_to(weights[..., None] * patching.window, indices.shape)
+    np.add.at(sums, indices, weights * estimates)
+    np.add.at(totals, indices, weights)
+    return (sums / totals).reshape(-1, *patching.block_shape)
+
+
+@pytest.mark.parametrize("shape", [(700, 530), (3, 50_000), (100, 130, 99)])
+def test_stitching_restores_an_image_from_its_blocks(shape):
+    image, cuts = white((*shape, 2)), block_spans(shape)
+    blocks = [image[span].copy() for span in product(*cuts)]
+    result = np.zeros_like(image)
+    for span, piece in stitch(blocks, cuts):
+        result[span] += piece
+    assert len(blocks) > 1
+    assert_array_equal(result, image)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
+    block = white(shape)
+    patching = Patching(block, 4, lags_of(shape))
+    corners = patching.corners(patching.lines())
+    windows = sliding_window_view(block, (len(block), *patching.shape))
+    windows = windows.reshape(len(corners), len(block), -1)
+    assert_array_equal(patches_at(block, patching, corners).ravel(), windows.ravel())
+    assert_allclose(patching.means(block)[:, corners].T, windows.mean(axis=2))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_groups_are_the_nearest_patches_of_the_same_image(shape):
+    block = white(shape, 1)
+    patching = Patching(block, 3, lags_of(shape))
+    groups = find_groups(block, block, patching, size=7, stride=2, window=40)
+    references = patching.corners(patching.lines(2))
+    everywhere = patching.corners(patching.lines()).reshape(shape[1], -1)
+    for reference, group in zip(references, groups, strict=True):
+        candidates = everywhere[reference // np.prod(shape[2:])]
+        steps = patches_at(block, patching, candidates)
+        steps -= patches_at(block, patching, reference)
+        nearest = candidates[np.argsort(np.square(steps).sum(axis=1))[:7]]
+        assert_array_equal(np.sort(group), np.sort(nearest))
+
+
+def test_equal_patches_make_groups_of_distinct_ones_with_their_reference():
+    block = np.ones((1, 1, 40, 40), np.float32)
+    patching = Patching(block, 5, lags_of(block.shape))
+    groups = find_groups(block, block, patching, size=9, stride=4, window=16)
+    assert np.all(np.diff(np.sort(groups)) > 0)
+    assert np.all((patching.corners(patching.lines(4)) == groups.T).any(axis=0))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("size", "neighbours"), [(1, 0), (5, 0.4), (19, 0)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_group_pass_averages_wiener_estimates(shape, size, neighbours, dtype):
+    guide = white(shape, 1)
+    noisy = guide + white(shape, 1, seed=1)
+    arrays = noisy.astype(dtype), guide.astype(dtype)
+    patching = Patching(arrays[0], 3, lags_of(shape, neighbours))
+    groups = find_groups(*arrays, patching, size, stride=3, window=8)
+    Y, G = patches_at(noisy, patching, groups), patches_at(guide, patching, groups)
+    noisy_mean, guide_mean = (A.mean(axis=1, keepdims=True) for A in (Y, G))
+    Y, G, d = Y - noisy_mean, G - guide_mean, len(patching.offsets)
+    noise = patching.noise_covariance if neighbours else np.eye(d)
+    ridge = size * groups_module._NOISE_VARIANCE * patching.grain**0.4
+    coefficients = Y @ np.linalg.solve(G.mT @ G + ridge * noise, G.mT)
+    power = np.einsum("gma,ab,gmb->g", G, np.linalg.inv(noise), G) / (size * d)
+    flat = groups_module._FLAT_VARIANCE * patching.grain**1.4
+    trust = (flat / (flat + power))[:, None, None]
+    estimates = coefficients @ G + trust * guide_mean + (1 - trust) * noisy_mean
+    weights = (2 + np.square(coefficients).sum(axis=(1, 2))[:, None]) ** -2
+    assert_allclose(
+        group_pass(*arrays, patching, groups),
+        average(patching, groups, estimates, weights),
+        atol=1000 * np.finfo(dtype).eps,
+    )
+
+
+@pytest.fixture(params=product(SHAPES, [3, 4], [0, 0.4]), ids=str)
+def learned(request):
+    """A block's halves, its mixture, and the same as matrices on whitened patches."""
+    shape, side, neighbours = request.param
+    block = gaussian_filter(white(shape, 12), [0, 0] + [1] * (len(shape) - 2))
+    patching = Patching(block, side, lags_of(shape, neighbours))
+    halves, corners = Halves(block, patching), patching.corners(patching.lines())
+    mixture = _learn(halves, 2, 2, [200], 1.0, np.random.default_rng(0))
+    area, d = patching.area, len(patching.offsets)
+    centring = np.kron(np.eye(len(block)), np.eye(area) - 1 / area)
+    first, second = centring[halves.pairs]
+    forward = np.hstack(
+        np.stack([first + second, first - second]).mT @ halves.whitening
+    )
+    noise = patching.noise_covariance if neighbours else np.eye(d)
+    assert_allclose(np.trace(forward.T @ noise @ forward), d - len(block))
+    rows, size = patches_at(block, patching, corners) @ forward, len(first)
+    signal = mixture.scales[..., None, None] * mixture.covariances[:, None]
+    dense = np.zeros((signal.shape[0], 2 * size, 2 * size))
+    dense[:, :size, :size] = np.concatenate(signal[::2])
+    dense[:, size:, size:] = np.concatenate(signal[1::2])
+    return halves, corners, mixture, rows, dense, np.linalg.pinv(forward, 1e-9)
+
+
+def test_votes_follow_the_posterior(learned):
+    halves, corners, mixture, rows, signals, _ = learned
+    identity = np.eye(rows.shape[1])
+    joint = [multivariate_normal(cov=s + identity).logpdf(rows) for s in signals]
+    posterior = softmax(joint + np.log(mixture.weights[::2]).reshape(-1, 1), axis=0)
+    votes = halves.votes(mixture, corners, np.full(len(corners), 0.5), 250)
+    assert_array_equal(votes.sum(axis=0), 250)
+    assert_allclose(votes / 250, posterior, atol=0.006)
+    single = halves.votes(mixture, corners[:1].repeat(999), np.arange(999) / 999, 1)
+    assert_allclose(single.mean(axis=1), posterior[:, 0], atol=0.003)
+
+
+def test_mixture_pass_averages_wiener_estimates(learned):
+    halves, corners, mixture, rows, signals, backward = learned
+    votes = halves.votes(mixture, corners, np.full(len(corners), 0.5), 4)
+    gains = np.linalg.solve(signals + np.eye(rows.shape[1]), signals)
+    means = halves.means[:, corners].T.repeat(halves.patching.area, axis=1)
+    weights = votes / (1 + np.square(gains).sum(axis=(1, 2))[:, None])
+    everywhere = np.broadcast_to(corners, votes.shape)
+    assert_allclose(
+        halves.filtered(mixture, corners, votes, halves.means),
+        average(halves.patching, everywhere, rows @ gains @ backward + means, weights),
+        atol=1e-9,
+    )
+
+
+def test_m_step_from_noise_gives_the_sample_covariances_less_the_noise(learned):
+    halves, corners, _, rows, _, _ = learned
+    votes = np.random.default_rng(0).integers(4, size=(3, len(rows)), dtype=np.uint8)
+    fitted = halves.m_step(_noise_alone(3, halves), corners, votes, 4, cut=0)
+    for index, covariance in enumerate(fitted.covariances):
+        half, weights = np.hsplit(rows, 2)[index % 2], votes[index // 2]
+        values, vectors = np.linalg.eigh(half.T * weights @ half / weights.sum())
+        expected = vectors * np.maximum(values - 1, 0) @ vectors.T
+        assert_allclose(covariance, expected, atol=1e-8)
