@@ -1,7 +1,9 @@
 """The switching state-space estimator."""
 
 import warnings
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -29,10 +31,11 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
-from skssm.switching._fit import restarts as _restarts
-from skssm.switching._fit.counting import count_parameters
-from skssm.switching._fit.em import Run
-from skssm.switching._fit.scaling import Scaling, calm_first
+from skssm._utils.warn import warn
+from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.estimate import Estimate, estimate, most_steps
+from skssm.switching._fit.state_dim import choose_state_dim
+from skssm.switching._fit.vector import FreeParameters
 from skssm.switching._input import settings as _settings
 from skssm.switching._input.estimable import check_data
 from skssm.switching._input.outliers import screen
@@ -206,6 +209,14 @@ class SwitchingStateSpace(
     (3, 6)
     """
 
+    _added_in: ClassVar = {
+        2: {
+            "state_dim_": lambda old: old["state_covariances_"].shape[-1],
+            "start_log_likelihoods_": np.empty(0),
+            "start_agreements_": np.empty(0),
+        }
+    }
+
     def __init__(
         self,
         n_components: int = 2,
@@ -312,9 +323,10 @@ class SwitchingStateSpace(
         self._store(parameters, [f"x{k}" for k in range(sizes.n_channels)])
         self.n_features_in_ = sizes.n_channels + (self.sequence_column is not None)
         self.occupancy_ = start_distribution(parameters.transmat)
-        self.n_parameters_ = count_parameters(parameters, constraints)
+        self.n_parameters_ = FreeParameters(constraints).count(parameters)
         self.outlier_channels_, self.outlier_values_ = np.empty(0, int), np.empty(0)
         self.log_likelihood_history_ = np.empty(0)
+        self.start_log_likelihoods_, self.start_agreements_ = np.empty(0), np.empty(0)
         self.n_iter_, self.converged_ = 0, False
         return self
 
@@ -342,21 +354,32 @@ class SwitchingStateSpace(
         is_warm &= hasattr(self, "transmat_")
         series = self._read(X, reset=not is_warm or self._is_given)
         sizes = _settings.read_sizes(self, series.rows)
-        series = self._set_outliers_aside(series)
-        fit = self._standardise(series.with_regimes(regimes, sizes.n_regimes), sizes)
-        starts = self._warm_start(fit, sizes) if is_warm else self._cold_starts(fit)
-        with fit_progress(self, len(starts) * self.max_iter, "iteration", X) as step:
-            with Workers(self.n_jobs, fit.rows) as workers:
-                restarts = _restarts.Restarts(fit.rows, fit.problem, workers, step)
-                run = restarts.best(starts)
-            parameters = fit.restored(run.best.parameters)
-            order = np.arange(sizes.n_regimes)
-            if not (is_warm or fit.pins_regimes):
-                order = calm_first(parameters)
-            self._store(parameters.permuted(order), series.channel_names)
-            self._store_run(run, fit, order)
-            for trouble in restarts.troubles(run, order):
-                warnings.warn(trouble, ConvergenceWarning, stacklevel=4)
+        series = self._set_outliers_aside(series).with_regimes(regimes, sizes.n_regimes)
+        schedule = _settings.read_schedule(self)
+        n_init = check_integer(self.n_init, "n_init", 1)
+        starts: list[np.random.Generator] | Parameters
+        if is_warm:
+            starts = self._warm_start(sizes)
+            sizes = starts.sizes
+        else:
+            generators = spawn_generators(self.random_state, 2 * n_init)
+            starts, spare = generators[:n_init], generators[n_init:]
+            if _settings.leaves_state_dim_open(self):
+                constraints = self._checked_constraints(series, sizes)
+                dim = choose_state_dim(series.rows, constraints, schedule, spare)
+                sizes = replace(sizes, state_dim=dim)
+        constraints = self._checked_constraints(series, sizes)
+        with fit_progress(self, most_steps(n_init, schedule), "iteration", X) as step:
+
+            def report(best: Callable[[], Estimate]) -> bool:
+                return step(lambda twin: twin._store_estimate(best(), series))
+
+            fitted = estimate(
+                series.rows, constraints, schedule, starts, self.n_jobs, report
+            )
+            self._store_estimate(fitted, series)
+            for trouble in fitted.troubles:
+                warn(trouble, ConvergenceWarning)
         return self
 
     def _set_outliers_aside(self, series: Series) -> Series:
@@ -367,27 +390,23 @@ class SwitchingStateSpace(
         self.outlier_channels_, self.outlier_values_ = channels, values
         return series.without(channels, values)
 
-    def _standardise(self, series: Series, sizes: Sizes) -> Scaling:
-        n_init = check_integer(self.n_init, "n_init", 1)
-        n_workers = Workers(self.n_jobs).n_workers
-        check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
+    def _checked_constraints(self, series: Series, sizes: Sizes) -> Constraints:
+        n_workers = Workers(self.n_jobs).n_local
+        check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=self.n_init)
         constraints = _settings.read_constraints(self, sizes)
         check_data(series, constraints)
-        schedule = _settings.read_schedule(self, len(series.rows))
-        return Scaling(series.rows, constraints, schedule)
+        return constraints
 
-    def _cold_starts(self, fit: Scaling) -> list[_restarts.Start]:
-        generators = spawn_generators(self.random_state, self.n_init)
-        return _restarts.seeds(fit.rows, fit.problem, generators)
-
-    def _warm_start(self, fit: Scaling, sizes: Sizes) -> list[_restarts.Start]:
-        is_same_model = hasattr(self, "loadings_") == (sizes.kind.has_hidden_state)
+    def _warm_start(self, sizes: Sizes) -> Parameters:
+        if _settings.leaves_state_dim_open(self):
+            sizes = replace(sizes, state_dim=self.state_dim_)
+        is_same_model = hasattr(self, "loadings_") == sizes.kind.has_hidden_state
         if not is_same_model or (current := self._parameters()).sizes != sizes:
             raise ValueError(
                 "warm_start=True needs the model, n_components, order, state_dim and "
                 "channels of the current parameters. Turn it off to change them."
             )
-        return [fit.start_from(current)]
+        return current
 
     def _store(self, parameters: Parameters, channel_names: list[str]) -> None:
         for name in PARAMETER_NAMES:  # a refit with another model has fewer
@@ -395,13 +414,15 @@ class SwitchingStateSpace(
         for name, array in parameters.arrays().items():
             setattr(self, f"{name}_", np.array(array, order="C"))
         self.channel_names_ = channel_names
+        self.state_dim_ = parameters.sizes.state_dim
 
-    def _store_run(self, run: Run, fit: Scaling, order: NDArray) -> None:
-        parameters, statistics = run.best
-        self.occupancy_ = statistics.occupancy[order] / statistics.occupancy.sum()
-        self.n_parameters_ = count_parameters(parameters, fit.problem.constraints)
-        self.log_likelihood_history_ = fit.mean_log_likelihoods(run.history)
-        self.n_iter_, self.converged_ = len(run.history), bool(run.converged)
+    def _store_estimate(self, fitted: Estimate, series: Series) -> None:
+        self._store(fitted.parameters, series.channel_names)
+        self.occupancy_, self.n_parameters_ = fitted.occupancy, fitted.n_parameters
+        self.log_likelihood_history_ = fitted.history
+        self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
+        self.start_log_likelihoods_ = fitted.start_log_likelihoods
+        self.start_agreements_ = fitted.start_agreements
 
     def _parameters(self) -> Parameters:
         """The stored arrays, checked anew: they may have been edited."""
@@ -816,7 +837,7 @@ class SwitchingStateSpace(
             parameters,
             self._first_regimes(series, parameters),
             constraints,
-            _settings.read_schedule(self, len(series.rows))._replace(anneal=1.0),
+            _settings.read_schedule(self)._replace(anneal=1.0),
             check_integer(max_lag, "max_lag", 0),
         )
         estimates = _bootstrap.identified_quantities(parameters, design.max_lag)

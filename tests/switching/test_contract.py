@@ -28,6 +28,7 @@ from switching.oracle import MODELS, random_model, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
+from skssm.switching._fit import problem as _problem
 from skssm.switching._fit import restarts as _restarts
 from skssm.switching._model import inference as _inference
 
@@ -142,14 +143,14 @@ def test_batches_add_up_to_the_whole(monkeypatch, name):
 
 
 def test_a_start_that_breaks_down_does_not_sink_the_others(monkeypatch):
-    candidates = _restarts.candidate_starts
+    candidates = _problem.candidate_starts
 
     def fragile(rows, constraints, index, rng):
         if index < 2:
             raise np.linalg.LinAlgError("singular")
         return candidates(rows, constraints, index, rng)
 
-    monkeypatch.setattr(_restarts, "candidate_starts", fragile)
+    monkeypatch.setattr(_problem, "candidate_starts", fragile)
     X, regimes = make_switching(300, 3, model="var", random_state=0)
     model = SwitchingStateSpace(model="var", n_init=4, n_jobs=2, random_state=0)
     with pytest.warns(ConvergenceWarning, match="2 of 4 starts broke down") as caught:

@@ -5,7 +5,8 @@ from itertools import islice, permutations
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import ClusterError, kmeans2, vq
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import linear_sum_assignment, quadratic_assignment
+from scipy.sparse.csgraph import shortest_path
 
 from skssm._utils.linalg import principal_axes
 from skssm.switching._fit.constraints import Constraints
@@ -35,17 +36,49 @@ def labellings(
     rng: np.random.Generator,
 ) -> list[NDArray]:
     """One clustering of `values`, numbered in several ways if regimes are pinned."""
-    sizes = constraints.fixed.sizes
+    sizes = constraints.sizes
     usable = rows.scored(sizes.n_conditioned)
     labels = np.zeros(len(rows), dtype=np.intp)
     if sizes.n_regimes > 1:
-        labels[usable] = _cluster(values, usable, sizes, index, rng)
+        labels[usable] = _cluster(values, rows.inputs, usable, sizes, index, rng)
     if rows.known is not None:
         return [_follow_known(labels, rows.known, sizes, index)]
-    if constraints.pins_regimes:
-        orders = permutations(rng.permutation(sizes.n_regimes))
-        return [np.take(order, labels) for order in islice(orders, _MOST_LABELLINGS)]
-    return [labels]
+    if not constraints.pins_regimes:
+        return [labels]
+    orders = permutations(rng.permutation(sizes.n_regimes))
+    found = [np.take(order, labels) for order in islice(orders, _MOST_LABELLINGS)]
+    allowed = constraints.fixed.transmat != 0
+    return (
+        found if allowed.all() else found + _along_allowed(labels, rows, allowed, rng)
+    )
+
+
+def _along_allowed(
+    labels: NDArray, rows: Rows, allowed: NDArray, rng: np.random.Generator
+) -> list[NDArray]:
+    """Labellings whose switches keep, as far as may be, to the `allowed` ones."""
+    count = len(allowed)
+    reach = np.isfinite(shortest_path(allowed)).sum(axis=1)
+    if (reach == count).all():
+        pairs = np.bincount(labels[:-1] * count + labels[1:], minlength=count**2)
+        options = {
+            "maximize": True,
+            "partial_guess": np.c_[np.arange(count), rng.permutation(count)],
+        }
+        match = quadratic_assignment(
+            pairs.reshape(count, count), 1 * allowed, "2opt", options
+        )
+        return [match.col_ind[labels]]
+    # Stages follow each other: number the clusters by when they come, or go by time.
+    stages, lengths = np.argsort(-reach, kind="stable"), np.diff(rows.bounds)
+    progress = rows.positions / np.repeat(lengths, lengths)
+    times = np.bincount(labels, progress, count) / np.bincount(
+        labels, minlength=count
+    ).clip(1)
+    return [
+        stages[times.argsort().argsort()[labels]],
+        stages[(count * progress).astype(int)],
+    ]
 
 
 def _whitened(values: NDArray, count: int) -> NDArray:
@@ -55,11 +88,16 @@ def _whitened(values: NDArray, count: int) -> NDArray:
 
 
 def _cluster(
-    values: NDArray, usable: NDArray, sizes: Sizes, index: int, rng: np.random.Generator
+    values: NDArray,
+    inputs: NDArray,
+    usable: NDArray,
+    sizes: Sizes,
+    index: int,
+    rng: np.random.Generator,
 ) -> NDArray:
     """Label the usable rows, by the recipe whose turn it is."""
     shortest, longest, with_levels = _RECIPES[index % len(_RECIPES)]
-    count, n_regimes = _MOST_COMPONENTS, sizes.n_regimes
+    count, n_regimes = max(_MOST_COMPONENTS, sizes.n_regimes), sizes.n_regimes
     if sizes.kind.has_hidden_state:
         count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
     scores = _whitened(values, count)
@@ -69,8 +107,9 @@ def _cluster(
     if length < 2 and with_levels:
         return _k_means(current, n_regimes, rng)
     lags = [np.roll(scores, k + 1, axis=0)[usable] for k in range(min(sizes.order, 4))]
-    if lags:
-        design = np.hstack(lags)
+    exog = inputs[usable, :-1]
+    if lags or exog.size:
+        design = np.hstack([*lags, exog])
         coefs = np.linalg.lstsq(design.T @ design, design.T @ current, rcond=1e-9)[0]
         current = _whitened(current - design @ coefs, count)
     if length < 2:
@@ -80,6 +119,8 @@ def _cluster(
         cuts = np.quantile(norms, shares.cumsum()[:-1] / shares.sum())
         return np.searchsorted(cuts * (1 + 1e-9), norms)  # a cut may fall on a row
     features = [current, np.ones((len(current), 1)), *lags[: int(with_levels)]]
+    if with_levels and exog.size:
+        features.append(_whitened(exog, _MOST_COMPONENTS))
     return _cluster_stretches(np.hstack(features), length, n_regimes, rng)
 
 

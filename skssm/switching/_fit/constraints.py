@@ -1,21 +1,22 @@
 """What a fit must respect: fixed and shared parameters, floors and stability."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._fit.regression import CovarianceRule, complete_covariances
-from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
+from skssm.switching._fit.regression import CovarianceRule
+from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters, Sizes
 from skssm.switching._model.stationary import (
+    FirstState,
+    by_lag,
     side_by_side,
     spectral_radius,
     stabilized,
-    stationary_covariances,
 )
-from skssm.switching._model.transitions import start_distribution
+from skssm.switching._model.transitions import start_distribution, stationary_gradient
 
 SHAREABLE = (
     "transmat",
@@ -27,168 +28,238 @@ SHAREABLE = (
     "noise_covariance",
 )
 
+# The noise's floor already bounds the likelihood. A hidden state needs one only against
+# rounding, and a higher one would keep a trend from being smooth.
+_STATE_FLOOR_SHARE = 1e-3
+_ROOT_ROUNDING = 1e-4  # a repeated root is computed no better than this
+
 
 def fill_rows(fixed: NDArray, weights: NDArray) -> NDArray:
     """Share out what the `fixed` probabilities leave, in proportion to `weights`."""
     free = np.isnan(fixed)
+    if free.all():
+        return free * weights / weights.sum(axis=-1, keepdims=True)
     weights = np.where(free, weights, 0)
     left = np.maximum(1 - np.where(free, 0, fixed).sum(axis=-1, keepdims=True), 0)
     totals = weights.sum(axis=-1, keepdims=True)
     return np.where(free, left * weights / np.where(totals > 0, totals, 1), fixed)
 
 
+def _last_allowed(transmat: NDArray) -> tuple[NDArray, NDArray]:
+    rows = np.arange(len(transmat))
+    return rows, rows[-1] - (transmat[:, ::-1] != 0).argmax(axis=1)
+
+
+def reference_slopes(transmat: NDArray, n_drivers: int) -> NDArray:
+    """The fixed slopes: zero for forbidden moves, and each row's last allowed one."""
+    slopes = np.where(transmat == 0, 0, np.nan)
+    slopes[_last_allowed(transmat)] = 0
+    return np.repeat(slopes[:, :, None], n_drivers, axis=2)
+
+
+class Equation(NamedTuple):
+    """The coefficients of one regression, side by side as an array (M, n, k).
+
+    `first` names those before the inputs'. Each column is `shared` or not.
+    """
+
+    first: str
+    has_inputs: bool
+    width: int  # of the first
+    free: NDArray
+    shared: NDArray
+
+    def join(self, arrays: dict[str, NDArray]) -> NDArray:
+        first = arrays[self.first]
+        first = side_by_side(first) if first.ndim == 4 else first
+        if not self.has_inputs:
+            return first
+        inputs = arrays["exog_coefs"], arrays["intercepts"][:, :, None]
+        return np.concatenate([first, *inputs], axis=2)
+
+    def split(self, coefs: NDArray) -> dict[str, Any]:
+        first = coefs[:, :, : self.width]
+        arrays = {self.first: by_lag(first) if self.first == "ar_coefs" else first}
+        if self.has_inputs:
+            arrays["exog_coefs"] = coefs[:, :, self.width : -1]
+            arrays["intercepts"] = coefs[:, :, -1]
+        return arrays
+
+
 @dataclass(frozen=True)
 class Constraints:
-    """`fixed` is NaN where free. `floor` is a variance in the units of the fit.
+    """`fixed` is NaN where free.
 
-    `shared_inputs` lists the exogenous columns whose coefficients are shared, even if
-    "exog_coefs" as a whole is not.
+    `floor` is the least noise variance, of all channels or of each. `shared_inputs`
+    lists exogenous columns whose coefficients are shared, though "exog_coefs" as a
+    whole is not. `spreads` holds the channels' mean squares, which a diffuse first
+    state must dwarf. `Scaling` sets it, and puts the rest in the units of the fit.
     """
 
     fixed: Parameters
     shared: frozenset[str]
     noise_type: str
-    floor: float
+    floor: float | NDArray
     max_radius: float | None
     shared_inputs: tuple[int, ...] = ()
+    spreads: NDArray | None = None
 
-    def free(self, name: str) -> NDArray:
-        return self._free[name]
+    @property
+    def sizes(self) -> Sizes:
+        return self.fixed.sizes
 
     @cached_property
-    def _free(self) -> dict[str, NDArray]:
+    def free(self) -> dict[str, NDArray]:
         return {name: np.isnan(getattr(self.fixed, name)) for name in PARAMETER_NAMES}
 
-    def masks(self, *names: str) -> tuple[NDArray, NDArray]:
-        """The free entries and shared columns of coefficients that lie side by side."""
-        blocks = [self.free(name) for name in names]
-        blocks = [side_by_side(b) if b.ndim == 4 else np.atleast_3d(b) for b in blocks]
-        shared = np.repeat(
-            [n in self.shared for n in names], [b.shape[2] for b in blocks]
-        )
-        return np.dstack(blocks), shared
+    def is_shared(self, name: str) -> NDArray:
+        """Whether a parameter is shared, along its last axis."""
+        shared = np.full(self.free[name].shape[-1], name in self.shared)
+        if name == "exog_coefs":
+            shared[list(self.shared_inputs)] = True
+        return shared | (name == "transition_slopes" and "transmat" in self.shared)
+
+    def _equation(self, first: str, width: int, has_inputs: bool) -> Equation:
+        shared = [np.full(width, first in self.shared)]
+        if has_inputs:
+            shared += [self.is_shared("exog_coefs"), self.is_shared("intercepts")[:1]]
+        equation = Equation(first, has_inputs, width, np.empty(0), np.hstack(shared))
+        return equation._replace(free=equation.join(self.free))
+
+    @cached_property
+    def state_equation(self) -> Equation:
+        sizes = self.sizes
+        width = sizes.order * sizes.state_dim
+        return self._equation("ar_coefs", width, not sizes.kind.has_hidden_state)
+
+    @cached_property
+    def channel_equation(self) -> Equation:
+        return self._equation("loadings", self.sizes.state_dim, True)
+
+    @cached_property
+    def rules(self) -> dict[str, CovarianceRule]:
+        """The rule of each covariance. That of the noise is for a stack of one."""
+        fixed, shared = self.fixed, "state_covariances" in self.shared
+        form, floors = self.noise_type, np.full(self.sizes.n_channels, self.floor)
+        rules = {}
+        if fixed.kind.has_hidden_state:
+            noise = fixed.noise_covariance[None]
+            rules["noise_covariance"] = CovarianceRule(form, noise, False, floors)
+            # The loadings set the state's units; free ones start with unit norm.
+            gain = max(np.nansum(np.square(fixed.loadings), axis=1).max(), 1)
+            floor = _STATE_FLOOR_SHARE * floors.min() / gain
+            form, floors = "full", np.full(self.sizes.state_dim, floor)
+        rule = CovarianceRule(form, fixed.state_covariances, shared, floors)
+        return rules | {"state_covariances": rule}
 
     @cached_property
     def pins_regimes(self) -> bool:
         """Whether the fixed values tell the regimes apart."""
-        order = np.arange(len(self.fixed.transmat))
+        order, arrays = np.arange(self.sizes.n_regimes), self.fixed.arrays()
         # A rotation and one swap generate every permutation.
         return not all(
-            np.array_equal(array, self.fixed.arrays()[name], equal_nan=True)
+            np.array_equal(array, arrays[name], equal_nan=True)
             for moved in (np.roll(order, 1), np.r_[order[1::-1], order[2:]])
             for name, array in self.fixed.permuted(moved).arrays().items()
+            if name != "transition_slopes"  # their zeros only pick a reference
         )
 
-    def state_rule(self, parameters: Parameters) -> CovarianceRule:
-        kind, floor = self.noise_type, self.floor
-        if (
-            parameters.kind.has_hidden_state
-        ):  # the loadings set the units of a hidden state
-            gain = np.square(parameters.loadings).sum(axis=1).max()
-            kind, floor = "full", floor / max(gain, 1)
-        shared = "state_covariances" in self.shared
-        return CovarianceRule(kind, self.fixed.state_covariances, shared, floor)
+    @cached_property
+    def radius_bounds(self) -> NDArray:
+        """Each regime's bound, unless its fixed lags alone go beyond that."""
+        if self.max_radius is None:
+            return np.full(self.sizes.n_regimes, np.inf)
+        forced = spectral_radius(np.nan_to_num(self.fixed.ar_coefs))
+        return np.where(
+            forced > self.max_radius, forced + _ROOT_ROUNDING, self.max_radius
+        )
 
-    @property
-    def noise_rule(self) -> CovarianceRule:
-        fixed = self.fixed.noise_covariance[None]
-        return CovarianceRule(self.noise_type, fixed, False, self.floor)
+    def stabilize(self, ar_coefs: NDArray, fallback: NDArray) -> NDArray:
+        """Shrink the free lags into the bounds, or else take those of `fallback`."""
+        if self.max_radius is None:
+            return ar_coefs
+        shrunk = stabilized(ar_coefs, self.radius_bounds)
+        if shrunk is ar_coefs or self.free["ar_coefs"].all():
+            return shrunk
+        shrunk = self.overlay("ar_coefs", shrunk)
+        inside = spectral_radius(shrunk) <= self.radius_bounds
+        return np.where(inside[:, None, None, None], shrunk, fallback)
 
     def overlay(self, name: str, array: NDArray) -> NDArray:
         """Average a shared parameter over the regimes, and write its fixed entries."""
-        if name in self.shared:
-            array = array.mean(axis=0)
-        return np.where(self.free(name), array, getattr(self.fixed, name))
+        if (shared := self.is_shared(name)).any():
+            array = np.where(shared, array.mean(axis=0), array)
+        return np.where(self.free[name], array, getattr(self.fixed, name))
 
     def startprob(self, transmat: NDArray) -> NDArray:
-        stationary = start_distribution(transmat)
-        if self.free("startprob").all():
-            return stationary
-        return fill_rows(self.fixed.startprob, stationary)
+        return fill_rows(self.fixed.startprob, start_distribution(transmat))
 
-    def initial_covariances(self, ar_coefs: NDArray, noises: NDArray) -> NDArray:
-        """The hidden state's first covariance: stationary, where it is not fixed."""
-        if not self.free("initial_covariances").any():
-            return self.fixed.initial_covariances
-        return self._with_fixed_initial(stationary_covariances(ar_coefs, noises))
+    @cached_property
+    def _ties_first_state(self) -> bool:
+        is_free = self.free["initial_covariances"].any()
+        return bool(self.fixed.kind.has_hidden_state and is_free)
 
-    def _with_fixed_initial(self, covariances: NDArray) -> NDArray:
-        free, fixed = self.free("initial_covariances"), self.fixed.initial_covariances
-        if free.all():
-            return covariances
-        if not free.any():
-            return fixed
-        rule = CovarianceRule("full", fixed, False, 1e-100)
+    def tie(self, parameters: Parameters, **changes: Any) -> Parameters:
+        """Make the changes, and derive the initial distributions from the result."""
+        arrays = {name: getattr(parameters, name) for name in PARAMETER_NAMES} | changes
+        arrays["startprob"] = self.startprob(arrays["transmat"])
+        if self._ties_first_state:
+            first = FirstState(arrays, self.spreads).covariances
+            arrays["initial_covariances"] = self._with_fixed_first(first)
+        return Parameters(parameters.kind, **arrays)
+
+    def untie(
+        self, parameters: Parameters, partials: dict[str, NDArray]
+    ) -> dict[str, NDArray]:
+        """Add to the derivatives what flows through the initial distributions."""
+        partials, transmat = dict(partials), parameters.transmat
+        free, starts = self.free["startprob"], partials["startprob"]
+        if not free.all():  # the free entries are scaled to the mass that is left
+            shares = start_distribution(transmat) * free
+            starts = starts * free
+            starts = starts - starts.sum() * shares / max(shares.sum(), 1e-300)
+        through_start = stationary_gradient(transmat, starts)
+        partials["transmat"] = partials["transmat"] + through_start
+        if self._ties_first_state:
+            slopes = partials["initial_covariances"] * self.free["initial_covariances"]
+            first = FirstState(vars(parameters), self.spreads)
+            for name, part in first.gradient(slopes).items():
+                partials[name] = partials[name] + part
+        return partials
+
+    def _with_fixed_first(self, covariances: NDArray) -> NDArray:
+        free, fixed = self.free["initial_covariances"], self.fixed.initial_covariances
+        if free.all() or not free.any():
+            return np.where(free, covariances, fixed)
+        rule = CovarianceRule("full", fixed, False, np.full(fixed.shape[1], 1e-100))
         return _completed("initial_covariances", covariances, rule)
-
-    def tie(self, parameters: Parameters) -> Parameters:
-        """Derive the initial distributions from the other parameters."""
-        covariances = parameters.initial_covariances
-        if parameters.kind.has_hidden_state:
-            noises = parameters.state_covariances
-            covariances = self.initial_covariances(parameters.ar_coefs, noises)
-        startprob = self.startprob(parameters.transmat)
-        return replace(parameters, startprob=startprob, initial_covariances=covariances)
 
     def impose(self, guess: Parameters) -> Parameters:
         """Parameters near `guess` that satisfy the constraints."""
-        names = ("transmat", "ar_coefs", "intercepts", "loadings", "initial_means")
-        new: dict[str, Any] = {n: self.overlay(n, getattr(guess, n)) for n in names}
-        # EM could never leave a zero that the user has not asked for.
+        names = "transmat", "ar_coefs", "intercepts", "exog_coefs", "loadings"
+        new = {name: self.overlay(name, getattr(guess, name)) for name in names}
+        # No step could leave a zero that the user has not asked for.
         new["transmat"] = fill_rows(self.fixed.transmat, new["transmat"].clip(1e-12))
-        new["ar_coefs"] = self._stable(new["ar_coefs"])
-        guess = replace(guess, **new)
-        noises = guess.state_covariances
-        if "state_covariances" in self.shared:
-            noises = noises.mean(axis=0, keepdims=True)
-        new["state_covariances"] = _completed(
-            "state_covariances", noises, self.state_rule(guess)
-        )
-        if not guess.kind.has_hidden_state:
-            first = self._with_fixed_initial(guess.initial_covariances)
+        no_lags = np.nan_to_num(self.fixed.ar_coefs)
+        new["ar_coefs"] = self.stabilize(new["ar_coefs"], no_lags)
+        for name, rule in self.rules.items():
+            old = getattr(guess, name)
+            stack = old.reshape(-1, *old.shape[-2:])
+            new[name] = _completed(name, stack, rule).reshape(old.shape)
+        if self.sizes.n_drivers:  # only the differences within a row matter
+            slopes = guess.transition_slopes
+            slopes = slopes - slopes[_last_allowed(self.fixed.transmat)][:, None]
+            new["transition_slopes"] = self.overlay("transition_slopes", slopes)
+        new["df"] = np.where(self.free["df"], guess.df, self.fixed.df)
+        new["initial_means"] = self.overlay("initial_means", guess.initial_means)
+        if not self._ties_first_state:
+            first = self._with_fixed_first(guess.initial_covariances)
             new["initial_covariances"] = first
-        else:
-            noise = guess.noise_covariance[None]
-            noise = _completed("noise_covariance", noise, self.noise_rule)
-            new["noise_covariance"] = noise[0]
-        return self.tie(replace(guess, **new))
-
-    def _stable(self, ar_coefs: NDArray) -> NDArray:
-        """Shrink the free coefficients; fixed ones may keep a regime past the bound."""
-        if self.max_radius is None:
-            return ar_coefs
-        shrunk = self.overlay("ar_coefs", stabilized(ar_coefs, self.max_radius))
-        inside = spectral_radius(shrunk) <= self.max_radius
-        return np.where(
-            inside[:, None, None, None], shrunk, self.overlay("ar_coefs", 0 * shrunk)
-        )
-
-    def radius_limits(self, ar_coefs: NDArray) -> NDArray:
-        """The spectral radius that each regime may have after a step from here."""
-        if self.max_radius is None:
-            return np.full(len(ar_coefs), np.inf)
-        return np.maximum(spectral_radius(ar_coefs), self.max_radius)
-
-    def allow(self, new: Parameters, old: Parameters) -> bool:
-        """Whether `new`, which keeps the equalities, keeps the inequalities too."""
-        return bool(
-            (np.sign(new.transmat) == np.sign(old.transmat)).all()
-            and self.state_rule(new).allows(new.state_covariances)
-            and (
-                not new.kind.has_hidden_state
-                or self.noise_rule.allows(new.noise_covariance)
-            )
-            and (
-                self.max_radius is None
-                or (
-                    spectral_radius(new.ar_coefs) <= self.radius_limits(old.ar_coefs)
-                ).all()
-            )
-        )
+        return self.tie(guess, **new)
 
 
 def _completed(name: str, guess: NDArray, rule: CovarianceRule) -> NDArray:
-    covariances = complete_covariances(guess, rule)
+    covariances = rule.complete(guess)
     if covariances is None:
         raise ValueError(
             f"No positive definite matrix has the entries in fixed[{name!r}]."

@@ -1,96 +1,80 @@
-"""Maximisers of Gaussian likelihoods whose parameters are partly fixed or shared."""
+"""Gaussian regressions whose parameters are partly fixed or shared."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
-from skssm._utils.linalg import (
-    diagonals,
-    floored,
-    gaussian_objective,
-    inverse,
-    is_positive_definite,
-    symmetric,
-)
+from skssm._utils.linalg import diagonals, floored, inverse, is_positive_definite
 from skssm.switching._model.statistics import Regression
 
-Map = Callable[[NDArray], NDArray]
-
-EMPTY = 1e-6  # a regime with less weight than this many rows keeps its parameters
+_EMPTY = 1e-6  # a regime with less weight than this many rows keeps its parameters
 
 
-class CovarianceRule(NamedTuple):
-    """What a stack of covariances must satisfy. `fixed` is NaN where free."""
+@dataclass(frozen=True)
+class CovarianceRule:
+    """What a stack of covariances must satisfy.
 
-    kind: str
+    `fixed` is NaN where free, and `floors` has the least variance of each variable.
+    """
+
+    form: str
     fixed: NDArray
     shared: bool
-    floor: float
+    floors: NDArray
+
+    @cached_property
+    def free(self) -> NDArray:
+        return np.isnan(self.fixed)
 
     def restrict(self, covariances: NDArray) -> NDArray:
-        """The nearest matrices of this kind, by likelihood."""
-        if self.kind == "full":
-            return floored(covariances, self.floor)
+        """The nearest matrices of this form, by likelihood."""
+        if self.form == "full":
+            return floored(covariances, self.floors)
         variances = diagonals(covariances)
-        if self.kind == "spherical":
+        if self.form == "spherical":
             variances = variances.mean(axis=1, keepdims=True)
-        identity = np.eye(covariances.shape[1])
-        return np.maximum(variances, self.floor)[:, :, None] * identity
+        return np.maximum(variances, self.floors)[:, :, None] * np.eye(len(self.floors))
 
     def allows(self, covariances: NDArray) -> bool:
-        """Whether the matrices clear the floor, which spares fixed variances."""
-        return is_positive_definite(
-            covariances, 0.999 * self.floor * np.isnan(diagonals(self.fixed))
-        )
+        """Whether the matrices clear the floors, which spare fixed variances."""
+        is_zero = diagonals(self.fixed) == 0
+        floors = 0.999 * self.floors * diagonals(self.free)
+        return is_positive_definite(covariances, floors - is_zero)
 
+    def complete(self, guess: NDArray) -> NDArray | None:
+        """Matrices near `guess` that obey the rule, or None if none are found."""
+        if self.shared:
+            guess = guess.mean(axis=0, keepdims=True)
+        covariances = np.where(self.free, self.restrict(guess), self.fixed)
+        if self.form != "full" or self.free.all() or self.allows(covariances):
+            return covariances
+        # Alternate between the fixed entries and a cone that opens step by step.
+        # Growing the free variances lets them reach the scale of fixed covariances.
+        growth = 1 + np.eye(guess.shape[1]) * self.free / 4
+        for margin in np.geomspace(0.1, 1e-8, 400):
+            deviations = np.sqrt(diagonals(covariances) + 1e-300)
+            units = deviations[:, :, None] * deviations[:, None, :]
+            raised = floored(covariances / units, margin) * units
+            covariances = np.where(self.free, raised * growth, self.fixed)
+            if self.allows(covariances):
+                return covariances
+        return None
 
-def ascend(
-    objective: Map,
-    old: NDArray,
-    new: NDArray,
-    jointly: bool,
-    base: NDArray | None = None,
-) -> tuple[NDArray, NDArray]:
-    """Move from `old` toward `new` as far as `objective` does not fall from `base`.
+    def fit(self, scatter: NDArray, weight: NDArray, old: NDArray) -> NDArray:
+        """Covariances for residuals with this `scatter` and `weight`.
 
-    The objective has a value for each regime, and each moves alone unless `jointly`.
-    Returns the point reached and its values.
-    """
-    base = objective(old) if base is None else base
-    point, values, pending = old.copy(), base.copy(), np.ones(len(old), dtype=bool)
-    for step in (1, 1 / 2, 1 / 4, 1 / 16, 1 / 128):
-        trial = old + step * (new - old)
-        reached = objective(trial)
-        gains = reached - base
-        better = pending & ((gains.sum() if jointly else gains) >= 0)
-        point[better], values[better] = trial[better], reached[better]
-        pending &= ~better
-        if not pending.any():
-            break
-    return point, values
-
-
-def _conjugate_gradients(apply: Map, precondition: Map, target: NDArray) -> NDArray:
-    """Solve apply(x) = target. Every iterate improves on x = 0."""
-
-    def operator(function: Map) -> LinearOperator:
-        return LinearOperator(
-            (target.size, target.size),
-            lambda x: function(x.reshape(target.shape)).ravel(),
-            dtype=float,
-        )
-
-    solution, _ = cg(
-        operator(apply),
-        target.ravel(),
-        rtol=1e-10,
-        maxiter=200,
-        M=operator(precondition),
-    )
-    return solution.reshape(target.shape)
+        They are the most likely ones, unless fixed entries couple with free ones.
+        """
+        if self.shared:
+            scatter = scatter.sum(axis=0, keepdims=True)
+            weight, old = weight.sum(keepdims=True), old[:1]
+        rows = weight[:, None, None]
+        new = self.complete(np.where(rows > _EMPTY, scatter / (rows + 1e-300), old))
+        return np.broadcast_to(old, self.fixed.shape) if new is None else new
 
 
 def _with_ridge(gram: NDArray, free: NDArray) -> NDArray:
@@ -100,24 +84,34 @@ def _with_ridge(gram: NDArray, free: NDArray) -> NDArray:
     return gram * kept + ridge[..., None] * np.eye(gram.shape[-1])
 
 
-def _column_solver(gram: NDArray, free: NDArray, shared: NDArray) -> Map:
-    """Solve normal equations in which only whole columns are fixed or shared."""
-    gram = _with_ridge(gram, free)
-    if not shared.any():
-        return lambda sums: np.linalg.solve(gram, (sums * free[:, None]).mT).mT
-    # One regression, with a column for each regime unless the column is shared.
-    own = np.arange(free.size).reshape(free.shape)
-    columns = np.unique(np.where(shared, own[0], own), return_inverse=True)[1]
-    columns = columns.reshape(free.shape)
-    joint = np.zeros((columns.max() + 1,) * 2)
-    np.add.at(joint, (columns[:, :, None], columns[:, None, :]), gram)
+class NormalEquations:
+    """Solves ``inv(covariances) @ step @ gram = gradient`` for coefficients (M, n, k).
 
-    def solve(sums: NDArray) -> NDArray:
-        pooled = np.zeros((len(joint), sums.shape[1]))
-        np.add.at(pooled, columns, (sums * free[:, None]).mT)
-        return np.linalg.solve(joint, pooled)[columns].mT
+    `free` (M, k) and `shared` (k,) mark whole columns. With shared columns the answer
+    is exact only if the regimes' covariances are proportional, as for one channel.
+    """
 
-    return solve
+    def __init__(
+        self, gram: NDArray, covariances: NDArray, free: NDArray, shared: NDArray
+    ) -> None:
+        self._free, self._covariances, self._pooling = free[:, None], covariances, None
+        if not shared.any():
+            self._inverse = np.linalg.inv(_with_ridge(gram, free))
+            return
+        sizes = np.exp(np.log(diagonals(covariances)).mean(axis=1))[:, None, None]
+        self._covariances = (covariances / sizes).mean(axis=0)
+        # One regression, with a column for each regime unless the column is shared.
+        own = np.arange(free.size).reshape(free.shape)
+        columns = np.where(shared, own[0], own)
+        self._pooling = 1.0 * (columns[:, :, None] == np.flatnonzero(columns == own))
+        joint = self._pooling.mT @ _with_ridge(gram / sizes, free) @ self._pooling
+        self._inverse = np.linalg.inv(joint.sum(axis=0)) @ self._pooling.mT
+
+    def solve(self, gradient: NDArray) -> NDArray:
+        gradient = gradient * self._free
+        if self._pooling is not None:
+            gradient = (gradient @ self._pooling).sum(axis=0)
+        return self._covariances @ gradient @ self._inverse
 
 
 def fit_coefs(
@@ -127,91 +121,42 @@ def fit_coefs(
     shared: NDArray,
     covariances: NDArray,
 ) -> NDArray:
-    """Generalised least squares for the `free` entries of coefficients (M, n, k).
+    """Generalized least squares for the `free` entries of coefficients (M, n, k).
 
     `shared` marks the columns that are equal across regimes. The residuals'
     `covariances` matter only if they differ under shared columns, or if a column is
     partly fixed. The solution is found as a step from `old`, so that whatever the
     data leave open stays as it was.
     """
-    free = free & (shared | (regression.weight > EMPTY)[:, None, None])
-    columns = free.any(axis=1)
-    solve = _column_solver(regression.gram, columns, shared)
-    sums = regression.cross - old @ regression.gram
-    coupled = (shared & columns).any() and (covariances != covariances[0]).any()
-    if not coupled and (free == columns[:, None]).all():
-        return old + solve(sums)
+    free = free & (shared | (regression.weight > _EMPTY)[:, None, None])
+    columns, gram = free.any(axis=1), regression.gram
+    excess = regression.cross - old @ gram
+    if old.shape[1] == 1:
+        equations = NormalEquations(gram, covariances, columns, shared)
+        return old + equations.solve(excess / covariances)
+    is_coupled = shared.any() and (covariances != covariances[0]).any()
+    if not is_coupled and (free == columns[:, None]).all():
+        identity = np.eye(old.shape[1])[None]
+        return old + NormalEquations(gram, identity, columns, shared).solve(excess)
 
     def project(x: NDArray) -> NDArray:
         return np.where(shared, x.mean(axis=0), x) * free
 
-    precisions, gram = inverse(covariances), _with_ridge(regression.gram, columns)
-    typical = inverse(precisions.mean(axis=0)) if coupled else covariances
-    return old + _conjugate_gradients(
-        lambda x: project(precisions @ x @ gram),
-        lambda x: project(typical @ solve(x)),
-        project(precisions @ sums),
+    equations = NormalEquations(gram, covariances, columns, shared)
+    precisions, gram = inverse(covariances), _with_ridge(gram, columns)
+    step, _ = cg(  # every iterate improves on a step of zero
+        _operator(lambda x: project(precisions @ x @ gram), old),
+        project(precisions @ excess).ravel(),
+        rtol=1e-6,
+        maxiter=50,
+        M=_operator(lambda x: project(equations.solve(x)), old),
     )
+    return old + step.reshape(old.shape)
 
 
-def fit_covariances(
-    scatter: NDArray, weight: NDArray, old: NDArray, rule: CovarianceRule
-) -> NDArray:
-    """The most likely covariances for residuals with this `scatter` and `weight`."""
-    if rule.shared:
-        scatter, weight = scatter.sum(axis=0, keepdims=True), weight.sum(keepdims=True)
-    rows = weight[:, None, None]
-    target = rule.restrict(
-        np.where(rows > EMPTY, scatter / np.maximum(rows, EMPTY), old)
+def _operator(function: Callable[[NDArray], NDArray], like: NDArray) -> LinearOperator:
+    return LinearOperator(
+        (like.size, like.size),
+        lambda x: function(x.reshape(like.shape)).ravel(),
+        dtype=float,
     )
-    free = np.isnan(rule.fixed)
-    if free.all() or rule.kind != "full" or not free.any():
-        return np.where(free, target, rule.fixed)
-    return _fit_partly_fixed(target, old, rule)
-
-
-def _fit_partly_fixed(
-    target: NDArray, current: NDArray, rule: CovarianceRule
-) -> NDArray:
-    """Fisher scoring on the free entries, as these have no closed form."""
-    free = np.isnan(rule.fixed)
-
-    def objective(covariances: NDArray) -> NDArray:
-        values = gaussian_objective(target, np.ones(len(target)), covariances)
-        return values if rule.allows(covariances) else values - np.inf
-
-    def score(covariances: NDArray) -> NDArray:
-        precisions = inverse(covariances)
-        return _conjugate_gradients(
-            lambda x: free * (precisions @ x @ precisions),
-            lambda x: free * (covariances @ x @ covariances),
-            free * (precisions @ (target - covariances) @ precisions),
-        )
-
-    values = objective(current)
-    for _ in range(10):
-        before = values
-        new = current + symmetric(score(current))
-        current, values = ascend(objective, current, new, True, before)
-        if not (values - before).sum() > 1e-12:
-            break
-    return current
-
-
-def complete_covariances(guess: NDArray, rule: CovarianceRule) -> NDArray | None:
-    """Matrices near `guess` that obey the rule, or None if none are found."""
-    free = np.isnan(rule.fixed)
-    covariances = np.where(free, rule.restrict(guess), rule.fixed)
-    if rule.allows(covariances):
-        return covariances
-    # Alternate between the fixed entries and a cone that opens step by step. Growing
-    # the free variances lets them reach the scale of the fixed covariances.
-    growth = 1 + np.eye(guess.shape[1]) * free / 4
-    for margin in np.geomspace(0.1, 1e-8, 400):
-        deviations = np.sqrt(diagonals(covariances))
-        units = deviations[:, :, None] * deviations[:, None, :]
-        raised = floored(covariances / units, margin) * units
-        covariances = np.where(free, raised * growth, rule.fixed)
-        if rule.allows(covariances):
-            return covariances
-    return None

@@ -1,4 +1,4 @@
-"""A fit's frame: into unit-free channels, and back out with the regimes in order."""
+"""Into unit-free channels and inputs, and back."""
 
 from dataclasses import replace
 
@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.em import Problem, Schedule
 from skssm.switching._fit.start import neutral_parameters
-from skssm.switching._model.inference import split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.stationary import spectral_radius
+
+_GRID_TOLERANCE = 0.02  # of a grid's step; lets in values stored in single precision
 
 
 def _median(values: NDArray) -> float:
@@ -19,8 +18,8 @@ def _median(values: NDArray) -> float:
     return np.partition(values, middle)[middle]
 
 
-def _channel_units(channel: NDArray) -> tuple[float, float]:
-    """A typical value and a typical step, which trends and outliers do not inflate.
+def _channel_units(channel: NDArray) -> tuple[float, float, float]:
+    """A typical value and step, which trends and outliers do not inflate; and a floor.
 
     The step has the sign of the first change, so that even a channel's direction
     leaves no trace in the fit. It is zero for a constant channel.
@@ -29,87 +28,133 @@ def _channel_units(channel: NDArray) -> tuple[float, float]:
     steps = np.diff(seen)
     steps = steps[steps != 0]
     if not steps.size:
-        return seen[0], 0.0
+        return seen[0], 0.0, 0.0
+    sizes, span, sign = np.abs(steps), np.ptp(seen), np.sign(steps[0])
     # The bound matters when most steps are only rounding errors.
-    size = max(_median(np.abs(steps)), 1e-8 * np.ptp(seen))
-    sign = np.sign(steps[0])
-    return sign * _median(sign * seen), sign * size
+    size = max(_median(sizes), 1e-8 * span)
+    floor = _rounding_variance(sizes, span, has_ties=len(steps) < len(seen) - 1)
+    return sign * _median(sign * seen), sign * size, floor
+
+
+def _rounding_variance(sizes: NDArray, span: float, has_ties: bool) -> float:
+    """The least variance that a channel with steps of these sizes can resolve.
+
+    Below it, a regime would gain without bound from rows that repeat a value. Two
+    values get the variance of a fair coin, at which sorting the rows by a random flag
+    gains less than the switches cost.
+    """
+    grid = sizes.min()
+    if grid == span:
+        return grid**2 / 4
+    if has_ties and grid > 1e-8 * span:
+        multiples = sizes / grid
+        if np.abs(multiples - multiples.round()).max() < _GRID_TOLERANCE:
+            return grid**2 / 12
+    return 0.0
+
+
+def _root_mean_squares(columns: NDArray) -> NDArray:
+    largest = np.abs(columns).max(axis=0, initial=1e-300)  # squares could overflow
+    sizes = largest * np.sqrt(np.square(columns / largest).mean(axis=0))
+    return np.where(sizes > 0, sizes, 1)
 
 
 class Scaling:
-    """A fit's rows and constraints for the channels ``(y - centre) / scale``."""
+    """A fit's rows and constraints for the channels ``(y - centre) / scale``.
 
-    def __init__(
-        self, rows: Rows, constraints: Constraints, schedule: Schedule
-    ) -> None:
+    The exogenous columns are standardized likewise, and the drivers scaled.
+    """
+
+    def __init__(self, rows: Rows, constraints: Constraints) -> None:
         self._fixed = constraints.fixed
-        sizes = self._fixed.sizes
-        self.centre, scale = np.array([*map(_channel_units, rows.values.T)]).T
+        floors = self._scale_channels(rows, constraints)
+        values = rows.values - self.centre
+        values /= self.scale
+        exog = rows.inputs[:, :-1]
+        # A shift would tie constraints on the intercepts to other coefficients.
+        shifts = constraints.free["intercepts"].all() and (
+            "intercepts" not in constraints.shared
+            or constraints.is_shared("exog_coefs")
+        )
+        self._exog_centre = exog.mean(axis=0) * shifts
+        self._exog_scale = _root_mean_squares(exog - self._exog_centre)
+        self._driver_scale = _root_mean_squares(rows.drivers)
+        inputs = rows.inputs.copy()
+        inputs[:, :-1] = (exog - self._exog_centre) / self._exog_scale
+        drivers = rows.drivers / self._driver_scale
+        self.rows = replace(rows, values=values, inputs=inputs, drivers=drivers)
+
+        scored = rows.scored(constraints.sizes.n_conditioned)
+        n_cells = scored.sum() - np.isnan(values)[scored].sum(axis=0)
+        self.log_jacobian = float(n_cells @ np.log(np.abs(self.scale)))
+        fixed, spreads = self._standardized(self._fixed), None
+        if fixed.kind.has_hidden_state:
+            spreads = np.nanmean(np.square(values), axis=0) + 1
+            spreads += np.square(np.nan_to_num(fixed.intercepts)).max(axis=0)
+        self.constraints = replace(
+            constraints, fixed=fixed, floor=floors, spreads=spreads
+        )
+
+    def _scale_channels(self, rows: Rows, constraints: Constraints) -> NDArray:
+        """Set `centre` and `scale`, and return the floors in the new units."""
+        self.centre, scale, floors = np.array([*map(_channel_units, rows.values.T)]).T
         varies = scale != 0
         self.scale = np.where(varies, scale, 1)
         if constraints.noise_type == "spherical" and varies.any():
-            self.scale[:] = np.copysign(
-                np.sqrt(np.square(scale[varies]).mean()), self.scale
-            )
-        if sizes.kind.intercepts_depend_on_lags and (
+            typical = np.sqrt(np.square(scale[varies]).mean())
+            self.scale, floors[:] = np.copysign(typical, self.scale), floors.min()
+        if self._fixed.kind.intercepts_depend_on_lags and (
             "intercepts" in constraints.shared
-            or not constraints.free("intercepts").all()
+            or not constraints.free["intercepts"].all()
         ):  # a shift would tie these constraints to the lag coefficients
             self.centre[:] = 0
-        values = rows.values - self.centre
-        values /= self.scale
-        self.rows = replace(rows, values=values)
-        scored = rows.scored(sizes.n_conditioned)
-        n_cells = scored.sum() - np.isnan(values)[scored].sum(axis=0)
-        self._log_jacobian = n_cells @ np.log(np.abs(self.scale))
-        self.problem = Problem(
-            replace(constraints, fixed=self._fixed.rescaled(self.centre, self.scale)),
-            schedule,
-            split_rows(rows, sizes),
-            int(scored.sum()),
-        )
+        return np.maximum(floors / self.scale**2, constraints.floor)
 
     @property
     def pins_regimes(self) -> bool:
         """Whether the user has given the regimes their numbers."""
-        return self.rows.known is not None or self.problem.constraints.pins_regimes
+        return self.rows.known is not None or self.constraints.pins_regimes
+
+    def _standardized(self, parameters: Parameters) -> Parameters:
+        shifted = _with_inputs(
+            parameters, self._exog_centre, self._exog_scale, self._driver_scale
+        )
+        return shifted.rescaled(self.centre, self.scale)
 
     def start_from(self, parameters: Parameters) -> Parameters:
         """A start in the fit's units, from a model in those of the data."""
-        neutral = neutral_parameters(replace(self.rows), parameters.sizes)
+        neutral = neutral_parameters(self.rows, parameters.sizes)
         guess = replace(
-            parameters.rescaled(self.centre, self.scale),
+            self._standardized(parameters),
             initial_means=neutral.initial_means,
             initial_covariances=neutral.initial_covariances,
         )
-        return self.problem.constraints.impose(guess)
+        return self.constraints.impose(guess)
 
     def restored(self, parameters: Parameters) -> Parameters:
         """The model in the units of the data, with the fixed entries exact."""
-        arrays = parameters.rescaled(-self.centre / self.scale, 1 / self.scale).arrays()
+        arrays = _with_inputs(
+            parameters.rescaled(-self.centre / self.scale, 1 / self.scale),
+            -self._exog_centre / self._exog_scale,
+            1 / self._exog_scale,
+            1 / self._driver_scale,
+        ).arrays()
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
         return Parameters.from_arrays(parameters.kind, arrays)
 
-    def mean_log_likelihoods(self, history: tuple[float, ...] | float) -> NDArray:
-        """Means per scored row, in the units of the data."""
-        return np.array(history) - self._log_jacobian / self.problem.n_scored
 
-
-def calm_first(parameters: Parameters) -> NDArray:
-    """Order the regimes by the volume of their one-step noise.
-
-    Ties, as under a shared covariance, go by the channels' means and then by the
-    spectral radius.
-    """
-    loadings = parameters.loadings
-    noises = loadings @ parameters.state_covariances @ loadings.mT
-    volumes = np.linalg.slogdet(noises + parameters.noise_covariance)[1]
-    means = parameters.kind.regime_means(parameters).T[::-1]
-    return np.lexsort(
-        [
-            spectral_radius(parameters.ar_coefs),
-            *means,
-            np.round(volumes - volumes[0], 9),
-        ]
+def _with_inputs(
+    parameters: Parameters, centre: NDArray, scale: NDArray, driver_scale: NDArray
+) -> Parameters:
+    """The same model for ``(exog - centre) / scale`` and ``drivers / driver_scale``."""
+    moved = (
+        centre != 0
+    )  # other unknown (NaN) coefficients must not reach the intercepts
+    return replace(
+        parameters,
+        intercepts=parameters.intercepts
+        + parameters.exog_coefs[..., moved] @ centre[moved],
+        exog_coefs=parameters.exog_coefs * scale,
+        transition_slopes=parameters.transition_slopes * driver_scale,
     )

@@ -1,4 +1,4 @@
-"""Starting points for EM, from first guesses of the regimes."""
+"""Starting points, from first guesses of the regimes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,150 +6,216 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import diagonals, principal_axes
+from skssm._utils.linalg import diagonals
 from skssm.switching._fit.clusters import labellings
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.dynamics import update_dynamics
+from skssm.switching._fit.m_step import fit_dynamics
+from skssm.switching._fit.subspace import (
+    Subspace,
+    canonical_subspace,
+    principal_subspace,
+)
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
+from skssm.switching._model.stationary import (
+    by_lag,
+    is_stationary,
+    side_by_side,
+    stabilized,
+    stationary_covariances,
+)
+from skssm.switching._model.statistics import Regression
 from skssm.switching._model.var import lag_regression, window_moments
 
-
-def candidate_starts(
-    rows: Rows, constraints: Constraints, index: int, rng: np.random.Generator
-) -> Iterator[Parameters]:
-    """Yield the variants of one start, of which the most likely should be taken."""
-    sizes = constraints.fixed.sizes
-    values, neutral = _winsorize_and_fill(rows, rng), neutral_parameters(rows, sizes)
-    usable = rows.scored(sizes.n_conditioned)
-    for labels in labellings(rows, values, constraints, index, rng):
-        # A little of every row gives even an empty cluster usable parameters.
-        little = 1e-3 * (labels >= 0).mean()
-        weights = (labels[:, None] == np.arange(sizes.n_regimes)) + little
-        weights *= usable[:, None]
-        if not sizes.kind.has_hidden_state:
-            moments = window_moments(values, rows.inputs, weights, sizes.order)
-            yield _fit_dynamics(neutral, moments, constraints)
-            continue
-        for intercepts in _levels(values, weights, constraints):
-            guess = replace(neutral, intercepts=intercepts)
-            yield _fit_dynamics(
-                *_fit_channels(rows, values, weights, guess, constraints), constraints
-            )
+_STAY_PROBABILITY = 0.95
+_FIRST_DF = 8.0
+_LITTLE = 1e-3  # of every row, which gives even an empty cluster usable parameters
+_MOST_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
 
 
-def _levels(
-    values: NDArray, weights: NDArray, constraints: Constraints
-) -> Iterator[NDArray]:
-    """Yield one level for all, then each cluster's, which a slow state may fake."""
-    totals, counts = weights.T @ values, weights.sum(axis=0)
-    common = constraints.overlay(
-        "intercepts", totals.sum(axis=0, keepdims=True) / counts.sum()
-    )
-    yield common
-    own = constraints.overlay("intercepts", totals / counts[:, None])
-    if "intercepts" not in constraints.shared and not np.array_equal(own, common):
-        yield own
+def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
+    """White noise in persistent regimes, with the initial state that a fit keeps."""
+    arrays = {name: np.zeros(shape) for name, shape in sizes.shapes().items()}
+    arrays["transmat"] += _STAY_PROBABILITY * np.eye(sizes.n_regimes)
+    arrays["transmat"] += (1 - _STAY_PROBABILITY) / sizes.n_regimes
+    arrays["state_covariances"] += np.eye(sizes.state_dim)
+    if sizes.student_t:
+        arrays["df"] += _FIRST_DF
+    if not sizes.kind.has_hidden_state:
+        missing = rows.cells % sizes.n_channels
+        seen = len(rows) - np.bincount(missing, minlength=sizes.n_channels)
+        means = np.ones(len(rows)) @ rows.zero_filled / seen
+        centred = rows.zero_filled - means
+        centred.flat[rows.cells] = 0
+        arrays["initial_means"] += means
+        arrays["initial_covariances"] += (
+            centred.T @ centred / np.sqrt(np.outer(seen, seen))
+        )
+    return Parameters.from_arrays(sizes.kind, arrays)
 
 
-def _winsorize_and_fill(rows: Rows, rng: np.random.Generator) -> NDArray:
-    """The values with gaps filled, and gross outliers pulled in."""
+def winsorize_and_fill(
+    rows: Rows, floors: float | NDArray, rng: np.random.Generator
+) -> NDArray:
+    """The values with gross outliers clipped, gaps filled and rounding undone."""
     sample = rows.values[:: max(len(rows) // 2000, 1)]
-    ordered = np.sort(sample, axis=0)
     last = (~np.isnan(sample)).sum(axis=0) - 1
-    low, high = np.take_along_axis(
-        ordered, np.stack([-(-last // 50), last * 49 // 50]), 0
-    )
+    ranks = np.stack([-(-last // 50), last * 49 // 50])
+    low, high = np.take_along_axis(np.sort(sample, axis=0), ranks, 0)
     reach = np.maximum(high - low, 3)
-    values = np.minimum(rows.values, np.nan_to_num(high + reach, nan=np.inf))
-    np.maximum(values, np.nan_to_num(low - reach, nan=-np.inf), out=values)
+    values = np.minimum(rows.values, np.where(last < 0, np.inf, high + reach))
+    np.maximum(values, np.where(last < 0, -np.inf, low - reach), out=values)
     for channel in values.T if rows.cells.size else ():
         missing = np.isnan(channel)
         gaps, seen = np.flatnonzero(missing), np.flatnonzero(~missing)
         # Noise as large as a typical step keeps a gap from looking like a calm regime.
         noise = rng.standard_normal(len(gaps)) * (np.ptp(channel[seen]) > 0)
         channel[gaps] = np.interp(gaps, seen, channel[seen]) + noise
+    floors = np.full(values.shape[1], floors)
+    for k in np.flatnonzero(floors > 0.01):  # likewise a run of one coarse value
+        values[:, k] += np.sqrt(floors[k]) * rng.standard_normal(len(values))
     return values
 
 
-def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
-    """White noise in persistent regimes, with the initial state that a fit keeps."""
-    arrays = {name: np.zeros(shape) for name, shape in sizes.shapes().items()}
-    arrays["transmat"] += 0.95 * np.eye(sizes.n_regimes) + 0.05 / sizes.n_regimes
-    arrays["state_covariances"] += np.eye(sizes.state_dim)
-    if not sizes.kind.has_hidden_state:
-        arrays["initial_means"] += np.nanmean(rows.values, axis=0)
-        centred = np.nan_to_num(rows.values - arrays["initial_means"][0], copy=False)
-        seen = len(rows) - np.bincount(
-            rows.cells % sizes.n_channels, minlength=sizes.n_channels
-        )
-        centred /= np.sqrt(seen)
-        arrays["initial_covariances"] += centred.T @ centred
-    return Parameters.from_arrays(sizes.kind, arrays)
+def candidate_starts(
+    rows: Rows, constraints: Constraints, index: int, rng: np.random.Generator
+) -> Iterator[Parameters]:
+    """Yield the variants of one start, of which the most likely should be taken."""
+    sizes = constraints.sizes
+    values = winsorize_and_fill(rows, constraints.floor, rng)
+    neutral = neutral_parameters(rows, sizes)
+    usable = rows.scored(sizes.n_conditioned)
+    for labels in labellings(rows, values, constraints, index, rng):
+        weights = labels[:, None] == np.arange(sizes.n_regimes)
+        weights = (weights + _LITTLE * (labels >= 0).mean()) * usable[:, None]
+        if not sizes.kind.has_hidden_state:
+            moments = window_moments(values, rows.inputs, weights, sizes.order)
+            sums = lag_regression(moments, sizes.order, rows.inputs.shape[1])
+            yield _with_dynamics(neutral, sums, constraints)
+            continue
+        for guess, residuals in _levels(rows, values, weights, neutral, constraints):
+            subspace = principal_subspace(residuals, weights, guess, constraints)
+            guess, moments = _with_channels(rows, values, weights, guess, subspace)
+            yield _with_dynamics(guess, _lag_sums(moments, sizes), constraints)
 
 
-def _fit_dynamics(
-    guess: Parameters, moments: NDArray, constraints: Constraints
-) -> Parameters:
-    sums = lag_regression(moments, guess.sizes.order, 1)
-    if guess.kind.has_hidden_state:
-        sums = sums._replace(gram=sums.gram[:, :-1, :-1], cross=sums.cross[:, :, :-1])
-    fitted = update_dynamics(constraints.impose(guess), sums, None, constraints)
-    return constraints.tie(fitted)
+def canonical_starts(
+    rows: Rows, values: NDArray, proba: NDArray, constraints: Constraints
+) -> list[Parameters]:
+    """Starts whose state is what the past predicts best, given these regimes.
+
+    Noise in the state biases least squares toward one slow root plus white noise, which
+    is a local maximum when the true roots are slow pairs. So other lags are tried too.
+    """
+    sizes = constraints.sizes
+    weights = (proba + _LITTLE / sizes.n_regimes) * rows.scored(0)[:, None]
+    neutral = neutral_parameters(rows, sizes)
+    levels = list(_levels(rows, values, weights, neutral, constraints))
+    guess, residuals = levels[-1 if sizes.kind.has_process_per_regime else 0]
+    subspace = canonical_subspace(residuals, weights, guess, constraints)
+    guess, moments = _with_channels(rows, values, weights, guess, subspace, 2)
+    sums = _lag_sums(moments, sizes)
+    guess = _with_dynamics(guess, sums, constraints)
+    choices = [guess.ar_coefs]
+    if constraints.free["ar_coefs"].any() and sizes.order > 1:
+        choices.append(_repeated_root(sums, sizes))
+        if sizes.n_regimes == 1:
+            choices.append(_instrumented(moments, sizes))
+    return [_with_lags(guess, lags, sums, constraints) for lags in choices]
 
 
-def _fit_channels(
+def _levels(
+    rows: Rows,
+    values: NDArray,
+    weights: NDArray,
+    neutral: Parameters,
+    constraints: Constraints,
+) -> Iterator[tuple[Parameters, NDArray]]:
+    """Yield one level for all, then each cluster's, which a slow state may fake.
+
+    Each comes with the values less the effect of the exogenous columns.
+    """
+    if neutral.sizes.n_exog:
+        coefs = np.linalg.lstsq(rows.inputs, values)[0][:-1].T
+        coefs = constraints.overlay("exog_coefs", coefs[None])
+        values = values - rows.inputs[:, :-1] @ coefs.mean(axis=0).T
+        neutral = replace(neutral, exog_coefs=coefs)
+    totals, counts = weights.T @ values, weights.sum(axis=0)
+    common = totals.sum(axis=0, keepdims=True) / counts.sum()
+    common = constraints.overlay("intercepts", common)
+    yield replace(neutral, intercepts=common), values
+    own = constraints.overlay("intercepts", totals / counts[:, None])
+    if not np.allclose(own, common) and "intercepts" not in constraints.shared:
+        yield replace(neutral, intercepts=own), values
+
+
+def _with_channels(
     rows: Rows,
     values: NDArray,
     weights: NDArray,
     guess: Parameters,
-    constraints: Constraints,
+    subspace: Subspace,
+    depth: int = 1,
 ) -> tuple[Parameters, NDArray]:
-    """Take each cluster's principal components as its state.
-
-    Returns the observation equation, and the window moments of those states.
-    """
-    n_regimes, order, dim, _ = guess.ar_coefs.shape
-    shares, intercepts = weights / weights.sum(axis=0), guess.intercepts
-    scatters = np.empty((n_regimes, *guess.noise_covariance.shape))
-    for j, share in enumerate(shares.T):
-        centred = (values - intercepts[j]) * np.sqrt(share)[:, None]
-        scatters[j] = centred.T @ centred
-    occupancy = weights.sum(axis=0) / weights.sum()
-    sources = scatters
-    if "loadings" in constraints.shared:
-        sources = np.tensordot(occupancy, scatters, 1)[None]
-    axes = np.array([principal_axes(scatter, dim)[0] for scatter in sources])
-    loadings = _scaled_to_fixed(axes, constraints)
-    readers = np.linalg.pinv(loadings)
-    rest = np.eye(values.shape[1]) - loadings @ readers
-    unexplained = occupancy @ ((rest @ scatters) * rest).sum(axis=2)
-    # EM leaves a tiny noise variance only slowly; the unit is a typical step.
-    noise = np.diag(
-        np.maximum(unexplained, 0.1 * np.minimum(occupancy @ diagonals(scatters), 1))
-    )
+    """Fill in the observation equation; also sum `depth` times the states' lags."""
     # Noise is common to the regimes, so an outlier that starts there does not take one.
     excess = np.nan_to_num(rows.values - values, copy=False)
-    noise += excess.T @ excess / len(excess)
-    weights = weights * (rows.positions >= order)[:, None]
+    excess[np.abs(excess) < 3] = 0
+    noise = subspace.noise + excess.T @ excess / len(excess)
+    order = guess.sizes.order
+    lags = min(depth * order, rows.positions.max())
+    weights = weights * (rows.positions >= lags)[:, None]
     moments = [
-        window_moments(
-            (values - intercepts[j]) @ readers[j].T,
-            rows.inputs[:, -1:],
-            weights[:, [j]],
-            order,
-        )
-        for j in range(n_regimes)
+        window_moments(states, rows.inputs[:, -1:], weight[:, None], lags)[0, :-1, :-1]
+        / weight.sum()
+        for states, weight in zip(subspace.states, (weights + 1e-9).T, strict=True)
     ]
-    guess = replace(guess, loadings=loadings, noise_covariance=noise)
-    return guess, np.concatenate(moments)
+    guess = replace(guess, loadings=subspace.loadings, noise_covariance=noise)
+    return guess, np.array(moments)
 
 
-def _scaled_to_fixed(axes: NDArray, constraints: Constraints) -> NDArray:
-    """Write the fixed loadings into the axes, first scaling each to agree with them."""
-    fixed = np.nan_to_num(constraints.fixed.loadings)
-    sizes = np.linalg.norm(fixed, axis=1, keepdims=True)
-    present = np.linalg.norm(axes * (fixed != 0), axis=1, keepdims=True)
-    signs = np.where((axes * fixed).sum(axis=1, keepdims=True) < 0, -1, 1)
-    scales = np.where(sizes > 0, signs * sizes / np.maximum(present, 0.05), 1)
-    return constraints.overlay("loadings", axes * scales)
+def _lag_sums(moments: NDArray, sizes: Sizes) -> Regression:
+    """The regression of a state on its lags, from mean products of longer windows."""
+    width = (sizes.order + 1) * sizes.state_dim
+    moments = moments[:, -width:, -width:]
+    if sizes.state_dim > sizes.n_channels:  # the states overlap: some have no error
+        moments = moments + 0.01 * diagonals(moments)[:, None] * np.eye(width)
+    sums = lag_regression(moments, sizes.order, 0)
+    return sums._replace(weight=np.ones(sizes.n_regimes))
+
+
+def _with_dynamics(
+    guess: Parameters, sums: Regression, constraints: Constraints
+) -> Parameters:
+    guess = constraints.impose(guess)
+    return constraints.tie(guess, **fit_dynamics(guess, sums, constraints))
+
+
+def _repeated_root(sums: Regression, sizes: Sizes) -> NDArray:
+    """Smooth lags, all of whose roots are the states' autocorrelation."""
+    dim = sizes.state_dim
+    slopes = np.linalg.solve(sums.square + 1e-12 * np.eye(dim), sums.cross[:, :, :dim])
+    roots = diagonals(slopes).mean(axis=1).clip(0, 0.9)
+    lags = np.array([-np.poly([root] * sizes.order)[1:] for root in roots])
+    return lags[:, :, None, None] * np.eye(dim)
+
+
+def _instrumented(moments: NDArray, sizes: Sizes) -> NDArray:
+    """Solve the Yule-Walker equations that leave out lag 0, which noise inflates."""
+    dim, width = sizes.state_dim, (sizes.order + 1) * sizes.state_dim
+    products = moments[:, -width:, :-width]  # with the older lags
+    coefs = products[:, -dim:] @ np.linalg.pinv(products[:, :-dim], 1e-6)
+    return by_lag(coefs)[:, ::-1]
+
+
+def _with_lags(
+    guess: Parameters, lags: NDArray, sums: Regression, constraints: Constraints
+) -> Parameters:
+    """Take these lags, with innovations that give the states their variance."""
+    lags = constraints.overlay("ar_coefs", stabilized(lags, _MOST_RADIUS))
+    noises = sums.scatter(side_by_side(lags))
+    implied = stationary_covariances(lags, noises)
+    ridge = 1e-12 * np.eye(lags.shape[2])
+    excess = diagonals(np.linalg.solve(sums.square + ridge, implied)).mean(axis=1)
+    noises /= np.where(is_stationary(lags), excess.clip(1), 1)[:, None, None]
+    return constraints.impose(replace(guess, ar_coefs=lags, state_covariances=noises))

@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
 from skssm.switching._model.kinds import Kind
 from skssm.switching._model.parameters import Parameters, Sizes
-from skssm.switching._model.stationary import stationary_covariances, stationary_means
+from skssm.switching._model.stationary import (
+    FirstState,
+    stationary_covariances,
+    stationary_means,
+)
 from skssm.switching._model.transitions import start_distribution
 
 _TOLERANCE = 1e-5  # lets in arrays that were stored in single precision
+_SPREAD_STEPS = 1e3  # without data, a trend is taken to spread as in this many steps
 
 
 def as_numbers(value: Any, name: str) -> NDArray:
@@ -102,7 +107,14 @@ def _with_defaults(arrays: dict[str, NDArray], sizes: Sizes) -> dict[str, NDArra
     arrays.setdefault("initial_means", np.zeros(shapes["initial_means"]))
     if "initial_covariances" not in arrays:
         noises = arrays["state_covariances"]
-        arrays["initial_covariances"] = stationary_covariances(ar_coefs, noises)
+        first = stationary_covariances(ar_coefs, noises)
+        if sizes.kind.has_hidden_state:
+            loadings = arrays["loadings"]
+            signal = diagonals(loadings @ noises @ loadings.mT).max(axis=0)
+            errors = signal + diagonals(arrays["noise_covariance"])
+            spreads = _SPREAD_STEPS * np.where(errors > 0, errors, 1)
+            first = FirstState(arrays, spreads).covariances
+        arrays["initial_covariances"] = first
     return arrays
 
 

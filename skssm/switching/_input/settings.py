@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals, symmetric
 from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
-from skssm.switching._fit.constraints import SHAREABLE, Constraints
-from skssm.switching._fit.em import Schedule
+from skssm.switching._fit.constraints import SHAREABLE, Constraints, reference_slopes
+from skssm.switching._fit.problem import Schedule
 from skssm.switching._input.parameters import (
     as_numbers,
     check_covariances,
@@ -20,12 +20,35 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 
 _HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
-_FEW_ROWS = 200
+_OF_THE_STATE = (
+    "loadings",
+    "ar_coefs",
+    "state_covariances",
+    "initial_means",
+    "initial_covariances",
+)
 _LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
 def read_kind(model: Any) -> Kind:
     return KINDS[check_choice(model, "model", KINDS)]
+
+
+def _given_state_dim(estimator: Any) -> int | None:
+    """The setting, or else the size that an array in `fixed` has."""
+    if estimator.state_dim is not None:
+        return check_integer(estimator.state_dim, "state_dim", 1)
+    fixed = estimator.fixed if isinstance(estimator.fixed, Mapping) else {}
+    for name in _OF_THE_STATE:
+        if shape := as_numbers(fixed.get(name, 0), f"fixed[{name!r}]").shape:
+            return shape[-1]
+    return None
+
+
+def leaves_state_dim_open(estimator: Any) -> bool:
+    """Whether the data must choose. `read_sizes` then gives a provisional size."""
+    is_hidden = read_kind(estimator.model).has_hidden_state
+    return is_hidden and not _given_state_dim(estimator)
 
 
 def read_sizes(estimator: Any, rows: Rows, distribution: str = "normal") -> Sizes:
@@ -44,12 +67,7 @@ def read_sizes(estimator: Any, rows: Rows, distribution: str = "normal") -> Size
                 f"order must be at least 1 in model={kind.name!r}. For a hidden Markov "
                 "model without lags, use model='var' with order=0."
             )
-        dim = min(2, dim) if estimator.state_dim is None else estimator.state_dim
-        if (dim := check_integer(dim, "state_dim", 1)) > n_channels:
-            raise ValueError(
-                f"state_dim={dim} exceeds the number of channels, "
-                f"n_features={n_channels}."
-            )
+        dim = _given_state_dim(estimator) or min(2, dim)
     n_exog, n_drivers = rows.inputs.shape[1] - 1, rows.drivers.shape[1]
     return Sizes(kind, n_regimes, order, dim, n_channels, n_exog, n_drivers, student_t)
 
@@ -58,14 +76,12 @@ def uses_lookahead(estimator: Any) -> bool:
     return check_choice(estimator.smoother, "smoother", ("lookahead", "kim")) != "kim"
 
 
-def read_schedule(estimator: Any, n_rows: int = _FEW_ROWS) -> Schedule:
+def read_schedule(estimator: Any) -> Schedule:
     tol = estimator.tol
     if isinstance(tol, str):
         check_choice(tol, "tol, unless a number,", ("auto",))
         # With a hidden state, smaller gains are below the error of Kim's filter.
-        # Few rows hardly tell that state from noise, and EM crawls between the two.
-        hidden = 1e-5 * max(_FEW_ROWS / n_rows, 1) ** 2
-        tol = min(hidden, 1e-3) if read_kind(estimator.model).has_hidden_state else 1e-6
+        tol = 1e-5 if read_kind(estimator.model).has_hidden_state else 1e-6
     return Schedule(
         uses_lookahead(estimator),
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),
@@ -91,6 +107,10 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
             )
     for name in ("startprob", "transmat"):
         fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
+    if sizes.n_drivers:
+        fixed["transition_slopes"] = reference_slopes(
+            fixed["transmat"], sizes.n_drivers
+        )
     radius = estimator.max_spectral_radius
     if isinstance(radius, str):
         check_choice(radius, "max_spectral_radius, unless a number or None,", ("auto",))
@@ -118,9 +138,10 @@ def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
         raise TypeError(f"fixed must be a dict of arrays, or None; got {given!r}.")
     shapes = sizes.shapes()
     fixed = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
+    options = [name for name in shapes if name != "transition_slopes"]
     for name, value in (given or {}).items():
         shape, label = (
-            shapes[check_choice(name, "Each key of fixed", shapes)],
+            shapes[check_choice(name, "Each key of fixed", options)],
             f"fixed[{name!r}]",
         )
         array = as_numbers(value, label)
@@ -133,20 +154,24 @@ def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
             raise ValueError(f"{label} must not contain infinity.")
         fixed[name][...] = array
         if "covariance" in name:
-            fixed[name] = _mirrored(fixed[name], label)
+            definite = name == sizes.kind.noise_name
+            fixed[name] = _mirrored(fixed[name], label, definite)
     return fixed
 
 
-def _mirrored(fixed: NDArray, label: str) -> NDArray:
+def _mirrored(fixed: NDArray, label: str, definite: bool) -> NDArray:
     """Fix both of two mirrored entries of a covariance if one is fixed."""
     fixed = np.where(np.isnan(fixed), fixed.mT, fixed)
     if not np.allclose(fixed, fixed.mT, atol=0, equal_nan=True):
         raise ValueError(f"{label} must be symmetric.")
     if not np.isnan(fixed).any():
-        return check_covariances(fixed, label, definite="initial" not in label)
-    if (diagonals(fixed) <= 0).any():
+        return check_covariances(fixed, label, definite)
+    is_zero = diagonals(fixed) == 0
+    if (diagonals(fixed) < 0).any() or (definite and is_zero.any()):
         raise ValueError(f"{label} must be positive definite, with variances above 0.")
-    return symmetric(fixed)
+    # A variable without variance has no covariances either.
+    is_zero = is_zero[..., None] | is_zero[..., None, :]
+    return symmetric(np.where(is_zero & np.isnan(fixed), 0, fixed))
 
 
 def _agreed(fixed: NDArray, axis: int, subject: str) -> NDArray:

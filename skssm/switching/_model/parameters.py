@@ -120,6 +120,12 @@ class Parameters:
         """The coefficients of `Rows.inputs`: `exog_coefs`, then the intercepts."""
         return np.concatenate([self.exog_coefs, self.intercepts[:, :, None]], axis=2)
 
+    @property
+    def one_step_covariances(self) -> NDArray:
+        """Each regime's covariance of a row, given the state before it."""
+        signal = self.loadings @ self.state_covariances @ self.loadings.mT
+        return signal + self.noise_covariance
+
     def permuted(self, order: NDArray) -> Self:
         """The same model, with the old regime ``order[j]`` as regime j."""
         moved = {

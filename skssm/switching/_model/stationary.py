@@ -1,15 +1,25 @@
 """Lags and their roots, and the moments of a regime that lasted for ever."""
 
+from collections.abc import Iterator, Mapping
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import eig
 
 from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
 from skssm._utils.memory import check_memory
 from skssm.switching._model.kernel.loops import solve_lyapunov
 from skssm.switching._model.parameters import Parameters
 
-# Dynamics with no stationary law start from that of this spectral radius.
+# Beyond this spectral radius the stationary law is too wide to compute with.
 WIDEST_RADIUS = 1 - 1e-6
+# A diffuse state has this many times the channels' spread. Much more, and the first
+# rows' updates would lose the noise in rounding.
+_DIFFUSE_RATIO = 1e4
+_UNSEEN_SHARE = 1e-3  # of the loadings' size, for a state that no channel shows
+# Channels whose correlations have an eigenvalue below this, and whose one-step errors
+# nearly so, are linearly dependent up to rounding and to the floor of a fit.
+_RANK_TOLERANCE = 1e-4
 
 
 def side_by_side(ar_coefs: NDArray) -> NDArray:
@@ -39,15 +49,28 @@ def spectral_radius(ar_coefs: NDArray) -> NDArray:
     return np.abs(np.linalg.eigvals(companion(ar_coefs))).max(axis=1)
 
 
-def stabilized(ar_coefs: NDArray, bound: float) -> NDArray:
-    """Shrink all of a regime's roots alike, until none exceeds `bound`."""
-    bound *= 1 - 1e-10  # so that rounding leaves them inside
+def stabilized(ar_coefs: NDArray, bounds: float | NDArray) -> NDArray:
+    """Shrink all of a regime's roots alike, until none exceeds its bound."""
     radii = spectral_radius(ar_coefs)
-    if radii.max() <= bound:
+    if (radii <= bounds).all():
         return ar_coefs
-    ratio = bound / np.maximum(radii, bound)
+    # The margin is there so that rounding leaves them inside.
+    ratio = np.where(
+        radii > bounds, (1 - 1e-10) * bounds / np.maximum(radii, bounds), 1
+    )
     powers = ratio[:, None] ** np.arange(1, ar_coefs.shape[1] + 1)
     return ar_coefs * powers[:, :, None, None]
+
+
+def root_gradients(ar_coefs: NDArray, least: NDArray) -> Iterator[tuple[int, NDArray]]:
+    """For each root of a modulus above `least`, its regime and direction of growth."""
+    _, order, dim, _ = ar_coefs.shape
+    for j in np.flatnonzero(spectral_radius(ar_coefs) > least):
+        roots, left, right = eig(companion(ar_coefs)[j], left=True)
+        for k in np.flatnonzero((np.abs(roots) > least[j]) & (roots.imag >= 0)):
+            turn = np.conj(roots[k] * np.vdot(left[:, k], right[:, k]))
+            slopes = (turn * np.outer(left[:dim, k].conj(), right[:, k])).real
+            yield j, slopes.reshape(dim, order, dim).transpose(1, 0, 2)
 
 
 def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray:
@@ -66,6 +89,48 @@ def stationary_covariances(ar_coefs: NDArray, noises: NDArray) -> NDArray:
     return lyapunov(transitions, noises)[:, :dim, :dim]
 
 
+class FirstState:
+    """A hidden state's first `covariances`: stationary, or else diffuse.
+
+    A diffuse state spreads each channel far wider than its entry in `spreads`.
+    """
+
+    def __init__(self, arrays: Mapping[str, NDArray], spreads: NDArray | None) -> None:
+        ar_coefs, noises = arrays["ar_coefs"], arrays["state_covariances"]
+        self._dim = dim = noises.shape[1]
+        self._is_diffuse = (spectral_radius(ar_coefs) > WIDEST_RADIUS)[:, None, None]
+        self._transitions = companion(ar_coefs) * ~self._is_diffuse
+        self._stacked = lyapunov(self._transitions, noises)
+        self.covariances = self._stacked[:, :dim, :dim]
+        if self._is_diffuse.any():
+            assert spreads is not None
+            loadings = arrays["loadings"]
+            self._weighted = loadings / (_DIFFUSE_RATIO * spreads[:, None])
+            precisions = self._padded(loadings.mT @ self._weighted) + 1e-200 * np.eye(
+                dim
+            )
+            self.covariances = np.where(
+                self._is_diffuse, inverse(precisions), self.covariances
+            )
+
+    def _padded(self, matrices: NDArray) -> NDArray:
+        sizes = diagonals(matrices).mean(axis=-1)[..., None, None]
+        return matrices + _UNSEEN_SHARE * sizes * np.eye(self._dim)
+
+    def gradient(self, slopes: NDArray) -> dict[str, NDArray]:
+        """Turn derivatives by `covariances` into those by what they are made from."""
+        dim, transitions = self._dim, self._transitions
+        adjoint = lyapunov(transitions.mT, slopes * ~self._is_diffuse)[:, :dim]
+        partials = {
+            "ar_coefs": by_lag(2 * adjoint @ transitions @ self._stacked),
+            "state_covariances": adjoint[:, :, :dim],
+        }
+        if self._is_diffuse.any():
+            inner = self.covariances @ (slopes * self._is_diffuse) @ self.covariances
+            partials["loadings"] = -2 * self._weighted @ self._padded(inner)
+        return partials
+
+
 def is_stationary(ar_coefs: NDArray) -> NDArray:
     return spectral_radius(ar_coefs) < 1 - 1e-10
 
@@ -79,8 +144,17 @@ def stationary_means(ar_coefs: NDArray, intercepts: NDArray) -> NDArray:
     return means
 
 
+def _in_null_space(correlation: NDArray, tolerance: float) -> NDArray:
+    """Which channels are, all but exactly, combinations of the others."""
+    values, vectors = np.linalg.eigh(correlation)
+    return (np.square(vectors) * (values < tolerance)[:, None]).sum(axis=2) > tolerance
+
+
 def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
-    """The fields of `RegimeMoments`; NaN for a regime that is not stationary."""
+    """The fields of `RegimeMoments`; NaN for a regime that is not stationary.
+
+    A channel that the others determine has no partial correlations either.
+    """
     size = 24.0 * max_lag * parameters.intercepts.size
     check_memory(size, f"The autocorrelation at {max_lag:,} lags", "Lower max_lag.")
     stable, loadings = is_stationary(parameters.ar_coefs), parameters.loadings
@@ -95,6 +169,10 @@ def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArra
         autocovariances.append(((loadings @ lagged[:, :dim]) * loadings).sum(axis=2))
     correlation = correlations(covariance)
     partial = -correlations(inverse(floored(correlation, 0.0)))
+    is_dependent = _in_null_space(correlation, _RANK_TOLERANCE) & _in_null_space(
+        correlations(parameters.one_step_covariances), 10 * _RANK_TOLERANCE
+    )
+    partial[is_dependent[:, None] | is_dependent[:, :, None]] = np.nan
     on_diagonal = np.eye(loadings.shape[1], dtype=bool)
     moments = {
         "mean": parameters.kind.regime_means(parameters),

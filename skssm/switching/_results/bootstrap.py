@@ -11,8 +11,8 @@ from scipy.optimize import linear_sum_assignment
 
 from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.em import Schedule
-from skssm.switching._fit.restarts import advance, degenerate_regimes
+from skssm.switching._fit.problem import Problem, Schedule
+from skssm.switching._fit.run import advance
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._model.inference import Smoother, row_outputs
 from skssm.switching._model.parameters import Parameters
@@ -102,17 +102,16 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
         rows, regimes = _simulate_like(rows, design, rng)
     except FloatingPointError as error:
         return str(error)
-    fit = Scaling(rows, constraints, schedule)
-    run = advance(
-        fit.rows, fit.problem, fit.start_from(parameters), schedule.max_iter, np.inf
-    )
+    fit = Scaling(rows, constraints)
+    problem = Problem(fit.rows, fit.constraints, schedule)
+    run = advance(fit.rows, problem, fit.start_from(parameters), schedule.max_iter)
     if isinstance(run, str):
         return run
-    fitted, order = run.best.parameters, np.arange(len(parameters.transmat))
+    fitted, order = run.parameters, np.arange(len(parameters.transmat))
     if not fit.pins_regimes:
         order = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
     quantities = identified_quantities(fit.restored(fitted).permuted(order), max_lag)
-    degenerate = degenerate_regimes(run, fit.problem)[order]
+    degenerate = problem.degenerate_regimes(fitted, run.occupancy)[order]
     for name in quantities.keys() - _OF_THE_CHAIN:
         quantities[name][degenerate] = np.nan
     return Replicate(quantities, run.converged, bool(degenerate.any()))

@@ -313,7 +313,7 @@ def test_annealing_ends_at_the_same_optimum(name):
     assert annealed.log_likelihood_history_[0] != plain.log_likelihood_history_[0]
 
 
-def test_the_best_iterate_is_kept(monkeypatch):
+def test_an_em_step_that_loses_is_not_taken(monkeypatch):
     calls = []
 
     def worsening(parameters, statistics, constraints):
@@ -321,12 +321,12 @@ def test_the_best_iterate_is_kept(monkeypatch):
         new = m_step(parameters, statistics, constraints)
         return replace(new, intercepts=new.intercepts + 0.3 * (len(calls) > 2))
 
-    monkeypatch.setattr("skssm.switching._fit.em.m_step", worsening)
+    monkeypatch.setattr("skssm.switching._fit.problem.m_step", worsening)
     X, _ = make_switching(300, 2, model="var", random_state=0)
     model = SwitchingStateSpace(model="var", n_init=1, random_state=0).fit(X)
-    history = model.log_likelihood_history_
-    assert model.score(X) == pytest.approx(history[1])
-    assert history[1] > history[-1] + 0.01
+    assert len(calls) == 3
+    assert np.diff(model.log_likelihood_history_).min() > 0
+    assert largest_slope(model, X) < 0.5
 
 
 def test_an_unconverged_fit_warns():

@@ -106,7 +106,8 @@ def test_a_redundant_channel(name, extra, gaps):
     X = with_gaps(X, 0.02) if gaps else X
     model = fit(X, name)
     assert accuracy(model, X, regimes) > 0.9
-    assert np.isfinite(model.regime_moments().partial_correlation).all()
+    undefined = np.isnan(model.regime_moments().partial_correlation[:, 1])
+    assert (undefined == (extra == "duplicate") * np.array([1, 0, 0, 0, 1])).all()
 
 
 @may_warn

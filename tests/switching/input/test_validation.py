@@ -109,7 +109,7 @@ def test_from_parameters_reads_sizes_and_copies_arrays():
         ({"n_components": 0}, "n_components"),
         ({"n_components": 61}, "fewer than n_components"),
         ({"order": 0}, "model='var'"),
-        ({"state_dim": 4}, "state_dim=4 exceeds"),
+        ({"state_dim": 0}, "state_dim"),
         ({"noise_type": "tied"}, "noise_type"),
         ({"smoother": "exact"}, "smoother"),
         ({"anneal": 0}, "anneal"),
@@ -121,7 +121,7 @@ def test_from_parameters_reads_sizes_and_copies_arrays():
         ({"fixed": {"A": 0}}, "key of fixed"),
         ({"fixed": {"transmat": np.eye(3)}}, "shape"),
         ({"fixed": {"transmat": [[0.7, 0.7], [nan, nan]]}}, "sum to 1"),
-        ({"fixed": {"state_covariances": INDEFINITE}}, "positive definite"),
+        ({"fixed": {"state_covariances": INDEFINITE}}, "semi-definite"),
         ({"fixed": {"initial_covariances": INDEFINITE}}, "semi-definite"),
         (
             {"fixed": {"noise_covariance": [[1, 2, nan], [2, 1, nan], [nan] * 3]}},

@@ -1,0 +1,132 @@
+"""A rough inverse of the information, from which L-BFGS learns the rest."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm._utils.linalg import inverse, symmetric
+from skssm.switching._fit.constraints import Equation
+from skssm.switching._fit.regression import NormalEquations
+from skssm.switching._fit.vector import Covariances, FreeParameters
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.statistics import Statistics
+
+_PRIOR_ROWS = 2  # added to every count, so that an empty regime takes no wild step
+
+
+class Preconditioner:
+    """Turns a gradient into a step, much like that of EM.
+
+    EM's steps are measured as if the hidden state were seen, so they vanish as a noise
+    becomes singular. Here they are measured by the error of predicting one row ahead.
+    """
+
+    def __init__(
+        self, vector: FreeParameters, parameters: Parameters, statistics: Statistics
+    ) -> None:
+        self._vector, constraints = vector, vector.constraints
+        self._rows = statistics.occupancy[:, None, None] + _PRIOR_ROWS
+        self._counts = statistics.transition_counts + 1
+        if "transmat" in constraints.shared:
+            self._counts[:] = self._counts.mean(axis=0)
+        self._equations: list[tuple[Equation, NormalEquations]] = []
+        self._units: dict[str, tuple[NDArray, NDArray]] = {}
+        self._zeros = {
+            name: np.zeros(getattr(parameters, name).shape)
+            for name in ("ar_coefs", "loadings", "exog_coefs", "intercepts")
+        }
+        self._drifts: NDArray | None = None
+        if statistics.channels is None:
+            noises, sums = parameters.state_covariances, statistics.dynamics
+            self._add(constraints.state_equation, sums.gram, sums.weight, noises)
+            self._add_covariances("state_covariances", noises, self._rows)
+        else:
+            self._add_hidden_state(parameters, statistics)
+
+    def _add(
+        self, equation: Equation, gram: NDArray, weight: NDArray, noises: NDArray
+    ) -> None:
+        gram = gram + _PRIOR_ROWS * gram.sum(axis=0) / weight.sum()
+        free = equation.free.any(axis=1)
+        solver = NormalEquations(gram, noises, free, equation.shared)
+        self._equations.append((equation, solver))
+
+    def _add_covariances(self, name: str, units: NDArray, rows: NDArray) -> None:
+        block = self._vector.blocks[name]
+        assert isinstance(block, Covariances)
+        if block.rule.shared:
+            units = (units * rows).sum(axis=0, keepdims=True) / rows.sum()
+            rows = rows.mean(axis=0, keepdims=True)
+        if not block.has_root:
+            self._units[name] = units, 2 / rows
+            return
+        if not block.free.all():
+            units = inverse(inverse(units) * block.free + block.padding)
+        size = units.shape[1]
+        # A factor's diagonal has twice the information of its other entries.
+        weights = (np.tri(size) - np.eye(size) / 2) / rows
+        self._units[name] = np.linalg.cholesky(units), weights
+
+    def _add_hidden_state(self, parameters: Parameters, statistics: Statistics) -> None:
+        assert statistics.channels is not None
+        constraints, rows = self._vector.constraints, self._rows
+        C, R = parameters.loadings, parameters.noise_covariance
+        dim, gram = C.shape[2], statistics.channels.gram
+        identity, shares = np.eye(dim), rows / rows.sum()
+        Q = parameters.state_covariances + np.diag(
+            constraints.rules["state_covariances"].floors
+        )
+        V = Q + gram[:, :dim, :dim] / rows
+        # The innovation, plus the doubt about the state that one row leaves.
+        blurred = Q + symmetric(
+            np.linalg.solve(identity + V @ C.mT @ inverse(R) @ C, V)
+        )
+        one_step = R + (shares * C @ Q @ C.mT).sum(axis=0, keepdims=True)
+        # A process tells about its dynamics only while it is visible.
+        sums = statistics.dynamics
+        visible = rows / (sums.weight[:, None, None] + _PRIOR_ROWS)
+        self._add(
+            constraints.state_equation, sums.gram * visible, rows, (Q + blurred) / 2
+        )
+        self._add(constraints.channel_equation, gram, rows, R[None])
+        self._add_covariances("state_covariances", blurred, rows)
+        self._add_covariances("noise_covariance", one_step, rows.sum(keepdims=True))
+        # A slow state hides a move of the intercepts along its loadings, up to its
+        # own spread.
+        levels = identity - parameters.ar_coefs.sum(axis=1)
+        self._drifts = (
+            C
+            @ np.linalg.inv(rows * levels.mT @ inverse(Q) @ levels + inverse(V))
+            @ C.mT
+        )
+        if not parameters.kind.has_process_per_regime:
+            self._drifts = (shares**2 * self._drifts).sum(axis=0)
+
+    def _logit_step(self, name: str, gradient: NDArray) -> NDArray:
+        """Invert each row's multinomial information, whose reference has no entry."""
+        counts = self._counts.reshape(gradient.shape[:2] + (1,) * (gradient.ndim - 2))
+        is_reference = self._vector.positions[name] == self._vector.size
+        reference = (counts * is_reference).max(axis=1, keepdims=True)
+        return gradient / counts + gradient.sum(axis=1, keepdims=True) / reference
+
+    def __call__(self, gradient: NDArray) -> NDArray:
+        vector = self._vector
+        slopes = self._zeros | vector.spread(gradient / vector.multiplicities)
+        steps = {}
+        for name in slopes.keys() & ("transmat", "transition_slopes"):
+            steps[name] = self._logit_step(name, slopes[name])
+        for equation, solver in self._equations:
+            steps |= equation.split(solver.solve(equation.join(slopes)))
+        if self._drifts is not None:
+            levels = slopes["intercepts"]
+            levels = levels if self._drifts.ndim == 3 else levels.sum(axis=0)
+            steps["intercepts"] += (self._drifts @ levels[..., None])[..., 0]
+        for name, (units, weights) in self._units.items():
+            if vector.blocks[name].has_root:
+                steps[name] = units @ (units.mT @ slopes[name] * weights)
+            else:
+                steps[name] = units @ slopes[name] @ units * weights
+        if "df" in slopes:
+            steps["df"] = slopes["df"] / (
+                self._rows.sum() * slopes["intercepts"].shape[1]
+            )
+        return vector.collect(steps) / vector.multiplicities

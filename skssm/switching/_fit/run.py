@@ -1,0 +1,234 @@
+"""One run from one start: a few steps of EM, then L-BFGS on the exact gradient.
+
+With several regimes and a hidden state the smoother is approximate, so EM's fixed point
+is no maximum of the filter's likelihood. A run is a plain record, which can be paused
+and moved between workers.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.switching._fit.problem import Problem
+from skssm.switching._fit.quasi_newton import InverseHessian, Point, line_search
+from skssm.switching._model.inference import differentiate, expect, total
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.rows import Rows
+from skssm.switching._model.stationary import root_gradients, spectral_radius
+from skssm.switching._model.statistics import Statistics
+
+# Calls function(batch of rows, *arguments) on every batch, here or in workers.
+OverBatches = Callable[..., Iterable[Any]]
+
+_MEMORY = 40  # steps after which the preconditioner is stale, and is built anew
+_PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
+_FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
+_ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
+_MOST_HALVINGS = 7
+
+
+class Seed(NamedTuple):
+    """A start that has yet to be made."""
+
+    number: int
+    rng: np.random.Generator
+
+
+Start = Seed | Parameters
+
+
+@dataclass(frozen=True)
+class Run:
+    """The state of a run. `history` has the total log-likelihood after each step.
+
+    `statistics` belongs to `parameters`, if it is there. `point` is None during EM.
+    """
+
+    parameters: Parameters
+    log_likelihood: float
+    occupancy: NDArray
+    statistics: Statistics | None = None
+    history: tuple[float, ...] = ()
+    point: Point | None = None
+    inverse_hessian: InverseHessian | None = None
+    finished: bool = False
+    converged: bool = False
+
+
+def advance(
+    rows: Rows,
+    problem: Problem,
+    run: Run | Start,
+    until: int,
+    seconds: float = np.inf,
+    over_batches: OverBatches | None = None,
+) -> Run | str:
+    """Iterate until the end, iteration `until` or time; or say what went wrong."""
+    deadline = perf_counter() + seconds
+    stepper = _Stepper(problem, over_batches or _locally(rows, problem))
+    try:
+        with np.errstate(all="ignore"):
+            if isinstance(run, Seed):
+                run = stepper.begin(problem.starts(rows, *run))
+            elif isinstance(run, Parameters):
+                run = stepper.begin([run])
+            while not run.finished and len(run.history) < until:
+                run = stepper.step(run)
+                if perf_counter() > deadline:
+                    break
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        return str(error)
+    return run
+
+
+def _locally(rows: Rows, problem: Problem) -> OverBatches:
+    batches = problem.batches
+    parts = [rows.part(*batch) for batch in batches] if len(batches) > 1 else [rows]
+    return lambda function, *arguments: [function(part, *arguments) for part in parts]
+
+
+class _Stepper:
+    """Takes the steps of runs."""
+
+    def __init__(self, problem: Problem, over_batches: OverBatches) -> None:
+        self.problem, self.over_batches = problem, over_batches
+        self.tol = problem.schedule.tol * problem.n_scored
+
+    def begin(self, variants: Iterable[Parameters]) -> Run:
+        runs = (self._e_step(parameters, 0) for parameters in variants)
+        run = max(runs, key=lambda run: run.log_likelihood)
+        if run.log_likelihood == -np.inf:
+            raise FloatingPointError("the likelihood is not finite")
+        return run
+
+    def step(self, run: Run) -> Run:
+        schedule, iteration = self.problem.schedule, len(run.history)
+        n_em_steps = schedule.n_annealed + self.problem.n_em_steps
+        if run.point is None and iteration < n_em_steps:
+            assert run.statistics is not None
+            parameters = self.problem.m_step(run.parameters, run.statistics)
+            new = self._e_step(parameters, iteration + 1)
+            least = -np.inf if iteration < schedule.n_annealed else self.tol
+            if new.log_likelihood - run.log_likelihood > least:
+                return replace(new, history=(*run.history, new.log_likelihood))
+        return self._quasi_newton_step(run)
+
+    def _e_step(self, parameters: Parameters, iteration: int) -> Run:
+        smoother = self.problem.schedule.smoother(iteration)
+        sums = total(self.over_batches(expect, parameters, smoother))
+        is_sound = np.isfinite(sums.log_likelihood + sums.dynamics.gram.sum())
+        value = sums.log_likelihood if is_sound else -np.inf
+        return Run(parameters, value, sums.occupancy, sums)
+
+    def _evaluate(
+        self, vector: NDArray, origin: Parameters
+    ) -> tuple[float, Run | None]:
+        """The likelihood and its gradient at `vector`, or the nearest stable point."""
+        free, constraints = self.problem.vector, self.problem.constraints
+        try:
+            parameters = free.unpack(vector, origin)
+            lags = constraints.stabilize(parameters.ar_coefs, origin.ar_coefs)
+            if lags is not parameters.ar_coefs:
+                parameters = constraints.tie(parameters, ar_coefs=lags)
+                vector = np.append(vector, 0)
+                vector[free.positions["ar_coefs"]] = lags
+                vector = vector[:-1]
+            partials, *others = self.over_batches(differentiate, parameters)
+            for other in others:
+                partials = {name: partials[name] + other[name] for name in other}
+            gradient = free.gradient(vector, parameters, partials)
+        except np.linalg.LinAlgError:
+            return -np.inf, None
+        value = float(partials["log_likelihood"])
+        if not np.isfinite(value + gradient.sum()):
+            return -np.inf, None
+        occupancy = partials["transmat"].sum(axis=0) + partials["startprob"]
+        return value, Run(
+            parameters, value, occupancy, point=Point(vector, value, gradient)
+        )
+
+    def _refreshed(self, run: Run) -> Run:
+        """The run with a new preconditioner, and no memory of earlier steps."""
+        problem, parameters, point = self.problem, run.parameters, run.point
+        if point is None:
+            _, first = self._evaluate(problem.vector.pack(parameters), parameters)
+            if first is None:
+                raise FloatingPointError("the gradient is not finite")
+            point = first.point
+        sums = run.statistics or self._e_step(parameters, len(run.history)).statistics
+        assert sums is not None
+        precondition = problem.preconditioner(parameters, sums)
+        fresh = InverseHessian.fresh(precondition, problem.vector.size)
+        return replace(run, point=point, inverse_hessian=fresh, statistics=None)
+
+    def _quasi_newton_step(self, run: Run) -> Run:
+        is_fresh = (
+            run.inverse_hessian is None or len(run.inverse_hessian.steps) >= _MEMORY
+        )
+        if is_fresh:
+            run = self._refreshed(run)
+        point, inverse_hessian, history = run.point, run.inverse_hessian, run.history
+        assert point is not None
+        assert inverse_hessian is not None
+        step = inverse_hessian.direction(point.gradient, self._normals(run.parameters))
+        promised = point.gradient @ step / 2
+        is_slow = (
+            len(history) > _PATIENCE
+            and history[-1] - history[-1 - _PATIENCE] < self.tol
+        )
+        if promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
+            return _finished(run, converged=True)
+        step = self._shortened(run.parameters, step)
+        new = line_search(lambda x: self._evaluate(x, run.parameters), point, step)
+        if new is None and is_fresh:
+            return _finished(run, promised < max(self.tol, _ROUNDING_GAIN))
+        if new is None:
+            return self._quasi_newton_step(replace(run, inverse_hessian=None))
+        assert new.point is not None
+        return replace(
+            new,
+            history=(*history, new.log_likelihood),
+            inverse_hessian=inverse_hessian.updated(point, new.point),
+        )
+
+    def _normals(self, parameters: Parameters) -> NDArray:
+        """The gradients of the roots that lie on their bound."""
+        free, constraints = self.problem.vector, self.problem.constraints
+        if constraints.max_radius is None or "ar_coefs" not in free.blocks:
+            return np.empty((0, free.size))
+        bounds, places = constraints.radius_bounds, free.positions["ar_coefs"]
+        near = bounds - 1e-6 - 1e-3 * abs(1 - constraints.max_radius)
+        normals = [
+            np.bincount(places[j].ravel(), slopes.ravel(), free.size)[: free.size]
+            for j, slopes in root_gradients(parameters.ar_coefs, near)
+        ]
+        return np.reshape(normals, (len(normals), free.size))
+
+    def _shortened(self, parameters: Parameters, step: NDArray) -> NDArray:
+        """Let a hidden root cover two thirds of its way to the unit circle, at most.
+
+        Its stationary start has a pole there, next to which the search is trapped.
+        """
+        free = self.problem.vector
+        if not parameters.kind.has_hidden_state or "ar_coefs" not in free.blocks:
+            return step
+        radii, change = (
+            spectral_radius(parameters.ar_coefs),
+            free.spread(step)["ar_coefs"],
+        )
+        limits = np.where(radii < 1 - 1e-4, (2 + radii) / 3, np.inf)
+        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            if (spectral_radius(parameters.ar_coefs + share * change) <= limits).all():
+                break
+        return share * step
+
+
+def _finished(run: Run, converged: bool) -> Run:
+    history = run.history or (run.log_likelihood,)
+    return replace(
+        run, history=history, inverse_hessian=None, finished=True, converged=converged
+    )

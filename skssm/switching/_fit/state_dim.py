@@ -1,0 +1,107 @@
+"""How large a hidden state the data ask for."""
+
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from skssm._utils.warn import warn
+from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.estimate import pilot_proba
+from skssm.switching._fit.problem import Schedule
+from skssm.switching._fit.scaling import Scaling
+from skssm.switching._fit.start import winsorize_and_fill
+from skssm.switching._fit.subspace import (
+    canonical_correlations,
+    leading_components,
+    past_and_present,
+    predictable_scores,
+)
+from skssm.switching._model.rows import Rows
+
+MOST_STATE_DIM = 8  # a fit's time grows with the cube of it
+# In nats per row. In a long series weaker directions stand out from chance too, but
+# mostly as the trace of filled gaps and of mistaken regimes.
+_LEAST_GAIN = 0.02
+# In nats per parameter. Chance gives the best canonical correlation about 1. A stricter
+# rule drops real directions of short series, which costs more than a needless one.
+_CORRELATION_COST = 2.0
+
+
+def choose_state_dim(
+    rows: Rows,
+    constraints: Constraints,
+    schedule: Schedule,
+    generators: list[np.random.Generator],
+) -> int:
+    """Count the directions that the past predicts, or whose variance switches.
+
+    A rough "var" tells the regimes. A direction counts if it gains more likelihood
+    than chance would.
+    """
+    sizes, scaling = constraints.sizes, Scaling(rows, constraints)
+    if sizes.n_channels == 1:
+        return 1
+    rows, lags = scaling.rows, sizes.order + 1
+    values = winsorize_and_fill(
+        rows, scaling.constraints.floor, generators[0].spawn(1)[0]
+    )
+    values -= rows.inputs @ np.linalg.lstsq(rows.inputs, values)[0]
+    usable = 1.0 * (rows.scored(0) & (rows.positions >= lags))[:, None]
+    guesses = [np.ones((len(rows), 1))]
+    if sizes.n_regimes > 1:
+        scores = predictable_scores(values, lags, MOST_STATE_DIM)
+        guesses += pilot_proba(
+            rows, scores, sizes.n_regimes, sizes.order, schedule, generators
+        )
+    values = values @ leading_components(values, lags, 1)
+    counts = []
+    for proba in guesses:
+        # A regime of few rows would show a perfect correlation in every direction.
+        weights = proba * usable
+        weights = weights[:, weights.sum(axis=0) > 2 * (lags + 1) * values.shape[1]]
+        if weights.size:
+            counts.append(
+                _count_directions(values, weights, lags, sizes.n_processes > 1)
+            )
+    if len(counts) < min(sizes.n_regimes, 2):  # too few rows to tell more
+        return min(max(counts, default=1), 2)
+    # Seen as one regime, the directions of all processes add up.
+    count = max(-(-counts[0] // sizes.n_processes), counts[-1])
+    if count > MOST_STATE_DIM:
+        warn(
+            f"X shows {count} or more directions that a hidden state could explain, "
+            f"and state_dim=None takes at most {MOST_STATE_DIM}. The rest count as "
+            "white noise. Set state_dim, or use model='var'."
+        )
+    return min(max(count, 1), MOST_STATE_DIM)
+
+
+def _count_directions(
+    values: NDArray, weights: NDArray, lags: int, has_own_loadings: bool
+) -> int:
+    width, n_rows = values.shape[1], weights.sum(axis=0)
+    covariances, explained = past_and_present(values, weights, lags)
+    counts = []
+    for j, k in permutations(range(len(n_rows)), 2):
+        ratios = eigh(covariances[j], covariances[k], eigvals_only=True).clip(1e-12)
+        total = n_rows[j] + n_rows[k]
+        share = n_rows[j] / total
+        gains = (np.log(share * ratios + 1 - share) - share * np.log(ratios)) / 2
+        differs = gains > max(width * np.log(total) / (2 * total), _LEAST_GAIN)
+        counts.append((differs & (ratios > 1) if has_own_loadings else differs).sum())
+    # Each further direction has fewer others to be told apart from.
+    n_parameters = (1 + lags) * width - 1 - 2 * np.arange(width)
+    if not has_own_loadings:
+        covariances, explained = (
+            np.average(x, axis=0, weights=n_rows)[None]
+            for x in (covariances, explained)
+        )
+        n_parameters = n_parameters + (len(n_rows) - 1) * lags * width
+        n_rows = n_rows.sum(keepdims=True)
+    gains = -np.log1p(-canonical_correlations(covariances, explained)[0]) / 2
+    stands_out = gains > np.maximum(
+        n_parameters * _CORRELATION_COST / n_rows[:, None], _LEAST_GAIN
+    )
+    return int(max(*counts, stands_out.cumprod(axis=1).sum(axis=1).max(), 0))
