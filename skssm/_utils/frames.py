@@ -31,7 +31,12 @@ def as_frame(X: Any) -> pd.DataFrame:
             X = pd.DataFrame(array, copy=False)
             if array.dtype.kind in "biuf":  # nothing is left to check or infer
                 return X
-    if 0 in X.shape:
+    if len(X) and not X.shape[1]:
+        raise ValueError(
+            f"X has no columns, only an index with labels such as {X.index[0]!r}. If "
+            "it comes from a file, tell pandas.read_csv its separator (sep=';')."
+        )
+    if not len(X):
         check_array(np.empty(X.shape))  # raises scikit-learn's usual message
     dtypes = X.dtypes.tolist()
     if any(_is_swapped(dtype) or _is_dictionary(dtype) for dtype in dtypes):
@@ -143,9 +148,11 @@ def numeric_values(
         row, column = np.unravel_index(bad.argmax(), bad.shape)
         value = values[row, column]
         found = "NaN" if np.isnan(value) else f"infinity ({value}, as from log(0))"
+        is_empty = len(frame) > 1 and np.isnan(values[:, column]).all()
+        advice = "It is empty: drop it." if is_empty else "Correct or drop such rows."
         raise ValueError(
             f"Column {frame.columns.tolist()[column]!r} of {name} contains {found} "
-            f"in row {frame.index[row]}. Correct or drop such rows."
+            f"in row {frame.index[row]}. {advice}"
         )
     return values
 

@@ -48,21 +48,22 @@ def label_codes(column: pd.Series, role: str) -> tuple[NDArray, NDArray]:
 
 
 def _check_spellings(labels: list, column: pd.Series, role: str) -> None:
-    """Refuse labels that differ only by spaces, case or type."""
+    """Refuse labels that differ only by spaces, case, type or a full stop."""
     has_numbers = any(isinstance(label, Real) for label in labels)
     seen: dict[str, Any] = {}
     for label in labels:
         key = "".join(unicodedata.normalize("NFKC", level_name(label)).split())
         if has_numbers:  # beside the number 3, "03" and "3.0" are that number
             key = re.sub(r"^0*(\d+)(\.0*)?$", r"\1", key)
-        twin = seen.setdefault(key.casefold(), label)
+        twin = seen.setdefault(key.casefold().rstrip("."), label)
         if twin is not label:
             name = f"X[{column.name!r}]"
             raise ValueError(
                 f"The {role} {column.name!r} has the labels {twin!r} and {label!r}, "
-                "which differ only by spaces, case or type. If they are one, spell "
-                f"them alike: {name} = {name}.astype(str).str.strip().str.lower(). If "
-                f"they are two, say so: {name} = {name}.astype('category')."
+                "which differ only by spaces, case, type or a full stop. If they are "
+                f"one, spell them alike: {name} = {name}.astype(str).str.normalize("
+                "'NFKC').str.replace(' ', '').str.rstrip('.').str.lower(). If they are "
+                f"two, say so: {name} = {name}.astype('category')."
             )
 
 

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -138,3 +139,9 @@ def test_a_target_with_the_labels_of_X_in_another_order_is_refused(index):
         (X.to_numpy(), y.set_axis([2, 1, 0])),
     ]:
         assert_array_equal(read_target(table, target, 3, None), [1, 2, 3])
+
+
+def test_a_file_read_with_the_wrong_separator_is_recognized():
+    table = pd.read_csv(io.StringIO("year;gdp\n2001;1.5\n"), index_col=0)
+    with pytest.raises(ValueError, match=r"no columns.*'2001;1.5'.*sep=';'"):
+        as_frame(table)

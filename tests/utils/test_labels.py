@@ -22,6 +22,7 @@ def test_label_codes_ignore_row_order_and_refuse_gaps():
         ("Firm 3", "Firm 3 "),
         ("Firm 3", "FIRM 3"),
         ("Firm 3", "Firm\N{NO-BREAK SPACE}3"),
+        ("Acme Inc", "Acme Inc."),
         (3, "3"),
         (3.0, "03"),
     ],
