@@ -9,6 +9,7 @@ from skssm._utils.frames import numeric_values
 from skssm._utils.labels import factorize
 
 _DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.0}
+_SECONDS_PER_DAY = 86_400
 # Dates may stray by this share of a unit and still be said to step by it.
 _STRAY = 0.2
 # Uneven months, business days and 53-week years move a date by up to this many days.
@@ -44,10 +45,23 @@ def read_times(
                 f"{name} must hold numbers or dates; it has values such as "
                 f"{_first_unread(values, numbers)!r}. Number the periods."
             )
-        # In whole seconds, or a day's last moment would round into the next day.
-        elapsed = dates.floor("s").to_numpy() - np.datetime64("1970-01-01")
-        times = elapsed / np.timedelta64(1, "D")
+        times = _days(dates.to_numpy())
+        if last is not None and last % 1 and not _shares_clock(times, last):
+            # The fit may have held these dates in UTC, as models of format 1 did.
+            instants = [_days(reading) for reading in time_readings(values)]
+            times = next((t for t in instants if _shares_clock(t, last)), times)
     return times[codes], dated
+
+
+def _days(dates: NDArray) -> NDArray:
+    # In whole seconds, or a day's last moment would round into the next day.
+    return dates.astype("datetime64[s]").astype(np.int64) / _SECONDS_PER_DAY
+
+
+def _shares_clock(days: NDArray, last: float) -> bool:
+    """Tell whether any date has the same time of day as `last`."""
+    seconds = np.round((days - last) * _SECONDS_PER_DAY)
+    return bool((seconds % _SECONDS_PER_DAY == 0).any())
 
 
 def _first_unread(values: pd.Index, numbers: pd.Index) -> object:

@@ -61,3 +61,9 @@ def test_one_month_of_a_monthly_fit_is_no_fiscal_year():
     model = StochasticFrontierRegressor(**DECAY).fit(table, y)
     first = (X["year"] == 0).to_numpy()
     assert_allclose(model.predict(table[first]), CLEAN.predict(X[first]))
+
+
+def test_a_fit_that_held_zoned_dates_in_utc_still_reads_them():
+    starts = pd.date_range("2001", periods=5, freq="YS", tz="Asia/Tokyo")
+    model = StochasticFrontierRegressor(**DECAY).fit(dated(starts.tz_convert(None)), y)
+    assert_allclose(model.predict(dated(starts.astype(str))), CLEAN.predict(X))
