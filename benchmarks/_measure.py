@@ -2,23 +2,24 @@
 
 import time
 import tracemalloc
+from statistics import median
 
 from threadpoolctl import threadpool_limits
 
 
 def cpu_seconds(*jobs, repeat=3):
-    """Return each job's least CPU time on one thread.
+    """Return each job's median CPU time on one thread.
 
     The jobs take turns, so that a slow spell of the machine hits them alike.
     """
-    best = [float("inf")] * len(jobs)
+    times = [[] for _ in jobs]
     with threadpool_limits(1):
         for _ in range(repeat):
-            for index, job in enumerate(jobs):
+            for job, runs in zip(jobs, times, strict=True):
                 start = time.process_time()
                 job()
-                best[index] = min(best[index], time.process_time() - start)
-    return best
+                runs.append(time.process_time() - start)
+    return [median(runs) for runs in times]
 
 
 def peak_megabytes(job):

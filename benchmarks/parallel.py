@@ -70,8 +70,8 @@ def print_speed_ups():
     print(f"{'':15}{'serial, s':>10}{'BLAS at 1':>11}{'BLAS left alone':>17}")
     for job in JOBS:
         settings = [(n_jobs, blas) for blas in (1, None) for n_jobs in (1, 2)]
-        rounds = [[wall_seconds(job, *s) for s in settings] for _ in range(2)]
-        one, two, free_one, free_two = np.min(rounds, axis=0)
+        rounds = [[wall_seconds(job, *s) for s in settings] for _ in range(3)]
+        one, two, free_one, free_two = np.median(rounds, axis=0)
         gains = f"{one / two:10.2f}x{free_one / free_two:16.2f}x"
         print(f"{job.__name__:15}{one:10.1f}{gains}", flush=True)
 

@@ -45,7 +45,7 @@ if __name__ == "__main__":
     print(f"{'':30}{'1x, s':>8}{'10x, s':>8}{'ratio':>8}{'1x, MB':>8}{'10x, MB':>9}")
     for name, make in WORK.items():
         jobs = make(1), make(10)
-        short, long = cpu_seconds(*jobs, repeat=2)
+        short, long = cpu_seconds(*jobs)
         small, large = map(peak_megabytes, jobs)
         times = f"{short:8.2f}{long:8.2f}{long / short:8.1f}"
         print(f"{name:30}{times}{small:8.0f}{large:9.0f}", flush=True)

@@ -11,8 +11,7 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
     cross_val_score,
 )
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline
 
 from skssm import GSMPatchCovariance, StochasticFrontierSelector, SwitchingStateSpace
 from skssm.datasets import load_camera, load_macrodata, load_produc
@@ -30,17 +29,14 @@ def find_regimes():
     X = X.dropna()
 
     model = SwitchingStateSpace(model="var", random_state=0)
-    pipeline = Pipeline([("scale", StandardScaler()), ("regimes", model)])
     search = GridSearchCV(
-        pipeline.set_output(transform="pandas"),
-        {"regimes__n_components": [1, 2, 3]},
-        cv=TimeSeriesSplit(3, test_size=24),
+        model, {"n_components": [1, 2, 3]}, cv=TimeSeriesSplit(3, test_size=24)
     ).fit(X)
     for count, score in enumerate(search.cv_results_["mean_test_score"], start=1):
         print(f"{count} regime(s): held-out log-likelihood {score:.2f} per quarter")
 
     best = search.best_estimator_
-    count = best["regimes"].n_components
+    count = best.n_components
     regimes = pd.Series(best.predict(X), X.index.to_period("Q"))
     spells = regimes.groupby(regimes.diff().ne(0).cumsum())
     long = [s.index for _, s in spells if s.iloc[0] == count - 1 and len(s) >= 4]
