@@ -32,6 +32,8 @@ _N_DRAWS = 4
 _LEAST_PATCHES_PER_COMPONENT = 150
 _START_PATCHES = 2048
 _N_SCALES = 2
+# Share of the noise in a patch's mean that a wider mean takes for detail.
+_MEAN_NOISE_SHARE = 0.7
 
 
 def pilot_pass(
@@ -49,7 +51,10 @@ def pilot_pass(
         mixture = _learn(halves, n_components, _N_SCALES, batches, _NOISY_CUT, rng)
         learned["pilot"] = vars(mixture)
     mixture = Mixture(**learned["pilot"])
-    return halves.filtered(mixture, *_classify(halves, mixture, stride), halves.means)
+    means = halves.means.copy()
+    if len(means) > 1:  # the channels after the first are smooth far beyond a patch
+        means[1:] -= _noise_in_means(means, patching)[1:]
+    return halves.filtered(mixture, *_classify(halves, mixture, stride), means)
 
 
 def guided_pass(
@@ -201,7 +206,7 @@ def _learn(
 
     corners = draw(min(batches[0], _START_PATCHES))
     patches = kernel.read_halves(*halves.source, corners).swapaxes(0, 1)
-    patches = np.hstack(patches @ halves.whitening.astype(patches.dtype))
+    patches = np.hstack(patches @ halves.whitening)
     labels = direction_labels(patches, n_components, rng)
     votes = (labels == np.arange(n_components)[:, None]).astype(np.uint8)
     mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, 1, cut)
@@ -221,6 +226,20 @@ def _classify(halves: Halves, mixture: Mixture, stride: int) -> tuple[NDArray, N
     """Return corners that cover the block, and votes that follow their posteriors."""
     corners = halves.patching.corners(halves.patching.lines(stride))
     return corners, halves.votes(mixture, corners, np.full(len(corners), 0.5), _N_DRAWS)
+
+
+def _noise_in_means(means: NDArray, patching: Patching) -> NDArray:
+    """Estimate it by a local Wiener filter on what a wider mean does not explain."""
+    is_corner = np.zeros_like(means[0])
+    is_corner[patching.corners(patching.lines())] = 1
+    cover = patching.spread(is_corner)
+
+    def smooth(values: NDArray) -> NDArray:
+        return patching.means(patching.spread(values * is_corner) / cover)
+
+    detail = means - smooth(smooth(means))
+    noise = (_MEAN_NOISE_SHARE * patching.mean_variances[:, None]).astype(means.dtype)
+    return detail * noise / np.maximum(smooth(detail**2), noise)
 
 
 def _noise_alone(n_components: int, halves: Halves) -> Mixture:

@@ -54,6 +54,14 @@ class Patching:
         values, vectors = np.linalg.eigh(covariance)
         return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
 
+    @property
+    def mean_variances(self) -> NDArray:
+        """The variance of the noise in each channel's mean over a patch."""
+        if self.noise_covariance is None:
+            return np.full(self.n_channels, 1 / self.area)
+        blocks = self.noise_covariance.reshape(2 * (self.n_channels, self.area))
+        return np.diag(blocks.mean(axis=(1, 3)))
+
     def lines(self, stride: int = 1) -> list[NDArray]:
         """Return positions along each axis whose patches cover the block."""
         return [

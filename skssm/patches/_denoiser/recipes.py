@@ -43,12 +43,12 @@ Recipe = tuple[MixturePass | GroupPass, ...]
 RECIPES: dict[str, dict[int, Recipe]] = {
     "best": {
         2: (
-            MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=3),
+            MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=2),
             GroupPass(8, 16, stride=6, window=24),
             MixturePass((7, 6, 5), 48, (8192, 8192), stride=1),
-            GroupPass(10, 24, stride=6, window=48, share=0.25),
-            GroupPass(7, 24, stride=5, window=48, share=0.4),
-            GroupPass(5, 16, stride=3, window=24, share=0.35, joint=True),
+            GroupPass(10, 24, stride=6, window=40, share=0.25),
+            GroupPass(7, 24, stride=5, window=40, share=0.3),
+            GroupPass(5, 20, stride=3, window=40, share=0.45, joint=True),
         ),
         3: (
             MixturePass((4, 4, 3), 12, (4096, 4096, 16384), stride=2),
@@ -58,7 +58,7 @@ RECIPES: dict[str, dict[int, Recipe]] = {
     },
     "fast": {
         2: (
-            MixturePass((8, 6, 5), 10, (4096, 8192), stride=3),
+            MixturePass((8, 6, 6), 10, (4096, 8192), stride=3),
             GroupPass(8, 16, stride=7, window=16, share=0.4),
             GroupPass(6, 16, stride=6, window=16, share=0.6),
         ),
@@ -90,13 +90,12 @@ def run_recipe(
             guide = _filter_groups(noisy, guide, lags, step, extra)
             result += step.share * guide
             continue
-        side = step.sides[len(noisy) - 1]
+        patching = Patching(noisy, step.sides[len(noisy) - 1] + extra // 2, lags)
         settings = (step.n_components, step.batches, step.stride, learned, rng)
         if guide is noisy:
-            side += extra if len(noisy) == 1 else 0
-            guide = pilot_pass(noisy, Patching(noisy, side, lags), *settings)
+            guide = pilot_pass(noisy, patching, *settings)
         else:
-            guide = guided_pass(noisy, guide, Patching(noisy, side, lags), *settings)
+            guide = guided_pass(noisy, guide, patching, *settings)
     return result
 
 

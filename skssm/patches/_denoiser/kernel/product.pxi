@@ -4,6 +4,11 @@ from scipy.linalg.cython_blas cimport dgemm, sgemm
 
 import numpy as np
 
+cdef enum:
+    # Multiplications in one call. BLAS shares larger products among its threads, which
+    # costs more than it saves here, and makes the rounding depend on their number.
+    LARGEST_PRODUCT = 262144
+
 
 cdef inline void product(
     const char* transposes,
@@ -24,13 +29,19 @@ cdef inline void product(
     """
     cdef floating one = 1
     cdef char* flags = <char*> transposes
-    if floating is float:
-        sgemm(
-            flags + 1, flags, &columns, &rows, &inner, &one, <float*> right,
-            &right_step, <float*> left, &left_step, &keep, out, &out_step,
-        )
-    else:
-        dgemm(
-            flags + 1, flags, &columns, &rows, &inner, &one, <double*> right,
-            &right_step, <double*> left, &left_step, &keep, out, &out_step,
-        )
+    cdef blas_int size = max(LARGEST_PRODUCT // max(columns * inner, 1) // 4 * 4, 1)
+    while rows > 0:
+        size = min(size, rows)
+        if floating is float:
+            sgemm(
+                flags + 1, flags, &columns, &size, &inner, &one, <float*> right,
+                &right_step, <float*> left, &left_step, &keep, out, &out_step,
+            )
+        else:
+            dgemm(
+                flags + 1, flags, &columns, &size, &inner, &one, <double*> right,
+                &right_step, <double*> left, &left_step, &keep, out, &out_step,
+            )
+        left += size * (left_step if flags[0] == b"N" else 1)
+        out += size * out_step
+        rows -= size
