@@ -56,10 +56,30 @@ def check_parameters(
         if name in ("startprob", "transmat"):
             arrays[name] = check_probabilities(array, label)
         elif "covariance" in name:
-            arrays[name] = check_covariances(array, label, name == kind.noise_name)
+            definite = name == kind.noise_name and not kind.has_hidden_state
+            arrays[name] = check_covariances(array, label, definite)
         elif name == "df" and not array > 0:
             raise ValueError(f"{label} must be positive; got {array}.")
-    return Parameters.from_arrays(kind, _with_defaults(arrays, sizes))
+    parameters = Parameters.from_arrays(kind, _with_defaults(arrays, sizes))
+    if kind.has_hidden_state and not is_positive_definite(parameters.noise_covariance):
+        _check_singular_noise(parameters, suffix)
+    return parameters
+
+
+def _check_singular_noise(parameters: Parameters, suffix: str) -> None:
+    """The state must vary in each direction of the channels that has no noise."""
+    loadings = parameters.loadings
+    with np.errstate(all="ignore"):
+        totals = parameters.one_step_covariances
+        first = loadings @ parameters.initial_covariances @ loadings.mT
+        if not any(
+            is_positive_definite(correlations(x), 1e-12)
+            for x in (totals, totals + first)
+        ):
+            raise ValueError(
+                f"noise_covariance{suffix} must be positive definite wherever the state "
+                "does not move the channels, or else the rows have no density."
+            )
 
 
 def _read_sizes(kind: Kind, arrays: dict[str, NDArray], suffix: str) -> Sizes:

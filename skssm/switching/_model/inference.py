@@ -70,13 +70,11 @@ def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics
 
 def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The total "log_likelihood", and its derivatives by the parameters' names."""
-    inference = _filter(
-        rows, parameters, len(rows), None, smoothing=True, lookahead=True
-    )
     with np.errstate(all="ignore"):
-        partials = inference.gradient()
-        partials["log_likelihood"] = np.asarray(inference.chain.log_likelihoods).sum()
-        return partials | transitions.gradient(inference.chain, rows, parameters)
+        chain = transitions.make_chain(rows, parameters, smoothing=True, lookahead=True)
+        partials = parameters.kind.gradient(rows, parameters, chain)
+        partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()
+        return partials | transitions.gradient(chain, rows, parameters)
 
 
 def expect_batches(

@@ -87,6 +87,12 @@ class Kind(ABC):
     ) -> Inference:
         """Filter the rows, keeping the states of the last `n_kept`."""
 
+    def gradient(
+        self, rows: Rows, parameters: Parameters, chain: Chain
+    ) -> dict[str, NDArray]:
+        """Filter the rows, and go back for `Inference.gradient`."""
+        return self.infer(rows, parameters, chain, len(rows), None).gradient()
+
 
 class Var(Kind):
     """An autoregression of the channels themselves."""
@@ -157,7 +163,14 @@ class _HiddenState(Kind):
         n_kept: int,
         carry: Carry | None,
     ) -> Inference:
-        return LatentInference(rows, parameters, chain, n_kept)
+        return LatentInference(rows, parameters, chain, n_kept, carry)
+
+    def gradient(
+        self, rows: Rows, parameters: Parameters, chain: Chain
+    ) -> dict[str, NDArray]:
+        return LatentInference(
+            rows, parameters, chain, len(rows), None, True
+        ).gradient()
 
 
 class Dynamics(_HiddenState):

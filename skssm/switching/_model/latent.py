@@ -5,200 +5,272 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import inverse_root
+from skssm._utils.linalg import diagonals
 from skssm.switching._model.kernel.chain import Chain
-from skssm.switching._model.kernel.loops import Channels, LatentPass
+from skssm.switching._model.kernel.latent import N_LANES, LatentPass
+from skssm.switching._model.kernel.loops import Channels
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import by_lag, side_by_side
 from skssm.switching._model.statistics import (
+    Predictions,
     Regression,
     Statistics,
     mix,
     regression_on_one,
 )
+from skssm.switching._model.transitions import Carry, for_each, pair_priors
+
+# Of a channel's one-step variance. Results move by about this much, and by rounding
+# errors that grow with its inverse.
+_JITTER = 1e-9
 
 
 class LatentInference:
-    """Kim's filter, run on construction, which keeps the last `n_kept` rows' states."""
+    """Kim's filter, run on construction, which keeps the last `n_kept` rows' states.
+
+    Only the gradient needs the covariances between processes: `keeps_all` keeps them,
+    and rules out the methods that read states.
+    """
 
     def __init__(
-        self, rows: Rows, parameters: Parameters, chain: Chain, n_kept: int
+        self,
+        rows: Rows,
+        parameters: Parameters,
+        chain: Chain,
+        n_kept: int,
+        carry: Carry | None,
+        keeps_all: bool = False,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
         self.proba = np.asarray(chain.proba)
         sizes = parameters.sizes
-        self._dim, width = sizes.state_dim, sizes.order * sizes.state_dim
-        shape = (n_kept, sizes.n_regimes, sizes.n_processes, width + 1, width)
-        self._states = np.empty(shape)
+        self._dim, self._n_processes = sizes.state_dim, sizes.n_processes
+        n_regimes, width = sizes.n_regimes, sizes.order * sizes.state_dim
+        size, n_sequences = self._n_processes * width, len(rows.bounds) - 1
+        n_patterns = len(rows.patterns.row_starts) - 1
+        self._design = np.concatenate(
+            [parameters.loadings, parameters.input_coefs], axis=2
+        )
+        data = rows.values, rows.inputs, rows.patterns, self._design
+        try:
+            self._channels = Channels(*data, parameters.noise_covariance)
+        except np.linalg.LinAlgError:
+            self._channels = Channels(*data, _nearly_singular_noise(parameters))
+        self._reduced = (
+            np.empty((n_patterns, n_regimes, self._dim, self._dim)),
+            np.empty((len(rows), n_regimes, self._dim)),
+            np.empty((len(rows), n_regimes)),
+        )
+        self._channels.reduce(*self._reduced)
+        rows.exclude_known(self._reduced[2])
+
+        block = size if keeps_all else width
+        shape = (n_kept, -(-n_regimes // N_LANES), size // block, block + 1, block)
+        self._tape = np.empty((*shape, N_LANES))
         self._pass = LatentPass(
             chain,
-            rows.bounds,
             np.ascontiguousarray(side_by_side(parameters.ar_coefs)),
             np.ascontiguousarray(parameters.state_covariances),
-            _initial_states(parameters),
-            self._states,
+            self._n_processes,
+            (rows.patterns.of_row, *self._reduced),
+            self._tape,
         )
-        # Centring keeps a large offset out of the quadratic forms.
-        self._centre = parameters.intercepts.mean(axis=0)
-        self._pass.forward(rows.patterns.of_row, *self._reduce())
+        if carry is not None and chain.continues:
+            self._initial = for_each(carry.states, n_sequences)
+        else:
+            self._initial = _first_states(parameters)[None]
+        self._final = np.empty((n_sequences, n_regimes, size + 1, size))
+        self._pass.forward(self._initial, self._final)
 
-    def _reduce(self) -> tuple[NDArray, NDArray, NDArray]:
-        """Project the rows on the loadings, so that the time loop ignores channels."""
-        rows, parameters = self.rows, self.parameters
-        whitener, log_root = inverse_root(parameters.noise_covariance)
-        precision = whitener.T @ whitener
-        centred = rows.zero_filled - self._centre
-        centred.flat[rows.cells] = 0
-        weighted = centred @ precision
-        shifts = parameters.intercepts - self._centre
-        design = np.concatenate([parameters.loadings, shifts[:, :, None]], axis=2)
-        weighted_design = np.ascontiguousarray(precision @ design)
-        self._channels = Channels(rows.patterns, precision, weighted_design, weighted)
+    def carry(self) -> Carry:
+        """What would continue each sequence."""
+        log_proba = np.array(self.chain.last_log_proba)
+        return Carry(log_proba, self._final.copy(), np.empty((len(log_proba), 0, 0)))
 
-        gram = design.mT @ weighted_design
-        products = np.tensordot(weighted, design, axes=(1, 1))
-        scores = products[:, :, :-1] - gram[:, -1, :-1]
-        offsets = products[:, :, -1] - (gram[:, -1, -1] / 2 + log_root)
-        offsets -= np.einsum("tn,tn->t", weighted, centred)[:, None] / 2
-        n_patterns = len(rows.patterns.row_starts) - 1
-        roots = np.repeat(gram[None, :, :-1, :-1], n_patterns, axis=0)
-        self._channels.reduce(roots, scores, offsets)
-        rows.exclude_known(offsets)
-        return roots, scores, offsets
+    def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        """Filter the next complete row in place of the only one; return its state."""
+        self.rows.values[0], self.rows.inputs[0] = values, inputs
+        self._channels.reduce(*self._reduced)
+        self._pass.forward(self._final, self._final)
+        means, covariances = self.states()
+        return means[0], covariances[0]
+
+    def path(self) -> NDArray:
+        """After a Viterbi filter, the most probable regimes."""
+        return self.chain.best_path()
+
+    def predictions(self) -> Predictions:
+        """Each row's law given the earlier ones, by its regime and the one before."""
+        n_rows, n_regimes, dim = *self.proba.shape, self._dim
+        laws = np.empty((n_rows, n_regimes**2, dim + 1, dim))
+        self._pass.forward(self._initial, self._final, laws)
+        weights = pair_priors(self.chain)
+        laws = laws.reshape(*weights.shape, dim + 1, dim)
+        noise = self.parameters.noise_covariance
+        means = np.empty((*weights.shape, len(noise)))
+        variances, spread = np.empty(means.shape), np.zeros((n_rows, noise.size))
+        for j, design in enumerate(self._design):
+            loadings, covariances = design[:, :dim], laws[:, j, :, :dim]
+            means[:, j] = np.tensordot(laws[:, j, :, dim], loadings, axes=(2, 1))
+            means[:, j] += (self.rows.inputs @ design[:, dim:].T)[:, None]
+            squares = loadings[:, :, None] * loadings[:, None]
+            variances[:, j] = np.tensordot(covariances, squares, axes=((2, 3), (1, 2)))
+            mixed = np.einsum("ti,tiab->tab", weights[:, j], covariances)
+            spread += mixed.reshape(n_rows, -1) @ np.kron(loadings, loadings).T
+        shape = (n_rows, -1, len(noise))
+        return Predictions(
+            weights.reshape(n_rows, -1),
+            means.reshape(shape),
+            (variances + diagonals(noise)).reshape(shape),
+            noise,
+            spread.reshape(shape),
+        )
 
     def smooth(self) -> None:
-        self._pass.backward()
-
-    @cached_property
-    def _visible(self) -> NDArray:
-        """Given each regime, the visible state's covariance with its mean below."""
-        states = self._states[..., : self._dim]
-        is_single = not self.parameters.kind.has_process_per_regime
-        states = states[:, :, 0] if is_single else np.einsum("tjj...->tj...", states)
-        return np.concatenate([states[:, :, : self._dim], states[:, :, -1:]], axis=2)
+        self._lane_sums = self._pass.smooth()
 
     def states(self) -> tuple[NDArray, NDArray]:
         """The mean and covariance of the state in each row."""
-        dim = self._dim
-        states = self._states
-        if not self.parameters.kind.has_process_per_regime:
-            states = states[:, :, 0]
-        return mix(self.proba, states[..., -1, :dim], states[..., :dim, :dim])
+        shape = (len(self._tape), self._n_processes, self._dim)
+        means, covariances = np.zeros(shape), np.zeros((*shape, self._dim))
+        self._pass.mix(means, covariances)
+        if self.parameters.kind.has_process_per_regime:
+            return means, covariances
+        return means[:, 0], covariances[:, 0]
+
+    def _kept(self, rows: NDArray | slice) -> NDArray:
+        """Some kept Gaussians, by row, regime and process, with their means below."""
+        laws = self._tape[rows].transpose(0, 1, 5, 2, 3, 4)
+        return laws.reshape(len(laws), -1, *laws.shape[3:])[:, : len(self._design)]
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
-        loadings = self.parameters.loadings
-        means = np.einsum("jnr,tjr->tjn", loadings, self._visible[:, :, -1])
-        covariances = loadings @ self._visible[:, :, :-1] @ loadings.mT
-        covariances += self.parameters.noise_covariance
-        return means + self.parameters.intercepts, covariances
+        dim, regimes = self._dim, np.arange(len(self._design))
+        laws = self._kept(slice(None))[:, regimes, regimes % self._n_processes, :, :dim]
+        loadings, inputs = self.parameters.loadings, self.rows.inputs[-len(laws) :]
+        means = np.einsum("jnr,tjr->tjn", loadings, laws[:, :, -1])
+        means += np.tensordot(inputs, self.parameters.input_coefs, axes=(1, 2))
+        covariances = loadings @ laws[:, :, :dim] @ loadings.mT
+        return means, covariances + self.parameters.noise_covariance
+
+    def _zero_moments(self) -> tuple[NDArray, NDArray]:
+        return np.zeros(self._reduced[1].shape), np.zeros(self._reduced[0].shape)
 
     @cached_property
-    def _completion(self) -> tuple[NDArray, NDArray, NDArray]:
+    def _visible_moments(self) -> tuple[NDArray, NDArray]:
+        self._pass.visible_moments(*(moments := self._zero_moments()))
+        return moments
+
+    def _completed(
+        self, first: NDArray, second: NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
         """The filled rows, and the missing cells' parts of two sums."""
-        n_regimes, n_channels = self.parameters.intercepts.shape
-        cross = np.zeros((n_regimes, n_channels, self._dim + 1))
-        spread = np.zeros((n_channels, n_channels))
-        filled = self.rows.values
+        filled, cross = self.rows.values, np.zeros(self._design.shape)
+        spread = np.zeros(self.parameters.noise_covariance.shape)
         if self.rows.cells.size:
-            filled = np.where(np.isnan(filled), self._centre, filled)
-            self._channels.complete(self.proba, self._visible, filled, cross, spread)
+            filled = filled.copy()
+            self._channels.complete(self.proba, first, second, filled, cross, spread)
         return filled, cross, spread
 
     def filled(self) -> NDArray:
         """The rows, with expectations in their gaps."""
-        return self._completion[0]
+        return self._completed(*self._visible_moments)[0]
 
-    def _channel_sums(self) -> Regression:
-        filled, cross, spread = self._completion
-        means = self._visible[:, :, -1]
-        state = _summed(self.proba, means, self._visible[:, :, :-1])
-        gram = np.block([[state.square, state.cross], [state.cross.mT, state.gram]])
-        for j, weights in enumerate(self.proba.T):
-            regressors = np.vstack([means[:, j].T * weights, weights])
-            cross[j] += (regressors @ self.rows.zero_filled).T
-        square = (filled.T @ filled + spread) / len(gram)
-        return Regression(gram, cross, square[None], state.weight)
+    def _channel_sums(self, first: NDArray, second: NDArray) -> Regression:
+        """The regression of the rows on the visible state and the inputs."""
+        filled, cross, spread = self._completed(first, second)
+        rows, dim = self.rows, self._dim
+        n_regimes, n_channels, width = self._design.shape
+        states = first.reshape(len(rows), -1).T
+        gram = np.empty((n_regimes, width, width))
+        gram[:, :dim, :dim] = second.sum(axis=0)
+        gram[:, :dim, dim:] = (states @ rows.inputs).reshape(n_regimes, dim, -1)
+        gram[:, dim:, :dim] = gram[:, :dim, dim:].mT
+        cross[:, :, :dim] += (states @ rows.zero_filled).reshape(-1, dim, n_channels).mT
+        for k, column in enumerate(rows.inputs.T, dim):
+            weights = self.proba.T if k == width - 1 else self.proba.T * column
+            gram[:, k, dim:] = weights @ rows.inputs
+            cross[:, :, k] += weights @ rows.zero_filled
+        square = filled.T @ filled + spread if rows.cells.size else rows.square
+        return Regression(gram, cross, square[None] / n_regimes, gram[:, -1, -1])
 
     def _process_sums(self, rows: NDArray) -> Regression:
         """Sum the stacked states of some rows: by regime, or else by process."""
-        weights, states = self.proba[rows], self._states[rows]
-        if not self.parameters.kind.has_process_per_regime:
-            return _summed(weights, states[:, :, 0, -1], states[:, :, 0, :-1])
-        moments = mix(weights, states[..., -1, :], states[..., :-1, :])
-        return _summed(np.ones_like(weights), *moments)
-
-    def gradient(self) -> dict[str, NDArray]:
-        """The log-likelihood's derivatives, by Fisher's identity."""
-        self.smooth()
-        parameters, sums = self.parameters, self.statistics()
-        assert sums.channels is not None
-        n_regimes, order, dim, _ = parameters.ar_coefs.shape
-        lags, noises = sums.dynamics.gradient(
-            side_by_side(parameters.ar_coefs), parameters.state_covariances
-        )
-        design, noise = sums.channels.gradient(
-            np.dstack([parameters.loadings, parameters.input_coefs]),
-            parameters.noise_covariance,
-        )
-        first = sums.first.gradient(
-            np.tile(parameters.initial_means, order)[:, :, None],
-            np.kron(np.eye(order), parameters.initial_covariances),
-        )[1].reshape(n_regimes, order, dim, order, dim)
-        return {
-            "ar_coefs": by_lag(lags),
-            "state_covariances": noises,
-            "initial_covariances": np.einsum("jlalb->jab", first),
-            "loadings": design[:, :, :dim],
-            "exog_coefs": design[:, :, dim:-1],
-            "intercepts": design[:, :, -1],
-            "noise_covariance": noise.sum(axis=0),
-        }
+        weights, laws = self.proba[rows], self._kept(rows)
+        means, covariances = laws[..., -1, :], laws[..., :-1, :]
+        if self.parameters.kind.has_process_per_regime:
+            means, covariances = mix(weights, means, covariances)
+            weights = np.ones_like(weights)
+        else:
+            means, covariances = means[:, :, 0], covariances[:, :, 0]
+        spread = np.einsum("tj,tjab->jab", weights, covariances)
+        return regression_on_one(weights, means, spread)
 
     def statistics(self) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
         firsts, dim = self.rows.bounds[:-1], self._dim
-        first, channels = self._process_sums(firsts), self._channel_sums()
-        sums = self._pass.sum_lag, self._pass.sum_cross, self._pass.sum_next
-        gram, cross, square = map(np.array, sums)
+        first = self._process_sums(firsts)
+        channels = self._channel_sums(*self._visible_moments)
+        gram, cross, square = (sums.sum(axis=-1) for sums in self._lane_sums)
         steps, sum_next = np.maximum(channels.weight - first.weight, 0), square
-        if (
-            self.parameters.kind.has_process_per_regime
-        ):  # every process runs at every step
+        if self.parameters.kind.has_process_per_regime:  # each runs at every step
             steps = len(self.rows) - first.weight
             last = self._process_sums(self.rows.bounds[1:] - 1)
             sum_next = (gram + last.square - first.square)[:, :dim, :dim]
         return Statistics(
-            np.sum(self.chain.log_likelihoods),
+            np.asarray(self.chain.log_likelihoods).sum(),
             channels.weight,
             self.proba[firsts].sum(axis=0),
-            np.sum(self.chain.counts, axis=0),
+            np.asarray(self.chain.counts).sum(axis=0),
             sum_next,
             Regression(gram, cross, square, steps),
             first,
             channels,
         )
 
+    def gradient(self) -> dict[str, NDArray]:
+        """The exact derivatives of the filter's log-likelihood, from fresh starts."""
+        n_regimes, order, dim, _ = self.parameters.ar_coefs.shape
+        moments = self._zero_moments()
+        lags, noises, first = (x.sum(axis=-1) for x in self._pass.reverse(*moments))
+        design, noise = self._channel_sums(*moments).gradient(
+            self._design, self.parameters.noise_covariance
+        )
+        # Each process's lags start as independent draws.
+        count = self._n_processes
+        first = first.reshape(n_regimes, count, order, dim, count, order, dim)
+        first = np.einsum("jklaklb->jkab", first)
+        return {
+            "ar_coefs": by_lag(lags),
+            "state_covariances": noises,
+            "initial_covariances": first[0] if count > 1 else first[:, 0],
+            "loadings": design[:, :, :dim],
+            "exog_coefs": design[:, :, dim:-1],
+            "intercepts": design[:, :, -1],
+            "noise_covariance": noise.sum(axis=0),
+        }
 
-def _summed(weights: NDArray, means: NDArray, covariances: NDArray) -> Regression:
-    return regression_on_one(
-        weights, means, np.einsum("tj,tjab->jab", weights, covariances)
+
+def _nearly_singular_noise(parameters: Parameters) -> NDArray:
+    """A definite covariance that stands in for a singular one."""
+    loadings = parameters.loadings
+    first = loadings @ parameters.initial_covariances @ loadings.mT
+    variances = diagonals(parameters.one_step_covariances + _JITTER * first).mean(
+        axis=0
     )
+    return parameters.noise_covariance + np.diag(_JITTER * variances)
 
 
-def _initial_states(parameters: Parameters) -> NDArray:
+def _first_states(parameters: Parameters) -> NDArray:
     """Each regime's first stacked state, as its covariance with its mean below."""
-    n_regimes, order = parameters.ar_coefs.shape[:2]
-    means = np.tile(parameters.initial_means, order)
-    covariances = parameters.initial_covariances
-    if parameters.kind.has_process_per_regime:
-        means, covariances = means.reshape(1, -1), covariances[None]
-    else:
-        covariances = covariances[:, None]
-    blocks = np.repeat(covariances, order, axis=1)
-    size = means.shape[1]
-    stacked = np.einsum("kl,jkab->jkalb", np.eye(blocks.shape[1]), blocks)
-    states = np.empty((n_regimes, size + 1, size))
-    states[:, :-1], states[:, -1] = stacked.reshape(-1, size, size), means
+    n_regimes, order, dim, _ = parameters.ar_coefs.shape
+    count = parameters.sizes.n_processes
+    size = count * order * dim
+    states = np.zeros((n_regimes, size + 1, size))
+    for block in range(count * order):
+        source = block // order if count > 1 else slice(None)
+        place = slice(block * dim, (block + 1) * dim)
+        states[:, place, place] = parameters.initial_covariances[source]
+        states[:, -1, place] = parameters.initial_means[source]
     return states

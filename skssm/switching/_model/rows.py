@@ -69,6 +69,11 @@ class Rows:
         return np.nan_to_num(self.values) if self.cells.size else self.values
 
     @cached_property
+    def square(self) -> NDArray:
+        """The sum of y y' over the rows."""
+        return self.values.T @ self.values
+
+    @cached_property
     def gap_counts(self) -> NDArray:
         """The number of missing cells in each row."""
         return np.bincount(self.cells // self.values.shape[1], minlength=len(self))
@@ -99,7 +104,7 @@ class Rows:
             of_row,
             np.argsort(of_row, kind="stable"),
             starts_of(np.bincount(of_row)),
-            np.nonzero(missing[examples])[1],
+            np.flatnonzero(missing[examples]) % missing.shape[1],
             starts_of(np.r_[0, self.gap_counts[partial[examples]]]),
         )
 

@@ -27,7 +27,7 @@ BAD_ARRAYS = [
     ("initial_covariances", [-1e-20 * np.eye(2)] * 2, "semi-definite"),
     ("initial_means", np.zeros((2, 2), complex), "real numbers"),
     ("loadings", np.zeros((2, 4, 2)), "shape"),
-    ("noise_covariance", np.ones((3, 3)), "positive definite"),
+    ("noise_covariance", np.zeros((3, 3)), "positive definite"),
     ("intercepts", np.full((2, 3), np.inf), "finite"),
 ]
 

@@ -1,39 +1,4 @@
-# Gaussians. One of size n is stored as n + 1 rows: the covariance, then the mean.
-
-ctypedef struct Gaussian:
-    Matrix covariance
-    Matrix mean
-
-
-cdef inline Gaussian gaussian(const double* data, Py_ssize_t size) noexcept nogil:
-    cdef Gaussian view
-    view.covariance = matrix(data, size, size)
-    view.mean = matrix(data + size * size, 1, size)
-    return view
-
-
-cdef inline Gaussian marginal(
-    Gaussian g, Py_ssize_t start, Py_ssize_t size
-) noexcept nogil:
-    g.covariance = columns_of(rows_of(g.covariance, start, size), start, size)
-    g.mean = columns_of(g.mean, start, size)
-    return g
-
-
-cdef inline void copy(Gaussian out, Gaussian g) noexcept nogil:
-    assign(out.covariance, g.covariance)
-    assign(out.mean, g.mean)
-
-
-cdef inline void add_moment(Matrix out, double weight, Gaussian g) noexcept nogil:
-    """out += weight E[x x']."""
-    cdef Py_ssize_t i, j
-    for i in range(out.rows):
-        for j in range(out.columns):
-            at(out, i, j)[0] += weight * (
-                at(g.covariance, i, j)[0] + g.mean.data[i] * g.mean.data[j]
-            )
-
+# Collapsing and smoothing Gaussians.
 
 cdef inline void collapse(
     Gaussian out, Gaussian first, Py_ssize_t step, Matrix weights

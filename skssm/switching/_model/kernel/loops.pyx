@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 # cython: initializedcheck=False, cdivision=True, auto_pickle=False
-"""The time loops of the switching models, run without the GIL.
+"""The loops around the hidden state's filter: over channels, and to its start.
 
 Arrays are C-ordered float64 or intp, and their shapes are the caller's duty. Values
 are not: NaN or a singular matrix spoils the result but never an index.
@@ -11,15 +11,12 @@ from blas_types cimport blas_int
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport log, sqrt
 from scipy.linalg.cython_blas cimport dgemm
-
-from skssm.switching._model.kernel.chain cimport Chain
+from scipy.linalg.cython_lapack cimport dpotrf, dtrtri
 
 import numpy as np
 
 cdef double LOG_2PI = np.log(2 * np.pi)
 
 include "matrix.pxi"
-include "gaussian.pxi"
 include "channels.pxi"
-include "latent.pxi"
 include "recursion.pxi"

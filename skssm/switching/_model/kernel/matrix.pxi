@@ -1,77 +1,17 @@
-# Small dense matrices, as views on the caller's memory.
+# Linear algebra on small matrices of doubles.
+
+ctypedef double real
+
+
+cdef inline real splat(double value) noexcept nogil:
+    return value
+
+
+include "views.pxi"
 
 cdef enum:
     BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
     PANEL = 32  # rows that a large triangular solve takes together
-    WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
-
-
-ctypedef struct Matrix:
-    double* data
-    Py_ssize_t rows
-    Py_ssize_t columns
-    Py_ssize_t row_step
-    Py_ssize_t column_step
-
-
-cdef inline Matrix matrix(
-    const double* data, Py_ssize_t rows, Py_ssize_t columns
-) noexcept nogil:
-    cdef Matrix view
-    view.data, view.rows, view.columns = <double*> data, rows, columns
-    view.row_step, view.column_step = columns, 1
-    return view
-
-
-cdef inline double* at(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    return a.data + i * a.row_step + j * a.column_step
-
-
-cdef inline Matrix transposed(Matrix a) noexcept nogil:
-    a.rows, a.columns = a.columns, a.rows
-    a.row_step, a.column_step = a.column_step, a.row_step
-    return a
-
-
-cdef inline Matrix rows_of(Matrix a, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    a.data += start * a.row_step
-    a.rows = count
-    return a
-
-
-cdef inline Matrix columns_of(
-    Matrix a, Py_ssize_t start, Py_ssize_t count
-) noexcept nogil:
-    a.data += start * a.column_step
-    a.columns = count
-    return a
-
-
-cdef inline void clear(Matrix out) noexcept nogil:
-    cdef Py_ssize_t i, j
-    for i in range(out.rows):
-        for j in range(out.columns):
-            at(out, i, j)[0] = 0
-
-
-cdef inline void assign(Matrix out, Matrix a) noexcept nogil:
-    cdef Py_ssize_t i, j
-    for i in range(out.rows):
-        for j in range(out.columns):
-            at(out, i, j)[0] = at(a, i, j)[0]
-
-
-cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept nogil:
-    """out = a + scale b."""
-    cdef Py_ssize_t i, j
-    for i in range(out.rows):
-        for j in range(out.columns):
-            at(out, i, j)[0] = at(a, i, j)[0] + scale * at(b, i, j)[0]
-
-
-cdef inline void add(Matrix out, double scale, Matrix b) noexcept nogil:
-    """out += scale b."""
-    set_sum(out, out, scale, b)
 
 
 cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
@@ -208,13 +148,3 @@ cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
     for i in range(x.rows - 1, -1, -1):
         subtract_solved(transposed(factor), x, i, i + 1, x.rows - i - 1)
         divide_row(x, i, at(factor, i, i)[0])
-
-
-cdef inline int poll(double* work, double more) except -1 nogil:
-    """Count work, and let Python raise KeyboardInterrupt after enough of it."""
-    work[0] += more
-    if work[0] > WORK_PER_POLL:
-        work[0] = 0
-        with gil:
-            PyErr_CheckSignals()
-    return 0

@@ -1,0 +1,109 @@
+# Small dense matrices and Gaussians, as views on the caller's memory. The includer
+# defines the type of an entry, `real`, and `splat`, which makes one from a double.
+# A Gaussian of size n is stored as n + 1 rows: the covariance, then the mean.
+
+cdef enum:
+    WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
+
+
+ctypedef struct Matrix:
+    real* data
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t row_step
+    Py_ssize_t column_step
+
+
+cdef inline Matrix matrix(
+    const real* data, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    cdef Matrix view
+    view.data, view.rows, view.columns = <real*> data, rows, columns
+    view.row_step, view.column_step = columns, 1
+    return view
+
+
+cdef inline real* at(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return a.data + i * a.row_step + j * a.column_step
+
+
+cdef inline Matrix transposed(Matrix a) noexcept nogil:
+    a.rows, a.columns = a.columns, a.rows
+    a.row_step, a.column_step = a.column_step, a.row_step
+    return a
+
+
+cdef inline Matrix rows_of(Matrix a, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    a.data += start * a.row_step
+    a.rows = count
+    return a
+
+
+cdef inline Matrix columns_of(
+    Matrix a, Py_ssize_t start, Py_ssize_t count
+) noexcept nogil:
+    a.data += start * a.column_step
+    a.columns = count
+    return a
+
+
+cdef inline void clear(Matrix out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = splat(0)
+
+
+cdef inline void assign(Matrix out, Matrix a) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = at(a, i, j)[0]
+
+
+cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept nogil:
+    """out = a + scale b."""
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] = at(a, i, j)[0] + scale * at(b, i, j)[0]
+
+
+cdef inline void add(Matrix out, double scale, Matrix b) noexcept nogil:
+    """out += scale b."""
+    set_sum(out, out, scale, b)
+
+
+ctypedef struct Gaussian:
+    Matrix covariance
+    Matrix mean
+
+
+cdef inline Gaussian gaussian(const real* data, Py_ssize_t size) noexcept nogil:
+    cdef Gaussian view
+    view.covariance = matrix(data, size, size)
+    view.mean = matrix(data + size * size, 1, size)
+    return view
+
+
+cdef inline Gaussian marginal(
+    Gaussian g, Py_ssize_t start, Py_ssize_t size
+) noexcept nogil:
+    g.covariance = columns_of(rows_of(g.covariance, start, size), start, size)
+    g.mean = columns_of(g.mean, start, size)
+    return g
+
+
+cdef inline void copy(Gaussian out, Gaussian g) noexcept nogil:
+    assign(out.covariance, g.covariance)
+    assign(out.mean, g.mean)
+
+
+cdef inline int poll(double* work, double more) except -1 nogil:
+    """Count work, and let Python raise KeyboardInterrupt after enough of it."""
+    work[0] += more
+    if work[0] > WORK_PER_POLL:
+        work[0] = 0
+        with gil:
+            PyErr_CheckSignals()
+    return 0
