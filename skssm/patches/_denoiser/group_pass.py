@@ -30,12 +30,13 @@ def find_groups(
     """Return the corners of the ``size`` best matches of each reference patch.
 
     References lie ``stride`` apart, and each is in its own group. The search covers
-    ``window`` positions along each axis; multiples of the run length waste nothing.
+    about ``window`` positions along each axis.
     """
     block = guide + _NOISY_SHARE / patching.grain**3 * (noisy - guide)
     powers = patching.means(np.square(block).sum(axis=0, keepdims=True))
     counts, lines = patching.positions, patching.lines(stride)
-    extents = [1, *box_within(window, counts[1:])]
+    extents = [1, *box_within(window, counts[1:], patching.aspect)]
+    extents[-1] = min(extents[-1] + -extents[-1] % RUN_LENGTH, counts[-1])
     origins = [
         np.clip(line - extent // 2, 0, count - extent)
         for line, extent, count in zip(lines, extents, counts, strict=True)

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
 
 from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
 from skssm.patches._fit.m_step import Moments, sparse_m_step
-from skssm.patches._fit.start import direction_labels, scale_grid
+from skssm.patches._fit.start import draw_seeds, scale_grid
+from skssm.patches._model.eigen import eigh
 from skssm.patches._model.mixture import Mixture
 
 # What a block has taught, by name, as plain values. A pass learns what is missing from
@@ -30,7 +32,7 @@ _GUIDE_VARIANCE = 0.02
 _N_DRAWS = 4
 # With fewer, a covariance is mostly sampling error.
 _LEAST_PATCHES_PER_COMPONENT = 150
-_START_PATCHES = 2048
+_CANDIDATE_SEEDS = 512
 _N_SCALES = 2
 # Share of the noise in a patch's mean that a wider mean takes for detail.
 _MEAN_NOISE_SHARE = 0.7
@@ -103,7 +105,7 @@ class Halves:
         reading = np.stack([first + second, first - second])
         noise = patching.noise_covariance
         covariances = (reading if noise is None else reading @ noise) @ reading.mT
-        values, vectors = np.linalg.eigh(variance * covariances)
+        values, vectors = eigh(variance * covariances)
         # The means, and the odd part of a central pixel, are always zero.
         spreads = np.sqrt(np.where(values > 1e-9, values, 0))[:, None]
         self.whitening = vectors / np.where(spreads > 0, spreads, np.inf)
@@ -204,11 +206,9 @@ def _learn(
         spacing = len(everywhere) / size
         return everywhere[((np.arange(size) + rng.random(size)) * spacing).astype(int)]
 
-    corners = draw(min(batches[0], _START_PATCHES))
-    patches = kernel.read_halves(*halves.source, corners).swapaxes(0, 1)
-    patches = np.hstack(patches @ halves.whitening)
-    labels = direction_labels(patches, n_components, rng)
-    votes = (labels == np.arange(n_components)[:, None]).astype(np.uint8)
+    corners = draw(batches[0])
+    seeded = _seeded(n_components, halves, draw(_CANDIDATE_SEEDS), rng)
+    votes = halves.votes(seeded, corners, rng.random(len(corners)), 1)
     mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, 1, cut)
     mixture = replace(
         mixture,
@@ -240,6 +240,18 @@ def _noise_in_means(means: NDArray, patching: Patching) -> NDArray:
     detail = means - smooth(smooth(means))
     noise = (_MEAN_NOISE_SHARE * patching.mean_variances[:, None]).astype(means.dtype)
     return detail * noise / np.maximum(smooth(detail**2), noise)
+
+
+def _seeded(
+    n_components: int, halves: Halves, corners: NDArray, rng: np.random.Generator
+) -> Mixture:
+    """Return components that each vary only along one of the patches at ``corners``."""
+    patches = kernel.read_halves(*halves.source, corners)[:, :, None] @ halves.whitening
+    seeds = draw_seeds(patches.reshape(len(corners), -1), n_components, rng)
+    mixture = _noise_alone(n_components, halves)
+    mixture.variances[:, 0] = 1
+    mixture.bases[:, 0] = normalize(seeds.reshape(2 * n_components, -1))
+    return mixture
 
 
 def _noise_alone(n_components: int, halves: Halves) -> Mixture:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.kernel.groups import window_sums
+from skssm.patches._model.eigen import eigh
 from skssm.patches._noise.covariance import stationary_covariance
 
 # Least variance of correlated noise in any direction: a measured spectrum is no more
@@ -26,15 +27,19 @@ _LONGEST_SIDE = 16
 class Patching:
     """The patches of about ``side`` pixels along each axis in blocks like ``block``.
 
-    ``lags`` is the noise's autocovariance, (channels, channels, *lag).
+    ``lags`` is the noise's autocovariance, (channels, channels, *lag). ``aspect``
+    holds the proportions of a patch's sides.
     """
 
-    def __init__(self, block: NDArray, side: int, lags: NDArray) -> None:
+    def __init__(
+        self, block: NDArray, side: int, lags: NDArray, aspect: NDArray
+    ) -> None:
         self.n_channels, self.dtype, self._lags = len(block), block.dtype, lags
-        self.block_shape = block.shape[1:]
+        self.block_shape, self.aspect = block.shape[1:], aspect
         # Half of a short axis is left free, so that there are many patches.
-        limits = np.minimum(np.add(block.shape[2:], 1) // 2, _LONGEST_SIDE)
-        self.shape = (1, *box_within(side, limits))
+        lengths = np.array(block.shape[2:])
+        limits = np.minimum(np.clip((lengths + 1) // 2, 2, _LONGEST_SIDE), lengths)
+        self.shape = (1, *box_within(side, limits, aspect))
         self.area = prod(self.shape)
         self.positions = np.subtract(self.block_shape, self.shape) + 1
         self._steps = np.cumprod([1, *self.block_shape[::-1]])[::-1]
@@ -51,7 +56,7 @@ class Patching:
         covariance = stationary_covariance(self._lags, self.shape[1:])
         if np.allclose(covariance, np.eye(len(covariance))):
             return None
-        values, vectors = np.linalg.eigh(covariance)
+        values, vectors = eigh(covariance)
         return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
 
     @property
@@ -95,11 +100,16 @@ def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:
     return reduce(np.add.outer, terms).ravel()
 
 
-def box_within(side: int, limits: NDArray) -> list[int]:
-    """Return a cube's sides, cut to ``limits`` and lengthened where there is room."""
-    shape, size = [0] * len(limits), side ** len(limits)
-    for done, axis in enumerate(np.argsort(limits, kind="stable")):
-        even_share = int(size ** (1 / (len(limits) - done)) + 1e-9)
-        shape[axis] = min(even_share, int(limits[axis]))
-        size //= shape[axis]
+def box_within(side: int, limits: NDArray, aspect: NDArray) -> list[int]:
+    """Return a box of a cube's size, with sides in proportion to ``aspect``.
+
+    A side that is cut to its limit, or raised to 1, is made up for by the others.
+    """
+    shape, size = [0] * len(limits), float(side ** len(limits))
+    order = np.argsort(np.minimum(limits / side, aspect / aspect.max()), kind="stable")
+    for done, axis in enumerate(order):
+        rest = order[done:]
+        share = aspect[axis] * (size / aspect[rest].prod()) ** (1 / len(rest))
+        shape[axis] = int(np.clip(round(share), 1, limits[axis]))
+        size /= shape[axis]
     return shape

@@ -12,6 +12,10 @@ from skssm.patches._denoiser.patching import Patching
 # Variance of a block, noise included, under which its structure is faint: it then
 # takes larger patches to make it out.
 _FAINT = 2.5
+# Mean squared step of the signal that an error in the noise's level could fake.
+_LEAST_JUMP = 0.3
+# With less, unrelated slices share patches, and fare worse than they would alone.
+_ASPECT_POWER = 0.85
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,15 @@ RECIPES: dict[str, dict[int, Recipe]] = {
         ),
         3: (
             MixturePass((4, 4, 3), 12, (4096, 4096, 16384), stride=2),
-            GroupPass(4, 32, stride=3, window=8, share=0.5),
+            GroupPass(4, 24, stride=4, window=8),
+            MixturePass((4, 3, 3), 32, (8192, 8192), stride=2),
+            GroupPass(4, 32, stride=3, window=13, share=0.5),
             GroupPass(3, 24, stride=3, window=8, share=0.5, joint=True),
         ),
     },
     "fast": {
         2: (
-            MixturePass((8, 6, 6), 10, (4096, 8192), stride=3),
+            MixturePass((8, 6, 6), 10, (4096, 4096, 8192), stride=3),
             GroupPass(8, 16, stride=7, window=16, share=0.4),
             GroupPass(6, 16, stride=6, window=16, share=0.6),
         ),
@@ -84,13 +90,17 @@ def run_recipe(
     n_axes = noisy.ndim - 2
     faint = learned.setdefault("faint", bool(noisy[0].var() < _FAINT))
     extra = 2 if faint and n_axes == 2 else 0
+    if "aspect" not in learned:
+        learned["aspect"] = _aspect(noisy[0], lags[0, 0]) if n_axes > 2 else np.ones(2)
+    aspect = learned["aspect"]
     guide, result = noisy, np.zeros_like(noisy)
     for step in RECIPES[quality][n_axes]:
         if isinstance(step, GroupPass):
-            guide = _filter_groups(noisy, guide, lags, step, extra)
+            guide = _filter_groups(noisy, guide, lags, step, extra, aspect)
             result += step.share * guide
             continue
-        patching = Patching(noisy, step.sides[len(noisy) - 1] + extra // 2, lags)
+        side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
+        patching = Patching(noisy, side, lags, aspect)
         settings = (step.n_components, step.batches, step.stride, learned, rng)
         if guide is noisy:
             guide = pilot_pass(noisy, patching, *settings)
@@ -99,17 +109,37 @@ def run_recipe(
     return result
 
 
+def _aspect(noisy: NDArray, lags: NDArray) -> NDArray:
+    """Return a patch's proportions: it is short along axes where the signal jumps.
+
+    Slices may lie far apart, and frames may show different things.
+    """
+    middle, jumps = np.array(lags.shape) // 2, []
+    for axis, unit in enumerate(np.eye(lags.ndim, dtype=int), start=1):
+        steps = np.diff(noisy, axis=axis)
+        power = np.square(steps).sum(dtype=np.float64) / max(steps.size, 1)
+        jumps.append(power - 2 * (lags[*middle] - lags[*(middle + unit)]))
+    return (np.maximum(jumps, 0) + _LEAST_JUMP) ** -_ASPECT_POWER
+
+
 def _filter_groups(
-    noisy: NDArray, guide: NDArray, lags: NDArray, step: GroupPass, extra: int
+    noisy: NDArray,
+    guide: NDArray,
+    lags: NDArray,
+    step: GroupPass,
+    extra: int,
+    aspect: NDArray,
 ) -> NDArray:
     """Match on all channels at once, and filter them jointly or one by one."""
-    patching = Patching(noisy, step.side + extra, lags)
+    patching = Patching(noisy, step.side + extra, lags, aspect)
     stride = step.stride + extra // 2
     groups = find_groups(noisy, guide, patching, step.size, stride, step.window)
     if step.joint or len(noisy) == 1:
         return group_pass(noisy, guide, patching, groups)
     result = np.empty_like(noisy)
     for channel in (slice(c, c + 1) for c in range(len(noisy))):
-        own = Patching(noisy[channel], step.side + extra, lags[channel, channel])
+        own = Patching(
+            noisy[channel], step.side + extra, lags[channel, channel], aspect
+        )
         result[channel] = group_pass(noisy[channel], guide[channel], own, groups)
     return result

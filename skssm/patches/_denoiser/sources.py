@@ -40,11 +40,11 @@ def corrections(
     rng: np.random.Generator,
 ) -> NDArray:
     """Return minus the noise of finite blocks, (images, *spatial, channels)."""
-    unmixing = covariance.unmixing.T
+    unmixing = covariance.unmixing
     if "rotation" not in learned:
         learned["rotation"] = _principal_axes(centred, unmixing)
     rotation = learned["rotation"]
-    block = np.tensordot(rotation @ unmixing, centred, (1, -1))
+    block = np.moveaxis(centred @ (unmixing @ rotation.T), -1, 0).copy()
     n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
     for noisy, axes, own in zip(
         np.array_split(block, n_parts),
@@ -57,7 +57,7 @@ def corrections(
         rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
         noisy[:] = run_recipe(rounded, lags, quality, own, rng) - rounded
     np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
-    return np.tensordot(block, rotation @ covariance.mixing, (0, 0))
+    return np.moveaxis(block, 0, -1) @ (rotation @ covariance.mixing)
 
 
 def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
@@ -89,11 +89,13 @@ def _fill_gaps(channel: NDArray, known: NDArray) -> None:
 
 def _principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
     """Return rows that mix the sources so that most detail falls in the first."""
-    if len(unmixing) == 1:
+    if unmixing.shape[1] == 1:
         return np.eye(1)
-    sources = np.tensordot(centred, unmixing, (-1, 1))
-    steps = (np.diff(sources, axis=axis) for axis in range(1, sources.ndim - 1))
-    rows = [step.reshape(-1, len(unmixing)) for step in steps]
-    axes = np.linalg.eigh(sum(part.T @ part for part in rows)).eigenvectors.T[::-1]
+    sources = centred @ unmixing
+    scatter = np.zeros((unmixing.shape[1],) * 2)
+    for axis in range(1, sources.ndim - 1):
+        steps = np.diff(sources, axis=axis).reshape(-1, len(scatter))
+        scatter += np.einsum("na,nb->ab", steps, steps)
+    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
     leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
     return axes * np.sign(leading)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.patches._model.eigen import eigh
 from skssm.patches._model.mixture import Mixture
 
 # Posterior probabilities below this are skipped: they cost time and move nothing.
@@ -153,7 +154,7 @@ def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray
     loads = (moments.positive_counts * mixture.scales)[..., None]
     root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
     factors = root * mixture.variances
-    values, vectors = np.linalg.eigh(factors[..., None] * weighted * factors[:, None])
+    values, vectors = eigh(factors[..., None] * weighted * factors[:, None])
     vectors /= root[..., None]
     return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 

@@ -19,7 +19,7 @@ def initial_mixture(
     patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
 ) -> Mixture:
     """Group whitened ``patches`` by direction, whatever their sign and length."""
-    labels = direction_labels(patches, n_components, rng)
+    labels = _direction_labels(patches, n_components, rng)
     moments = accumulate(patches, labels == np.arange(n_components)[:, None, None])
     counts = np.maximum(moments.counts, 1)
     covariances = moments.scatter[:, 0] / counts[..., None] - np.eye(patches.shape[1])
@@ -28,15 +28,19 @@ def initial_mixture(
     return Mixture.from_covariances(weights, grids, covariances)
 
 
-def direction_labels(
-    patches: NDArray, n_components: int, rng: np.random.Generator
-) -> NDArray:
-    """Run k-means on the absolute cosine, seeded with patches that hold signal."""
+def draw_seeds(patches: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+    """Draw whitened ``patches``, preferring those that hold signal."""
     energy = np.einsum("na,na->n", patches, patches, dtype=np.float64)
     odds = np.sqrt(np.maximum(energy - patches.shape[1], 1e-6))
-    too_few = len(patches) < n_components
-    seeds = rng.choice(len(patches), n_components, too_few, odds / odds.sum())
-    centres = patches[seeds]
+    too_few = len(patches) < count
+    return patches[rng.choice(len(patches), count, too_few, odds / odds.sum())]
+
+
+def _direction_labels(
+    patches: NDArray, n_components: int, rng: np.random.Generator
+) -> NDArray:
+    """Run k-means on the absolute cosine."""
+    centres = draw_seeds(patches, n_components, rng)
     for _ in range(_CLUSTERING_ROUNDS):
         lengths = np.linalg.norm(centres, axis=1, keepdims=True)
         overlaps = patches @ (centres / np.where(lengths > 0, lengths, 1)).T

@@ -14,6 +14,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.patches._model.eigen import eigh
+
 # Subtracting from |y|^2 loses this factor in precision; above it, add up instead.
 _CANCELLATION_LIMIT = 1e5
 # Smaller exponents would give denormal float32 products, which are very slow.
@@ -36,7 +38,7 @@ class Mixture:
         cls, weights: NDArray, scales: NDArray, covariances: NDArray
     ) -> Self:
         """Diagonalise ``covariances`` (K, d, d), dropping their negative parts."""
-        values, vectors = np.linalg.eigh(covariances)
+        values, vectors = eigh(covariances)
         bases = np.ascontiguousarray(vectors.mT[:, ::-1])
         return cls(weights, scales, np.maximum(values[:, ::-1], 0), bases)
 

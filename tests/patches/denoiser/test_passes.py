@@ -15,17 +15,19 @@ from skssm.patches._denoiser import group_pass as groups_module
 from skssm.patches._denoiser.blocks import block_spans, stitch
 from skssm.patches._denoiser.group_pass import find_groups, group_pass
 from skssm.patches._denoiser.mixture_pass import Halves, _learn, _noise_alone
-from skssm.patches._denoiser.patching import Patching
+from skssm.patches._denoiser.patching import Patching, box_within
 
 # (channels, images, *spatial): an image, a narrow stack in colour, and a volume.
 SHAPES = [(1, 1, 21, 30), (2, 3, 12, 6), (1, 1, 7, 9, 11)]
 
 
-def lags_of(shape, neighbours=0.0):
-    """Noise with this correlation between neighbours along the last axis."""
-    line = np.reshape([neighbours, 1, neighbours], [1] * (len(shape) - 3) + [3])
-    line = np.pad(line, [(1, 1)] * (len(shape) - 3) + [(0, 0)])
-    return np.multiply.outer(np.eye(shape[0]), line)
+def patching_of(block, side, neighbours=0.0):
+    """The noise has this correlation between neighbours along the last axis."""
+    n_axes = block.ndim - 2
+    lags = np.zeros([3] * n_axes)
+    lags[(1,) * (n_axes - 1)] = neighbours, 1, neighbours
+    lags = np.multiply.outer(np.eye(len(block)), lags)
+    return Patching(block, side, lags, np.ones(n_axes))
 
 
 def patches_at(block, patching, corners):
@@ -52,10 +54,24 @@ def test_stitching_restores_an_image_from_its_blocks(shape):
     assert_array_equal(result, image)
 
 
+@pytest.mark.parametrize(
+    ("limits", "aspect", "expected"),
+    [
+        ([16, 16, 16], [1, 1, 1], [4, 4, 4]),
+        ([16, 1, 16], [1, 1, 1], [8, 1, 8]),
+        ([16, 16, 16], [1, 99, 99], [1, 8, 8]),
+        ([16, 16, 2], [1, 2, 2], [4, 8, 2]),
+        ([2, 2, 3], [1, 1, 1], [2, 2, 3]),
+    ],
+)
+def test_a_box_keeps_its_size_where_it_can(limits, aspect, expected):
+    assert box_within(4, np.array(limits), np.array(aspect)) == expected
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
     block = white(shape)
-    patching = Patching(block, 4, lags_of(shape))
+    patching = patching_of(block, 4)
     corners = patching.corners(patching.lines())
     windows = sliding_window_view(block, (len(block), *patching.shape))
     windows = windows.reshape(len(corners), len(block), -1)
@@ -66,7 +82,7 @@ def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_groups_are_the_nearest_patches_of_the_same_image(shape):
     block = white(shape, 1)
-    patching = Patching(block, 3, lags_of(shape))
+    patching = patching_of(block, 3)
     groups = find_groups(block, block, patching, size=7, stride=2, window=40)
     references = patching.corners(patching.lines(2))
     everywhere = patching.corners(patching.lines()).reshape(shape[1], -1)
@@ -80,7 +96,7 @@ def test_groups_are_the_nearest_patches_of_the_same_image(shape):
 
 def test_equal_patches_make_groups_of_distinct_ones_with_their_reference():
     block = np.ones((1, 1, 40, 40), np.float32)
-    patching = Patching(block, 5, lags_of(block.shape))
+    patching = patching_of(block, 5)
     groups = find_groups(block, block, patching, size=9, stride=4, window=16)
     assert np.all(np.diff(np.sort(groups)) > 0)
     assert np.all((patching.corners(patching.lines(4)) == groups.T).any(axis=0))
@@ -93,7 +109,7 @@ def test_group_pass_averages_wiener_estimates(shape, size, neighbours, dtype):
     guide = white(shape, 1)
     noisy = guide + white(shape, 1, seed=1)
     arrays = noisy.astype(dtype), guide.astype(dtype)
-    patching = Patching(arrays[0], 3, lags_of(shape, neighbours))
+    patching = patching_of(arrays[0], 3, neighbours)
     groups = find_groups(*arrays, patching, size, stride=3, window=8)
     Y, G = patches_at(noisy, patching, groups), patches_at(guide, patching, groups)
     noisy_mean, guide_mean = (A.mean(axis=1, keepdims=True) for A in (Y, G))
@@ -118,7 +134,7 @@ def learned(request):
     """A block's halves, its mixture, and the same as matrices on whitened patches."""
     shape, side, neighbours = request.param
     block = gaussian_filter(white(shape, 12), [0, 0] + [1] * (len(shape) - 2))
-    patching = Patching(block, side, lags_of(shape, neighbours))
+    patching = patching_of(block, side, neighbours)
     halves, corners = Halves(block, patching), patching.corners(patching.lines())
     mixture = _learn(halves, 2, 2, [200], 1.0, np.random.default_rng(0))
     area, d = patching.area, len(patching.offsets)
