@@ -106,10 +106,12 @@ def box_within(side: int, limits: NDArray, aspect: NDArray) -> list[int]:
     A side that is cut to its limit, or raised to 1, is made up for by the others.
     """
     shape, size = [0] * len(limits), float(side ** len(limits))
-    order = np.argsort(np.minimum(limits / side, aspect / aspect.max()), kind="stable")
-    for done, axis in enumerate(order):
-        rest = order[done:]
-        share = aspect[axis] * (size / aspect[rest].prod()) ** (1 / len(rest))
-        shape[axis] = int(np.clip(round(share), 1, limits[axis]))
+    rest = list(range(len(limits)))
+    while rest:
+        shares = aspect[rest] * (size / aspect[rest].prod()) ** (1 / len(rest))
+        excess = shares / limits[rest]
+        index = excess.argmax() if excess.max() > 1 else shares.argmin()
+        axis = rest.pop(index)
+        shape[axis] = int(np.clip(round(shares[index]), 1, limits[axis]))
         size /= shape[axis]
     return shape
