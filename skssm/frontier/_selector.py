@@ -1,7 +1,9 @@
 """Choice of, and averaging over, the columns of a stochastic frontier."""
 
-import warnings
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import product
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -9,38 +11,62 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
-from skssm._utils.frames import column_positions, numeric_values
+from skssm._utils.frames import column_positions, like, numeric_values
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
-from skssm._utils.validation import check_choice, check_integer, check_real
+from skssm._utils.validation import (
+    Seed,
+    check_choice,
+    check_integer,
+    check_real,
+    spawn_generators,
+)
+from skssm._utils.warn import warn
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._fit.boundaries import warn_about_average
-from skssm.frontier._fit.estimate import Settings, model_cost
+from skssm.frontier._fit.estimate import model_cost
 from skssm.frontier._input.design import restrict_design, term_owners
 from skssm.frontier._model.layout import Parameters
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
-from skssm.frontier._selection.averaging import information_criteria
+from skssm.frontier._selection.averaging import (
+    information_criteria,
+    thinned,
+    total_covariance,
+)
 from skssm.frontier._selection.candidates import (
     MODELS_PER_STEP,
     Candidates,
-    Fits,
+    Ranking,
     average_fits,
 )
-from skssm.frontier._selection.search import Search
+from skssm.frontier._selection.sampler import Sampler
+from skssm.frontier._selection.search import (
+    Exhaustive,
+    ForwardBackward,
+    Outcome,
+    Search,
+    Strategy,
+    Window,
+)
 from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
-_SEARCHES = "auto", "forward_backward", "window", "exhaustive"
-# "auto" enumerates up to this much of `model_cost`, which takes seconds.
-_QUICK_WORK = 2.4e7
+_SEARCHES = "auto", "exhaustive", "sampler", "window", "forward_backward"
+# "auto" enumerates as many models as the sampler would fit anyway, or up to this much
+# of `model_cost`, which takes no longer than the sampler's own work.
+_FEW_MODELS = 128
+_QUICK_WORK = 2.4e6
+# The slopes' covariance within models is averaged over a sample of about this many.
+_COVARIANCE_MODELS = 128
 # The models that share this last part of the weight are left out of predictions.
 _NEGLIGIBLE_WEIGHT = 1e-7
+# Unconverged models with less weight than this cannot move an average noticeably.
+_MUCH_UNFINISHED = 1e-3
 
 
 class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
@@ -59,22 +85,34 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         Likewise, but `tol` is 1e-7 by default.
     forced : list of labels or ints, default=None
         Columns of X that are in every model.
+    requires : dict, default=None
+        Maps a column to those without which it may not enter, as in
+        ``{"a*b": ["a", "b"]}``. The prior is renormalized over the models that obey.
+        See :meth:`skssm.frontier.Translog.requirements`.
     criterion : {"marginal_likelihood", "bic", "aic"}, default="marginal_likelihood"
         What drives the search, the weights and the choice. The marginal likelihood is
         Laplace's approximation under a unit-free prior that keeps both scales off
         zero; each model then contributes its posterior mode, not its maximum.
-    search : {"auto", "window", "exhaustive", "forward_backward"}, default="auto"
+    search : {"auto", "exhaustive", "sampler", "window", "forward_backward"}, \
+            default="auto"
+        "exhaustive" fits every model. "sampler" draws models from a least-squares
+        stand-in, corrects the draws with exact fits, and searches for the best model.
+        "auto" enumerates up to about 2,000 simple models, and otherwise samples.
         "window" scores all additions, removals and swaps from every model with at
-        least 1/1000 of the best weight. "auto" enumerates while that is quick, and
-        otherwise does the same. "forward_backward" is greedy, and can misstate
-        inclusion probabilities badly when columns are correlated.
+        least 1/1000 of the best weight. "forward_backward" is greedy. The last two
+        leave out weight, and so understate the inclusion of weak columns.
     prior_inclusion : float, default=0.5
         The prior probability that a column belongs in the frontier.
+    inclusion_tol : float, default=0.01
+        The sampler goes on until no Monte Carlo error of an inclusion probability
+        exceeds this. Where that is cheap, it ends at about a third of it.
     max_models : int, default=50_000
         The most models to try. A search that reaches it stops with a warning; an
         exhaustive one that would is refused.
     n_jobs : int, default=None
         Batches of models to fit at once, through joblib.
+    random_state : int, Generator, RandomState or None, default=0
+        Seeds the sampler. The result does not depend on `n_jobs` or the backend.
     verbose : int, default=0
         If positive, show a progress bar.
 
@@ -82,11 +120,16 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     ----------
     inclusion_probabilities_ : ndarray of shape (n_frontier_columns,)
         The weight of the models with each column. A categorical counts as one.
+    inclusion_std_errors_ : ndarray of shape (n_frontier_columns,)
+        Their Monte Carlo errors: zero unless the sampler ran, and NaN if it was stopped
+        before it had an estimate.
     frontier_columns_ : ndarray of shape (n_frontier_columns,)
         The names of the columns other than identifiers and determinants.
     coef_, coef_se_, prob_positive_ : ndarray of shape (n_terms,)
         Averaged slopes, counting zero where a model lacks the term; standard errors
         that include the spread between models; and the probability of being positive.
+    coef_covariance_ : ndarray of shape (n_terms, n_terms)
+        The covariance of the slopes, within and between models.
     intercept_, intercept_se_, sigma_v_, sigma_u_, mu_, eta_, determinant_coef_
         Averages of the regressor's attributes. Those of inefficiency leave out a
         minority of models on the boundary "exponential" or "separation".
@@ -97,7 +140,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     n_samples_, n_features_in_ : int
         The shape of X.
     best_estimator_ : StochasticFrontierRegressor
-        The model of highest weight, by maximum likelihood. It takes the output of
+        The model of highest score, by maximum likelihood. It takes the output of
         :meth:`transform`. It has no prior, so check its ``boundary_``.
     n_models_ : int
         The number of distinct models fitted.
@@ -127,6 +170,20 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     64
     """
 
+    _added_in: ClassVar = {
+        2: {
+            "requires": None,
+            "inclusion_tol": 0.01,
+            "random_state": 0,
+            "inclusion_std_errors_": lambda old: 0 * old["inclusion_probabilities_"],
+            # Format 1 kept no covariances, and no errors of single models.
+            "coef_covariance_": lambda old: np.where(
+                np.eye(len(old["coef_"])), old["coef_se_"] ** 2, np.nan
+            ),
+            "models_": lambda old: old["models_"] | {"best_std_error": np.nan},
+        }
+    }
+
     def __init__(
         self,
         distribution: str = "half_normal",
@@ -141,11 +198,14 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         max_iter: int = 200,
         tol: float = 1e-7,
         forced: Any = None,
+        requires: Mapping | None = None,
         criterion: str = "marginal_likelihood",
         search: str = "auto",
         prior_inclusion: float = 0.5,
+        inclusion_tol: float = 0.01,
         max_models: int = 50_000,
         n_jobs: int | None = None,
+        random_state: Seed = 0,
         verbose: int = 0,
     ) -> None:
         super().__init__(
@@ -161,11 +221,14 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             tol=tol,
         )
         self.forced = forced
+        self.requires = requires
         self.criterion = criterion
         self.search = search
         self.prior_inclusion = prior_inclusion
+        self.inclusion_tol = inclusion_tol
         self.max_models = max_models
         self.n_jobs = n_jobs
+        self.random_state = random_state
         self.verbose = verbose
 
     @fit_method
@@ -186,87 +249,121 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         criterion = check_choice(self.criterion, "criterion", _CRITERIA)
         settings = self._settings(with_prior=criterion == "marginal_likelihood")
         prior = check_real(self.prior_inclusion, "prior_inclusion", 0, 1, "neither")
+        check_real(self.inclusion_tol, "inclusion_tol", 0, 1, "neither")
         check_integer(self.verbose, "verbose", 0)
         frame, design, target = self._read_training(X, y)
         sample = self._prepare(frame, design, target)
         space = self._space(frame, sample)
-        self.search_, budget = self._choose_search(sample, settings, len(space.free))
+        budget = self._budget(sample, space)
+
+        def store(selector: Self, outcome: Outcome, visits: Iterable[int]) -> Ranking:
+            ranking = candidates.ranked(outcome.weights)
+            selector._store_models(ranking, space, outcome, visits)
+            return ranking
 
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
         n_steps = -(-budget // MODELS_PER_STEP)
         with fit_progress(self, n_steps, "models", X, y) as step, workers:
+            so_far = partial(store, outcome=Outcome([]), visits=())
             candidates = Candidates(
-                sample, space, settings, criterion, logit(prior), workers, step
+                sample,
+                space,
+                settings,
+                criterion,
+                logit(prior),
+                workers,
+                partial(step, so_far),
             )
-            search = Search(candidates, len(space.free), budget)
-            path = self._run(search, sample, space)
-            fits, weights, places = candidates.ranked(search.scores)
-            self._store_models(
-                fits, weights, space, [places[s] for s in path if s in places]
-            )
+            search = Search(candidates, self.max_models)
+            self.search_, strategy = self._strategy(candidates)
+            outcome = strategy.run(search, space)
+            fits, weights, _ = ranking = store(self, outcome, search.scores)
+            self.coef_covariance_ = self._coef_covariance(ranking, candidates)
             self.best_estimator_ = self._fit_best(frame, target)
-            unfinished = weights @ ~fits.converged
-            self.converged_ = bool(not search.cut_short and unfinished < 1e-3)
-        self._warn(search, candidates.n_diverged, unfinished)
+            troubles = self._troubles(search, outcome, weights @ ~fits.converged)
+            self.converged_ = not troubles
+        if candidates.n_diverged:
+            troubles.append(
+                f"{candidates.n_diverged:,} models diverged, and were given no weight."
+            )
+        if troubles:
+            warn(" ".join(troubles), ConvergenceWarning)
         warn_about_average(weights, fits.boundary, self.best_estimator_.boundary_)
         return self
 
     def _space(self, frame: pd.DataFrame, sample: Sample) -> Space:
         frontier = self.design_["frontier"]
-        forced = column_positions(frame, self.forced, "forced")
-        if misplaced := [frame.columns[j] for j in forced if j not in frontier]:
-            raise ValueError(
-                f"forced names {misplaced}, which are identifiers or determinants. "
-                "To use one in the frontier too, copy it to a column of its own."
+
+        def places(columns: Any, parameter: str) -> list[int]:
+            found = column_positions(frame, columns, parameter)
+            if misplaced := [frame.columns[j] for j in found if j not in frontier]:
+                raise ValueError(
+                    f"{parameter} names {misplaced}, which are identifiers or "
+                    "determinants. To use one in the frontier too, list it in terms."
+                )
+            return [frontier.index(j) for j in found]
+
+        requires = {} if self.requires is None else self.requires
+        if not isinstance(requires, Mapping):
+            raise TypeError(
+                "requires must be a dict from a column to those that it requires, such "
+                f"as {{'a*b': ['a', 'b']}}; got {requires!r}."
             )
-        owners, is_forced = term_owners(self.design_), np.isin(frontier, forced)
-        # A categorical with a single level has no term, and would only double models.
-        free = np.unique(owners[~is_forced[owners]])
-        space = Space(owners, is_forced, free)
-        smallest = np.flatnonzero(space.terms(is_forced[None], self.fit_intercept))
+        pairs = [
+            pair
+            for column, needed in requires.items()
+            for pair in product(
+                places([column], "requires"), places(needed, "requires")
+            )
+        ]
+        forced = np.isin(range(len(frontier)), places(self.forced, "forced"))
+        space = Space.of(term_owners(self.design_), forced, pairs)
+        smallest = np.flatnonzero(space.terms(space.forced[None], sample.fit_intercept))
         self._check_estimable(sample, smallest, "Forced columns are in every model.")
         return space
 
-    def _choose_search(
-        self, sample: Sample, settings: Settings, n_free: int
-    ) -> tuple[str, int]:
-        """Return the search to run, and the most models that it can try."""
-        search = check_choice(self.search, "search", _SEARCHES)
-        limit, n_models = check_integer(self.max_models, "max_models", 1), 2**n_free
-        if search == "exhaustive" and n_models > limit:
-            raise ValueError(
-                f"An exhaustive search of {n_free} columns has 2**{n_free} = "
-                f"{n_models:,} models, more than max_models={limit:,}. Use "
-                "search='window', force some columns, or raise max_models."
-            )
-        if search == "auto":
-            affordable = max(64, _QUICK_WORK / model_cost(sample, settings))
-            quick = n_models <= min(limit, affordable)
-            search = "exhaustive" if quick else "window"
-        budget = min(limit, n_models)
+    def _budget(self, sample: Sample, space: Space) -> int:
+        """Return the most models that a search can try."""
+        limit = check_integer(self.max_models, "max_models", 1)
+        budget = min(limit, 2 ** len(space.free))
         check_memory(
-            budget * (40 * len(sample.terms) + 600),
+            budget * (56 * len(sample.terms) + 600),
             f"Keeping {budget:,} models of up to {len(sample.terms):,} terms",
             "Lower max_models.",
         )
-        return search, budget
+        return budget
 
-    def _run(self, search: Search, sample: Sample, space: Space) -> list[int]:
-        """Run the search, and return the greedy path."""
-        if self.search_ == "exhaustive":
-            # A good model first tells the fits which of the others cannot matter.
-            search.visit([backward_start(sample, space)])
-            search.enumerate()
-        path = search.climb()
-        if self.search_ == "window" and not search.cut_short:
-            search.climb(backward_start(sample, space))
-            search.expand_window()
-        return path
+    def _strategy(self, candidates: Candidates) -> tuple[str, Strategy]:
+        """Return the name of the search to run, and that search."""
+        name = check_choice(self.search, "search", _SEARCHES)
+        sample, space = candidates.sample, candidates.space
+        if name == "forward_backward":
+            return name, ForwardBackward()
+        start = backward_start(sample, space)
+        if name == "window":
+            return name, Window(start)
+        limit = self.max_models
+        if name == "auto":
+            quick = _QUICK_WORK / model_cost(sample, candidates.settings)
+            limit = min(limit, max(_FEW_MODELS, int(quick)))
+        if name != "sampler" and (subsets := space.all_subsets(limit)):
+            return "exhaustive", Exhaustive(subsets, start)
+        if name == "exhaustive":
+            count = len(space.free)
+            size = "" if self.requires else f"2**{count} = {2**count:,} models, "
+            raise ValueError(
+                f"An exhaustive search of {count} columns has {size}more than "
+                f"max_models={limit:,}. Use search='sampler', force some columns, or "
+                "raise max_models."
+            )
+        (rng,) = spawn_generators(self.random_state, 1)
+        return "sampler", Sampler(candidates, start, self.inclusion_tol, rng)
 
     def _store_models(
-        self, fits: Fits, weights: NDArray, space: Space, path: list[int]
+        self, ranking: Ranking, space: Space, outcome: Outcome, visits: Iterable[int]
     ) -> None:
+        fits, weights, places = ranking
         mean = average_fits(weights, fits, len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
         k = 1 + len(self.coef_)
@@ -276,6 +373,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self.inclusion_probabilities_ = np.array(
             [weights[has].sum() / weights.sum() for has in fits.columns.T]
         ).clip(0, 1)
+        self.inclusion_std_errors_ = np.zeros(len(names))
+        self.inclusion_std_errors_[space.free] = outcome.std_errors
         self.n_models_, self.n_iter_ = len(weights), int(fits.n_iter.max())
         n_kept = 1 + np.searchsorted(np.cumsum(weights), 1 - _NEGLIGIBLE_WEIGHT)
         kept = fits.values[:n_kept]
@@ -284,16 +383,26 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             "weight": weights,
             "log_likelihood": fits.log_likelihood,
             "n_parameters": fits.n_parameters,
-            "path": np.array(path, dtype=int),
+            "path": np.array([places[s] for s in outcome.path if s in places], int),
+            "visit": np.argsort([places[s] for s in visits if s in places]),
             # Of the leading models only: the intercept and included slopes, end to end.
             "coef": kept[:, :k][space.terms(fits.columns[:n_kept], True)],
             "errors": kept[:, k:].copy(),
+            "best_std_error": fits.std_errors[0].copy(),
             "averaged_std_error": mean.std_error,
             "averaged_prob_positive": mean.prob_positive,
         }
         if self.criterion == "marginal_likelihood":
             self.models_["log_posterior"] = fits.log_posterior
             self.models_["log_marginal_likelihood"] = fits.log_marginal_likelihood
+
+    def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
+        fits, weights, _ = ranking
+        few = thinned(weights, _COVARIANCE_MODELS)
+        chosen = few > _NEGLIGIBLE_WEIGHT
+        within = candidates.mean_covariance(fits.columns[chosen], few[chosen])
+        slopes = fits.values[:, 1 : 1 + len(self.coef_)]
+        return total_covariance(weights, slopes, within, self.coef_se_)
 
     def _fit_best(
         self, frame: pd.DataFrame, target: NDArray
@@ -318,40 +427,54 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         best._fit_table(frame.iloc[:, kept], design, target, best._settings())
         return best
 
-    def _warn(self, search: Search, n_diverged: int, unfinished: float) -> None:
+    def _troubles(
+        self, search: Search, outcome: Outcome, unfinished: float
+    ) -> list[str]:
+        """Say why the fit has not converged, if it has not."""
         troubles = []
-        if search.cut_short:
+        error = np.max(outcome.std_errors, initial=0)
+        stopped = (
+            f"The search stopped after {len(search.scores):,} models "
+            f"(max_models={self.max_models:,})"
+        )
+        if error > self.inclusion_tol:
             troubles.append(
-                f"The search stopped after {len(search.scores):,} models "
-                f"(max_models={self.max_models:,}) with others still to try, so "
-                "inclusion probabilities are approximate, and too low for weak "
-                "columns. Raise max_models, or lower prior_inclusion."
+                f"{stopped} with Monte Carlo errors of up to {error:.2g} in the "
+                f"inclusion probabilities (inclusion_tol={self.inclusion_tol}). Raise "
+                "max_models, or lower prior_inclusion."
             )
-        if n_diverged:
+        elif search.cut_short and outcome.weights is None:
             troubles.append(
-                f"{n_diverged:,} models diverged, and were given no weight."
+                f"{stopped} with others still to try, so inclusion probabilities are "
+                "approximate, and too low for weak columns. Raise max_models, or lower "
+                "prior_inclusion."
             )
-        if unfinished >= 1e-3:
+        if unfinished >= _MUCH_UNFINISHED:
             troubles.append(
                 f"Models with {unfinished:.1%} of the weight did not converge in "
                 f"max_iter={self.max_iter} evaluations. Raise max_iter."
             )
-        if troubles:
-            warnings.warn(" ".join(troubles), ConvergenceWarning, stacklevel=5)
+        return troubles
 
     def _model_columns(self, models: NDArray | slice) -> NDArray:
         packed, count = self.models_["packed_columns"], len(self.frontier_columns_)
         return np.unpackbits(packed[models], axis=1, count=count).view(bool)
 
-    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+    def _leading_models(self) -> Parameters:
+        """Return the parameters of the models that have all but negligible weight."""
         errors = self.models_["errors"]
-        kept = slice(len(errors))
+        columns = self._model_columns(slice(len(errors)))
         included = np.ones((len(errors), 1 + len(self.coef_)), dtype=bool)
-        included[:, 1:] = self._model_columns(kept)[:, term_owners(self.design_)]
+        included[:, 1:] = columns[:, term_owners(self.design_)]
         coef = np.zeros(included.shape)
         coef[included] = self.models_["coef"]
-        weights = self.models_["weight"][kept]
-        return weights / weights.sum(), Parameters(coef, errors)
+        return Parameters(coef, errors)
+
+    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+        models = self._leading_models()
+        weights = self.models_["weight"][: len(models.coef)]
+        kept = weights > 0  # a model that the sampler refused has none
+        return weights[kept] / weights.sum(), models.take(kept)
 
     def _get_support_mask(self) -> NDArray:
         check_is_fitted(self)
@@ -376,9 +499,9 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         used = design["frontier"] + design["determinants"]
         numeric_values(frame.iloc[:, [j for j in used if design["levels"][j] is None]])
         kept = self.get_support(indices=True)
-        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
-            return _safe_indexing(X, kept, axis=1)
-        return frame.iloc[:, kept].to_numpy(copy=True)
+        if not hasattr(self, "feature_names_in_"):
+            return frame.iloc[:, kept].to_numpy(copy=True)
+        return like(X, frame.iloc[:, kept], dict(enumerate(kept.tolist())))
 
     def summary(self) -> pd.DataFrame:
         """Tabulate the averaged estimates.
@@ -407,15 +530,41 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         present, names = self._reported()
         return table[present].set_axis(names)
 
+    def best_summary(self) -> pd.DataFrame:
+        """Tabulate the best model, as it entered the average.
+
+        Under the marginal likelihood these are its posterior mode and the errors from
+        the posterior's curvature. For its maximum likelihood, see `best_estimator_`.
+
+        Returns
+        -------
+        table : DataFrame
+            Columns ``estimate`` and ``std_error``, and those rows of :meth:`summary`
+            that the model has.
+        """
+        check_is_fitted(self)
+        coef, errors = self._leading_models().take(slice(1))
+        table = pd.DataFrame({"estimate": np.c_[coef, errors][0]})
+        table["std_error"] = self.models_["best_std_error"]
+        present, names = self._reported()
+        owners, included = term_owners(self.design_), np.ones(len(table), dtype=bool)
+        included[1 : 1 + len(owners)] = self._model_columns(slice(1))[0, owners]
+        return table[present].set_axis(names)[included[present]]
+
     def models(self) -> pd.DataFrame:
         """Tabulate the distinct models, best first.
+
+        ``weight`` is the model's share of the averages. After sampling, that is the
+        posterior probability of a leading model, while a lesser one also carries the
+        weight of others like it that were never fitted.
 
         Returns
         -------
         table : DataFrame
             Columns ``columns`` (a tuple of names), ``weight``, ``log_likelihood`` (its
             maximum), ``bic`` and ``aic``; under the marginal likelihood, also
-            ``log_posterior`` (its maximum) and ``log_marginal_likelihood``.
+            ``log_posterior`` (its maximum) and ``log_marginal_likelihood``; and
+            ``visit``, which counts from 0 in the order that the search met them.
         """
         check_is_fitted(self)
         return self._model_table(slice(None))
@@ -428,16 +577,17 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         table : DataFrame
             A row per step, from the forced columns alone: ``action`` ("start", "add"
             or "remove"), the ``column`` it concerns, and the columns of :meth:`models`.
+            Under `requires` a step can concern several, which commas separate.
             Other searches can find a better model than the path's last.
         """
         check_is_fitted(self)
         steps = self.models_["path"]
         changes = np.diff(self._model_columns(steps).astype(int), axis=0)
-        where = np.nonzero(changes)
-        actions = ["add" if change > 0 else "remove" for change in changes[where]]
+        actions = ["add" if change.any() else "remove" for change in changes > 0]
+        columns = [", ".join(self.frontier_columns_[c]) for c in changes != 0]
         table = self._model_table(steps).rename_axis("step")
         table.insert(0, "action", ["start", *actions])
-        table.insert(1, "column", ["", *self.frontier_columns_[where[1]]])
+        table.insert(1, "column", ["", *columns])
         return table
 
     def _model_table(self, models: NDArray | slice) -> pd.DataFrame:
@@ -452,5 +602,5 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             {"columns": columns}
             | stored("weight", "log_likelihood")
             | information_criteria(**sizes, n_rows=self.n_samples_)
-            | stored("log_posterior", "log_marginal_likelihood")
+            | stored("log_posterior", "log_marginal_likelihood", "visit")
         )

@@ -202,13 +202,19 @@ def test_a_column_of_ones_selects_like_an_intercept(shift):
 
 @pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
 @pytest.mark.parametrize(
-    ("n_columns", "settings"),
-    [(15, {}), (13, {"criterion": "bic"}), (12, {"distribution": "truncated_normal"})],
+    ("n_columns", "settings", "expected"),
+    [
+        (9, {}, "exhaustive"),
+        (12, {}, "sampler"),
+        (10, {"criterion": "bic"}, "sampler"),
+        (9, {"distribution": "truncated_normal"}, "sampler"),
+    ],
 )
-def test_few_rows_do_not_make_enumeration_quick(n_columns, settings):
-    X, y = make_frontier(60, n_columns, random_state=0)
-    selector = StochasticFrontierSelector(prior_inclusion=1e-3, **settings)
-    assert selector.fit(X, y).search_ == "window"
+def test_auto_enumerates_only_while_that_is_quick(n_columns, settings, expected):
+    X, y = make_frontier(100, n_columns, random_state=0)
+    selector = StochasticFrontierSelector(prior_inclusion=1e-3, **settings).fit(X, y)
+    assert selector.search_ == expected
+    assert expected == "sampler" or not selector.inclusion_std_errors_.any()
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
@@ -290,12 +296,13 @@ def test_path_records_a_removal():
 def test_a_hundred_columns_within_a_budget():
     X, y = make_frontier(300, 100, random_state=0)
     with pytest.warns(ConvergenceWarning, match="max_models=1,000") as caught:
-        selector = StochasticFrontierSelector(max_models=1000).fit(X[:, ::-1], y)
+        selector = StochasticFrontierSelector(search="window", max_models=1000)
+        selector.fit(X[:, ::-1], y)
     assert [warning.filename for warning in caught] == [__file__]
     assert (selector.n_models_, selector.converged_) == (1000, False)
     assert selector.inclusion_probabilities_[97:].min() > 0.99
     assert selector.models()["columns"].is_unique
-    with pytest.raises(ValueError, match=rf"{2**100:,} models.*search='window'"):
+    with pytest.raises(ValueError, match=rf"{2**100:,} models.*search='sampler'"):
         StochasticFrontierSelector(search="exhaustive").fit(X, y)
     with pytest.raises(ValueError, match=r"GB of memory.*max_models"):
         StochasticFrontierSelector(max_models=10**12).fit(X, y)
@@ -351,3 +358,35 @@ def test_a_model_at_the_exponential_limit_does_not_swamp_mu():
     selector = StochasticFrontierSelector(**settings, criterion="bic", forced="a")
     assert 1e-9 < selector.fit(X, y).models()["weight"][1] < 0.25
     assert selector.mu_ == pytest.approx(selector.best_estimator_.mu_, abs=1e-4)
+
+
+def test_best_summary_is_the_posterior_mode_of_the_best_model():
+    X, y = simulate({}, n_features=4)
+    selector = StochasticFrontierSelector().fit(X, y)
+    alone = StochasticFrontierSelector(forced=["a", "b"]).fit(X[["a", "b"]], y)
+    expected = alone.summary()[["estimate", "std_error"]]
+    pd.testing.assert_frame_equal(selector.best_summary(), expected, rtol=1e-6)
+
+
+def test_visits_are_numbered_in_order():
+    X, y = simulate({}, n_features=3)
+    selector = StochasticFrontierSelector(search="forward_backward").fit(X, y)
+    table = selector.models().sort_values("visit")
+    assert list(table["visit"]) == list(range(7))
+    visited = ["".join(columns) for columns in table["columns"]]
+    assert visited == ["", "a", "b", "c", "ab", "ac", "abc"]
+
+
+def test_covariance_of_the_averaged_slopes():
+    X, y = simulate({}, n_features=3, n_informative=1)
+    X = X.assign(b=X["a"] + 0.1 * X["b"])
+    selector = StochasticFrontierSelector(criterion="aic", forced="c").fit(X, y)
+    fits = [model for model, _ in fit_each({}, X, y, "abc", forced="c")]
+    weights = special.softmax([-model.aic_ / 2 for model in fits])
+    second = np.zeros((3, 3))
+    for weight, model in zip(weights, fits, strict=True):
+        own = X.columns.get_indexer(model.term_names_)
+        within = model.covariance_[1:-2, 1:-2]
+        second[np.ix_(own, own)] += weight * (within + np.outer(*[model.coef_] * 2))
+    expected = second - np.outer(selector.coef_, selector.coef_)
+    assert_allclose(selector.coef_covariance_, expected, rtol=1e-3, atol=1e-7)

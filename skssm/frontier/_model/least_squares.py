@@ -10,7 +10,7 @@ from skssm.frontier._model.sample import Sample
 # The least noise that a fit reports, as a share of the spread of y.
 NOISE_FLOOR = 1e-8
 # A term is redundant if the others leave less than this share of its variance.
-_COLLINEAR = 1e-11
+COLLINEAR = 1e-11
 
 
 class LeastSquares(NamedTuple):
@@ -40,9 +40,9 @@ def times(matrices: NDArray, vectors: NDArray) -> NDArray:
 
 def is_redundant(gram: NDArray) -> NDArray:
     """Mark the terms that are linear combinations of the others."""
-    ridge = _COLLINEAR * 1e-3 * np.eye(gram.shape[-1])
+    ridge = COLLINEAR * 1e-3 * np.eye(gram.shape[-1])
     inflation = np.diagonal(np.linalg.inv(gram + ridge), axis1=-2, axis2=-1)
-    return ~(np.abs(inflation) < 1 / _COLLINEAR)
+    return ~(np.abs(inflation) < 1 / COLLINEAR)
 
 
 def least_squares(sample: Sample, subsets: NDArray) -> LeastSquares:

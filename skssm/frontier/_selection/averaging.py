@@ -36,3 +36,35 @@ def average(weights: NDArray, values: NDArray, std_errors: NDArray) -> Average:
         positive[uncertain] = ndtr(value[uncertain] / error[uncertain])
         result[:, j] = mean, np.sqrt(variance), min(weights @ positive, 1.0)
     return Average(*result)
+
+
+def thinned(weights: NDArray, count: int) -> NDArray:
+    """Move the weight to about `count` models. Heavier ones than 1 / count keep theirs.
+
+    The rest is shared equally by a systematic sample of the others.
+    """
+    if np.count_nonzero(weights) <= count:
+        return weights
+    is_heavy = weights >= 1 / count
+    total = np.cumsum(np.where(is_heavy, 0, weights))
+    n_light = max(count - is_heavy.sum(), 1)
+    picks = np.searchsorted(total, (np.arange(n_light) + 0.5) * total[-1] / n_light)
+    counts = np.bincount(picks, minlength=len(weights))
+    return is_heavy * weights + counts * total[-1] / n_light
+
+
+def total_covariance(
+    weights: NDArray, values: NDArray, within: NDArray, std_errors: NDArray
+) -> NDArray:
+    """Add the spread between the models to the covariance within them.
+
+    `within` may come from a sample of the models. The result has the correlations that
+    this gives, and the standard errors of all the models.
+    """
+    deviations = (values - weights @ values) * np.sqrt(weights)[:, None]
+    covariance = within + deviations.T @ deviations
+    spread = np.sqrt(np.diag(covariance))
+    scale = std_errors / np.where(spread > 0, spread, np.inf)
+    covariance *= np.outer(scale, scale)
+    np.fill_diagonal(covariance, std_errors**2)
+    return covariance

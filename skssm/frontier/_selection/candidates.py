@@ -1,6 +1,6 @@
 """Candidate models: from subsets of columns to batches of fits, and their scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from skssm._utils.callbacks import Step
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Settings, fit_models
@@ -24,7 +23,6 @@ MODELS_PER_STEP = 64  # of a progress bar
 # overhead and bounds the memory.
 _BATCH_VALUES = 2**21
 _MAX_BATCH = 256
-_LARGE_BLOCK = 31 * 2**20
 
 
 class Fits(NamedTuple):
@@ -72,9 +70,6 @@ def fit_batch(
     Returns the positions of those that could be fitted, their fits, and the number
     that diverged. The rest are singular.
     """
-    # Freeing one large block teaches glibc's allocator to keep the temporaries that
-    # follow. It would otherwise return them, and fault them in again, at every step.
-    np.empty(_LARGE_BLOCK, np.uint8)
     singular = is_redundant(submatrices(sample.gram, subsets)).any(axis=1)
     regular = np.flatnonzero(~singular)
     if not regular.size:
@@ -109,6 +104,27 @@ def fit_batch(
     return regular[finite], fits.take(finite), int((~finite).sum())
 
 
+def sum_covariances(
+    sample: Sample, subsets: NDArray, weights: NDArray, settings: Settings
+) -> NDArray:
+    """Fit models of equal size, and weigh the covariances of their slopes."""
+    covariances = fit_models(sample, subsets, settings).covariance
+    slopes = subsets[:, int(sample.fit_intercept) :] - 1
+    own = slice(1, 1 + slopes.shape[1])
+    total = np.zeros((len(sample.terms) - 1,) * 2)
+    parts = weights[:, None, None] * covariances[:, own, own]
+    np.add.at(total, (slopes[:, :, None], slopes[:, None]), parts)
+    return total
+
+
+class Ranking(NamedTuple):
+    """The fitted models, best first."""
+
+    fits: Fits
+    weights: NDArray
+    places: dict[int, int]  # of each subset
+
+
 @dataclass
 class Candidates:
     """Scores subsets for a search, and keeps their fits for the average."""
@@ -119,8 +135,9 @@ class Candidates:
     criterion: str
     log_odds: float  # the prior's, for including a column
     workers: Workers
-    step: Step
+    step: Callable[[], bool]  # reports progress, and tells whether to stop
     subsets: list[int] = field(default_factory=list)  # those fitted, as in `batches`
+    scores: list[float] = field(default_factory=list)
     batches: list[Fits] = field(default_factory=list)
     n_diverged: int = 0
     n_tried: int = 0
@@ -131,7 +148,7 @@ class Candidates:
         terms = self.space.terms(columns, self.sample.fit_intercept)
         sizes = terms.sum(axis=1)
         plan = list(self._plan(sizes))
-        penalties = self._penalties(columns, sizes)
+        penalties = self.term_penalty * sizes - self.log_odds * columns.sum(axis=1)
         cutoffs = self.record + penalties - _margin(self.sample.n_rows)
         tasks = (
             (columns[batch], _positions(terms[batch]), cutoffs[batch], self.settings)
@@ -150,40 +167,60 @@ class Candidates:
                     else penalised
                 )
                 self.subsets += [subsets[i] for i in batch[fitted]]
+                self.scores += scores[batch[fitted]].tolist()
                 self.batches.append(fits)
             if self._report(len(batch)):
                 return scores.tolist(), True
         return scores.tolist(), False
 
-    def ranked(self, scores: dict[int, float]) -> tuple[Fits, NDArray, dict[int, int]]:
-        """Return the fits best first, their weights, and each subset's place."""
-        subsets = self.subsets
-        if not subsets:
+    def ranked(self, weights: dict[int, float] | None = None) -> Ranking:
+        """Order the fits. Unless weights are given, each has that of its score."""
+        if not self.subsets:
             raise ValueError("Every model diverged. Rescale y and X toward 1.")
-        log_weights = np.array([scores[subset] for subset in subsets])
+        fits = Fits(*map(np.concatenate, zip(*self.batches, strict=True)))
+        scores = np.array(self.scores)
         # Among models that tie, as with duplicated columns, rounding must not choose.
-        losses = np.round(log_weights.max() - log_weights, 6).tolist()
-        order = sorted(range(len(subsets)), key=lambda i: (losses[i], subsets[i]))
-        parts = (np.concatenate(p)[order] for p in zip(*self.batches, strict=True))
-        places = {subsets[i]: place for place, i in enumerate(order)}
-        return Fits(*parts), softmax(log_weights[order]), places
+        losses = np.round(scores.max() - scores, 6)
+        keys = np.packbits(fits.columns, axis=1, bitorder="little").T
+        order = np.lexsort((*keys, losses))
+        places = {self.subsets[i]: place for place, i in enumerate(order.tolist())}
+        if weights is None:
+            shares = softmax(scores[order])
+        else:
+            shares = np.array([weights.get(subset, 0.0) for subset in places])
+        return Ranking(fits.take(order), shares, places)
+
+    def mean_covariance(self, columns: NDArray, weights: NDArray) -> NDArray:
+        """Fit these models again, for the weighted sum of their slopes' covariances."""
+        terms = self.space.terms(columns, self.sample.fit_intercept)
+        tasks = (
+            (_positions(terms[batch]), weights[batch], self.settings)
+            for batch in self._plan(terms.sum(axis=1))
+        )
+        return np.sum(list(self.workers.map(sum_covariances, tasks)), axis=0)
+
+    @property
+    def most_terms(self) -> int:
+        """The largest model that the rows can bear."""
+        return self.sample.n_rows - self._n_errors
+
+    @property
+    def term_penalty(self) -> float:
+        """What a parameter takes off the log-likelihood under AIC, or else BIC."""
+        criteria = information_criteria(0, 1, self.sample.n_rows)
+        return criteria["aic" if self.criterion == "aic" else "bic"] / 2
+
+    @property
+    def _n_errors(self) -> int:
+        return count_error_parameters(self.sample, self.settings.distribution)
 
     def _plan(self, sizes: NDArray) -> Iterator[NDArray]:
         """Split models into batches of one size, whatever the number of workers."""
-        sample = self.sample
-        n_errors = count_error_parameters(sample, self.settings.distribution)
-        for size in np.unique(sizes[sizes + n_errors <= sample.n_rows]):
+        for size in np.unique(sizes[sizes <= self.most_terms]):
             models = np.flatnonzero(sizes == size)
-            per_model = (sample.n_rows + size) * (size + 4 * n_errors)
+            per_model = (self.sample.n_rows + size) * (size + 4 * self._n_errors)
             length = np.clip(_BATCH_VALUES // per_model, 1, _MAX_BATCH)
             yield from np.array_split(models, -(-len(models) // length))
-
-    def _penalties(self, columns: NDArray, sizes: NDArray) -> NDArray:
-        """Return what size and the prior take off each model's log-likelihood."""
-        n_errors = count_error_parameters(self.sample, self.settings.distribution)
-        criteria = information_criteria(0, sizes + n_errors, self.sample.n_rows)
-        criterion = criteria["aic" if self.criterion == "aic" else "bic"]
-        return criterion / 2 - self.log_odds * columns.sum(axis=1)
 
     def _report(self, n_models: int) -> bool:
         """Advance the progress bar. Return whether a callback asks to stop."""

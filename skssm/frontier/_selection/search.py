@@ -1,20 +1,25 @@
-"""Searches over subsets of columns, given any function that scores them.
-
-A subset is a Python integer with one bit per column, so there may be any number.
-"""
+"""Searches over subsets of columns, given any function that scores them."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-# The window holds the models with at least this share of the best one's weight.
+from skssm.frontier._selection.space import Space
+
+# The window holds the models with at least this share of the best one's weight. At
+# 1/100, inclusion probabilities of 14 correlated columns were off by up to 0.08.
 _WINDOW = 1e-3
-# Neighbours are gathered into rounds of about this many, to fill the batches.
+# Neighbors are gathered into rounds of about this many, to fill the batches.
 _ROUND = 2048
 # Scores closer than this are tied, so that rounding does not steer a search.
 _TIE = 1e-7
+
+# Given a subset and its neighbors, returns those that are worth fitting.
+Shortlist = Callable[[int, list[int]], list[int]]
 
 
 class Search:
@@ -25,75 +30,122 @@ class Search:
     score : callable
         Maps a list of subsets to their log weights: minus infinity where a subset
         cannot be fitted. It also returns whether the user has asked to stop.
-    n_columns, budget : int
+    budget : int
     """
 
     def __init__(
-        self,
-        score: Callable[[list[int]], tuple[list[float], bool]],
-        n_columns: int,
-        budget: int,
+        self, score: Callable[[list[int]], tuple[list[float], bool]], budget: int
     ) -> None:
-        self.scores: dict[int, float] = {}
+        self.scores: dict[int, float] = {}  # in the order of the visits
         self.cut_short = False
         self._score, self._budget = score, budget
-        self._bits = [1 << column for column in range(n_columns)]
-        self._unexpanded: list[tuple[float, int]] = []
-        self._best = -np.inf
 
-    def visit(self, subsets: Iterable[int]) -> None:
-        """Score those of the subsets that are new, as far as the budget goes."""
+    @property
+    def n_left(self) -> int:
+        return 0 if self.cut_short else self._budget - len(self.scores)
+
+    def visit(self, subsets: list[int]) -> NDArray:
+        """Return the subsets' scores, or minus infinity once the budget is spent."""
         new = [subset for subset in dict.fromkeys(subsets) if subset not in self.scores]
-        allowed = [] if self.cut_short else new[: self._budget - len(self.scores)]
+        allowed = new[: self.n_left]
         scores, stopped = self._score(allowed) if allowed else ([], False)
         self.cut_short |= stopped or len(allowed) < len(new)
-        for subset, score in zip(allowed, scores, strict=True):
-            self.scores[subset] = score
-            self._best = max(self._best, score)
-            if score >= self._best + np.log(_WINDOW):
-                heapq.heappush(self._unexpanded, (-round(score, 6), subset))
+        self.scores.update(zip(allowed, scores, strict=True))
+        return np.array([self.scores.get(subset, -np.inf) for subset in subsets])
 
-    def enumerate(self) -> None:
-        self.visit(sorted(range(1 << len(self._bits)), key=int.bit_count))
-
-    def climb(self, start: int = 0) -> list[int]:
-        """Add or remove the best column while that helps. Return the path."""
-        self.visit([start])
-        path = [start]
-        while True:
-            options = [path[-1], *(path[-1] ^ bit for bit in self._bits)]
-            self.visit(options)
-            best = self.best_of(options)
-            if best == path[-1]:
-                return path
-            path.append(best)
-
-    def expand_window(self) -> None:
-        """Score the neighbours of every model in the window, best model first."""
-        while not self.cut_short:
-            found: dict[int, None] = {}
-            while self._unexpanded and len(found) < _ROUND:
-                loss, subset = heapq.heappop(self._unexpanded)
-                if -loss >= self._best + np.log(_WINDOW):
-                    fresh = (
-                        s for s in self._neighbours(subset) if s not in self.scores
-                    )
-                    found.update(dict.fromkeys(islice(fresh, self._budget)))
-                if len(found) > len(self.scores):  # early on, the best moves fast
-                    break
-            if not found:
-                return
-            self.visit(found)
-
-    def best_of(self, subsets: list[int]) -> int:
+    def best_of(self, subsets: Iterable[int]) -> int:
         """Return the first of the subsets that ties with the best of them."""
-        scores = np.array([self.scores.get(subset, -np.inf) for subset in subsets])
+        subsets = list(subsets)
+        scores = self.visit(subsets)
         return subsets[np.argmax(scores >= scores.max() - _TIE)]
 
-    def _neighbours(self, subset: int) -> Iterator[int]:
-        """Yield the subsets one addition, removal or swap away."""
-        yield from (subset ^ bit for bit in self._bits)
-        absent = [bit for bit in self._bits if not subset & bit]
-        for bit in self._bits:
-            if subset & bit:
-                yield from (subset ^ bit | other for other in absent)
+
+class Outcome(NamedTuple):
+    """What a search found, besides the scores."""
+
+    path: list[int]  # of the greedy search from the forced columns
+    # A sampler's weights, and the errors of its free columns' inclusion probabilities.
+    # Otherwise each model's weight follows from its own score.
+    weights: dict[int, float] | None = None
+    std_errors: NDArray | float = 0.0
+
+
+class Strategy(Protocol):
+    def run(self, search: Search, space: Space) -> Outcome: ...
+
+
+def greedy_path(
+    search: Search, space: Space, start: int = 0, shortlist: Shortlist | None = None
+) -> list[int]:
+    """Add or remove the best column while that helps."""
+    search.visit([start])
+    path = [start]
+    while True:
+        options = [space.flipped(path[-1], bit) for bit in range(len(space.free))]
+        if shortlist is not None and search.n_left:
+            options = shortlist(path[-1], options)
+        best = search.best_of([path[-1], *options])
+        if best == path[-1]:
+            return path
+        path.append(best)
+
+
+class ForwardBackward:
+    """The greedy path alone."""
+
+    def run(self, search: Search, space: Space) -> Outcome:
+        return Outcome(greedy_path(search, space))
+
+
+class Exhaustive(NamedTuple):
+    """Every subset."""
+
+    subsets: list[int]
+    start: int  # a good model first tells the fits which of the others cannot matter
+
+    def run(self, search: Search, space: Space) -> Outcome:
+        search.visit([self.start])
+        search.visit(sorted(self.subsets, key=int.bit_count))
+        return Outcome(greedy_path(search, space))
+
+
+class Window(NamedTuple):
+    """The neighbors of every model that comes near the best, best model first."""
+
+    start: int  # of a second greedy path
+
+    def run(self, search: Search, space: Space) -> Outcome:
+        path = greedy_path(search, space)
+        greedy_path(search, space, self.start)
+        unexpanded: list[tuple[float, int]] = []
+        n_queued, floor = 0, -np.inf
+        while not search.cut_short:
+            for subset, score in islice(search.scores.items(), n_queued, None):
+                floor = max(floor, score + np.log(_WINDOW))
+                if score > floor:
+                    heapq.heappush(unexpanded, (-round(score, 6), subset))
+            n_queued = len(search.scores)
+            found: dict[int, None] = {}
+            # Early on the best model changes fast, so the rounds are small.
+            while unexpanded and len(found) < min(_ROUND, n_queued):
+                loss, subset = heapq.heappop(unexpanded)
+                if -loss >= floor:
+                    new = (
+                        s for s in _neighbors(space, subset) if s not in search.scores
+                    )
+                    found.update(dict.fromkeys(islice(new, search.n_left + 1)))
+            if not found:
+                break
+            search.visit(list(found))
+        return Outcome(path)
+
+
+def _neighbors(space: Space, subset: int) -> Iterator[int]:
+    """Yield the subsets one addition, removal or swap away."""
+    bits = range(len(space.free))
+    yield from (space.flipped(subset, bit) for bit in bits)
+    absent = [bit for bit in bits if not subset >> bit & 1]
+    for bit in bits:
+        if subset >> bit & 1:
+            smaller = space.flipped(subset, bit)
+            yield from (space.flipped(smaller, other) for other in absent)

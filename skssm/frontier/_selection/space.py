@@ -1,23 +1,88 @@
 """The models that a search may visit, and a promising one to begin from."""
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 
 from skssm.frontier._model.sample import Sample
 
 
 class Space(NamedTuple):
-    """The frontier's columns, and which of them a search may add or remove."""
+    """The frontier's columns, and which of them a search may add or remove.
+
+    A subset is a Python integer with a bit for each free column, so that there may be
+    any number of them.
+    """
 
     owners: NDArray  # (terms,): the column to which each term belongs
     forced: NDArray  # (columns,), boolean
     free: NDArray  # positions of the columns that a subset's bits stand for
+    # For each bit, as subsets that include it: all that it requires, directly or not,
+    # and all that require it.
+    needs: list[int]
+    users: list[int]
+
+    @classmethod
+    def of(
+        cls, owners: NDArray, forced: NDArray, requires: list[tuple[int, int]]
+    ) -> "Space":
+        """Make the space in which the first column of each pair needs the second."""
+        first, second = np.array(requires, dtype=int).reshape(-1, 2).T
+        graph = csr_array((np.ones(len(first)), (first, second)), (len(forced),) * 2)
+        reach = np.isfinite(dijkstra(graph))
+        forced = reach[forced].any(axis=0)
+        # A categorical with a single level has no term, and would only double models.
+        free = np.unique(owners[~forced[owners]])
+        reach = reach[np.ix_(free, free)]
+        return cls(owners, forced, free, as_subsets(reach), as_subsets(reach.T))
+
+    def allows(self, subset: int) -> bool:
+        """Tell whether each column of the subset has those that it requires."""
+        return self.completed(subset) == subset
+
+    def completed(self, subset: int) -> int:
+        """Add the columns that those of the subset require."""
+        needs = (n for bit, n in enumerate(self.needs) if subset >> bit & 1)
+        return reduce(or_, needs, 0)
+
+    def flipped(self, subset: int, bit: int) -> int:
+        """Add a column with all that it requires, or remove it with all that use it."""
+        if subset >> bit & 1:
+            return subset & ~self.users[bit]
+        return subset | self.needs[bit]
+
+    def all_subsets(self, limit: int) -> list[int] | None:
+        """Return the allowed subsets, or None if there are more than `limit`."""
+        # Columns that no other requires can be combined at will.
+        if 2 ** sum(users.bit_count() == 1 for users in self.users) > limit:
+            return None
+        subsets = [0]
+        for bit, needs in enumerate(self.needs):
+            decided = needs & ((1 << bit) - 1)
+            subsets += [
+                s | needs for s in subsets if not (s >> bit & 1 or decided & ~s)
+            ]
+            if len(subsets) > limit:
+                return None
+        return subsets
+
+    def masks(self, subsets: list[int]) -> NDArray:
+        """Return a boolean row for each subset, with an entry for each free column."""
+        count = len(self.free)
+        width = count // 8 + 1
+        packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
+        rows = np.frombuffer(packed, np.uint8).reshape(len(subsets), width)
+        return np.unpackbits(rows, axis=1, count=count, bitorder="little").view(bool)
 
     def columns(self, subsets: list[int]) -> NDArray:
+        """Mark the models' columns, the forced ones too."""
         columns = np.tile(self.forced, (len(subsets), 1))
-        columns[:, self.free] = _as_masks(subsets, len(self.free))
+        columns[:, self.free] = self.masks(subsets)
         return columns
 
     def terms(self, columns: NDArray, fit_intercept: bool) -> NDArray:
@@ -26,12 +91,15 @@ class Space(NamedTuple):
         return np.concatenate([intercept, columns[:, self.owners]], axis=1)
 
 
-def _as_masks(subsets: list[int], n_columns: int) -> NDArray:
-    """Return one boolean row per subset."""
-    width = n_columns // 8 + 1
-    packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
-    rows = np.frombuffer(packed, np.uint8).reshape(len(subsets), width)
-    return np.unpackbits(rows, axis=1, count=n_columns, bitorder="little").view(bool)
+def as_subsets(masks: NDArray) -> list[int]:
+    """Undo `Space.masks`."""
+    if not masks.size:
+        return [0] * len(masks)
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1, bitorder="little"))
+    if packed.shape[1] < 8:  # several times as fast
+        return (packed @ 256 ** np.arange(packed.shape[1])).tolist()
+    rows = packed.view(f"V{packed.shape[1]}")[:, 0].tolist()
+    return [int.from_bytes(row, "little") for row in rows]
 
 
 def backward_start(sample: Sample, space: Space) -> int:
@@ -62,4 +130,4 @@ def backward_start(sample: Sample, space: Space) -> int:
         side = inverse[dropped]
         inverse -= side.T @ np.linalg.solve(side[:, dropped], side)
         kept[dropped] = False
-    return best
+    return space.completed(best)

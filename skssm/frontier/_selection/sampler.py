@@ -1,0 +1,340 @@
+"""Averaging by sampling: many draws from a stand-in, corrected by a few exact fits.
+
+Where the stand-in is close, importance weights correct its draws. Where it is not, as
+with more columns than rows, an exact fit accepts or refuses each stretch of a chain.
+Either way the answer tends to that of enumeration, whatever the stand-in's faults.
+"""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from skssm.frontier._model.sample import Sample
+from skssm.frontier._selection.candidates import Candidates
+from skssm.frontier._selection.chains import Chain
+from skssm.frontier._selection.moves import Moves, make_moves
+from skssm.frontier._selection.search import Outcome, Search, greedy_path
+from skssm.frontier._selection.space import Space, as_subsets
+from skssm.frontier._selection.stand_in import StandIn, stand_in_near
+from skssm.frontier._selection.weights import (
+    Estimate,
+    Models,
+    Tally,
+    effective_share,
+    weigh,
+)
+
+# With fewer chains, the error that their spread shows is itself off by over a tenth.
+_CHAINS = 64
+# Beyond this many columns, a greedy step fits only the neighbors that the stand-in
+# ranks first. With fewer, making the stand-in takes longer than fitting them all.
+_MANY_COLUMNS = 48
+_SHORTLIST = 16
+# Annealing multiplies the scores by each of these in turn.
+_COOLING = 0.5, 0.7, 1.0, 1.5, 2.5, 5.0, 25.0
+# Chains get a direct move to each mode whose score is this close to the best.
+_NEAR_MODE = 12.0
+
+_MAX_PILOTS = 4
+_PILOT_DRAWS = 4  # for each chain
+_PILOT_PASSES = 3  # between those draws, which makes them nearly independent
+# Effective shares of the importance weights. Above the first, calibrating again gains
+# nothing. Below the second in a pilot, or half of it in a full round, rare draws carry
+# the weight and hide the true error.
+_CLOSE, _POOR = 0.9, 0.25
+# Fewer fitted draws would leave rare columns, and their coefficients, to chance.
+_MIN_FITS = 512
+_FITS_PER_COLUMN = 16
+# The first round is small, and its error itself uncertain. It must meet this share of
+# the tolerance.
+_FIRST_GOAL = 0.6
+# Chains take at least this much work at a time: less would save no time to speak of.
+_LITTLE_WORK = 1e6
+# Draws cost little, so they go on until their own error is this share of the tolerance,
+# or the second share once they have taken `_MUCH_WORK`, which is some seconds.
+_DRAW_ERRORS = 0.3, 0.7
+_MUCH_WORK = 5e7
+# Chains that need more draws than this, over the squared tolerance, are stuck.
+_MAX_DRAWS = 32
+# Below this much work, sending chains to the workers takes longer than running them.
+_SHARED_WORK = 4e6
+
+# A round of exact fits is split by model size, so it takes many chains to fill batches.
+_EXACT_CHAINS = 512
+_ROUNDS_PER_CHECK = 6
+_MARGIN = 0.9  # the final weights differ a little from the counts that are checked
+_ACCEPTANCE = 0.4  # longer stretches are mostly refused, and shorter ones barely move
+
+
+class Sampler(NamedTuple):
+    """Draws models until the inclusion probabilities have errors below `tol`."""
+
+    candidates: Candidates
+    start: int  # a good model, which the greedy path may not reach
+    tol: float
+    rng: np.random.Generator
+
+    def run(self, search: Search, space: Space) -> Outcome:
+        many = len(space.free) > _MANY_COLUMNS
+        path = greedy_path(search, space, shortlist=self._shortlist if many else None)
+        best = search.best_of([path[-1], self.start])
+        if len(search.scores) == 2 ** len(space.free) or search.scores[best] == -np.inf:
+            return Outcome(path)
+        estimate = None
+        if search.n_left:
+            stand_in = stand_in_near(self.candidates, best)
+            moves = make_moves(space, stand_in.similarity(), [], self.rng)
+            run = _Run(self.candidates, search, space, self.rng, stand_in, moves)
+            estimate = run.estimate([0, path[-1], self.start], self.tol)
+        if estimate is None:
+            return Outcome(path, std_errors=np.nan)
+        return Outcome(path, estimate.weights, estimate.std_errors)
+
+    def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
+        masks = self.candidates.space.masks(neighbors)
+        scores = stand_in_near(self.candidates, subset).scores(masks)
+        return [neighbors[i] for i in np.sort(_highest(scores, _SHORTLIST))]
+
+
+@dataclass
+class _Run:
+    """The state of a sampler, as it learns about the space."""
+
+    candidates: Candidates
+    search: Search
+    space: Space
+    rng: np.random.Generator
+    stand_in: StandIn
+    moves: Moves
+
+    def estimate(self, starts: list[int], tol: float) -> Estimate | None:
+        """Return the last estimate that the budget allowed, if it allowed any."""
+        self._find_modes(starts)
+        share = self._calibrate()
+        estimate, goal = None, _FIRST_GOAL * tol
+        # The weights add about (1 / share - 1) / (4 n_fits) to a variance.
+        n_fits = (1 / max(share, _POOR) - 1) / (4 * goal**2)
+        n_fits = max(n_fits, _MIN_FITS, _FITS_PER_COLUMN * len(self.space.free))
+        is_short = self.search.n_left < 2 * _ROUNDS_PER_CHECK * _EXACT_CHAINS
+        while (share > _POOR or is_short) and self.search.n_left:
+            estimate = self._weigh_draws(int(n_fits), tol) or estimate
+            if estimate is None or estimate.effective_share < _POOR / 2:
+                break
+            excess, goal = estimate.std_errors.max() / goal, tol
+            if excess <= 1 or n_fits > _MAX_DRAWS / tol**2:
+                return estimate
+            n_fits *= np.clip(2 * excess**2, 2, 16)
+        return self._accept_or_refuse(tol) or estimate
+
+    def _find_modes(self, starts: list[int]) -> None:
+        """Find the best models. Centre the stand-in there, and link them by moves."""
+        search, space = self.search, self.space
+        starts = [s for s in starts if search.scores.get(s, -np.inf) > -np.inf]
+        ends = self._anneal(space.masks((starts * _CHAINS)[:_CHAINS]))
+        best = self._improve_best(ends)
+        modes = [s for s in dict.fromkeys(starts + ends) if s != best]
+        near = search.visit(modes) > search.scores[best] - _NEAR_MODE
+        jumps = [best ^ mode for mode, keep in zip(modes, near, strict=True) if keep]
+        self.stand_in = stand_in_near(self.candidates, best)
+        similarity = self.stand_in.similarity()
+        self.moves = make_moves(space, similarity, jumps[: len(space.free)], self.rng)
+        self.states = space.masks([best] * _CHAINS)
+
+    def _anneal(self, states: NDArray) -> list[int]:
+        """Cool a chain from each state until it rests on a mode of the stand-in."""
+        for factor in _COOLING:
+            stand_in = self.stand_in.tempered(factor)
+            states = self._advance(stand_in, states, 1, 3 * self._n_steps)[0][:, 0]
+        return as_subsets(states)
+
+    def _improve_best(self, hopefuls: list[int]) -> int:
+        """Return the best model, once none of its neighbors beats it."""
+        self.search.visit(hopefuls)
+        best = self.search.best_of(self.search.scores)
+        return greedy_path(self.search, self.space, best)[-1]
+
+    def _calibrate(self) -> float:
+        """Bring the stand-in to the exact scores. Return its last effective share."""
+        for _ in range(_MAX_PILOTS):
+            self._draw(1, 4 * _PILOT_PASSES)
+            masks, drawn = map(_pooled, self._draw(_PILOT_DRAWS, _PILOT_PASSES))
+            exact = self.search.visit(as_subsets(masks))
+            share = effective_share(exact - drawn)
+            self.stand_in = self.stand_in.calibrated(masks, exact)
+            if share > _CLOSE or self.search.n_left < 2 * _MIN_FITS:
+                break
+        self._improve_best(self._anneal(self.states))
+        self.moves = self.moves.focused(masks.mean(axis=0))
+        return share
+
+    def _weigh_draws(self, n_fits: int, tol: float) -> Estimate | None:
+        """Draw from the stand-in, and correct it by up to `n_fits` of the draws."""
+        search = self.search
+        n_fits = min(n_fits, search.n_left // 2)
+        # The head must be chosen by other draws than those that measure its share.
+        masks, drawn = map(_pooled, self._draw(_CHAINS))
+        subsets = as_subsets(masks)
+        repeated = [s for s, n in Counter(subsets).most_common(n_fits // 2) if n > 1]
+        highest = [subsets[i] for i in _highest(drawn, min(_SHORTLIST, n_fits // 4))]
+        search.visit(repeated + highest)
+        known = set(search.scores)
+
+        masks, drawn, subsets = self._draw_enough(n_fits, tol)
+        in_tail = ~_among(subsets, known)
+        stride = -(-max(in_tail.sum(), 1) // max(n_fits, 1))
+        picked = stride * np.flatnonzero(in_tail[::stride])
+        search.visit([subsets[i] for i in picked])
+        if search.cut_short or n_fits < _CHAINS:
+            search.cut_short = True
+            return None
+        sampled = self._fitted_since(known)
+        in_head = _among(subsets, search.scores.keys() - sampled)
+        picked = picked[~in_head[picked]]
+        fitted = [subsets[i] for i in picked]
+        tail = Models(
+            fitted, _pooled(masks)[picked], search.visit(fitted), drawn.ravel()[picked]
+        )
+        tally = Tally.of(masks, in_head.reshape(drawn.shape))
+        estimate = weigh(tally, self._head(sampled), tail)
+        if estimate.std_errors.max() > _FIRST_GOAL * tol:
+            self.stand_in = self.stand_in.calibrated(tail.masks, tail.exact)
+        return estimate
+
+    def _draw_enough(
+        self, n_fits: int, tol: float
+    ) -> tuple[NDArray, NDArray, list[int]]:
+        """Draw until the chains agree. Return masks, scores and the pooled subsets."""
+        head, known = self._head(set()), self.search.scores
+        parts: list[tuple[NDArray, ...]] = []
+        n_draws = (
+            int(max(8 * n_fits, _LITTLE_WORK / self._work(self._n_steps)) / _CHAINS) + 1
+        )
+        while True:
+            masks, drawn = self._draw(n_draws)
+            in_head = _among(as_subsets(_pooled(masks)), known).reshape(drawn.shape)
+            parts.append((masks, drawn, in_head))
+            masks, drawn, in_head = (np.hstack(p) for p in zip(*parts, strict=True))
+            is_long = self._work(drawn.size * self._n_steps) > _MUCH_WORK
+            errors = Tally.of(masks, in_head).own_errors(head)
+            excess = errors.max() / (tol * _DRAW_ERRORS[is_long])
+            if excess <= 1 or drawn.size > _MAX_DRAWS / tol**2:
+                return masks, drawn, as_subsets(_pooled(masks))
+            n_draws = int(drawn.shape[1] * np.clip(1.1 * excess**2 - 1, 0.25, 2))
+
+    def _accept_or_refuse(self, tol: float) -> Estimate | None:
+        """Run chains on the exact scores, with the stand-in's chains as proposals."""
+        search, space = self.search, self.space
+        head = self._head(set())
+        chosen = self.rng.choice(len(head.masks), _EXACT_CHAINS, p=softmax(head.exact))
+        states, gaps = head.masks[chosen], (head.exact - head.drawn)[chosen]
+        history: list[NDArray] = []
+        n_steps = 2.0 * self._n_steps
+        while search.n_left > _EXACT_CHAINS + len(space.free):
+            masks, drawn = self._advance(self.stand_in, states, 1, round(n_steps))
+            proposed = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
+            accepted = self.rng.exponential(size=len(gaps)) > gaps - proposed
+            states = np.where(accepted[:, None], masks[:, 0], states)
+            gaps = np.where(accepted, proposed, gaps)
+            history.append(states)
+            if len(history) <= _ROUNDS_PER_CHECK:
+                n_steps *= np.exp(3 * (accepted.mean() - _ACCEPTANCE))
+                n_steps = np.clip(n_steps, 1, 8 * self._n_steps)
+            elif len(history) % _ROUNDS_PER_CHECK == 0:
+                tally, _ = self._tally(history, head)
+                errors = tally.own_errors(head._replace(drawn=head.exact))
+                is_stuck = len(history) * _EXACT_CHAINS > _MAX_DRAWS / tol**2
+                if errors.max() <= _MARGIN * tol or is_stuck:
+                    break
+        if len(history) < _ROUNDS_PER_CHECK:
+            search.cut_short = True
+            return None
+        head = self._head(self._fitted_since(head.subsets))
+        tally, masks = self._tally(history, head)
+        subsets = as_subsets(masks)
+        exact = search.visit(subsets)
+        tail = Models(subsets, masks, exact, exact)
+        return weigh(tally, head._replace(drawn=head.exact), tail)
+
+    def _tally(self, history: list[NDArray], head: Models) -> tuple[Tally, NDArray]:
+        """Count the states after the burn-in. Return those in the tail too."""
+        masks = np.stack(history[len(history) // 3 :], axis=1)
+        in_head = _among(as_subsets(_pooled(masks)), set(head.subsets))
+        in_head = in_head.reshape(masks.shape[:2])
+        return Tally.of(masks, in_head), masks[~in_head]
+
+    def _fitted_since(self, known: Iterable[int]) -> set[int]:
+        """Return the models that stand for the tail. The best goes to the head."""
+        sampled = self.search.scores.keys() - known
+        return sampled - {self._improve_best([])}
+
+    def _head(self, sampled: set[int]) -> Models:
+        """Return the fitted models, other than those that stand for the tail."""
+        scores = self.search.scores
+        subsets = [s for s in scores if s not in sampled and scores[s] > -np.inf]
+        masks = self.space.masks(subsets)
+        exact = self.search.visit(subsets)
+        return Models(subsets, masks, exact, self.stand_in.scores(masks))
+
+    @property
+    def _n_steps(self) -> int:
+        return self.moves.per_pass
+
+    def _work(self, n_steps: float) -> float:
+        """Guess the time of so many steps, in steps among a few columns."""
+        return n_steps * (1 + (len(self.stand_in.gram) / 200) ** 2)
+
+    def _draw(self, n_draws: int, n_passes: int = 1) -> tuple[NDArray, NDArray]:
+        """Go on with the stand-in's chains."""
+        n_steps = n_passes * self._n_steps
+        masks, drawn = self._advance(self.stand_in, self.states, n_draws, n_steps)
+        self.states = masks[:, -1]
+        return masks, drawn
+
+    def _advance(
+        self, stand_in: StandIn, states: NDArray, n_draws: int, n_steps: int
+    ) -> tuple[NDArray, NDArray]:
+        """Return draws, (chains, draws, columns), and their scores.
+
+        Each chain has its own seed, so the split among the workers changes nothing.
+        """
+        seeds = self.rng.integers(2**64, size=len(states), dtype=np.uint64)
+        workers = self.candidates.workers
+        is_shared = self._work(len(states) * n_draws * n_steps) > _SHARED_WORK
+        n_tasks = min(workers.n_workers, len(states)) if is_shared else 1
+        tasks = (
+            (stand_in, self.moves, states[chains], seeds[chains], n_draws, n_steps)
+            for chains in np.array_split(np.arange(len(states)), n_tasks)
+        )
+        results = zip(*workers.map(_run_chains, tasks), strict=True)
+        masks, log_squares = map(np.concatenate, results)
+        return masks, stand_in.scores(masks, log_squares)
+
+
+def _run_chains(
+    _: Sample,
+    stand_in: StandIn,
+    moves: Moves,
+    states: NDArray,
+    seeds: NDArray,
+    n_draws: int,
+    n_steps: int,
+) -> tuple[NDArray, NDArray]:
+    return Chain(stand_in, moves).run(states, seeds, n_draws, n_steps)
+
+
+def _pooled(values: NDArray) -> NDArray:
+    """Join the chains end to end."""
+    return values.reshape(-1, *values.shape[2:])
+
+
+def _among(subsets: list[int], known: Container[int]) -> NDArray:
+    return np.fromiter(map(known.__contains__, subsets), bool, len(subsets))
+
+
+def _highest(scores: NDArray, count: int) -> NDArray:
+    return np.argsort(-scores.round(6), kind="stable")[:count]
