@@ -93,6 +93,10 @@ class Problem:
     ) -> Callable[[NDArray], NDArray]:
         return Preconditioner(self.vector, parameters, statistics)
 
+    def penalty(self, parameters: Parameters) -> float:
+        """What a run's log-likelihood is marked down by, when runs are compared."""
+        return 0.0
+
     def degenerate_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
         """Which regimes hold next to no rows, or have lost a variance that others have.
 

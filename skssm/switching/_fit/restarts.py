@@ -44,6 +44,7 @@ class Restarts:
     ) -> None:
         self.rows, self.problem, self.workers, self.step = rows, problem, workers, step
         self.runs: dict[int, Run] = {}
+        self._marks: dict[int, tuple[int, float]] = {}
         self.failures: list[str] = []
         self.n_starts, self.stopped = 0, False
 
@@ -75,16 +76,22 @@ class Restarts:
 
     def ranked(self) -> list[int]:
         """Sound runs first, then by likelihood; ties go to the earlier start."""
-        runs, problem = self.runs, self.problem
-        top = max((run.log_likelihood for run in runs.values()), default=0)
+        top = max((self._marks[number][1] for number in self.runs), default=0)
 
         def key(number: int) -> tuple[int, int, int]:
-            run = runs[number]
-            degenerate = problem.degenerate_regimes(run.parameters, run.occupancy)
-            shortfall = (top - run.log_likelihood) / problem.n_scored
-            return degenerate.sum(), int(shortfall / _TIE), number
+            n_degenerate, value = self._marks[number]
+            return (
+                n_degenerate,
+                int((top - value) / self.problem.n_scored / _TIE),
+                number,
+            )
 
-        return sorted(runs, key=key)
+        return sorted(self.runs, key=key)
+
+    def _record(self, number: int, run: Run) -> None:
+        degenerate = self.problem.degenerate_regimes(run.parameters, run.occupancy)
+        value = run.log_likelihood - self.problem.penalty(run.parameters)
+        self.runs[number], self._marks[number] = run, (degenerate.sum(), value)
 
     def _limit(self, n_steps: int) -> int:
         schedule = self.problem.schedule
@@ -109,7 +116,7 @@ class Restarts:
                 if isinstance(result, str):
                     self.failures.append(result)
                     continue
-                self.runs[number] = result
+                self._record(number, result)
                 news = result.history[len(before.history) if before else 0 :]
                 if any(self.step() for _ in news):
                     self.stopped = True

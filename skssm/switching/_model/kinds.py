@@ -12,7 +12,7 @@ from skssm.switching._model.latent import LatentInference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import stationary_means
-from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.statistics import Predictions, Statistics
 from skssm.switching._model.transitions import Carry
 from skssm.switching._model.var import VarInference
 
@@ -40,6 +40,18 @@ class Inference(Protocol):
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
+
+    def predictions(self) -> Predictions:
+        """Each row's law given the earlier ones. The filter must have kept all rows."""
+
+    def path(self) -> NDArray:
+        """After a Viterbi filter, the most probable regimes."""
+
+    def carry(self) -> Carry:
+        """What would continue each sequence."""
+
+    def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        """Filter the next complete row in place of the only one; return `states`."""
 
     def gradient(self) -> dict[str, NDArray]:
         """The log-likelihood's derivatives by name; call it in place of `smooth`.

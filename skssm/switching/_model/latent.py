@@ -89,12 +89,11 @@ class LatentInference:
         return Carry(log_proba, self._final.copy(), np.empty((len(log_proba), 0, 0)))
 
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
-        """Filter the next complete row in place of the only one; return its state."""
+        """Filter the next complete row in place of the only one; return `states`."""
         self.rows.values[0], self.rows.inputs[0] = values, inputs
         self._channels.reduce(*self._reduced)
         self._pass.forward(self._final, self._final)
-        means, covariances = self.states()
-        return means[0], covariances[0]
+        return self.states()
 
     def path(self) -> NDArray:
         """After a Viterbi filter, the most probable regimes."""
