@@ -109,7 +109,7 @@ def box_within(side: int, limits: NDArray, aspect: NDArray) -> list[int]:
     rest = list(range(len(limits)))
     while rest:
         shares = aspect[rest] * (size / aspect[rest].prod()) ** (1 / len(rest))
-        excess = shares / limits[rest]
+        excess = np.maximum(shares / limits[rest], 1 / shares)
         index = excess.argmax() if excess.max() > 1 else shares.argmin()
         axis = rest.pop(index)
         shape[axis] = int(np.clip(round(shares[index]), 1, limits[axis]))
