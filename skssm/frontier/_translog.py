@@ -1,20 +1,37 @@
 """The translog expansion of inputs or prices."""
 
-from itertools import combinations_with_replacement
-from typing import Any, Self
+from itertools import combinations_with_replacement, product
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
-from skssm._utils.frames import as_frame, column_positions, numeric_values
-from skssm._utils.labels import is_untyped, learn_levels
+from skssm._utils.frames import (
+    as_frame,
+    column_position,
+    column_positions,
+    has_names,
+    like,
+    numeric_values,
+)
+from skssm._utils.labels import is_untyped, label_codes, learn_levels
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import check_flag
+from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
+
+
+class Trend(TypedDict):
+    """The trend is `last` less the periods from a row's time to `last_period`."""
+
+    column: int
+    period_unit: str
+    last_period: float
+    last: float
 
 
 class Translog(
@@ -26,13 +43,14 @@ class Translog(
 ):
     """Turn positive columns into logarithms, their half squares and cross products.
 
-    The logarithms are centred on their means in `fit`. A frontier's coefficients on
+    The logarithms are centered on their means in `fit`. A frontier's coefficients on
     them are then elasticities at the geometric mean of the sample, their sum is the
     returns to scale there, and no term depends on the columns' units.
 
     The output has the columns that pass through, then ``log(a)``, ``log(b)``, ..., then
-    ``log(a)^2/2``, ``log(a)*log(b)``, ..., ``log(b)^2/2``, .... A DataFrame gives a
-    pandas DataFrame, so that the next step can name its columns.
+    ``log(a)^2/2``, ``log(a)*log(b)``, ..., ``log(b)^2/2``, ..., and then any terms of
+    the trend. A data frame gives a data frame, so that the next step can name its
+    columns. In an array, the next step finds the identifiers at the front.
 
     Parameters
     ----------
@@ -42,14 +60,33 @@ class Translog(
         Other columns to leave alone, such as determinants, dummies and trends. Text,
         categorical, boolean and date columns always are.
     center : bool, default=True
-        Whether to centre the logarithms before multiplying them.
+        Whether to center the logarithms and the trend before multiplying them.
+        Otherwise the trend counts the periods from 1.
+    numeraire : label or int, default=None
+        The price by which the other `prices` are divided, as ``log(price/numeraire)``.
+        It gets no term of its own. That makes a cost frontier homogeneous of degree one
+        in prices, provided that y is ``log(cost / numeraire)``.
+    prices : list of labels or ints, default=None
+        The columns that are prices, with or without the numeraire. The other expanded
+        columns of a cost frontier are then its outputs. Without a `numeraire` this
+        imposes nothing, and only tells :func:`elasticities` which columns are which.
+    trend : bool, default=False
+        Add the period t of `time_column` as ``trend(time)``, its half square, and its
+        product with each logarithm. Dates count in the unit by which they step.
 
     Attributes
     ----------
     logged_ : ndarray of shape (n_features,)
-        Which columns are expanded.
+        Which columns get terms of their own.
     log_means_ : ndarray of shape (n_logged,)
         What is subtracted from their logarithms.
+    prices_ : ndarray of shape (n_features,)
+        Which of those columns are prices.
+    numeraire_ : int or None
+        The numeraire's position.
+    trend_ : dict or None
+        The time ``column``'s position, the ``period_unit``, the ``last_period``, and
+        the trend's ``last`` value, which it has in that period.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Defined only when X has text column names.
@@ -70,6 +107,17 @@ class Translog(
     1     8    0.69    -1.1        0.24          -0.76         0.6
     """
 
+    _added_in: ClassVar = {
+        2: {
+            "numeraire": None,
+            "prices": None,
+            "trend": False,
+            "prices_": lambda old: np.zeros_like(old["logged_"]),
+            "numeraire_": None,
+            "trend_": None,
+        }
+    }
+
     def __init__(
         self,
         *,
@@ -77,11 +125,17 @@ class Translog(
         time_column: Any = None,
         passthrough: Any = None,
         center: bool = True,
+        numeraire: Any = None,
+        prices: Any = None,
+        trend: bool = False,
     ) -> None:
         self.entity_column = entity_column
         self.time_column = time_column
         self.passthrough = passthrough
         self.center = center
+        self.numeraire = numeraire
+        self.prices = prices
+        self.trend = trend
 
     @fit_method
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
@@ -99,17 +153,64 @@ class Translog(
         center = check_flag(self.center, "center")
         frame = as_frame(X)
         validate_data(self, X, skip_check_array=True)
-        logged = np.array([_is_quantity(c, is_untyped(X)) for _, c in frame.items()])
-        for parameter in "entity_column", "time_column", "passthrough":
-            logged[column_positions(frame, getattr(self, parameter), parameter)] = False
-        if not logged.any():
-            raise ValueError("X has no numeric column left for Translog to expand.")
         with fit_progress(self, 0, "none", X, y):
-            self.logged_ = logged
+            self._assign_roles(frame, is_untyped(X))
             self.log_means_ = center * self._logs(frame).mean(axis=0)
+            self.trend_ = None
+            if check_flag(self.trend, "trend"):
+                self.trend_ = self._learn_trend(frame, center)
         return self
 
-    def transform(self, X: ArrayLike) -> NDArray | pd.DataFrame:
+    def _assign_roles(self, frame: pd.DataFrame, untyped: bool) -> None:
+        logged = np.ones(frame.shape[1], dtype=bool)
+        for parameter in "entity_column", "time_column", "passthrough":
+            logged[column_positions(frame, getattr(self, parameter), parameter)] = False
+        for j in np.flatnonzero(logged):
+            logged[j] = _is_quantity(frame.iloc[:, j], untyped)
+        prices = column_positions(frame, self.prices, "prices")
+        self.numeraire_ = None
+        if self.numeraire is not None:
+            if not prices:
+                raise ValueError(
+                    "numeraire needs prices, the columns that it divides. List them, "
+                    "so that the outputs are left as they are."
+                )
+            self.numeraire_ = column_position(frame, self.numeraire, "numeraire")
+            prices.append(self.numeraire_)
+        if passed := [frame.columns[j] for j in prices if not logged[j]]:
+            raise ValueError(
+                f"The prices {passed} are identifiers, listed in passthrough or not "
+                "numeric, so they have no logarithm."
+            )
+        if self.numeraire_ is not None:
+            logged[self.numeraire_] = False
+        if not logged.any():
+            raise ValueError("X has no numeric column left for Translog to expand.")
+        self.logged_ = logged
+        self.prices_ = logged & np.isin(range(len(logged)), prices)
+
+    def _learn_trend(self, frame: pd.DataFrame, center: bool) -> Trend:
+        if self.time_column is None:
+            raise ValueError("trend=True needs time_column.")
+        column = column_position(frame, self.time_column, "time_column")
+        times, dated = read_times(frame.iloc[:, column])
+        firms = np.zeros(len(frame), dtype=int)
+        if self.entity_column is not None:
+            entity = column_position(frame, self.entity_column, "entity_column")
+            firms, _ = label_codes(frame.iloc[:, entity], "entity_column")
+        unit = calendar_unit(times, firms) if dated else "number"
+        ages = count_ages(times, times.max(), unit)
+        if not np.ptp(ages):
+            raise ValueError("trend=True needs two or more periods in time_column.")
+        last = ages.mean() if center else ages.max() + 1
+        return Trend(
+            column=column,
+            period_unit=unit,
+            last_period=float(times.max()),
+            last=float(last),
+        )
+
+    def transform(self, X: ArrayLike) -> Any:
         """Expand the columns.
 
         Parameters
@@ -118,7 +219,7 @@ class Translog(
 
         Returns
         -------
-        terms : table of shape (n_samples, n_passed + n_logged * (n_logged + 3) / 2)
+        terms : table of shape (n_samples, n_features_out)
         """
         check_is_fitted(self)
         frame = as_frame(X)
@@ -133,12 +234,16 @@ class Translog(
         left, right = np.triu_indices(k)
         products = logs[:, left] * logs[:, right]
         products[:, left == right] /= 2
-        terms = pd.DataFrame(np.c_[logs, products], frame.index, copy=False)
-        passed = [] if self.logged_.all() else [frame.loc[:, ~self.logged_]]
-        table = pd.concat([*passed, terms], axis=1)
-        if hasattr(X, "columns"):
-            return table.set_axis(self.get_feature_names_out(), axis=1)
-        return table.to_numpy(copy=True)
+        parts = [logs, products]
+        if self.trend_ is not None:
+            trend = _read_trend(frame, self.trend_)[:, None]
+            parts += [trend, trend**2 / 2, trend * logs]
+        terms = pd.DataFrame(np.hstack(parts), frame.index, copy=False)
+        passed = self._passed()
+        table = pd.concat([frame.iloc[:, passed], terms] if passed else [terms], axis=1)
+        if has_names(X):
+            table.columns = self.get_feature_names_out()
+        return like(X, table, dict(enumerate(passed)))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray:
         """Name the output's columns.
@@ -153,24 +258,107 @@ class Translog(
         names : ndarray of str objects
         """
         names = super().get_feature_names_out(input_features)
-        logs = [f"log({name})" for name in names[self.logged_]]
-        products = [
-            f"{a}^2/2" if a == b else f"{a}*{b}"
-            for a, b in combinations_with_replacement(logs, 2)
+        per = "" if self.numeraire_ is None else f"/{names[self.numeraire_]}"
+        logs = [
+            f"log({names[j]}{per if self.prices_[j] else ''})"
+            for j in np.flatnonzero(self.logged_)
         ]
-        return np.array([*names[~self.logged_], *logs, *products], dtype=object)
+        terms = logs + [
+            _product(*pair) for pair in combinations_with_replacement(logs, 2)
+        ]
+        if self.trend_ is not None:
+            trend = f"trend({names[self.trend_['column']]})"
+            terms += [trend, *(_product(trend, other) for other in (trend, *logs))]
+        return np.array([*names[self._passed()], *terms], dtype=object)
+
+    def requirements(self, columns: Any = None) -> dict[Any, list]:
+        """Say that each square and product requires its factors.
+
+        Pass the result as the selector's `requires`. The models that it averages over
+        are then the same however the logarithms are centered.
+
+        Parameters
+        ----------
+        columns : list of str, or table, default=None
+            The column names of X, or those of the output. Before `fit`, pass X itself
+            if it has text columns that `passthrough` does not list. None stands for
+            the columns that `fit` saw.
+
+        Returns
+        -------
+        requires : dict
+            From a column of the output to a list of others: by name or, if X has no
+            names, by position.
+
+        Examples
+        --------
+        >>> from skssm.frontier import Translog
+        >>> Translog().requirements(["K", "L"])["log(K)*log(L)"]
+        ['log(K)', 'log(L)']
+        """
+        if columns is None:
+            check_is_fitted(self)
+            names = self.get_feature_names_out().tolist()
+            found = _factors(names)
+            if hasattr(self, "feature_names_in_"):
+                return found
+            return {names.index(k): list(map(names.index, v)) for k, v in found.items()}
+        is_table = has_names(columns) or np.ndim(columns) == 2
+        names = list(as_frame(columns).columns if is_table else columns)
+        if found := _factors(names):
+            return found
+        if hasattr(self, "logged_"):
+            is_named = all(isinstance(name, str) for name in names)
+            outputs = self.get_feature_names_out(names if is_named else None)
+            return _factors(outputs.tolist()) if is_named else self.requirements()
+        if not is_table:  # any two rows of positive numbers give the same terms
+            columns = pd.DataFrame(np.ones(len(names)) * [[1], [2]], columns=names)
+        return clone(self).fit(columns).requirements()
+
+    def _passed(self) -> list[int]:
+        return [
+            j for j in np.flatnonzero(~self.logged_).tolist() if j != self.numeraire_
+        ]
 
     def _logs(self, frame: pd.DataFrame) -> NDArray:
-        inputs = frame.loc[:, self.logged_]
-        values = numeric_values(inputs)
-        if values.min() <= 0:
-            row, column = np.argwhere(values <= 0)[0]
-            raise ValueError(
-                f"Column {inputs.columns.tolist()[column]!r} of X is "
-                f"{values[row, column]:g} in row {frame.index[row]}, and only positive "
-                "values have a logarithm. Drop such rows, or list it in passthrough."
-            )
-        return np.log(values)
+        logs = _logarithms(frame.loc[:, self.logged_])
+        if self.numeraire_ is not None:
+            numeraire = _logarithms(frame.iloc[:, [self.numeraire_]])
+            logs[:, self.prices_[self.logged_]] -= numeraire
+        return logs
+
+
+def _logarithms(inputs: pd.DataFrame) -> NDArray:
+    values = numeric_values(inputs)
+    if values.min() <= 0:
+        row, column = np.argwhere(values <= 0)[0]
+        raise ValueError(
+            f"Column {inputs.columns.tolist()[column]!r} of X is "
+            f"{values[row, column]:g} in row {inputs.index[row]}, and only positive "
+            "values have a logarithm. Drop such rows, or list it in passthrough."
+        )
+    return np.log(values)
+
+
+def _read_trend(frame: pd.DataFrame, trend: Trend) -> NDArray:
+    unit, last_period = trend["period_unit"], trend["last_period"]
+    times, _ = read_times(frame.iloc[:, trend["column"]], unit, last_period)
+    return trend["last"] - count_ages(times, last_period, unit)
+
+
+def _product(a: str, b: str) -> str:
+    return f"{a}^2/2" if a == b else f"{a}*{b}"
+
+
+def _factors(names: list) -> dict[Any, list]:
+    """Find the squares and products among these names of terms, with their factors."""
+    firsts = [name for name in names if str(name).startswith(("log(", "trend("))]
+    known = set(names)
+    return {
+        _product(a, b): list(dict.fromkeys([a, b]))
+        for a, b in product(firsts, repeat=2)
+        if _product(a, b) in known
+    }
 
 
 def _is_quantity(column: pd.Series, untyped: bool) -> bool:

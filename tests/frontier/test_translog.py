@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from sklearn.pipeline import make_pipeline
 
-from skssm import StochasticFrontierRegressor
+from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier import Translog
 
@@ -62,3 +62,105 @@ def test_first_order_coefficients_are_elasticities_at_the_mean():
     mean, steps = np.exp(np.log(inputs).mean(axis=0)), np.exp(1e-4 * np.eye(2))
     slopes = (pipeline.predict(mean * steps) - pipeline.predict(mean / steps)) / 2e-4
     assert_allclose(pipeline[-1].coef_[:2], slopes)
+
+
+def test_polars_stays_polars():
+    table = pl.DataFrame({"firm": ["a", "b"], "k": [1.0, 4.0]})
+    for output in "default", "polars":
+        translog = Translog(entity_column="firm").set_output(transform=output)
+        result = translog.fit_transform(table)
+        assert result["firm"].to_list() == ["a", "b"]
+        assert_allclose(result["log(k)"], [-np.log(2), np.log(2)])
+
+
+def test_identifiers_are_not_judged_as_numbers():
+    ids = ["1,001", "1,002", "7"]
+    result = Translog(entity_column="firm").fit_transform(X.assign(firm=ids))
+    assert list(result["firm"]) == ids
+    with pytest.raises(ValueError, match="'M'"):
+        Translog().fit(X.assign(M=ids))
+
+
+@pytest.mark.parametrize("prices", [["L"], ["L", "M"]])
+def test_a_numeraire_makes_the_terms_homogeneous(prices):
+    table = X.assign(M=[2.0, 7.0, 3.0])
+    translog = Translog(numeraire="M", prices=prices).fit(table)
+    expected = Translog().fit_transform(X.assign(L=X["L"] / table["M"]))
+    expected.columns = expected.columns.str.replace("L", "L/M")
+    assert_frame_equal(translog.transform(table), expected)
+    assert_frame_equal(translog.transform(table * [1, 5, 5]), expected)
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [[2001, 2002, 2006], pd.to_datetime(["2001-03-31", "2001-06-30", "2002-06-30"])],
+)
+def test_trend(periods):
+    table = X.assign(t=periods)
+    translog = Translog(time_column="t", trend=True).fit(table)
+    t, logs = np.array([-2, -1, 3]), Translog().fit_transform(X)
+    expected = {
+        "trend(t)": t,
+        "trend(t)^2/2": t**2 / 2,
+        "trend(t)*log(K)": t * logs["log(K)"],
+        "trend(t)*log(L)": t * logs["log(L)"],
+    }
+    expected = table[["t"]].join(logs).assign(**expected)
+    assert_frame_equal(translog.transform(table), expected, check_dtype=False)
+    assert_frame_equal(translog.transform(table[:1]), expected[:1], check_dtype=False)
+    uncentered = translog.set_params(center=False).fit_transform(table)
+    assert list(uncentered["trend(t)"]) == [1, 2, 6]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"numeraire": "K"}, "numeraire needs prices"),
+        ({"prices": "K", "passthrough": "K"}, r"prices \['K'\]"),
+        ({"trend": True}, "needs time_column"),
+    ],
+)
+def test_incomplete_settings_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Translog(**settings).fit(X)
+
+
+def test_a_fit_ignores_later_settings():
+    table = X.assign(M=[2.0, 7.0, 3.0], t=[1, 2, 3])
+    translog = Translog(numeraire="M", prices="L", time_column="t", trend=True)
+    before, requires = translog.fit_transform(table), translog.requirements()
+    translog.set_params(**Translog(center=False).get_params())
+    assert_frame_equal(translog.transform(table), before)
+    assert translog.requirements() == translog.requirements(table) == requires
+
+
+def test_requirements():
+    table = X[["K"]].assign(t=[1, 2, 3])
+    expected = {
+        "log(K)^2/2": ["log(K)"],
+        "trend(t)^2/2": ["trend(t)"],
+        "trend(t)*log(K)": ["trend(t)", "log(K)"],
+    }
+    translog = Translog(time_column="t", trend=True)
+    assert translog.requirements(table.columns) == expected
+    assert translog.requirements(table.assign(soil=list("aba"))) == expected
+    output = translog.fit_transform(table)
+    assert translog.requirements() == translog.requirements(["K", "t"]) == expected
+    assert Translog().requirements(output.columns) == expected
+    assert Translog().requirements(X.to_numpy()) == {2: [0], 3: [0, 1], 4: [1]}
+
+
+def test_requirements_make_the_selection_ignore_the_centering():
+    logs, y = make_frontier(300, 2, n_informative=1, random_state=0)
+    inputs, y = np.exp(logs + 3), y + 0.05 * logs.prod(axis=1)
+    requires = Translog().requirements(inputs)
+    centered, raw = (
+        make_pipeline(
+            Translog(center=center), StochasticFrontierSelector(requires=requires)
+        ).fit(inputs, y)[-1]
+        for center in (True, False)
+    )
+    assert centered.n_models_ == 13
+    assert_allclose(
+        centered.inclusion_probabilities_, raw.inclusion_probabilities_, atol=1e-5
+    )
