@@ -1,51 +1,57 @@
 """What the regressor and the selector share: settings, input and predictions."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin
-from skssm._utils.frames import as_frame, labelled, read_target
+from skssm._utils.frames import as_frame, check_aligned, labelled, read_target
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
-from skssm._utils.validation import (
-    check_choice,
-    check_flag,
-    check_integer,
-    check_level,
-    check_real,
-)
+from skssm._utils.validation import check_choice, check_level
+from skssm._utils.warn import warn
+from skssm.frontier._fit.boundaries import BoundaryWarning
 from skssm.frontier._fit.estimate import Settings
+from skssm.frontier._fit.posterior import draw_over_models, draw_round_estimates
+from skssm.frontier._input import estimable
 from skssm.frontier._input.design import (
+    UNDESCRIBED,
     Design,
+    check_firm_weights,
     check_panel,
+    describe,
     learn_design,
     read_rows,
+    read_weights,
     term_names,
 )
+from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.layout import ERROR_NAMES, Parameters
-from skssm.frontier._model.least_squares import is_redundant
-from skssm.frontier._model.likelihood import count_error_parameters
-from skssm.frontier._model.sample import Rows, Sample, make_sample
-from skssm.frontier._results.predictions import Mixture
+from skssm.frontier._model.layout import count_error_parameters
+from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._model.sample import ROLES, Rows, Sample, make_sample
+from skssm.frontier._results.intervals import efficiency_interval
+from skssm.frontier._results.predictions import COMPONENTS, Mixture
+from skssm.frontier._results.tables import name_estimates, reported_columns
 
-_SIGNS = {"production": 1.0, "cost": -1.0}
+# The stems of the attributes that hold each role's coefficients and their names.
+_STEMS = {role: role.removesuffix("s") for role in ROLES}
 
 
 def has_inefficiency(estimator: "BaseFrontier") -> bool:
     """Tell `available_if` whether the efficiency methods apply."""
-    distribution = DISTRIBUTIONS.get(str(estimator.distribution))
+    name = getattr(estimator, "specification_", vars(estimator))["distribution"]
+    distribution = DISTRIBUTIONS.get(str(name))
     if distribution is not None and not distribution.one_sided:
-        raise AttributeError(
-            f"distribution={estimator.distribution!r} has no inefficiency."
-        )
+        raise AttributeError(f"distribution={name!r} has no inefficiency.")
     return True
 
 
@@ -53,6 +59,34 @@ class BaseFrontier(
     FormatVersionMixin, CallbackSupportMixin, RegressorMixin, BaseEstimator, ABC
 ):
     """A frontier estimator whose fit is a mixture of one or more models."""
+
+    _added_in: ClassVar = {
+        2: {
+            "panel": "persistent",
+            "noise_determinants": None,
+            "scale_determinants": None,
+            "terms": None,
+            "weight_column": None,
+            "log_target": True,
+            "specification_": lambda old: read_specification(SimpleNamespace(**old)),
+            "design_": lambda old: (
+                old["design_"]
+                | {"noise_determinants": [], "scale_determinants": [], "weight": None}
+                | UNDESCRIBED
+            ),
+            "n_observations_": lambda old: old["n_samples_"],
+            "sigma_w_": 0.0,
+            "sigma_h_": 0.0,
+            "noise_determinant_coef_": np.empty(0),
+            "noise_determinant_names_": np.empty(0, object),
+            "scale_determinant_coef_": np.empty(0),
+            "scale_determinant_names_": np.empty(0, object),
+            "draws_": None,
+        }
+    }
+    intercept_: float
+    sigma_v_: float
+    sigma_u_: float
 
     def __init__(
         self,
@@ -63,6 +97,12 @@ class BaseFrontier(
         time_column: Any = None,
         time_decay: bool = False,
         determinants: Any = None,
+        panel: str = "persistent",
+        noise_determinants: Any = None,
+        scale_determinants: Any = None,
+        terms: Any = None,
+        weight_column: Any = None,
+        log_target: bool = True,
         standard_errors: str = "hessian",
         fit_intercept: bool = True,
         max_iter: int = 200,
@@ -74,6 +114,12 @@ class BaseFrontier(
         self.time_column = time_column
         self.time_decay = time_decay
         self.determinants = determinants
+        self.panel = panel
+        self.noise_determinants = noise_determinants
+        self.scale_determinants = scale_determinants
+        self.terms = terms
+        self.weight_column = weight_column
+        self.log_target = log_target
         self.standard_errors = standard_errors
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
@@ -82,6 +128,10 @@ class BaseFrontier(
     @abstractmethod
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         """Return the fitted models' weights and parameters."""
+
+    @abstractmethod
+    def _known_covariance(self) -> pd.DataFrame:
+        """Return the covariance of some or all of the parameters."""
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Return the expected y: the frontier less (cost: plus) mean inefficiency.
@@ -98,8 +148,8 @@ class BaseFrontier(
         y : ndarray of shape (n_samples,)
         """
         rows = self._rows(X)
-        shortfall = self._mixture().mean_inefficiency(rows)
-        return self._frontier_at(rows) - _SIGNS[self.frontier] * shortfall
+        mixture = self._mixture()
+        return self._frontier_at(rows) - mixture.sign * mixture.mean_inefficiency(rows)
 
     def predict_frontier(self, X: ArrayLike) -> NDArray:
         """Return the frontier: the expected y of a fully efficient firm.
@@ -114,23 +164,53 @@ class BaseFrontier(
         """
         return self._frontier_at(self._rows(X))
 
-    @available_if(has_inefficiency)
-    def efficiency(
-        self, X: ArrayLike, y: ArrayLike, method: str = "battese_coelli"
-    ) -> NDArray | pd.Series:
-        """Estimate each row's efficiency, ``exp(-u)``, which lies in (0, 1].
-
-        A firm's u is inferred from its rows in this call, so rows and firms may be
-        new. The result is a share of the best output, or the least cost as a share of
-        the actual one, provided that y is a natural logarithm.
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the R² of :meth:`predict`.
 
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
-            Matched to the rows of X by position.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights in the score. The `weight_column` serves `fit` alone.
+
+        Returns
+        -------
+        score : float
+        """
+        predicted = self.predict(X)
+        check_aligned(X, sample_weight, "sample_weight")
+        target = read_target(X, y, len(predicted), self)
+        return float(r2_score(target, predicted, sample_weight=sample_weight))
+
+    @available_if(has_inefficiency)
+    def efficiency(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        method: str = "battese_coelli",
+        *,
+        component: str = "overall",
+    ) -> NDArray | pd.Series:
+        """Estimate each row's efficiency, which lies in (0, 1].
+
+        It is a share of the best output, or the least cost as a share of the actual
+        one: ``exp(-u)`` if y is a logarithm. With ``log_target=False`` it is
+        ``1 - u / frontier``, or for cost ``1 / (1 + u / frontier)``, at the expected u.
+        A firm's u is inferred from its rows in this call, so rows and firms may be new.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
         method : {"battese_coelli", "jlms"}, default="battese_coelli"
             ``E[exp(-u) | y]``, or ``exp(-E[u | y])``.
+        component : {"overall", "transient", "persistent"}, default="overall"
+            All inefficiency, the part drawn anew in each row, or the part that a firm's
+            rows share. Only ``panel="four_component"`` has both; the efficiency of a
+            component that a model lacks is 1.
 
         Returns
         -------
@@ -138,18 +218,21 @@ class BaseFrontier(
             A Series with the index of X if that is a pandas DataFrame.
         """
         check_choice(method, "method", ("battese_coelli", "jlms"))
-        rows, target = self._rows_and_target(X, y)
-        values = self._mixture().efficiency(rows, target, method)
+        rows, target = self._rows_for_efficiency(X, y, component)
+        values = self._mixture().efficiency(rows, target, method, component)
         return labelled(X, values, "efficiency")
 
     @available_if(has_inefficiency)
     def efficiency_interval(
-        self, X: ArrayLike, y: ArrayLike, level: float = 0.95
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        level: float = 0.95,
+        *,
+        component: str = "overall",
+        parameters: str = "uncertain",
     ) -> NDArray | pd.DataFrame:
-        """Return equal-tailed intervals for efficiency (Horrace and Schmidt, 1996).
-
-        They take each model's parameters as known. The selector's intervals are those
-        of the mixture over its models.
+        """Return equal-tailed intervals for each row's efficiency.
 
         Parameters
         ----------
@@ -157,6 +240,13 @@ class BaseFrontier(
         y : array-like of shape (n_samples,)
         level : float, default=0.95
             The probability that an interval covers.
+        component : {"overall", "transient", "persistent"}, default="overall"
+            As in :meth:`efficiency`.
+        parameters : {"uncertain", "known"}, default="uncertain"
+            "uncertain" averages over the parameters' posterior, from draws that `fit`
+            stored, and stretches an interval where needed to hold :meth:`efficiency`.
+            "known" takes the estimates as true (Horrace and Schmidt, 1996), as other
+            packages do; such intervals cover far less often than they claim.
 
         Returns
         -------
@@ -165,15 +255,23 @@ class BaseFrontier(
             ``lower`` and ``upper``.
         """
         level = check_level(level)
-        rows, target = self._rows_and_target(X, y)
-        values = self._mixture().efficiency_interval(rows, target, level)
-        return labelled(X, values, ["lower", "upper"])
+        check_choice(parameters, "parameters", ("uncertain", "known"))
+        rows, target = self._rows_for_efficiency(X, y, component)
+        fitted = self._mixture()
+        mixture = fitted if parameters == "known" else self._mixture(self._draws())
+        ends = efficiency_interval(mixture, rows, target, level, component)
+        if parameters == "uncertain":
+            # The prior keeps the scales off zero, where an estimate may lie.
+            estimate = fitted.efficiency(rows, target, "battese_coelli", component)
+            ends = np.c_[ends[:, 0].clip(max=estimate), ends[:, 1].clip(min=estimate)]
+        return labelled(X, ends, ["lower", "upper"])
 
     @available_if(has_inefficiency)
     def marginal_effects(self, X: ArrayLike) -> NDArray | pd.DataFrame:
         """Return the derivative of mean inefficiency, E[u], in each determinant.
 
-        A dummy is treated as continuous too.
+        A column that is among both the `determinants` and the `scale_determinants` has
+        the sum of its two effects. A dummy is treated as continuous too.
 
         Parameters
         ----------
@@ -186,18 +284,49 @@ class BaseFrontier(
             DataFrame with its index and the determinants' names.
         """
         rows = self._rows(X)
-        if not rows.determinants.size:
-            raise ValueError("marginal_effects needs a model with `determinants`.")
-        values = self._mixture().marginal_effects(rows)
-        return labelled(X, values, list(self.determinant_names_[1:]))
+        effects: dict[str, NDArray] = {}
+        for role, values in self._mixture().marginal_effects(rows).items():
+            for name, column in zip(
+                term_names(self.design_, role), values.T, strict=True
+            ):
+                effects[name] = effects.get(name, 0) + column
+        if not effects:
+            raise ValueError(
+                "marginal_effects needs a model with `determinants` or "
+                "`scale_determinants`. Those of the noise leave E[u] unchanged."
+            )
+        return labelled(X, np.column_stack(list(effects.values())), list(effects))
 
     def _log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> NDArray:
         rows, target = self._rows_and_target(X, y)
         return self._mixture().log_likelihoods(rows, target)
 
-    def _mixture(self) -> Mixture:
-        distribution, sign = DISTRIBUTIONS[self.distribution], _SIGNS[self.frontier]
-        return Mixture(*self._weighted_models(), distribution, sign)
+    def _mixture(self, models: tuple[NDArray, Parameters] | None = None) -> Mixture:
+        fitted = self.specification_
+        return Mixture(
+            *(models or self._weighted_models()),
+            distribution=DISTRIBUTIONS[fitted["distribution"]],
+            panel=fitted["panel"],
+            sign=SIGNS[fitted["frontier"]],
+            log_target=fitted["log_target"],
+        )
+
+    def _draws(self) -> tuple[NDArray, Parameters]:
+        if draws := self.draws_:
+            return draws["weight"], Parameters(draws["coef"], draws["errors"])
+        # A model from a file of format 1 has only its estimates and their covariance.
+        if not self.sigma_u_:
+            warn(
+                "This model was stored with sigma_u = 0 and without draws of its "
+                "parameters, so its intervals have no width. Fit it again.",
+                BoundaryWarning,
+            )
+        _, names = name_estimates(self.design_, self.specification_)
+        known = self._known_covariance()
+        places = [names.tolist().index(name) for name in known.index]
+        covariance = np.zeros((len(names), len(names)))
+        covariance[np.ix_(places, places)] = known
+        return draw_round_estimates(*self._weighted_models(), covariance)
 
     def _frontier_at(self, rows: Rows) -> NDArray:
         return self.intercept_ + rows.terms @ self.coef_
@@ -219,133 +348,93 @@ class BaseFrontier(
         frame = self._frame(X)
         return read_rows(frame, self.design_), read_target(X, y, len(frame), self)
 
-    def _settings(self, with_prior: bool = False) -> Settings:
-        """Check the model's parameters, alone and together."""
-        name = check_choice(self.distribution, "distribution", DISTRIBUTIONS)
-        distribution = DISTRIBUTIONS[name]
-        check_choice(self.frontier, "frontier", _SIGNS)
-        check_choice(self.standard_errors, "standard_errors", ("hessian", "robust"))
-        check_flag(self.fit_intercept, "fit_intercept")
-        decay = check_flag(self.time_decay, "time_decay")
-        driven = self.determinants is not None and np.size(self.determinants) > 0
-        if (decay or driven) and not distribution.one_sided:
-            raise ValueError(
-                f"distribution={name!r} has no inefficiency for time_decay or "
-                "determinants to act on."
-            )
-        if decay and driven:
-            raise ValueError(
-                "time_decay and determinants cannot be combined: with determinants "
-                "each row has its own inefficiency. Make the period a determinant."
-            )
-        if decay and (self.entity_column is None or self.time_column is None):
-            raise ValueError("time_decay needs both entity_column and time_column.")
-        if self._needs_panel() and self.entity_column is None:
-            raise ValueError(f"distribution={name!r} needs entity_column.")
-        return Settings(
-            distribution=distribution,
-            robust=self.standard_errors == "robust",
-            with_prior=with_prior,
-            max_iter=check_integer(self.max_iter, "max_iter", 1),
-            tol=check_real(self.tol, "tol", 0),
-        )
+    def _rows_for_efficiency(
+        self, X: ArrayLike, y: ArrayLike, component: str
+    ) -> tuple[Rows, NDArray]:
+        check_choice(component, "component", COMPONENTS)
+        rows, target = self._rows_and_target(X, y)
+        if self.specification_["log_target"]:
+            shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
+            error = np.hypot(self.sigma_v_, shortfall)
+            estimable.check_logarithm(self.design_, error)
+        else:
+            estimable.check_positive_frontier(self._frontier_at(rows))
+        return rows, target
 
-    def _needs_panel(self) -> bool:
-        """Tell whether only repeated rows can separate u from the noise."""
-        distribution = DISTRIBUTIONS[self.distribution]
-        return distribution.has_scale and not distribution.one_sided
+    def _settings(self, with_prior: bool = False) -> Settings:
+        return read_settings(self, with_prior)
 
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
+        """Return the rows that have any weight, their design, and their y."""
         frame = as_frame(X)
         validate_data(self, X, skip_check_array=True)
         target = read_target(X, y, len(frame), self)
-        return frame, learn_design(X, frame, self), target
+        design = learn_design(X, frame, self)
+        if (weights := read_weights(frame, design)) is not None and not weights.all():
+            frame, target = frame[weights > 0], target[weights > 0]
+            design = learn_design(X, frame, self)
+        return frame, design, target
 
     def _prepare(self, frame: pd.DataFrame, design: Design, target: NDArray) -> Sample:
         """Store the design, and return the sample once it can support the model."""
-        self.design_ = design
-        self.term_names_ = np.array(term_names(design, design["frontier"]), object)
-        drivers = term_names(design, design["determinants"])
-        self.determinant_names_ = np.array(
-            ["intercept", *drivers] if drivers else [], object
-        )
-        self.n_samples_ = len(frame)
-        width = len(self.term_names_) + len(drivers)
+        self.specification_ = fitted = read_specification(self)
+        self.term_names_ = np.array(term_names(design, "frontier"), object)
+        width = len(self.term_names_)
+        for role, stem in _STEMS.items():
+            names = ["intercept", *term_names(design, role)] if design.get(role) else []
+            setattr(self, f"{stem}_names_", np.array(names, object))
+            width += len(names)
         check_memory(
             6 * 8 * width * (len(frame) + width),
             f"A fit to {len(frame):,} rows and {width:,} terms",
             "Use fewer rows or columns. If a text column is an identifier, name it in "
             "entity_column.",
         )
-        rows = read_rows(frame, design)
+        rows, weights = read_rows(frame, design), read_weights(frame, design)
         check_panel(frame, design, rows)
-        sample = make_sample(rows, target, _SIGNS[self.frontier], self.fit_intercept)
-        if self._needs_panel() and sample.firms.are_single:
-            raise ValueError(
-                f"distribution={self.distribution!r} needs an entity with several "
-                "rows, but each label in entity_column appears once."
-            )
-        if rows.ages is not None and not np.ptp(rows.ages):
-            raise ValueError("time_decay needs two or more periods in time_column.")
-        robust = self.standard_errors == "robust"
-        if robust and rows.entities is not None and not rows.entities.any():
-            raise ValueError(
-                "standard_errors='robust' needs two or more entities in entity_column."
-            )
+        if weights is not None:
+            check_firm_weights(frame, design, rows.firms(fitted["panel"]), weights)
+        sign, intercept = SIGNS[fitted["frontier"]], fitted["fit_intercept"]
+        sample = make_sample(rows, target, sign, intercept, fitted["panel"], weights)
+        estimable.check_structure(sample, fitted, self._settings().robust)
+        self.design_ = describe(design, rows.terms, target)
+        self.n_samples_, self.n_observations_ = len(frame), sample.n_observations
         return sample
 
     def _check_estimable(self, sample: Sample, terms: NDArray, advice: str) -> None:
         """Refuse a model of these terms that has too few rows, or redundant columns."""
         n_errors = count_error_parameters(sample, DISTRIBUTIONS[self.distribution])
-        check_enough_rows(len(terms) + n_errors, sample.n_rows, advice)
-        names = np.r_[["intercept"], self.term_names_][terms]
-        _refuse_redundant("columns", names, sample.gram[np.ix_(terms, terms)], advice)
-        if self.design_["determinants"]:
-            gram = sample.determinants @ sample.determinants.T / sample.n_rows
-            _refuse_redundant("determinants", self.determinant_names_[1:], gram, "")
+        if sample.panel == "true_fixed":
+            n_errors += len(sample.firms.sizes)
+        estimable.check_enough_rows(len(terms) + n_errors, sample.n_rows, advice)
+        estimable.check_columns(sample, self.design_, terms, advice)
 
     def _store_estimates(self, values: NDArray, std_errors: NDArray) -> None:
         """Store the intercept, the slopes and the error parameters, in that order."""
         k = 1 + len(self.term_names_)
         self.intercept_, self.intercept_se_ = float(values[0]), float(std_errors[0])
         self.coef_, self.coef_se_ = values[1:k], std_errors[1:k]
-        errors, self.determinant_coef_ = np.split(values[k:], [len(ERROR_NAMES)])
-        self.sigma_v_, self.sigma_u_, self.mu_, self.eta_ = errors.tolist()
+        columns = reported_columns(self.design_, self.specification_)
+        for name in "sigma_v", "sigma_u", "mu", "eta", "sigma_w", "sigma_h":
+            value = values[k:][columns[name]].item() if name in columns else 0.0
+            setattr(self, f"{name}_", value)
+        for role, stem in _STEMS.items():
+            setattr(self, f"{stem}_coef_", values[k:][columns.get(role, slice(0))])
+
+    def _store_draws(
+        self, sample: Sample, settings: Settings, terms: NDArray, weights: NDArray
+    ) -> None:
+        """Store draws from weighted models, whose terms are the rows of a mask."""
+        self.draws_ = draw_over_models(sample, settings, terms, weights)
 
     def _estimates(self) -> NDArray:
-        errors = self.sigma_v_, self.sigma_u_, self.mu_, self.eta_
-        return np.r_[self.intercept_, self.coef_, errors, self.determinant_coef_]
+        errors = [
+            getattr(self, f"{_STEMS[name]}_coef_" if name in ROLES else f"{name}_")
+            for name in reported_columns(self.design_, self.specification_)
+        ]
+        return np.hstack([self.intercept_, self.coef_, *errors])
 
     def _reported(self) -> tuple[NDArray, list[str]]:
-        """Return which of the estimates this model has, and their names."""
-        distribution = DISTRIBUTIONS[self.distribution]
-        drivers = [f"delta[{name}]" for name in self.determinant_names_]
-        names = np.array(
-            ["intercept", *self.term_names_, *ERROR_NAMES, *drivers], object
-        )
-        present = np.r_[
-            self.fit_intercept,
-            np.ones(len(self.term_names_) + 1, dtype=bool),
-            distribution.has_scale and (distribution.has_location or not drivers),
-            distribution.has_location and not drivers,
-            self.time_decay,
-            np.ones(len(drivers), dtype=bool),
-        ]
+        """Return which of the estimates are parameters, and their names."""
+        present, names = name_estimates(self.design_, self.specification_)
         return present, names[present].tolist()
-
-
-def check_enough_rows(n_parameters: int, n_rows: int, advice: str) -> None:
-    if n_parameters > n_rows:
-        raise ValueError(
-            f"The model has at least {n_parameters} parameters, more than the rows of "
-            f"X (n_samples={n_rows}). Use fewer columns, and name any identifier in "
-            f"entity_column. {advice}"
-        )
-
-
-def _refuse_redundant(kind: str, names: NDArray, gram: NDArray, advice: str) -> None:
-    if (redundant := is_redundant(gram)).any():
-        raise ValueError(
-            f"The {kind} {names[redundant].tolist()} are constant, duplicated or "
-            f"collinear, counting any intercept. Drop one of them. {advice}".rstrip()
-        )

@@ -179,7 +179,12 @@ class EfficiencyDisplay:
         )
         if design["entity"] is not None:
             table.index = pd.Index(frame.iloc[:, design["entity"]])
-            varies = bool(model.time_decay or design["determinants"])
+            varies = bool(
+                design["period_unit"]
+                or design["determinants"]
+                or design["scale_determinants"]
+                or model.specification_["panel"] != "persistent"
+            )
             if varies and design["time"] is not None:
                 periods, _ = read_times(frame.iloc[:, design["time"]])
                 table = table.iloc[np.argsort(periods)]

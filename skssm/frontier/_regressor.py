@@ -1,12 +1,11 @@
 """One stochastic frontier model, by maximum likelihood."""
 
-import warnings
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.special import chdtrc
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -14,19 +13,29 @@ from sklearn.utils.validation import check_is_fitted
 from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_level
-from skssm.frontier._base import BaseFrontier, check_enough_rows, has_inefficiency
+from skssm._utils.warn import warn
+from skssm.frontier._base import BaseFrontier, has_inefficiency
 from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
-from skssm.frontier._fit.estimate import Settings, fit_models
+from skssm.frontier._fit.estimate import Settings, fit_from
+from skssm.frontier._fit.posterior import draw_from_one
 from skssm.frontier._input.design import Design, term_owners
-from skssm.frontier._model.layout import Parameters
+from skssm.frontier._input.estimable import check_enough_rows
+from skssm.frontier._model.least_squares import least_squares
+from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._results.tables import name_estimates, wald_table
 from skssm.frontier._selection.averaging import information_criteria
 
 
 class InefficiencyTest(NamedTuple):
-    """A likelihood-ratio test against least squares."""
+    """A likelihood-ratio test against the model without inefficiency."""
 
     statistic: float
     pvalue: float
+
+
+def _parameter_names(state: dict) -> NDArray:
+    present, names = name_estimates(state["design_"], state["specification_"])
+    return names[present]
 
 
 class StochasticFrontierRegressor(BaseFrontier):
@@ -122,16 +131,23 @@ class StochasticFrontierRegressor(BaseFrontier):
     0.7
     """
 
+    _added_in: ClassVar = {
+        2: {
+            "parameter_names_": _parameter_names,
+            "null_log_likelihood_": lambda old: old["least_squares_log_likelihood_"],
+        }
+    }
+
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Maximise the likelihood.
+        """Maximize the likelihood.
 
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
             The frontier's columns, with any identifiers and determinants.
         y : array-like of shape (n_samples,)
-            Usually the logarithm of output or cost. Matched to X by position.
+            Usually the logarithm of output or cost.
 
         Returns
         -------
@@ -140,15 +156,15 @@ class StochasticFrontierRegressor(BaseFrontier):
         settings = self._settings()
         with fit_progress(self, 1, "model", X, y) as step:
             boundary = self._fit_table(*self._read_training(X, y), settings)
-            step()
+            step(lambda fitted: None)  # the attributes are stored already
         if not self.converged_:
             message = (
                 f"The likelihood was still rising after {self.n_iter_} evaluations "
                 f"(max_iter={self.max_iter}). Raise max_iter, or simplify the model."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
         elif boundary:
-            warnings.warn(EXPLANATIONS[boundary], BoundaryWarning, stacklevel=4)
+            warn(EXPLANATIONS[boundary], BoundaryWarning)
         return self
 
     def _fit_table(
@@ -159,21 +175,27 @@ class StochasticFrontierRegressor(BaseFrontier):
         n_least = self.fit_intercept + len(term_owners(design)) + 1
         check_enough_rows(n_least, len(frame), advice)
         sample = self._prepare(frame, design, target)
-        terms = np.arange(not self.fit_intercept, len(sample.terms))
+        terms = np.arange(not sample.fit_intercept, len(sample.terms))
         self._check_estimable(sample, terms, advice)
-        result = fit_models(sample, terms[None], settings)
+        fits = least_squares(sample, terms[None])
+        result = fit_from(sample, fits, settings)
         if not result.is_finite[0]:
             raise ValueError(
                 "The estimates overflow. Rescale y and the columns of X toward 1."
             )
         self._store_estimates(result.values[0], result.std_errors[0])
-        present, _ = self._reported()
+        self.draws_ = draw_from_one(sample, fits, settings, result)
+        present, names = self._reported()
+        self.parameter_names_ = np.array(names, dtype=object)
         self.covariance_ = result.covariance[0][np.ix_(present, present)]
         self.log_likelihood_ = float(result.log_likelihood[0])
         self.least_squares_log_likelihood_ = float(
             result.least_squares_log_likelihood[0]
         )
-        criteria = information_criteria(self.log_likelihood_, present.sum(), len(frame))
+        self.null_log_likelihood_ = float(result.null_log_likelihood[0])
+        criteria = information_criteria(
+            self.log_likelihood_, len(names), self.n_observations_
+        )
         self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
         self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
         boundary = Boundary(result.boundary[0])
@@ -183,6 +205,20 @@ class StochasticFrontierRegressor(BaseFrontier):
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
         return np.ones(1), Parameters(*parts)
+
+    def _known_covariance(self) -> pd.DataFrame:
+        return self.covariance()
+
+    def covariance(self) -> pd.DataFrame:
+        """Return `covariance_` as a table, labelled like the rows of :meth:`summary`.
+
+        Returns
+        -------
+        covariance : DataFrame of shape (n_parameters, n_parameters)
+        """
+        check_is_fitted(self)
+        names = self.parameter_names_.tolist()
+        return pd.DataFrame(self.covariance_, names, names, copy=True)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Tabulate the estimates with Wald tests and intervals.
@@ -203,20 +239,12 @@ class StochasticFrontierRegressor(BaseFrontier):
             a boundary has an estimate only.
         """
         check_is_fitted(self)
-        width = ndtri((1 + check_level(level)) / 2) * np.array([[-1], [1]])
-        present, names = self._reported()
-        estimate = self._estimates()[present]
+        estimate = self._estimates()[self._reported()[0]]
+        n_coef = self.specification_["fit_intercept"] + len(self.coef_)
         variance = np.diag(self.covariance_)
-        error = np.sqrt(np.where(variance > 0, variance, np.nan))
-        ends = estimate + width * error
-        scales = np.isin(np.flatnonzero(present) - len(self.coef_), (1, 2))
-        with np.errstate(over="ignore"):
-            stretch = np.exp(width * error[scales] / estimate[scales])
-        ends[:, scales] = estimate[scales] * stretch
-        z = estimate / error
-        columns = ["estimate", "std_error", "z", "p_value", "lower", "upper"]
-        table = np.column_stack([estimate, error, z, 2 * ndtr(-np.abs(z)), *ends])
-        return pd.DataFrame(table, names, columns)
+        return wald_table(
+            self.parameter_names_, estimate, variance, n_coef, check_level(level)
+        )
 
     @available_if(has_inefficiency)
     def inefficiency_test(self) -> InefficiencyTest:
@@ -235,9 +263,14 @@ class StochasticFrontierRegressor(BaseFrontier):
             ``statistic`` and ``pvalue``, which is 1 where least squares is the maximum.
         """
         check_is_fitted(self)
-        statistic = 2 * (self.log_likelihood_ - self.least_squares_log_likelihood_)
+        statistic = 2 * (self.log_likelihood_ - self.null_log_likelihood_)
         if statistic <= 0:
             return InefficiencyTest(0.0, 1.0)
-        q = len(self.covariance_) - len(self.coef_) - self.fit_intercept - 1
+        q = (
+            len(self.covariance_)
+            - len(self.coef_)
+            - self.specification_["fit_intercept"]
+            - 1
+        )
         fewer = chdtrc(q - 1, statistic) if q > 1 else 0.0
         return InefficiencyTest(statistic, float(fewer + chdtrc(q, statistic)) / 2)

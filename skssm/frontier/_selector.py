@@ -29,9 +29,14 @@ from skssm._utils.warn import warn
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import model_cost
-from skssm.frontier._input.design import restrict_design, term_owners
-from skssm.frontier._model.layout import Parameters
-from skssm.frontier._model.sample import Sample
+from skssm.frontier._input.design import (
+    required_columns,
+    restrict_design,
+    role_parameters,
+    term_owners,
+)
+from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._selection.averaging import (
     information_criteria,
@@ -81,6 +86,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     ----------
     distribution, frontier, entity_column, time_column, time_decay, determinants
         As in :class:`StochasticFrontierRegressor`. Determinants are in every model.
+    panel, noise_determinants, scale_determinants, weight_column, log_target
+        Likewise.
+    terms : list of labels or ints, default=None
+        The candidate columns, if not all those without another role.
     standard_errors, fit_intercept, max_iter, tol
         Likewise, but `tol` is 1e-7 by default.
     forced : list of labels or ints, default=None
@@ -193,6 +202,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         time_column: Any = None,
         time_decay: bool = False,
         determinants: Any = None,
+        panel: str = "persistent",
+        noise_determinants: Any = None,
+        scale_determinants: Any = None,
+        terms: Any = None,
+        weight_column: Any = None,
+        log_target: bool = True,
         standard_errors: str = "hessian",
         fit_intercept: bool = True,
         max_iter: int = 200,
@@ -215,6 +230,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             time_column=time_column,
             time_decay=time_decay,
             determinants=determinants,
+            panel=panel,
+            noise_determinants=noise_determinants,
+            scale_determinants=scale_determinants,
+            terms=terms,
+            weight_column=weight_column,
+            log_target=log_target,
             standard_errors=standard_errors,
             fit_intercept=fit_intercept,
             max_iter=max_iter,
@@ -280,6 +301,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             outcome = strategy.run(search, space)
             fits, weights, _ = ranking = store(self, outcome, search.scores)
             self.coef_covariance_ = self._coef_covariance(ranking, candidates)
+            terms = space.terms(fits.columns, sample.fit_intercept)
+            self._store_draws(sample, settings, terms, weights)
             self.best_estimator_ = self._fit_best(frame, target)
             troubles = self._troubles(search, outcome, weights @ ~fits.converged)
             self.converged_ = not troubles
@@ -409,18 +432,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     ) -> StochasticFrontierRegressor:
         """Fit the best model to what `transform` makes of X."""
         kept = np.flatnonzero(self._get_support_mask()).tolist()
-        design = restrict_design(self.design_, kept)
+        design = restrict_design(self.design_, kept, self._best_terms())
         named = hasattr(self, "feature_names_in_")
         labels = design["names"] if named else range(len(kept))
         best = StochasticFrontierRegressor()
         best.set_params(**{name: getattr(self, name) for name in best.get_params()})
-        best.set_params(
-            entity_column=None
-            if design["entity"] is None
-            else labels[design["entity"]],
-            time_column=None if design["time"] is None else labels[design["time"]],
-            determinants=[labels[j] for j in design["determinants"]] or None,
-        )
+        best.set_params(**role_parameters(design, labels))
         best.n_features_in_ = len(kept)
         if named:
             best.feature_names_in_ = self.feature_names_in_[kept]
@@ -476,11 +493,17 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         kept = weights > 0  # a model that the sampler refused has none
         return weights[kept] / weights.sum(), models.take(kept)
 
+    def _known_covariance(self) -> pd.DataFrame:
+        return self.best_estimator_.covariance()
+
+    def _best_terms(self) -> list[int]:
+        frontier = np.array(self.design_["frontier"], dtype=int)
+        return frontier[self._model_columns(slice(1))[0]].tolist()
+
     def _get_support_mask(self) -> NDArray:
         check_is_fitted(self)
-        support = np.ones(self.n_features_in_, dtype=bool)
-        support[self.design_["frontier"]] = self._model_columns(slice(1))[0]
-        return support
+        kept = required_columns(self.design_) + self._best_terms()
+        return np.isin(np.arange(self.n_features_in_), kept)
 
     def transform(self, X: ArrayLike) -> Any:
         """Keep the best model's columns, with the identifiers and determinants.
@@ -496,7 +519,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             columns.
         """
         frame, design = self._frame(X), self.design_
-        used = design["frontier"] + design["determinants"]
+        used = [j for role in ("frontier", *ROLES) for j in design[role]]  # type: ignore[literal-required]
         numeric_values(frame.iloc[:, [j for j in used if design["levels"][j] is None]])
         kept = self.get_support(indices=True)
         if not hasattr(self, "feature_names_in_"):
@@ -601,6 +624,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         return pd.DataFrame(
             {"columns": columns}
             | stored("weight", "log_likelihood")
-            | information_criteria(**sizes, n_rows=self.n_samples_)
+            | information_criteria(**sizes, n_rows=self.n_observations_)
             | stored("log_posterior", "log_marginal_likelihood", "visit")
         )

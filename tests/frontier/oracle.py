@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.testing import assert_allclose
 from scipy import stats
 
 from skssm.datasets import make_frontier
@@ -96,6 +97,13 @@ class Quadrature:
         """Return the expectation of a function of each row's u, given y."""
         joint = self.joint[self.firm]
         return (joint * function(self.u)).sum(axis=1) / joint.sum(axis=1)
+
+
+def assert_described_by(values, expected, atol):
+    values = np.asarray(values)
+    assert_allclose(values[:5], expected["first"], atol=atol)
+    for name in "mean", "min", "max":
+        assert_allclose(getattr(values, name)(), expected[name], atol=atol)
 
 
 def jacobian(function, point, step=1e-5):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from frontier.oracle import assert_described_by
 from numpy.testing import assert_allclose
 
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
@@ -54,13 +55,6 @@ def load(reference_data):
     return load
 
 
-def assert_described_by(values, expected, atol):
-    values = np.asarray(values)
-    assert_allclose(values[:5], expected["first"], atol=atol)
-    for name in "mean", "min", "max":
-        assert_allclose(getattr(values, name)(), expected[name], atol=atol)
-
-
 @pytest.mark.parametrize("name", INTERIOR)
 def test_single_model(load, name):
     case, X, y, settings = load(name)
@@ -80,7 +74,7 @@ def test_single_model(load, name):
         assert_allclose(model.determinant_coef_, expected[key], rtol)
         assert_allclose(table["std_error"][-3:], expected[f"{key}_se"], rtol)
     if "te_bc" in expected:
-        interval = model.efficiency_interval(X, y)
+        interval = model.efficiency_interval(X, y, parameters="known")
         assert_described_by(model.efficiency(X, y), expected["te_bc"], atol)
         assert_described_by(model.efficiency(X, y, "jlms"), expected["te_jlms"], atol)
         assert_described_by(interval["lower"], expected["te_lower95"], atol)

@@ -152,15 +152,13 @@ def test_inefficiency_test_halves_the_chi_square_tail():
     assert pvalue == pytest.approx(stats.chi2.sf(statistic, [1, 2]).mean())
 
 
-def test_labels_carry_over_and_y_is_matched_by_position():
+def test_labels_carry_over():
     model, X, y = fitted("half_normal-decay")
     rows = ["intercept", "a", "b", "sigma_v", "sigma_u", "eta"]
     assert list(model.summary().index) == rows
-    misleading = pd.Series(y, index=X.index[::-1])
-    efficiency, interval = (
-        model.efficiency(X, misleading),
-        model.efficiency_interval(X, y),
-    )
+    assert list(model.covariance().columns) == list(model.parameter_names_) == rows
+    assert_array_equal(model.covariance().loc[rows, rows], model.covariance_)
+    efficiency, interval = model.efficiency(X, y), model.efficiency_interval(X, y)
     assert efficiency.index.equals(X.index) and interval.index.equals(X.index)
     assert efficiency.between(interval["lower"], interval["upper"]).all()
 
@@ -185,7 +183,7 @@ def test_wrong_skew_is_least_squares_exactly(distribution, errors):
     assert_allclose(model.summary()[:4], plain.summary())
     assert (model.sigma_u_, model.boundary_) == (0, "no_inefficiency")
     assert model.inefficiency_test() == (0, 1)
-    assert_array_equal(model.efficiency_interval(X, y), 1)
+    assert_array_equal(model.efficiency_interval(X, y, parameters="known"), 1)
     assert log_likelihood_scorer(model, X, y) == pytest.approx(
         plain.log_likelihood_ / 400
     )
@@ -255,9 +253,10 @@ def test_truncated_normal_runs_off_to_the_exponential():
     assert model.log_likelihood_ == pytest.approx(limit.log_likelihood_, abs=1e-6)
     assert_allclose(model.coef_se_, limit.coef_se_, rtol=1e-4)
     assert_allclose(model.predict(X), limit.predict(X), atol=1e-6)
-    assert_allclose(
-        model.efficiency_interval(X, y), limit.efficiency_interval(X, y), atol=1e-6
-    )
+    intervals = [
+        m.efficiency_interval(X, y, parameters="known") for m in (model, limit)
+    ]
+    assert_allclose(*intervals, atol=1e-6)
 
 
 def test_symmetric_firm_effects_leave_the_truncated_normal_uncut():

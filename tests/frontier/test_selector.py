@@ -92,7 +92,9 @@ def test_interval_and_score_are_those_of_the_mixture():
     selector = StochasticFrontierSelector(criterion="aic", forced="a").fit(X, y)
     fits = fit_each({}, X, y, "abc", forced="a")
     weights = special.softmax([-model.aic_ / 2 for model, _ in fits])
-    ends = -np.log(selector.efficiency_interval(X, y, level=0.9).to_numpy().T)
+    ends = -np.log(
+        selector.efficiency_interval(X, y, level=0.9, parameters="known").to_numpy().T
+    )
     mass = density = 0
     for weight, (model, T) in zip(weights, fits, strict=True):
         u, v, e = model.sigma_u_, model.sigma_v_, y - model.predict_frontier(T)
@@ -115,7 +117,7 @@ def test_least_squares_models_put_mass_on_full_efficiency():
     X = np.exp(2 * X)
     with pytest.warns(BoundaryWarning, match="wrong skew"):
         selector = StochasticFrontierSelector(criterion="bic").fit(X, y)
-    assert_array_equal(selector.efficiency_interval(X, y), 1)
+    assert_array_equal(selector.efficiency_interval(X, y, parameters="known"), 1)
     assert_allclose(selector.efficiency(X, y), 1)
 
 

@@ -1,23 +1,22 @@
 """The limits on which a fit can end: how to tell, and what to tell the user."""
 
-import warnings
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.warn import warn
 from skssm.frontier._fit.newton import Optimum
 from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares, is_redundant
-from skssm.frontier._model.likelihood import Likelihood
 
 # An average is worth a warning once this much of its weight is on one limit.
 _MUCH_WEIGHT = 0.25
-# A truncated normal has lost its cut beyond this mu / sigma_u, and has become the
-# exponential beyond this sigma_u, relative to the least-squares residuals.
+# A truncated normal has lost its cut beyond this mu / sigma_u.
 _UNCUT = 4.0
-_EXPONENTIAL_SIGMA_U = 100.0
-# A row has no inefficiency to speak of below this mean, in the same units.
+# A row has no inefficiency, or no noise, to speak of below this share of the
+# least-squares residuals.
 _VANISHED = 1e-3
 
 
@@ -37,6 +36,10 @@ class Boundary(IntEnum):
     NO_SPREAD = 6
     ABRUPT_DECAY = 7
     SEPARATION = 8
+    NO_FIRM_EFFECT = 9
+    NO_PERSISTENT_INEFFICIENCY = 10
+    NO_TRANSIENT_INEFFICIENCY = 11
+    POOLED = 12
 
 
 EXPLANATIONS = {
@@ -45,16 +48,15 @@ EXPLANATIONS = {
         "estimate; sigma_v is at its floor. Check whether a column restates y."
     ),
     Boundary.NO_INEFFICIENCY: (
-        "Least squares is the maximum, on the boundary sigma_u = 0: the residuals "
-        "have the wrong skew or no firm effects, so the data show no inefficiency. "
-        "Check `frontier` ('production' or 'cost') and look for outliers."
+        "The maximum lies on the boundary sigma_u = 0: the residuals have the wrong "
+        "skew or no firm effects, so the data show no inefficiency. Check `frontier` "
+        "('production' or 'cost') and look for outliers."
     ),
     Boundary.NO_NOISE: (
         "The likelihood is highest with no noise, on the boundary where sigma_v is at "
         "its floor, as is common in small samples. Standard errors have no theory "
-        "there, so those of least squares are given, and inefficiency_test rejects "
-        "too often. StochasticFrontierSelector's default criterion keeps both scales "
-        "off zero."
+        "there, so those of the model without inefficiency are given. "
+        "StochasticFrontierSelector's default criterion keeps both scales off zero."
     ),
     Boundary.EXPONENTIAL: (
         "The truncated normal has no finite maximum: mu runs to minus infinity, "
@@ -81,48 +83,101 @@ EXPLANATIONS = {
         "that limit, but those coefficients, mu and sigma_u mean nothing. Merge "
         "levels, or drop the determinant."
     ),
+    Boundary.NO_FIRM_EFFECT: (
+        "The maximum lies on the boundary sigma_w = 0: the data show no lasting "
+        "differences between firms, other than any persistent inefficiency. This is "
+        "common, and the estimates are those of the model without firm effects."
+    ),
+    Boundary.NO_PERSISTENT_INEFFICIENCY: (
+        "The maximum lies on the boundary sigma_h = 0: the lasting differences between "
+        "firms lack the skew of inefficiency. This is common, and the estimates are "
+        "those of panel='true_random'."
+    ),
+    Boundary.NO_TRANSIENT_INEFFICIENCY: (
+        "The maximum lies on the boundary sigma_u = 0: the changes within firms lack "
+        "the skew of inefficiency, so all of it is persistent."
+    ),
+    Boundary.POOLED: (
+        "The maximum lies on the boundary sigma_w = sigma_h = 0: the data show no "
+        "lasting differences between firms. The estimates are those of a cross-section."
+    ),
 }
+
+
+def vanished_scales(objective: FrontierObjective, theta: NDArray) -> dict[str, NDArray]:
+    """Mark, for each component that a panel can do without, where it is zero."""
+    layout = objective.layout
+    names = [name for name in ("effect", "persistent") if name in layout]
+    names += ["scale"] * ("persistent" in layout)
+    vanished = {n: theta[:, layout[n]] < objective.limits(n)[0] + 1e-6 for n in names}
+    if "scale" in vanished:
+        vanished["scale"] &= ~theta[:, layout.blocks["scale"].slopes].any(axis=1)
+    return vanished
 
 
 def find_boundaries(
     objective: FrontierObjective, fits: LeastSquares, optimum: Optimum
 ) -> tuple[NDArray, NDArray]:
-    """Return each fit's boundary, and which error parameters it leaves free."""
-    likelihood = objective.likelihood
-    layout, sample = likelihood.layout, likelihood.sample
-    errors = optimum.theta[:, likelihood.n_terms :]
+    """Return each fit's boundary, and which error parameters it leaves free.
+
+    Of several boundaries, the one that matters most is marked last.
+    """
+    layout, theta, k = objective.layout, optimum.theta, objective.layout.n_terms
     lower, upper = objective.bounds
-    free = (errors > lower + 1e-6) & (errors < upper - 1e-6)
-    boundary = np.full(len(errors), Boundary.NONE, dtype=np.int8)
+    free = np.ones(theta.shape, dtype=bool)
+    free[:, k:] = (theta[:, k:] > lower + 1e-6) & (theta[:, k:] < upper - 1e-6)
+    boundary = np.full(len(theta), Boundary.NONE, dtype=np.int8)
+    vanished = vanished_scales(objective, theta)
+    if "effect" in vanished:
+        boundary[vanished["effect"]] = Boundary.NO_FIRM_EFFECT
+    if "persistent" in vanished:
+        boundary[vanished["persistent"]] = Boundary.NO_PERSISTENT_INEFFICIENCY
+        boundary[vanished["persistent"] & vanished["effect"]] = Boundary.POOLED
     if "decay" in layout:
-        boundary[~free[:, -1]] = Boundary.ABRUPT_DECAY
-    if sample.determinants.size:
-        boundary[_separated(likelihood, optimum.theta)] = Boundary.SEPARATION
+        boundary[~free[:, layout["decay"]]] = Boundary.ABRUPT_DECAY
+    separated = _separated(layout, theta)
+    for name in separated.keys() - {"noise"}:
+        boundary[separated[name]] = Boundary.SEPARATION
+    if "scale" in vanished:
+        boundary[vanished["scale"]] = Boundary.NO_TRANSIENT_INEFFICIENCY
+        free[vanished["scale"], layout.blocks["scale"].where] = False
     if "location" in layout:
-        sigma_u = np.exp(errors[:, 1])
-        if "decay" in layout:
-            boundary[~free[:, 2]] = Boundary.NO_TRUNCATION
-        elif not sample.determinants.size:
-            uncut = errors[:, 2] * (1 / sigma_u + sigma_u) > _UNCUT
-            boundary[uncut], free[uncut, 2] = Boundary.NO_TRUNCATION, False
-        # The likelihood flattens toward these two, so a climb stops short of them.
-        narrow = errors[:, 1] < lower[:, 1] + np.log(10)
-        wide = sigma_u > _EXPONENTIAL_SIGMA_U
-        boundary[narrow], boundary[wide] = Boundary.NO_SPREAD, Boundary.EXPONENTIAL
-        free[narrow | wide, 1] = False
-    boundary[~free[:, 0]] = Boundary.NO_NOISE
+        _mark_truncated_normal(objective, theta, boundary, free)
+    noiseless = ~free[:, layout["noise"]] | separated.get("noise", False)
+    boundary[noiseless] = Boundary.NO_NOISE
     boundary[~fits.residuals.any(axis=1)] = Boundary.EXACT_FIT
-    return boundary, free
+    return boundary, free[:, k:]
 
 
-def _separated(likelihood: Likelihood, theta: NDArray) -> NDArray:
-    """Return the models whose rows with some inefficiency cannot pin down delta."""
-    _, log_scale, mu = likelihood.variables(theta)
-    kept = likelihood.distribution.mean(log_scale, mu).value > _VANISHED
-    sample = likelihood.sample
-    drivers = np.r_[sample.terms[:1], sample.determinants]
-    gram = (drivers * kept[:, None]) @ drivers.T / sample.n_rows
-    return np.flatnonzero(is_redundant(gram).any(axis=1))
+def _mark_truncated_normal(
+    objective: FrontierObjective, theta: NDArray, boundary: NDArray, free: NDArray
+) -> None:
+    layout = objective.layout
+    scale, location = layout["scale"], layout["location"]
+    if "decay" in layout:
+        boundary[~free[:, location]] = Boundary.NO_TRUNCATION
+    elif not layout.blocks["location"].role:
+        uncut = theta[:, location] * 2 * np.cosh(theta[:, scale]) > _UNCUT
+        boundary[uncut], free[uncut, location] = Boundary.NO_TRUNCATION, False
+    lower, upper = objective.limits("scale")
+    # The likelihood flattens toward sigma_u = 0, so an ascent stops short of it.
+    narrow, wide = theta[:, scale] < lower + np.log(10), theta[:, scale] > upper - 1e-6
+    boundary[narrow], boundary[wide] = Boundary.NO_SPREAD, Boundary.EXPONENTIAL
+    free[narrow, scale] = False
+
+
+def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
+    """Mark, by block, where the rows that keep its error cannot pin down its slopes."""
+    sample, separated = layout.sample, {}
+    for name, block in layout.blocks.items():
+        if block.role is None:
+            continue
+        noise, scale, mu, *_ = layout.variables(theta, derivatives=False)
+        size = noise.exp() if name == "noise" else layout.distribution.mean(scale, mu)
+        drivers = np.r_[sample.terms[:1], sample.determinants[block.role]]
+        gram = (drivers * (size.value > _VANISHED)[:, None]) @ drivers.T / sample.n_rows
+        separated[name] = is_redundant(gram).any(axis=1)
+    return separated
 
 
 def warn_about_average(weights: NDArray, boundaries: NDArray, best: str | None) -> None:
@@ -140,4 +195,4 @@ def warn_about_average(weights: NDArray, boundaries: NDArray, best: str | None) 
             "on the prior, or on other models."
         )
     if troubles:
-        warnings.warn(" ".join(troubles), BoundaryWarning, stacklevel=5)
+        warn(" ".join(troubles), BoundaryWarning)

@@ -6,20 +6,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._fit.boundaries import Boundary, find_boundaries
+from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_scales
+from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
-from skssm.frontier._fit.objective import FrontierObjective, Prior
-from skssm.frontier._fit.start import Effort, find_maxima, first_start, has_few_rows
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.prior import Prior
+from skssm.frontier._fit.restarts import Effort, has_few_rows
+from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._model.layout import original_units
 from skssm.frontier._model.least_squares import LeastSquares, least_squares
-from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.parameters import (
+    SCALE_NAMES,
+    original_units,
+    reported_errors,
+    residual_unit,
+)
+from skssm.frontier._model.sample import Sample, weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
-# A maximum must beat least squares by this much log-likelihood to replace it.
+# A maximum must beat the model without inefficiency by this much log-likelihood, which
+# is more than rounding, to replace it.
 _MARGIN = 1e-7
 # Enough where only the height of a maximum is wanted: the last gain is predicted.
-_VALUE_TOL = 1e-4
+VALUE_TOL = 1e-4
 # Whatever the sample, a model takes as long as this many rows add to it.
 _OVERHEAD_ROWS = 600
 
@@ -40,11 +49,13 @@ class Estimates(NamedTuple):
     covariance: NDArray
     log_likelihood: NDArray
     least_squares_log_likelihood: NDArray
+    null_log_likelihood: NDArray  # without inefficiency; with a prior, least squares
     log_posterior: NDArray  # with a prior only, like the next
     log_marginal_likelihood: NDArray
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
+    optimum: Optimum  # in terms of theta
 
     @property
     def std_errors(self) -> NDArray:
@@ -62,8 +73,10 @@ def model_cost(sample: Sample, settings: Settings) -> float:
     cost = (sample.n_rows + _OVERHEAD_ROWS) * (1 + (len(sample.terms) / 32) ** 2)
     if settings.distribution.has_location:  # long, flat ridges
         cost *= 8
-    if sample.ages is not None or sample.determinants.size:  # derivatives by row
-        cost *= 4
+    if sample.panel != "persistent":  # dozens of nodes for each row
+        cost *= 60 if sample.panel == "four_component" else 20
+    elif sample.scalings:  # derivatives by row
+        cost *= 8
     if not settings.with_prior and has_few_rows(sample):  # several starts
         cost *= 5
     return cost
@@ -71,12 +84,15 @@ def model_cost(sample: Sample, settings: Settings) -> float:
 
 def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:
     """Fit models of equal size, each a row of positions in ``sample.terms``."""
-    # Trial steps may overflow; the solver rejects them.
-    with np.errstate(all="ignore"):
-        fits = least_squares(sample, subsets)
-        estimates = _fit(sample, fits, settings)
-        if settings.distribution.has_scale and not settings.with_prior:
-            _fall_back_on_least_squares(estimates, sample, fits, settings)
+    return fit_from(sample, least_squares(sample, subsets), settings)
+
+
+@np.errstate(all="ignore")  # trial steps may overflow; the solver rejects them
+def fit_from(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
+    """Fit the models whose least-squares fits these are."""
+    estimates = _fit(sample, fits, settings)
+    if settings.distribution.has_scale and not settings.with_prior:
+        _fall_back_on_null(estimates, sample, fits, settings)
     return estimates
 
 
@@ -84,28 +100,30 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     objective = FrontierObjective.around(
         fits, sample, settings.distribution, settings.with_prior
     )
-    log_unit = np.log(fits.scale * np.abs(sample.target_scaling.scale))
-    cutoff = settings.cutoff + sample.n_rows * log_unit
-    effort = Effort(settings.max_iter, settings.tol, cutoff)
+    log_unit = np.log(residual_unit(fits, sample))
+    log_jacobian = sample.total_weight * log_unit
+    effort = Effort(settings.max_iter, settings.tol, settings.cutoff + log_jacobian)
     optimum = find_maxima(objective, fits, effort)
-    likelihood, theta = objective.likelihood, optimum.theta
+    layout, theta = objective.layout, optimum.theta
     boundary, free = find_boundaries(objective, fits, optimum)
 
-    curvature = Curvature(optimum.hessian, likelihood.n_terms)
-    values, jacobian = original_units(theta, fits, sample, likelihood.layout)
+    curvature = Curvature(optimum.hessian, layout.n_terms)
+    values, jacobian = original_units(theta, fits, layout)
+    if sample.panel != "persistent":
+        _report_panel(objective, fits, theta, values, jacobian)
     spread = jacobian @ curvature.inverse(free)
     if settings.robust:
-        influence = spread @ sample.clusters.sum(likelihood.scores(theta, fits))
+        influence = spread @ sample.clusters.sum(objective.likelihood.scores(theta))
         covariance = influence @ influence.mT
     else:
         covariance = spread @ jacobian.mT
 
-    peak = optimum.value - sample.n_rows * log_unit
+    peak = optimum.value - log_jacobian
     log_likelihood = peak
     log_posterior, log_marginal = np.zeros((2, len(peak)))
     if objective.prior is not None:
         highest = _likelihood_maxima(objective, objective.prior, fits, optimum, effort)
-        log_likelihood = highest - sample.n_rows * log_unit
+        log_likelihood = highest - log_jacobian
         log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
         log_marginal = peak + log_volume - curvature.log_determinant(free) / 2
         # A density of the coefficients in their own units, not in theta's.
@@ -115,15 +133,43 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         values=values,
         covariance=covariance,
         log_likelihood=log_likelihood,
-        least_squares_log_likelihood=(
-            objective.least_squares_value - sample.n_rows * log_unit
-        ),
+        least_squares_log_likelihood=objective.least_squares_value - log_jacobian,
+        null_log_likelihood=objective.least_squares_value - log_jacobian,
         log_posterior=log_posterior,
         log_marginal_likelihood=log_marginal,
         boundary=boundary,
         n_iter=optimum.n_iter,
         converged=optimum.converged,
+        optimum=optimum,
     )
+
+
+def _report_panel(
+    objective: FrontierObjective,
+    fits: LeastSquares,
+    theta: NDArray,
+    values: NDArray,
+    jacobian: NDArray,
+) -> None:
+    """Make vanished scales exactly zero, and put the intercept on the frontier."""
+    layout, sample = objective.layout, objective.layout.sample
+    columns = reported_errors(sample)
+    errors = values[:, 1 + layout.n_terms - sample.fit_intercept :]
+    vanished = vanished_scales(objective, theta)
+    for name, models in vanished.items():
+        errors[models, columns[SCALE_NAMES[name]]] = 0
+    if sample.panel == "true_fixed":  # the intercept is no parameter
+        jacobian[:, 0] = 0
+    if "scale" not in layout:
+        return
+    variables = layout.variables(theta, derivatives=False)
+    mean = layout.distribution.mean(variables.scale, variables.mu).value
+    mean = np.broadcast_to(mean, fits.residuals.shape)
+    mean = weighted(mean, sample.weights).mean(axis=1)
+    # So far it is the mean firm's level under fixed effects, and otherwise too high by
+    # the trace of u that a vanished sigma_u leaves.
+    factor = 1.0 if sample.panel == "true_fixed" else -1.0 * vanished.get("scale", 0)
+    values[:, 0] += factor * mean * fits.scale * sample.target_scaling.scale
 
 
 def _likelihood_maxima(
@@ -133,7 +179,7 @@ def _likelihood_maxima(
     mode: Optimum,
     effort: Effort,
 ) -> NDArray:
-    """Climb on from the posterior mode, so that BIC and AIC keep their meaning."""
+    """Ascend on from the posterior mode, so that BIC and AIC keep their meaning."""
     objective = replace(posterior, prior=None)
     # At the mode the likelihood's derivatives are known without evaluating it.
     value, gradient, hessian = prior(mode.theta)
@@ -142,33 +188,45 @@ def _likelihood_maxima(
     start = np.where(
         promising[:, None], step.taken_from(mode.theta), first_start(objective, fits)
     )
-    found = maximize(objective, start, effort.max_iter, max(effort.tol, _VALUE_TOL))
+    found = maximize(objective, start, effort.max_iter, max(effort.tol, VALUE_TOL))
     return np.maximum(found.value, objective.least_squares_value)
 
 
-def _fall_back_on_least_squares(
+def _fall_back_on_null(
     estimates: Estimates, sample: Sample, fits: LeastSquares, settings: Settings
 ) -> None:
-    """Put in least squares where it wins, and its errors where there is no noise.
+    """Put in the model without inefficiency where it wins.
 
-    Without noise the frontier rests on a few rows, and its Hessian would claim
-    almost perfect precision.
+    Where there is no noise, put in its standard errors: the frontier then rests on a
+    few rows, and its Hessian would claim almost perfect precision.
     """
-    gain = estimates.log_likelihood - estimates.least_squares_log_likelihood
+    plain = sample.without_inefficiency()
     exact = estimates.boundary == Boundary.EXACT_FIT
-    beaten = exact | (np.isfinite(gain) & (gain < _MARGIN))
-    needed = beaten | (estimates.boundary == Boundary.NO_NOISE)
+    noiseless = estimates.boundary == Boundary.NO_NOISE
+
+    def is_beaten() -> NDArray:
+        gain = estimates.log_likelihood - estimates.null_log_likelihood
+        return exact | (np.isfinite(gain) & (gain < _MARGIN))
+
+    is_least_squares = plain.panel != "true_random" and not plain.determinants
+    needed = is_beaten() | noiseless | (not is_least_squares)
     if not needed.any():
         return
     normal = settings._replace(distribution=DISTRIBUTIONS["normal"], cutoff=-np.inf)
-    plain = _fit(sample.without_drivers(), fits.take(needed), normal)
+    null = _fit(plain, fits.take(needed), normal)
+    if not is_least_squares:
+        estimates.null_log_likelihood[:] = null.log_likelihood
     k = 1 + fits.subsets.shape[1] - sample.fit_intercept
-    width = plain.values.shape[1]
-    estimates.covariance[needed, :k] = estimates.covariance[needed, :, :k] = 0
-    estimates.covariance[needed, :k, :k] = plain.covariance[:, :k, :k]
-    estimates.values[beaten] = estimates.covariance[beaten] = 0
-    estimates.values[beaten, :width] = plain.values[beaten[needed]]
-    estimates.covariance[beaten, :width, :width] = plain.covariance[beaten[needed]]
-    estimates.log_likelihood[beaten] = estimates.least_squares_log_likelihood[beaten]
+    covariance, beaten = estimates.covariance, is_beaten()
+    covariance[noiseless, :k] = covariance[noiseless, :, :k] = 0
+    covariance[noiseless, :k, :k] = null.covariance[noiseless[needed], :k, :k]
+
+    columns, every = reported_errors(sample), np.arange(estimates.values.shape[1])
+    errors = [every[k:][columns[name]] for name in reported_errors(plain)]
+    places, models = np.concatenate([every[:k], *errors]), np.flatnonzero(beaten)
+    estimates.values[beaten] = covariance[beaten] = 0
+    estimates.values[np.ix_(models, places)] = null.values[beaten[needed]]
+    covariance[np.ix_(models, places, places)] = null.covariance[beaten[needed]]
+    estimates.log_likelihood[beaten] = estimates.null_log_likelihood[beaten]
     estimates.boundary[beaten & ~exact] = Boundary.NO_INEFFICIENCY
     estimates.converged[exact] = True

@@ -1,6 +1,6 @@
 """Newton's method for a stack of problems that are concave in their first block.
 
-The block is followed by up to two log scales, and then by any other parameters.
+The block is followed by a few parameters of the errors, which have bounds.
 """
 
 from typing import NamedTuple, Protocol, Self
@@ -8,14 +8,15 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.least_squares import times
-from skssm.frontier._model.likelihood import Evaluation
+from skssm.frontier._model.least_squares import matvec
+from skssm.frontier._model.loadings import Evaluation
 
 # The longest step in an error parameter near zero; most are logarithms.
 _MAX_STEP = 0.7
 # The most that one step may move the residuals, which start with unit mean square.
 _MAX_SHIFT = 2.0
 _FLAT = 1e-12
+_MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
 # Where rounding stops the line search, a promised gain below this counts as none.
 _STALLED_GAIN = 1e-5
 
@@ -29,12 +30,20 @@ class Objective(Protocol):
     def bounds(self) -> tuple[NDArray, NDArray]:
         """Limits on the parameters after that block: (problems, rest) each."""
 
+    @property
+    def is_log_scale(self) -> NDArray:
+        """Which of those parameters are logarithms of scales: (rest,)."""
+
+    @property
+    def precision(self) -> float:
+        """The error in a value, within which a step may seem to lose."""
+
     def __call__(self, theta: NDArray) -> Evaluation: ...
 
     def take(self, problems: NDArray) -> Self: ...
 
-    def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
-        """Mark the climbs that are heading for a maximum already known."""
+    def is_hopeless(self, theta: NDArray, value: NDArray, gain: NDArray) -> NDArray:
+        """Mark the problems that cannot improve on a maximum already known."""
 
 
 class Optimum(NamedTuple):
@@ -46,6 +55,10 @@ class Optimum(NamedTuple):
 
     def take(self, problems: NDArray) -> "Optimum":
         return Optimum(*(part[problems] for part in self))
+
+    def put(self, problems: NDArray, other: "Optimum") -> None:
+        for kept, found in zip(self, other, strict=True):
+            kept[problems] = found
 
 
 class Curvature:
@@ -93,21 +106,21 @@ class Curvature:
 class Step(NamedTuple):
     direction: NDArray
     gain: NDArray  # what the unshortened Newton step promises
-    response: NDArray  # of the block's optimum to the two log scales
+    response: NDArray  # of the block's optimum to the log scales; else zero
 
     def taken_from(self, theta: NDArray) -> NDArray:
         """Follow the ridge, which is straight in the scales, not their logarithms."""
-        _, size, n_scales = self.response.shape
-        move = self.direction[:, size : size + n_scales]
+        size = self.response.shape[1]
+        move = self.direction[:, size:]
         end = theta + self.direction
-        end[:, :size] += times(self.response, np.expm1(move) - move)
+        end[:, :size] += matvec(self.response, np.expm1(move.clip(max=_MAX_LOG)) - move)
         return end
 
 
 def maximize(
     objective: Objective, start: NDArray, max_iter: int, tol: float
 ) -> Optimum:
-    """Climb from each start until the next step promises less than `tol`.
+    """Ascend from each start until the next step promises less than `tol`.
 
     Each iteration evaluates every unfinished problem once, whether it is taking a new
     step or backtracking; finished problems leave the stack.
@@ -128,9 +141,9 @@ def maximize(
         step = newton_step(objective, theta, gradient, best.hessian[active])
         direction = np.where(accepted[:, None], step.direction, direction / 4)
         trial, gain = step._replace(direction=direction).taken_from(theta), step.gain
-        arrived = accepted & (gain < tol)
+        arrived = accepted & (gain < max(tol, objective.precision / 100))
         stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
-        abandoned = objective.is_hopeless(theta, value)
+        abandoned = objective.is_hopeless(theta, value, gain)
         best.converged[active] = arrived | abandoned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
         last = arrived & (np.abs(direction).max(axis=1) < 1e-2)
@@ -154,11 +167,11 @@ def _try(
     gradient: NDArray,
     direction: NDArray,
 ) -> NDArray:
-    """Move to `theta` where it climbs enough, updating `best` and `gradient`."""
+    """Move to `theta` where it gains enough, updating `best` and `gradient`."""
     trial = objective(theta)
     enough = best.value[active] + 1e-4 * np.vecdot(gradient, direction)
     finite = np.isfinite(trial.value + trial.hessian.sum(axis=(1, 2)))
-    accepted = finite & (trial.value >= enough)
+    accepted = finite & (trial.value >= enough - objective.precision)
     moved = active[accepted]
     best.theta[moved] = theta[accepted]
     best.value[moved] = trial.value[accepted]
@@ -174,8 +187,8 @@ def newton_step(
     """Return Newton's step, shortened to keep within the bounds and a safe length."""
     size = objective.gram.shape[1]
     curvature = Curvature(hessian, size)
-    own = times(curvature.block_inverse, gradient[:, :size])
-    slope = gradient[:, size:] + times(curvature.response.mT, gradient[:, :size])
+    own = matvec(curvature.block_inverse, gradient[:, :size])
+    slope = gradient[:, size:] + matvec(curvature.response.mT, gradient[:, :size])
 
     lower, upper = objective.bounds
     rest = theta[:, size:]
@@ -183,15 +196,15 @@ def newton_step(
     def room(direction: NDArray) -> NDArray:
         return np.where(direction > 0, upper - rest, rest - lower)
 
-    move = times(curvature.reduced_inverse(room(slope) > 1e-9), slope)
+    move = matvec(curvature.reduced_inverse(room(slope) > 1e-9), slope)
     move *= room(move) > 1e-9
     gain = (np.vecdot(gradient[:, :size], own) + np.vecdot(slope, move)) / 2
     reach = np.minimum(room(move), _MAX_STEP * np.maximum(1, np.abs(rest) / 2))
     excess = np.abs(move) / np.maximum(reach, 1e-9)
     move /= np.maximum(1, excess.max(axis=1, keepdims=True))
 
-    change = own + times(curvature.response, move)
-    shift = np.sqrt(np.abs(np.vecdot(change, times(objective.gram, change))))
+    change = own + matvec(curvature.response, move)
+    shift = np.sqrt(np.abs(np.vecdot(change, matvec(objective.gram, change))))
     step = np.concatenate([change, move], axis=1)
     step /= np.maximum(1, shift / _MAX_SHIFT)[:, None]
-    return Step(step, gain, curvature.response[:, :, :2])
+    return Step(step, gain, curvature.response * objective.is_log_scale)

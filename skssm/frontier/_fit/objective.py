@@ -1,78 +1,37 @@
-"""What a fit maximises: the likelihood within its bounds, with or without a prior."""
+"""What a fit maximizes: the likelihood within its bounds, with or without a prior."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.frontier._fit.prior import Prior, unit_free_prior
 from skssm.frontier._model.distributions import Distribution
-from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares, times
-from skssm.frontier._model.likelihood import (
-    Evaluation,
-    Likelihood,
-    count_error_parameters,
-)
-from skssm.frontier._model.sample import Runs, Sample
+from skssm.frontier._model.layout import MIN_SIGMA_V, Layout
+from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares
+from skssm.frontier._model.likelihood import Likelihood
+from skssm.frontier._model.loadings import Evaluation
+from skssm.frontier._model.sample import Sample, weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
-# Limits on the scales, relative to the least-squares residuals. At the largest
-# sigma_u, a truncated normal is the exponential to ten digits.
-_MIN_SIGMA_V = 1e-4
+# Limits on the scales, relative to the least-squares residuals. Beyond them the
+# likelihood is so flat in a logarithm that Newton's method only creeps.
 _MIN_SIGMA_U = 1e-3
-_MAX_SIGMA = 1e5
+_MIN_FIRM_SIGMA = 1e-2
+_MAX_TRUNCATED_SIGMA_U = 100.0
+MAX_SIGMA = 1e5  # here a truncated normal is the exponential to ten digits
 # Decay may change a row's inefficiency by at most the exponential of this.
 _MAX_LOG_EXPOSURE = 8.0
 # A huge mu that barely decays imitates a trend, along a ridge without end.
 _MAX_LOCATION = 15.0
-# A climb that gets to this sigma_u without beating least squares never will.
+# An ascent that gets to this sigma_u without beating least squares never will.
 _HOPELESS_SIGMA_U = 0.1
-
-
-class Prior(NamedTuple):
-    """A normal density of theta, flat in the intercept and in log sigma_v."""
-
-    mean: NDArray
-    precision: NDArray
-    log_constant: NDArray
-
-    def take(self, models: NDArray) -> "Prior":
-        return Prior(*(part[models] for part in self))
-
-    def __call__(self, theta: NDArray) -> Evaluation:
-        gradient = times(self.precision, self.mean - theta)
-        value = self.log_constant + np.vecdot(theta - self.mean, gradient) / 2
-        return Evaluation(value, gradient, -self.precision)
-
-
-def unit_free_prior(fits: LeastSquares, sample: Sample, n_errors: int) -> Prior:
-    """Return the prior under which models are compared.
-
-    Slopes are N(0, var(y) cov(X)^-1). log(sigma_u / sigma_v) and all further error
-    parameters are N(0, 1). The intercept has density one in the units of y.
-    Without one, the frontier's mean is N(0, mean(y^2)) instead, so that a column of
-    ones gives the slopes the same prior as an intercept does.
-    """
-    n_models, k = fits.coef.shape
-    slopes = slice(int(sample.fit_intercept), k)
-    mean = np.zeros((n_models, k + n_errors))
-    mean[:, slopes] = -fits.coef[:, slopes] / fits.scale[:, None]
-    contrasts = np.eye(n_errors)[1:]
-    contrasts[:1, 0] = -1
-    precision = np.zeros((n_models, k + n_errors, k + n_errors))
-    means = sample.gram[0, fits.subsets[:, slopes]]  # zero beside an intercept
-    level = means[:, :, None] * means[:, None]
-    variance = max(1 - sample.cross[0] ** 2, NOISE_FLOOR)
-    gram = (fits.gram[:, slopes, slopes] - level) / variance + level
-    precision[:, slopes, slopes] = gram * fits.scale[:, None, None] ** 2
-    precision[:, k:, k:] = contrasts.T @ contrasts
-    log_constant = (
-        np.linalg.slogdet(gram)[1] / 2
-        + k * np.log(fits.scale)
-        + sample.fit_intercept * np.log(np.abs(sample.target_scaling.scale))
-        - (gram.shape[1] + n_errors - 1) * LOG_ROOT_TWO_PI
-    )
-    return Prior(mean, precision, log_constant)
+# Nor will one reach a height that is this multiple of its promised gain away, and
+# this much log-likelihood more.
+_HOPELESS_GAINS = 4.0
+_HOPELESS_GAP = 3.0
+# The quadrature's nodes move with the parameters, which roughens the likelihood.
+_QUADRATURE_PRECISION = 1e-8
 
 
 @dataclass(frozen=True)
@@ -85,6 +44,7 @@ class FrontierObjective:
     bounds: tuple[NDArray, NDArray]
     least_squares_value: NDArray
     wrong_way: NDArray  # whether the residuals' skew, or firm effects, speak against u
+    to_beat: NDArray  # a height below which a maximum is of no interest
 
     @classmethod
     def around(
@@ -95,15 +55,14 @@ class FrontierObjective:
         with_prior: bool,
     ) -> "FrontierObjective":
         likelihood = Likelihood.around(fits, sample, distribution)
-        n_errors = count_error_parameters(sample, distribution)
-        squares = np.vecdot(fits.residuals, fits.residuals)
         return cls(
             likelihood=likelihood,
-            prior=unit_free_prior(fits, sample, n_errors) if with_prior else None,
+            prior=unit_free_prior(fits, likelihood.layout) if with_prior else None,
             gram=fits.gram,
-            bounds=_bounds(likelihood, fits.scale, n_errors),
-            least_squares_value=-sample.n_rows * LOG_ROOT_TWO_PI - squares / 2,
-            wrong_way=_is_wrong_way(fits.residuals, sample.firms),
+            bounds=_bounds(likelihood.layout, fits.scale),
+            least_squares_value=_least_squares_value(fits.residuals, sample),
+            wrong_way=_is_wrong_way(fits.residuals, sample),
+            to_beat=np.full(len(fits.scale), -np.inf),
         )
 
     def __call__(self, theta: NDArray) -> Evaluation:
@@ -120,7 +79,38 @@ class FrontierObjective:
             (self.bounds[0][models], self.bounds[1][models]),
             self.least_squares_value[models],
             self.wrong_way[models],
+            self.to_beat[models],
         )
+
+    @property
+    def layout(self) -> Layout:
+        return self.likelihood.layout
+
+    @property
+    def is_log_scale(self) -> NDArray:
+        return self.layout.is_log_scale[self.layout.n_terms :]
+
+    @property
+    def precision(self) -> float:
+        return _QUADRATURE_PRECISION * (self.layout.sample.panel != "persistent")
+
+    def limits(self, name: str) -> tuple[NDArray, NDArray]:
+        """Return the bounds on a block's constant."""
+        at = self.layout[name] - self.layout.n_terms
+        return self.bounds[0][:, at], self.bounds[1][:, at]
+
+    def clip(self, theta: NDArray) -> NDArray:
+        k = self.layout.n_terms
+        return np.concatenate([theta[:, :k], theta[:, k:].clip(*self.bounds)], axis=1)
+
+    def holding(self, values: NDArray) -> "FrontierObjective":
+        """Hold the parameters at these values of theta, except where they are NaN."""
+        values = values[:, self.layout.n_terms :]
+        lower, upper = np.where(np.isnan(values), self.bounds, values)
+        return replace(self, bounds=(lower, upper))
+
+    def is_held(self, name: str) -> NDArray:
+        return np.equal(*self.limits(name))
 
     def with_noise_floor(self, log_sigma_v: NDArray) -> "FrontierObjective":
         lower, upper = self.bounds[0].copy(), self.bounds[1]
@@ -130,41 +120,64 @@ class FrontierObjective:
     @property
     def peaks_at_least_squares(self) -> NDArray:
         """Mark the models for which sigma_u = 0 is known to be a local maximum."""
-        has_intercept = self.likelihood.sample.fit_intercept
-        plain = has_intercept and self.prior is None and self.bounds[0].shape[1] == 2
-        return self.wrong_way & plain
+        layout = self.layout
+        plain = layout.size - layout.n_terms == 2 and "scale" in layout
+        return self.wrong_way & (
+            plain and layout.sample.fit_intercept and self.prior is None
+        )
 
-    def is_hopeless(self, theta: NDArray, value: NDArray) -> NDArray:
-        """Mark climbs toward that maximum, which they would only ever creep up on."""
-        limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.likelihood.sample)
-        close = (theta[:, -1] < limit) & (value < self.least_squares_value)
-        return close & self.peaks_at_least_squares
+    def heads_for_least_squares(self, theta: NDArray, value: NDArray) -> NDArray:
+        """Mark ascents toward that maximum, which they would only ever creep up on."""
+        heading = self.peaks_at_least_squares & (value < self.least_squares_value)
+        limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.layout.sample)
+        return heading & (theta[:, -1] < limit)
+
+    def is_hopeless(self, theta: NDArray, value: NDArray, gain: NDArray) -> NDArray:
+        behind = value + _HOPELESS_GAINS * gain + _HOPELESS_GAP < self.to_beat
+        return behind | self.heads_for_least_squares(theta, value)
 
 
-def _is_wrong_way(residuals: NDArray, firms: Runs) -> NDArray:
+def _least_squares_value(residuals: NDArray, sample: Sample) -> NDArray:
+    """Return the normal log-likelihood; under fixed effects, that within firms."""
+    squares = np.vecdot(weighted(residuals, sample.weights), residuals)
+    count = sample.total_weight
+    variance = np.maximum(squares / count, 1)  # an exact fit has the unit as its floor
+    value = -count * (LOG_ROOT_TWO_PI + np.log(variance) / 2) - squares / variance / 2
+    if sample.panel == "true_fixed":
+        value += weighted(np.log(sample.firms.sizes), sample.firm_weights).sum() / 2
+    return value
+
+
+def _is_wrong_way(residuals: NDArray, sample: Sample) -> NDArray:
     """Mark where the likelihood falls as sigma_u leaves zero."""
-    if firms.are_single:
-        return np.vecdot(residuals * residuals, residuals) >= 0
-    sums = firms.sum(residuals)
-    return np.vecdot(sums, sums) <= np.vecdot(residuals, residuals)
+    squares = weighted(residuals * residuals, sample.weights)
+    if not sample.shares_inefficiency:
+        return np.vecdot(squares, residuals) >= 0
+    sums = sample.firms.sum(residuals)
+    return np.vecdot(weighted(sums, sample.firm_weights), sums) <= squares.sum(axis=1)
 
 
-def _log_firm_scale(sigma_u: float, sample: Sample) -> float:
-    """Shrink a limit on sigma_u as the noise in a firm's mean residual shrinks."""
-    return np.log(sigma_u / np.sqrt(sample.firms.sizes[-1]))
+def _log_firm_scale(sigma: float, sample: Sample) -> float:
+    """Shrink a limit on a scale as the noise in a firm's mean residual shrinks."""
+    return np.log(sigma / np.sqrt(sample.firms.sizes[-1]))
 
 
-def _bounds(
-    likelihood: Likelihood, scale: NDArray, n_errors: int
-) -> tuple[NDArray, NDArray]:
-    sample = likelihood.sample
-    upper = np.full((len(scale), n_errors), np.inf)
+def _bounds(layout: Layout, scale: NDArray) -> tuple[NDArray, NDArray]:
+    sample = layout.sample
+    upper = np.full((len(scale), layout.size), np.inf)
     lower = -upper
-    upper[:, :2] = np.log(_MAX_SIGMA)
-    lower[:, 0] = np.log(np.maximum(_MIN_SIGMA_V, NOISE_FLOOR / scale))
-    lower[:, 1:2] = _log_firm_scale(_MIN_SIGMA_U, sample)
+    upper[:, layout.is_log_scale] = np.log(MAX_SIGMA)
+    lower[:, layout.is_log_scale] = _log_firm_scale(_MIN_FIRM_SIGMA, sample)
+    lower[:, layout["noise"]] = np.log(np.maximum(MIN_SIGMA_V, NOISE_FLOOR / scale))
+    if "scale" in layout:
+        lower[:, layout["scale"]] = np.log(_MIN_SIGMA_U)
+        if sample.shares_inefficiency:
+            lower[:, layout["scale"]] = _log_firm_scale(_MIN_SIGMA_U, sample)
+    if "location" in layout:
+        upper[:, layout["scale"]] = np.log(_MAX_TRUNCATED_SIGMA_U)
     if sample.ages is not None:
-        upper[:, -1] = _MAX_LOG_EXPOSURE / np.abs(sample.ages).max()
-        lower[:, -1] = -upper[:, -1]
-        upper[:, 2:-1] = _MAX_LOCATION
-    return lower, upper
+        upper[:, layout["decay"]] = _MAX_LOG_EXPOSURE / np.abs(sample.ages).max()
+        lower[:, layout["decay"]] = -upper[:, layout["decay"]]
+        if "location" in layout:
+            upper[:, layout["location"]] = _MAX_LOCATION
+    return lower[:, layout.n_terms :], upper[:, layout.n_terms :]

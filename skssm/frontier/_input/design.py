@@ -1,12 +1,18 @@
 """From the user's table to numbers: which column does what, and how text is coded."""
 
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.frames import column_position, column_positions, numeric_values
+from skssm._utils.frames import (
+    column_position,
+    column_positions,
+    has_names,
+    numeric_values,
+)
 from skssm._utils.labels import (
     factorize,
     is_untyped,
@@ -15,7 +21,12 @@ from skssm._utils.labels import (
     level_codes,
 )
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
-from skssm.frontier._model.sample import Rows
+from skssm.frontier._model.sample import ROLES, Rows
+
+# No logarithm of an output is this large, nor does one that is never negative span
+# this much: the largest firm would be 1e11 times the smallest.
+_LARGEST_LOG = 50.0
+_WIDEST_LOG_RANGE = 25.0
 
 
 class Design(TypedDict):
@@ -26,51 +37,66 @@ class Design(TypedDict):
     time: int | None
     frontier: list[int]
     determinants: list[int]
+    noise_determinants: list[int]
+    scale_determinants: list[int]
+    weight: int | None
     levels: list[list[str] | None]  # for each column; None unless it is categorical
     baseless: int | None  # the categorical column that keeps its first level, if any
     period_unit: str | None  # None without time decay
     last_period: float  # for dates, in days since 1970
+    # What `describe` adds; the moments tell fits to other data apart.
+    looks_unlogged: bool | None
+    target_moments: list[float] | None  # the mean and the standard deviation
+    term_moments: list[list[float]] | None
+
+
+_SINGLE_ROLES = {
+    "entity": "entity_column",
+    "time": "time_column",
+    "weight": "weight_column",
+}
+UNDESCRIBED = dict.fromkeys(("looks_unlogged", "target_moments", "term_moments"))
 
 
 def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
-    prefix = "" if hasattr(X, "columns") else "x"
+    prefix = "" if has_names(X) else "x"
     return [f"{prefix}{label}" for label in frame.columns]
 
 
 def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     """Assign the columns of `frame` the roles that the estimator's parameters name."""
-    entity, time = (
-        None if column is None else column_position(frame, column, parameter)
-        for parameter in ("entity_column", "time_column")
-        for column in [getattr(estimator, parameter)]
-    )
-    determinants = column_positions(frame, estimator.determinants, "determinants")
-    if entity is not None and entity in (time, *determinants):
+    roles: dict[str, Any] = {
+        role: column_positions(frame, getattr(estimator, role), role) for role in ROLES
+    }
+    for role, name in _SINGLE_ROLES.items():
+        column = getattr(estimator, name)
+        roles[role] = None if column is None else column_position(frame, column, name)
+    frontier = column_positions(frame, estimator.terms, "terms")
+    if estimator.terms is None:
+        frontier = _other_columns(frame.shape[1], roles)
+    entity, time = roles["entity"], roles["time"]
+    drivers = [j for role in ROLES for j in roles[role]]
+    if entity is not None and entity in (time, roles["weight"], *drivers, *frontier):
         raise ValueError(
             f"The entity_column {frame.columns[entity]!r} cannot also be the "
-            "time_column or a determinant."
+            "time_column or a determinant, a term or the weight_column."
         )
-    others = {entity, time, *determinants}
-    frontier = [j for j in range(frame.shape[1]) if j not in others]
     levels: list[list[str] | None] = [None] * frame.shape[1]
     for j, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf" and j in (*frontier, *determinants):
+        if dtype.kind not in "biuf" and j in (*frontier, *drivers):
             levels[j] = learn_levels(frame.iloc[:, j], is_untyped(X))
-    if flat := [frame.columns[j] for j in determinants if len(levels[j] or ()) == 1]:
+    if flat := [frame.columns[j] for j in drivers if len(levels[j] or ()) == 1]:
         raise ValueError(f"The determinants {flat} are constant. Drop them.")
-    design = Design(
-        names=column_names(X, frame),
-        entity=entity,
-        time=time,
-        frontier=frontier,
-        determinants=determinants,
-        levels=levels,
-        baseless=None
-        if estimator.fit_intercept
-        else _baseless(frame, frontier, levels),
-        period_unit=None,
-        last_period=0.0,
-    )
+    has_level = estimator.fit_intercept or estimator.panel == "true_fixed"
+    learned = {
+        "names": column_names(X, frame),
+        "frontier": frontier,
+        "levels": levels,
+        "baseless": None if has_level else _baseless(frame, frontier, levels),
+        "period_unit": None,
+        "last_period": 0.0,
+    }
+    design = cast(Design, learned | roles | UNDESCRIBED)
     if estimator.time_decay:
         times, dated = read_times(frame.iloc[:, time])
         firms, _ = label_codes(frame.iloc[:, entity], "entity_column")
@@ -88,38 +114,79 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def restrict_design(design: Design, kept: list[int]) -> Design:
-    """Return the design of a table with only the `kept` columns."""
-    moved: dict[int | None, int] = {old: new for new, old in enumerate(kept)}
-    return Design(
-        names=[design["names"][j] for j in kept],
-        entity=moved.get(design["entity"]),
-        time=moved.get(design["time"]),
-        frontier=[moved[j] for j in design["frontier"] if j in moved],
-        determinants=[moved[j] for j in design["determinants"]],
-        levels=[design["levels"][j] for j in kept],
-        baseless=moved.get(design["baseless"]),
-        period_unit=design["period_unit"],
-        last_period=design["last_period"],
-    )
+def describe(design: Design, terms: NDArray, target: NDArray) -> Design:
+    """Return the design with a few statistics of the training data."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = np.ones(len(terms)) @ terms / len(terms)
+        squares = np.einsum("ij,ij->j", terms, terms) / len(terms)
+        statistics = {
+            "looks_unlogged": _looks_unlogged(target),
+            "target_moments": [float(target.mean()), float(target.std())],
+            "term_moments": [
+                mean.tolist(),
+                np.sqrt(np.abs(squares - mean**2)).tolist(),
+            ],
+        }
+    return cast(Design, design | statistics)
 
 
-def term_names(design: Design, columns: list[int]) -> list[str]:
-    """Name the terms of these columns: a dummy is called ``column[level]``."""
-    return [name for j in columns for name in _terms_of(design, j)]
+def _looks_unlogged(target: NDArray) -> bool:
+    wide = target.min() >= 0 and np.ptp(target) > _WIDEST_LOG_RANGE
+    return bool(wide or np.mean(np.abs(target) > _LARGEST_LOG) > 0.5)
+
+
+def required_columns(design: Mapping[str, Any]) -> list[int]:
+    """Return the columns that have a role other than as a term of the frontier."""
+    single = {design[role] for role in _SINGLE_ROLES} - {None}
+    return sorted(single.union(*(design[role] for role in ROLES)))
+
+
+def _other_columns(n_columns: int, design: Mapping[str, Any]) -> list[int]:
+    return sorted(set(range(n_columns)).difference(required_columns(design)))
+
+
+def restrict_design(design: Design, kept: list[int], frontier: list[int]) -> Design:
+    """Return the design of a table of the `kept` columns, with these as its terms."""
+    old: dict[str, Any] = {**design, "frontier": frontier}
+    moved: dict[int | None, int] = {j: new for new, j in enumerate(kept)}
+    lists = {role: [moved[j] for j in old[role]] for role in ("frontier", *ROLES)}
+    single = {role: moved.get(old[role]) for role in ("baseless", *_SINGLE_ROLES)}
+    by_column = {key: [old[key][j] for j in kept] for key in ("names", "levels")}
+    return cast(Design, old | lists | single | by_column)
+
+
+def role_parameters(design: Mapping[str, Any], labels: Sequence) -> dict[str, Any]:
+    """Return the parameters that give columns with these labels the design's roles."""
+    parameters = {role: [labels[j] for j in design[role]] or None for role in ROLES}
+    for role, name in _SINGLE_ROLES.items():
+        parameters[name] = None if design[role] is None else labels[design[role]]
+    usual = design["frontier"] == _other_columns(len(labels), design)
+    parameters["terms"] = None if usual else [labels[j] for j in design["frontier"]]
+    return parameters
+
+
+def term_names(design: Mapping[str, Any], role: str) -> list[str]:
+    """Name the terms of a role's columns: a dummy is called ``column[level]``."""
+    return [name for j in design[role] for name in _terms_of(design, j, role)]
 
 
 def term_owners(design: Design) -> NDArray:
     """Return, for each frontier term, its column's place among the frontier's."""
-    widths = [len(_terms_of(design, j)) for j in design["frontier"]]
+    widths = [len(_terms_of(design, j, "frontier")) for j in design["frontier"]]
     return np.repeat(np.arange(len(widths)), widths)
 
 
-def _terms_of(design: Design, column: int) -> list[str]:
+def _terms_of(design: Mapping[str, Any], column: int, role: str) -> list[str]:
     name, levels = design["names"][column], design["levels"][column]
     if levels is None:
         return [name]
-    return [f"{name}[{level}]" for level in levels[column != design["baseless"] :]]
+    return [
+        f"{name}[{level}]" for level in levels[_first_level(design, column, role) :]
+    ]
+
+
+def _first_level(design: Mapping[str, Any], column: int, role: str) -> int:
+    return int(role != "frontier" or column != design["baseless"])
 
 
 def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
@@ -132,8 +199,38 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
             frame.iloc[:, design["time"]], unit, design["last_period"]
         )
         ages = count_ages(times, design["last_period"], unit)
-    terms = _encode(frame, design, design["frontier"])
-    return Rows(terms, _encode(frame, design, design["determinants"]), entities, ages)
+    drivers = {role: _encode(frame, design, role) for role in ROLES if design.get(role)}
+    return Rows(_encode(frame, design, "frontier"), drivers, entities, ages)
+
+
+def read_weights(frame: pd.DataFrame, design: Design) -> NDArray | None:
+    if design["weight"] is None:
+        return None
+    column = frame.iloc[:, [design["weight"]]]
+    weights = numeric_values(column)[:, 0]
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            f"The weight_column {column.columns[0]!r} must hold weights that are "
+            f"positive or zero, and not all zero; row {frame.index[weights.argmin()]} "
+            f"has {weights.min():g}."
+        )
+    return weights
+
+
+def check_firm_weights(
+    frame: pd.DataFrame, design: Design, firms: NDArray, weights: NDArray
+) -> None:
+    """Refuse weights that differ among rows that share a random draw."""
+    first = weights[np.unique(firms, return_index=True)[1]][firms]
+    if (differs := ~np.isclose(weights, first, rtol=1e-9, atol=0)).any():
+        row = differs.argmax()
+        entity, weight = (frame.iloc[:, design[role]] for role in ("entity", "weight"))
+        raise ValueError(
+            f"The weight_column {weight.name!r} must hold one weight per firm, as a "
+            f"firm's rows are modelled jointly; {entity.name}={entity.iloc[row]} has "
+            f"{first[row]:g} and {weights[row]:g}. Use, say, X.groupby({entity.name!r})"
+            f"[{weight.name!r}].transform('mean')."
+        )
 
 
 def select(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
@@ -141,8 +238,8 @@ def select(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
     return frame if columns == list(range(frame.shape[1])) else frame.iloc[:, columns]
 
 
-def _encode(frame: pd.DataFrame, design: Design, columns: list[int]) -> NDArray:
-    if not columns:
+def _encode(frame: pd.DataFrame, design: Mapping[str, Any], role: str) -> NDArray:
+    if not (columns := design[role]):
         return np.empty((len(frame), 0))
     numeric = [j for j in columns if design["levels"][j] is None]
     values = numeric_values(select(frame, numeric))
@@ -150,13 +247,18 @@ def _encode(frame: pd.DataFrame, design: Design, columns: list[int]) -> NDArray:
         return values
     numbers = iter(values.T)
     return np.column_stack(
-        [next(numbers) if j in numeric else _dummies(frame, design, j) for j in columns]
+        [
+            next(numbers) if j in numeric else _dummies(frame, design, j, role)
+            for j in columns
+        ]
     )
 
 
-def _dummies(frame: pd.DataFrame, design: Design, position: int) -> NDArray:
+def _dummies(
+    frame: pd.DataFrame, design: Mapping[str, Any], position: int, role: str
+) -> NDArray:
     levels = design["levels"][position] or []
-    first = int(position != design["baseless"])
+    first = _first_level(design, position, role)
     codes = level_codes(frame.iloc[:, position], levels)
     return (codes[:, None] == np.arange(first, len(levels))).astype(float)
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.distributions import Density, Distribution
+from skssm.frontier._model.density import CUT_NORMAL, ZERO, Density
 from skssm.frontier._model.jet import Jet, compose
 from skssm.frontier._model.kernel import sum_firms
-from skssm.frontier._model.least_squares import LeastSquares, submatrices, times
-from skssm.frontier._model.likelihood import Evaluation, panel_constant
-from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.layout import Layout
+from skssm.frontier._model.least_squares import LeastSquares, matvec, submatrices
+from skssm.frontier._model.loadings import Evaluation
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # A law without inefficiency has no log cdf, which is zero at this offset.
 _NO_CUT = Jet(np.inf)
@@ -34,8 +35,7 @@ class _Within(NamedTuple):
 class Cohorts:
     """A function of theta, for models with equally many terms."""
 
-    sample: Sample
-    distribution: Distribution
+    layout: Layout
     subsets: NDArray
     weights: NDArray  # (firms,)
     # The firms' mean least-squares residuals. `take` picks rows, and copies none.
@@ -43,12 +43,17 @@ class Cohorts:
     rows: NDArray
     within: _Within | None
 
+    @staticmethod
+    def can_serve(layout: Layout) -> bool:
+        sample = layout.sample
+        plain = sample.panel == "persistent" and not sample.scalings
+        return plain and layout.distribution.law is CUT_NORMAL
+
     @classmethod
-    def around(
-        cls, fits: LeastSquares, sample: Sample, distribution: Distribution
-    ) -> "Cohorts":
+    def around(cls, fits: LeastSquares, layout: Layout) -> "Cohorts":
+        sample = layout.sample
         firms, residuals, within = sample.firms, fits.residuals, None
-        weights = np.ones(sample.n_rows)  # or sample.weights
+        weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights
         if not firms.are_single:
             left = firms.demean(residuals)
             weighted = left * weights
@@ -59,8 +64,7 @@ class Cohorts:
             )
             residuals = firms.sum(residuals) / firms.sizes
         return cls(
-            sample=sample,
-            distribution=distribution,
+            layout=layout,
             subsets=np.ascontiguousarray(fits.subsets),
             weights=weights[firms.starts],
             residuals=np.ascontiguousarray(residuals),
@@ -75,17 +79,17 @@ class Cohorts:
         )
 
     def __call__(self, theta: NDArray) -> Evaluation:
-        k, cohorts = self.subsets.shape[1], self.sample.cohorts
-        names = ["noise", "scale", "location"][: theta.shape[1] - k]
-        constant, linear, quadratic, slope, offset = self._density(theta, names)
-        jets = linear, quadratic, slope or Jet(0.0), offset if slope else _NO_CUT
+        k, cohorts = self.subsets.shape[1], self.layout.sample.cohorts
+        names = list(self.layout.blocks)
+        constant, linear, quadratic, slope, offset, _ = self._density(theta)
+        jets = linear, quadratic, slope or ZERO, offset if slope else _NO_CUT
         coefficients = np.zeros((len(theta), len(cohorts.sizes), 1 + len(names), 4))
         for j, jet in enumerate(jets):
             coefficients[..., 0, j] = jet.value
             for name, derivative in jet.first.items():
                 coefficients[..., 1 + names.index(name), j] = derivative
         sums, derivatives = sum_firms(
-            self.sample.firm_terms,
+            self.layout.sample.firm_terms,
             self.weights,
             cohorts.starts + cohorts.sizes,
             self.residuals,
@@ -115,20 +119,16 @@ class Cohorts:
             _add_within(self.within, theta, result)
         return result
 
-    def _density(self, theta: NDArray, names: list[str]) -> Density:
+    def _density(self, theta: NDArray) -> Density:
         """Return each cohort's density, less the part that `_add_within` supplies."""
-        errors = theta[:, -len(names) :].T[..., None]
-        jets = {n: Jet.variable(e, n) for n, e in zip(names, errors, strict=True)}
-        log_sigma_v, log_scale = jets["noise"], jets.get("scale", Jet(0.0))
-        mu = Jet(0.0)
-        if "location" in jets:
-            mu = jets["location"] * (log_scale.exp(2) + 1.0)
+        sample, distribution = self.layout.sample, self.layout.distribution
+        log_sigma_v, log_scale, mu, *_ = self.layout.variables(theta)
         if not self.within:
-            return self.distribution.density(log_sigma_v, log_scale, mu)
-        sizes = self.sample.firms.sizes[self.sample.cohorts.starts]
-        log_noise = log_sigma_v - np.log(sizes) / 2
-        density = self.distribution.density(log_noise, log_scale, mu)
-        rest = panel_constant(sizes, log_sigma_v, np.log(sizes))
+            return distribution.density(log_sigma_v, log_scale, mu)
+        sizes = sample.firms.sizes[sample.cohorts.starts]
+        log_root = np.log(sizes) / 2
+        density = distribution.density(log_sigma_v - log_root, log_scale, mu)
+        rest = (log_sigma_v + LOG_ROOT_TWO_PI) * (1.0 - sizes) - log_root
         return density._replace(constant=density.constant + rest)
 
 
@@ -137,7 +137,7 @@ def _add_within(within: _Within, theta: NDArray, result: Evaluation) -> None:
     value, gradient, hessian = result
     k = within.cross.shape[1]
     precision = np.exp(-2 * theta[:, k])
-    cross = within.cross - times(within.gram, theta[:, :k])
+    cross = within.cross - matvec(within.gram, theta[:, :k])
     squares = within.squares - np.vecdot(theta[:, :k], within.cross + cross)
     squares *= precision
     cross *= precision[:, None]

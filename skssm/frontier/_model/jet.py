@@ -1,6 +1,6 @@
 """Arrays that carry their exact first and second derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,19 +64,19 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
-    def linear(self, function: Callable[[Any], Any]) -> "Jet":
-        """Apply a linear function, such as a sum over rows."""
+    def without(self, name: str) -> "Jet":
+        """Return the jet with this variable held fixed."""
         return Jet(
-            function(self.value),
-            {key: function(part) for key, part in self.first.items()},
-            {key: function(part) for key, part in self.second.items()},
+            self.value,
+            {key: part for key, part in self.first.items() if key != name},
+            {key: part for key, part in self.second.items() if name not in key},
         )
 
     def through(self, value: Any, slope: Any, curvature: Any) -> "Jet":
         """Apply a function whose value and two derivatives at this point are given."""
         return compose((self,), value, (slope,), {(0, 0): curvature})
 
-    def exp(self, rate: float = 1.0, factor: float = 1.0) -> "Jet":
+    def exp(self, rate: float = 1.0, factor: Any = 1.0) -> "Jet":
         """Return ``factor * exp(rate * self)``."""
         value = factor * np.exp(rate * self.value)
         slope = rate * value

@@ -1,119 +1,132 @@
-"""A model's parameters in the data's own units, and how they follow from theta."""
+"""Where each parameter lies in theta, the vector that a fit works on.
+
+Each model is measured from its own least-squares fit, in units of that fit's residual
+scale. Theta holds the changes in the coefficients, and then those of these blocks that
+the model has:
+
+``noise``
+    log sigma_v.
+``scale``
+    log sigma_u; under time decay, in the mean period.
+``location``
+    mu / (1 + sigma_u^2). The truncated normal has two limits, the exponential and
+    a u without spread, and in these terms the ridge toward each is straight.
+``decay``
+    The decay rate, per standard deviation of the periods.
+``effect``, ``persistent``
+    log sigma_w and log sigma_h.
+``spread``
+    What the scale determinants add to log sigma_u. They are kept apart from ``scale``
+    so that mu stays linear in its own determinants.
+
+A block is a constant, and then the slopes of any standardized determinants.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.least_squares import LeastSquares
+from skssm.frontier._model.density import ZERO
+from skssm.frontier._model.distributions import Distribution
+from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.sample import Sample
 
-# The error parameters that every model reports, as zero where it has none. The
-# determinants' constant and slopes follow them.
-ERROR_NAMES = "sigma_v", "sigma_u", "mu", "eta"
+LOG_SCALES = "noise", "scale", "effect", "persistent"
+# The least noise, relative to the least-squares residuals. Below it the frontier is
+# the envelope of the data, and Newton's method meets corners.
+MIN_SIGMA_V = 1e-4
+# Determinants can drive a row's sigma_u / sigma_v anywhere. Below this range the
+# exponential density cancels, and the row has no inefficiency to speak of.
+_ROW_LOG_RATIOS = np.log(1e-4), np.log(1e12)
 
 
-class Parameters(NamedTuple):
-    """The parameters of one or more models, one along each first axis."""
+class Variables(NamedTuple):
+    """What a firm's density depends on: (models, rows or 1) each."""
 
-    coef: NDArray  # (models, 1 + terms), the intercept first
-    errors: NDArray  # (models, 4 + determinant coefficients)
+    noise: Jet  # log sigma_v
+    scale: Jet = ZERO  # log sigma_u
+    mu: Jet = ZERO
+    exposure: Jet = ZERO  # the logarithm of the factor that time decay puts on u
+    effect: Jet = ZERO  # log sigma_w
+    persistent: Jet = ZERO  # log sigma_h
 
-    def take(self, models: NDArray | slice) -> "Parameters":
-        return Parameters(self.coef[models], self.errors[models])
-
-    def error(self, name: str) -> NDArray:
-        """Return one of ERROR_NAMES as a column, to broadcast against rows."""
-        return self.errors[:, ERROR_NAMES.index(name), None]
-
-    @property
-    def determinant_coef(self) -> NDArray:
-        return self.errors[:, len(ERROR_NAMES) :]
+    def with_bounded_ratio(self) -> "Variables":
+        ratio = (self.scale - self.noise).clip(*_ROW_LOG_RATIOS)
+        return self._replace(scale=self.noise + ratio)
 
 
-def count_reported_errors(n_determinants: int) -> int:
-    return len(ERROR_NAMES) + n_determinants + (n_determinants > 0)
+class Block(NamedTuple):
+    """The parameters of one variable."""
+
+    where: slice  # in theta
+    role: str | None  # of its determinants
+    loadings: NDArray | None  # (parameters, rows); None for a constant alone
+    slopes: slice  # the part of `where` after any constant
 
 
-def original_units(
-    theta: NDArray, fits: LeastSquares, sample: Sample, layout: dict[str, slice]
-) -> tuple[NDArray, NDArray]:
-    """Return the intercept, slopes and error parameters, and their Jacobian in theta.
+class Layout:
+    """The blocks of the models that have `n_terms` coefficients."""
 
-    sigma_u and mu are those of the last period, at the mean of the determinants.
-    """
-    k = fits.subsets.shape[1]
-    coef, coef_jacobian = _coefficients(theta[:, :k], fits, sample)
-    unit = fits.scale * np.abs(sample.target_scaling.scale)
-    errors, error_jacobian = _errors(theta, unit, sample, layout)
-    padding = np.zeros((*coef.shape, theta.shape[1] - k))
-    return (
-        np.concatenate([coef, errors], axis=1),
-        np.block([[coef_jacobian, padding], [error_jacobian]]),
-    )
+    def __init__(
+        self, sample: Sample, distribution: Distribution, n_terms: int = 0
+    ) -> None:
+        self.sample, self.distribution, self.n_terms = sample, distribution, n_terms
+        present = {
+            "noise": True,
+            "scale": distribution.has_scale,
+            "location": distribution.has_location,
+            "decay": sample.ages is not None,
+            "effect": sample.panel in ("true_random", "four_component"),
+            "persistent": sample.panel == "four_component",
+            "spread": "scale_determinants" in sample.determinants,
+        }
+        roles = {
+            "noise": "noise_determinants",
+            "location" if distribution.has_location else "scale": "determinants",
+            "spread": "scale_determinants",
+        }
+        self.blocks: dict[str, Block] = {}
+        self.size = n_terms
+        for name in filter(present.get, present):
+            role = roles[name] if roles.get(name) in sample.determinants else None
+            n_constants, loadings = int(name != "spread"), None
+            if role is not None:
+                ones = sample.terms[:n_constants]
+                loadings = np.concatenate([ones, sample.determinants[role]])
+            start = self.size
+            self.size += 1 if loadings is None else len(loadings)
+            slopes = slice(start + n_constants, self.size)
+            self.blocks[name] = Block(slice(start, self.size), role, loadings, slopes)
+        self.is_log_scale = np.zeros(self.size, dtype=bool)
+        self.is_log_scale[[self[name] for name in LOG_SCALES if name in self]] = True
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.blocks
 
-def _coefficients(
-    change: NDArray, fits: LeastSquares, sample: Sample
-) -> tuple[NDArray, NDArray]:
-    n_models, k = change.shape
-    first = int(sample.fit_intercept)
-    slopes = fits.subsets[:, first:] - 1
-    centre, scale = (part[slopes] for part in sample.term_scaling)
-    mapping = np.zeros((n_models, 1 + k - first, k))
-    mapping[:, 0, :first] = 1
-    mapping[:, 0, first:] = -centre / scale
-    mapping[:, 1:, first:] = np.eye(k - first) / scale[:, None]
-    mapping *= sample.target_scaling.scale
-    coef = np.vecdot(mapping, (fits.coef + fits.scale[:, None] * change)[:, None])
-    coef[:, 0] += sample.target_scaling.centre
-    return coef, mapping * fits.scale[:, None, None]
+    def __getitem__(self, name: str) -> int:
+        """Return the position of a block's constant."""
+        return self.blocks[name].where.start
 
-
-def _errors(
-    theta: NDArray, unit: NDArray, sample: Sample, layout: dict[str, slice]
-) -> tuple[NDArray, NDArray]:
-    n_models, d = theta.shape
-    n_reported = count_reported_errors(len(sample.determinants))
-    values = np.zeros((n_models, n_reported))
-    jacobian = np.zeros((n_models, n_reported, d))
-    sigma_v, sigma_u, mu, eta = range(len(ERROR_NAMES))
-    for row, name in (sigma_v, "noise"), (sigma_u, "scale"):
-        if name in layout:
-            at = layout[name].start
-            values[:, row] = jacobian[:, row, at] = unit * np.exp(theta[:, at])
-
-    if "location" in layout:
-        driven, factor = _location(theta, unit, layout)
-        values[:, mu], jacobian[:, mu] = driven[:, 0], factor[:, 0]
-    elif sample.determinants.size:  # they drive log sigma_u^2
-        driven = 2 * theta[:, layout["scale"]]
-        driven[:, 0] += 2 * np.log(unit)
-        factor = 2 * np.eye(d)[layout["scale"]]
-    if sample.determinants.size:
-        centre, scale = sample.determinant_scaling
-        mapping = np.diag(np.r_[1, 1 / scale])
-        mapping[0, 1:] = -centre / scale
-        values[:, eta + 1 :] = driven @ mapping.T
-        jacobian[:, eta + 1 :] = mapping @ factor
-
-    if "decay" in layout:
-        (mean_age,), (age_scale,) = sample.age_scaling
-        values[:, eta], jacobian[:, eta, -1] = theta[:, -1] / age_scale, 1 / age_scale
-        to_last_period = np.exp(-values[:, eta, None] * mean_age)
-        values[:, sigma_u:eta] *= to_last_period
-        jacobian[:, sigma_u:eta] *= to_last_period[:, None]
-        jacobian[:, sigma_u:eta, -1] = -values[:, sigma_u:eta] * mean_age / age_scale
-    return values, jacobian
+    def variables(self, theta: NDArray, derivatives: bool = True) -> Variables:
+        """Return the variables, with their derivatives in each block's value."""
+        jets = {}
+        for name, (where, _, loadings, _) in self.blocks.items():
+            value = theta[:, where] if loadings is None else theta[:, where] @ loadings
+            jets[name] = Jet.variable(value, name) if derivatives else Jet(value)
+        if "location" in jets:
+            jets["mu"] = jets.pop("location") * (jets["scale"].exp(2) + 1.0)
+        if "spread" in jets:
+            jets["scale"] += jets.pop("spread")
+        if "decay" in jets:
+            jets["exposure"] = jets.pop("decay") * self.sample.ages
+        if self.blocks["noise"].role:
+            jets["noise"] = jets["noise"].clip(np.log(MIN_SIGMA_V), np.inf)
+        variables = Variables(**jets)
+        if "scale" in self and "location" not in self and self.sample.determinants:
+            return variables.with_bounded_ratio()
+        return variables
 
 
-def _location(
-    theta: NDArray, unit: NDArray, layout: dict[str, slice]
-) -> tuple[NDArray, NDArray]:
-    """Return mu's coefficients on the standardised determinants, and the Jacobian."""
-    at, where = layout["scale"].start, layout["location"]
-    variance = np.exp(2 * theta[:, at, None])
-    stretch = unit[:, None] * (1 + variance)
-    jacobian = stretch[:, None] * np.eye(theta.shape[1])[where]
-    jacobian[:, :, at] = 2 * unit[:, None] * variance * theta[:, where]
-    return stretch * theta[:, where], jacobian
+def count_error_parameters(sample: Sample, distribution: Distribution) -> int:
+    return Layout(sample, distribution).size

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.sample import Sample, weighted
 
 # The least noise that a fit reports, as a share of the spread of y.
 NOISE_FLOOR = 1e-8
@@ -17,7 +17,6 @@ class LeastSquares(NamedTuple):
     """Fits of models with equally many terms, one along each first axis."""
 
     subsets: NDArray  # (models, size): positions in Sample.terms
-    terms: NDArray  # (models, size, rows)
     gram: NDArray  # (models, size, size)
     coef: NDArray  # (models, size)
     lift: NDArray  # (models, size): the coefficients that raise the fit by one
@@ -33,7 +32,7 @@ def submatrices(matrix: NDArray, subsets: NDArray) -> NDArray:
     return matrix[subsets[:, :, None], subsets[:, None, :]]
 
 
-def times(matrices: NDArray, vectors: NDArray) -> NDArray:
+def matvec(matrices: NDArray, vectors: NDArray) -> NDArray:
     """Multiply each matrix by its vector."""
     return (matrices @ vectors[..., None])[..., 0]
 
@@ -45,25 +44,42 @@ def is_redundant(gram: NDArray) -> NDArray:
     return ~(np.abs(inflation) < 1 / COLLINEAR)
 
 
-def least_squares(sample: Sample, subsets: NDArray) -> LeastSquares:
-    """Fit each subset of terms, none of which may be singular."""
-    whole = subsets.shape == (1, len(sample.terms))  # then a view spares a large copy
-    terms = sample.terms[None] if whole else sample.terms[subsets]
+def least_squares(
+    sample: Sample, subsets: NDArray, target: NDArray | None = None
+) -> LeastSquares:
+    """Fit each subset of terms, none of which may be singular.
+
+    A `target` of shape (models, rows) takes the place of the sample's.
+    """
+    models = np.arange(len(subsets))[:, None]
     gram = submatrices(sample.gram, subsets)
     inverse = np.linalg.inv(gram)
-    coef = times(inverse, sample.cross[subsets])
-    residuals = sample.target - times(terms.mT, coef)
+
+    def regress(values: NDArray) -> NDArray:
+        products = weighted(values, sample.weights) @ sample.terms.T / sample.n_rows
+        return matvec(inverse, products[models, subsets])
+
+    def fitted(coef: NDArray) -> NDArray:
+        padded = np.zeros((len(subsets), len(sample.terms)))
+        padded[models, subsets] = coef
+        return padded @ sample.terms
+
+    if target is None:
+        target, coef = sample.target, matvec(inverse, sample.cross[subsets])
+    else:
+        coef = regress(target)
+    residuals = target - fitted(coef)
     # One refinement wins back the digits that the normal equations lose.
-    correction = times(inverse, times(terms, residuals)) / sample.n_rows
-    residuals -= times(terms.mT, correction)
-    scale = np.sqrt(np.vecdot(residuals, residuals) / sample.n_rows)
+    correction = regress(residuals)
+    residuals -= fitted(correction)
+    squares = np.vecdot(weighted(residuals, sample.weights), residuals)
+    scale = np.sqrt(squares / sample.n_rows)
     residuals *= ((scale > NOISE_FLOOR) / np.maximum(scale, NOISE_FLOOR))[:, None]
     return LeastSquares(
         subsets=subsets,
-        terms=terms,
         gram=gram,
         coef=coef + correction,
-        lift=times(inverse, sample.gram[0, subsets]),
+        lift=matvec(inverse, sample.gram[0, subsets]),
         scale=np.maximum(scale, NOISE_FLOOR),
         residuals=residuals,
     )

@@ -1,4 +1,4 @@
-"""Observations, and their standardised form that all candidate models share."""
+"""Observations, and their standardized form that all candidate models share."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -6,25 +6,39 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.memory import chunks
+
+PANELS = "persistent", "true_random", "true_fixed", "four_component"
+# The parameters that name columns of determinants, in the order of their estimates.
+ROLES = "determinants", "noise_determinants", "scale_determinants"
+# With more rows at a time, a temporary copy of the terms falls out of the cache.
+BLOCK_ROWS = 2048
 # A spread below this share of the values' size is rounding error.
 _ROUNDING = 8 * np.finfo(float).eps
-_BLOCK_ROWS = 2048
 
 
 class Rows(NamedTuple):
     """A table as numbers, in the user's units and row order."""
 
     terms: NDArray  # (rows, terms)
-    determinants: NDArray  # (rows, determinants), which may be none
+    determinants: dict[str, NDArray]  # (rows, determinants), for the ROLES in use
     entities: NDArray | None  # codes 0, 1, ... of the entity column
     ages: NDArray | None  # periods before the last one, under time decay
 
-    @property
-    def firms(self) -> NDArray:
-        """Codes of the sets of rows that share one draw of u."""
-        if self.entities is None or self.determinants.size:
+    def firms(self, panel: str) -> NDArray:
+        """Return codes for the sets of rows that share a random draw."""
+        has_own_u = self.determinants.keys() - {"noise_determinants"}
+        if self.entities is None or (has_own_u and panel == "persistent"):
             return np.arange(len(self.terms))
         return self.entities
+
+    def take(self, rows: NDArray) -> "Rows":
+        return Rows(
+            self.terms[rows],
+            {role: values[rows] for role, values in self.determinants.items()},
+            None if self.entities is None else self.entities[rows],
+            None if self.ages is None else self.ages[rows],
+        )
 
 
 class Runs:
@@ -50,49 +64,60 @@ class Runs:
         return values - self.repeat(self.sum(values) / self.sizes)
 
 
-def row_blocks(n_rows: int) -> list[slice]:
-    """Split the rows so that a temporary copy of the terms stays in the cache."""
-    return [slice(i, i + _BLOCK_ROWS) for i in range(0, n_rows, _BLOCK_ROWS)]
-
-
 class Scaling(NamedTuple):
-    """``original = centre + scale * standardised``, for each variable."""
+    """``original = center + scale * standardized``, for each variable."""
 
-    centre: NDArray
+    center: NDArray
     scale: NDArray
 
 
-def standardize(variables: NDArray, centred: bool = True) -> Scaling:
-    """Give each row of `variables` unit mean square, in place. Constants become 0."""
+def weighted(values: NDArray, weights: NDArray | None) -> NDArray:
+    return values if weights is None else values * weights
+
+
+def standardize(
+    variables: NDArray,
+    weights: NDArray | None = None,
+    centered: bool = True,
+    within: Runs | None = None,
+) -> Scaling:
+    """Give each row of `variables` unit mean square, in place. Constants become 0.
+
+    The weights have mean one. With `within`, each run's own mean is removed too.
+    """
     size = np.maximum(variables.max(axis=-1), -variables.min(axis=-1))
     # A power of two divides exactly, and keeps the squares from overflowing.
     unit = np.ldexp(1.0, np.frexp(size)[1] - 1)
     variables /= unit[:, None]
-    centre = np.zeros(len(variables))
-    for _ in range(2 * centred):  # the second pass removes the first one's rounding
-        mean = variables.mean(axis=-1)
+    center, n_rows = np.zeros(len(variables)), variables.shape[-1]
+    for _ in range(2 * centered):  # the second pass removes the first one's rounding
+        mean = weighted(variables, weights).sum(axis=-1) / n_rows
         variables -= mean[:, None]
-        centre += mean
-    spread = np.sqrt(np.vecdot(variables, variables) / variables.shape[-1])
+        center += mean
+        if within is not None:
+            variables[:] = within.demean(variables)
+    spread = np.sqrt(np.vecdot(weighted(variables, weights), variables) / n_rows)
     constant = spread <= _ROUNDING
     spread[constant] = 1.0
     variables[constant] = 0.0
     variables /= spread[:, None]
-    return Scaling(centre * unit, spread * unit)
+    return Scaling(center * unit, spread * unit)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Standardised data, as a production frontier, with each firm's rows together.
+    """Standardized data, as a production frontier, with each firm's rows together.
 
     Variables run along the first axis and rows along the last. Term 0 is the
-    intercept, whether or not the models use it.
+    intercept, whether or not the models use it. Under true fixed effects, the other
+    terms and the target are deviations from their firms' means. All sums are weighted.
     """
 
     terms: NDArray  # (1 + terms, rows)
     target: NDArray  # (rows,), negated for a cost frontier
-    determinants: NDArray  # (determinants, rows)
+    determinants: dict[str, NDArray]  # (determinants, rows), for the ROLES in use
     ages: NDArray | None  # (rows,)
+    weights: NDArray | None  # (rows,), with mean one, and equal within firms
     gram: NDArray  # mean products of the terms
     cross: NDArray  # mean products of the terms with the target
     firm_terms: NDArray  # (1 + terms, firms): means of the terms
@@ -100,58 +125,108 @@ class Sample:
     firms: Runs  # of rows
     cohorts: Runs  # of firms with equally many rows
     clusters: Runs  # of firms, for robust standard errors
+    panel: str
     fit_intercept: bool
     term_scaling: Scaling
     target_scaling: Scaling  # its scale is negative for a cost frontier
-    determinant_scaling: Scaling
-    age_scaling: Scaling
+    scalings: dict[str, Scaling]  # of the determinants by role, and of the "ages"
 
     @property
     def n_rows(self) -> int:
         return len(self.target)
 
-    def without_drivers(self) -> "Sample":
-        """Return the sample without determinants or time decay."""
-        return replace(self, determinants=self.determinants[:0], ages=None)
+    @property
+    def n_observations(self) -> int:
+        """The rows, less one for each fixed effect."""
+        return self.n_rows - (self.panel == "true_fixed") * len(self.firms.sizes)
+
+    @property
+    def firm_weights(self) -> NDArray | None:
+        return None if self.weights is None else self.weights[self.firms.starts]
+
+    @property
+    def total_weight(self) -> float:
+        """The weighted number of observations."""
+        if self.panel != "true_fixed":
+            return self.n_rows
+        return weighted(self.firms.sizes - 1, self.firm_weights).sum()
+
+    @property
+    def shares_inefficiency(self) -> bool:
+        """Whether a firm's rows have one u between them."""
+        return self.panel == "persistent" and not self.firms.are_single
+
+    def without_inefficiency(self) -> "Sample":
+        """Return the sample without anything that concerns only inefficiency."""
+        kept = self.determinants.keys() & {"noise_determinants"}
+        return replace(
+            self,
+            determinants={role: self.determinants[role] for role in kept},
+            ages=None,
+            panel="true_random" if self.panel == "four_component" else self.panel,
+        )
 
 
-def make_sample(rows: Rows, y: NDArray, sign: float, fit_intercept: bool) -> Sample:
-    """Standardise and sort the data. `sign` is 1 for production and -1 for cost."""
-    entities = rows.firms if rows.entities is None else rows.entities
+def make_sample(
+    rows: Rows,
+    y: NDArray,
+    sign: float,
+    fit_intercept: bool,
+    panel: str = "persistent",
+    weights: NDArray | None = None,
+) -> Sample:
+    """Standardize and sort the data. `sign` is 1 for production and -1 for cost."""
+    codes = rows.firms(panel)
+    entities = codes if rows.entities is None else rows.entities
     counts = np.bincount(entities)
     order = np.lexsort((entities, counts[entities]))
     by_entity = Runs(np.sort(counts))
-    if rows.determinants.size:
-        firms, clusters = Runs(np.ones_like(order)), by_entity
-    else:
+    if codes is entities:
         firms, clusters = by_entity, Runs(np.ones_like(counts))
+    else:
+        firms, clusters = Runs(np.ones_like(order)), by_entity
+    if weights is not None:
+        weights = weights[order] / weights.max()
+        weights /= weights.mean()
 
+    fixed = firms if panel == "true_fixed" else None
+    centered = fit_intercept or fixed is not None
     terms = np.empty((1 + rows.terms.shape[1], len(y)))
     terms[0] = 1
-    for block in row_blocks(len(y)):
+    for block in chunks(0, len(y), BLOCK_ROWS):
         terms[1:, block] = rows.terms[order[block]].T
-    term_scaling = standardize(terms[1:], fit_intercept)
+    term_scaling = standardize(terms[1:], weights, centered, fixed)
     target = y[None, order]
-    centre, scale = standardize(target, fit_intercept)
+    center, scale = standardize(target, weights, centered, fixed)
     target = sign * target[0]
-    determinants = np.ascontiguousarray(rows.determinants[order].T)
-    ages = np.zeros((1, 1)) if rows.ages is None else rows.ages[None, order]
-    within = terms[:, :0] if firms.are_single else firms.demean(terms)
+    drivers = {
+        role: np.ascontiguousarray(values[order].T)
+        for role, values in rows.determinants.items()
+    }
+    if rows.ages is not None:
+        drivers["ages"] = rows.ages[None, order]
+    scalings = {name: standardize(values, weights) for name, values in drivers.items()}
+    ages = drivers.pop("ages", [None])[0]
+    within_gram = np.zeros((len(terms), len(terms)))
+    if not firms.are_single:
+        within = firms.demean(terms)
+        within_gram = weighted(within, weights) @ within.T
     return Sample(
         terms=terms,
         target=target,
-        determinant_scaling=standardize(determinants),
-        determinants=determinants,
-        age_scaling=standardize(ages),
-        ages=None if rows.ages is None else ages[0],
-        gram=terms @ terms.T / len(y),
-        cross=terms @ target / len(y),
+        determinants=drivers,
+        ages=ages,
+        weights=weights,
+        gram=weighted(terms, weights) @ terms.T / len(y),
+        cross=terms @ weighted(target, weights) / len(y),
         firm_terms=terms if firms.are_single else firms.sum(terms) / firms.sizes,
-        within_gram=within @ within.T,
+        within_gram=within_gram,
         firms=firms,
         cohorts=Runs(np.unique(firms.sizes, return_counts=True)[1]),
         clusters=clusters,
-        fit_intercept=fit_intercept,
+        panel=panel,
+        fit_intercept=fit_intercept and fixed is None,
         term_scaling=term_scaling,
-        target_scaling=Scaling(centre, sign * scale),
+        target_scaling=Scaling(center, sign * scale),
+        scalings=scalings,
     )

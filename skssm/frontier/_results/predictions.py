@@ -1,228 +1,228 @@
 """What weighted models say about rows. A single model is a mixture of one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_ndtr, logsumexp
 
-from skssm.frontier._model import truncated_normal
-from skssm.frontier._model.distributions import DISTRIBUTIONS, Density, Distribution
-from skssm.frontier._model.jet import Jet
-from skssm.frontier._model.layout import Parameters
-from skssm.frontier._model.likelihood import ROW_LOG_RATIOS, panel_constant
+from skssm._utils.memory import chunks
+from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
+from skssm.frontier._model.firms import FirmDensity, Posterior
+from skssm.frontier._model.layout import Variables
+from skssm.frontier._model.likelihood import CHUNK_VALUES, firm_density
+from skssm.frontier._model.parameters import Parameters, row_variables, split_errors
+from skssm.frontier._model.quadrature import NODES
 from skssm.frontier._model.sample import Rows, Runs
 
-# Models are taken in chunks of about this many (model, row) pairs.
-_CHUNK = 2**17
-# Keeps periods far from the sample from overflowing.
-_MAX_LOG_EXPOSURE = 50.0
+COMPONENTS = {
+    "overall": ("transient", "persistent"),
+    "transient": ("transient",),
+    "persistent": ("persistent",),
+}
+# The mean of a half-normal of scale one.
+_MEAN_H = DISTRIBUTIONS["half_normal"].shapes[0].mean
 
 
-class _Law(NamedTuple):
-    """Each row's u before y is seen, in units of `unit`: (models, rows or 1) each."""
+class Firms(NamedTuple):
+    """Some whole firms, with each one's rows together."""
 
-    unit: NDArray
-    log_noise: NDArray
-    log_scale: Jet
-    mu: Jet
-    exposure: NDArray
-
-
-class _Posterior(NamedTuple):
-    """Given y, a row's u is ``scale`` times N(z, 1) cut at zero: (models, rows)."""
-
-    z: NDArray
-    scale: NDArray
+    positions: NDArray  # of their rows in the call
+    rows: Rows
+    y: NDArray
+    runs: Runs
 
 
-class _Residuals:
-    """The rows' residuals, reduced to what the firms' densities depend on."""
+class Kind(NamedTuple):
+    """The models of a mixture that have the same components of inefficiency."""
 
-    def __init__(self, rows: Rows, y: NDArray, sign: float) -> None:
-        self.rows, self.y, self.sign = rows, y, sign
-        self.codes = rows.firms
-        self.order = np.argsort(self.codes, kind="stable")
-        self.firms = Runs(np.bincount(self.codes))
+    models: NDArray
+    distribution: Distribution
+    panel: str
 
-    def by_firm(self, values: NDArray) -> NDArray:
-        return self.firms.sum(values[:, self.order])
 
-    def reduce(
-        self, models: Parameters, law: _Law, distribution: Distribution
-    ) -> tuple[NDArray, NDArray, NDArray, Density]:
-        """Return the residuals, and each firm's mean, weight and density."""
-        frontier = models.coef[:, :1] + models.coef[:, 1:] @ self.rows.terms.T
-        residuals = (self.y - frontier) * (self.sign / law.unit)
-        if self.rows.ages is not None:
-            weight = self.by_firm(law.exposure**2)
-        else:
-            weight = np.ones(1) if self.firms.are_single else self.firms.sizes
-        mean = self.by_firm(law.exposure * residuals) / weight
-        log_noise = Jet(law.log_noise - np.log(weight) / 2)
-        density = distribution.density(log_noise, law.log_scale, law.mu)
-        return residuals, mean, weight, density
+class Evaluated(NamedTuple):
+    """Models at some firms' rows, in units of each model's sigma_v."""
+
+    weights: NDArray
+    density: FirmDensity
+    residuals: NDArray
+    variables: Variables
+    unit: NDArray  # (models, 1)
+    frontier: NDArray  # (models, rows), in the units of y
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Models of one kind, with weights that sum to one."""
+    """Models of one specification, with weights that sum to one."""
 
     weights: NDArray
     models: Parameters
     distribution: Distribution
+    panel: str
     sign: float  # 1 for a production frontier, -1 for a cost frontier
+    log_target: bool
 
     def mean_inefficiency(self, rows: Rows) -> NDArray:
-        """Return E[u] for each row, before y is seen."""
+        """Return each row's expected inefficiency, before y is seen."""
+        errors = split_errors(self.models.errors, rows, self.panel)
         total = np.zeros(len(rows.terms))
-        for weights, _, law in self._chunks(rows, self._has_u):
-            mean = self.distribution.mean(law.log_scale, law.mu).value
-            total += weights @ (law.unit * law.exposure * mean)
+        for models, variables in self._with_u(rows, derivatives=False):
+            mean = self.distribution.mean(variables.scale, variables.mu).value
+            mean = mean * np.exp(variables.exposure.value) * errors["sigma_v"][models]
+            total += self.weights[models] @ mean
+        if "sigma_h" in errors:
+            total += _MEAN_H * self.weights @ errors["sigma_h"]
         return total
 
-    def marginal_effects(self, rows: Rows) -> NDArray:
-        """Return the derivative of E[u] in each determinant: (rows, determinants)."""
-        total = np.zeros(rows.determinants.shape)
-        for weights, models, law in self._chunks(rows, self._has_u, derivative=True):
-            slope = self.distribution.mean(law.log_scale, law.mu).first["index"]
-            slopes = models.determinant_coef[:, 1:]
-            total += (law.unit * slope).T @ (weights[:, None] * slopes)
-        return total
+    def marginal_effects(self, rows: Rows) -> dict[str, NDArray]:
+        """Return the derivatives of E[u], by role: (rows, determinants)."""
+        errors = split_errors(self.models.errors, rows, self.panel)
+        roles = [role for role in rows.determinants if role != "noise_determinants"]
+        effects = {role: np.zeros(rows.determinants[role].shape) for role in roles}
+        for models, variables in self._with_u(rows, derivatives=True):
+            mean = self.distribution.mean(variables.scale, variables.mu)
+            factor = self.weights[models, None] * errors["sigma_v"][models]
+            for role, total in effects.items():
+                total += (factor * mean.first[role]).T @ errors[role][models, 1:]
+        return effects
 
     def log_likelihoods(self, rows: Rows, y: NDArray) -> NDArray:
         """Return each row's equal share of the log density of its firm's y."""
-        data = _Residuals(rows, y, self.sign)
-        sizes = data.firms.sizes
-        total = np.full(len(sizes), -np.inf)
-        kinds = (
-            (self._has_u, self.distribution),
-            (~self._has_u, DISTRIBUTIONS["normal"]),
-        )
-        for chosen, distribution in kinds:
-            for weights, models, law in self._chunks(rows, chosen):
-                values = _log_densities(data, models, law, distribution)
-                total = np.logaddexp(total, logsumexp(values, 0, weights[:, None]))
-        return (total / sizes)[data.codes]
+        result = np.empty(len(y))
+        for firms in self.firms(rows, y, self._n_nodes):
+            sizes = firms.runs.sizes
+            counts = sizes - (self.panel == "true_fixed")
+            total = np.full(len(sizes), -np.inf)
+            for at in self._in_chunks(firms):
+                values = at.density.log_densities(at.residuals, at.variables)
+                values += np.log(at.weights[:, None]) - counts * np.log(at.unit)
+                total = np.logaddexp(total, np.logaddexp.reduce(values))
+            result[firms.positions] = (total / sizes).repeat(sizes)
+        return result
 
-    def efficiency(self, rows: Rows, y: NDArray, method: str) -> NDArray:
-        """Return E[exp(-u) | y], or exp(-E[u | y]) for "jlms", model by model."""
-
-        def of(u: _Posterior) -> NDArray:
-            if method == "jlms":
-                return np.exp(-u.scale * truncated_normal.cumulants(u.z)[1])
-            return np.exp(truncated_normal.log_laplace(u.z, u.scale))
-
-        efficient = self.weights[~self._has_u].sum()
-        return _as_efficiency(efficient + self._average(rows, y, of, ()))
-
-    def efficiency_interval(self, rows: Rows, y: NDArray, level: float) -> NDArray:
-        """Return equal-tailed intervals of exp(-u) given y: (rows, 2)."""
-        tails = np.array([[1 - level], [1 + level]]) / 2
-        return _as_efficiency(np.exp(-self._upper_quantiles(rows, y, tails))).T
-
-    def _upper_quantiles(self, rows: Rows, y: NDArray, tails: NDArray) -> NDArray:
-        """Solve P(u > x | y) = tail by Newton's method within a shrinking bracket."""
-
-        def guesses(u: _Posterior) -> NDArray:
-            quantiles = [truncated_normal.upper_quantile(u.z, tail) for tail in tails]
-            return u.scale * [*quantiles, truncated_normal.cumulants(u.z)[1]]
-
-        def survival_and_density(u: _Posterior) -> NDArray:
-            gap, log_mass = u.z - x[:, None] / u.scale, log_ndtr(u.z)
-            log_density = -gap * gap / 2 - (log_mass + truncated_normal.LOG_ROOT_TWO_PI)
-            return np.array(
-                [np.exp(log_ndtr(gap) - log_mass), np.exp(log_density) / u.scale]
-            )
-
-        x, mean = np.split(self._average(rows, y, guesses, (3,)), [2])
-        if len(self.weights) == 1:
-            return x
-        # Markov's inequality bounds the root; least-squares models put weight on 0.
-        positive = self.weights[self._has_u].sum() > tails
-        low, high, x = np.zeros_like(x), mean / tails * positive, x * positive
-        for _ in range(100):
-            survival, density = self._average(rows, y, survival_and_density, (2, 2))
-            low, high = np.where(survival > tails, (x, high), (low, x))
-            with np.errstate(all="ignore"):
-                newton = x + np.log(survival / tails) * survival / density
-            inside = (low <= newton) & (newton <= high)
-            before, x = x, np.where(inside, newton, (low + high) / 2)
-            if np.all(np.abs(x - before) <= np.where(inside, 1e-5, 1e-10) * mean):
-                break
-        return x
-
-    def _average(
-        self,
-        rows: Rows,
-        y: NDArray,
-        statistic: Callable[[_Posterior], NDArray],
-        shape: tuple[int, ...],
+    def efficiency(
+        self, rows: Rows, y: NDArray, method: str, component: str
     ) -> NDArray:
-        """Weigh a statistic, (*shape, models, rows), over the models that have a u."""
-        data = _Residuals(rows, y, self.sign)
-        total = np.zeros((*shape, len(y)))
-        for weights, models, law in self._chunks(rows, self._has_u):
-            _, mean, weight, density = data.reduce(models, law, self.distribution)
-            assert density.slope is not None
-            z = density.slope.value * mean + density.offset.value
-            scale = -density.slope.value * np.exp(2 * law.log_noise) / weight * law.unit
-            scale = np.broadcast_to(scale, z.shape)[:, data.codes] * law.exposure
-            total += weights @ statistic(_Posterior(z[:, data.codes], scale))
-        return total
+        """Return E[exp(-u) | y], or the efficiency at E[u | y], model by model."""
+        result = np.zeros(len(y))
+        for firms in self.firms(rows, y, self._n_nodes):
+            for at in self._in_chunks(firms):
+                values = self._efficiency(at, method, component)
+                result[firms.positions] += at.weights @ values
+        return as_share(result)
+
+    def _efficiency(self, at: Evaluated, method: str, component: str) -> NDArray:
+        posterior = self.posterior(at, component)
+        total = np.zeros((len(at.weights), 1, at.residuals.shape[1]))
+        if not posterior.components:
+            return total[:, 0] + 1
+        if method == "battese_coelli" and self.log_target:
+            for u in posterior.components.values():
+                total = total + u.law.log_laplace(u.z, u.scale)
+            return (posterior.weights * np.exp(total)).sum(axis=1)
+        for u in posterior.components.values():
+            total = total + u.scale * u.law.moments(u.z)[0]
+        return self.efficiency_at((posterior.weights * total).sum(axis=1))
+
+    def efficiency_at(self, shortfall: NDArray) -> NDArray:
+        """Turn u, or in levels its share of the frontier, into an efficiency."""
+        if self.log_target:
+            return np.exp(-shortfall)
+        return np.maximum(1 - shortfall, 0) if self.sign > 0 else 1 / (1 + shortfall)
+
+    def posterior(
+        self, at: Evaluated, component: str, levels: NDArray | None = None
+    ) -> Posterior:
+        """Return the law of a component, in the units that `efficiency_at` takes."""
+        posterior = at.density.posterior(at.residuals, at.variables, levels)
+        unit = at.unit[:, None]
+        if not self.log_target:
+            frontier = at.frontier[:, None] + self.sign * unit * _firm_effect(posterior)
+            # A drawn frontier may dip below zero, and then leaves no efficiency.
+            unit = unit / np.maximum(frontier, 1e-6 * unit)
+        components = {
+            name: u._replace(scale=u.scale * unit)
+            for name, u in posterior.components.items()
+            if name in COMPONENTS[component]
+        }
+        return posterior._replace(components=components)
+
+    def firms(self, rows: Rows, y: NDArray, width: int) -> Iterator[Firms]:
+        """Cut the rows into groups of whole firms, for arrays with `width` per row."""
+        codes = rows.firms(self.panel)
+        order, runs = np.argsort(codes, kind="stable"), Runs(np.bincount(codes))
+        groups = runs.starts // max(1, CHUNK_VALUES // width)
+        cuts = np.flatnonzero(np.diff(groups)) + 1
+        for positions, sizes in zip(
+            np.split(order, runs.starts[cuts]), np.split(runs.sizes, cuts), strict=True
+        ):
+            yield Firms(positions, rows.take(positions), y[positions], Runs(sizes))
+
+    def kinds(self, rows: Rows) -> Iterator[Kind]:
+        """Sort the models by the scales that they have at zero."""
+        errors = split_errors(self.models.errors, rows, self.panel)
+        has_u = errors["sigma_u"][:, 0] > 0
+        has_h = errors["sigma_h"][:, 0] > 0 if "sigma_h" in errors else False
+        for u, h in product((True, False), repeat=2):
+            if (models := np.flatnonzero((has_u == u) & (has_h == h))).size:
+                lost_h = self.panel == "four_component" and not h
+                yield Kind(
+                    models,
+                    self.distribution if u else DISTRIBUTIONS["normal"],
+                    "true_random" if lost_h else self.panel,
+                )
+
+    def evaluate(self, kind: Kind, firms: Firms) -> Evaluated:
+        coef, errors = self.models.take(kind.models)
+        rows = firms.rows
+        named = split_errors(errors, rows, self.panel)
+        frontier = coef[:, :1] + coef[:, 1:] @ rows.terms.T
+        shared = rows.firms(self.panel) is rows.entities
+        return Evaluated(
+            weights=self.weights[kind.models],
+            density=firm_density(kind.distribution, kind.panel, firms.runs, shared),
+            residuals=(firms.y - frontier) * (self.sign / named["sigma_v"]),
+            variables=row_variables(named, rows, kind.distribution),
+            unit=named["sigma_v"],
+            frontier=frontier,
+        )
 
     @property
-    def _has_u(self) -> NDArray:
-        return self.models.error("sigma_u")[:, 0] > 0
+    def _n_nodes(self) -> int:
+        return 1 if self.panel == "persistent" else 2 * NODES
 
-    def _chunks(
-        self, rows: Rows, chosen: NDArray, derivative: bool = False
-    ) -> Iterator[tuple[NDArray, Parameters, _Law]]:
-        positions = np.flatnonzero(chosen)
-        size = max(1, _CHUNK // len(rows.terms))
-        for start in range(0, len(positions), size):
-            chunk = positions[start : start + size]
-            models = self.models.take(chunk)
-            yield self.weights[chunk], models, self._law(models, rows, derivative)
+    def _in_chunks(self, firms: Firms) -> Iterator[Evaluated]:
+        size = max(1, CHUNK_VALUES // (self._n_nodes * len(firms.y)))
+        for kind in self.kinds(firms.rows):
+            for chunk in chunks(0, len(kind.models), size):
+                yield self.evaluate(kind._replace(models=kind.models[chunk]), firms)
 
-    def _law(self, models: Parameters, rows: Rows, derivative: bool) -> _Law:
-        """Apply determinants and decay. The derivative is in the determinants' sum."""
-        sigma_v, sigma_u = models.error("sigma_v"), models.error("sigma_u")
-        unit = np.hypot(sigma_v, sigma_u)
-        log_scale = Jet(np.log(np.where(sigma_u > 0, sigma_u / unit, 1.0)))
-        mu = Jet(models.error("mu") / unit)
-        if rows.determinants.size:
-            coef = models.determinant_coef
-            value = coef[:, :1] + coef[:, 1:] @ rows.determinants.T
-            index = Jet.variable(value, "index") if derivative else Jet(value)
-            if self.distribution.has_location:
-                mu = index * (1 / unit)
-            else:
-                log_ratio = (index * 0.5 - np.log(sigma_v)).clip(*ROW_LOG_RATIOS)
-                log_scale = log_ratio + np.log(sigma_v / unit)
-        ages = np.zeros(1) if rows.ages is None else rows.ages
-        limit = _MAX_LOG_EXPOSURE
-        exposure = np.exp(np.clip(models.error("eta") * ages, -limit, limit))
-        return _Law(unit, np.log(sigma_v / unit), log_scale, mu, exposure)
+    def _with_u(
+        self, rows: Rows, derivatives: bool
+    ) -> Iterator[tuple[NDArray, Variables]]:
+        errors = split_errors(self.models.errors, rows, self.panel)
+        models = np.flatnonzero(errors["sigma_u"][:, 0] > 0)
+        by_row = rows.determinants or rows.ages is not None
+        size = max(1, CHUNK_VALUES // (len(rows.terms) if by_row else 1))
+        for chunk in chunks(0, len(models), size):
+            part = {name: values[models[chunk]] for name, values in errors.items()}
+            yield (
+                models[chunk],
+                row_variables(part, rows, self.distribution, derivatives),
+            )
 
 
-def _log_densities(
-    data: _Residuals, models: Parameters, law: _Law, distribution: Distribution
-) -> NDArray:
-    """Return the log density of each firm's y: (models, firms)."""
-    residuals, mean, weight, density = data.reduce(models, law, distribution)
-    constant, linear, quadratic, slope, offset = density
-    sizes = data.firms.sizes
-    constant += panel_constant(sizes, Jet(law.log_noise), np.log(weight))
-    values = constant.value + (linear.value + quadratic.value * mean) * mean
-    if slope is not None:
-        values += log_ndtr(slope.value * mean + offset.value)
-    squares = data.by_firm((residuals - law.exposure * mean[:, data.codes]) ** 2)
-    return values - squares * np.exp(-2 * law.log_noise) / 2 - sizes * np.log(law.unit)
+def _firm_effect(posterior: Posterior) -> NDArray:
+    """Return the expected w, which moves a firm's own frontier: (models, 1, rows)."""
+    effect = np.array(posterior.effect, ndmin=3)
+    if np.ndim(posterior.effect) and (h := posterior.components.get("persistent")):
+        effect = effect + h.scale * h.law.moments(h.z)[0]
+    return (posterior.weights * effect).sum(axis=1, keepdims=True)
 
 
-def _as_efficiency(values: NDArray) -> NDArray:
+def as_share(values: NDArray) -> NDArray:
     """Keep rounding and underflow from leaving (0, 1]."""
     return np.clip(values, np.finfo(float).tiny, 1.0)

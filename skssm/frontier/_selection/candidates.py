@@ -11,9 +11,9 @@ from scipy.special import softmax
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Settings, fit_models
-from skssm.frontier._model.layout import count_reported_errors
+from skssm.frontier._model.layout import count_error_parameters
 from skssm.frontier._model.least_squares import is_redundant, submatrices
-from skssm.frontier._model.likelihood import count_error_parameters
+from skssm.frontier._model.parameters import count_reported_errors
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.averaging import Average, average, information_criteria
 from skssm.frontier._selection.space import Space
@@ -78,7 +78,7 @@ def fit_batch(
     result = fit_models(sample, subsets, settings._replace(cutoff=cutoffs[regular]))
     n_models, k = subsets.shape
     n_terms = len(sample.terms)
-    errors = n_terms + np.arange(count_reported_errors(len(sample.determinants)))
+    errors = n_terms + np.arange(count_reported_errors(sample))
     places = np.c_[
         np.zeros(n_models, dtype=int),
         subsets[:, int(sample.fit_intercept) :],
@@ -202,12 +202,12 @@ class Candidates:
     @property
     def most_terms(self) -> int:
         """The largest model that the rows can bear."""
-        return self.sample.n_rows - self._n_errors
+        return self.sample.n_observations - self._n_errors
 
     @property
     def term_penalty(self) -> float:
         """What a parameter takes off the log-likelihood under AIC, or else BIC."""
-        criteria = information_criteria(0, 1, self.sample.n_rows)
+        criteria = information_criteria(0, 1, self.sample.n_observations)
         return criteria["aic" if self.criterion == "aic" else "bic"] / 2
 
     @property

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from skssm.frontier._fit.estimate import Settings
+from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._fit.start import Effort, find_maxima
+from skssm.frontier._fit.restarts import Effort
 from skssm.frontier._model.least_squares import COLLINEAR, least_squares
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample
@@ -113,7 +114,10 @@ def stand_in_near(candidates: Candidates, subset: int) -> StandIn:
     information = np.diag(precision)
     unit = np.sqrt(np.where(information > 0, information, 1))
     gram, n_rows = _as_least_squares(
-        coef * unit, gradient / unit, precision / np.outer(unit, unit), sample.n_rows
+        coef * unit,
+        gradient / unit,
+        precision / np.outer(unit, unit),
+        sample.n_observations,
     )
     free = np.flatnonzero(np.r_[False, np.isin(space.owners, space.free), True])
     held = np.flatnonzero(forced)
@@ -156,9 +160,7 @@ def _expand(
     coef, change = np.zeros((2, width))
     change[terms] = mode[: len(terms)]
     coef[terms] = fits.coef[0] / fits.scale + change[terms]
-    wide = fits._replace(
-        subsets=np.arange(width)[None], terms=sample.terms[None], gram=sample.gram[None]
-    )
+    wide = fits._replace(subsets=np.arange(width)[None], gram=sample.gram[None])
     likelihood = Likelihood.around(wide, sample, settings.distribution)
     _, (gradient,), (hessian,) = likelihood(np.r_[change, mode[len(terms) :]][None])
     return coef, gradient[:width], -hessian[:width, :width], fits.scale[0]

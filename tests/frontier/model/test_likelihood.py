@@ -11,7 +11,8 @@ from skssm.datasets import make_frontier
 from skssm.frontier import log_likelihood_scorer
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._model import truncated_normal
-from skssm.frontier._model.distributions import DISTRIBUTIONS, HalfNormal, Shape
+from skssm.frontier._model.distributions import DISTRIBUTIONS, Shape
+from skssm.frontier._model.distributions.standard import HalfNormal
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.least_squares import least_squares
 
@@ -77,7 +78,7 @@ def test_derivatives_away_from_the_maximum(name):
     bends = jacobian(lambda change: objective(theta + change).gradient, zero)
     assert_allclose(hessian, bends.swapaxes(0, 1), atol=1e-6)
     likelihood = objective.likelihood
-    scores = likelihood.scores(theta, fits)
+    scores = likelihood.scores(theta)
     assert_allclose(scores.sum(axis=-1), likelihood(theta).gradient, atol=1e-10)
 
 

@@ -1,0 +1,122 @@
+"""The simpler models inside a model, below which no fit may end.
+
+Each is the same likelihood with some of theta held fixed, so all are fitted in one
+stack. A limit, such as sigma_w = 0, is held so far out that it makes no difference.
+"""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.frontier._fit.newton import Optimum, maximize
+from skssm.frontier._fit.objective import MAX_SIGMA, FrontierObjective
+from skssm.frontier._fit.restarts import Effort, Restarts
+from skssm.frontier._model.layout import Layout
+from skssm.frontier._model.least_squares import LeastSquares
+
+# A firm's scale changes the likelihood by about its square.
+_LOG_VANISHED = np.log(1e-7)
+# A second start never gains this much on the first, so a nested model this far behind
+# gets none.
+_FAR_BEHIND = 25.0
+# Moving from a bound to the limit behind it loses less than this, unless the ascent
+# was cut short at the bound.
+_LOSS_AT_LIMIT = 1e-3
+
+Restriction = list[tuple[int | slice, float]]
+
+
+def find_maxima(
+    objective: FrontierObjective, fits: LeastSquares, effort: Effort
+) -> Optimum:
+    """Return each model's highest maximum."""
+    best = Restarts(objective, fits, effort).best()
+    if objective.prior is None:  # which gives the nested models no weight
+        _move_to_limits(objective, best, effort)
+        models = np.flatnonzero(~(best.value < effort.cutoff))
+        if models.size and len(held := _nested_models(objective)):
+            _try_nested(objective, fits, effort, best, models, held)
+    return best
+
+
+def _nested_models(objective: FrontierObjective) -> NDArray:
+    """Return a row of theta for each nested model, NaN where a parameter is free."""
+    layout = objective.layout
+    choices: list[list[Restriction]] = [
+        [[], [(block.slopes, 0.0)]] for block in layout.blocks.values() if block.role
+    ]
+    if "decay" in layout:
+        choices.append([[], [(layout["decay"], 0.0)]])
+    if "location" in layout:
+        half_normal: Restriction = [(layout.blocks["location"].where, 0.0)]
+        choices.append([[], half_normal, [(layout["scale"], np.log(MAX_SIGMA))]])
+    if "effect" in layout:
+        choices.append([[], [(layout["effect"], _LOG_VANISHED)]])
+    if "persistent" in layout:  # the model with neither u nor h is fitted apart
+        floor = objective.limits("scale")[0][0]
+        scale = layout.blocks["scale"]
+        no_u: Restriction = [(scale.slopes, 0.0), (layout["scale"], floor)]
+        choices.append([[], [(layout["persistent"], _LOG_VANISHED)], no_u])
+    rows = (_held(layout, restrictions) for restrictions in product(*choices))
+    distinct = {row.tobytes(): row for row in rows}
+    return np.array(list(distinct.values())[1:])
+
+
+def _held(layout: Layout, restrictions: tuple[Restriction, ...]) -> NDArray:
+    theta = np.full(layout.size, np.nan)
+    for restriction in restrictions:
+        for where, value in restriction:
+            theta[where] = value
+    return theta
+
+
+def _try_nested(
+    objective: FrontierObjective,
+    fits: LeastSquares,
+    effort: Effort,
+    best: Optimum,
+    models: NDArray,
+    held: NDArray,
+) -> None:
+    """Where a nested model is higher than `best`, ascend from there instead."""
+    owners = models.repeat(len(held))
+    nested = objective.take(owners).holding(np.tile(held, (len(models), 1)))
+    nested = replace(nested, to_beat=best.value[owners])
+    patience = effort._replace(cutoff=best.value[owners] - _FAR_BEHIND)
+    found = Restarts(nested, fits.take(owners), patience).best()
+    highest = found.value.reshape(len(models), -1).argmax(axis=1)
+    found = found.take(np.arange(len(models)) * len(held) + highest)
+    margin = 10 * effort.tol + objective.precision
+    gain = found.value - best.value[models]
+    best.put(models[gain > 0], found.take(gain > 0))
+    if (models := models[gain > margin]).size:
+        free = objective.take(models)
+        start = free.clip(best.theta[models])
+        found = maximize(free, start, effort.max_iter, effort.tol)
+        better = found.value > best.value[models]
+        best.put(models[better], found.take(better))
+    _move_to_limits(objective, best, effort)
+
+
+def _move_to_limits(
+    objective: FrontierObjective, best: Optimum, effort: Effort
+) -> None:
+    """Where a scale ended on a bound that stands for a limit, fit that limit."""
+    layout = objective.layout
+    held = np.full(best.theta.shape, np.nan)
+    for name in layout.blocks.keys() & {"effect", "persistent"}:
+        ended = best.theta[:, layout[name]] < objective.limits(name)[0] + 1e-6
+        held[ended, layout[name]] = _LOG_VANISHED
+    if "location" in layout:
+        ended = best.theta[:, layout["scale"]] > objective.limits("scale")[1] - 1e-6
+        held[ended, layout["scale"]] = np.log(MAX_SIGMA)
+    models = np.flatnonzero((np.abs(held - best.theta) > 0).any(axis=1))
+    if models.size:
+        limit = objective.take(models).holding(held[models])
+        start = limit.clip(best.theta[models])
+        found = maximize(limit, start, effort.max_iter, effort.tol)
+        found = found._replace(n_iter=found.n_iter + best.n_iter[models])
+        sound = found.value > best.value[models] - _LOSS_AT_LIMIT
+        best.put(models[sound], found.take(sound))

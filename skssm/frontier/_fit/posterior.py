@@ -1,0 +1,219 @@
+"""Draws of the parameters, which carry their uncertainty into the intervals.
+
+They come from the posterior under the unit-free prior. Draws round the maximum of the
+likelihood would not do: on a boundary they have no spread.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from skssm.frontier._fit.boundaries import Boundary
+from skssm.frontier._fit.estimate import Estimates, Settings
+from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.start import first_start
+from skssm.frontier._model.least_squares import LeastSquares, least_squares
+from skssm.frontier._model.parameters import (
+    Parameters,
+    count_reported_errors,
+    draws_in_original_units,
+)
+from skssm.frontier._model.sample import Sample
+
+# With fewer draws, a 95% interval's ends are visibly rough. A large sample leaves its
+# parameters little uncertainty, so there the draws fall to the second number.
+_DRAWS = 256, 32
+_DRAWS_TIMES_FIRMS = 2**19
+# The mode is only the center of the draws: this gain moves it 0.3 standard errors.
+_MODE_TOL = 0.05
+# If fewer firms than this lie within the noise of the frontier, they hold it up like
+# the largest of a sample, and the posterior is far from normal.
+_FEW_ON_FRONTIER = 8.0
+# It is then sampled by importance, from this many times the draws of a t distribution.
+_OVERSAMPLING = 4
+_LEAST_PROPOSALS = 32
+_DEGREES_OF_FREEDOM = 5
+
+
+def _count_draws(sample: Sample) -> int:
+    n_draws = np.clip(_DRAWS_TIMES_FIRMS // len(sample.firms.sizes), *_DRAWS[::-1])
+    return int(n_draws) // 2 * 2
+
+
+def resample(weights: NDArray, n_draws: int) -> tuple[NDArray, NDArray]:
+    """Pick at evenly spaced levels of the weights. Return the picks and counts."""
+    levels = (np.arange(n_draws) + 0.5) / n_draws * weights.sum()
+    return np.unique(np.searchsorted(np.cumsum(weights), levels), return_counts=True)
+
+
+def normal_deviates(n_draws: int, size: int) -> NDArray:
+    """Return the same normal vectors at every call, in pairs of opposite sign."""
+    half = np.random.default_rng(0).standard_normal(((n_draws + 1) // 2, size))
+    if len(half) > size:  # enough to make their covariance exact
+        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return np.stack([half, -half], axis=1).reshape(-1, size)[:n_draws]
+
+
+def covariance_root(covariance: NDArray) -> NDArray:
+    """Return principal axes as rows, which do not depend on the order of the terms."""
+    values, vectors = np.linalg.eigh(covariance)
+    signs = np.copysign(1, vectors.sum(axis=-2))
+    return vectors.mT * (signs * np.sqrt(values.clip(0)))[..., None]
+
+
+def draw_from_one(
+    sample: Sample, fits: LeastSquares, settings: Settings, maximum: Estimates
+) -> dict[str, NDArray] | None:
+    """Return draws from one model, or None if it has no efficiencies to serve."""
+    if not settings.distribution.one_sided:
+        return None
+    counts = np.array([_count_draws(sample)])
+    return _joined([_draw(sample, fits, settings, counts, maximum)])
+
+
+def draw_over_models(
+    sample: Sample, settings: Settings, terms: NDArray, weights: NDArray
+) -> dict[str, NDArray] | None:
+    """Likewise, from weighted models whose terms are the rows of a mask."""
+    if not settings.distribution.one_sided:
+        return None
+    models, counts = resample(weights, _count_draws(sample))
+    sizes, parts = terms[models].sum(axis=1), []
+    for size in np.unique(sizes):
+        chosen = sizes == size
+        subsets = np.nonzero(terms[models[chosen]])[1].reshape(chosen.sum(), size)
+        fits = least_squares(sample, subsets)
+        parts.append(_draw(sample, fits, settings, counts[chosen]))
+    return _joined(parts)
+
+
+def _joined(parts: list[tuple[NDArray, ...]]) -> dict[str, NDArray]:
+    weights, coef, errors = map(np.concatenate, zip(*parts, strict=True))
+    return {"weight": weights / weights.sum(), "coef": coef, "errors": errors}
+
+
+def draw_round_estimates(
+    weights: NDArray, models: Parameters, covariance: NDArray
+) -> tuple[NDArray, Parameters]:
+    """Return normal draws round weighted models, without the data or a prior."""
+    n_draws, k = _DRAWS[0], models.coef.shape[1]
+    centers = models.take(np.repeat(*resample(weights, n_draws)))
+    # On the scale of correlations, the units of the parameters cost no digits.
+    scale = np.sqrt(np.abs(np.diag(covariance)))
+    unit = np.where(scale > 0, scale, 1.0)
+    root = covariance_root(covariance / unit / unit[:, None]) * scale
+    steps = normal_deviates(n_draws, len(root)) @ root
+    errors = centers.errors + steps[:, k:] * (centers.errors != 0)
+    errors[:, :2] = np.abs(errors[:, :2])  # sigma_v and sigma_u
+    return np.full(n_draws, 1 / n_draws), Parameters(
+        centers.coef + steps[:, :k], errors
+    )
+
+
+@np.errstate(all="ignore")
+def _draw(
+    sample: Sample,
+    fits: LeastSquares,
+    settings: Settings,
+    counts: NDArray,
+    maxima: Estimates | None = None,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Draw about `counts` times from each model, with weights that sum to that.
+
+    The likelihood's `maxima`, where they are known, spare most of the search.
+    """
+    objective = FrontierObjective.around(fits, sample, settings.distribution, True)
+    mode = _find_mode(objective, fits, settings, maxima)
+    # Unequal sampling weights make the data worth fewer rows (Kish's design effect).
+    inflation = 1.0 if sample.weights is None else np.mean(sample.weights**2)
+    skewed = _count_on_frontier(objective, mode.theta) < _FEW_ON_FRONTIER
+    if not skewed.any():
+        deviates = _cycled(normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
+        theta = _around(objective, mode, deviates * np.sqrt(inflation))
+        weights = 1.0 * (np.arange(counts.max()) < counts[:, None])
+    else:
+        theta, weights = _by_importance(objective, mode, counts, inflation)
+    values = draws_in_original_units(theta, fits, objective.layout)
+    models, _ = kept = np.nonzero(weights)
+    n_errors, first = count_reported_errors(sample), int(sample.fit_intercept)
+    coef, errors = np.split(values[kept], [-n_errors], axis=1)
+    padded = np.zeros((len(coef), len(sample.terms)))
+    padded[:, 0] = coef[:, 0]
+    np.put_along_axis(padded, fits.subsets[models, first:], coef[:, 1:], axis=1)
+    return weights[kept], padded, errors
+
+
+def _find_mode(
+    objective: FrontierObjective,
+    fits: LeastSquares,
+    settings: Settings,
+    maxima: Estimates | None,
+) -> Optimum:
+    if maxima is None or (maxima.boundary != Boundary.NONE).any():
+        start = first_start(objective, fits)
+    else:
+        assert objective.prior is not None
+        theta = maxima.optimum.theta
+        _, gradient, hessian = objective.prior(theta)
+        hessian = hessian + maxima.optimum.hessian
+        step = newton_step(objective, theta, gradient, hessian)
+        start = step.taken_from(theta)
+        if (step.gain < _MODE_TOL).all():
+            return maxima.optimum._replace(theta=start, hessian=hessian)
+    return maximize(objective, start, settings.max_iter, _MODE_TOL / 10)
+
+
+def _count_on_frontier(objective: FrontierObjective, theta: NDArray) -> NDArray:
+    """Guess how many draws of u are within the noise of zero."""
+    layout, sample = objective.layout, objective.layout.sample
+    ratio = np.exp(theta[:, layout["noise"]] - theta[:, layout["scale"]])
+    if sample.shares_inefficiency:
+        return ratio * np.sum(sample.firms.sizes**-0.5)
+    return ratio * sample.n_rows
+
+
+def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
+    """Deal the deviates out to the models, and pad: (models, most draws, size)."""
+    first = np.cumsum(counts) - counts
+    return deviates[(first[:, None] + np.arange(counts.max())) % len(deviates)]
+
+
+def _around(objective: FrontierObjective, mode: Optimum, deviates: NDArray) -> NDArray:
+    """Spread deviates by Laplace's covariance: (models, draws, parameters)."""
+    k = objective.layout.n_terms
+    curvature = Curvature(mode.hessian, k)
+    covariance = curvature.inverse(np.ones(objective.bounds[0].shape, dtype=bool))
+    steps = deviates @ covariance_root(covariance)
+    center, (lower, upper) = mode.theta[:, None], objective.bounds
+    errors = np.clip(center[..., k:] + steps[..., k:], lower[:, None], upper[:, None])
+    # As in a Newton step, the frontier follows the scales, not their logarithms. This
+    # shear leaves the density of the draws unchanged.
+    logs = (errors - center[..., k:]) * objective.is_log_scale
+    shift = (np.expm1(logs) - logs) @ curvature.response.mT
+    return np.concatenate([center[..., :k] + steps[..., :k] + shift, errors], axis=-1)
+
+
+def _by_importance(
+    objective: FrontierObjective, mode: Optimum, counts: NDArray, inflation: float
+) -> tuple[NDArray, NDArray]:
+    assert objective.prior is not None
+    tries = np.maximum(_OVERSAMPLING * counts, _LEAST_PROPOSALS)
+    size, freedom = mode.theta.shape[1], _DEGREES_OF_FREEDOM
+    deviates = normal_deviates(tries.sum(), size)
+    squares = np.random.default_rng(1).chisquare(freedom, (len(deviates) // 2, 1))
+    deviates = _cycled(deviates / np.sqrt(squares / freedom).repeat(2, axis=0), tries)
+    theta = _around(objective, mode, deviates * np.sqrt(inflation))
+    log_proposal = np.log1p(np.vecdot(deviates, deviates) / freedom)
+    log_proposal *= -(freedom + size) / 2
+    weights = np.zeros(log_proposal.shape)
+    for model, n in enumerate(tries):
+        prior = objective.prior.take(np.array([model]))
+        height = objective.likelihood.values(theta[model, :n], model)
+        height = (height + prior(theta[model, :n]).value) / inflation
+        ratios = np.nan_to_num(height, nan=-np.inf) - log_proposal[model, :n]
+        # Capping the weights (Ionides, 2008) keeps one draw from taking them all.
+        shares = np.minimum(softmax(ratios), 1 / np.sqrt(n))
+        picks, repeats = resample(shares, n_kept := _OVERSAMPLING * counts[model])
+        weights[model, picks] = repeats * counts[model] / n_kept
+    return theta, weights

@@ -1,0 +1,138 @@
+"""The likelihood can have several maxima: which models need more than one start."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.frontier._fit.newton import Optimum, maximize
+from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.start import first_start, start_at
+from skssm.frontier._model.distributions import Shape
+from skssm.frontier._model.least_squares import LeastSquares
+from skssm.frontier._model.sample import Sample
+
+# The further starts give u these shares of the residual variance.
+_SHARES = 0.99, 0.92, 0.6
+# A first maximum whose sigma_u / sigma_v lies outside this range may not be the best.
+_TRUSTED_RATIOS = 0.3, 20.0
+# Nor may any maximum, if u is drawn for each of fewer rows than this.
+_FEW_ROWS = 250
+# An ascent whose sigma_v falls to this is on its way to the limit without noise.
+_INTERIOR_SIGMA_V = 5e-3
+# Below this many (model, row) pairs, a step costs little but Python's overhead, and
+# all starts are quicker in one stack than in turn.
+_SMALL_STACK = 2000
+
+
+class Effort(NamedTuple):
+    max_iter: int
+    tol: float
+    # Models whose first maximum of the likelihood is below this get no second start.
+    cutoff: NDArray
+
+
+def has_few_rows(sample: Sample) -> bool:
+    """Tell whether any maximum of the likelihood may be a local one only."""
+    return not sample.shares_inefficiency and sample.n_rows < _FEW_ROWS
+
+
+class Restarts(NamedTuple):
+    objective: FrontierObjective
+    fits: LeastSquares
+    effort: Effort
+
+    def best(self) -> Optimum:
+        """Ascend from the moment estimates and, where in doubt, from elsewhere too."""
+        objective, (max_iter, tol, cutoff) = self.objective, self.effort
+        best = maximize(objective, first_start(objective, self.fits), max_iter, tol)
+        if not objective.layout.distribution.one_sided:
+            return best
+        height = best.value
+        if objective.prior is not None:
+            height = height - objective.prior(best.theta).value
+        models = np.flatnonzero(self._is_doubtful(best) & ~(height < cutoff))
+        if not models.size:
+            return best
+
+        others, usual = self._further_starts()
+        if models.size * objective.layout.sample.n_rows < _SMALL_STACK:
+            self._improve(best, models, others + usual)
+            return best
+        for start in others:
+            self._improve(best, models, [start])
+        # These are ordered by u's share of the variance. If one converges to the known
+        # maximum, it has passed the smaller shares, which need not be tried.
+        for start in usual:
+            if models.size:
+                models = models[~self._improve(best, models, [start])]
+        return best
+
+    def _is_doubtful(self, first: Optimum) -> NDArray:
+        objective, layout = self.objective, self.objective.layout
+        ratio = self._ratio(first.theta)
+        doubtful = ~first.converged | (np.clip(ratio, *_TRUSTED_RATIOS) != ratio)
+        if "location" in layout:  # on the ridge toward the exponential
+            log_ratio = (
+                first.theta[:, layout["scale"]] - first.theta[:, layout["noise"]]
+            )
+            wide = log_ratio > np.log(_TRUSTED_RATIOS[1])
+            doubtful |= wide & ~objective.is_held("scale")
+        if objective.prior is None:
+            # Wang's model has several maxima in samples of any size.
+            doubtful |= has_few_rows(layout.sample) or "spread" in layout
+        lower, upper = objective.limits("scale")
+        return doubtful & ((lower < upper) | (lower > 0))  # unless held without a u
+
+    def _ratio(self, theta: NDArray) -> NDArray:
+        """Return sigma_u / sigma_v; near the exponential limit, that law's."""
+        layout = self.objective.layout
+        sigma_u = np.exp(theta[:, layout["scale"]])
+        if "location" in layout:
+            cut = theta[:, layout["location"]] * (1 / sigma_u + sigma_u)
+            sigma_u = sigma_u / np.maximum(1, -cut)
+        return sigma_u * np.exp(-theta[:, layout["noise"]])
+
+    def _further_starts(self) -> tuple[list[NDArray], list[NDArray]]:
+        """Return starts of other shapes, and starts of the usual shape."""
+        objective, layout = self.objective, self.objective.layout
+
+        def start(shape: Shape, share: float) -> NDArray:
+            return start_at(objective, self.fits, shape, np.array([share]))
+
+        usual, *shapes = layout.distribution.shapes
+        others = [start(shape, _SHARES[-1]) for shape in shapes]
+        if "decay" in layout:  # inefficiency may be confined to one end
+            for bound in objective.limits("decay"):
+                others.append(start(usual, 0.1))
+                others[-1][:, layout["decay"]] = bound / 4
+        return others, [start(usual, share) for share in _SHARES]
+
+    def _improve(self, best: Optimum, models: NDArray, starts: list) -> NDArray:
+        """Keep the better results. Mark where the last start met a known maximum."""
+        (max_iter, tol, _), n = self.effort, len(models)
+        at, margin = self.objective.layout["noise"], 10 * tol + self.objective.precision
+        floor = self._noise_floor(best.take(models))
+        objective = self.objective.take(np.tile(models, len(starts)))
+        objective = objective.with_noise_floor(np.tile(floor, len(starts)))
+        stacked = np.concatenate([start[models] for start in starts])
+        results = maximize(objective, stacked, max_iter, tol)
+        for rows in np.arange(len(stacked)).reshape(-1, n):
+            found, known = results.take(rows), best.take(models)
+            noise, gain = found.theta[:, at], found.value - known.value
+            floor = np.maximum(floor, self._noise_floor(known))
+            # The margin keeps rounding from choosing between equal maxima.
+            better = (gain > margin) & (noise > floor + 1e-6)
+            best.put(models[better], found.take(better))
+        passed = (noise > np.log1p(-_SHARES[1]) / 2) & (np.abs(gain) <= margin)
+        ended = objective.heads_for_least_squares(results.theta, results.value)
+        return passed | ended[-n:]
+
+    def _noise_floor(self, known: Optimum) -> NDArray:
+        """Keep a maximum that shows inefficiency from giving way to sigma_v = 0.
+
+        In small samples the likelihood usually rises toward that limit, so that its
+        height says little.
+        """
+        settled = known.converged & (self._ratio(known.theta) >= _TRUSTED_RATIOS[0])
+        return np.where(settled, np.log(_INTERIOR_SIGMA_V), -np.inf)

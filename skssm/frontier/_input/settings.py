@@ -1,0 +1,98 @@
+"""The estimators' shared parameters, checked alone and together."""
+
+from typing import Any, TypedDict
+
+import numpy as np
+
+from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
+from skssm.frontier._fit.estimate import Settings
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.sample import PANELS, ROLES
+
+SIGNS = {"production": 1.0, "cost": -1.0}
+
+
+class Specification(TypedDict):
+    """What a fitted model needs of its parameters, as they were in `fit`."""
+
+    distribution: str
+    frontier: str
+    panel: str
+    fit_intercept: bool  # whether the intercept is a parameter
+    log_target: bool
+
+
+def read_specification(estimator: Any) -> Specification:
+    panel = check_choice(estimator.panel, "panel", PANELS)
+    fit_intercept = check_flag(estimator.fit_intercept, "fit_intercept")
+    return Specification(
+        distribution=check_choice(
+            estimator.distribution, "distribution", DISTRIBUTIONS
+        ),
+        frontier=check_choice(estimator.frontier, "frontier", SIGNS),
+        panel=panel,
+        fit_intercept=fit_intercept and panel != "true_fixed",
+        log_target=check_flag(estimator.log_target, "log_target"),
+    )
+
+
+def read_settings(estimator: Any, with_prior: bool) -> Settings:
+    specification = read_specification(estimator)
+    _check_combination(estimator, specification["distribution"], specification["panel"])
+    errors = estimator.standard_errors
+    check_choice(errors, "standard_errors", ("hessian", "robust"))
+    return Settings(
+        distribution=DISTRIBUTIONS[specification["distribution"]],
+        robust=errors == "robust" or estimator.weight_column is not None,
+        with_prior=with_prior,
+        max_iter=check_integer(estimator.max_iter, "max_iter", 1),
+        tol=check_real(estimator.tol, "tol", 0),
+    )
+
+
+def needs_repeated_rows(name: str, panel: str) -> str | None:
+    """Return the setting, if any, whose firm effects only a panel can identify."""
+    if panel != "persistent":
+        return f"panel={panel!r}"
+    symmetric = DISTRIBUTIONS[name].has_scale and not DISTRIBUTIONS[name].one_sided
+    return f"distribution={name!r}" if symmetric else None
+
+
+def _check_combination(estimator: Any, name: str, panel: str) -> None:
+    distribution = DISTRIBUTIONS[name]
+    decay = check_flag(estimator.time_decay, "time_decay")
+    driven = [
+        role
+        for role in ROLES
+        if role != "noise_determinants"
+        and (columns := getattr(estimator, role)) is not None
+        and np.size(columns)
+    ]
+    if panel not in distribution.panels:
+        laws = [law for law, other in DISTRIBUTIONS.items() if panel in other.panels]
+        raise ValueError(
+            f"panel={panel!r} cannot be combined with distribution={name!r}. Use one "
+            f"of {laws}."
+        )
+    if (decay or driven) and not distribution.one_sided:
+        raise ValueError(
+            f"distribution={name!r} has no inefficiency for "
+            f"{driven[0] if driven else 'time_decay'} to act on."
+        )
+    if "scale_determinants" in driven and not distribution.has_location:
+        raise ValueError(
+            "scale_determinants needs distribution='truncated_normal'. Under "
+            f"distribution={name!r}, `determinants` drive the scale."
+        )
+    if decay and (driven or panel != "persistent"):
+        other = driven[0] if driven else f"panel={panel!r}"
+        raise ValueError(
+            f"time_decay and {other} cannot be combined: with {other} each row has "
+            "its own inefficiency. Make the period a determinant."
+        )
+    if decay and (estimator.entity_column is None or estimator.time_column is None):
+        raise ValueError("time_decay needs both entity_column and time_column.")
+    if (
+        setting := needs_repeated_rows(name, panel)
+    ) and estimator.entity_column is None:
+        raise ValueError(f"{setting} needs entity_column.")

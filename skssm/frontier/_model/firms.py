@@ -1,0 +1,179 @@
+"""The joint density of a firm's residuals, which fitting and prediction share."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.frontier._model.density import ZERO, CutNormal, Density
+from skssm.frontier._model.distributions import Distribution
+from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.layout import Variables
+from skssm.frontier._model.loadings import Loadings
+from skssm.frontier._model.sample import Runs, weighted
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
+
+
+class FirmTerms(NamedTuple):
+    """The firms' log densities. Their derivatives are sums of three parts."""
+
+    value: NDArray  # (models, firms)
+    rows: Jet  # derivatives in each row's variables
+    firms: Jet = ZERO  # derivatives in the variables that only a firm has
+    coupling: NDArray | float = 0.0  # what rows add to the Hessian jointly, weighted
+
+
+class Inefficiency(NamedTuple):
+    """`scale` times a variable of the `law` at `z`: (models, nodes, rows) each."""
+
+    z: NDArray
+    scale: NDArray
+    law: CutNormal
+
+
+class Posterior(NamedTuple):
+    """Each row's inefficiency given y, as a mixture over nodes.
+
+    At a node, the "transient" and the "persistent" component are independent.
+    """
+
+    weights: NDArray | float  # (models, nodes, rows), summing to one over the nodes
+    components: dict[str, Inefficiency]
+    effect: NDArray | float = 0.0  # the firm's effect less its persistent inefficiency
+
+
+class FirmDensity(Protocol):
+    """Residuals are (models, rows), with each firm's rows together."""
+
+    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
+        """Return the log density of each firm's residuals: (models, firms)."""
+
+    def terms(
+        self, residuals: NDArray, variables: Variables, loadings: Loadings
+    ) -> FirmTerms:
+        """Return the same with derivatives."""
+
+    def posterior(
+        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
+    ) -> Posterior:
+        """Return the law of inefficiency given the residuals.
+
+        Nodes that serve for means make too coarse a mixture for quantiles. With
+        `levels` (models, nodes), the nodes are those quantiles of the firm's effect.
+        """
+
+
+def given(density: Density, m: NDArray, variance: NDArray) -> Inefficiency:
+    """Return the law of u, given a residual whose noise has this variance."""
+    assert density.slope is not None
+    z = density.z(m)
+    scale = np.broadcast_to(-density.slope.value * variance, z.shape)
+    return Inefficiency(z, scale, density.law)
+
+
+class OwnDraws(NamedTuple):
+    """Each row has its own u, and is a firm of its own."""
+
+    distribution: Distribution
+
+    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
+        return self._density(variables).at(residuals, derivatives=False).value
+
+    def terms(
+        self, residuals: NDArray, variables: Variables, loadings: Loadings
+    ) -> FirmTerms:
+        jet = self._density(variables).at(residuals)
+        return FirmTerms(jet.value, jet)
+
+    def posterior(
+        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
+    ) -> Posterior:
+        if not self.distribution.one_sided:
+            return Posterior(1.0, {})
+        variance = np.exp(2 * variables.noise.value)
+        z, scale, law = given(self._density(variables), residuals, variance)
+        u = Inefficiency(z[:, None], scale[:, None], law)
+        return Posterior(1.0, {"transient": u})
+
+    def _density(self, variables: Variables) -> Density:
+        return self.distribution.density(variables.noise, variables.scale, variables.mu)
+
+
+class SharedDraw(NamedTuple):
+    """A firm's rows share one u, of which row t gets ``h_t u``.
+
+    With p the precision of a row's noise, u shows only in ``S = sum(p h e)`` and
+    ``H = sum(p h^2)``: the mean residual S / H has noise of variance 1 / H.
+    """
+
+    distribution: Distribution
+    firms: Runs
+
+    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
+        noise, *summands = self._rows(Jet(residuals), variables)
+        total, weight = map(self._sum, summands)
+        firm = self._density(Jet(weight), variables).at(total, derivatives=False)
+        return self._sum(noise) + firm.value
+
+    def terms(
+        self, residuals: NDArray, variables: Variables, loadings: Loadings
+    ) -> FirmTerms:
+        noise, *summands = self._rows(Jet.variable(residuals, "residual"), variables)
+        total, weight = map(self._sum, summands)
+        firm = self._density(Jet.variable(weight, "weight"), variables).at(total)
+        # The firm's jet calls S "residual" and H "weight". Both are sums over rows.
+        sums = dict(zip(("residual", "weight"), summands, strict=True))
+        rows = noise
+        for name, summand in sums.items():
+            rows += summand * self.firms.repeat(firm.first.pop(name))
+        gradients = {name: loadings.firm_gradients(jet) for name, jet in sums.items()}
+        coupling = np.zeros((len(residuals), loadings.size, loadings.size))
+        for pair in [pair for pair in firm.second if sums.keys() & pair]:
+            left, right = pair if pair[1] in sums else pair[::-1]
+            part = weighted(firm.second.pop(pair), loadings.sample.firm_weights)
+            part = part[:, None] / (1 + (left == right))
+            if left in sums:
+                coupling += (gradients[left] * part) @ gradients[right].mT
+            else:
+                coupling[:, loadings.where[left]] += part @ gradients[right].mT
+        value = self._sum(noise) + firm.value
+        return FirmTerms(value, rows, firm, coupling + coupling.mT)
+
+    def posterior(
+        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
+    ) -> Posterior:
+        if not self.distribution.one_sided:
+            return Posterior(1.0, {})
+        total, weight = map(self._sum, self._rows(Jet(residuals), variables)[1:])
+        z, scale, law = given(self._density(Jet(weight), variables), total, np.ones(1))
+        z, scale = (part.repeat(self.firms.sizes, axis=1) for part in (z, scale))
+        scale *= np.exp(variables.exposure.value)
+        u = Inefficiency(z[:, None], scale[:, None], law)
+        return Posterior(1.0, {"persistent": u})
+
+    def _rows(self, residuals: Jet, variables: Variables) -> tuple[Jet, Jet, Jet]:
+        """Return each row's log density if u were zero, and its parts of S and H."""
+        noise, exposure = variables.noise, variables.exposure
+        squares = residuals * residuals * noise.exp(-2, factor=-0.5)
+        return (
+            squares - (noise + LOG_ROOT_TWO_PI),
+            (exposure - noise * 2.0).exp() * residuals,
+            (exposure - noise).exp(2),
+        )
+
+    def _sum(self, rows: Jet) -> NDArray:
+        if rows.value.shape[1] == 1:
+            return rows.value * self.firms.sizes
+        return self.firms.sum(rows.value)
+
+    def _density(self, weight: Jet, variables: Variables) -> Density:
+        """Return, as a function of S, the ratio of the density to that at u = 0."""
+        log_noise = weight.log() * -0.5
+        mean = self.distribution.density(log_noise, variables.scale, variables.mu)
+        variance = log_noise.exp(2)
+        return mean._replace(
+            constant=mean.constant + log_noise + LOG_ROOT_TWO_PI,
+            linear=mean.linear * variance,
+            quadratic=(mean.quadratic * variance + 0.5) * variance,
+            slope=mean.slope and mean.slope * variance,
+        )

@@ -1,0 +1,144 @@
+"""Intervals for efficiency: quantiles of a mixture over models, or drawn parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from skssm.frontier._model.density import CUT_NORMAL
+from skssm.frontier._model.firms import Inefficiency
+from skssm.frontier._model.sample import Rows
+from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI, upper_quantile
+from skssm.frontier._results.predictions import Firms, Mixture, as_share
+
+# Where a firm has an effect, this many quantiles of it are shared among the models.
+# Without noise each is a step in the distribution function, which bounds the error.
+_EFFECT_NODES = 1024
+_GOLDEN = (np.sqrt(5) - 1) / 2
+# In standard deviations of u: a Newton step this short leaves an error of its square,
+# and a bisection ends at the second number.
+_NEWTON_TOL = 1e-4
+_BISECTION_TOL = 1e-6
+_MAX_STEPS = 60
+
+
+class _Parts(NamedTuple):
+    """A row's inefficiency is ``shift + u`` with these weights: (parts, rows) each.
+
+    The weight that is missing lies on zero.
+    """
+
+    weights: NDArray  # (parts,)
+    u: Inefficiency
+    shift: NDArray
+
+
+def efficiency_interval(
+    mixture: Mixture, rows: Rows, y: NDArray, level: float, component: str
+) -> NDArray:
+    """Return equal-tailed intervals of efficiency given y: (rows, 2)."""
+    n_models = len(mixture.weights)
+    n_nodes = 1 if mixture.panel == "persistent" else -(-_EFFECT_NODES // n_models)
+    result = np.zeros((len(y), 2))
+    for firms in mixture.firms(rows, y, n_models * n_nodes):
+        alike = _is_same_within_firms(mixture, rows, component)
+        kept = firms.runs.starts if alike else slice(None)
+        if (parts := _parts(mixture, firms, component, n_nodes, kept)) is not None:
+            ends = _upper_quantiles(parts, np.array([1 - level, 1 + level]) / 2).T
+            result[firms.positions] = ends.repeat(firms.runs.sizes if alike else 1, 0)
+    return as_share(mixture.efficiency_at(result))
+
+
+def _is_same_within_firms(mixture: Mixture, rows: Rows, component: str) -> bool:
+    one_draw = mixture.panel == "persistent" or component == "persistent"
+    return one_draw and rows.ages is None and mixture.log_target
+
+
+def _parts(
+    mixture: Mixture, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
+) -> _Parts | None:
+    found = []
+    for kind in mixture.kinds(firms.rows):
+        at = mixture.evaluate(kind, firms)
+        # Two coordinates of a lattice, which goes on from one model to the next.
+        steps = kind.models[:, None] * n_nodes + np.arange(n_nodes)
+        offsets = (0.5 + kind.models[:, None] * np.sqrt(2)) % 1
+        levels = (np.arange(n_nodes) + offsets) / n_nodes
+        components = mixture.posterior(at, component, levels).components
+        if not components:
+            continue
+        u, *others = (
+            u._replace(z=u.z[..., kept], scale=u.scale[..., kept])
+            for u in components.values()
+        )
+        shift = np.zeros(u.z.shape)
+        if others:  # A sum has no closed form, so its narrower term is drawn.
+            u, drawn = _wider_first(u, *others)
+            tails = (0.5 + steps[..., None] * _GOLDEN) % 1
+            shift = drawn.scale * upper_quantile(drawn.z, tails)
+        arrays = (part.reshape(-1, shift.shape[-1]) for part in (u.z, u.scale, shift))
+        found.append((at.weights.repeat(n_nodes) / n_nodes, *arrays))
+    if not found:
+        return None
+    weights, z, scale, shift = map(np.concatenate, zip(*found, strict=True))
+    return _Parts(weights, Inefficiency(z, scale, u.law), shift)
+
+
+def _wider_first(a: Inefficiency, b: Inefficiency) -> tuple[Inefficiency, Inefficiency]:
+    keep = a.scale >= b.scale
+    wide, narrow = (
+        Inefficiency(np.where(keep, p.z, q.z), np.where(keep, p.scale, q.scale), a.law)
+        for p, q in ((a, b), (b, a))
+    )
+    return wide, narrow
+
+
+def _upper_quantiles(parts: _Parts, tails: NDArray) -> NDArray:
+    """Return the values that inefficiency exceeds with these probabilities."""
+    weights, (z, scale, law), shift = parts
+    if len(weights) == 1 and weights[0] == 1 and law is CUT_NORMAL:
+        return shift + scale * upper_quantile(z, tails[:, None])
+    means, variances = law.moments(z)
+    means = shift + scale * means
+    mean = weights @ means
+    variance = weights @ (scale**2 * variances + (means - mean) ** 2)
+    log_mass = law.log_mass(z)[0]
+    quantiles = np.zeros((len(tails), len(mean)))
+    for tail, quantile in zip(tails, quantiles, strict=True):
+        if weights.sum() > tail:
+            quantile[:] = _solve(parts, log_mass, mean, np.sqrt(variance), tail)
+    return quantiles
+
+
+def _solve(
+    parts: _Parts, log_mass: NDArray, mean: NDArray, spread: NDArray, tail: float
+) -> NDArray:
+    """Solve P(inefficiency > x) = tail by Newton's method within a shrinking bracket.
+
+    The method works on the probit scale, on which a normal law is a straight line.
+    """
+    weights, (z, scale, law), shift = parts
+    target, rate = ndtri(tail), 1 / scale
+    low, high = np.zeros_like(mean), mean / tail  # by Markov's inequality
+    # An exponential law has the lower tail that is closest to zero.
+    x = np.maximum(mean - target * spread, -np.log(tail) * mean * (tail > 0.5))
+    x = np.minimum(x, high)
+    for _ in range(_MAX_STEPS):
+        gap = (x - shift) * rate
+        survivals, densities = law.tail(z, np.maximum(gap, 0), log_mass)
+        survival = weights @ survivals
+        density = weights @ (densities * rate * (gap >= 0))
+        low, high = np.where(survival > tail, (x, high), (low, x))
+        with np.errstate(all="ignore"):
+            probit = ndtri(survival)
+            slope = density * np.exp(probit**2 / 2 + LOG_ROOT_TWO_PI)
+            newton = x + (probit - target) / slope
+        inside = (low <= newton) & (newton <= high)
+        before, x = x, np.where(inside, newton, (low + high) / 2)
+        tol = np.where(
+            inside, _NEWTON_TOL * np.minimum(spread, x), _BISECTION_TOL * spread
+        )
+        if np.all(np.abs(x - before) <= tol):
+            break
+    return x

@@ -1,0 +1,65 @@
+"""The names of the estimates, and a table of their Wald tests."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from skssm.frontier._input.design import Design, term_names
+from skssm.frontier._input.settings import Specification
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.parameters import error_columns
+from skssm.frontier._model.sample import ROLES
+
+_PREFIXES = dict(zip(ROLES, ("delta", "log_var_v", "log_var_u"), strict=True))
+
+
+def reported_columns(design: Design, specification: Specification) -> dict[str, slice]:
+    widths = {role: len(term_names(design, role)) for role in ROLES}
+    return error_columns(specification["panel"], widths)
+
+
+def name_estimates(
+    design: Design, specification: Specification
+) -> tuple[NDArray, NDArray]:
+    """Return which of the estimates are a model's parameters, and the names of all.
+
+    A scale or mu that has determinants gives way to their coefficients.
+    """
+    law, panel = DISTRIBUTIONS[specification["distribution"]], specification["panel"]
+    scale_driven = design["scale_determinants" if law.has_location else "determinants"]
+    is_parameter = {
+        "sigma_v": not design["noise_determinants"],
+        "sigma_u": law.has_scale and not scale_driven,
+        "mu": law.has_location and not design["determinants"],
+        "eta": design["period_unit"] is not None,
+        "sigma_w": panel != "true_fixed",
+        "sigma_h": panel == "four_component",
+    }
+    rows = [("intercept", specification["fit_intercept"])]
+    rows += [(name, True) for name in term_names(design, "frontier")]
+    for name in reported_columns(design, specification):
+        if name in ROLES:
+            terms = ["intercept", *term_names(design, name)]
+            rows += [(f"{_PREFIXES[name]}[{term}]", True) for term in terms]
+        else:
+            rows.append((name, is_parameter[name]))
+    names, present = zip(*rows, strict=True)
+    return np.array(present, dtype=bool), np.array(names, dtype=object)
+
+
+def wald_table(
+    names: NDArray, estimate: NDArray, variance: NDArray, n_coef: int, level: float
+) -> pd.DataFrame:
+    """Tabulate parameters, of which the first `n_coef` are the frontier's."""
+    width = ndtri((1 + level) / 2) * np.array([[-1], [1]])
+    error = np.sqrt(np.where(variance > 0, variance, np.nan))
+    ends = estimate + width * error
+    scales = [i for i in range(n_coef, len(names)) if names[i].startswith("sigma_")]
+    with np.errstate(over="ignore"):
+        stretch = np.exp(width * error[scales] / estimate[scales])
+    ends[:, scales] = estimate[scales] * stretch
+    z = estimate / error
+    columns = ["estimate", "std_error", "z", "p_value", "lower", "upper"]
+    table = np.column_stack([estimate, error, z, 2 * ndtr(-np.abs(z)), *ends])
+    return pd.DataFrame(table, names.tolist(), columns)
