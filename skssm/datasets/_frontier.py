@@ -19,9 +19,11 @@ _DISTRIBUTIONS = (
     "half_normal",
     "exponential",
     "truncated_normal",
+    "rayleigh",
     "random_effects",
     "normal",
 )
+_PANELS = "persistent", "true_random", "true_fixed", "four_component"
 
 
 def make_frontier(
@@ -36,6 +38,9 @@ def make_frontier(
     mu: float = 0.0,
     n_periods: int = 1,
     eta: float = 0.0,
+    panel: str = "persistent",
+    sigma_w: float = 0.0,
+    sigma_h: float = 0.0,
     determinant_coef: ArrayLike = (),
     return_truth: bool = False,
     random_state: Seed = None,
@@ -59,6 +64,12 @@ def make_frontier(
         begins with two more columns: the firm and the period.
     eta : float, default=0
         A firm's u is multiplied by ``exp(-eta (period - last period))``.
+    panel : str, default="persistent"
+        As in :class:`~skssm.StochasticFrontierRegressor`. Under the other three kinds,
+        each row has its own u.
+    sigma_w, sigma_h : float, default=0
+        The scales of a firm's normal effect, which those kinds have, and of its
+        half-normal persistent inefficiency, which only "four_component" has.
     determinant_coef : array-like of shape (n_determinants,), default=()
         Slopes of standard normal determinants, which become the last columns of X.
         They add to `mu` for the truncated normal, and otherwise to ``log sigma_u^2``.
@@ -72,7 +83,8 @@ def make_frontier(
     X : ndarray of shape (n_samples, n_columns)
     y : ndarray of shape (n_samples,)
     truth : Bunch
-        Only if `return_truth`: ``intercept``, ``coef`` and each row's ``inefficiency``.
+        Only if `return_truth`: ``intercept``, ``coef`` and each row's ``inefficiency``,
+        which is the sum of its ``transient`` and ``persistent`` parts.
 
     Examples
     --------
@@ -91,6 +103,11 @@ def make_frontier(
     check_real(sigma_u, "sigma_u", 0, closed="neither")
     if check_real(mu, "mu") and distribution != "truncated_normal":
         raise ValueError("mu applies only to distribution='truncated_normal'.")
+    check_choice(panel, "panel", _PANELS)
+    if check_real(sigma_w, "sigma_w", 0) and panel == "persistent":
+        raise ValueError("sigma_w does not apply to panel='persistent'.")
+    if check_real(sigma_h, "sigma_h", 0) and panel != "four_component":
+        raise ValueError("sigma_h applies only to panel='four_component'.")
     (rng,) = spawn_generators(random_state, 1)
 
     ranks = np.arange(1, n_features + 1)
@@ -100,15 +117,20 @@ def make_frontier(
     determinants = rng.standard_normal((n_samples, len(slopes)))
     firm, period = np.divmod(np.arange(n_samples), n_periods)
     u = _draw(rng, distribution, sigma_u, mu, determinants @ slopes)
-    if not slopes.size:
+    is_shared = panel == "persistent" and n_periods > 1 and not slopes.size
+    if is_shared:
         u = u[firm]
     u = u * np.exp(-check_real(eta, "eta") * (period - period.max()))
     y = 1 + features @ coef + sigma_v * rng.standard_normal(n_samples)
-    y += u if frontier == "cost" else -u
+    w, h = rng.standard_normal((2, n_samples))[:, firm] * [[sigma_w], [sigma_h]]
+    transient, persistent = (0 * u, u) if is_shared else (u, np.abs(h))
+    u = transient + persistent
+    y += w + (u if frontier == "cost" else -u)
     identifiers = [firm, period] if n_periods > 1 else []
     X = np.column_stack([*identifiers, features, determinants])
     if return_truth:
-        return X, y, Bunch(intercept=1.0, coef=coef, inefficiency=u)
+        parts = {"transient": transient, "persistent": persistent}
+        return X, y, Bunch(intercept=1.0, coef=coef, inefficiency=u, **parts)
     return X, y
 
 
@@ -123,5 +145,7 @@ def _draw(
     scale = sigma_u * np.exp(index / 2)
     if name == "exponential":
         return rng.exponential(scale)
+    if name == "rayleigh":
+        return rng.rayleigh(scale)
     u = rng.normal(0, scale) * (name != "normal")
     return np.abs(u) if name == "half_normal" else u

@@ -87,6 +87,8 @@ class BaseFrontier(
     intercept_: float
     sigma_v_: float
     sigma_u_: float
+    sigma_w_: float
+    sigma_h_: float
 
     def __init__(
         self,
@@ -258,7 +260,8 @@ class BaseFrontier(
         check_choice(parameters, "parameters", ("uncertain", "known"))
         rows, target = self._rows_for_efficiency(X, y, component)
         fitted = self._mixture()
-        mixture = fitted if parameters == "known" else self._mixture(self._draws())
+        known = parameters == "known" or not self.draws_
+        mixture = fitted if known else self._mixture(self._draws())
         ends = efficiency_interval(mixture, rows, target, level, component)
         if parameters == "uncertain":
             # The prior keeps the scales off zero, where an estimate may lie.

@@ -5,7 +5,6 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import chdtrc
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -22,6 +21,7 @@ from skssm.frontier._input.design import Design, term_owners
 from skssm.frontier._input.estimable import check_enough_rows
 from skssm.frontier._model.least_squares import least_squares
 from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._results import null_law
 from skssm.frontier._results.tables import name_estimates, wald_table
 from skssm.frontier._selection.averaging import information_criteria
 
@@ -36,6 +36,18 @@ class InefficiencyTest(NamedTuple):
 def _parameter_names(state: dict) -> NDArray:
     present, names = name_estimates(state["design_"], state["specification_"])
     return names[present]
+
+
+def _null_design(state: dict) -> dict | None:
+    """Outline a stored cross-section. The sizes of a panel's firms were not kept."""
+    n_determinants = len(state["determinant_names_"][1:])
+    if state["design_"]["entity"] is not None and not n_determinants:
+        return None
+    return null_law.outline_design(
+        np.ones(state["n_samples_"], dtype=int),
+        np.empty((len(state["coef_"]), 0)),
+        {"determinants": n_determinants} if n_determinants else {},
+    )
 
 
 class StochasticFrontierRegressor(BaseFrontier):
@@ -133,6 +145,7 @@ class StochasticFrontierRegressor(BaseFrontier):
 
     _added_in: ClassVar = {
         2: {
+            "null_design_": _null_design,
             "parameter_names_": _parameter_names,
             "null_log_likelihood_": lambda old: old["least_squares_log_likelihood_"],
         }
@@ -193,6 +206,7 @@ class StochasticFrontierRegressor(BaseFrontier):
             result.least_squares_log_likelihood[0]
         )
         self.null_log_likelihood_ = float(result.null_log_likelihood[0])
+        self.null_design_ = null_law.outline_sample(sample)
         criteria = information_criteria(
             self.log_likelihood_, len(names), self.n_observations_
         )
@@ -248,29 +262,42 @@ class StochasticFrontierRegressor(BaseFrontier):
 
     @available_if(has_inefficiency)
     def inefficiency_test(self) -> InefficiencyTest:
-        """Test for inefficiency by the likelihood ratio against least squares.
+        """Test for inefficiency, by the likelihood ratio against the model without it.
 
-        ``sigma_u = 0`` is a boundary, so with q parameters of inefficiency the
-        statistic is referred to an equal mixture of chi-squares with q - 1 and q
-        degrees of freedom (Kodde and Palm, 1986). For q = 1 that halves the usual
-        p-value. For more it is the customary approximation, as the other parameters
-        are not identified without inefficiency. It does not hold for a fit on the
-        boundary "no_noise", where the p-value is too small.
+        That model keeps any firm effects and determinants of the noise. In a large
+        sample, with q parameters of inefficiency, the statistic is referred to an equal
+        mixture of chi-squares with q - 1 and q degrees of freedom (Kodde and Palm,
+        1986); for q = 1 that halves the usual p-value. With fewer than 100 rows plus 25
+        for each term, or with determinants or time decay, that law rejects too often.
+        The p-value then comes from 100 to 2,000 fits to simulated noise, and is the
+        same at every call.
 
         Returns
         -------
         result : named tuple
-            ``statistic`` and ``pvalue``, which is 1 where least squares is the maximum.
+            ``statistic`` and ``pvalue``, which is 1 on the boundary "no_inefficiency".
         """
         check_is_fitted(self)
+        if self.design_["weight"] is not None:
+            raise ValueError(
+                "inefficiency_test cannot be combined with weight_column: a ratio of "
+                "weighted likelihoods has no known law. Test an unweighted fit."
+            )
         statistic = 2 * (self.log_likelihood_ - self.null_log_likelihood_)
         if statistic <= 0:
             return InefficiencyTest(0.0, 1.0)
-        q = (
-            len(self.covariance_)
-            - len(self.coef_)
-            - self.specification_["fit_intercept"]
-            - 1
+        fitted = self.specification_
+        if self.null_design_ is None:
+            names = self.parameter_names_[fitted["fit_intercept"] + len(self.coef_) :]
+            q = np.isin(names, ["sigma_u", "mu", "eta", "sigma_h"]).sum()
+            return InefficiencyTest(statistic, null_law.asymptotic_pvalue(statistic, q))
+        spread = np.hypot(self.sigma_v_, self.sigma_u_)
+        pvalue = null_law.simulated_pvalue(
+            statistic,
+            self.null_design_,
+            distribution=fitted["distribution"],
+            panel=fitted["panel"],
+            fit_intercept=fitted["fit_intercept"],
+            effect=round(np.hypot(self.sigma_w_, self.sigma_h_) / spread, 1),
         )
-        fewer = chdtrc(q - 1, statistic) if q > 1 else 0.0
-        return InefficiencyTest(statistic, float(fewer + chdtrc(q, statistic)) / 2)
+        return InefficiencyTest(statistic, pvalue)

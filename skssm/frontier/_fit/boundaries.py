@@ -168,7 +168,8 @@ def _mark_truncated_normal(
 
 def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
     """Mark, by block, where the rows that keep its error cannot pin down its slopes."""
-    sample, separated = layout.sample, {}
+    sample = layout.sample
+    separated: dict[str, NDArray] = {}
     for name, block in layout.blocks.items():
         if block.role is None:
             continue
@@ -176,7 +177,7 @@ def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
         size = noise.exp() if name == "noise" else layout.distribution.mean(scale, mu)
         drivers = np.r_[sample.terms[:1], sample.determinants[block.role]]
         gram = (drivers * (size.value > _VANISHED)[:, None]) @ drivers.T / sample.n_rows
-        separated[name] = is_redundant(gram).any(axis=1)
+        separated[name] = np.any(is_redundant(gram), axis=1)
     return separated
 
 

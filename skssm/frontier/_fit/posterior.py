@@ -88,7 +88,7 @@ def draw_over_models(
     return _joined(parts)
 
 
-def _joined(parts: list[tuple[NDArray, ...]]) -> dict[str, NDArray]:
+def _joined(parts: list[tuple[NDArray, NDArray, NDArray]]) -> dict[str, NDArray]:
     weights, coef, errors = map(np.concatenate, zip(*parts, strict=True))
     return {"weight": weights / weights.sum(), "coef": coef, "errors": errors}
 

@@ -64,8 +64,9 @@ def _refuse_redundant(
 
 def check_logarithm(design: Design, error: float) -> None:
     """Refuse exp(-u) if y, whose errors are of about this size, is in levels."""
-    if design["looks_unlogged"] and error > _HARMLESS_ERROR:
-        mean, spread = design["target_moments"] or ()
+    moments = design["target_moments"]
+    if moments and design["looks_unlogged"] and error > _HARMLESS_ERROR:
+        mean, spread = moments
         raise ValueError(
             "Efficiency is exp(-u) only if y is a natural logarithm, but y had mean "
             f"{mean:.4g} and standard deviation {spread:.4g} in fit. Fit np.log(y), or "

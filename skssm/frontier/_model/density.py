@@ -19,11 +19,13 @@ class CutNormal:
 
     def log_mass(self, z: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Return log mass(z), its derivative, and minus its second derivative."""
-        return truncated_normal.log_cdf(z)
+        value, ratio, bend = truncated_normal.log_cdf(z)
+        return value, ratio, bend
 
     def moments(self, z: NDArray) -> tuple[NDArray, NDArray]:
         """Return the mean and the variance."""
-        return truncated_normal.cumulants(z)[1:]
+        _, mean, variance = truncated_normal.cumulants(z)
+        return mean, variance
 
     def log_laplace(self, z: NDArray, rate: NDArray) -> NDArray:
         """Return log E[exp(-rate * x)]."""

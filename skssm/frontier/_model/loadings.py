@@ -77,10 +77,10 @@ class Loadings:
         left, right = self.matrices[row], self.matrices[column]
         if left.shape[-2] > right.shape[-2]:  # the smaller one is copied
             return self._cross(column, row, part[:, 0]).mT
-        return sum(
-            (left[..., block] * part[..., block]) @ right[..., block].mT
-            for block in chunks(0, part.shape[-1], BLOCK_ROWS)
-        )
+        total = np.zeros((len(self.gram), left.shape[-2], right.shape[-2]))
+        for block in chunks(0, part.shape[-1], BLOCK_ROWS):
+            total += (left[..., block] * part[..., block]) @ right[..., block].mT
+        return total
 
 
 def _full(part: NDArray | float, length: int) -> NDArray:

@@ -30,7 +30,10 @@ NODES = 24
 # Interpolating between fewer nodes than this widens a posterior by over 0.1%.
 _MAX_NODES = 128
 
-_rule = cache(roots_sh_legendre)
+
+@cache
+def _rule(n_nodes: int) -> tuple[NDArray, NDArray]:
+    return roots_sh_legendre(n_nodes)
 
 
 class FirmEffects(NamedTuple):

@@ -90,10 +90,10 @@ cdef double find_peak(Firm firm, Point* point) noexcept nogil:
     """Return a c at which the log integrand is within 0.5 of its maximum."""
     cdef double c = firm.rows.residual, low = -INFINITY, high = INFINITY
     cdef double reach = 1, stretch = 1.1, step, before = 0
-    cdef Py_ssize_t t
+    cdef Py_ssize_t t, _step
     for t in range(firm.size):
         c = max(c, firm.rows[t].residual)
-    for t in range(MAX_STEPS):
+    for _step in range(MAX_STEPS):
         point[0] = evaluate(firm, c)
         if point.slope > 0:
             low = c
@@ -267,7 +267,12 @@ cdef inline void expect(
 
 
 cdef inline void add_covariance(
-    double* scores, const double* p, blas_int n, blas_int size, double weight, double* out
+    double* scores,
+    const double* p,
+    blas_int n,
+    blas_int size,
+    double weight,
+    double* out,
 ) noexcept nogil:
     """Add a multiple of the covariance of (size, nodes) scores, which are spoiled."""
     cdef double mean, one = 1

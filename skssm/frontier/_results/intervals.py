@@ -77,7 +77,7 @@ def _parts(
             u, drawn = _wider_first(u, *others)
             tails = (0.5 + steps[..., None] * _GOLDEN) % 1
             shift = drawn.scale * upper_quantile(drawn.z, tails)
-        arrays = (part.reshape(-1, shift.shape[-1]) for part in (u.z, u.scale, shift))
+        arrays = (part.reshape(-1, u.z.shape[-1]) for part in (u.z, u.scale, shift))
         found.append((at.weights.repeat(n_nodes) / n_nodes, *arrays))
     if not found:
         return None

@@ -1,0 +1,177 @@
+"""The law of the likelihood ratio when there is no inefficiency.
+
+The usual mixture of chi-squares fails in two ways. With few rows for each term, a
+frontier without noise often fits pure noise well. And determinants or a decay rate are
+not identified without inefficiency, so that a fit can choose them to suit the noise.
+The law depends on no coefficient, and little on the values of continuous columns, so
+it is then simulated from an outline of the design, without the training rows.
+"""
+
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from skssm._utils.memory import chunks
+from skssm.frontier._fit.estimate import VALUE_TOL, Settings, fit_from, model_cost
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.least_squares import least_squares
+from skssm.frontier._model.sample import Rows, Sample, make_sample
+
+# With fewer rows than this, and so many more for each term, the asymptotic 5% test
+# rejects over 7% of the time.
+_ENOUGH_ROWS = 100
+_ROWS_PER_TERM = 25
+# A sample with enough rows is simulated at about this size, by which the law has
+# settled, but with no fewer firms, or more periods, than the next.
+_SIMULATED_ROWS = 400
+_SIMULATED_PANEL = 20
+# Terms with a lower kurtosis than this are simulated as uniform, not as normal.
+_LIGHT_KURTOSIS = 2.7
+# Simulation stops at this many larger statistics (Besag and Clifford, 1991), which
+# leaves the p-value a relative error of 10%.
+_EXCEEDANCES = 100
+_BATCH = 100
+_BATCH_VALUES = 2**21  # bounds the memory of a stack of fits
+# Otherwise it stops after about this much of `model_cost`, within these batches.
+_WORK = 2e7
+_BATCHES = 2, 20
+# Or at a p-value so small that no decision can turn on it.
+_DECISIVE = 1e-5
+
+
+class Outline(NamedTuple):
+    """What the law depends on. A fitted model keeps the first six, as lists."""
+
+    firms: tuple  # pairs of a number of rows, and how many firms have it
+    cells: tuple  # each pattern of the two-valued terms, and then its number of rows
+    n_continuous: int
+    light_tails: bool
+    determinants: tuple  # pairs of a role and its number of terms
+    decays: bool
+    distribution: str
+    panel: str
+    fit_intercept: bool
+    effect: float  # the firms' effects' standard deviation, over the rows' errors'
+
+
+def outline_sample(sample: Sample) -> dict[str, Any] | None:
+    """Return the design's part of an `Outline`, or None if the chi-squares hold."""
+    return outline_design(
+        sample.firms.sizes,
+        sample.terms[1:],
+        {role: len(values) for role, values in sample.determinants.items()},
+        sample.ages is not None,
+        sample.panel,
+    )
+
+
+def outline_design(
+    sizes: NDArray,
+    terms: NDArray,
+    n_determinants: dict[str, int],
+    decays: bool = False,
+    panel: str = "persistent",
+) -> dict[str, Any] | None:
+    """Outline firms of these sizes. `terms` is (terms, rows), and may have no rows."""
+    n_rows, n_terms, cells, light_tails = sizes.sum(), len(terms), [], True
+    # A firm's effect, and the variance about it, leave it T - 2 rows to show a skew.
+    useful = n_rows - 2 * len(sizes) * (panel != "persistent")
+    width = n_terms + n_determinants.get("noise_determinants", 0)
+    if useful >= _ENOUGH_ROWS + _ROWS_PER_TERM * width:
+        if not decays and not n_determinants.keys() - {"noise_determinants"}:
+            return None
+        sizes = np.minimum(sizes, _SIMULATED_PANEL)
+        n_firms = min(
+            len(sizes), max(_SIMULATED_PANEL, _SIMULATED_ROWS // sizes.mean())
+        )
+        sizes = sizes[((np.arange(n_firms) + 0.5) * len(sizes) / n_firms).astype(int)]
+        n_terms = int(np.ceil(n_terms * sizes.sum() / n_rows))
+    elif terms.size:
+        # Dummies, and then terms without tails, let a frontier hug the data closest.
+        is_high = terms == terms.max(axis=1, keepdims=True)
+        two_valued = (is_high | (terms == terms.min(axis=1, keepdims=True))).all(axis=1)
+        if two_valued.any():
+            table = np.unique(is_high[two_valued].T, axis=0, return_counts=True)
+            cells, n_terms = np.column_stack(table).tolist(), n_terms - two_valued.sum()
+        if len(others := terms[~two_valued] ** 2):
+            light_tails = np.mean(others * others) < _LIGHT_KURTOSIS
+    return {
+        "firms": np.column_stack(np.unique(sizes, return_counts=True)).tolist(),
+        "cells": cells,
+        "n_continuous": int(n_terms),
+        "light_tails": bool(light_tails),
+        "determinants": [list(pair) for pair in n_determinants.items()],
+        "decays": decays,
+    }
+
+
+def asymptotic_pvalue(statistic: float, n_parameters: int) -> float:
+    """Return the tail of Kodde and Palm's equal mixture of two chi-squares."""
+    fewer = chdtrc(n_parameters - 1, statistic) if n_parameters > 1 else 0.0
+    return float(fewer + chdtrc(n_parameters, statistic)) / 2
+
+
+def simulated_pvalue(statistic: float, design: dict[str, Any], **model: Any) -> float:
+    """Return the share of simulated statistics that are at least this large."""
+    frozen: dict[str, Any] = {
+        key: tuple(map(tuple, value)) if isinstance(value, list) else value
+        for key, value in design.items()
+    }
+    outline, simulated = Outline(**frozen, **model), np.empty(0)
+    for batch in count(1):
+        statistics, cost = _simulate(outline, batch)
+        simulated = np.sort(np.concatenate([simulated, statistics]))
+        n_larger = np.sum(simulated >= statistic)
+        pvalue = (1 + n_larger) / (1 + len(simulated))
+        if not n_larger:  # Go on along an exponential tail, as a chi-square's is.
+            top = simulated[-len(simulated) // 10 :]
+            pvalue *= np.exp((top[-1] - statistic) / max(2, top.mean() - top[0]))
+        affordable = np.clip(_WORK / (_BATCH * cost), *_BATCHES)
+        if n_larger >= _EXCEEDANCES or pvalue < _DECISIVE or batch >= affordable:
+            break
+    return float(pvalue)
+
+
+@lru_cache(maxsize=256)  # a study repeats the test on one design many times
+def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
+    """Return a batch of statistics on a design of this outline, and a fit's cost."""
+    rng = np.random.default_rng(seed)
+    sample = _make_design(outline, rng)
+    settings = Settings(
+        DISTRIBUTIONS[outline.distribution], False, False, 200, VALUE_TOL
+    )
+    terms = np.arange(not sample.fit_intercept, len(sample.terms))
+    errors, firms = rng.standard_normal((_BATCH, sample.n_rows)), sample.firms
+    if outline.panel == "true_fixed":
+        errors = firms.demean(errors)
+    elif outline.effect:
+        effects = rng.normal(0, outline.effect, (_BATCH, len(firms.sizes)))
+        errors += effects.repeat(firms.sizes, axis=1)
+    statistics = np.empty(_BATCH)
+    for chunk in chunks(0, _BATCH, max(1, _BATCH_VALUES // (30 * sample.terms.size))):
+        subsets = np.tile(terms, (len(errors[chunk]), 1))
+        fits = fit_from(sample, least_squares(sample, subsets, errors[chunk]), settings)
+        statistics[chunk] = 2 * (fits.log_likelihood - fits.null_log_likelihood)
+    return statistics[np.isfinite(statistics)], model_cost(sample, settings)
+
+
+def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
+    sizes = np.repeat(*np.transpose(outline.firms))
+    n_rows, entities = sizes.sum(), np.arange(len(sizes)).repeat(sizes)
+    shape = n_rows, outline.n_continuous
+    terms = rng.uniform(-1, 1, shape) if outline.light_tails else rng.normal(size=shape)
+    if outline.cells:
+        cells = np.array(outline.cells)
+        dummies = cells[:, :-1].repeat(cells[:, -1], axis=0)
+        terms = np.column_stack([terms, rng.permutation(dummies)])
+    drivers = {
+        role: rng.standard_normal((n_rows, n)) for role, n in outline.determinants
+    }
+    ages = np.cumsum(sizes)[entities] - np.arange(1.0, n_rows + 1)
+    rows = Rows(terms, drivers, entities, ages if outline.decays else None)
+    y = rng.standard_normal(n_rows)
+    return make_sample(rows, y, 1.0, outline.fit_intercept, outline.panel)
