@@ -87,7 +87,7 @@ class Preconditioner:
         self._add(
             constraints.state_equation, sums.gram * visible, rows, (Q + blurred) / 2
         )
-        self._add(constraints.channel_equation, gram, rows, R[None])
+        self._add(constraints.channel_equation, gram, rows, one_step)
         self._add_covariances("state_covariances", blurred, rows)
         self._add_covariances("noise_covariance", one_step, rows.sum(keepdims=True))
         # A slow state hides a move of the intercepts along its loadings, up to its

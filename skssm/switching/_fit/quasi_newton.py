@@ -14,6 +14,8 @@ from scipy.optimize import nnls
 
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
 _MOST_TRIALS = 10
+# Past steps that are kept. More cost little beside a pass, unless the vector is long.
+_LEAST_MEMORY, _MOST_MEMORY, _MEMORY_CELLS = 10, 100, 500_000
 # The preconditioner is trusted to within this factor. One odd step must not rescale it.
 _MOST_RESCALING = 20.0
 
@@ -42,11 +44,12 @@ class InverseHessian:
         curvature = step @ drop
         if not curvature > 0:  # the likelihood is convex here: try longer steps
             return replace(self, scale=min(2 * self.scale, _MOST_RESCALING))
+        n_kept = min(max(_MEMORY_CELLS // len(step), _LEAST_MEMORY), _MOST_MEMORY)
         scale = curvature / (drop @ self.precondition(drop))
         return type(self)(
             self.precondition,
-            np.concatenate([self.steps, step[None]]),
-            np.concatenate([self.drops, drop[None]]),
+            np.concatenate([self.steps[-n_kept:], step[None]]),
+            np.concatenate([self.drops[-n_kept:], drop[None]]),
             min(max(scale, 1 / _MOST_RESCALING), _MOST_RESCALING),
         )
 

@@ -9,12 +9,15 @@ import numpy as np
 
 from skssm._utils.parallel import Workers
 from skssm.switching._fit.problem import Problem
-from skssm.switching._fit.run import Run, Start, advance
+from skssm.switching._fit.run import PATIENCE, Run, Start, advance
 from skssm.switching._model.rows import Rows
 
 # A task returns after this long, so that progress shows and Ctrl-C finds threads idle.
 # A run resumes exactly, so the result does not depend on it.
 _ROUND_SECONDS = 0.25
+# A run that this many times its recent gain would not bring to the lead ends there.
+# Runs do pause and then rise again, so a much lower value drops winners.
+_LOOK_AHEAD = 10
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
 
@@ -57,13 +60,14 @@ class Restarts:
     def finish(self) -> list[Run]:
         """Run the best starts to the end, and return them with the winner first."""
         problem = self.problem
-        for count, until in (
-            (problem.n_candidates, self._limit(problem.n_trial_steps)),
-            (problem.n_finalists, problem.schedule.max_iter),
-        ):
-            # One that fails or degenerates makes room for the next in line.
-            while due := self._unfinished(self.ranked()[:count], until):
-                self._advance(due, until)
+        until = self._limit(problem.n_trial_steps)
+        # One that fails or degenerates makes room for the next in line.
+        while due := self._unfinished(self.ranked()[: problem.n_candidates], until):
+            self._advance(due, until)
+        while due := self._unfinished(self._hopeful(), problem.schedule.max_iter):
+            length = min(len(run.history) for run in due.values()) + PATIENCE
+            until = min(length, problem.schedule.max_iter)
+            self._advance(self._unfinished(due, until), until)
         if not self.runs:
             raise ValueError(
                 f"The fit broke down from every start: {self.failures[0]}. Look for "
@@ -87,6 +91,18 @@ class Restarts:
             )
 
         return sorted(self.runs, key=key)
+
+    def _hopeful(self) -> Iterator[int]:
+        """The finalists that could still reach the leader, at their present pace."""
+        finalists = self.ranked()[: self.problem.n_finalists]
+        for number in finalists:
+            n_degenerate, value = self._marks[number]
+            least, top = self._marks[finalists[0]]
+            reach = _LOOK_AHEAD * self.runs[number].recent_gain
+            if number == finalists[0] or (
+                n_degenerate == least and value + reach > top
+            ):
+                yield number
 
     def _record(self, number: int, run: Run) -> None:
         degenerate = self.problem.degenerate_regimes(run.parameters, run.occupancy)

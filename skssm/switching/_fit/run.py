@@ -24,8 +24,8 @@ from skssm.switching._model.statistics import Statistics
 # Calls function(batch of rows, *arguments) on every batch, here or in workers.
 OverBatches = Callable[..., Iterable[Any]]
 
-_MEMORY = 40  # steps after which the preconditioner is stale, and is built anew
-_PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
+_REFRESH = 20  # steps after which the preconditioner is stale, and is built anew
+PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
 _MOST_HALVINGS = 7
@@ -57,6 +57,13 @@ class Run:
     inverse_hessian: InverseHessian | None = None
     finished: bool = False
     converged: bool = False
+
+    @property
+    def recent_gain(self) -> float:
+        """What the last few steps gained; infinite until there are enough of them."""
+        if len(self.history) <= PATIENCE:
+            return np.inf
+        return self.history[-1] - self.history[-1 - PATIENCE]
 
 
 def advance(
@@ -152,7 +159,7 @@ class _Stepper:
         )
 
     def _refreshed(self, run: Run) -> Run:
-        """The run with a new preconditioner, and no memory of earlier steps."""
+        """The run with a new preconditioner."""
         problem, parameters, point = self.problem, run.parameters, run.point
         if point is None:
             _, first = self._evaluate(problem.vector.pack(parameters), parameters)
@@ -162,24 +169,22 @@ class _Stepper:
         sums = run.statistics or self._e_step(parameters, len(run.history)).statistics
         assert sums is not None
         precondition = problem.preconditioner(parameters, sums)
-        fresh = InverseHessian.fresh(precondition, problem.vector.size)
-        return replace(run, point=point, inverse_hessian=fresh, statistics=None)
+        known = run.inverse_hessian or InverseHessian.fresh(
+            precondition, problem.vector.size
+        )
+        known = replace(known, precondition=precondition)
+        return replace(run, point=point, inverse_hessian=known, statistics=None)
 
     def _quasi_newton_step(self, run: Run) -> Run:
-        is_fresh = (
-            run.inverse_hessian is None or len(run.inverse_hessian.steps) >= _MEMORY
-        )
-        if is_fresh:
+        is_fresh = run.inverse_hessian is None
+        if is_fresh or len(run.history) % _REFRESH == 0:
             run = self._refreshed(run)
         point, inverse_hessian, history = run.point, run.inverse_hessian, run.history
         assert point is not None
         assert inverse_hessian is not None
         step = inverse_hessian.direction(point.gradient, self._normals(run.parameters))
         promised = point.gradient @ step / 2
-        is_slow = (
-            len(history) > _PATIENCE
-            and history[-1] - history[-1 - _PATIENCE] < self.tol
-        )
+        is_slow = run.recent_gain < self.tol
         if promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
             return _finished(run, converged=True)
         step = self._shortened(run.parameters, step)

@@ -166,7 +166,7 @@ def _with_channels(
     lags = min(depth * order, rows.positions.max())
     weights = weights * (rows.positions >= lags)[:, None]
     moments = [
-        window_moments(states, rows.inputs[:, -1:], weight[:, None], lags)[0, :-1, :-1]
+        window_moments(states, rows.inputs[:, -1:], weight[:, None], lags)[0, 1:, 1:]
         / weight.sum()
         for states, weight in zip(subspace.states, (weights + 1e-9).T, strict=True)
     ]

@@ -83,8 +83,8 @@ def past_and_present(
     moments = window_moments(
         values, np.ones((len(values), 1)), weights, lags + n_present - 1
     )
-    moments /= moments[:, -1:, -1:] + 1e-300
-    moments = moments[:, :-1, :-1] - moments[:, :-1, -1:] * moments[:, -1:, :-1]
+    moments /= moments[:, :1, :1] + 1e-300
+    moments = moments[:, 1:, 1:] - moments[:, 1:, :1] * moments[:, :1, 1:]
     moments += (_RIDGE * diagonals(moments).mean() + 1e-12) * np.eye(moments.shape[1])
     past, now = slice(lags * values.shape[1]), slice(lags * values.shape[1], None)
     coefs = np.linalg.solve(moments[:, past, past], moments[:, past, now])
