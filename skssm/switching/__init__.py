@@ -2,23 +2,39 @@
 
 from skssm.switching._estimator import SwitchingStateSpace
 from skssm.switching._input.outliers import OutlierWarning
-from skssm.switching._plot import ConnectivityDisplay, RegimeDisplay
+from skssm.switching._plot.connectivity import ConnectivityDisplay
+from skssm.switching._plot.regimes import RegimeDisplay
+from skssm.switching._plot.residuals import ResidualDisplay
+from skssm.switching._plot.responses import ImpulseResponseDisplay, SpectrumDisplay
+from skssm.switching._regressor import MarkovSwitchingRegressor
 from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.intervals import Bootstrap
 from skssm.switching._results.records import (
+    ImpulseResponses,
+    OneStep,
     Posterior,
     RegimeMoments,
+    RegimeSpectra,
     SufficientStatistics,
 )
+from skssm.switching._results.stream import Stream
 
 __all__ = [
     "Bootstrap",
     "ConnectivityDisplay",
     "Forecast",
+    "ImpulseResponseDisplay",
+    "ImpulseResponses",
+    "MarkovSwitchingRegressor",
+    "OneStep",
     "OutlierWarning",
     "Posterior",
     "RegimeDisplay",
     "RegimeMoments",
+    "RegimeSpectra",
+    "ResidualDisplay",
+    "SpectrumDisplay",
+    "Stream",
     "SufficientStatistics",
     "SwitchingStateSpace",
 ]

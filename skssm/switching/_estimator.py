@@ -1,87 +1,91 @@
 """The switching state-space estimator."""
 
-import warnings
-from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    DensityMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress, text_progress
-from skssm._utils.frames import as_frame
+from skssm._utils.frames import as_frame, check_aligned, has_names
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
-from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.persistence import fit_method
 from skssm._utils.validation import (
     Seed,
+    check_choice,
     check_flag,
     check_integer,
     check_real,
-    check_sample_weight,
     spawn_generators,
 )
 from skssm._utils.warn import warn
+from skssm.switching._base import BaseSwitching, plain
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.estimate import Estimate, estimate, most_steps
+from skssm.switching._fit.estimate import Estimate
 from skssm.switching._fit.state_dim import choose_state_dim
 from skssm.switching._fit.vector import FreeParameters
-from skssm.switching._input import settings as _settings
+from skssm.switching._input import settings
+from skssm.switching._input.attributes import ATTRIBUTES, from_attributes, to_attributes
+from skssm.switching._input.columns import (
+    check_roles,
+    imagined_columns,
+    read_columns,
+    read_future,
+)
 from skssm.switching._input.estimable import check_data
 from skssm.switching._input.outliers import screen
-from skssm.switching._input.parameters import check_parameters
-from skssm.switching._input.series import Series, read_series
-from skssm.switching._model.inference import (
-    Output,
-    Smoother,
-    all_sums,
-    row_outputs,
-    split_rows,
-    total,
-)
+from skssm.switching._input.series import Series, check_inputs, read_series
+from skssm.switching._model import responses
+from skssm.switching._model.inference import Smoother
 from skssm.switching._model.memory import check_fits_in_memory
-from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters, Sizes
+from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.simulation import Simulator
-from skssm.switching._model.stationary import stationary_moments
 from skssm.switching._model.transitions import (
-    expected_durations,
     is_irreducible,
+    matrices,
     start_distribution,
 )
-from skssm.switching._results import bootstrap as _bootstrap
-from skssm.switching._results import forecast as _forecast
+from skssm.switching._results.bootstrap import Design, bootstrap
+from skssm.switching._results.coefficients import METHODS, estimate_errors, var_table
+from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.intervals import Bootstrap
+from skssm.switching._results.passes import Passes
 from skssm.switching._results.records import (
+    ImpulseResponses,
+    OneStep,
     Posterior,
     RegimeMoments,
+    RegimeSpectra,
     SufficientStatistics,
 )
-from skssm.switching._results.tables import summary_table
+from skssm.switching._results.stream import Stream
+from skssm.switching._results.tables import summary_table, warn_of_gaps
+
+_MODEL_SETTINGS = (
+    "model", "fit_intercept", "noise_type", "distribution", "shared", "fixed",
+    "max_spectral_radius", "reg_covar", "exog_columns", "transition_columns",
+    "sequence_column",
+)  # fmt: skip
 
 
 class SwitchingStateSpace(
-    FormatVersionMixin,
-    CallbackSupportMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-    DensityMixin,
-    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseSwitching
 ):
-    """A linear Gaussian model of a series whose parameters switch between regimes.
+    """A linear model of a series whose parameters switch between regimes.
 
     Rows of `X` are consecutive time steps, columns are channels, and NaN is a missing
-    value. The regime follows a Markov chain. The model is fitted by accelerated EM,
-    with Kim's filter [1]_ as in [2]_. See the :doc:`guide </switching>`.
+    value. The regime follows a Markov chain. Kim's filter [1]_ gives the likelihood,
+    as in [2]_, and a few steps of EM followed by L-BFGS maximize it. See the
+    :doc:`guide </switching>`. To explain a target y, use
+    :class:`~skssm.MarkovSwitchingRegressor`: this class ignores y.
 
     Parameters
     ----------
@@ -93,8 +97,8 @@ class SwitchingStateSpace(
         What switches: which of several hidden autoregressions is seen; the dynamics
         of one hidden state; or an autoregression of the channels themselves.
     state_dim : int, default=None
-        The dimension of a hidden state, at most the number of channels. None is 2, or
-        1 for one channel. Unused by "var".
+        The dimension of a hidden state. None counts the directions that the past
+        predicts or whose variance switches, up to 8. Unused by "var".
     order : int, default=1
         The number of lags. "var" with 0 is a Gaussian hidden Markov model.
     fit_intercept : bool, default=True
@@ -102,9 +106,19 @@ class SwitchingStateSpace(
     noise_type : {"full", "diag", "spherical"}, default="full"
         The form of `noise_covariance_`, or in "var" of `state_covariances_`.
         "spherical" presumes that all channels have one unit.
+    distribution : {"normal", "student_t"}, default="normal"
+        The law of the innovations. Student's t, for "var" only, has one estimated
+        `df_`; `state_covariances_` then holds its scale matrices.
+    exog_columns : list of str or int, default=None
+        Columns of `X` that are inputs z, not channels. Each regime adds
+        ``exog_coefs_[regime] @ z`` to the channels. They must have no missing values.
+    transition_columns : list of str or int, default=None
+        Columns of `X` that drive the move into their row, by a multinomial logit. Lag
+        them yourself. They are not channels, but may be inputs too.
     shared : tuple of str, default=()
         Parameters that are equal across regimes, from "ar_coefs",
-        "state_covariances", "intercepts", "loadings" and "transmat" (equal rows).
+        "state_covariances", "intercepts", "exog_coefs", "loadings" and "transmat"
+        (equal rows).
     fixed : dict, default=None
         Parameters that are not estimated, by their names without the underscore. Each
         value has the attribute's shape, or that of one regime, with NaN where free.
@@ -126,14 +140,19 @@ class SwitchingStateSpace(
     sequence_column : str or int, default=None
         The column of `X` that tells independent sequences apart, such as subjects.
         They may be interleaved, and each must be in time order.
+    initial_state : {"stationary", "conditional", "end_of_fit"}, default="stationary"
+        Where a sequence starts in every method that takes data, but not in `fit`.
+        "stationary" scores every row, so that orders compare fairly. "conditional" is
+        the same, except that "var" conditions on its first `order` rows, as `fit`
+        does. "end_of_fit" continues the training sequence of the same label: use it
+        with ``TimeSeriesSplit``, or to predict later rows one at a time.
     n_init : int, default=5
-        The number of starts. All get a short trial, and the best two are finished.
+        The number of starts. All get a short trial, and the best are finished.
     max_iter : int, default=500
         The most iterations from one start.
     tol : float or "auto", default="auto"
-        The gain in log-likelihood per row, over three iterations, that ends a run.
-        "auto" is 1e-6 for "var". For the other models it is 1e-5 from 200 rows up,
-        and rises to 1e-3 at 20 rows.
+        The gain in log-likelihood per row, over ten iterations, that ends a run.
+        "auto" is 1e-6 for "var", and 1e-5 for the other models.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None
@@ -149,7 +168,14 @@ class SwitchingStateSpace(
         The first regime's distribution: the stationary one, or uniform if some regime
         cannot be reached from another.
     transmat_ : ndarray of shape (n_components, n_components)
-        The probability of moving from the row's regime to the column's.
+        The probability of moving from the row's regime to the column's. With
+        `transition_columns`, that at their training means.
+    transition_coefs_ : ndarray of shape (n_components, n_components - 1, 1 + n_columns)
+        With `transition_columns` z, the log odds of moving from regime i to j, against
+        the last regime, are ``transition_coefs_[i, j] @ (1, z)``. If `fixed` forbids
+        that last move, the last allowed one takes its place.
+    transition_means_ : ndarray of shape (n_columns,)
+        The training means of those columns.
     ar_coefs_ : ndarray of shape (n_components, order, state_dim, state_dim)
         The coefficients of each lag. In "var", `state_dim` is the number of channels.
     state_covariances_ : ndarray of shape (n_components, state_dim, state_dim)
@@ -161,6 +187,12 @@ class SwitchingStateSpace(
         The covariance of the observation noise. Absent in "var".
     intercepts_ : ndarray of shape (n_components, n_channels)
         Each regime's offset of the channels.
+    exog_coefs_ : ndarray of shape (n_components, n_channels, n_inputs)
+        The coefficients of `exog_columns`, if there are any.
+    df_ : float
+        The degrees of freedom of Student's t, from 1 to 200. Absent for normal noise.
+    state_dim_ : int
+        The dimension of the state.
     initial_means_ : ndarray of shape (n_components, state_dim)
         The mean of a sequence's first state: zero. In "var" it is the mean of the
         training data, used for gaps in the first `order` rows and by `sample`.
@@ -175,15 +207,28 @@ class SwitchingStateSpace(
         channels as missing, though `impute` leaves them in place.
     n_parameters_ : int
         The number of free, identified parameters, as `aic` and `bic` count them.
+    log_likelihood_ : float
+        The total that `fit` reached. In "var" it conditions on each sequence's first
+        `order` rows, and with known regimes it includes their probability.
     log_likelihood_history_ : ndarray of shape (n_iter,)
-        The winning start's mean log-likelihood per scored row, after each iteration.
-        The best iterate is kept. With known regimes it includes their probability.
+        The winning start's mean per scored row, after each iteration.
+    start_log_likelihoods_, start_agreements_ : ndarray of shape (n_finished,)
+        Each finished start's total, the winner's first, and the share of the rows that
+        it labels as the winner does.
     n_iter_ : int
         The number of iterations from the winning start; 0 after `from_parameters`.
     converged_ : bool
-        Whether that start met `tol`.
+        Whether that start ended where the gradient is near zero, or at a bound.
+    starts_stationary_ : bool
+        Whether the training sequences' first rows agree with the stationary law. If
+        not, "var" draws the lags before a sequence from `initial_means_` and
+        `initial_covariances_`, as it does when there is no such law.
+    end_of_fit_ : dict or None
+        The filter's state at the end of each training sequence.
+    settings_ : dict
+        The settings that define the model, as `fit` saw them.
     channel_names_ : list of str
-        The labels of the columns of `X`, without `sequence_column`.
+        The labels of the columns of `X` that have no other role.
     n_features_in_ : int
         The number of columns of `X`.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -214,8 +259,19 @@ class SwitchingStateSpace(
             "state_dim_": lambda old: old["state_covariances_"].shape[-1],
             "start_log_likelihoods_": np.empty(0),
             "start_agreements_": np.empty(0),
+            "distribution": "normal",
+            "exog_columns": None,
+            "transition_columns": None,
+            "initial_state": "conditional",
+            "log_likelihood_": np.nan,
+            "transition_means_": np.empty(0),
+            "starts_stationary_": True,
+            "end_of_fit_": None,
+            "settings_": lambda old: {n: plain(old[n]) for n in _MODEL_SETTINGS},
         }
     }
+    _model_settings = _MODEL_SETTINGS
+    _parameter_attributes = ATTRIBUTES
 
     def __init__(
         self,
@@ -226,6 +282,9 @@ class SwitchingStateSpace(
         order: int = 1,
         fit_intercept: bool = True,
         noise_type: str = "full",
+        distribution: str = "normal",
+        exog_columns: Any = None,
+        transition_columns: Any = None,
         shared: tuple[str, ...] = (),
         fixed: dict[str, ArrayLike] | None = None,
         max_spectral_radius: float | str | None = "auto",
@@ -234,6 +293,7 @@ class SwitchingStateSpace(
         smoother: str = "lookahead",
         anneal: float = 1.0,
         sequence_column: str | int | None = None,
+        initial_state: str = "stationary",
         n_init: int = 5,
         max_iter: int = 500,
         tol: float | str = "auto",
@@ -248,6 +308,9 @@ class SwitchingStateSpace(
         self.order = order
         self.fit_intercept = fit_intercept
         self.noise_type = noise_type
+        self.distribution = distribution
+        self.exog_columns = exog_columns
+        self.transition_columns = transition_columns
         self.shared = shared
         self.fixed = fixed
         self.max_spectral_radius = max_spectral_radius
@@ -256,6 +319,7 @@ class SwitchingStateSpace(
         self.smoother = smoother
         self.anneal = anneal
         self.sequence_column = sequence_column
+        self.initial_state = initial_state
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -283,7 +347,9 @@ class SwitchingStateSpace(
             The arrays, named and shaped as the attributes but without the underscore,
             and any of the constructor's settings. `intercepts` defaults to zero, and
             `startprob`, `initial_means` and `initial_covariances` to the stationary
-            ones. "var" without `ar_coefs` has no lags.
+            ones. "var" without `ar_coefs` has no lags. `exog_coefs` and
+            `transition_coefs` go with their columns' settings; the second makes
+            `transmat` optional, and only its zeros then count.
 
         Returns
         -------
@@ -302,31 +368,37 @@ class SwitchingStateSpace(
         >>> model.predict([[0.1], [-0.4], [0.3], [9.0], [-7.0]])
         array([0, 0, 0, 1, 1])
         """
-        settings = dict(arrays_and_settings)
-        given = {name: settings.pop(name, None) for name in PARAMETER_NAMES}
+        options = dict(arrays_and_settings)
+        given = {name: options.pop(name, None) for name in ATTRIBUTES}
         arrays = {name: array for name, array in given.items() if array is not None}
-        parameters = check_parameters(_settings.read_kind(model), arrays)
+        parameters = from_attributes(settings.read_kind(model), arrays)
         sizes = parameters.sizes
         implied: dict[str, Any] = {
             "n_components": sizes.n_regimes,
             "order": sizes.order,
+            "distribution": "student_t" if sizes.student_t else "normal",
         }
         implied |= {"state_dim": sizes.state_dim} if sizes.kind.has_hidden_state else {}
         for name, value in implied.items():
-            if settings.get(name) not in (None, value):
+            if options.get(name) not in (None, value):
                 raise ValueError(
-                    f"{name}={settings[name]}, but the arrays have {value}."
+                    f"{name}={options[name]!r}, but the arrays have {value!r}."
                 )
-        self = cls(model=model, **(settings | implied))
-        _settings.read_schedule(self)
-        constraints = _settings.read_constraints(self, sizes)
-        self._store(parameters, [f"x{k}" for k in range(sizes.n_channels)])
-        self.n_features_in_ = sizes.n_channels + (self.sequence_column is not None)
+        self = cls(model=model, **(options | implied))
+        settings.read_schedule(self)
+        self._initial_state()
+        constraints = settings.read_constraints(self, sizes)
+        self.settings_ = self._current_settings()
+        self.transition_means_ = np.zeros(sizes.n_drivers)
+        self._store_parameters(parameters)
+        self.channel_names_ = [f"x{k}" for k in range(sizes.n_channels)]
+        self.n_features_in_ = len(imagined_columns(self.settings_, sizes).labels)
         self.occupancy_ = start_distribution(parameters.transmat)
         self.n_parameters_ = FreeParameters(constraints).count(parameters)
         self.outlier_channels_, self.outlier_values_ = np.empty(0, int), np.empty(0)
-        self.log_likelihood_history_ = np.empty(0)
+        self.log_likelihood_, self.log_likelihood_history_ = np.nan, np.empty(0)
         self.start_log_likelihoods_, self.start_agreements_ = np.empty(0), np.empty(0)
+        self.starts_stationary_, self.end_of_fit_ = True, None
         self.n_iter_, self.converged_ = 0, False
         return self
 
@@ -352,35 +424,54 @@ class SwitchingStateSpace(
         """
         is_warm = check_flag(self.warm_start, "warm_start")
         is_warm &= hasattr(self, "transmat_")
-        series = self._read(X, reset=not is_warm or self._is_given)
-        sizes = _settings.read_sizes(self, series.rows)
+        reset = not is_warm or self._is_given
+        frame = as_frame(X)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        series = _read_series(frame, self._current_settings())
+        sizes = settings.read_sizes(self, series.rows, self.distribution)
+        check_aligned(X, regimes, "regimes")
         series = self._set_outliers_aside(series).with_regimes(regimes, sizes.n_regimes)
-        schedule = _settings.read_schedule(self)
+        schedule = settings.read_schedule(self)
         n_init = check_integer(self.n_init, "n_init", 1)
         starts: list[np.random.Generator] | Parameters
         if is_warm:
-            starts = self._warm_start(sizes)
+            starts = self._warm_start(sizes, series)
             sizes = starts.sizes
         else:
             generators = spawn_generators(self.random_state, 2 * n_init)
             starts, spare = generators[:n_init], generators[n_init:]
-            if _settings.leaves_state_dim_open(self):
+            if settings.leaves_state_dim_open(self):
                 constraints = self._checked_constraints(series, sizes)
                 dim = choose_state_dim(series.rows, constraints, schedule, spare)
                 sizes = replace(sizes, state_dim=dim)
         constraints = self._checked_constraints(series, sizes)
-        with fit_progress(self, most_steps(n_init, schedule), "iteration", X) as step:
-
-            def report(best: Callable[[], Estimate]) -> bool:
-                return step(lambda twin: twin._store_estimate(best(), series))
-
-            fitted = estimate(
-                series.rows, constraints, schedule, starts, self.n_jobs, report
-            )
-            self._store_estimate(fitted, series)
-            for trouble in fitted.troubles:
-                warn(trouble, ConvergenceWarning)
+        self._estimate(series, constraints, schedule, starts, (X,))
         return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: None = None, regimes: ArrayLike | None = None
+    ) -> NDArray:
+        """Fit, and return the filtered probabilities of the regimes in the same rows.
+
+        Under ``initial_state="end_of_fit"``, these rows start stationary.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+        y : None
+            Ignored.
+        regimes : array-like of shape (n_samples,), default=None
+            Known regimes, for `fit` alone.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            As from `transform`.
+        """
+        self.fit(X, regimes=regimes)
+        start = "stationary" if self.initial_state == "end_of_fit" else None
+        return self._start(self._read(X), start).proba(None)
 
     def _set_outliers_aside(self, series: Series) -> Series:
         ratio = self.outlier_ratio
@@ -393,91 +484,86 @@ class SwitchingStateSpace(
     def _checked_constraints(self, series: Series, sizes: Sizes) -> Constraints:
         n_workers = Workers(self.n_jobs).n_local
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=self.n_init)
-        constraints = _settings.read_constraints(self, sizes)
+        constraints = settings.read_constraints(self, sizes)
         check_data(series, constraints)
         return constraints
 
-    def _warm_start(self, sizes: Sizes) -> Parameters:
-        if _settings.leaves_state_dim_open(self):
+    def _warm_start(self, sizes: Sizes, series: Series) -> Parameters:
+        if settings.leaves_state_dim_open(self):
             sizes = replace(sizes, state_dim=self.state_dim_)
-        is_same_model = hasattr(self, "loadings_") == sizes.kind.has_hidden_state
-        if not is_same_model or (current := self._parameters()).sizes != sizes:
+        if (current := self._parameters()).sizes != sizes:
             raise ValueError(
-                "warm_start=True needs the model, n_components, order, state_dim and "
-                "channels of the current parameters. Turn it off to change them."
+                "warm_start=True needs the model, n_components, order, state_dim, "
+                "distribution and columns of the current parameters. Turn it off to "
+                "change them."
             )
-        return current
+        shift = series.rows.drivers.mean(axis=0) - self.transition_means_
+        return replace(current, transmat=matrices(current, shift[None])[0])
 
-    def _store(self, parameters: Parameters, channel_names: list[str]) -> None:
-        for name in PARAMETER_NAMES:  # a refit with another model has fewer
-            self.__dict__.pop(f"{name}_", None)
-        for name, array in parameters.arrays().items():
-            setattr(self, f"{name}_", np.array(array, order="C"))
-        self.channel_names_ = channel_names
+    def _store(
+        self, fitted: Estimate, series: Series, constraints: Constraints
+    ) -> list[str]:
+        self.channel_names_ = series.channel_names
+        return super()._store(fitted, series, constraints)
+
+    def _store_parameters(self, parameters: Parameters) -> None:
+        for name in ATTRIBUTES:  # a refit with another model has fewer
+            vars(self).pop(f"{name}_", None)
+        for name, value in to_attributes(parameters, self.transition_means_).items():
+            setattr(self, f"{name}_", value)
         self.state_dim_ = parameters.sizes.state_dim
 
-    def _store_estimate(self, fitted: Estimate, series: Series) -> None:
-        self._store(fitted.parameters, series.channel_names)
-        self.occupancy_, self.n_parameters_ = fitted.occupancy, fitted.n_parameters
-        self.log_likelihood_history_ = fitted.history
-        self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
-        self.start_log_likelihoods_ = fitted.start_log_likelihoods
-        self.start_agreements_ = fitted.start_agreements
-
-    def _parameters(self) -> Parameters:
-        """The stored arrays, checked anew: they may have been edited."""
-        check_is_fitted(self, "transmat_")
-        stored = vars(self)
-        arrays = {n: stored[f"{n}_"] for n in PARAMETER_NAMES if f"{n}_" in stored}
-        return check_parameters(_settings.read_kind(self.model), arrays, "_")
+    def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
+        kind = settings.read_kind(self.settings_["model"])
+        return from_attributes(kind, arrays, self.transition_means_, "_")
 
     @property
     def _is_given(self) -> bool:
-        """Whether the parameters were given, so that there are no names to compare."""
+        """Whether the parameters were given, so that no fit has seen any columns."""
         return not getattr(self, "n_iter_", 0)
 
-    def _read(self, X: ArrayLike, reset: bool = False) -> Series:
-        frame = as_frame(X)
-        if reset or not self._is_given:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-        return read_series(frame, self.sequence_column)
+    @property
+    def _settings(self) -> dict[str, Any]:
+        if self._is_given:
+            return self._current_settings() | {"model": self.settings_["model"]}
+        return self.settings_
 
-    def _prepare(self, X: ArrayLike) -> tuple[Series, Parameters]:
-        parameters = self._parameters()
-        series = self._read(X)
-        if len(series.channels) != parameters.sizes.n_channels:
-            raise ValueError(
-                f"X has {len(series.channels)} features that are channels, but the "
-                f"parameters' shapes have {parameters.sizes.n_channels}."
-            )
-        return series.without(self.outlier_channels_, self.outlier_values_), parameters
+    def _fit_settings(self) -> SimpleNamespace:
+        """The settings for fitting the same model again."""
+        return SimpleNamespace(**(self.get_params(deep=False) | self._settings))
+
+    def _named(self, X: Any) -> Any:
+        """Give an array the column names that `fit` saw."""
+        names = getattr(self, "feature_names_in_", None)
+        if names is None or has_names(X) or np.shape(X)[1:] != names.shape:
+            return X
+        return as_frame(X).set_axis(names, axis=1)
+
+    def _read(self, X: ArrayLike) -> Series:
+        sizes, frame = self._parameters().sizes, as_frame(X)
+        if not self._is_given:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        series = _read_series(frame, self._settings)
+        check_roles(series.columns, sizes)
+        return series.without(self.outlier_channels_, self.outlier_values_)
+
+    def _passes(self, X: ArrayLike, y: None = None) -> Passes:
+        return self._start(self._read(X))
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
-        return Smoother(_settings.uses_lookahead(self), beta)
+        beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0
+        return Smoother(settings.uses_lookahead(self), beta)
 
-    def _per_row(
-        self,
-        series: Series,
-        parameters: Parameters,
-        smoother: Smoother | None,
-        output: Output,
-    ) -> list[NDArray]:
-        """Each row's log-likelihood and `output`, in the order of the table."""
-        rows, sizes = series.rows, parameters.sizes
-        with Workers(self.n_jobs, rows) as workers:
-            keeps_states = smoother is not None or output != "proba"
-            check_fits_in_memory(rows, sizes, keeps_states, workers.n_workers)
-            tasks = [(b, parameters, smoother, output) for b in split_rows(rows, sizes)]
-            columns = zip(*workers.map(row_outputs, tasks), strict=True)
-            arrays = [np.concatenate(c) if len(c) > 1 else c[0] for c in columns]
-        series.check_finite(arrays[0])
-        return [series.scatter(arrays[0], blank=0), *map(series.scatter, arrays[1:])]
-
-    def _posterior(self, X: ArrayLike, smoother: Smoother | None) -> Posterior:
-        terms, proba, states, spreads = self._per_row(
-            *self._prepare(X), smoother, "states"
-        )
-        return Posterior(proba, states, spreads, float(terms.sum()), terms)
+    def _as_fitted(
+        self, X: ArrayLike, regimes: ArrayLike | None
+    ) -> tuple[Passes, Constraints]:
+        """The training data and the constraints, as `fit` had them."""
+        sizes = self._parameters().sizes
+        check_aligned(X, regimes, "regimes")
+        series = self._read(X).with_regimes(regimes, sizes.n_regimes)
+        constraints = settings.read_constraints(self._fit_settings(), sizes)
+        check_data(series, constraints)
+        return self._start(series, "conditional"), constraints
 
     def filter(self, X: ArrayLike) -> Posterior:
         """Infer each row's regime and state from that row and the earlier ones.
@@ -492,22 +578,25 @@ class SwitchingStateSpace(
         Posterior
             `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`.
         """
-        return self._posterior(X, None)
+        return self._passes(X).posterior(None)
 
-    def smooth(self, X: ArrayLike) -> Posterior:
+    def smooth(self, X: ArrayLike, beta: float = 1.0) -> Posterior:
         """Infer each row's regime and state from its whole sequence.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The series.
+        beta : float, default=1.0
+            The inverse temperature, in (0, 1]. Lower values flatten the regimes'
+            probabilities.
 
         Returns
         -------
         Posterior
             `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`.
         """
-        return self._posterior(X, self._smoother())
+        return self._passes(X).posterior(self._smoother(beta))
 
     def predict_proba(self, X: ArrayLike) -> NDArray:
         """The smoothed probabilities of the regimes, which use later rows too.
@@ -520,9 +609,9 @@ class SwitchingStateSpace(
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            In "var", a sequence's first `order` rows repeat the row after them.
+            Rows that are conditioned on repeat the row after them.
         """
-        return self._per_row(*self._prepare(X), self._smoother(), "proba")[1]
+        return self._passes(X).proba(self._smoother())
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Each row's most probable regime, given its whole sequence.
@@ -539,6 +628,74 @@ class SwitchingStateSpace(
         """
         return self.predict_proba(X).argmax(axis=1)
 
+    def decode(self, X: ArrayLike) -> NDArray:
+        """The most probable path of regimes, by Viterbi's algorithm.
+
+        Unlike the labels of `predict`, it never makes a forbidden move. It is exact in
+        "var" without gaps. Otherwise each surviving path has its own filter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The numbers of the regimes.
+        """
+        return self._passes(X).path()
+
+    def visits(self, X: ArrayLike) -> pd.DataFrame:
+        """How long and how often each sequence is in each regime, on the decoded path.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        DataFrame
+            A row for each sequence and regime: "occupancy" (its share of the rows),
+            "n_stays", and "mean_stay" in rows. Stays that an end cuts short count.
+        """
+        return self._passes(X).visits()
+
+    def one_step(self, X: ArrayLike) -> OneStep:
+        """Predict each row from the earlier ones, to backtest or to check the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        OneStep
+            `mean`, `covariance`, `residuals` and `pit`.
+        """
+        return self._passes(X).one_step()
+
+    def stream(self, history: ArrayLike | None = None) -> Stream:
+        """Start a filter that takes the rows of one sequence as they arrive.
+
+        Parameters
+        ----------
+        history : array-like of shape (n_samples, n_features), default=None
+            The sequence's rows so far. It starts as `initial_state` says.
+
+        Returns
+        -------
+        Stream
+            With `update(rows)` and `forecast(steps)`.
+        """
+        self._parameters()
+        stream = Stream(deepcopy(self))
+        if history is not None:
+            stream.update(history)
+        return stream
+
     def transform(self, X: ArrayLike) -> NDArray:
         """The filtered probabilities of the regimes, which never see later rows.
 
@@ -550,31 +707,16 @@ class SwitchingStateSpace(
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            In "var", a sequence's first `order` rows have `startprob_`.
+            Rows that are conditioned on have `startprob_`.
         """
-        return self._per_row(*self._prepare(X), None, "proba")[1]
-
-    def _mean_score(
-        self, X: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[float, int]:
-        """The mean log-likelihood per scored row, and the number of non-empty rows."""
-        series, parameters = self._prepare(X)
-        scored = series.scatter(series.rows.scored(parameters.sizes.n_conditioned), 0)
-        weights = check_sample_weight(sample_weight, len(scored)) * scored
-        if not weights.any():
-            raise ValueError(
-                "X has no row to score: each is all NaN, has no weight, or is among "
-                f"the first order={parameters.sizes.order} of its sequence in 'var'."
-            )
-        terms = self._per_row(series, parameters, None, "proba")[0]
-        return float(np.average(terms, weights=weights)), series.rows.scored(0).sum()
+        return self._passes(X).proba(None)
 
     def score(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """The mean log-likelihood per scored row; higher is better.
 
-        Empty rows are not scored, nor in "var" the first `order` rows of a sequence.
+        Empty rows are not scored, nor are rows that are conditioned on.
 
         Parameters
         ----------
@@ -590,12 +732,13 @@ class SwitchingStateSpace(
         float
             In nats.
         """
-        return self._mean_score(X, sample_weight)[0]
+        check_aligned(X, sample_weight, "sample_weight")
+        return self._passes(X).mean_score(sample_weight)
 
     def aic(self, X: ArrayLike) -> float:
         """Akaike's information criterion; lower is better.
 
-        `score` is scaled up to all non-empty rows, so that orders compare fairly.
+        Rows that are conditioned on count with the mean score of the others.
 
         Parameters
         ----------
@@ -607,13 +750,12 @@ class SwitchingStateSpace(
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        mean, n_rows = self._mean_score(X, None)
-        return float(2 * self.n_parameters_ - 2 * mean * n_rows)
+        return self._criterion(self._passes(X), lambda n_rows: 2)
 
     def bic(self, X: ArrayLike) -> float:
         """The Bayesian information criterion; lower is better.
 
-        `score` is scaled up to all non-empty rows, so that orders compare fairly.
+        Rows that are conditioned on count with the mean score of the others.
 
         Parameters
         ----------
@@ -625,8 +767,7 @@ class SwitchingStateSpace(
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        mean, n_rows = self._mean_score(X, None)
-        return float(np.log(n_rows) * self.n_parameters_ - 2 * mean * n_rows)
+        return self._criterion(self._passes(X), np.log)
 
     def sufficient_statistics(
         self, X: ArrayLike, beta: float = 1.0
@@ -646,16 +787,9 @@ class SwitchingStateSpace(
         SufficientStatistics
             Transition counts, five sums of moments, and the first state's moments.
         """
-        series, parameters = self._prepare(X)
-        rows, sizes = series.rows, parameters.sizes
-        smoother = self._smoother(check_real(beta, "beta", 0, 1, closed="right"))
-        with Workers(self.n_jobs, rows) as workers:
-            check_fits_in_memory(rows, sizes, True, workers.n_workers)
-            tasks = [(b, parameters, None, smoother) for b in split_rows(rows, sizes)]
-            sums = total(workers.map(all_sums, tasks))
-        if not np.isfinite(sums.log_likelihood):
-            self._per_row(series, parameters, None, "proba")  # raises, naming the row
-        return SufficientStatistics(**sums.named(sizes.order))
+        passes = self._passes(X)
+        sums = passes.statistics(self._smoother(beta))
+        return SufficientStatistics(**sums.named(passes.parameters.sizes.order))
 
     def impute(self, X: ArrayLike) -> Any:
         """Fill each gap with its expectation, given the whole sequence.
@@ -670,12 +804,12 @@ class SwitchingStateSpace(
         ndarray or DataFrame of shape (n_samples, n_features)
             A copy of `X` without gaps. A DataFrame stays one.
         """
-        series, parameters = self._prepare(X)
-        return series.filled_like(
-            X, self._per_row(series, parameters, self._smoother(), "filled")[1]
-        )
+        passes = self._passes(X)
+        return passes.series.filled_like(X, passes.filled(self._smoother()))
 
-    def forecast(self, X: ArrayLike, steps: int = 1) -> _forecast.Forecast:
+    def forecast(
+        self, X: ArrayLike, steps: int = 1, future: ArrayLike | None = None
+    ) -> Forecast:
         """The distribution of the rows that follow `X`.
 
         Parameters
@@ -684,25 +818,22 @@ class SwitchingStateSpace(
             The past of one sequence.
         steps : int, default=1
             How many rows to forecast.
+        future : array-like of shape (steps, n_columns), default=None
+            Those rows' inputs and transition columns, if the model has any: by name,
+            or in the order in which `X` has them.
 
         Returns
         -------
         Forecast
             `mean`, `covariance`, `proba` and `interval(level)`.
         """
-        series, parameters = self._prepare(X)
-        steps, sizes = check_integer(steps, "steps", 1), parameters.sizes
-        if len(series.rows.bounds) > 2:
-            raise ValueError(
-                f"X holds {len(series.rows.bounds) - 1} sequences in its "
-                "sequence_column, and a forecast continues one. Pass only its rows."
-            )
-        if len(series.rows) < sizes.n_conditioned:
-            raise ValueError(f"X is too short: order={sizes.order} needs as many rows.")
-        return _forecast.forecast(series.rows, parameters, steps)
+        return self._forecast(self._passes(X), steps, future)
 
     def sample(
-        self, n_samples: int = 1, random_state: Seed = None
+        self,
+        n_samples: int = 1,
+        random_state: Seed = None,
+        future: ArrayLike | None = None,
     ) -> tuple[NDArray, NDArray]:
         """Simulate one sequence.
 
@@ -712,11 +843,13 @@ class SwitchingStateSpace(
             The number of rows.
         random_state : int, RandomState or Generator, default=None
             The seed. None takes the estimator's own.
+        future : array-like of shape (n_samples, n_columns), default=None
+            The rows' inputs and transition columns, as in `forecast`.
 
         Returns
         -------
         X : ndarray of shape (n_samples, n_channels)
-            The channels, without a `sequence_column`.
+            The channels alone.
         regimes : ndarray of shape (n_samples,)
             Each row's regime.
         """
@@ -724,8 +857,11 @@ class SwitchingStateSpace(
         n_samples = check_integer(n_samples, "n_samples", 1)
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
+        names = getattr(self, "feature_names_in_", None)
+        columns = imagined_columns(self._settings, parameters.sizes, names)
+        rows = read_future(future, n_samples, 0, columns, self.transition_means_)
         simulator = Simulator(parameters, *self._generators(random_state, 1))
-        X, regimes = simulator.draw(np.ones((n_samples, 1)), np.empty((n_samples, 0)))
+        X, regimes = simulator.draw(rows.inputs, rows.drivers)
         if not np.isfinite(X).all():
             raise ValueError(
                 "The sample overflows, as a regime is explosive. Lower n_samples."
@@ -736,10 +872,6 @@ class SwitchingStateSpace(
         return spawn_generators(
             self.random_state if random_state is None else random_state, count
         )
-
-    @property
-    def expected_durations_(self) -> NDArray:
-        return expected_durations(self._parameters().transmat)
 
     @property
     def _n_features_out(self) -> int:
@@ -759,17 +891,99 @@ class SwitchingStateSpace(
             `mean`, `covariance`, `correlation`, `partial_correlation` and
             `autocorrelation`; NaN, with a warning, for a regime that is not stationary.
         """
-        moments = stationary_moments(
-            self._parameters(), check_integer(max_lag, "max_lag", 0)
+        max_lag = check_integer(max_lag, "max_lag", 0)
+        moments = responses.regime_moments(self._parameters(), max_lag)
+        warn_of_gaps(
+            moments["mean"], moments["partial_correlation"], self.channel_names_
         )
-        unstable = np.flatnonzero(np.isnan(moments["mean"][:, 0])).tolist()
-        if unstable:
-            warnings.warn(
-                f"Regimes {unstable} are not stationary, so their moments are NaN. "
-                "Difference the series, or fit with max_spectral_radius=0.999.",
-                stacklevel=2,
-            )
         return RegimeMoments(**moments, channel_names=list(self.channel_names_))
+
+    def impulse_responses(self, steps: int = 10) -> ImpulseResponses:
+        """Each regime's response of the channels to a surprise in one of them.
+
+        Parameters
+        ----------
+        steps : int, default=10
+            The last step; the first is 0.
+
+        Returns
+        -------
+        ImpulseResponses
+            `responses` to unit surprises, `orthogonalized` ones, and `to_frame()`.
+        """
+        steps = check_integer(steps, "steps", 0)
+        arrays = responses.impulse_responses(self._parameters(), steps)
+        return ImpulseResponses(**arrays, channel_names=list(self.channel_names_))
+
+    def regime_spectra(
+        self, frequencies: ArrayLike | None = None, sampling_rate: float = 1.0
+    ) -> RegimeSpectra:
+        """Each regime's power spectra of the channels, and their coherences.
+
+        Parameters
+        ----------
+        frequencies : array-like of shape (n_frequencies,), default=None
+            From 0 to half the sampling rate. None takes 129 even steps.
+        sampling_rate : float, default=1.0
+            The number of rows per unit of time, such as per second for hertz.
+
+        Returns
+        -------
+        RegimeSpectra
+            `frequencies`, `power`, `coherence` and `to_frame()`; NaN, with a warning,
+            for a regime that is not stationary.
+        """
+        grid, rate = responses.read_frequencies(frequencies, sampling_rate)
+        arrays = responses.spectra(self._parameters(), grid, rate)
+        warn_of_gaps(arrays["power"][:, 0])
+        return RegimeSpectra(grid, **arrays, channel_names=list(self.channel_names_))
+
+    def coefficients(
+        self,
+        X: ArrayLike,
+        standard_errors: str = "hessian",
+        level: float = 0.95,
+        *,
+        regimes: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """A table of the free parameters of "var", with standard errors and tests.
+
+        A parameter at a bound, or one that the data leave open, gets NaN and a warning.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training data.
+        standard_errors : {"hessian", "robust"}, default="hessian"
+            From the Hessian of the likelihood that `fit` maximizes, or from the
+            sandwich, which does not rely on the law of the noise.
+        level : float, default=0.95
+            The coverage of the intervals. Those of probabilities and variances are
+            symmetric in their logits and logarithms.
+        regimes : array-like of shape (n_samples,), default=None
+            The known regimes that `fit` was given.
+
+        Returns
+        -------
+        DataFrame
+            "estimate", "std_error", "z", "p_value", "lower" and "upper", indexed by
+            quantity, regime ("all" if shared), channel and term.
+        """
+        method = check_choice(standard_errors, "standard_errors", METHODS)
+        if self._parameters().kind.has_hidden_state:
+            raise ValueError(
+                "coefficients needs model='var': the parameters of a hidden state "
+                "depend on its arbitrary basis. Use bootstrap for what does not."
+            )
+        passes, constraints = self._as_fitted(X, regimes)
+        series, parameters = passes.series, passes.parameters
+        errors = estimate_errors(
+            series.rows, parameters, constraints, self.transition_means_, method
+        )
+        table, troubles = var_table(errors, series, parameters.sizes.n_regimes, level)
+        for trouble in troubles:
+            warn(trouble, ConvergenceWarning)
+        return table
 
     def summary(self) -> pd.DataFrame:
         """A table that describes each regime.
@@ -780,8 +994,15 @@ class SwitchingStateSpace(
             A column for each regime. The rows are its occupancy, expected duration,
             stay probability and spectral radius, then each channel's stationary mean,
             standard deviation and autocorrelation at lag 1 (NaN from a radius of 1).
+            Last come each finished start's log-likelihood and its agreement with the
+            winner, start 0. Close likelihoods that agree little mean arbitrary regimes.
         """
-        return summary_table(self._parameters(), self.occupancy_, self.channel_names_)
+        parameters = self._parameters()
+        starts = {
+            "start log-likelihood": self.start_log_likelihoods_,
+            "start agreement": self.start_agreements_,
+        }
+        return summary_table(parameters, self.occupancy_, self.channel_names_, starts)
 
     def bootstrap(
         self,
@@ -801,7 +1022,7 @@ class SwitchingStateSpace(
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The training data, whose sequences and gaps the replicates copy.
+            The training data, whose sequences, gaps and inputs the replicates copy.
         n_resamples : int, default=200
             The number of replicates.
         regimes : array-like of shape (n_samples,), default=None
@@ -814,8 +1035,8 @@ class SwitchingStateSpace(
         Returns
         -------
         Bootstrap
-            `estimates`, `replicates`, `interval(quantity)`, `summary(quantity)` and
-            `relative_to(regime)`.
+            `estimates`, `replicates`, `interval(quantity)`, `summary(quantity)`,
+            `relative_to(regime)`, `impulse_responses(steps)` and `regime_spectra()`.
 
         Examples
         --------
@@ -827,40 +1048,32 @@ class SwitchingStateSpace(
         >>> lower.shape
         (2, 3, 3)
         """
-        series, parameters = self._prepare(X)
-        sizes = parameters.sizes
-        series = series.with_regimes(regimes, sizes.n_regimes)
-        n_resamples = check_integer(n_resamples, "n_resamples", 2)
-        constraints = _settings.read_constraints(self, sizes)
-        check_data(series, constraints)
-        design = _bootstrap.Design(
+        passes, constraints = self._as_fitted(X, regimes)
+        series, parameters, first_regimes = passes.series, passes.parameters, None
+        if not is_irreducible(parameters.transmat):
+            # From a uniform start, half the replicates would lack their change point.
+            proba = series.gather(passes.proba(self._smoother()))
+            first_regimes = proba[series.rows.bounds[:-1]]
+        design = Design(
             parameters,
-            self._first_regimes(series, parameters),
+            first_regimes,
             constraints,
-            _settings.read_schedule(self)._replace(anneal=1.0),
+            settings.read_schedule(self._fit_settings())._replace(anneal=1.0),
             check_integer(max_lag, "max_lag", 0),
+            self.transition_means_,
         )
-        estimates = _bootstrap.identified_quantities(parameters, design.max_lag)
-        size = 2.0 * n_resamples * sum(array.nbytes for array in estimates.values())
-        check_memory(
-            size, f"A bootstrap of {n_resamples:,} replicates", "Lower n_resamples."
+        n_resamples = check_integer(n_resamples, "n_resamples", 2)
+        generators = partial(self._generators, random_state)
+        return bootstrap(
+            series, design, generators, n_resamples, self.n_jobs, self.verbose
         )
-        with (
-            Workers(self.n_jobs, series.rows, design, prefer="processes") as workers,
-            text_progress("bootstrap", n_resamples, self.verbose) as step,
-        ):
-            check_fits_in_memory(series.rows, sizes, True, workers.n_workers)
-            generators = self._generators(random_state, n_resamples)
-            replicates, trouble = _bootstrap.resample(workers, generators, step)
-        if trouble:
-            warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
-        return Bootstrap(estimates, replicates, series.channel_names)
 
-    def _first_regimes(self, series: Series, parameters: Parameters) -> NDArray:
-        """The probabilities from which each sequence of a replicate starts."""
-        firsts = series.rows.bounds[:-1]
-        if is_irreducible(parameters.transmat):
-            return np.tile(parameters.startprob, (len(firsts), 1))
-        # From a uniform start, half of the replicates would lack their change point.
-        proba = self._per_row(series, parameters, self._smoother(), "proba")[1]
-        return series.gather(proba)[firsts]
+
+def _read_series(frame: pd.DataFrame, roles: dict[str, Any]) -> Series:
+    columns = read_columns(frame, roles)
+    if not columns.channels:
+        raise ValueError(
+            f"X has {frame.shape[1]} feature(s) and no channel: all are its "
+            "sequence_column, exog_columns or transition_columns."
+        )
+    return check_inputs(read_series(frame, columns))[0]

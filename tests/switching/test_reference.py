@@ -23,7 +23,9 @@ def cases(reference_data):
 
 def load(case, **settings):
     name = MODEL_NAMES[case["model"]]
-    model = SwitchingStateSpace.from_parameters(name, **case["params"], **settings)
+    model = SwitchingStateSpace.from_parameters(
+        name, **case["params"], initial_state="conditional", **settings
+    )
     return model, np.array(case["X"], dtype=float)
 
 
@@ -91,7 +93,7 @@ def test_regimes_are_recovered(reference_data, prefix, target):
 def test_default_fit_finds_the_best_known_optimum(cases, name, target, seed):
     best, X = load(cases[f"statsmodels_{name}"])
     model = SwitchingStateSpace(model="var", random_state=seed).fit(X)
-    assert model.filter(X).log_likelihood >= target
+    assert model.log_likelihood_ >= target
     assert_allclose(
         model.state_covariances_.ravel(),
         np.sort(best.state_covariances_.ravel()),

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.frames import column_position, like, numeric_values
-from skssm._utils.labels import label_codes
+from skssm._utils.frames import like, numeric_values
+from skssm._utils.labels import label_codes, level_name
+from skssm.switching._input.columns import Columns, read_numbers, with_ones
 from skssm.switching._input.time_order import (
     check_time_order,
     lack_labels,
@@ -22,18 +23,31 @@ class Series:
     """Row k of `rows` is row ``source[k]`` of `frame`; None if they are in step.
 
     Blank rows of the table, with neither a label nor a value, are not among `rows`.
+    `labels` has those of the sequences, or a single 0 without a sequence column.
     """
 
     frame: pd.DataFrame
-    channels: list[int]
+    columns: Columns
+    channel_names: list[str]
+    labels: NDArray
     rows: Rows
     source: NDArray | None
 
     @property
-    def channel_names(self) -> list[str]:
-        labels = self.frame.columns
-        prefix = "x" if isinstance(labels, pd.RangeIndex) else ""
-        return [f"{prefix}{label}" for label in labels[self.channels]]
+    def channels(self) -> list[int]:
+        return self.columns.channels
+
+    @property
+    def label_names(self) -> list[str]:
+        return [level_name(label) for label in self.labels]
+
+    def centred(self, centre: NDArray) -> Self:
+        """With `centre` taken from the drivers."""
+        if not centre.size:
+            return self
+        return replace(
+            self, rows=replace(self.rows, drivers=self.rows.drivers - centre)
+        )
 
     def gather(self, per_row: Any) -> Any:
         """Put an array in the order of `rows`."""
@@ -117,45 +131,90 @@ class Series:
         return like(X, frame, {k: k for k in range(frame.shape[1]) if k not in columns})
 
 
-def read_series(frame: pd.DataFrame, sequence_column: Any) -> Series:
-    """Group the rows by sequence, keeping their order within each."""
-    channels, table, ids = list(range(frame.shape[1])), frame, None
-    if sequence_column is not None:
-        position = column_position(frame, sequence_column, "sequence_column")
-        ids = frame.iloc[:, channels.pop(position)]
-        if not channels:
-            raise ValueError("X has 1 feature(s), its sequence_column, and no channel.")
-        table = frame.iloc[:, channels]
-    values = numeric_values(table, allow_nan=True)
+def read_series(
+    frame: pd.DataFrame, columns: Columns, target: tuple[NDArray, str] | None = None
+) -> Series:
+    """Group the rows by sequence, keeping their order within each.
+
+    A `target`, with its name, is the one channel. Inputs and drivers may be NaN until
+    `check_inputs`.
+    """
+    ids = None if columns.sequence is None else frame.iloc[:, columns.sequence]
+    values, exog, drivers = (
+        read_numbers(frame, places)
+        for places in (columns.channels, columns.exog, columns.drivers)
+    )
+    names = columns.names(columns.channels)
+    if target is not None:
+        values, names = target[0][:, None], [target[1]]
     levels = read_index(frame.index)
-    source = _time_steps(values, lack_labels(levels, len(frame)), ids)
-    counts = np.array([len(source)])
+    source = _time_steps([values, exog, drivers], lack_labels(levels, len(frame)), ids)
+    counts, labels = np.array([len(source)]), np.zeros(1, dtype=int)
     if ids is not None:
-        codes = label_codes(ids.iloc[source], "sequence_column")[0]
-        codes = _by_content(codes, values[source])
+        codes, labels = label_codes(ids.iloc[source], "sequence_column")
+        ranks = _by_content(codes, values[source])
+        codes, labels = ranks[codes], labels[np.argsort(ranks)]
         source, counts = source[np.argsort(codes, kind="stable")], np.bincount(codes)
     in_step = ids is None and len(source) == len(frame)
-    rows = Rows(values if in_step else values[source], starts_of(counts))
+    if not in_step:
+        values, exog, drivers = values[source], exog[source], drivers[source]
+    rows = Rows(values, starts_of(counts), None, with_ones(exog), drivers)
     if levels:
         check_time_order(levels, source, rows.positions == 0)
-    return Series(frame, channels, rows, None if in_step else source)
+    return Series(frame, columns, names, labels, rows, None if in_step else source)
 
 
-def _time_steps(values: NDArray, unlabelled: NDArray, ids: pd.Series | None) -> NDArray:
+def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
+    """Refuse a missing input or driver, except in a sequence's first `n_lags` rows.
+
+    Those take the values of the row after them. Also tells which sequences had any.
+    """
+    rows, columns = series.rows, series.columns
+    lacking = np.zeros(len(rows.bounds) - 1, dtype=bool)
+    if not (columns.exog or columns.drivers):
+        return series, lacking
+    cells = np.hstack([rows.inputs[:, :-1], rows.drivers])
+    row, column = np.nonzero(np.isnan(cells))
+    if not row.size:
+        return series, lacking
+    sequences = np.searchsorted(rows.bounds, row, side="right") - 1
+    later = np.maximum(row, rows.bounds[sequences] + n_lags)
+    cells[row, column] = cells[
+        np.minimum(later, rows.bounds[sequences + 1] - 1), column
+    ]
+    if (is_missing := np.isnan(cells[row, column])).any():
+        first = is_missing.argmax()
+        name = columns.names([*columns.exog, *columns.drivers])[column[first]]
+        raise ValueError(
+            f"Column {name!r} of X is missing (NaN) in row "
+            f"{series.row_label(row[first])}. The model takes inputs and transition "
+            "columns as given, so it cannot fill them: fill them yourself, or drop "
+            "the rows if they come first or last."
+        )
+    lacking[sequences] = True
+    exog, drivers = np.hsplit(cells, [len(columns.exog)])
+    rows = replace(rows, inputs=with_ones(exog), drivers=drivers.copy())
+    return replace(series, rows=rows), lacking
+
+
+def _time_steps(
+    tables: list[NDArray], unlabelled: NDArray, ids: pd.Series | None
+) -> NDArray:
     """The rows that have a label or a value: not a file's empty lines or its footer."""
     is_blank = unlabelled if ids is None else unlabelled | ids.isna().to_numpy()
-    is_blank[is_blank] = np.isnan(values[is_blank]).all(axis=1)
+    for table in tables if is_blank.any() else ():
+        is_blank[is_blank] = np.isnan(table[is_blank]).all(axis=1)
     if is_blank.all():
         raise ValueError("No row of X has a label or a value.")
     return np.flatnonzero(~is_blank)
 
 
 def _by_content(codes: NDArray, values: NDArray) -> NDArray:
-    """Renumber sequences by a weighted sum of their cells' standardised sizes.
+    """Rank sequences by a weighted sum of their cells' standardized sizes.
 
     The random starts depend on the order of the sequences. This one is the same under
     any labels, any interleaving and any units. Each position and channel has its own
-    weight, so that standardised, reversed or balanced sequences do not tie.
+    weight, so that standardized, reversed or balanced sequences do not tie.
     """
     sizes = np.zeros(len(codes))
     with np.errstate(all="ignore"):  # an empty or constant channel adds nothing
@@ -166,4 +225,4 @@ def _by_content(codes: NDArray, values: NDArray) -> NDArray:
             shares = np.nan_to_num(distances / distances.sum())
             sizes[seen] += np.sqrt(number + np.pi) * shares
     weights = np.log(pd.Series(codes).groupby(codes).cumcount().to_numpy() + np.pi)
-    return np.argsort(np.argsort(np.bincount(codes, weights * sizes)))[codes]
+    return np.argsort(np.argsort(np.bincount(codes, weights * sizes)))

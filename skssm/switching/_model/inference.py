@@ -1,10 +1,9 @@
 """Filtering and smoothing for any model, in batches of sequences."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +14,6 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
-from skssm.switching._model.var import VarInference
-
-Output = Literal["proba", "states", "filled"]
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
 _MOST_BATCHES = 64
@@ -62,6 +58,11 @@ def infer(
     return inference
 
 
+def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference:
+    """Filter along the best path into each state, for `Inference.path`."""
+    return _filter(rows, parameters, 0, carry, viterbi=True)
+
+
 def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics:
     """One E-step."""
     with np.errstate(all="ignore"):
@@ -87,45 +88,8 @@ def expect_batches(
     return [expect(rows.part(*batch), parameters, smoother) for batch in batches]
 
 
-def all_sums(
-    rows: Rows,
-    batch: tuple[int, int],
-    parameters: Parameters,
-    carry: Carry | None,
-    smoother: Smoother,
-) -> Statistics:
-    """An E-step on a batch, with the first rows' sums, which "var" has no use for."""
-    with np.errstate(all="ignore"):
-        inference = infer(rows.part(*batch), parameters, smoother, carry=carry)
-        statistics = inference.statistics()
-        if isinstance(inference, VarInference):
-            return replace(statistics, first=inference.first_sums())
-        return statistics
-
-
 def total(parts: Iterable[Statistics]) -> Statistics:
     return reduce(add, parts)
-
-
-def row_outputs(
-    rows: Rows,
-    batch: tuple[int, int],
-    parameters: Parameters,
-    smoother: Smoother | None,
-    output: Output,
-) -> tuple[NDArray, ...]:
-    """Each row's log-likelihood, followed by the arrays that `output` asks for."""
-    rows = rows.part(*batch)
-    inference = infer(rows, parameters, smoother, 0 if output == "proba" else len(rows))
-    log_likelihoods = np.array(inference.chain.log_likelihoods)
-    # An empty row's density is exactly 1; the filter returns that only to rounding.
-    unscored = ~rows.scored(parameters.sizes.n_conditioned)
-    log_likelihoods[unscored & np.isfinite(log_likelihoods)] = 0
-    with np.errstate(all="ignore"):
-        if output == "filled":
-            return log_likelihoods, inference.filled()
-        states = inference.states() if output == "states" else ()
-    return log_likelihoods, inference.proba, *states
 
 
 def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:

@@ -29,8 +29,7 @@ class Simulator:
         self._noise_root = square_root(parameters.noise_covariance)
         self._initial_roots = square_root(parameters.initial_covariances)
         # A trend's wide start says nothing of its level.
-        if not parameters.kind.has_hidden_state:
-            self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
+        self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
 
     def draw(
         self,

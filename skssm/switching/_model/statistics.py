@@ -1,6 +1,6 @@
 """What an E-step hands to the M-step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,12 @@ class Regression(NamedTuple):
         """Split the sums of (x, y) (x, y)'."""
         x, y = slice(n_regressors), slice(n_regressors, None)
         return cls(moments[:, x, x], moments[:, y, x], moments[:, y, y], weight)
+
+    def moments(self) -> NDArray:
+        """The inverse of `from_moments`."""
+        upper = np.concatenate([self.gram, self.cross.mT], axis=2)
+        lower = np.concatenate([self.cross, self.square], axis=2)
+        return np.concatenate([upper, lower], axis=1)
 
     def scatter(self, coefs: NDArray) -> NDArray:
         """The sums of (y - B x) (y - B x)'."""
@@ -63,6 +69,9 @@ class Statistics:
     def __add__(self, other: Self) -> Self:
         sums = map(_add, vars(self).values(), vars(other).values())
         return type(self)(*sums)
+
+    def with_first(self, first: Regression) -> Self:
+        return replace(self, first=first)
 
     def named(self, order: int) -> dict[str, Any]:
         """The fields of the public record, `SufficientStatistics`."""

@@ -83,6 +83,30 @@ def matrices(parameters: Parameters, drivers: NDArray) -> NDArray:
     )
 
 
+def logit_coefs(parameters: Parameters, centre: NDArray) -> NDArray:
+    """The coefficients (M, M - 1, 1 + c) of 1 and the drivers before their centring.
+
+    They give the log odds against the row's last allowed move, and are zero for a
+    forbidden one.
+    """
+    transmat, slopes = parameters.transmat, parameters.transition_slopes
+    allowed = transmat > 0
+    constants = np.log(np.where(allowed, transmat, 1)) - slopes @ centre
+    coefs = np.dstack([constants, slopes])
+    last = len(transmat) - 1 - allowed[:, ::-1].argmax(axis=1)
+    coefs -= coefs[np.arange(len(coefs)), last, None]
+    return (coefs * allowed[:, :, None])[:, :-1]
+
+
+def from_logit_coefs(
+    coefs: NDArray, centre: NDArray, allowed: NDArray
+) -> tuple[NDArray, NDArray]:
+    """The inverse of `logit_coefs`: the transition matrix and the slopes."""
+    coefs = np.concatenate([coefs, np.zeros((len(coefs), 1, coefs.shape[2]))], axis=1)
+    transmats = logistic_transmats(1.0 * allowed, coefs, np.r_[1.0, centre][None])
+    return transmats[0], coefs[:, :, 1:]
+
+
 def _start_follows_drivers(parameters: Parameters) -> bool:
     return (
         parameters.transition_slopes.size > 0
@@ -147,7 +171,8 @@ def pair_priors(chain: Chain) -> NDArray:
     firsts, starts = firsts[has_rows], np.exp(chain.log_starts)[has_rows]
     earlier = np.roll(proba, 1, axis=0)
     earlier[firsts] = starts
-    priors = earlier[:, sources] * transmats[:, regimes[sources], regimes[:, None]]
+    priors = earlier.take(sources, axis=1)
+    priors *= transmats[:, regimes[sources], regimes[:, None]]
     if not chain.continues:
         priors[firsts] = starts[:, :, None] * (regimes[:, None] == np.arange(count))
     return priors
@@ -175,10 +200,15 @@ def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
 
 
 def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
-    """The derivatives by the slopes, and by the logarithms of the probabilities."""
+    """The derivatives by the slopes and by the logarithms of the probabilities.
+
+    "occupancy" comes with them, as the chain has counted it on the way.
+    """
     counts, starts = np.array(chain.counts), start_counts(chain)
+    moves, entries = counts.sum(axis=0), starts.sum(axis=0)
+    partials = {"occupancy": moves.sum(axis=0) + entries}
     if not rows.drivers.shape[1]:
-        return {"transmat": counts[0], "startprob": starts.sum(axis=0)}
+        return partials | {"transmat": moves, "startprob": entries}
     transmats = np.asarray(chain.transmats)
     if _start_follows_drivers(parameters):
         firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
@@ -189,7 +219,7 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     same_origin = np.eye(size).repeat(size, axis=0).repeat(size, axis=1)
     leaving = counts.reshape(len(counts), -1) @ same_origin
     excess = counts.reshape(leaving.shape) - leaving * transmats.reshape(leaving.shape)
-    return {
+    return partials | {
         "transmat": (np.ones(len(excess)) @ excess).reshape(size, size),
         "startprob": starts.sum(axis=0),
         "transition_slopes": (excess.T @ rows.drivers).reshape(size, size, -1),

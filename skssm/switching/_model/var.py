@@ -127,7 +127,7 @@ class VarInference:
     def _make_gaps(self) -> Gaps:
         count, size = len(self.rows.bounds) - 1, len(self._coefs)
         carry, most = self._carry, 0
-        if carry is not None:  # only a filter that knows its lags is ever continued
+        if not self.chain.smoothing:  # only a filter is ever continued
             values = self._last_lags()[:, :, : self.rows.values.shape[1]]
             most = np.isnan(values).sum(axis=(1, 2)).max()
         self._final = np.zeros((count, size, most + 1, most))
@@ -157,10 +157,21 @@ class VarInference:
         return lags
 
     def carry(self) -> Carry:
-        """What would continue each sequence. The filter must have had a carry."""
+        """What would continue each sequence, if it has all of its last lags."""
         log_proba = np.array(self.chain.last_log_proba)
         states = self._final if self._gaps else np.empty((*log_proba.shape, 1, 0))
         return Carry(log_proba, states, self._last_lags())
+
+    def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
+        """Move a filter of one complete row on to the next, and return its `states`."""
+        assert self._carry is not None
+        rows, lags = self.rows, self._carry.lags[0]
+        if self._order:
+            lags[:-1] = lags[1:]
+            lags[-1, : len(values)] = rows.values
+        rows.values[0], rows.inputs[0] = values, inputs
+        self._pass.forward()
+        return rows.values.copy(), np.zeros((1, len(values), len(values)))
 
     def smooth(self) -> None:
         self._pass.backward(False)

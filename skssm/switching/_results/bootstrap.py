@@ -8,52 +8,79 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
+from sklearn.exceptions import ConvergenceWarning
 
+from skssm._utils.callbacks import text_progress
+from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
+from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.run import advance
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._model.inference import Smoother, row_outputs
+from skssm.switching._input.series import Series
+from skssm.switching._model.inference import Smoother, infer
+from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.responses import regime_moments
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.simulation import Simulator
-from skssm.switching._model.stationary import spectral_radius, stationary_moments
-from skssm.switching._model.transitions import expected_durations, start_distribution
+from skssm.switching._model.stationary import spectral_radius
+from skssm.switching._model.transitions import (
+    expected_durations,
+    logit_coefs,
+    start_distribution,
+)
+from skssm.switching._results.intervals import Bootstrap
 
 # These are informative even for a regime that a replicate hardly visits.
-_OF_THE_CHAIN = {"transmat", "expected_durations", "stationary_proba"}
+_OF_THE_CHAIN = {
+    "transmat",
+    "expected_durations",
+    "stationary_proba",
+    "transition_coefs",
+    "df",
+}
 
 
 class Design(NamedTuple):
     """The fitted model, and how each replicate is fitted and described."""
 
     parameters: Parameters
-    first_regimes: NDArray  # probabilities, for each sequence
+    first_regimes: NDArray | None  # probabilities for each sequence, if not the model's
     constraints: Constraints
     schedule: Schedule
     max_lag: int
+    centre: NDArray  # of the drivers
 
 
 class Replicate(NamedTuple):
     quantities: dict[str, NDArray]
     converged: bool
-    is_degenerate: bool
+    parameters: Parameters
+    degenerate: NDArray  # by regime
 
 
-def identified_quantities(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
+def identified_quantities(parameters: Parameters, design: Design) -> dict[str, NDArray]:
     """What does not depend on the arbitrary basis of a hidden state."""
     quantities = {
         "transmat": parameters.transmat,
         "expected_durations": expected_durations(parameters.transmat),
         "stationary_proba": start_distribution(parameters.transmat),
         "spectral_radius": spectral_radius(parameters.ar_coefs),
-        **stationary_moments(parameters, max_lag),
+        **regime_moments(parameters, design.max_lag),
     }
     if not parameters.kind.has_hidden_state:
         for name in ("intercepts", "ar_coefs", "state_covariances"):
             quantities[name] = getattr(parameters, name)
-    return quantities
+    sizes = parameters.sizes
+    if sizes.n_exog:
+        quantities["exog_coefs"] = parameters.exog_coefs
+    if sizes.n_drivers:
+        quantities["transition_coefs"] = logit_coefs(parameters, design.centre)
+    if sizes.student_t:
+        quantities["df"] = np.full(sizes.n_regimes, parameters.df)
+    return {name: array.copy() for name, array in quantities.items()}
 
 
 def _simulate_like(
@@ -62,7 +89,7 @@ def _simulate_like(
     """New rows with the same sequences, gaps, first lags and labelled places."""
     parameters = design.parameters
     simulator, skipped = Simulator(parameters, rng), parameters.sizes.n_conditioned
-    missing = np.isnan(rows.values)
+    missing, firsts = np.isnan(rows.values), design.first_regimes
     values = rows.values.copy()
     regimes = np.full(len(rows), -1)
     for number, (start, end) in enumerate(pairwise(rows.bounds)):
@@ -74,7 +101,7 @@ def _simulate_like(
             drawn = simulator.draw(
                 rows.inputs[first:end],
                 rows.drivers[first:end],
-                design.first_regimes[number],
+                None if firsts is None else firsts[number],
                 lags,
             )
             values[first:end], regimes[first:end] = drawn
@@ -89,15 +116,14 @@ def _matched(
     rows: Rows, regimes: NDArray, fitted: Parameters, smoother: Smoother
 ) -> NDArray:
     """For each simulated regime, the fitted one that took its rows."""
-    everything = (0, len(rows.bounds) - 1)
-    proba = row_outputs(rows, everything, fitted, smoother, "proba")[1]
+    proba = infer(rows, fitted, smoother).proba
     overlap = (regimes == np.arange(proba.shape[1])[:, None]) @ proba
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
 def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicate | str:
     """One replicate, or what went wrong."""
-    parameters, _, constraints, schedule, max_lag = design
+    parameters, _, constraints, schedule, *_ = design
     try:
         rows, regimes = _simulate_like(rows, design, rng)
     except FloatingPointError as error:
@@ -110,16 +136,17 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
     fitted, order = run.parameters, np.arange(len(parameters.transmat))
     if not fit.pins_regimes:
         order = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
-    quantities = identified_quantities(fit.restored(fitted).permuted(order), max_lag)
+    restored = fit.restored(fitted).permuted(order)
+    quantities = identified_quantities(restored, design)
     degenerate = problem.degenerate_regimes(fitted, run.occupancy)[order]
     for name in quantities.keys() - _OF_THE_CHAIN:
         quantities[name][degenerate] = np.nan
-    return Replicate(quantities, run.converged, bool(degenerate.any()))
+    return Replicate(quantities, run.converged, restored, degenerate)
 
 
-def resample(
+def _resample(
     workers: Workers, generators: list[np.random.Generator], step: Callable[[], bool]
-) -> tuple[dict[str, NDArray], str]:
+) -> tuple[list[Replicate], dict[str, NDArray], str]:
     """Stack one replicate per generator, and describe any trouble.
 
     The workers hold the rows and the `Design`.
@@ -141,7 +168,7 @@ def resample(
         "failed and are left out": len(failures),
         "did not converge within max_iter": sum(not r.converged for r in results),
         "have a regime with too few rows, whose estimates are left out": sum(
-            result.is_degenerate for result in results
+            result.degenerate.any() for result in results
         ),
         "have a regime that is not stationary, whose moments are left out": (
             (np.isnan(stacks["mean"][:, :, 0]) & np.isfinite(stacks["spectral_radius"]))
@@ -150,4 +177,40 @@ def resample(
         ),
     }
     notes = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
-    return stacks, notes and f"Of {len(generators)} bootstrap replicates, {notes}."
+    return (
+        results,
+        stacks,
+        notes and f"Of {len(generators)} bootstrap replicates, {notes}.",
+    )
+
+
+def bootstrap(
+    series: Series,
+    design: Design,
+    generators: Callable[[int], list[np.random.Generator]],
+    n_resamples: int,
+    n_jobs: int | None,
+    verbose: int,
+) -> Bootstrap:
+    """Fit replicates of the series, and warn of any trouble with them."""
+    parameters, columns = design.parameters, series.columns
+    estimates = identified_quantities(parameters, design)
+    arrays = [*estimates.values(), *parameters.arrays().values()]
+    size = 2.0 * n_resamples * sum(array.nbytes for array in arrays)
+    what = f"A bootstrap of {n_resamples:,} replicates"
+    check_memory(size, what, "Lower n_resamples.")
+    with (
+        Workers(n_jobs, series.rows, design, prefer="processes") as workers,
+        text_progress("bootstrap", n_resamples, verbose) as step,
+    ):
+        check_fits_in_memory(series.rows, parameters.sizes, True, workers.n_local)
+        results, stacks, trouble = _resample(workers, generators(n_resamples), step)
+    if trouble:
+        warn(trouble, ConvergenceWarning)
+    labels = {
+        "exog_coefs": columns.names(columns.exog),
+        "transition_coefs": ["intercept", *columns.names(columns.drivers)],
+    }
+    models = [(parameters, np.zeros(parameters.sizes.n_regimes, dtype=bool))]
+    models += [(result.parameters, result.degenerate) for result in results]
+    return Bootstrap(estimates, stacks, series.channel_names, None, labels, models)

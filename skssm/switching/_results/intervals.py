@@ -1,13 +1,22 @@
 """Confidence intervals from bootstrap replicates."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
+from skssm._utils.memory import check_memory
 from skssm._utils.validation import check_choice, check_integer, check_level
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.responses import (
+    impulse_responses,
+    read_frequencies,
+    spectra,
+)
 from skssm.switching._results.records import Interval
 from skssm.switching._results.tables import labelled
 
@@ -19,6 +28,9 @@ _RANGES = {
     "correlation": (-1, 1),
     "partial_correlation": (-1, 1),
     "autocorrelation": (-1, 1),
+    "power": (0, np.inf),
+    "coherence": (0, 1),
+    "df": (0, np.inf),
 }
 
 
@@ -28,8 +40,9 @@ class Bootstrap:
 
     The quantities are "transmat", "expected_durations", "stationary_proba",
     "spectral_radius" and the five of `RegimeMoments`; in "var" also "intercepts",
-    "ar_coefs" and "state_covariances". A hidden state's own parameters depend on its
-    arbitrary basis, so they have no intervals.
+    "ar_coefs" and "state_covariances"; and "exog_coefs", "transition_coefs" and "df"
+    if the model has them. A hidden state's own parameters depend on its arbitrary
+    basis, so they have no intervals. Two methods derive responses and spectra.
 
     Attributes
     ----------
@@ -49,12 +62,15 @@ class Bootstrap:
     replicates: dict[str, NDArray]
     channel_names: list[str]
     baseline: int | None = None
+    _labels: dict[str, Any] = field(default_factory=dict)  # of a quantity's own axis
+    # The fitted model and then each replicate's, with its degenerate regimes.
+    _models: list[tuple[Parameters, NDArray]] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        count = len(self.replicates["transmat"])
+        count = len(next(iter(self.replicates.values())))
         return f"<Bootstrap: {count} replicates of {', '.join(self.estimates)}>"
 
-    def relative_to(self, regime: int) -> "Bootstrap":
+    def relative_to(self, regime: int) -> Self:
         """Differences from one regime, to test whether the others differ from it.
 
         Parameters
@@ -67,11 +83,66 @@ class Bootstrap:
         Bootstrap
             Of the differences. Its `summary` leaves out the baseline's own zeros.
         """
-        j = check_integer(regime, "regime", 0, len(self.estimates["transmat"]) - 1)
+        n_regimes = len(next(iter(self.estimates.values())))
+        j = check_integer(regime, "regime", 0, n_regimes - 1)
         with np.errstate(invalid="ignore"):  # two infinite durations
             estimates = {name: x - x[j] for name, x in self.estimates.items()}
             draws = {name: x - x[:, [j]] for name, x in self.replicates.items()}
-        return Bootstrap(estimates, draws, self.channel_names, j)
+        return replace(self, estimates=estimates, replicates=draws, baseline=j)
+
+    def impulse_responses(self, steps: int = 10) -> Self:
+        """The replicates of the model's `impulse_responses`.
+
+        Parameters
+        ----------
+        steps : int, default=10
+            The last step.
+
+        Returns
+        -------
+        Bootstrap
+            Of the quantities "responses" and "orthogonalized".
+        """
+        steps = check_integer(steps, "steps", 0)
+        return self._derived(lambda model: impulse_responses(model, steps))
+
+    def regime_spectra(
+        self, frequencies: ArrayLike | None = None, sampling_rate: float = 1.0
+    ) -> Self:
+        """The replicates of the model's `regime_spectra`.
+
+        Parameters
+        ----------
+        frequencies : array-like of shape (n_frequencies,), default=None
+            From 0 to half the sampling rate. None takes 129 even steps.
+        sampling_rate : float, default=1.0
+            The number of rows per unit of time.
+
+        Returns
+        -------
+        Bootstrap
+            Of the quantities "power" and "coherence".
+        """
+        grid, rate = read_frequencies(frequencies, sampling_rate)
+        derived = self._derived(lambda model: spectra(model, grid, rate))
+        return replace(
+            derived, _labels=self._labels | dict.fromkeys(derived.estimates, grid)
+        )
+
+    def _derived(self, function: Callable[[Parameters], dict[str, NDArray]]) -> Self:
+        (fitted, _), *others = self._models
+        estimates = function(fitted)
+        size = 3.0 * len(others) * sum(array.nbytes for array in estimates.values())
+        what = f"Keeping {' and '.join(estimates)} for {len(others):,} replicates"
+        check_memory(size, what, "Ask for fewer steps or frequencies.")
+        draws = {
+            name: np.empty((len(others), *x.shape)) for name, x in estimates.items()
+        }
+        for k, (model, degenerate) in enumerate(others):
+            for name, array in function(model).items():
+                draws[name][k], draws[name][k, degenerate] = array, np.nan
+        derived = replace(self, estimates=estimates, replicates=draws, baseline=None)
+        return derived if self.baseline is None else derived.relative_to(self.baseline)
 
     def _draws(self, quantity: str) -> pd.DataFrame:
         """A column for each entry. Unlike NumPy, pandas skips NaN without a warning."""
@@ -163,11 +234,13 @@ class Bootstrap:
             "lower": lower,
             "upper": upper,
         }
-        index = labelled(quantity, estimate.shape, self.channel_names)
+        index = labelled(
+            quantity, estimate.shape, self.channel_names, self._labels.get(quantity)
+        )
         table = pd.DataFrame({name: x.ravel() for name, x in columns.items()}, index)
         shown = np.ones(estimate.shape, dtype=bool)
         if "other" in index.names:
-            shown = np.triu(shown, "correlation" in quantity)
+            shown = np.triu(shown, "correlation" in quantity or quantity == "coherence")
         if self.baseline is not None:
             shown[self.baseline] = False
         return table[shown.ravel()]

@@ -1,13 +1,15 @@
 """The records that the estimator's methods return."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from skssm._utils.validation import check_choice
-from skssm.switching._results.tables import labelled
+from skssm.switching._results.tables import by_channel
 
 
 class Interval(NamedTuple):
@@ -129,6 +131,124 @@ class RegimeMoments:
         """
         options = [name for name in vars(self) if name != "channel_names"]
         array = getattr(self, check_choice(quantity, "quantity", options))
-        index = labelled(quantity, array.shape, self.channel_names)
-        rows = index[:: array.shape[-1]].droplevel(-1)
-        return pd.DataFrame(array.reshape(len(rows), -1), rows, self.channel_names)
+        return by_channel(quantity, array, self.channel_names)
+
+
+@dataclass(frozen=True)
+class OneStep:
+    """Each row's distribution given the earlier rows, and where the row fell in it.
+
+    Rows that are conditioned on are NaN throughout.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (n_samples, n_channels)
+        The prediction.
+    covariance : ndarray of shape (n_samples, n_channels, n_channels)
+        That of its error, which includes the doubt about the regime.
+    residuals : ndarray of shape (n_samples, n_channels)
+        The row less `mean`; NaN in gaps.
+    pit : ndarray of shape (n_samples, n_channels)
+        The predicted probability of a value below the one seen; NaN in gaps. Under
+        the true model, each channel's are uniform and independent over time.
+    channel_names : list of str
+        The labels of the channels.
+    """
+
+    mean: NDArray
+    covariance: NDArray
+    residuals: NDArray
+    pit: NDArray
+    channel_names: list[str]
+
+    @property
+    def quantile_residuals(self) -> NDArray:
+        """The normal quantiles of `pit`, which are standard under the true model."""
+        return ndtri(self.pit.clip(1e-16, 1 - 1e-16))
+
+
+@dataclass(frozen=True)
+class ImpulseResponses:
+    """How the channels would follow a surprise, if one regime lasted for ever.
+
+    A surprise is the error of predicting a row from its past: in "var", an innovation.
+    As an array, the record is `responses`.
+
+    Attributes
+    ----------
+    responses : ndarray of shape (n_components, steps + 1, n_channels, n_channels)
+        At ``[regime, step, channel, source]``, the change that follows a surprise of
+        one unit in `source` alone. Step 0 is the identity.
+    orthogonalized : ndarray of the same shape
+        Likewise for a surprise of one standard deviation that may move the later
+        channels at once, but not the earlier ones (Cholesky's ordering). For t noise
+        without a variance it is one of unit scale.
+    channel_names : list of str
+        The labels of the channels.
+    """
+
+    responses: NDArray
+    orthogonalized: NDArray
+    channel_names: list[str]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        return np.array(self.responses, dtype=dtype, copy=copy)
+
+    def to_frame(self, quantity: str = "responses") -> pd.DataFrame:
+        """Label the responses.
+
+        Parameters
+        ----------
+        quantity : {"responses", "orthogonalized"}, default="responses"
+            The name of the attribute.
+
+        Returns
+        -------
+        DataFrame
+            A row for each regime, step and channel, and a column for each source.
+        """
+        check_choice(quantity, "quantity", ("responses", "orthogonalized"))
+        return by_channel(quantity, getattr(self, quantity), self.channel_names)
+
+
+@dataclass(frozen=True)
+class RegimeSpectra:
+    """The spectra that the channels would have if one regime lasted for ever.
+
+    They are NaN for a regime that is not stationary, and leave out any inputs.
+
+    Attributes
+    ----------
+    frequencies : ndarray of shape (n_frequencies,)
+        In the units of the sampling rate.
+    power : ndarray of shape (n_components, n_frequencies, n_channels)
+        The one-sided density, as `scipy.signal.welch` estimates it. Its integral up to
+        half the sampling rate is the channel's variance.
+    coherence : ndarray of shape (n_components, n_frequencies, n_channels, n_channels)
+        The magnitude-squared coherence, as `scipy.signal.coherence` estimates it.
+    channel_names : list of str
+        The labels of the channels.
+    """
+
+    frequencies: NDArray
+    power: NDArray
+    coherence: NDArray
+    channel_names: list[str]
+
+    def to_frame(self, quantity: str = "power") -> pd.DataFrame:
+        """Label the power or the coherence.
+
+        Parameters
+        ----------
+        quantity : {"power", "coherence"}, default="power"
+            The name of the attribute.
+
+        Returns
+        -------
+        DataFrame
+            A column for each channel; ``.loc[regime]`` picks one regime's rows.
+        """
+        array = getattr(
+            self, check_choice(quantity, "quantity", ("power", "coherence"))
+        )
+        return by_channel(quantity, array, self.channel_names, self.frequencies)

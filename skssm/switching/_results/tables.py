@@ -1,12 +1,16 @@
 """Labels and tables for a fitted model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.linalg import diagonals
+from skssm._utils.warn import warn
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.stationary import spectral_radius, stationary_moments
+from skssm.switching._model.responses import regime_moments
+from skssm.switching._model.stationary import spectral_radius
 from skssm.switching._model.transitions import expected_durations
 
 _PAIR = ("channel", "other")
@@ -23,47 +27,124 @@ _AXES = {  # those after the regime
     "intercepts": ("channel",),
     "ar_coefs": ("lag", "channel", "source"),
     "state_covariances": _PAIR,
+    "exog_coefs": ("channel", "input"),
+    "transition_coefs": ("next_regime", "term"),
+    "df": (),
+    "responses": ("step", "channel", "source"),
+    "orthogonalized": ("step", "channel", "source"),
+    "power": ("frequency", "channel"),
+    "coherence": ("frequency", *_PAIR),
 }
 
 
 def labelled(
-    quantity: str, shape: tuple[int, ...], channels: list[str]
+    quantity: str,
+    shape: tuple[int, ...],
+    channels: list[str],
+    others: ArrayLike | None = None,
 ) -> pd.MultiIndex:
-    """An index with a row for each entry of a quantity, in the order of `ravel`."""
+    """An index with a row for each entry of a quantity, in the order of `ravel`.
+
+    `others` labels its axis of frequencies, inputs or drivers.
+    """
     names = ("regime", *_AXES[quantity])
-    first_lag = int(quantity == "ar_coefs")
-    levels = [
-        channels
-        if name in (*_PAIR, "source")
-        else np.arange(size) + first_lag * (name == "lag")
-        for name, size in zip(names, shape, strict=True)
-    ]
+    levels = []
+    for name, size in zip(names, shape, strict=True):
+        if name in (*_PAIR, "source"):
+            levels.append(channels)
+        elif name in ("frequency", "input", "term"):
+            levels.append(others)
+        else:
+            levels.append(np.arange(size) + (name == "lag" and quantity == "ar_coefs"))
     return pd.MultiIndex.from_product(levels, names=names)
 
 
-def summary_table(
-    parameters: Parameters, occupancy: NDArray, channels: list[str]
+def by_channel(
+    quantity: str, array: NDArray, channels: list[str], others: ArrayLike | None = None
 ) -> pd.DataFrame:
-    moments = stationary_moments(parameters, max_lag=1)
+    """A quantity with a column for each channel of its last axis."""
+    index = labelled(quantity, array.shape, channels, others)
+    rows = index[:: array.shape[-1]].droplevel(-1)
+    return pd.DataFrame(array.reshape(len(rows), -1), rows, channels)
+
+
+def ordered_index(labels: Sequence[Sequence], names: list[str]) -> pd.MultiIndex:
+    """An index whose levels keep their order of appearance, so lookups do not warn."""
+    columns = (pd.Index(x, dtype=object) for x in zip(*labels, strict=True))
+    codes, levels = zip(*(column.factorize() for column in columns), strict=True)
+    return pd.MultiIndex(levels, codes, names=names)
+
+
+def visits_table(
+    path: NDArray, bounds: NDArray, labels: NDArray, n_regimes: int
+) -> pd.DataFrame:
+    """Count the rows and the stays of each regime, in each sequence of a path."""
+    lengths = np.diff(bounds)
+    cells = np.repeat(np.arange(len(lengths)), lengths) * n_regimes + path
+    is_entry = np.diff(cells, prepend=-1) != 0
+    rows, stays = (
+        np.bincount(counted, minlength=len(lengths) * n_regimes)
+        for counted in (cells, cells[is_entry])
+    )
+    columns = {
+        "occupancy": rows / lengths.repeat(n_regimes),
+        "n_stays": stays,
+        "mean_stay": rows / np.where(stays, stays, np.nan),
+    }
+    names = ["sequence", "regime"]
+    index = pd.MultiIndex.from_product([labels, range(n_regimes)], names=names)
+    return pd.DataFrame(columns, index).sort_index()
+
+
+def summary_table(
+    parameters: Parameters,
+    occupancy: NDArray,
+    channels: list[str],
+    starts: dict[str, NDArray],
+) -> pd.DataFrame:
+    """`starts` has figures for each start of the fit, which all regimes repeat."""
+    moments = regime_moments(parameters, max_lag=1)
     overall = {
         "occupancy": occupancy,
         "expected duration": expected_durations(parameters.transmat),
         "stay probability": diagonals(parameters.transmat),
         "spectral radius": spectral_radius(parameters.ar_coefs),
     }
-    by_channel = {
+    each_channel = {
         "mean": moments["mean"],
         "standard deviation": np.sqrt(diagonals(moments["covariance"])),
         "autocorrelation": moments["autocorrelation"][:, 1],
     }
     labels = [(name, "") for name in overall]
-    labels += [(name, channel) for name in by_channel for channel in channels]
-    # Levels in order of appearance keep the index sorted, so lookups do not warn.
-    codes, levels = zip(
-        *(pd.Index(x).factorize() for x in zip(*labels, strict=True)), strict=True
-    )
+    labels += [(name, channel) for name in each_channel for channel in channels]
+    labels += [(name, str(k)) for name, x in starts.items() for k in range(len(x))]
+    blocks = [*overall.values(), *(array.T for array in each_channel.values())]
+    blocks += [np.outer(x, np.ones(len(occupancy))) for x in starts.values()]
     return pd.DataFrame(
-        np.vstack([*overall.values(), *(array.T for array in by_channel.values())]),
-        pd.MultiIndex(levels, codes, names=["quantity", "channel"]),
+        np.vstack(blocks),
+        ordered_index(labels, ["quantity", "channel"]),
         pd.RangeIndex(len(occupancy), name="regime"),
     )
+
+
+def warn_of_gaps(
+    by_regime: NDArray, partial: NDArray | None = None, channels: Sequence[str] = ()
+) -> None:
+    """Explain the NaN in a result (M, N), and in the partial correlations."""
+    unstable = np.isnan(by_regime[:, 0])
+    if unstable.any():
+        warn(
+            f"Regimes {np.flatnonzero(unstable).tolist()} are not stationary, so their "
+            "moments are NaN. Difference the series, or fit with "
+            "max_spectral_radius=0.999."
+        )
+    if partial is None:
+        return
+    others = np.eye(len(channels), dtype=bool) | np.isnan(partial[~unstable])
+    undefined = others.all(axis=2).any(axis=0) & (len(channels) > 1)
+    if undefined.any():
+        warn(
+            f"Channels {[channels[k] for k in np.flatnonzero(undefined)]} are linear "
+            "combinations of the others, as after average referencing, so their "
+            "partial correlations are undefined. Drop one."
+        )

@@ -1,5 +1,7 @@
 """The filter and the smoothers, against plain NumPy and against exact posteriors."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,7 +18,7 @@ from switching.oracle import (
 
 from skssm import SwitchingStateSpace
 
-build = SwitchingStateSpace.from_parameters
+build = partial(SwitchingStateSpace.from_parameters, initial_state="conditional")
 CYCLE = {"startprob": np.array([0.0, 1.0]), "transmat": np.array([[0.0, 1], [1, 0]])}
 # Regimes, order, state dimension and channels: each unrolled shape, and BLAS sizes.
 SIZES = [
@@ -283,7 +285,7 @@ def test_a_state_without_noise_is_allowed():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_score_is_a_weighted_mean_over_scored_rows(name):
+    model = random_model(name, order=2).set_params(initial_state="conditional")
     model = random_model(name, order=2)
     X = with_gaps(model.sample(20, random_state=0)[0])
     terms, weights = model.filter(X).log_likelihoods, np.arange(20.0)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from switching.oracle import random_parameters, with_gaps
 
 from skssm.switching._model import transitions
+from skssm.switching._model.hamilton import HAMILTON
 from skssm.switching._model.inference import differentiate, infer
 from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Parameters
@@ -78,3 +79,14 @@ def test_the_gradient_is_that_of_the_filter(
 ):
     case = make_case(VAR, order, regimes, channels, gaps, df, n_drivers, known)
     assert_gradient_is_exact(*case)
+
+
+@pytest.mark.parametrize("df", [np.inf, 3.5])
+@pytest.mark.parametrize("gaps", [0, 0.25])
+@pytest.mark.parametrize(
+    ("order", "regimes", "n_drivers"), [(0, 2, 1), (1, 3, 0), (3, 2, 2)]
+)
+def test_the_gradient_in_hamiltons_form(order, regimes, n_drivers, gaps, df):
+    assert_gradient_is_exact(
+        *make_case(HAMILTON, order, regimes, 1, gaps, df, n_drivers)
+    )

@@ -1,5 +1,7 @@
 """Forecasts, samples and stationary moments, against enumeration and simulation."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,7 +16,7 @@ from switching.oracle import (
 
 from skssm import SwitchingStateSpace
 
-build = SwitchingStateSpace.from_parameters
+build = partial(SwitchingStateSpace.from_parameters, initial_state="conditional")
 every_model = pytest.mark.parametrize("name", MODELS)
 
 

@@ -24,8 +24,8 @@ cdef class Chain:
     cdef double* log_joint
     cdef double* ratios
     cdef Py_ssize_t size, n_regimes, row
-    cdef readonly bint continues, varies
-    cdef bint smoothing, lookahead, viterbi, logs_are_stale
+    cdef readonly bint continues, varies, smoothing
+    cdef bint lookahead, viterbi, logs_are_stale
     cdef double beta, damping
 
     cdef bint begin(self, Py_ssize_t sequence) noexcept nogil

@@ -11,6 +11,7 @@ class Chain:
     last_log_proba: NDArray
     continues: bool
     varies: bool
+    smoothing: bool
     def __init__(
         self,
         firsts: NDArray,

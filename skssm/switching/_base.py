@@ -1,0 +1,229 @@
+"""What the two switching estimators have in common."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.validation import check_choice, check_integer
+from skssm._utils.warn import warn
+from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.estimate import Estimate, estimate, most_steps
+from skssm.switching._fit.problem import Problem, Schedule
+from skssm.switching._input.columns import Columns, read_future
+from skssm.switching._input.parameters import as_numbers
+from skssm.switching._input.series import Series
+from skssm.switching._model.inference import infer
+from skssm.switching._model.memory import check_fits_in_memory, check_forecast_fits
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.presample import presample, starts_look_stationary
+from skssm.switching._model.transitions import Carry, expected_durations
+from skssm.switching._results.forecast import Forecast, forecast
+from skssm.switching._results.passes import CONDITIONAL, STATIONARY, Passes
+
+_INITIAL_STATES = ("stationary", "conditional", "end_of_fit")
+
+
+class _Model:
+    """An estimator's checked parameters, for as long as its attributes match `key`."""
+
+    def __init__(self, key: tuple, parameters: Parameters, is_stationary: bool) -> None:
+        self.key, self.parameters, self._is_stationary = key, parameters, is_stationary
+
+    @cached_property
+    def presample(self) -> Carry | None:
+        return presample(self.parameters, self._is_stationary)
+
+
+# Checking the arrays costs more than a short filter. The results are kept here, as a
+# method other than `fit` must leave its estimator unchanged.
+_MODELS: WeakKeyDictionary[Any, _Model] = WeakKeyDictionary()
+
+
+class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
+    """Fits a switching model, stores it as plain arrays, and starts its sequences.
+
+    A subclass reads tables, and maps its own attributes to and from `Parameters`.
+    """
+
+    initial_state: str
+    n_jobs: int | None
+    # What defines the model, and so is kept in `settings_` as `fit` saw it.
+    _model_settings: ClassVar[tuple[str, ...]]
+    _parameter_attributes: ClassVar[tuple[str, ...]]
+
+    def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
+        """Check the attributes, given by their names without the underscore."""
+        raise NotImplementedError
+
+    def _store_parameters(self, parameters: Parameters) -> None:
+        raise NotImplementedError
+
+    def _current_settings(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in self._model_settings}
+
+    def _estimate(
+        self,
+        series: Series,
+        constraints: Constraints,
+        schedule: Schedule,
+        starts: list[np.random.Generator] | Parameters,
+        data: tuple,
+        problem_type: type[Problem] = Problem,
+    ) -> None:
+        """Fit the series, whose drivers are not yet centred. `data` is the user's."""
+        self._initial_state()
+        self.settings_ = self._current_settings()
+        self.transition_means_ = series.rows.drivers.mean(axis=0)
+        series = series.centred(self.transition_means_)
+        total = most_steps(len(starts) if isinstance(starts, list) else 1, schedule)
+        with fit_progress(self, total, "iteration", *data) as step:
+
+            def report(best: Callable[[], Estimate]) -> bool:
+                return step(lambda twin: twin._store(best(), series, constraints))
+
+            fitted = estimate(
+                series.rows,
+                constraints,
+                schedule,
+                starts,
+                self.n_jobs,
+                report,
+                problem_type,
+            )
+            for trouble in [
+                *fitted.troubles,
+                *self._store(fitted, series, constraints),
+            ]:
+                warn(trouble, ConvergenceWarning)
+
+    def _store(
+        self, fitted: Estimate, series: Series, constraints: Constraints
+    ) -> list[str]:
+        """Set the fitted attributes. Return any further troubles to warn about."""
+        parameters, rows = fitted.parameters, series.rows
+        self._store_parameters(parameters)
+        self.occupancy_, self.n_parameters_ = fitted.occupancy, fitted.n_parameters
+        self.log_likelihood_ = fitted.log_likelihood
+        self.log_likelihood_history_ = fitted.history
+        self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
+        self.start_log_likelihoods_ = fitted.start_log_likelihoods
+        self.start_agreements_ = fitted.start_agreements
+        self.starts_stationary_ = starts_look_stationary(rows, parameters)
+        model = self._model()
+        ends = infer(rows, model.parameters, None, carry=model.presample).carry()
+        self.end_of_fit_ = {"labels": series.label_names, **ends._asdict()}
+        return []
+
+    def _model(self) -> _Model:
+        """The stored arrays, checked anew if they have been edited."""
+        stored = vars(self)
+        if "transmat_" not in stored:
+            check_is_fitted(self, "transmat_")
+        arrays = {
+            name: stored[f"{name}_"]
+            for name in self._parameter_attributes
+            if stored.get(f"{name}_") is not None
+        }
+        key = (
+            *(_fingerprint(name, array) for name, array in arrays.items()),
+            self.settings_.get("model") or self.settings_["form"],
+            self.transition_means_.tobytes(),
+            self.starts_stationary_,
+        )
+        model = _MODELS.get(self)
+        if model is None or model.key != key:
+            model = _Model(key, self._read_parameters(arrays), self.starts_stationary_)
+            _MODELS[self] = model
+        return model
+
+    def _parameters(self) -> Parameters:
+        return self._model().parameters
+
+    def _initial_state(self) -> str:
+        return check_choice(self.initial_state, "initial_state", _INITIAL_STATES)
+
+    def _start(
+        self, series: Series, initial_state: str | None = None, lacking: Any = False
+    ) -> Passes:
+        """The passes over a series. Those `lacking` first inputs are conditional."""
+        model, ends = self._model(), None
+        initial_state = initial_state or self._initial_state()
+        start = CONDITIONAL if initial_state == "conditional" else STATIONARY
+        starts = np.full(len(series.labels), start)
+        if initial_state == "end_of_fit" and self.end_of_fit_ is not None:
+            ends = Carry(*(self.end_of_fit_[name] for name in Carry._fields))
+            places = {name: k for k, name in enumerate(self.end_of_fit_["labels"])}
+            starts[:] = [places.get(name, STATIONARY) for name in series.label_names]
+        starts[lacking] = CONDITIONAL
+        # Checked first, as an expanded chain's presample has an entry for each state.
+        check_fits_in_memory(series.rows, model.parameters.sizes, False, 1)
+        before = model.presample if (starts == STATIONARY).any() else None
+        series = series.centred(self.transition_means_)
+        return Passes(series, model.parameters, starts, before, ends, self.n_jobs)
+
+    def _criterion(self, passes: Passes, penalty: Callable[[int], float]) -> float:
+        """Rows that are conditioned on count with the mean score of the others."""
+        rows = passes.series.rows
+        n_rows = np.count_nonzero(rows.gap_counts < rows.values.shape[1])
+        total = passes.mean_score(None) * n_rows
+        return float(penalty(n_rows) * self.n_parameters_ - 2 * total)
+
+    def _forecast(
+        self, passes: Passes, steps: int, future: ArrayLike | None
+    ) -> Forecast:
+        series = passes.series
+        if len(series.labels) > 1:
+            raise ValueError(
+                f"X holds {len(series.labels)} sequences in its sequence_column, and a "
+                "forecast continues one. Pass only its rows."
+            )
+        rows, parameters, carry = series.rows, passes.parameters, passes.carry(0, 1)
+        order = parameters.sizes.n_conditioned if carry is None else 0
+        if len(rows) < order:
+            raise ValueError(f"X is too short: order={order} needs as many rows.")
+        if len(rows) == order and rows.cells.size:  # no window would know these gaps
+            carry, order = self._model().presample, 0
+        inference = infer(rows, parameters, None, carry=carry)
+        series.check_finite(np.asarray(inference.chain.log_likelihoods))
+        carry = inference.carry()
+        if len(rows) == order and not parameters.kind.expands_chain:
+            carry = carry._replace(log_proba=None)  # the chain has yet to start
+        return self._forecast_from(carry, series.columns, steps, future)
+
+    def _forecast_from(
+        self, carry: Carry | None, columns: Columns, steps: int, future: Any
+    ) -> Forecast:
+        parameters, steps = self._parameters(), check_integer(steps, "steps", 1)
+        check_forecast_fits(parameters.sizes, steps)
+        n_channels = parameters.sizes.n_channels
+        rows = read_future(future, steps, n_channels, columns, self.transition_means_)
+        return forecast(rows, parameters, carry)
+
+    @property
+    def expected_durations_(self) -> NDArray:
+        return expected_durations(self._parameters().transmat)
+
+
+def _fingerprint(name: str, value: Any) -> tuple:
+    array = value if isinstance(value, np.ndarray) else as_numbers(value, f"{name}_")
+    return name, array.shape, array.dtype, array.tobytes()
+
+
+def plain(value: Any) -> Any:
+    """A copy of a setting, in types that any format can store."""
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, pd.DataFrame):
+        return value.to_numpy(copy=True)
+    return list(value) if pd.api.types.is_list_like(value) else deepcopy(value)

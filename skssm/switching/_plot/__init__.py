@@ -1,0 +1,1 @@
+"""Displays of a fitted switching model. matplotlib is imported on use."""

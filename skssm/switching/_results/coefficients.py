@@ -1,0 +1,329 @@
+"""Standard errors from the curvature of the likelihood, and their table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit, logit, ndtr, ndtri
+
+from skssm._utils.linalg import diagonals, square_root, symmetric
+from skssm._utils.memory import check_memory
+from skssm._utils.validation import check_level
+from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.problem import Problem, Schedule
+from skssm.switching._fit.scaling import Scaling
+from skssm.switching._fit.vector import LEAST_DF, MOST_DF
+from skssm.switching._input.series import Series
+from skssm.switching._model.inference import Smoother, differentiate, expect, infer
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.rows import Rows
+from skssm.switching._model.transitions import logit_coefs
+
+METHODS = ("hessian", "robust")
+
+# Derivatives are taken along directions of about one standard error, as those would be
+# if the regimes were known. In these units the information is at most about 1.
+_STEP = 1e-4
+_NO_INFORMATION = 1e-6  # less is the error of the differences
+# On the way to a bound at infinity the information fades, while Newton's step stays
+# near 1. At an ordinary maximum that step is near 0.
+_FADING_INFORMATION, _LONG_STEP = 0.05, 0.3
+_AT_BOUND = 1.001  # a ratio to the floor of a variance, or to a bound of `df`
+
+
+class Entry(NamedTuple):
+    """One free parameter. `regime` is None if all regimes share it."""
+
+    name: str
+    regime: int | None
+    place: tuple[int, ...]  # in its regime's array
+
+
+class Errors(NamedTuple):
+    """`covariance` is NaN for the entries that have no standard error."""
+
+    entries: list[Entry]
+    estimates: NDArray
+    covariance: NDArray
+
+
+def estimate_errors(
+    rows: Rows,
+    parameters: Parameters,
+    constraints: Constraints,
+    centre: NDArray,
+    method: str,
+    problem_type: type[Problem] = Problem,
+) -> Errors:
+    """Differentiate the fit's likelihood by the vector of free parameters.
+
+    The delta method then gives the errors of the entries that users see. `centre` is
+    what was taken from the drivers.
+    """
+    scaling = Scaling(rows, constraints)
+    rows, fitted = scaling.rows, scaling.start_from(parameters)
+    problem = problem_type(rows, scaling.constraints, Schedule(True, 1.0, 1, 0.0))
+    vector = problem.vector
+    size = 8.0 * vector.size * (10 * vector.size + 3 * len(rows) * (method == "robust"))
+    what = f"The covariance of {vector.size:,} parameters"
+    check_memory(size, what, "Use the bootstrap, or a smaller model.")
+    masks = _free_entries(problem, constraints)
+
+    def reported(model: Parameters) -> NDArray:
+        arrays = vars(model)
+        if "transition_coefs" in masks:
+            arrays = arrays | {"transition_coefs": logit_coefs(model, centre)}
+        return np.concatenate([arrays[name][mask] for name, mask in masks.items()])
+
+    def evaluate(point: NDArray) -> NDArray:
+        """The gradient, the reported entries and, if robust, each row's term."""
+        model = vector.unpack(point, fitted)
+        parts = [
+            vector.gradient(point, model, differentiate(rows, model)),
+            reported(scaling.restored(model)),
+        ]
+        if method == "robust":
+            parts.append(np.asarray(infer(rows, model, None).chain.log_likelihoods))
+        return np.concatenate(parts)
+
+    estimates, entries = reported(parameters), _entries(masks, constraints)
+    if not vector.size:
+        return Errors(entries, estimates, np.empty((0, 0)))
+    with np.errstate(all="ignore"):
+        inverse = problem.preconditioner(fitted, expect(rows, fitted, Smoother(True)))
+        units = square_root(symmetric(np.array([*map(inverse, np.eye(vector.size))])))
+        middle, slopes = _differences(evaluate, vector.pack(fitted), units.T)
+        cuts = np.cumsum([vector.size, len(estimates)])
+        hessian, jacobian, scores = np.split(slopes, cuts, axis=1)
+        covariance = _covariance(
+            -symmetric(hessian @ units),
+            middle[: vector.size] @ units,
+            jacobian.T,
+            scores @ scores.T if method == "robust" else None,
+        )
+    at_bound = _at_bounds(fitted, problem.constraints)
+    for k, (name, regime, place) in enumerate(entries):
+        if name in at_bound and at_bound[name][regime or 0][place]:
+            covariance[k] = covariance[:, k] = np.nan
+    return _shared_last(Errors(entries, estimates, covariance))
+
+
+def _differences(
+    function: Callable[[NDArray], NDArray], point: NDArray, directions: NDArray
+) -> tuple[NDArray, NDArray]:
+    """The function's value, and its central difference along each direction."""
+    middle = function(point)
+    slopes = np.full((len(directions), len(middle)), np.nan)
+    for slope, step in zip(slopes, _STEP * directions, strict=True):
+        try:
+            slope[:] = (function(point + step) - function(point - step)) / (2 * _STEP)
+        except np.linalg.LinAlgError:  # a step has left the positive definite matrices
+            break
+    return middle, slopes
+
+
+def _covariance(
+    information: NDArray, gradient: NDArray, jacobian: NDArray, meat: NDArray | None
+) -> NDArray:
+    """Hold the directions without a maximum fixed, and give NaN to what they move."""
+    if not np.isfinite(information).all():
+        return np.full((len(jacobian),) * 2, np.nan)
+    values, axes = np.linalg.eigh(information)
+    is_open = values < _NO_INFORMATION
+    is_open |= (values < _FADING_INFORMATION) & (
+        np.abs(gradient @ axes) > _LONG_STEP * values
+    )
+    loadings = jacobian @ axes
+    kept = loadings[:, ~is_open]
+    bread = (kept / values[~is_open]) @ axes[:, ~is_open].T
+    covariance = bread @ (information if meat is None else meat) @ bread.T
+    # An open direction has at least the variance of the faintest information.
+    least = np.square(loadings[:, is_open]).sum(axis=1) / _FADING_INFORMATION
+    has_none = ~(least < np.square(kept) @ (1 / values[~is_open]))
+    covariance[has_none] = covariance[:, has_none] = np.nan
+    return covariance
+
+
+def _at_bounds(fitted: Parameters, constraints: Constraints) -> dict[str, NDArray]:
+    floors = constraints.rules["state_covariances"].floors
+    is_low = diagonals(fitted.state_covariances) < _AT_BOUND * floors
+    is_inside = _AT_BOUND * LEAST_DF < fitted.df < MOST_DF / _AT_BOUND
+    return {
+        "state_covariances": is_low[:, :, None] | is_low[:, None],
+        "df": np.array([not is_inside]),
+    }
+
+
+def _free_entries(problem: Problem, constraints: Constraints) -> dict[str, NDArray]:
+    """A mask of the entries to report, which are as many as the free parameters."""
+    vector, masks = problem.vector, {}
+    for name in ("intercepts", "exog_coefs", "ar_coefs", "state_covariances", "df"):
+        if name in vector.positions:
+            places = vector.positions[name]
+            coordinates, firsts = np.unique(places, return_index=True)
+            masks[name] = np.zeros(places.shape, dtype=bool)
+            masks[name].flat[firsts[coordinates < vector.size]] = True
+    # The last free probability of a row is what the others leave.
+    free = constraints.free["transmat"]
+    moves = free & (free[:, ::-1].cumsum(axis=1)[:, ::-1] > 1)
+    moves &= (vector.positions["transmat"] < vector.size).any(axis=1, keepdims=True)
+    moves[1:] &= "transmat" not in constraints.shared
+    if not constraints.sizes.n_drivers:
+        return masks | {"transmat": moves}
+    slopes = constraints.free["transition_slopes"].copy()
+    slopes[1:] &= "transmat" not in constraints.shared
+    return masks | {"transition_coefs": np.dstack([moves, slopes])[:, :-1]}
+
+
+def _entries(masks: dict[str, NDArray], constraints: Constraints) -> list[Entry]:
+    entries = []
+    for name, mask in masks.items():
+        if name == "df":
+            entries.append(Entry(name, None, ()))
+            continue
+        source = "transmat" if name == "transition_coefs" else name
+        is_shared = constraints.is_shared(source)
+        for regime, *place in np.argwhere(mask).tolist():
+            shared = is_shared[place[-1] if name == "exog_coefs" else 0]
+            entries.append(Entry(name, None if shared else regime, tuple(place)))
+    return entries
+
+
+def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
+    """Name the entries without a standard error, and say why."""
+    causes: dict[str, list[str]] = {}
+    lacks = np.isnan(errors.covariance.diagonal())
+    for k in np.flatnonzero(lacks):
+        name, estimate = errors.entries[k].name, errors.estimates[k]
+        if name == "transition_coefs":
+            cause = (
+                "the transition columns separate the moves that occur from those that "
+                "do not, or one is constant, so the logit has no finite maximum"
+            )
+        elif name == "transmat" and min(estimate, 1 - estimate) < 0.01:
+            cause = "a transition probability is at its bound of zero"
+        elif name == "df":
+            cause = (
+                f"df is {estimate:.3g}, and is kept from {LEAST_DF:g} to {MOST_DF:g}"
+            )
+        else:
+            cause = (
+                "the likelihood has no interior maximum in them, as when columns are "
+                "collinear, two regimes are alike, or a regime has too few rows"
+            )
+        quantity, *parts = labels[k]
+        within = ", ".join(str(part) for part in parts if part != "")
+        causes.setdefault(cause, []).append(f"{quantity}[{within}]")
+    return [
+        f"No standard error exists for {', '.join(names[:12])}"
+        f"{', ...' * (len(names) > 12)}: {cause}."
+        for cause, names in causes.items()
+    ]
+
+
+def scale_of(entry: Entry) -> str:
+    """The scale on which an entry's interval is symmetric."""
+    if entry.name == "transmat":
+        return "logit"
+    is_variance = entry.name == "state_covariances" and len(set(entry.place)) == 1
+    return "log" if is_variance or entry.name == "df" else "linear"
+
+
+def coefficient_table(
+    index: pd.Index,
+    estimates: NDArray,
+    errors: NDArray,
+    scales: list[str],
+    level: float,
+) -> pd.DataFrame:
+    """Wald's tests and intervals. Those of probabilities and variances fit in range."""
+    reach = ndtri((1 + check_level(level)) / 2) * errors * np.array([[-1], [1]])
+    with np.errstate(all="ignore"):
+        z = estimates / errors
+        lower, upper = np.select(
+            [np.array(scales) == "logit", np.array(scales) == "log"],
+            [
+                expit(logit(estimates) + reach / (estimates * (1 - estimates))),
+                estimates * np.exp(reach / estimates),
+            ],
+            estimates + reach,
+        )
+    columns = {
+        "estimate": estimates,
+        "std_error": errors,
+        "z": z,
+        "p_value": 2 * ndtr(-np.abs(z)),
+        "lower": lower,
+        "upper": upper,
+    }
+    return pd.DataFrame(columns, index)
+
+
+def entry_index(labels: list[list], names: list[str], n_regimes: int) -> pd.MultiIndex:
+    """An index of (quantity, regime, ...), where a shared entry's regime is "all"."""
+    columns = [pd.Index(x, dtype=object) for x in zip(*labels, strict=True)]
+    levels = [column.unique() for column in columns] or [pd.Index([])] * len(names)
+    levels[1] = pd.Index([*range(n_regimes), "all"])
+    codes = [level.get_indexer(x) for level, x in zip(levels, columns, strict=False)]
+    return pd.MultiIndex(levels, codes or [[]] * len(names), names=names)
+
+
+def _shared_last(errors: Errors) -> Errors:
+    """Put each quantity's shared entries last, which keeps the index sorted."""
+    names = list(dict.fromkeys(entry.name for entry in errors.entries))
+    keys = [(names.index(name), regime is None) for name, regime, _ in errors.entries]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return Errors(
+        [errors.entries[k] for k in order],
+        errors.estimates[order],
+        errors.covariance[np.ix_(order, order)],
+    )
+
+
+def term_of(
+    entry: Entry, sources: list[str], exog: list[str], drivers: list[str]
+) -> str:
+    """What an entry multiplies or belongs to, in the user's names, if any."""
+    name, _, place = entry
+    if name == "exog_coefs":
+        return exog[place[1]]
+    if name == "ar_coefs":
+        return " ".join([*sources[place[2] : place[2] + 1], f"lag {place[0] + 1}"])
+    if name == "transmat":
+        return f"to {place[0]}"
+    if name == "transition_coefs":
+        return f"to {place[0]}: {['intercept', *drivers][place[1]]}"
+    return sources[place[1]] if name == "state_covariances" and sources else ""
+
+
+def _channel_of(entry: Entry, channels: list[str]) -> str:
+    """The channel whose equation an entry is in, if any."""
+    if entry.name in ("transmat", "transition_coefs", "df"):
+        return ""
+    return channels[entry.place[entry.name == "ar_coefs"]]
+
+
+def var_table(
+    errors: Errors, series: Series, n_regimes: int, level: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table of `SwitchingStateSpace.coefficients`, and what to warn about."""
+    channels, columns = series.channel_names, series.columns
+    names = channels, columns.names(columns.exog), columns.names(columns.drivers)
+    labels = [
+        [e.name, regime_of(e), _channel_of(e, channels), term_of(e, *names)]
+        for e in errors.entries
+    ]
+    table = coefficient_table(
+        entry_index(labels, ["quantity", "regime", "channel", "term"], n_regimes),
+        errors.estimates,
+        np.sqrt(errors.covariance.diagonal()),
+        [*map(scale_of, errors.entries)],
+        level,
+    )
+    return table, describe_missing(errors, labels)
+
+
+def regime_of(entry: Entry) -> int | str:
+    return "all" if entry.regime is None else entry.regime

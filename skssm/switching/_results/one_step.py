@@ -1,0 +1,39 @@
+"""Each row's distribution given the earlier ones, and where the row fell in it."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from skssm.switching._model.responses import variance_ratio
+from skssm.switching._model.statistics import Predictions
+
+
+def cdf(standardized: NDArray, df: float) -> NDArray:
+    return ndtr(standardized) if df == np.inf else stdtr(df, standardized)
+
+
+def quantile(level: float, df: float) -> float:
+    return ndtri(level) if df == np.inf else stdtrit(df, level)
+
+
+def without_variance(n_channels: int) -> NDArray:
+    """Up to df = 2 the variances are infinite, and the covariances do not exist."""
+    return np.where(np.eye(n_channels), np.inf, np.nan)
+
+
+def describe(
+    predictions: Predictions, values: NDArray, df: float
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The fields `mean`, `covariance`, `residuals` and `pit` of `OneStep`."""
+    weights, means, variances, noise, spread = predictions
+    weights = weights[:, None]
+    mean = (weights @ means)[:, 0]
+    deviations = means - mean[:, None]
+    covariance = (deviations.mT * weights) @ deviations
+    ratio = variance_ratio(df)
+    if ratio < np.inf:
+        covariance += ratio * (noise + spread)
+    else:
+        covariance += without_variance(mean.shape[1])
+    parts = cdf((values[:, None] - means) / np.sqrt(variances), df)
+    return mean, covariance, values - mean, (weights @ parts)[:, 0].clip(0, 1)

@@ -1,0 +1,192 @@
+"""A fitted model's passes over a user's series, each sequence from its own start."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from skssm._utils.parallel import Workers
+from skssm._utils.validation import check_sample_weight
+from skssm.switching._input.series import Series
+from skssm.switching._model.inference import (
+    Smoother,
+    decode,
+    infer,
+    split_rows,
+    total,
+)
+from skssm.switching._model.memory import check_fits_in_memory
+from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.rows import Rows
+from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.transitions import Carry
+from skssm.switching._model.var import VarInference
+from skssm.switching._results.one_step import describe
+from skssm.switching._results.records import OneStep, Posterior
+from skssm.switching._results.tables import visits_table
+
+# How a sequence starts, unless it continues the training sequence of that number.
+CONDITIONAL, STATIONARY = -2, -1
+
+# Gives each row's log-likelihood, followed by other arrays with an entry for each row.
+Output = Callable[..., tuple[NDArray, ...]]
+
+
+def _proba(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
+    rows, parameters, carry = model
+    inference = infer(rows, parameters, smoother, 0, carry)
+    return inference.chain.log_likelihoods, inference.proba
+
+
+def _states(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
+    rows, parameters, carry = model
+    inference = infer(rows, parameters, smoother, len(rows), carry)
+    return inference.chain.log_likelihoods, inference.proba, *inference.states()
+
+
+def _filled(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
+    rows, parameters, carry = model
+    inference = infer(rows, parameters, smoother, len(rows), carry)
+    return inference.chain.log_likelihoods, inference.filled()
+
+
+def _path(*model: Any) -> tuple[NDArray, ...]:
+    inference = decode(*model)
+    return inference.chain.log_likelihoods, inference.path()
+
+
+def _one_step(*model: Any) -> tuple[NDArray, ...]:
+    rows, parameters, carry = model
+    inference = infer(rows, parameters, None, len(rows), carry)
+    moments = describe(inference.predictions(), rows.values, float(parameters.df))
+    return inference.chain.log_likelihoods, *moments
+
+
+def _sums(*model: Any, smoother: Smoother) -> Statistics:
+    rows, parameters, carry = model
+    inference = infer(rows, parameters, smoother, 0, carry)
+    if isinstance(inference, VarInference):  # whose fit has no use for the first rows
+        return inference.statistics().with_first(inference.first_sums())
+    return inference.statistics()
+
+
+def _on_batch(
+    rows: Rows,
+    batch: tuple[int, int],
+    parameters: Parameters,
+    carry: Carry | None,
+    function: Callable,
+    options: dict[str, Any],
+) -> Any:
+    rows = rows if batch == (0, len(rows.bounds) - 1) else rows.part(*batch)
+    with np.errstate(all="ignore"):  # the caller checks the likelihood
+        result = function(rows, parameters, carry, **options)
+    return tuple(map(np.asarray, result)) if isinstance(result, tuple) else result
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Results come in the order of the user's table.
+
+    ``starts[k]`` is CONDITIONAL, STATIONARY, or the sequence of `ends` that sequence k
+    continues. `presample` is what a stationary start knows.
+    """
+
+    series: Series
+    parameters: Parameters
+    starts: NDArray
+    presample: Carry | None
+    ends: Carry | None
+    n_jobs: int | None
+
+    def carry(self, first: int, end: int) -> Carry | None:
+        """That of a run of sequences which all start in one way."""
+        if self.starts[first] >= 0:
+            assert self.ends is not None
+            return self.ends.take(self.starts[first:end])
+        return self.presample if self.starts[first] == STATIONARY else None
+
+    @cached_property
+    def scored(self) -> NDArray:
+        """Which of the series' rows hold a value, and are not conditioned on."""
+        rows, order = self.series.rows, self.parameters.sizes.n_conditioned
+        scored = rows.gap_counts < rows.values.shape[1]
+        if order and self.starts.min() == CONDITIONAL:
+            skipped = order * (self.starts == CONDITIONAL)
+            scored &= rows.positions >= skipped.repeat(np.diff(rows.bounds))
+        return scored
+
+    def _map(self, function: Callable, keeps: bool, **options: Any) -> Iterator[Any]:
+        rows, sizes = self.series.rows, self.parameters.sizes
+        batches = split_rows(rows, sizes)
+        if len(self.starts) > 1:
+            changes = np.flatnonzero(np.diff(np.minimum(self.starts, 0))) + 1
+            batches = list(pairwise(np.union1d(batches, changes).tolist()))
+        tasks = [
+            (batch, self.parameters, self.carry(*batch), function, options)
+            for batch in batches
+        ]
+        with Workers(self.n_jobs, rows) as workers:
+            check_fits_in_memory(rows, sizes, keeps, workers.n_local)
+            yield from workers.map(_on_batch, tasks)
+
+    def _per_row(self, output: Output, keeps: bool, **options: Any) -> list[NDArray]:
+        columns = zip(*self._map(output, keeps, **options), strict=True)
+        terms, *others = (np.concatenate(c) if len(c) > 1 else c[0] for c in columns)
+        self.series.check_finite(terms)
+        # An empty row's density is exactly 1; the filter returns that only to rounding.
+        terms[~self.scored] = 0
+        return [self.series.scatter(terms, blank=0), *map(self.series.scatter, others)]
+
+    def log_likelihoods(self) -> np.ma.MaskedArray:
+        """Each row's log density given the earlier ones, masked if it is not scored."""
+        terms = self._per_row(_proba, False, smoother=None)[0]
+        return np.ma.masked_array(terms, ~self.series.scatter(self.scored, blank=False))
+
+    def mean_score(self, sample_weight: ArrayLike | None) -> float:
+        """The mean log-likelihood per scored row."""
+        scored = self.series.scatter(self.scored, blank=False)
+        weights = check_sample_weight(sample_weight, len(scored)) * scored
+        if not weights.any():
+            raise ValueError(
+                "X has no row to score: each is all NaN, has no weight, or is among "
+                f"the first order={self.parameters.sizes.order} of its sequence, which "
+                "initial_state='conditional' does not score."
+            )
+        terms = self._per_row(_proba, False, smoother=None)[0]
+        return float(weights @ terms / weights.sum())
+
+    def proba(self, smoother: Smoother | None) -> NDArray:
+        return self._per_row(_proba, smoother is not None, smoother=smoother)[1]
+
+    def posterior(self, smoother: Smoother | None) -> Posterior:
+        terms, proba, states, spreads = self._per_row(_states, True, smoother=smoother)
+        return Posterior(proba, states, spreads, float(terms.sum()), terms)
+
+    def filled(self, smoother: Smoother | None) -> NDArray:
+        return self._per_row(_filled, True, smoother=smoother)[1]
+
+    def path(self) -> NDArray:
+        return self._per_row(_path, True)[1]
+
+    def visits(self) -> pd.DataFrame:
+        series, n_regimes = self.series, self.parameters.sizes.n_regimes
+        path = series.gather(self.path())
+        return visits_table(path, series.rows.bounds, series.labels, n_regimes)
+
+    def one_step(self) -> OneStep:
+        _, mean, covariance, residuals, pit = self._per_row(_one_step, True)
+        is_blank = ~self.series.scatter(np.ones(len(self.series.rows), bool), False)
+        residuals[is_blank] = pit[is_blank] = np.nan
+        return OneStep(mean, covariance, residuals, pit, self.series.channel_names)
+
+    def statistics(self, smoother: Smoother) -> Statistics:
+        sums = total(self._map(_sums, True, smoother=smoother))
+        if not np.isfinite(sums.log_likelihood):
+            self.log_likelihoods()  # raises, naming the row
+        return sums

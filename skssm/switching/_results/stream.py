@@ -1,0 +1,230 @@
+"""A filter that takes its rows as they arrive."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from skssm.switching._input.columns import Columns
+from skssm.switching._input.series import Series
+from skssm.switching._model import transitions
+from skssm.switching._model.inference import infer
+from skssm.switching._model.kinds import Inference
+from skssm.switching._model.memory import check_fits_in_memory
+from skssm.switching._model.rows import Rows, starts_of
+from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.records import Posterior
+
+if TYPE_CHECKING:
+    from skssm.switching._estimator import SwitchingStateSpace
+
+_NUMBERS = (np.ndarray, list, tuple)
+
+
+class Stream:
+    """The filter of one sequence, which remembers only what the next row needs.
+
+    Make one with :meth:`skssm.SwitchingStateSpace.stream`. However the rows are cut
+    into updates, they get the results of one call of `filter`. A stream can be pickled
+    or copied at any point, and is not affected by later changes to the model.
+
+    Attributes
+    ----------
+    n_rows : int
+        The number of rows so far.
+    log_likelihood : float
+        Their total log-likelihood.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skssm import SwitchingStateSpace
+    >>> from skssm.datasets import make_switching
+    >>> X, _ = make_switching(300, 2, model="var", random_state=0)
+    >>> model = SwitchingStateSpace(model="var", random_state=0).fit(X[:200])
+    >>> stream = model.stream(X[:200])
+    >>> proba = [stream.update(row).proba[0] for row in X[200:]]
+    >>> np.allclose(proba, model.filter(X).proba[200:])
+    True
+    """
+
+    def __init__(self, model: "SwitchingStateSpace") -> None:
+        self.n_rows, self.log_likelihood = 0, 0.0
+        self._model, self._parameters = model, model._parameters()
+        self._carry: transitions.Carry | None = None
+        self._label: Any = None
+        self._columns: Columns | None = None
+        self._lags: Rows | None = None  # rows that are still only conditioned on
+        # The filter of the last row, whose buffers the next single row can reuse.
+        self._last: Inference | None = None
+        self._shortcut: _Shortcut | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        carry = self._current_carry()
+        return vars(self) | {"_carry": carry, "_last": None, "_shortcut": None}
+
+    def __repr__(self) -> str:
+        return f"<Stream after {self.n_rows} rows>"
+
+    def update(self, rows: ArrayLike) -> Posterior:
+        """Filter the next rows.
+
+        Parameters
+        ----------
+        rows : array-like of shape (n_rows, n_features) or (n_features,)
+            With the columns of `X`, and NaN for missing values. Single rows are
+            fastest as NumPy arrays.
+
+        Returns
+        -------
+        Posterior
+            Of these rows, given them and all earlier ones.
+        """
+        shortcut = self._shortcut
+        if shortcut is None or (posterior := shortcut.update(rows)) is None:
+            posterior = self._update(rows)
+        self.n_rows += len(posterior.proba)
+        self.log_likelihood += posterior.log_likelihood
+        return posterior
+
+    def forecast(self, steps: int = 1, future: ArrayLike | None = None) -> Forecast:
+        """The distribution of the rows to come.
+
+        Parameters
+        ----------
+        steps : int, default=1
+            How many rows to forecast.
+        future : array-like, default=None
+            Their inputs and transition columns, as in the model's `forecast`.
+
+        Returns
+        -------
+        Forecast
+            `mean`, `covariance`, `proba` and `interval(level)`.
+        """
+        model, carry = self._model, self._current_carry()
+        if self._columns is None or self._lags is not None:
+            raise ValueError(
+                "A forecast continues the rows so far, and this stream has too few: "
+                "call update, or pass a history to stream."
+            )
+        return model._forecast_from(carry, self._columns, steps, future)
+
+    def _current_carry(self) -> transitions.Carry | None:
+        return self._carry if self._last is None else self._last.carry()
+
+    def _update(self, X: Any) -> Posterior:
+        model, parameters = self._model, self._parameters
+        if isinstance(X, _NUMBERS) and np.ndim(X) == 1:
+            X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+            X = X[:, None] if model.n_features_in_ == 1 else X[None]
+        elif getattr(X, "ndim", 2) == 1:  # a row of a DataFrame
+            X = X.to_frame() if X.name in model.channel_names_ else X.to_frame().T
+        passes = model._passes(model._named(X))
+        series, rows = passes.series, passes.series.rows
+        label = self._checked_label(series)
+        carry = self._current_carry() if self.n_rows else passes.carry(0, 1)
+        n_new, skipped = len(rows), parameters.sizes.n_conditioned * (carry is None)
+        if self._lags is not None:
+            rows = _joined(self._lags, rows)
+        check_fits_in_memory(rows, parameters.sizes, True, 1)
+        inference = infer(rows, parameters, None, len(rows), carry)
+        terms = np.array(inference.chain.log_likelihoods)[-n_new:]
+        series.check_finite(terms)
+        terms[~rows.scored(skipped)[-n_new:]] = 0
+        with np.errstate(all="ignore"):
+            arrays = inference.proba, *inference.states()
+        proba, states, spreads = (series.scatter(x[-n_new:].copy()) for x in arrays)
+
+        self._label, self._columns = label, series.columns
+        self._last = self._shortcut = self._lags = None
+        if len(rows) <= skipped:
+            self._lags = _joined(rows)
+        else:
+            self._carry = inference.carry()
+            if not np.isnan(self._carry.lags).any():
+                self._shortcut = _Shortcut(self, series)
+        total = float(terms.sum())
+        return Posterior(proba, states, spreads, total, series.scatter(terms, blank=0))
+
+    def _checked_label(self, series: Series) -> Any:
+        labels = {*series.label_names, self._label} - {None}
+        if len(labels) > 1:
+            raise ValueError(
+                f"A stream follows one sequence, but its sequence_column has had "
+                f"{sorted(labels)[:5]}. Make a stream for each."
+            )
+        return labels.pop()
+
+
+def _joined(*parts: Rows) -> Rows:
+    values, inputs, drivers = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("values", "inputs", "drivers")
+    )
+    return Rows(values, starts_of(np.array([len(values)])), None, inputs, drivers)
+
+
+class _Shortcut:
+    """Filters single, complete rows of numbers in the buffers of one inference."""
+
+    def __init__(self, stream: Stream, series: Series) -> None:
+        self._stream, self._columns = stream, series.columns
+        self._width = series.frame.shape[1]
+        self._is_plain = len(series.columns.channels) == self._width
+        self._centre = stream._model.transition_means_
+        self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
+        self._outliers = set(stream._model.outlier_values_.tolist())
+        sequence = series.columns.sequence
+        self._label = None if sequence is None else series.frame.iat[0, sequence]
+
+    def update(self, row: Any) -> Posterior | None:
+        """Return None, and change nothing, for anything that needs the full reader."""
+        if type(row) is not np.ndarray or row.size != self._width:
+            return None
+        if row.dtype.kind not in "fiu" or row.shape[-1:] != (self._width,):
+            return None
+        numbers = row.ravel().tolist()
+        # Beyond this the squares overflow, and the full reader names the row.
+        if not sum(map(abs, numbers)) < 1e100 or self._outliers.intersection(numbers):
+            return None
+        stream, columns, row = self._stream, self._columns, row.ravel()
+        if columns.sequence is not None and row[columns.sequence] != self._label:
+            return None
+        values, drivers = row, row[:0]
+        if not self._is_plain:
+            values, self._inputs[:-1] = row[columns.channels], row[columns.exog]
+            drivers = row[columns.drivers] - self._centre
+        if stream._last is None:
+            stream._last = self._begin(values, drivers)
+            states, spreads = stream._last.states()
+        else:
+            self._log_start[:] = self._log_end
+            if drivers.size:
+                self._transmats[:] = transitions.matrices(
+                    stream._parameters, drivers[None]
+                )
+            states, spreads = stream._last.push(values, self._inputs)
+        terms = self._terms.copy()
+        return Posterior(self._proba.copy(), states, spreads, terms.item(), terms)
+
+    def _begin(self, values: NDArray, drivers: NDArray) -> Inference:
+        stream = self._stream
+        assert stream._carry is not None
+        rows = Rows(
+            np.array([values], dtype=float),
+            np.arange(2),
+            None,
+            self._inputs[None].copy(),
+            np.array([drivers], dtype=float),
+        )
+        carry = transitions.Carry(*map(np.array, stream._carry))
+        inference = infer(rows, stream._parameters, None, 1, carry)
+        chain = inference.chain
+        self._log_start, self._log_end = (
+            carry.log_proba,
+            np.asarray(chain.last_log_proba),
+        )
+        self._transmats = chain.transmats.base  # type: ignore[attr-defined]
+        self._proba, self._terms = map(np.asarray, (chain.proba, chain.log_likelihoods))
+        return inference
