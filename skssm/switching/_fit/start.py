@@ -109,6 +109,10 @@ def canonical_starts(
     """
     sizes = constraints.sizes
     weights = (proba + _LITTLE / sizes.n_regimes) * rows.scored(0)[:, None]
+    if sizes.kind.has_process_per_regime:  # a switch among the lags hides the past
+        shifts = range(-1, 2 * sizes.order + 1)
+        weights = np.min([np.roll(weights, shift, axis=0) for shift in shifts], axis=0)
+        weights += 1e-9
     neutral = neutral_parameters(rows, sizes)
     levels = list(_levels(rows, values, weights, neutral, constraints))
     guess, residuals = levels[-1 if sizes.kind.has_process_per_regime else 0]

@@ -49,26 +49,21 @@ def choose_state_dim(
     )
     values -= rows.inputs @ np.linalg.lstsq(rows.inputs, values)[0]
     usable = 1.0 * (rows.scored(0) & (rows.positions >= lags))[:, None]
-    guesses = [np.ones((len(rows), 1))]
-    if sizes.n_regimes > 1:
-        scores = predictable_scores(values, lags, MOST_STATE_DIM)
-        guesses += pilot_proba(
-            rows, scores, sizes.n_regimes, sizes.order, schedule, generators
-        )
-    values = values @ leading_components(values, lags, 1)
-    counts = []
-    for proba in guesses:
-        # A regime of few rows would show a perfect correlation in every direction.
-        weights = proba * usable
-        weights = weights[:, weights.sum(axis=0) > 2 * (lags + 1) * values.shape[1]]
-        if weights.size:
-            counts.append(
-                _count_directions(values, weights, lags, sizes.n_processes > 1)
-            )
-    if len(counts) < min(sizes.n_regimes, 2):  # too few rows to tell more
-        return min(max(counts, default=1), 2)
+    reduced = values @ leading_components(values, lags, 1)
     # Seen as one regime, the directions of all processes add up.
-    count = max(-(-counts[0] // sizes.n_processes), counts[-1])
+    overall = _count_directions(reduced, usable, lags, True)
+    count = min(overall, 2)  # the answer if there are too few rows to tell more
+    if sizes.n_regimes == 1:
+        count = overall
+    else:
+        scores = predictable_scores(values, lags, min(max(overall, 3), MOST_STATE_DIM))
+        for proba in pilot_proba(
+            rows, scores, sizes.n_regimes, sizes.order, schedule, generators
+        ):
+            own = _count_directions(
+                reduced, proba * usable, lags, sizes.n_processes > 1
+            )
+            count = max(own, -(-overall // sizes.n_processes))
     if count > MOST_STATE_DIM:
         warn(
             f"X shows {count} or more directions that a hidden state could explain, "
@@ -81,7 +76,11 @@ def choose_state_dim(
 def _count_directions(
     values: NDArray, weights: NDArray, lags: int, has_own_loadings: bool
 ) -> int:
+    # A regime of few rows would show a perfect correlation in every direction.
+    weights = weights[:, weights.sum(axis=0) > 2 * (lags + 1) * values.shape[1]]
     width, n_rows = values.shape[1], weights.sum(axis=0)
+    if not n_rows.size:
+        return 0
     covariances, explained = past_and_present(values, weights, lags)
     counts = []
     for j, k in permutations(range(len(n_rows)), 2):

@@ -118,11 +118,7 @@ def canonical_subspace(
     n_present = -(-dim // n_channels)
     lags = 2 * sizes.order * n_present
     basis = leading_components(values, lags, sizes.n_processes * dim)
-    steady = weights
-    if sizes.kind.has_process_per_regime:  # a switch within the window hides the past
-        shifted = [np.roll(weights, lag, axis=0) for lag in range(lags + n_present)]
-        steady = np.min(shifted, axis=0)
-    covariances, explained = past_and_present(values @ basis, steady, lags, n_present)
+    covariances, explained = past_and_present(values @ basis, weights, lags, n_present)
     if "loadings" in constraints.shared:
         covariances, explained = (
             _pooled(x, weights)[None] for x in (covariances, explained)
