@@ -153,7 +153,7 @@ class _Stepper:
         value = float(partials["log_likelihood"])
         if not np.isfinite(value + gradient.sum()):
             return -np.inf, None
-        occupancy = partials["transmat"].sum(axis=0) + partials["startprob"]
+        occupancy = partials["occupancy"]
         return value, Run(
             parameters, value, occupancy, point=Point(vector, value, gradient)
         )

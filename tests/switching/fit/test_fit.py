@@ -195,9 +195,8 @@ def test_simulated_model_is_recovered_in_order(name, gaps):
         truth.predict(X) == regimes
     ).mean() - 0.02
     assert model.score(X) > truth.score(X)
-    assert model.score(X) == pytest.approx(
-        model.log_likelihood_history_.max(), abs=1e-10
-    )
+    conditional = model.set_params(initial_state="conditional").filter(X)
+    assert model.log_likelihood_ == pytest.approx(conditional.log_likelihood, abs=1e-7)
     assert_allclose(
         model.regime_moments().correlation, truth.regime_moments().correlation, atol=0.2
     )

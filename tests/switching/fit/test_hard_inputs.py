@@ -1,5 +1,7 @@
 """Data that break other packages give a sensible fit, or a message with the cause."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,7 +108,8 @@ def test_a_redundant_channel(name, extra, gaps):
     X = with_gaps(X, 0.02) if gaps else X
     model = fit(X, name)
     assert accuracy(model, X, regimes) > 0.9
-    undefined = np.isnan(model.regime_moments().partial_correlation[:, 1])
+    with pytest.warns(match="undefined") if extra == "duplicate" else nullcontext():
+        undefined = np.isnan(model.regime_moments().partial_correlation[:, 1])
     assert (undefined == (extra == "duplicate") * np.array([1, 0, 0, 0, 1])).all()
 
 
