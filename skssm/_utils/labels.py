@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from numbers import Real
 from typing import Any
 
@@ -11,14 +12,18 @@ from numpy.typing import NDArray
 
 from skssm._utils.frames import NUMBER_ADVICE
 
-# A number as people write it: 3,1 or 20,086 or 31% or $5 or (5) or <0.5 or 5 kg.
-_QUANTITY = re.compile(
-    r"""[-+(<>~\N{MINUS SIGN}$€£¥₹\s]*
-    (\d+(,\d\d)*([.,'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})*([.,]\d*)?|[.,]\d+)
-    (e[-+]?\d+)? (\s*[-)*%$€£¥₹] | \s[^\d]+)?
-    | -?\d+[.,]\d+[^\W\d]+""",
-    re.VERBOSE | re.IGNORECASE,
+# A whole number as people write it: 31 or 31% or $5 or (5). <5 and #5 are labels.
+_WHOLE = re.compile(r"[^\w<>#]*\d+\W*")
+# A number with a decimal or thousands mark is an amount, whatever stands beside it:
+# 3,1 or 20,086 or <0.5 or EUR 2.50 or 1.5M.
+_MARKED = re.compile(
+    r"""([A-Z]{1,3}[$\s])? [^\w#]*
+    (\d+(,\d\d)*([.,'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})+([.,]\d+)? | \d*[.,]\d+)
+    ([^\d.,-].* | -)?""",
+    re.VERBOSE,
 )
+# After a single digit, as in 2A or 4G, letters make a code.
+_UNIT = re.compile(r"(?:\d\s+|\d\d)([^\W\d]\D*)$")
 
 
 def factorize(column: pd.Series, role: str) -> tuple[NDArray, NDArray]:
@@ -49,21 +54,22 @@ def label_codes(column: pd.Series, role: str) -> tuple[NDArray, NDArray]:
 
 def _check_spellings(labels: list, column: pd.Series, role: str) -> None:
     """Refuse labels that differ only by spaces, case, type or a full stop."""
-    has_numbers = any(isinstance(label, Real) for label in labels)
-    seen: dict[str, Any] = {}
+    # A space between digits counts, as "1 11" and "11 1" are often made of two keys.
+    ignored = r"(?<!\d)\s+|\s+(?!\d)|\.0*\s*$"
+    if any(issubclass(kind, Real) for kind in set(map(type, labels))):
+        ignored += r"|^0+(?=\d)"  # beside the number 3, "03" is that number
+    strip, seen = re.compile(ignored).sub, dict[str, Any]()
     for label in labels:
-        key = "".join(unicodedata.normalize("NFKC", level_name(label)).split())
-        if has_numbers:  # beside the number 3, "03" and "3.0" are that number
-            key = re.sub(r"^0*(\d+)(\.0*)?$", r"\1", key)
-        twin = seen.setdefault(key.casefold().rstrip("."), label)
+        key = strip("", unicodedata.normalize("NFKC", level_name(label))).casefold()
+        twin = seen.setdefault(key, label)
         if twin is not label:
             name = f"X[{column.name!r}]"
             raise ValueError(
                 f"The {role} {column.name!r} has the labels {twin!r} and {label!r}, "
                 "which differ only by spaces, case, type or a full stop. If they are "
                 f"one, spell them alike: {name} = {name}.astype(str).str.normalize("
-                "'NFKC').str.replace(' ', '').str.rstrip('.').str.lower(). If they are "
-                f"two, say so: {name} = {name}.astype('category')."
+                f"'NFKC').str.replace(r'{ignored}', '', regex=True).str.casefold(). "
+                f"If they are two, say so: {name} = {name}.astype('category')."
             )
 
 
@@ -83,9 +89,10 @@ def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
         return list(dict.fromkeys(map(level_name, used)))
     if column.dtype.kind in "biuf":
         return None
-    values = [value for value in column.dropna().unique() if str(value).strip()]
-    if not any(isinstance(value, str | bytes) for value in values):
+    cells = column.dropna()
+    if not any(isinstance(cell, str | bytes) and cell.strip() for cell in cells):
         return None
+    values = [value for value in cells.unique() if str(value).strip()]
     names = sorted(set(map(level_name, values)))
     if _are_numbers(names, column, untyped):
         return None
@@ -112,7 +119,7 @@ def _are_numbers(names: list[str], column: pd.Series, untyped: bool) -> bool:
         )
     # A mark such as "." stands for a missing value, and is evidence of neither.
     words = [word for word in text if any(map(str.isalnum, word))]
-    if sum(bool(_QUANTITY.fullmatch(word)) for word in words) > len(words) / 2:
+    if _count_amounts(words) > len(words) / 2:
         raise ValueError(
             f"Column {column.name!r} of X looks numeric, but holds text such as "
             f"{text[numbers.isna()].iloc[0]!r}. {NUMBER_ADVICE} {as_labels}"
@@ -120,10 +127,23 @@ def _are_numbers(names: list[str], column: pd.Series, untyped: bool) -> bool:
     return False
 
 
+def _count_amounts(words: list[str]) -> int:
+    """Count the numbers as people write them. 5 kg is one, but 1 poor, 2 fair are not.
+
+    What tells a unit from the rest of a label is that it recurs.
+    """
+    units = Counter(found[1] for word in words if (found := _UNIT.search(word)))
+    unit = next((unit for unit, count in units.most_common(1) if count > 1), "")
+    return sum(
+        bool(_WHOLE.fullmatch(word.removesuffix(unit)) or _MARKED.fullmatch(word))
+        for word in words
+    )
+
+
 def level_name(value: Any) -> str:
     """Return a label as text, alike for 3, 3.0, "3" and b"3"."""
-    if isinstance(value, bytes):
-        return value.decode()
+    if isinstance(value, str | bytes):
+        return value.decode() if isinstance(value, bytes) else str(value)
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if whole else value)
 
