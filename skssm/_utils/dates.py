@@ -18,12 +18,14 @@ _MONTHS = (  # noqa: SIM905
     "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER "
     "DECEMBER"
 ).split()
-_FILLERS = re.compile(r"\b(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(?<=\d)(ST|ND|RD|TH)\b")
+_FILLERS = re.compile(
+    r"\b((MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|OF|AT)\b|(?<=\d)(ST|ND|RD|TH)\b"
+)
 _FIELD = re.compile(
     r"Q([1-4])(?!\d)|\b([1-4])Q|(?<=\d{4})\W?M(\d\d?)|(\d+)|([^\W\d_]+)"
 )
 _CLOCK = re.compile(
-    r"(?:^|[\s,]+|(?<=\d)T)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([AP]M)?"
+    r"(?:^|[\s,]+|(?<=\d)T)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([AP]M)?"
     r"\s*(?:Z|UTC|[A-Z]{1,3}T\b)?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 _ISO = re.compile(r"\d{4}(-\d\d-\d\d|\d{4}T)")
@@ -81,11 +83,13 @@ def parse_dates(
     name: str,
     near: int | None = None,
     has_months: bool = False,
+    written: pd.Index | None = None,
 ) -> pd.DatetimeIndex | None:
     """Read dates, periods or text as local dates; return None for anything else.
 
     Text with two readings is refused, unless what is known settles it: that the years
-    are `near` a given one, or that the labels are months.
+    are `near` a given one, or that the labels are months. Messages quote the values as
+    they were `written`, if the caller has spelled them out.
     """
     labels = pd.Index(values)
     readings = _readings(labels, local=True, near=near)
@@ -95,21 +99,21 @@ def parse_dates(
     whole = [reading for reading in readings if reading.meanings <= allowed]
     column = f"X[{labels.name!r}]"
     convert = f"{column} = pandas.to_datetime({column}, format=...)"
-    number = "Number the periods"
-    doubt, example = "", labels[0]
+    doubt, example = "", 0
     if not whole and any("y" in meaning for meaning in readings[0].meanings):
-        doubt = f"that name no day, month or quarter. {number}, as in {column} = "
-        doubt += f"pandas.factorize({column}, sort=True)[0] if none is skipped."
+        doubt = "that name no day, month or quarter. Number the periods: "
+        doubt += f"{column} = {column}.map({{label: number, ...}})."
     elif not whole:
         doubt = "without a four-digit year, so the century and the order of the "
         doubt += f"fields are unclear. Convert them, and check the years: {convert}."
     elif (differs := whole[0].times != whole[-1].times).any():
-        example = labels[differs.argmax()]
+        example = differs.argmax()
         doubt = f"that can be read day first or month first. Convert them: {convert}."
     elif not has_months and any("yc" in reading.meanings for reading in readings):
         doubt = _other_than_months(pd.DatetimeIndex(whole[0].times), column)
     if doubt:
-        raise ValueError(f"{name} holds labels such as {str(example)!r} {doubt}")
+        label = str((labels if written is None else written)[example])
+        raise ValueError(f"{name} holds labels such as {label!r} {doubt}")
     return pd.DatetimeIndex(whole[0].times)
 
 
@@ -209,7 +213,7 @@ def _split_clock(label: str, local: bool) -> tuple[str, float]:
     if sign and not local:
         minutes -= int(sign + "1") * (60 * int(zone_hour) + int(zone_minute or 0))
     rest = f"{label[: clock.start()]} {label[clock.end() :]}".strip()
-    return rest, 60 * minutes + float(second or 0)
+    return rest, 60 * minutes + float(second.replace(",", ".") or 0)
 
 
 def _fields(day: str) -> tuple[str, list[int]]:

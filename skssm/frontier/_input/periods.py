@@ -26,7 +26,7 @@ def read_times(
     """
     name = f"The time_column {column.name!r}"
     codes, labels = factorize(column, "time_column")
-    values = pd.Index(list(labels), name=column.name, tupleize_cols=False)
+    values = written = pd.Index(list(labels), name=column.name, tupleize_cols=False)
     numbers = pd.to_numeric(values.astype(str).str.strip(), errors="coerce")
     # An annual Period prints as a number.
     dated = isinstance(values, pd.PeriodIndex) or numbers.hasnans
@@ -34,12 +34,20 @@ def read_times(
         times = numeric_values(values.to_frame())[:, 0]
         if unit != "number" and (text := spell_as_dates(times, unit)):
             values, dated = pd.Index(text, name=column.name), True
+        elif unit is None and _crosses_a_century(times):
+            years = f"X[{column.name!r}]"
+            raise ValueError(
+                f"{name} holds numbers such as {times.max():g} and {times.min():g}, "
+                f"which may be years without their century. If so, write {years} = "
+                f"1900 + {years}.astype(int) + 100 * ({years}.astype(int) <= "
+                f"{times[times < 50].max():g}). If not, add 100 to them all."
+            )
     if unit is not None and dated == (unit == "number"):
         kind = "numbers" if dated else "dates"
         raise ValueError(f"{name} held {kind} in fit, and must hold {kind} here too.")
     if dated:
         near = None if last is None else 1970 + int(last // _DAYS["year"])
-        dates = parse_dates(values, name, near, has_months=unit == "month")
+        dates = parse_dates(values, name, near, unit == "month", written)
         if dates is None:
             raise ValueError(
                 f"{name} must hold numbers or dates; it has values such as "
@@ -51,6 +59,15 @@ def read_times(
             instants = [_days(reading) for reading in time_readings(values)]
             times = next((t for t in instants if _shares_clock(t, last)), times)
     return times[codes], dated
+
+
+def _crosses_a_century(times: NDArray) -> bool:
+    """Tell whether numbers run like 98, 99, 0, 1: evenly, but for one jump."""
+    years = np.unique(times)
+    if len(years) < 3 or (years % 1).any() or not 0 <= years[0] < years[-1] < 100:
+        return False
+    gaps = np.sort(np.diff(years))
+    return bool(gaps[-1] > 50 and years[0] + 100 - years[-1] <= gaps[-2])
 
 
 def _days(dates: NDArray) -> NDArray:

@@ -29,12 +29,26 @@ def dated(labels):
         [200501, 200502, 200503, 200504, 200601],
         [20051, 20052, 20061, 20062, 20071],
         [200550, 200551, 200552, 200601, 200602],
+        [97, 98, 99, 0, 1],
+        ["90", "95", "00", "05", "10"],
     ],
     ids=lambda labels: str(labels[0]),
 )
 def test_ambiguous_periods_are_refused_with_the_line_that_settles_them(labels):
     with pytest.raises(ValueError, match=r"time_column 'year' holds.*X\['year'\] = "):
         StochasticFrontierRegressor(**DECAY).fit(dated(labels), y)
+
+
+@pytest.mark.parametrize(
+    "labels", [[97, 98, 99, 0, 1], [200102, 200203, 200304, 200405, 200506]]
+)
+def test_a_refusal_quotes_the_column_and_its_line_gives_the_clean_result(labels):
+    scope = {"X": dated(labels)}
+    with pytest.raises(ValueError, match=f"such as '?(99|{labels[0]})") as caught:
+        StochasticFrontierRegressor(**DECAY).fit(scope["X"], y)
+    exec(str(caught.value).split("write ")[1].split(". ")[0], scope)
+    model = StochasticFrontierRegressor(**DECAY).fit(scope["X"], y)
+    assert_allclose(model.eta_, CLEAN.eta_)
 
 
 def test_periods_that_look_like_one_years_quarters_are_numbers():
