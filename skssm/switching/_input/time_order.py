@@ -14,7 +14,7 @@ _TRIAL_LABELS = 20
 _BEYOND_ROW_NUMBERS = 1e8
 # Under a year, no values can tell quarters 1 to 4 from firms 1 to 4. Such an index is
 # refused as stacked series, unless its levels are named as pandas names a date's parts.
-_DATE_PARTS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
+_DATE_PARTS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
 
 _STACKED = (
     "If X stacks several series, make what tells them apart a column "
@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
     labels: pd.Index
     readings: list[NDArray]
-    may_be_ids: bool = False
+    may_be_ids: bool
 
 
 def read_index(index: pd.Index) -> list[Level]:
@@ -36,7 +36,11 @@ def read_index(index: pd.Index) -> list[Level]:
     is_typed = not isinstance(index, pd.MultiIndex) and index.dtype.kind in "iufmM"
     if is_typed and index.is_monotonic_increasing:  # false if a label is missing
         return []
-    return [_read_level(index.get_level_values(k)) for k in range(index.nlevels)]
+    levels = [_read_level(index.get_level_values(k)) for k in range(index.nlevels)]
+    # Grouping by dates.year and dates.month gives both levels the name of the dates.
+    if index.nlevels > 1 and index.names[0] is not None and len(set(index.names)) == 1:
+        return [level._replace(may_be_ids=False) for level in levels]
+    return levels
 
 
 def as_times(labels: pd.Index) -> pd.Index | None:
@@ -50,22 +54,27 @@ def as_times(labels: pd.Index) -> pd.Index | None:
 
 
 def _read_level(labels: pd.Index) -> Level:
+    may_be_ids = _part(labels) not in _DATE_PARTS
     if labels.dtype.kind == "m":
-        return Level(labels, [labels.to_numpy()])
+        return Level(labels, [labels.to_numpy()], False)
     numbers = _numbers(labels)
     if numbers is None:
         has_times = labels.dtype.kind == "M" or time_readings(labels[:_TRIAL_LABELS])
         readings = time_readings(labels) if has_times else []
-        return Level(labels, [t for t in readings if pd.notna(t).mean() >= 0.5])
+        readings = [times for times in readings if pd.notna(times).mean() >= 0.5]
+        return Level(labels, readings, may_be_ids and not readings)
     given = np.unique(numbers[~np.isnan(numbers)])
     is_counted = not (given % 1).any() and given[0] < _BEYOND_ROW_NUMBERS
     if not is_counted or (np.ptp(given) >= len(given) and spell_as_dates(given)):
-        return Level(labels, [numbers])
+        return Level(labels, [numbers], False)
     # Sorting a frame by date shuffles its row numbers, and stacking restarts them.
     if labels.name is None and (labels.dtype.kind != "f" or labels.hasnans):
-        return Level(labels, [])
-    is_date_part = str(labels.name).lower().removesuffix("s") in _DATE_PARTS
-    return Level(labels, [numbers], may_be_ids=not is_date_part)
+        return Level(labels, [], True)
+    return Level(labels, [numbers], may_be_ids)
+
+
+def _part(labels: pd.Index) -> str:
+    return str(labels.name).lower().removesuffix("s")
 
 
 def _numbers(labels: pd.Index) -> NDArray | None:
@@ -99,24 +108,45 @@ def check_time_order(levels: list[Level], rows: NDArray, starts: NDArray) -> Non
     `rows` are the table's time steps, sequence after sequence. `starts` marks the
     first of each sequence.
     """
-    clocks = [level for level in levels if level.readings and not level.may_be_ids]
     for level in levels:
         _check_present(level, rows)
-    if not clocks:  # whichever of them counts the time, it must not go back
-        for level in levels:
-            _refuse_going_back(levels, rows, _steps([level], rows, starts))
+    clocks = _clocks(levels, rows, starts)
+    if not clocks:
         return
     steps = _steps(clocks, rows, starts)
-    _refuse_going_back(levels, rows, steps)
-    for labels, readings, may_be_ids in levels:
-        if (may_be_ids or not readings) and not labels.is_unique:
-            is_shared = (steps == 0) & (np.diff(pd.factorize(labels)[0][rows]) != 0)
-            if is_shared.any():
-                first, second = _pair(levels, rows, is_shared.argmax())
+    if (steps < 0).any():
+        first, second = _pair(levels, rows, np.argmax(steps < 0))
+        raise ValueError(
+            f"The time index of X is not sorted: {second} comes after {first}. Rows "
+            "must be in time order: call X.sort_index(), after pandas.to_datetime if "
+            f"the dates are text. {_STACKED}"
+        )
+    for level in levels:
+        if level.may_be_ids and not level.labels.is_unique:
+            is_seam = (steps == 0) & _changes(level, rows)
+            if clocks[0].may_be_ids:  # whichever counts the time must not start again
+                is_seam |= _steps([level], rows, starts) < 0
+            if is_seam.any():
+                first, second = _pair(levels, rows, is_seam.argmax())
                 raise ValueError(
-                    f"The index of X has the same time in rows {first} and {second}. "
-                    + _STACKED
+                    f"By the index of X, rows {first} and {second} may belong to "
+                    f"different series. {_STACKED}"
                 )
+
+
+def _clocks(levels: list[Level], rows: NDArray, starts: NDArray) -> list[Level]:
+    """The levels that count the time, or else those that may, coarsest first."""
+    clocks = [level for level in levels if level.readings]
+    if len(levels) > 1:  # one of them may only name the sequences
+        clocks = [level for level in clocks if _changes(level, rows)[~starts[1:]].any()]
+    clocks = [level for level in clocks if not level.may_be_ids] or clocks
+    if all(_part(level.labels) in _DATE_PARTS for level in clocks):
+        clocks.sort(key=lambda level: _DATE_PARTS.index(_part(level.labels)))
+    return clocks
+
+
+def _changes(level: Level, rows: NDArray) -> NDArray:
+    return np.diff(pd.factorize(level.labels)[0][rows]) != 0
 
 
 def _check_present(level: Level, rows: NDArray) -> None:
@@ -146,16 +176,6 @@ def _steps(levels: list[Level], rows: NDArray, starts: NDArray) -> NDArray:
             options.append(np.where(steps == 0, moves, steps))
         steps = min(options, key=lambda option: (option < 0).sum(), default=steps)
     return steps
-
-
-def _refuse_going_back(levels: list[Level], rows: NDArray, steps: NDArray) -> None:
-    if (steps < 0).any():
-        first, second = _pair(levels, rows, np.argmax(steps < 0))
-        raise ValueError(
-            f"The time index of X is not sorted: {second} comes after {first}. Rows "
-            "must be in time order: call X.sort_index(), after pandas.to_datetime if "
-            f"the dates are text. {_STACKED}"
-        )
 
 
 def _pair(levels: list[Level], rows: NDArray, step: int | np.intp) -> list[str]:

@@ -34,6 +34,9 @@ TIMES = {
     "decimal commas": [f"{k / 4}".replace(".", ",") for k in range(48)],
     "clocks go back": TICKS.astype(str),
     "twelve hours": TICKS.tz_convert("UTC").strftime("%m/%d/%Y %I:%M %p"),
+    "comma in seconds": [
+        f"2020-01-01 10:00:{k // 4:02},{k % 4 * 25}" for k in range(48)
+    ],
     "time of day": pd.date_range("2020", periods=48, freq="s").strftime("%H:%M:%S"),
 }
 ENDINGS = {"plain": "", "empty": ",,,\n,,,\n", "source": "Source: Survey 2024,,,\n"}
@@ -109,6 +112,7 @@ def test_numbers_that_are_no_row_numbers_need_no_name(index):
         {"date": TIMES["iso"][:12], "id": [1, 2, 3, 4]},
         {"year": YEARS[:12], "firm": [1, 2, 3, 4]},
         {"t": range(12), "id": [1, 2, 3, 4]},
+        {"t": range(12), "id": list("pqrs")},
         {"id": [1, 2, 3, 4], "t": range(12)},
         {"id": [1, 2, 3, 4], "day": range(12)},
         {"id": [2001, 2002, 2003, 2004], "date": MONTHS[:12]},
@@ -142,3 +146,36 @@ def test_a_time_may_be_split_over_levels(levels):
     assert MODEL.score(pd.DataFrame(VALUES, index)) == MODEL.score(VALUES)
     with pytest.raises(ValueError, match="not sorted"):
         MODEL.score(pd.DataFrame(VALUES, index[::-1]))
+
+
+@pytest.mark.parametrize(
+    ("parts", "names"),
+    [
+        ((MONTHS.year, MONTHS.strftime("%b")), ["year", "month"]),
+        ((MONTHS.year, "Q" + MONTHS.quarter.astype(str)), ["year", "quarter"]),
+        ((MONTHS.day, MONTHS.month, MONTHS.year), ["day", "month", "year"]),
+        ((MONTHS.year, MONTHS.month), ["date", "date"]),
+    ],
+    ids=["month names", "quarter names", "day first", "groupby"],
+)
+def test_the_parts_of_a_date_may_come_in_any_form(parts, names):
+    index = pd.MultiIndex.from_arrays(parts, names=names)
+    assert MODEL.score(pd.DataFrame(VALUES, index)) == MODEL.score(VALUES)
+    with pytest.raises(ValueError, match="not sorted"):
+        MODEL.score(pd.DataFrame(VALUES, index[::-1]))
+
+
+def test_a_sorted_index_is_not_told_to_sort_itself():
+    index = pd.MultiIndex.from_arrays([MONTHS.year, MONTHS.month], names=["an", "mois"])
+    with pytest.raises(ValueError, match=r"^By the index.*1967 / 12 and 1968 / 1"):
+        MODEL.score(pd.DataFrame(VALUES, index))
+
+
+@pytest.mark.parametrize("name", ["year", "trial"])
+def test_a_level_may_name_the_sequences(name):
+    model = SwitchingStateSpace.from_parameters(
+        "var", sequence_column=3, **random_parameters("var")
+    )
+    index = pd.MultiIndex.from_product([[2001, 2002], range(24)], names=[name, None])
+    values = np.c_[VALUES, index.get_level_values(0)]
+    assert model.score(pd.DataFrame(values, index)) == model.score(values)
