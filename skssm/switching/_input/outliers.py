@@ -1,6 +1,8 @@
 """Cells and columns that are no signal, and would take a regime for themselves."""
 
 import re
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,10 @@ _MOST_OUTLIERS = 10  # in a channel; more of them may be a regime
 _ROWS_PER_OUTLIER = 25
 # The longest spike. In a sequence's last rows it cannot be told from a lasting shift.
 _SPIKE_ROWS = 2
-_MOST_CODES = 2  # for missing values, on each side of a channel's range
+_MOST_CODES = 3  # for missing values, on each side of a channel's range
+_CODE_GAP = 0.5  # of that range; any nearer, a code may be a reading in the tail
 _FEWEST_READINGS = 5  # with fewer distinct values there is no range to stand out of
-_NINES = re.compile(r"-?9+(\.9+)?")
+_NINES = re.compile(r"(?!9$)-?9+(\.9+)?")  # a plain 9 is too common a count
 # A clock moves one way, by a few sizes of step, most of which are about the same. The
 # slack admits months of 28 to 31 days, and the share admits 20014 followed by 20021.
 _MOST_CLOCK_STEPS = 10
@@ -32,26 +35,27 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     """Refuse clocks and missing-value codes, and find spikes to set aside.
 
     Returns the channel and the value of each spike that is `ratio` times any other
-    step of its channel. With no ratio, spikes and codes count as data.
+    step of its channel. With no ratio, everything counts as data.
     """
+    if ratio is None:
+        return np.empty(0, dtype=int), np.empty(0)
     rows, found = series.rows, []
     sequences = np.repeat(np.arange(len(rows.bounds) - 1), np.diff(rows.bounds))
     for name, channel in zip(series.channel_names, rows.values.T, strict=True):
         seen = ~np.isnan(channel)
         values, labels = channel[seen], sequences[seen]
-        spikes = values[:0]
         with np.errstate(all="ignore"):  # no step exceeds an overflowed bound
             if len(series.channels) > 1 and _is_clock(values, labels):
                 raise ValueError(
                     f"Column {name!r} of X counts in even steps, like a date or a row "
                     "number, and the regimes would follow it. Drop it, or move it to "
                     f"the index: X.set_index({name!r}). If it labels sequences, name "
-                    "it in sequence_column; if it is a running total, difference it."
+                    "it in sequence_column; if it is a running total, difference it. "
+                    "To fit it as it is, set outlier_ratio=None."
                 )
-            if ratio is not None:
-                spikes = _spikes(values, labels, ratio)
-                kept = ~np.isin(values, spikes) if spikes.size else slice(None)
-                _refuse_codes(values[kept], labels[kept], ratio, name)
+            spikes = _spikes(values, labels, ratio)
+            kept = ~np.isin(values, spikes) if spikes.size else slice(None)
+            _refuse_codes(values[kept], labels[kept], ratio, name)
         found.append(spikes)
     channels = np.repeat(np.arange(len(found)), [len(spikes) for spikes in found])
     values = np.concatenate(found)
@@ -76,10 +80,14 @@ def _is_clock(values: NDArray, labels: NDArray) -> bool:
     if len(values) < _FEWEST_CLOCK_ROWS:
         return False
     steps = _steps(values, labels)
+    # Only whole numbers stand still, as a year does. A policy rate is no clock.
+    if np.count_nonzero(steps) <= _CLOCK_SHARE * len(steps) and (values % 1).any():
+        return False
     if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
         values, steps = -values, -steps
     landings = values[1:][labels[1:] == labels[:-1]]
-    if (landings[steps < 0] != values.min()).any():
+    # Business days start a month again on its first, second or third day.
+    if (landings[steps < 0] > values.min() + np.ptp(values) / 10).any():
         return False
     moves = steps[steps > 0]
     # A flag or a flickering gauge goes back as often as on.
@@ -116,27 +124,46 @@ def _spikes(values: NDArray, labels: NDArray, ratio: float) -> NDArray:
 
 
 def _refuse_codes(values: NDArray, labels: NDArray, ratio: float, name: str) -> None:
-    """Refuse a value that recurs far from all others, as -999 does for "missing"."""
-    if not len(values) or all(
-        np.count_nonzero(values == end) == 1 for end in (values.min(), values.max())
-    ):
-        return
+    """Refuse a value that lies far from all others, as -999 does for "missing"."""
     distinct, counts = np.unique(values, return_counts=True)
-    low, high = (np.cumprod(c[:_MOST_CODES] > 1).sum() for c in (counts, counts[::-1]))
-    core = distinct[low : len(distinct) - high]
-    if len(core) < _FEWEST_READINGS:
-        return
-    inside = (values >= core[0]) & (values <= core[-1])
-    largest = np.abs(_steps(values[inside], labels[inside])).max(initial=0)
-    for code in np.setdiff1d(distinct, core):
-        distance = max(core[0] - code, code - core[-1])
-        # A row of nines is the customary code, and needs less evidence.
-        is_nines = _NINES.fullmatch(f"{code:g}") and distance > np.ptp(core) / 2
-        if largest and distance > (1 if is_nines else ratio) * largest:
-            raise ValueError(
-                f"Column {name!r} of X holds {code:g} in "
-                f"{np.count_nonzero(values == code)} rows, far from its other values "
-                f"({core[0]:g} to {core[-1]:g}). If that stands for a missing value, "
-                f"call X.replace({code:g}, numpy.nan). If it was measured, set "
-                "outlier_ratio=None."
-            )
+    for first, last in _ranges(distinct):
+        low, high = distinct[first], distinct[last]
+        inside = (values >= low) & (values <= high)
+        largest = np.abs(_steps(values[inside], labels[inside])).max(initial=0)
+        has_range = last - first + 1 >= _FEWEST_READINGS
+        for k in *range(first), *range(last + 1, len(distinct)):
+            code, text = distinct[k], str(distinct[k]).removesuffix(".0")
+            is_far = max(low - code, code - high) > ratio * largest > 0
+            recurs = has_range and counts[k] > 1
+            # A row of nines is the customary code, and needs less evidence. In single
+            # precision it shows only when rounded.
+            if _NINES.fullmatch(text) or _NINES.fullmatch(f"{code:g}"):
+                is_code = recurs or (is_far and abs(code) >= 99)
+            else:
+                is_code = is_far and recurs and not _is_idle(values, code, low)
+            if is_code:
+                raise ValueError(
+                    f"Column {name!r} of X holds {text} in {counts[k]} row(s), far "
+                    f"from its other values ({low:g} to {high:g}). If that stands "
+                    f"for a missing value, call X.replace({text}, numpy.nan). If it "
+                    "was measured, set outlier_ratio=None."
+                )
+
+
+def _ranges(distinct: NDArray) -> Iterator[tuple[int, int]]:
+    """The first and last place of each range that only a few values lie well beyond."""
+    end = len(distinct) - 1
+    for first, n_above in product(range(_MOST_CODES + 1), repeat=2):
+        last = end - n_above
+        if 0 < last - first < end:
+            below = distinct[first] - distinct[first - 1] if first else np.inf
+            above = distinct[last + 1] - distinct[last] if last < end else np.inf
+            if min(below, above) > _CODE_GAP * (distinct[last] - distinct[first]):
+                yield first, last
+
+
+def _is_idle(values: NDArray, level: float, low: float) -> bool:
+    """Whether the channel rests at or near zero, as a machine does while it is off."""
+    is_there = values == level
+    n_visits = np.count_nonzero(np.diff(is_there, prepend=False) & is_there)
+    return 0 <= level < low and np.count_nonzero(is_there) > _SPIKE_ROWS * n_visits

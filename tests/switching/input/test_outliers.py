@@ -69,17 +69,39 @@ def test_the_last_rows_of_every_sequence_are_kept():
         (-99, [3, 70, 200]),
         (9999.9, STEPS[::3]),
         (-32768, STEPS[::9]),
+        (-9999999, STEPS[::9]),
+        (-999, [399]),
     ],
 )
 def test_a_code_for_missing_values_is_refused(code, rows):
     X = pd.DataFrame({"rain": NOISE[::-1], "heat": 15 + 4 * NOISE})
     X.loc[rows, "heat"] = code
     with pytest.raises(
-        ValueError, match=f"'heat' of X holds {code} in {len(rows)} rows"
+        ValueError, match=f"'heat' of X holds {code} in {len(rows)} row"
     ):
         fit(X)
     assert not fit(X, outlier_ratio=None).outlier_values_.size
     assert not fit(X.replace(code, np.nan)).outlier_values_.size
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        STEPS % 12 == 0,
+        NOISE.round().clip(-2, 2),
+        1000 + 250 * NOISE,
+        np.select([STEPS % 30 == 1, STEPS % 30 == 2], [-998, -997], NOISE),
+    ],
+    ids=["flag", "rating", "wide", "three codes"],
+)
+def test_a_code_is_found_in_any_kind_of_channel(signal):
+    with pytest.raises(ValueError, match="holds -999 in 14 row"):
+        fit(np.where(STEPS % 30 == 5, -999, signal)[:, None])
+
+
+def test_zero_is_a_code_if_it_comes_in_single_rows():
+    with pytest.raises(ValueError, match="holds 0 in 14 row"):
+        fit(np.where(STEPS % 30 == 5, 0, 230 + NOISE)[:, None])
 
 
 def test_codes_on_both_sides_do_not_hide_each_other():
@@ -101,6 +123,7 @@ def test_codes_on_both_sides_do_not_hide_each_other():
         MONTHS.strftime("%Y%m%d").astype(int),
         (MONTHS - MONTHS[0]).total_seconds(),
         DAYS.day_of_week,
+        DAYS.day,
         (DAYS - DAYS[0]).days,
         10 * (2000 + STEPS // 4) + STEPS % 4 + 1,
         STEPS // 100,
@@ -109,6 +132,13 @@ def test_codes_on_both_sides_do_not_hide_each_other():
 def test_a_clock_is_refused_by_name(clock):
     with pytest.raises(ValueError, match="'when' of X counts in even steps"):
         fit(pd.DataFrame({"y": NOISE, "when": clock}))
+
+
+def test_a_running_count_can_be_fitted_on_request():
+    X = np.c_[NOISE, (NOISE[::-1] > 1).cumsum()]
+    with pytest.raises(ValueError, match=r"even steps.*outlier_ratio=None"):
+        fit(X)
+    assert fit(X, outlier_ratio=None).n_features_in_ == 2
 
 
 @may_warn
@@ -121,6 +151,8 @@ def test_a_clock_is_refused_by_name(clock):
         STEPS % 12 == 0,
         STEPS % 2,
         STEPS > 200,
+        0.25 * (NOISE > 2).cumsum(),  # a policy rate
+        np.where(STEPS // 50 % 2, 230 + NOISE, 0),  # a machine that is off at times
         100 * STEPS + NOISE,
         np.abs(NOISE).cumsum().round(1),
         (NOISE.cumsum() + 96).round().clip(max=99),
