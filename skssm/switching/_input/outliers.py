@@ -166,4 +166,4 @@ def _is_idle(values: NDArray, level: float, low: float) -> bool:
     """Whether the channel rests at or near zero, as a machine does while it is off."""
     is_there = values == level
     n_visits = np.count_nonzero(np.diff(is_there, prepend=False) & is_there)
-    return 0 <= level < low and np.count_nonzero(is_there) > _SPIKE_ROWS * n_visits
+    return bool(0 <= level < low and is_there.sum() > _SPIKE_ROWS * n_visits)

@@ -59,9 +59,9 @@ def _read_level(labels: pd.Index) -> Level:
         return Level(labels, [labels.to_numpy()], False)
     numbers = _numbers(labels)
     if numbers is None:
-        has_times = labels.dtype.kind == "M" or time_readings(labels[:_TRIAL_LABELS])
+        has_times = labels.dtype.kind == "M" or time_readings(_trial(labels))
         readings = time_readings(labels) if has_times else []
-        readings = [times for times in readings if pd.notna(times).mean() >= 0.5]
+        readings = [times for times in readings if _fits(times, labels)]
         return Level(labels, readings, may_be_ids and not readings)
     given = np.unique(numbers[~np.isnan(numbers)])
     is_counted = not (given % 1).any() and given[0] < _BEYOND_ROW_NUMBERS
@@ -73,6 +73,15 @@ def _read_level(labels: pd.Index) -> Level:
     return Level(labels, [numbers], may_be_ids)
 
 
+def _trial(labels: pd.Index) -> pd.Index:
+    return labels[labels.isna().argmin() :][:_TRIAL_LABELS]
+
+
+def _fits(times: NDArray, labels: pd.Index) -> bool:
+    """Whether most labels are times. A spreadsheet may add any number of empty rows."""
+    return bool(2 * pd.notna(times).sum() >= labels.notna().sum() > 0)
+
+
 def _part(labels: pd.Index) -> str:
     return str(labels.name).lower().removesuffix("s")
 
@@ -82,11 +91,11 @@ def _numbers(labels: pd.Index) -> NDArray | None:
     if labels.dtype.kind in "bMc" or isinstance(labels, pd.PeriodIndex):
         return None
     if labels.dtype.kind not in "iuf":
-        if not _text_numbers(labels[:_TRIAL_LABELS]).notna().any():
+        if not _text_numbers(_trial(labels)).notna().any():
             return None
         labels = _text_numbers(labels)
     numbers = labels.to_numpy(dtype=float, na_value=np.nan)
-    return numbers if np.isnan(numbers).mean() <= 0.5 else None
+    return numbers if _fits(numbers, labels) else None
 
 
 def _text_numbers(labels: pd.Index) -> pd.Index:

@@ -56,6 +56,17 @@ def test_a_file_gives_the_clean_result_unless_newest_first(times, ending):
         MODEL.score(saved(frame[::-1], ENDINGS[ending]).set_axis(range(3), axis=1))
 
 
+@pytest.mark.parametrize("times", ["iso", "years", "decimal commas"])
+def test_no_number_of_empty_rows_hides_the_order(times):
+    frame = pd.DataFrame(VALUES, pd.Index(TIMES[times], name="t"))
+    empty = ",,,\n" * 100
+    text = frame[::-1].to_csv().replace("\n", "\n" + empty, 1) + empty
+    table = pd.read_csv(io.StringIO(text), index_col=0).set_axis(range(3), axis=1)
+    with pytest.raises(ValueError, match="not sorted"):
+        MODEL.score(table)
+    assert MODEL.score(table[::-1]) == pytest.approx(MODEL.score(VALUES))
+
+
 def test_blank_rows_are_no_steps_but_keep_their_places():
     table = pd.DataFrame(VALUES, MONTHS).reindex(
         MONTHS.insert(20, None).insert(0, None)
