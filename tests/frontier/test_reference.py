@@ -131,7 +131,8 @@ def test_greedy_path(load, name):
 )
 def test_enumeration(load, name, criterion):
     case, X, y, settings = load(name)
-    selector = StochasticFrontierSelector(**settings, criterion=criterion).fit(X, y)
+    settings |= {"criterion": criterion, "search": "exhaustive"}
+    selector = StochasticFrontierSelector(**settings).fit(X, y)
     expected = case[f"enumeration_{criterion}"]
     assert selector.n_models_ == 2**14
     assert_average(selector, expected)
@@ -150,9 +151,10 @@ def test_enumeration(load, name, criterion):
     ("name", "criterion"),
     [(name, "bic") for name in SELECTION] + [(SELECTION[0], "marginal_likelihood")],
 )
-def test_window_is_close_to_enumeration(load, name, criterion):
+@pytest.mark.parametrize(("search", "atol"), [("window", 0.01), ("auto", 0.005)])
+def test_searches_are_close_to_enumeration(load, name, criterion, search, atol):
     case, X, y, settings = load(name)
-    settings |= {"criterion": criterion, "search": "window"}
+    settings |= {"criterion": criterion, "search": search}
     selector = StochasticFrontierSelector(**settings).fit(X, y)
     expected = case[f"enumeration_{criterion}"]["inclusion"]
-    assert_allclose(selector.inclusion_probabilities_, expected, atol=0.01)
+    assert_allclose(selector.inclusion_probabilities_, expected, atol=atol)

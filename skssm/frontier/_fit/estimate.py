@@ -107,11 +107,11 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     layout, theta = objective.layout, optimum.theta
     boundary, free = find_boundaries(objective, fits, optimum)
 
-    curvature = Curvature(optimum.hessian, layout.n_terms)
+    curvature = Curvature.of(optimum.hessian, free)
     values, jacobian = original_units(theta, fits, layout)
     if sample.panel != "persistent":
         _report_panel(objective, fits, theta, values, jacobian)
-    spread = jacobian @ curvature.inverse(free)
+    spread = jacobian @ curvature.inverse
     if settings.robust:
         influence = spread @ sample.clusters.sum(objective.likelihood.scores(theta))
         covariance = influence @ influence.mT
@@ -125,7 +125,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         highest = _likelihood_maxima(objective, objective.prior, fits, optimum, effort)
         log_likelihood = highest - log_jacobian
         log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
-        log_marginal = peak + log_volume - curvature.log_determinant(free) / 2
+        log_marginal = peak + log_volume - curvature.log_determinant / 2
         # A density of the coefficients in their own units, not in theta's.
         log_scales = np.log(np.r_[1.0, sample.term_scaling.scale])[fits.subsets]
         log_posterior = peak + (log_scales - log_unit[:, None]).sum(axis=1)

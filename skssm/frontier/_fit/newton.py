@@ -8,14 +8,10 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.frontier._fit.curvature import bounded_steps, invert
 from skssm.frontier._model.least_squares import matvec
 from skssm.frontier._model.loadings import Evaluation
 
-# The longest step in an error parameter near zero; most are logarithms.
-_MAX_STEP = 0.7
-# The most that one step may move the residuals, which start with unit mean square.
-_MAX_SHIFT = 2.0
-_FLAT = 1e-12
 _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
 # Where rounding stops the line search, a promised gain below this counts as none.
 _STALLED_GAIN = 1e-5
@@ -42,8 +38,10 @@ class Objective(Protocol):
 
     def take(self, problems: NDArray) -> Self: ...
 
-    def is_hopeless(self, theta: NDArray, value: NDArray, gain: NDArray) -> NDArray:
-        """Mark the problems that cannot improve on a maximum already known."""
+    def is_hopeless(
+        self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
+    ) -> NDArray:
+        """Mark the problems that cannot reach a known maximum, or the height `ahead`."""
 
 
 class Optimum(NamedTuple):
@@ -61,46 +59,17 @@ class Optimum(NamedTuple):
             kept[problems] = found
 
 
-class Curvature:
-    """Minus a stack of Hessians, made positive definite, with the block eliminated.
+class Curvature(NamedTuple):
+    """What follows from minus a stack of Hessians, made positive definite."""
 
-    The remaining few parameters get the absolute values of their eigenvalues, so
-    that steps lead away from saddle points.
-    """
+    inverse: NDArray  # with zeros for the parameters that are not free
+    log_determinant: NDArray  # over the others
+    response: NDArray  # of the block's optimum to the parameters after it
 
-    def __init__(self, hessian: NDArray, size: int) -> None:
-        block = -hessian[:, :size, :size]
-        # The exponential's block is singular when few residuals touch the frontier.
-        ridge = _FLAT + 1e-15 * np.trace(block, axis1=1, axis2=2)
-        self.block = block + ridge[:, None, None] * np.eye(size)
-        self.block_inverse = np.linalg.inv(self.block)
-        side = hessian[:, :size, size:]
-        self.response = self.block_inverse @ side  # of the block's optimum to the rest
-        reduced = -hessian[:, size:, size:] - side.mT @ self.response
-        # One problem's overflow must not make LAPACK give up on the stack.
-        self.reduced = np.where(np.isfinite(reduced), reduced, 0.0)
-
-    def _spectrum(self, free: NDArray) -> tuple[NDArray, NDArray]:
-        both = free[:, :, None] & free[:, None, :]
-        values, vectors = np.linalg.eigh(
-            np.where(both, self.reduced, np.eye(free.shape[1]))
-        )
-        return np.maximum(np.abs(values), _FLAT), vectors * free[:, :, None]
-
-    def reduced_inverse(self, free: NDArray) -> NDArray:
-        values, vectors = self._spectrum(free)
-        return (vectors / values[:, None]) @ vectors.mT
-
-    def inverse(self, free: NDArray) -> NDArray:
-        """Return the whole inverse, with zeros for parameters that are not free."""
-        corner = self.reduced_inverse(free)
-        side = self.response @ corner
-        block = self.block_inverse + side @ self.response.mT
-        return np.block([[block, side], [side.mT, corner]])
-
-    def log_determinant(self, free: NDArray) -> NDArray:
-        values, _ = self._spectrum(free)
-        return np.linalg.slogdet(self.block)[1] + np.log(values).sum(axis=1)
+    @classmethod
+    def of(cls, hessian: NDArray, free: NDArray) -> "Curvature":
+        """`free` has a column for each parameter after the block."""
+        return cls(*invert(np.ascontiguousarray(hessian), free))
 
 
 class Step(NamedTuple):
@@ -118,12 +87,17 @@ class Step(NamedTuple):
 
 
 def maximize(
-    objective: Objective, start: NDArray, max_iter: int, tol: float
+    objective: Objective,
+    start: NDArray,
+    max_iter: int,
+    tol: float,
+    leaders: NDArray | None = None,
 ) -> Optimum:
     """Ascend from each start until the next step promises less than `tol`.
 
     Each iteration evaluates every unfinished problem once, whether it is taking a new
-    step or backtracking; finished problems leave the stack.
+    step or backtracking; finished problems leave the stack. `leaders` gives, for each
+    problem, the one whose height it must be able to reach to be worth going on with.
     """
     n, d = start.shape
     best = Optimum(
@@ -136,26 +110,28 @@ def maximize(
     active, trial = np.arange(n), start
     gradient, direction = np.zeros((2, n, d))
     for _ in range(max_iter):
-        accepted = _try(objective, trial, best, active, gradient, direction)
+        accepted, hessian = _try(objective, trial, best, active, gradient, direction)
         theta, value = best.theta[active], best.value[active]
-        step = newton_step(objective, theta, gradient, best.hessian[active])
+        step = newton_step(objective, theta, gradient, hessian)
         direction = np.where(accepted[:, None], step.direction, direction / 4)
         trial, gain = step._replace(direction=direction).taken_from(theta), step.gain
         arrived = accepted & (gain < max(tol, objective.precision / 100))
         stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
-        abandoned = objective.is_hopeless(theta, value, gain)
+        ahead = -np.inf if leaders is None else best.value[leaders[active]]
+        abandoned = objective.is_hopeless(theta, value, gain, ahead)
+        going = ~(arrived | stalled | abandoned)
+        if going.all():
+            continue
         best.converged[active] = arrived | abandoned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
         last = arrived & (np.abs(direction).max(axis=1) < 1e-2)
         best.theta[active[last]] = trial[last]
         best.value[active[last]] += gain[last]
-        going = ~(arrived | stalled | abandoned)
         if not going.any():
             break
-        if not going.all():
-            active, trial = active[going], trial[going]
-            gradient, direction = gradient[going], direction[going]
-            objective = objective.take(going)
+        active, trial = active[going], trial[going]
+        gradient, direction = gradient[going], direction[going]
+        objective = objective.take(going)
     return best
 
 
@@ -166,45 +142,35 @@ def _try(
     active: NDArray,
     gradient: NDArray,
     direction: NDArray,
-) -> NDArray:
-    """Move to `theta` where it gains enough, updating `best` and `gradient`."""
-    trial = objective(theta)
+) -> tuple[NDArray, NDArray]:
+    """Move to `theta` where it gains enough, updating `best` and `gradient`.
+
+    Returns which problems moved, and the Hessians where they all now are.
+    """
+    value, slope, hessian = objective(theta)
     enough = best.value[active] + 1e-4 * np.vecdot(gradient, direction)
-    finite = np.isfinite(trial.value + trial.hessian.sum(axis=(1, 2)))
-    accepted = finite & (trial.value >= enough - objective.precision)
+    finite = np.isfinite(value + np.einsum("pij->p", hessian))
+    accepted = finite & (value >= enough - objective.precision)
     moved = active[accepted]
     best.theta[moved] = theta[accepted]
-    best.value[moved] = trial.value[accepted]
-    best.hessian[moved] = trial.hessian[accepted]
+    best.value[moved] = value[accepted]
     best.n_iter[active] += 1
-    gradient[accepted] = trial.gradient[accepted]
-    return accepted
+    gradient[accepted] = slope[accepted]
+    # The Hessians are the largest arrays, and few steps are refused.
+    hessian[~accepted] = best.hessian[active[~accepted]]
+    best.hessian[active] = hessian
+    return accepted, hessian
 
 
 def newton_step(
     objective: Objective, theta: NDArray, gradient: NDArray, hessian: NDArray
 ) -> Step:
     """Return Newton's step, shortened to keep within the bounds and a safe length."""
-    size = objective.gram.shape[1]
-    curvature = Curvature(hessian, size)
-    own = matvec(curvature.block_inverse, gradient[:, :size])
-    slope = gradient[:, size:] + matvec(curvature.response.mT, gradient[:, :size])
-
-    lower, upper = objective.bounds
-    rest = theta[:, size:]
-
-    def room(direction: NDArray) -> NDArray:
-        return np.where(direction > 0, upper - rest, rest - lower)
-
-    move = matvec(curvature.reduced_inverse(room(slope) > 1e-9), slope)
-    move *= room(move) > 1e-9
-    gain = (np.vecdot(gradient[:, :size], own) + np.vecdot(slope, move)) / 2
-    reach = np.minimum(room(move), _MAX_STEP * np.maximum(1, np.abs(rest) / 2))
-    excess = np.abs(move) / np.maximum(reach, 1e-9)
-    move /= np.maximum(1, excess.max(axis=1, keepdims=True))
-
-    change = own + matvec(curvature.response, move)
-    shift = np.sqrt(np.abs(np.vecdot(change, matvec(objective.gram, change))))
-    step = np.concatenate([change, move], axis=1)
-    step /= np.maximum(1, shift / _MAX_SHIFT)[:, None]
-    return Step(step, gain, curvature.response * objective.is_log_scale)
+    gradient, hessian, gram = map(
+        np.ascontiguousarray, (gradient, hessian, objective.gram)
+    )
+    step, gain, response = bounded_steps(
+        theta, gradient, hessian, gram, *objective.bounds
+    )
+    response *= objective.is_log_scale
+    return Step(step, gain, response)

@@ -67,9 +67,10 @@ class FrontierObjective:
 
     def __call__(self, theta: NDArray) -> Evaluation:
         result = self.likelihood(theta)
-        if self.prior is None:
-            return result
-        return Evaluation(*map(np.add, result, self.prior(theta)))
+        if self.prior is not None:
+            for total, part in zip(result, self.prior(theta), strict=True):
+                total += part
+        return result
 
     def take(self, models: NDArray) -> "FrontierObjective":
         return FrontierObjective(
@@ -132,8 +133,11 @@ class FrontierObjective:
         limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.layout.sample)
         return heading & (theta[:, -1] < limit)
 
-    def is_hopeless(self, theta: NDArray, value: NDArray, gain: NDArray) -> NDArray:
-        behind = value + _HOPELESS_GAINS * gain + _HOPELESS_GAP < self.to_beat
+    def is_hopeless(
+        self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
+    ) -> NDArray:
+        reach = value + _HOPELESS_GAINS * gain + _HOPELESS_GAP
+        behind = reach < np.maximum(self.to_beat, ahead)
         return behind | self.heads_for_least_squares(theta, value)
 
 
@@ -150,11 +154,12 @@ def _least_squares_value(residuals: NDArray, sample: Sample) -> NDArray:
 
 def _is_wrong_way(residuals: NDArray, sample: Sample) -> NDArray:
     """Mark where the likelihood falls as sigma_u leaves zero."""
-    squares = weighted(residuals * residuals, sample.weights)
+    scaled = weighted(residuals, sample.weights)
     if not sample.shares_inefficiency:
-        return np.vecdot(squares, residuals) >= 0
+        return np.einsum("mr,mr,mr->m", scaled, residuals, residuals) >= 0
     sums = sample.firms.sum(residuals)
-    return np.vecdot(weighted(sums, sample.firm_weights), sums) <= squares.sum(axis=1)
+    between = np.vecdot(weighted(sums, sample.firm_weights), sums)
+    return between <= np.vecdot(scaled, residuals)
 
 
 def _log_firm_scale(sigma: float, sample: Sample) -> float:

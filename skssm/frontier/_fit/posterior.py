@@ -182,9 +182,10 @@ def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
 def _around(objective: FrontierObjective, mode: Optimum, deviates: NDArray) -> NDArray:
     """Spread deviates by Laplace's covariance: (models, draws, parameters)."""
     k = objective.layout.n_terms
-    curvature = Curvature(mode.hessian, k)
-    covariance = curvature.inverse(np.ones(objective.bounds[0].shape, dtype=bool))
-    steps = deviates @ covariance_root(covariance)
+    curvature = Curvature.of(
+        mode.hessian, np.ones(objective.bounds[0].shape, dtype=bool)
+    )
+    steps = deviates @ covariance_root(curvature.inverse)
     center, (lower, upper) = mode.theta[:, None], objective.bounds
     errors = np.clip(center[..., k:] + steps[..., k:], lower[:, None], upper[:, None])
     # As in a Newton step, the frontier follows the scales, not their logarithms. This

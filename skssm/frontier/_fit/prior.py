@@ -15,16 +15,16 @@ class Prior(NamedTuple):
     """A normal density of theta, flat in the intercept and in log sigma_v."""
 
     mean: NDArray
-    precision: NDArray
+    hessian: NDArray  # minus the precision
     log_constant: NDArray
 
     def take(self, models: NDArray) -> "Prior":
         return Prior(*(part[models] for part in self))
 
     def __call__(self, theta: NDArray) -> Evaluation:
-        gradient = matvec(self.precision, self.mean - theta)
+        gradient = matvec(self.hessian, theta - self.mean)
         value = self.log_constant + np.vecdot(theta - self.mean, gradient) / 2
-        return Evaluation(value, gradient, -self.precision)
+        return Evaluation(value, gradient, self.hessian)
 
 
 def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
@@ -54,4 +54,4 @@ def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
         + sample.fit_intercept * np.log(np.abs(sample.target_scaling.scale))
         - (gram.shape[1] + len(contrasts)) * LOG_ROOT_TWO_PI
     )
-    return Prior(mean, precision, log_constant)
+    return Prior(mean, -precision, log_constant)

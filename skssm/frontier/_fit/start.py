@@ -43,8 +43,8 @@ def _moment_share(residuals: NDArray, sample: Sample, shape: Shape) -> NDArray:
     if not shape.third:
         return np.zeros(len(residuals))
     if sample.panel == "persistent":
-        squares = weighted(residuals * residuals, sample.weights)
-        skew = np.vecdot(squares, residuals) / sample.n_rows
+        scaled = weighted(residuals, sample.weights)
+        skew = np.einsum("mr,mr,mr->m", scaled, residuals, residuals) / sample.n_rows
     else:
         second, third = (_within_moment(residuals, sample, n) for n in (2, 3))
         skew = np.nan_to_num(third / second**1.5)

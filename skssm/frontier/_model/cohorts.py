@@ -88,7 +88,7 @@ class Cohorts:
             coefficients[..., 0, j] = jet.value
             for name, derivative in jet.first.items():
                 coefficients[..., 1 + names.index(name), j] = derivative
-        sums, derivatives = sum_firms(
+        sums, gradient, hessian = sum_firms(
             self.layout.sample.firm_terms,
             self.weights,
             cohorts.starts + cohorts.sizes,
@@ -104,11 +104,6 @@ class Cohorts:
             second = {(0, 0): -bend_m2, (0, 1): -bend_m, (1, 1): -bend}
             total += compose((slope, offset), log_cdf, (ratio_m, ratio), second)
 
-        gradient = np.empty_like(theta)
-        hessian = np.zeros((*theta.shape, theta.shape[1]))
-        hessian[:, :k, :k], gradient[:, :k] = derivatives[:, :k], derivatives[:, k]
-        hessian[:, k:, :k] = derivatives[:, k + 1 :]
-        hessian[:, :k, k:] = derivatives[:, k + 1 :].mT
         for name, derivative in total.first.items():
             gradient[:, k + names.index(name)] = derivative.sum(axis=-1)
         for pair, derivative in total.second.items():

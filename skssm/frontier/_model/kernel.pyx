@@ -6,6 +6,7 @@ Arrays are C-ordered float64 or intp, and their shapes are the caller's duty.
 """
 
 from blas_types cimport blas_int
+from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 import numpy as np
@@ -13,7 +14,10 @@ import numpy as np
 include "log_cdf.pxi"
 
 cdef enum:
-    BLOCK = 256  # firms at a time, so that their terms stay in the cache
+    # Firms at a time, so that their terms stay in the cache. At a power of two, the
+    # terms would all compete for the same few cache lines.
+    BLOCK = 504
+    TILE = 4  # BLAS is quicker on a matrix padded to a multiple of this
 
 
 def fill_log_cdf(const double[::1] z, double[:, ::1] out):
@@ -61,7 +65,7 @@ def sum_firms(
     models : (models,)
         Each model's row of `residuals`.
     subsets : (models, k)
-    theta : (models, k or more)
+    theta : (models, k + variables)
         ``m = residuals - theta[:k] @ terms[subset]``.
     coefficients : (models, cohorts, 1 + variables, 4)
         linear, quadratic, slope and offset, and their derivatives in each variable.
@@ -71,40 +75,38 @@ def sum_firms(
     sums : (8, models, cohorts)
         Of m, m^2, log cdf, r m, r, b m^2, b m and b, where r is the derivative of
         log cdf, and b minus its second derivative.
-    derivatives : (models, k + 1 + variables, k)
-        In theta[:k]: the Hessian, the gradient, and the gradient's derivative in each
-        variable.
+    gradient, hessian : (models, k + variables), (models, k + variables, k + variables)
+        In theta, but for the parts that concern the variables alone, which are zero.
     """
     cdef blas_int k = subsets.shape[1], n_parts = coefficients.shape[2]
-    cdef blas_int height = k + n_parts, count, block = BLOCK, unit = 1
-    all_sums = np.zeros((8, len(models), len(ends)))
-    all_derivatives = np.zeros((len(models), height, k))
-    cdef double[:, :, ::1] sums = all_sums, derivatives = all_derivatives
+    cdef blas_int width = padded(k), height = padded(k + n_parts)
+    cdef blas_int count, block = BLOCK, unit = 1
+    cdef Py_ssize_t n = models.shape[0], d = theta.shape[1]
+    results = np.zeros((8, n, len(ends))), np.zeros((n, d)), np.zeros((n, d, d))
+    cdef double[:, :, ::1] sums = results[0], hessian = results[2]
+    cdef double[:, ::1] gradient = results[1], products = np.zeros((height, width))
     # The block's terms, what multiplies them, and then its values of m, r, b, f''.
-    cdef double[:, ::1] work = np.empty((k + height + 4, BLOCK))
+    cdef double[:, ::1] work = np.zeros((width + height + 4, BLOCK))
     cdef double* x = &work[0, 0]
-    cdef double* factors = &work[k, 0]
-    cdef double* m = &work[k + height, 0]
+    cdef double* factors = &work[width, 0]
+    cdef double* m = &work[width + height, 0]
     cdef double* ratio = m + <int>BLOCK
     cdef double* bend = ratio + <int>BLOCK
     cdef double* curvature = bend + <int>BLOCK
-    cdef double one = 1, minus_one = -1
+    cdef double one = 1, minus_one = -1, kept
     cdef double[8] totals
-    cdef const double* source
+    cdef size_t n_bytes
     cdef Py_ssize_t model, cohort, start, first, last, i, j
 
     with nogil:
-        for model in range(models.shape[0]):
+        for model in range(n):
             cohort = start = 0
             while start < terms.shape[1]:
                 count = min(block, terms.shape[1] - start)
+                n_bytes = count * sizeof(double)
                 for j in range(k):
-                    source = &terms[subsets[model, j], start]
-                    for i in range(count):
-                        x[j * block + i] = source[i]
-                source = &residuals[models[model], start]
-                for i in range(count):
-                    m[i] = source[i]
+                    memcpy(x + j * block, &terms[subsets[model, j], start], n_bytes)
+                memcpy(m, &residuals[models[model], start], n_bytes)
                 if k:
                     dgemv("N", &count, &k, &minus_one, x, &block,
                           <double*>&theta[model, 0], &unit, &one, m, &unit)
@@ -124,10 +126,20 @@ def sum_firms(
                     for i in range(count):
                         factors[j * block + i] = x[j * block + i] * curvature[i]
                 if k:
-                    dgemm("T", "N", &k, &height, &count, &one, x, &block, factors,
-                          &block, &one, &derivatives[model, 0, 0], &k)
+                    kept = start > 0
+                    dgemm("T", "N", &width, &height, &count, &one, x, &block, factors,
+                          &block, &kept, &products[0, 0], &width)
                 start += count
-    return all_sums, all_derivatives
+            for j in range(k):
+                memcpy(&hessian[model, j, 0], &products[j, 0], k * sizeof(double))
+                gradient[model, j] = products[k, j]
+                for i in range(k, d):
+                    hessian[model, i, j] = hessian[model, j, i] = products[i + 1, j]
+    return results
+
+
+cdef inline blas_int padded(blas_int size) noexcept nogil:
+    return (size + <int>TILE - 1) // <int>TILE * <int>TILE
 
 
 cdef void sum_cohort(

@@ -68,7 +68,8 @@ def least_squares(
         target, coef = sample.target, matvec(inverse, sample.cross[subsets])
     else:
         coef = regress(target)
-    residuals = target - fitted(coef)
+    residuals = fitted(-coef)
+    residuals += target
     # One refinement wins back the digits that the normal equations lose.
     correction = regress(residuals)
     residuals -= fitted(correction)

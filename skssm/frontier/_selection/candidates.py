@@ -11,7 +11,8 @@ from scipy.special import softmax
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Settings, fit_models
-from skssm.frontier._model.layout import count_error_parameters
+from skssm.frontier._model.layout import Layout, count_error_parameters
+from skssm.frontier._model.cohorts import Cohorts
 from skssm.frontier._model.least_squares import is_redundant, submatrices
 from skssm.frontier._model.parameters import count_reported_errors
 from skssm.frontier._model.sample import Sample
@@ -19,10 +20,10 @@ from skssm.frontier._selection.averaging import Average, average, information_cr
 from skssm.frontier._selection.space import Space
 
 MODELS_PER_STEP = 64  # of a progress bar
-# A batch holds about this many (model, term, row) values, which hides Python's
-# overhead and bounds the memory.
+# A batch holds about this many values in all its arrays, which hides Python's overhead
+# and bounds the memory.
 _BATCH_VALUES = 2**21
-_MAX_BATCH = 256
+_MAX_BATCH = 1024
 
 
 class Fits(NamedTuple):
@@ -218,9 +219,16 @@ class Candidates:
         """Split models into batches of one size, whatever the number of workers."""
         for size in np.unique(sizes[sizes <= self.most_terms]):
             models = np.flatnonzero(sizes == size)
-            per_model = (self.sample.n_rows + size) * (size + 4 * self._n_errors)
+            width = size + self._n_errors
+            per_model = self.sample.n_rows * self._row_values(size) + 8 * width**2
             length = np.clip(_BATCH_VALUES // per_model, 1, _MAX_BATCH)
             yield from np.array_split(models, -(-len(models) // length))
+
+    def _row_values(self, size: int) -> int:
+        """Guess how many values a model keeps for each row."""
+        if Cohorts.can_serve(Layout(self.sample, self.settings.distribution, size)):
+            return 3
+        return size + 4 * self._n_errors
 
     def _report(self, n_models: int) -> bool:
         """Advance the progress bar. Return whether a callback asks to stop."""

@@ -74,8 +74,11 @@ class Space(NamedTuple):
     def masks(self, subsets: list[int]) -> NDArray:
         """Return a boolean row for each subset, with an entry for each free column."""
         count = len(self.free)
-        width = count // 8 + 1
-        packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
+        width = 8 * (count // 64 + 1)
+        if width == 8:  # many times as fast
+            packed = np.array(subsets, "<i8").tobytes()
+        else:
+            packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
         rows = np.frombuffer(packed, np.uint8).reshape(len(subsets), width)
         return np.unpackbits(rows, axis=1, count=count, bitorder="little").view(bool)
 
