@@ -24,7 +24,7 @@ from skssm.switching._input.columns import Columns, read_future
 from skssm.switching._input.parameters import as_numbers
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import infer
-from skssm.switching._model.memory import check_fits_in_memory, check_forecast_fits
+from skssm.switching._model.memory import check_forecast_fits
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.presample import presample, starts_look_stationary
 from skssm.switching._model.transitions import Carry, expected_durations
@@ -166,8 +166,6 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             places = {name: k for k, name in enumerate(self.end_of_fit_["labels"])}
             starts[:] = [places.get(name, STATIONARY) for name in series.label_names]
         starts[lacking] = CONDITIONAL
-        # Checked first, as an expanded chain's presample has an entry for each state.
-        check_fits_in_memory(series.rows, model.parameters.sizes, False, 1)
         before = model.presample if (starts == STATIONARY).any() else None
         series = series.centred(self.transition_means_)
         return Passes(series, model.parameters, starts, before, ends, self.n_jobs)

@@ -42,7 +42,7 @@ from skssm.switching._input.columns import (
 )
 from skssm.switching._input.estimable import check_data
 from skssm.switching._input.outliers import screen
-from skssm.switching._input.series import Series, check_inputs, read_series
+from skssm.switching._input.series import Series, check_inputs, read_plain, read_series
 from skssm.switching._model import responses
 from skssm.switching._model.inference import Smoother
 from skssm.switching._model.memory import check_fits_in_memory
@@ -540,11 +540,17 @@ class SwitchingStateSpace(
         return as_frame(X).set_axis(names, axis=1)
 
     def _read(self, X: ArrayLike) -> Series:
-        sizes, frame = self._parameters().sizes, as_frame(X)
-        if not self._is_given:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        series = _read_series(frame, self._settings)
-        check_roles(series.columns, sizes)
+        sizes, series = self._parameters().sizes, None
+        is_plain = self.n_features_in_ == sizes.n_channels
+        is_plain &= self.sequence_column is None or not self._is_given
+        if is_plain and not hasattr(self, "feature_names_in_"):
+            series = read_plain(X, sizes.n_channels)
+        if series is None:
+            frame = as_frame(X)
+            if not self._is_given:
+                validate_data(self, X, reset=False, skip_check_array=True)
+            series = _read_series(frame, self._settings)
+            check_roles(series.columns, sizes)
         return series.without(self.outlier_channels_, self.outlier_values_)
 
     def _passes(self, X: ArrayLike, y: None = None) -> Passes:

@@ -1,13 +1,14 @@
 """A user's table, read as sequences of rows and written back in its own order."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.frames import like, numeric_values
+from skssm._utils.frames import as_frame, like, numeric_values
 from skssm._utils.labels import label_codes, level_name
 from skssm.switching._input.columns import Columns, read_numbers, with_ones
 from skssm.switching._input.time_order import (
@@ -26,12 +27,17 @@ class Series:
     `labels` has those of the sequences, or a single 0 without a sequence column.
     """
 
-    frame: pd.DataFrame
+    table: pd.DataFrame | NDArray
     columns: Columns
     channel_names: list[str]
     labels: NDArray
     rows: Rows
     source: NDArray | None
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        table = self.table
+        return table if isinstance(table, pd.DataFrame) else as_frame(table)
 
     @property
     def channels(self) -> list[int]:
@@ -74,8 +80,8 @@ class Series:
 
     def check_finite(self, log_likelihoods: NDArray) -> None:
         """Refuse the results of a filter that has overflowed."""
-        broken = ~np.isfinite(log_likelihoods)
-        if broken.any():
+        if not np.isfinite(log_likelihoods).all():
+            broken = ~np.isfinite(log_likelihoods)
             raise ValueError(
                 f"The likelihood overflows at row {self.row_label(broken.argmax())} of "
                 "X. Its values are far beyond the model's range, or it lies in a long "
@@ -162,6 +168,26 @@ def read_series(
     if levels:
         check_time_order(levels, source, rows.positions == 0)
     return Series(frame, columns, names, labels, rows, None if in_step else source)
+
+
+def read_plain(X: Any, n_channels: int) -> Series | None:
+    """Read an array of floats that holds just the channels; None for anything else.
+
+    This spares short calls the cost of a DataFrame.
+    """
+    if type(X) is not np.ndarray or X.dtype != float or X.shape[1:] != (n_channels,):
+        return None
+    if not len(X) or np.isinf(X).any():
+        return None
+    columns, names = _plain_columns(n_channels)
+    rows = Rows(np.ascontiguousarray(X), np.array([0, len(X)], dtype=np.intp))
+    return Series(X, columns, list(names), np.zeros(1, dtype=int), rows, None)
+
+
+@lru_cache
+def _plain_columns(count: int) -> tuple[Columns, list[str]]:
+    columns = Columns(pd.RangeIndex(count), list(range(count)), [], [], None)
+    return columns, columns.names(columns.channels)
 
 
 def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:

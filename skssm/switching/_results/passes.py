@@ -115,7 +115,9 @@ class Passes:
     def scored(self) -> NDArray:
         """Which of the series' rows hold a value, and are not conditioned on."""
         rows, order = self.series.rows, self.parameters.sizes.n_conditioned
-        scored = rows.gap_counts < rows.values.shape[1]
+        scored = np.ones(len(rows), dtype=bool)
+        if rows.cells.size:
+            scored = rows.gap_counts < rows.values.shape[1]
         if order and self.starts.min() == CONDITIONAL:
             skipped = order * (self.starts == CONDITIONAL)
             scored &= rows.positions >= skipped.repeat(np.diff(rows.bounds))
@@ -140,7 +142,8 @@ class Passes:
         terms, *others = (np.concatenate(c) if len(c) > 1 else c[0] for c in columns)
         self.series.check_finite(terms)
         # An empty row's density is exactly 1; the filter returns that only to rounding.
-        terms[~self.scored] = 0
+        if self.series.rows.cells.size or self.parameters.kind.expands_chain:
+            terms[~self.scored] = 0
         return [self.series.scatter(terms, blank=0), *map(self.series.scatter, others)]
 
     def log_likelihoods(self) -> np.ma.MaskedArray:

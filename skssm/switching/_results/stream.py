@@ -170,7 +170,7 @@ class _Shortcut:
 
     def __init__(self, stream: Stream, series: Series) -> None:
         self._stream, self._columns = stream, series.columns
-        self._width = series.frame.shape[1]
+        self._width = len(series.columns.labels)
         self._is_plain = len(series.columns.channels) == self._width
         self._centre = stream._model.transition_means_
         self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)

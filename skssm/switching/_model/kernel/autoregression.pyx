@@ -8,8 +8,9 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 cimport cython
 from blas_types cimport blas_int
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, isnan, log, log1p, sqrt
-from scipy.linalg.cython_blas cimport dgemm, dsyrk
+from libc.math cimport INFINITY, NAN, isnan, log, log1p, sqrt
+from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
+from scipy.linalg.cython_lapack cimport dpotrf
 
 from skssm.switching._model.kernel.chain cimport Chain
 
@@ -67,7 +68,7 @@ cdef class VarPass:
         """Compute the residuals and densities of a block of rows from `start`."""
         cdef Py_ssize_t width = self.windows.width, size = self.chain.size
         cdef Py_ssize_t outputs = size * self.windows.n_channels
-        cdef Py_ssize_t count = min(self.block_size, self.chain.proba.shape[0] - start)
+        cdef Py_ssize_t count = min(self.block_size, self.windows.values.shape[0] - start)
         self.block_start, self.block_stop = start, start + count
         self.windows.load_rows(sequence, start, start + count, self.design)
         set_product(
@@ -81,8 +82,7 @@ cdef class VarPass:
     cdef void set_densities(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t t, j, size = self.chain.size, n = self.windows.n_channels
         cdef double* out = self.log_densities
-        cdef const double* log_scales = &self.log_scales[0]
-        cdef double constant = self.noise.constants[n]
+        cdef double peak
         if n == 1:
             for j in range(count * size):
                 out[j] = self.residuals[j] * self.residuals[j]
@@ -94,9 +94,10 @@ cdef class VarPass:
                 if self.chain.smoothing:
                     (&self.weights[start, 0])[j] = out[j]
                 out[j] = self.noise.penalty(out[j], n)
-        for t in range(count):
-            for j in range(size):
-                out[t * size + j] = constant + log_scales[j] - 0.5 * out[t * size + j]
+        for j in range(size):
+            peak = self.noise.constants[n] + self.log_scales[j]
+            for t in range(count):
+                out[t * size + j] = peak - 0.5 * out[t * size + j]
         for t in range(count if self.known.shape[0] else 0):
             for j in range(size):
                 if self.is_excluded(start + t, j):
@@ -207,8 +208,9 @@ def whiten(const double[:, :, :] coefs, const double[:, :, :] covariances):
 
     `coefs` has a matrix for each state, and `covariances` one for each regime.
     """
-    cdef Py_ssize_t j, a, b, regime, size = coefs.shape[0], n = coefs.shape[1]
-    cdef Py_ssize_t width = coefs.shape[2]
+    cdef Py_ssize_t j, a, b, regime, size = coefs.shape[0], width = coefs.shape[2]
+    cdef blas_int n = <int> coefs.shape[1], span = <int> width + n, failed = 0
+    cdef double one = 1
     whiteners, log_scales = np.zeros((size, n, width + n)), np.empty(size)
     cdef double[:, :, ::1] out = whiteners
     cdef double[::1] scales = log_scales, memory = np.empty(n * n)
@@ -221,9 +223,12 @@ def whiten(const double[:, :, :] coefs, const double[:, :, :] covariances):
             for b in range(width):
                 out[j, a, b] = -coefs[j, a, b]
             out[j, a, width + a] = 1
-        cholesky(factor)
-        solve_lower(factor, matrix(&out[j, 0, 0], n, width + n))
-        scales[j] = -log_diagonal(factor)
+        # LAPACK reads by columns, and so has the transposes of these matrices.
+        dpotrf("U", &n, factor.data, &n, &failed)
+        dtrsm(
+            "R", "U", "N", "N", &span, &n, &one, factor.data, &n, &out[j, 0, 0], &span
+        )
+        scales[j] = NAN if failed else -log_diagonal(factor)
     return whiteners, log_scales
 
 

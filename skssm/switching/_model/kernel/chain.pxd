@@ -23,6 +23,7 @@ cdef class Chain:
     cdef double* log_proba
     cdef double* log_joint
     cdef double* ratios
+    cdef double* run
     cdef Py_ssize_t size, n_regimes, row
     cdef readonly bint continues, varies, smoothing
     cdef bint lookahead, viterbi, logs_are_stale

@@ -6,7 +6,9 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
+from blas_types cimport blas_int
 from libc.math cimport INFINITY, exp, log
+from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 import numpy as np
 
@@ -15,6 +17,10 @@ import numpy as np
 # zero, because subnormal numbers are slow.
 cdef double LEAST_PRIOR = 1e-60
 cdef double LEAST_LOG = -345
+
+cdef enum:
+    BLAS_FROM = 7  # regimes that repay the cost of calling BLAS in every row
+    RUN = 64  # rows whose moves are counted together
 
 
 cdef inline double largest(const double* values, Py_ssize_t size) noexcept nogil:
@@ -106,9 +112,10 @@ cdef class Chain:
             self.has_origins = np.zeros(n_rows, np.uint8)
             self.counts = np.zeros((transmats.shape[0], count, count))
             self.pairs, self.shares = np.zeros((size, count)), np.zeros((size, count))
-        self.memory = np.zeros(3 * size + count * count)
+        self.memory = np.zeros(3 * size + (count + RUN) * count)
         self.log_proba, self.log_joint = &self.memory[0], &self.memory[size]
         self.ratios, self.log_transmat = &self.memory[2 * size], &self.memory[3 * size]
+        self.run = self.log_transmat + count * count
         self.links = np.empty((2, size), np.intp)
         self.regimes, self.sources = &self.links[0, 0], &self.links[1, 0]
         for j in range(size):
@@ -150,7 +157,7 @@ cdef class Chain:
         elif self.smoothing:
             for j in range(self.size):
                 predict_in_logs(self, t, j, first)
-        finish(self, t, True)
+        finish(self, t)
 
     cdef void filter_rows(
         self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
@@ -160,8 +167,16 @@ cdef class Chain:
         cdef Py_ssize_t j, t = start, size = self.size
         cdef const double* row
         while t < stop:
-            if t > first and not self.viterbi:
-                row = log_densities + (t - start) * size
+            row = log_densities + (t - start) * size
+            if t > first and self.viterbi:
+                if size == 2:
+                    extend_paths(self, 2, 2, t, stop, row)
+                elif size == 3:
+                    extend_paths(self, 3, 3, t, stop, row)
+                else:
+                    extend_paths(self, size, self.n_regimes, t, stop, row)
+                return
+            if t > first:
                 # As constants, the usual sizes let the compiler unroll the loops.
                 if size == 2:
                     t = filter_plainly(self, 2, 2, t, stop, row)
@@ -173,16 +188,13 @@ cdef class Chain:
                     t = filter_plainly(self, size, self.n_regimes, t, stop, row)
                 if t == stop:
                     return
-            row = log_densities + (t - start) * size
+                row = log_densities + (t - start) * size
             prepare(self, t)
-            if t > first and self.viterbi:
-                extend_paths(self, t, row)
-            else:
-                for j in range(size):
-                    self.log_joint[j] = row[j] + predict_in_logs(
-                        self, t, j, t == first and not self.continues
-                    )
-                finish(self, t, True)
+            for j in range(size):
+                self.log_joint[j] = row[j] + predict_in_logs(
+                    self, t, j, t == first and not self.continues
+                )
+            finish(self, t)
             t += 1
 
     cdef void retreat(self, Py_ssize_t t) noexcept nogil:
@@ -223,10 +235,12 @@ cdef class Chain:
 
     cdef void smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Like `retreat` from row stop - 1 down to `start`, without the pairs."""
-        cdef Py_ssize_t t, size = self.size
-        for t in range(stop - 1, start - 1, -1):
+        cdef Py_ssize_t t = stop - 1, size = self.size
+        while t >= start:
             if self.has_origins[t] or self.beta != 1:
                 self.retreat(t)
+            elif size == self.n_regimes >= BLAS_FROM and not self.varies:
+                t = smooth_many(self, start, t)
             elif size == 2:
                 smooth_plainly(self, 2, 2, t)
             elif size == 3:
@@ -235,12 +249,13 @@ cdef class Chain:
                 smooth_plainly(self, size, 2, t)
             else:
                 smooth_plainly(self, size, self.n_regimes, t)
+            t -= 1
 
     def best_path(self):
         """After a Viterbi filter, each row's regime on the most probable path."""
-        regimes = np.zeros(self.proba.shape[0], np.intp)
+        regimes = np.zeros(self.priors.shape[0], np.intp)
         cdef Py_ssize_t[::1] out = regimes
-        cdef Py_ssize_t sequence, t, i, j, count = self.n_regimes
+        cdef Py_ssize_t sequence, t, j
         with nogil:
             for sequence in range(self.firsts.shape[0]):
                 t = self.ends[sequence] - 1
@@ -249,16 +264,21 @@ cdef class Chain:
                 j = argmax(&self.priors[t, 0], self.size)
                 while t > self.firsts[sequence]:
                     out[t] = self.regimes[j]
-                    if not self.has_origins[t]:
-                        prepare(self, t)
-                        for i in range(self.sources[j], self.sources[j] + count):
-                            self.log_proba[i] = self.priors[t - 1, i]
-                        for i in range(count):
-                            self.origins[0, 0, i] = log_prior(self, i, j, False)
-                    i = argmax(origins_of(self, t, j), count)
-                    j, t = self.sources[j] + i, t - 1
+                    j, t = best_source(self, t, j), t - 1
                 out[t] = self.regimes[j]
         return regimes
+
+
+cdef inline void multiply(
+    double* out, const double* transmat, const double* x, blas_int size, char* flip
+) noexcept nogil:
+    """out = x transmat for "N", as BLAS reads by columns, and transmat x for "T"."""
+    cdef double one = 1, zero = 0
+    cdef blas_int step = 1
+    dgemv(
+        flip, &size, &size, &one, <double*> transmat, &size, <double*> x, &step, &zero,
+        out, &step,
+    )
 
 
 cdef inline const double* transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
@@ -267,10 +287,6 @@ cdef inline const double* transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
 
 cdef inline double* priors_of(Chain c, Py_ssize_t t) noexcept nogil:
     return &c.priors[t if c.smoothing else t & 1, 0]
-
-
-cdef inline double* origins_of(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
-    return &c.origins[t, j, 0] if c.has_origins[t] else &c.origins[0, 0, 0]
 
 
 cdef inline void prepare(Chain c, Py_ssize_t t) noexcept nogil:
@@ -324,7 +340,7 @@ cdef double predict_in_logs(
     return weigh(c, origins, c.n_regimes)
 
 
-cdef inline void finish(Chain c, Py_ssize_t t, bint has_origins) noexcept nogil:
+cdef inline void finish(Chain c, Py_ssize_t t) noexcept nogil:
     """Finish row t, once `log_joint` holds log P(j, row t | earlier rows).
 
     Under Viterbi, `priors` keep the log scores of the surviving paths.
@@ -343,30 +359,65 @@ cdef inline void finish(Chain c, Py_ssize_t t, bint has_origins) noexcept nogil:
     for j in range(c.size):
         c.log_proba[j] = c.log_joint[j] - total
     if c.smoothing:
-        c.has_origins[t] = has_origins
+        c.has_origins[t] = True
 
 
 cdef inline void extend_paths(
-    Chain c, Py_ssize_t t, const double* log_densities
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
+    const double* log_densities,
 ) noexcept nogil:
-    """Viterbi's step. `best_path` finds the best sources again, on one path only."""
-    cdef Py_ssize_t i, j, size = c.size
-    cdef double* best = c.log_joint
+    """Viterbi's steps. `best_path` finds the best sources again, on one path only.
+
+    Each row's densities count from their largest, so that an outlier costs no digits.
+    """
+    cdef Py_ssize_t t, i, j
+    cdef double* best = NULL
+    cdef const double* earlier
     cdef const double* moves = c.log_transmat
-    cdef double score
+    cdef double score, top
+    for t in range(start, stop):
+        earlier, best = &c.priors[t - 1, 0], &c.priors[t, 0]
+        if c.varies or t == start:
+            prepare(c, t)
+        c.log_likelihoods[t] = top = largest(log_densities, size)
+        for i in range(count if size == count >= BLAS_FROM else 0):
+            score = earlier[i]
+            for j in range(size):  # this order of the loops can be vectorized
+                best[j] = max(best[j] if i else -INFINITY, score + moves[i * size + j])
+        for j in range(size):
+            if size > count:
+                i = c.sources[j]
+                score = moves[c.regimes[i] * count + c.regimes[j]]
+                score += largest(earlier + i, count)
+            elif size >= BLAS_FROM:
+                score = best[j]
+            else:
+                score = earlier[0] + moves[j]
+                for i in range(1, size):
+                    score = max(score, earlier[i] + moves[i * size + j])
+            best[j] = score + (log_densities[j] - top)
+        log_densities += size
+    top = largest(best, size)
+    c.log_likelihoods[stop - 1] += top
     for j in range(size):
-        best[j] = -INFINITY
-    for i in range(c.n_regimes):
-        if size == c.n_regimes:
-            score = c.log_proba[i]
-            for j in range(size):
-                best[j] = max(best[j], score + moves[i * size + j])
-        else:
-            for j in range(size):
-                best[j] = max(best[j], log_prior(c, i, j, False))
-    for j in range(size):
-        best[j] += log_densities[j]
-    finish(c, t, False)
+        best[j] -= top
+        c.log_proba[j] = best[j]
+
+
+cdef inline Py_ssize_t best_source(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t i, count = c.n_regimes, best = c.sources[j]
+    cdef double score, top = -INFINITY
+    if c.has_origins[t]:
+        return best + argmax(&c.origins[t, j, 0], count)
+    if c.varies:
+        prepare(c, t)
+    cdef const double* earlier = &c.priors[t - 1, 0]
+    cdef const double* moves = c.log_transmat + c.regimes[j]
+    for i in range(best, best + count):
+        score = earlier[i] + moves[c.regimes[i] * count]
+        best = i if score > top else best
+        top = max(top, score)
+    return best
 
 
 cdef inline Py_ssize_t filter_plainly(
@@ -383,7 +434,9 @@ cdef inline Py_ssize_t filter_plainly(
     while t < stop:
         earlier, proba = &c.proba[t - 1, 0], &c.proba[t, 0]
         transmat, priors = transmat_of(c, t), priors_of(c, t)
-        if size == count:
+        if size == count >= BLAS_FROM:
+            multiply(priors, transmat, earlier, size, "N")
+        elif size == count:
             for j in range(size):
                 priors[j] = earlier[0] * transmat[j]
             for i in range(1, size):
@@ -446,6 +499,34 @@ cdef inline void smooth_plainly(
                 counts[j + r] += pair
                 total += pair
         earlier[i] = min(total, 1.0)
+
+
+cdef Py_ssize_t smooth_many(Chain c, Py_ssize_t start, Py_ssize_t last) noexcept nogil:
+    """Like `smooth_plainly` on a run of rows down from `last`; return where it ends.
+
+    One product counts the moves of all these rows. Their `priors` are used up.
+    """
+    cdef Py_ssize_t t = last, j
+    cdef blas_int size = <int> c.size, n_rows
+    cdef double one = 1, zero = 0
+    cdef double* filtered
+    while t >= max(start, last - RUN + 1) and not c.has_origins[t]:
+        for j in range(size):
+            c.priors[t, j] = c.proba[t, j] / c.priors[t, j]
+        multiply(c.ratios, transmat_of(c, t), &c.priors[t, 0], size, "T")
+        filtered = c.run + (RUN - 1 - last + t) * size
+        for j in range(size):
+            filtered[j] = c.proba[t - 1, j]
+            c.proba[t - 1, j] = min(filtered[j] * c.ratios[j], 1.0)
+        t -= 1
+    n_rows = <int> (last - t)
+    dgemm(
+        "N", "T", &size, &size, &n_rows, &one, &c.priors[t + 1, 0], &size,
+        c.run + (RUN - n_rows) * size, &size, &zero, &c.pairs[0, 0], &size,
+    )
+    for j in range(size * size):
+        (&c.counts[0, 0, 0])[j] += (&c.pairs[0, 0])[j] * transmat_of(c, t)[j]
+    return t + 1
 
 
 cdef void set_pairs(Chain c, Py_ssize_t t, const double* slopes) noexcept nogil:

@@ -21,7 +21,7 @@ cdef class Gaps:
     cdef readonly double[:, :, ::1] corrections  # with its transpose, to the moments
     cdef double[:, ::1] weights, previous, roots, parts, scratch, slopes
     cdef double[::1] states, window, pairs, distances, residual
-    cdef Py_ssize_t[::1] positions, state_starts
+    cdef Py_ssize_t[::1] positions, channels, state_starts
     cdef Py_ssize_t n, count, step
     cdef Py_ssize_t sequence, t, size, n_old, n_later  # of the selected window
     cdef bint is_first
@@ -44,7 +44,8 @@ cdef class Gaps:
         self.slopes = np.zeros((most + 1, self.n))
         self.window, self.residual = np.zeros((2, windows.width))
         self.pairs, self.distances = np.zeros((2, n_pairs))
-        self.positions = np.zeros(most, np.intp)
+        self.positions = np.zeros(most + 1, np.intp)
+        self.channels = (np.arange(windows.width) - windows.n_inputs) % self.n
         self.state_starts = np.zeros(n_rows + 1, np.intp)
         for t in range(n_rows - n_kept, n_rows):
             size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
@@ -60,19 +61,21 @@ cdef class Gaps:
         self.windows.load(sequence, t, &self.window[0])
         self.sequence, self.t = sequence, t
         self.is_first = t == self.windows.first_scored(sequence)
-        self.size = self.n_old = self.n_later = 0
-        for k in range(self.windows.n_inputs, width):
-            if isnan(self.window[k]):
-                self.window[k], self.positions[self.size] = 0, k
-                self.size += 1
-                self.n_old += k < width - self.n
-                self.n_later += k >= self.windows.n_inputs + self.n
+        cdef Py_ssize_t count = 0, start = self.windows.n_inputs
+        for k in range(start, width):  # gaps fall at random, so a branch would be slow
+            self.positions[count] = k
+            count += isnan(self.window[k]) != 0
+        self.size, self.n_old, self.n_later = count, 0, 0
+        for k in range(count):
+            self.window[self.positions[k]] = 0
+            self.n_old += self.positions[k] < width - self.n
+            self.n_later += self.positions[k] >= start + self.n
         cdef double size = self.size
         size *= self.n * size + size * size
         return poll(&self.work, self.chain.size * self.count * (50 + size))
 
     cdef inline Py_ssize_t channel(self, Py_ssize_t cell) noexcept nogil:
-        return (self.positions[cell] - self.windows.n_inputs) % self.n
+        return self.channels[self.positions[cell]]
 
     cdef inline bint is_fresh(self) noexcept nogil:
         """Whether no state of the chain comes before the selected row."""

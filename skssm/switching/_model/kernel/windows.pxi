@@ -85,17 +85,36 @@ cdef class Windows:
         self, Py_ssize_t sequence, Py_ssize_t start, Py_ssize_t stop, double* out
     ) noexcept nogil:
         """Copy consecutive rows' windows, with zeros for gaps and for no window."""
-        cdef Py_ssize_t t, k, width = self.width
-        for t in range(start, stop):
+        cdef Py_ssize_t t = start, k, end, width = self.width
+        cdef double* first = out
+        while t < stop:
             while t >= self.bounds[sequence + 1]:
                 sequence += 1
+            end = t + 1
             if t < self.first_scored(sequence):
                 clear(matrix(out, 1, width))
-            else:
+            elif t < self.bounds[sequence] + self.order:
                 self.load(sequence, t, out)
-            for k in range(width if self.n_gaps(t) else 0):
-                out[k] = 0 if isnan(out[k]) else out[k]
-            out += width
+            else:
+                end = min(stop, self.bounds[sequence + 1])
+                self.load_inside(t, end - t, out)
+            t, out = end, out + (end - t) * width
+        for t in range(start, stop if self.has_gaps else start):
+            for k in range(width if self.sizes[t] else 0):
+                first[k] = 0 if isnan(first[k]) else first[k]
+            first += width
+
+    cdef inline void load_inside(
+        self, Py_ssize_t start, Py_ssize_t count, double* out
+    ) noexcept nogil:
+        """Copy the windows of rows whose lags are all in their own sequence."""
+        cdef Matrix windows = matrix(out, count, self.width)
+        cdef Py_ssize_t span = self.width - self.n_inputs
+        cdef Matrix rows = matrix(&self.values[start - self.order, 0], count, span)
+        rows.row_step = self.n_channels  # the windows overlap
+        copy_long_side(columns_of(windows, self.n_inputs, span), rows)
+        rows = matrix(&self.inputs[start, 0], count, self.n_inputs)
+        copy_long_side(columns_of(windows, 0, self.n_inputs), rows)
 
     cdef inline Py_ssize_t block_size(self, Py_ssize_t cells) noexcept:
         """How many rows to take at a time, if each needs this many cells."""
@@ -180,6 +199,14 @@ cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept 
     while k < n:
         a, k = a + x[k] * y[k], k + 1
     return (a + c) + (b + d)
+
+
+cdef inline void copy_long_side(Matrix out, Matrix a) noexcept nogil:
+    """`assign`, by columns if the rows are too short to be worth a loop each."""
+    if a.columns < 8:
+        assign(transposed(out), transposed(a))
+    else:
+        assign(out, a)
 
 
 cdef inline void mirror(Matrix a) noexcept nogil:
