@@ -260,8 +260,7 @@ class BaseFrontier(
         check_choice(parameters, "parameters", ("uncertain", "known"))
         rows, target = self._rows_for_efficiency(X, y, component)
         fitted = self._mixture()
-        known = parameters == "known" or not self.draws_
-        mixture = fitted if known else self._mixture(self._draws())
+        mixture = fitted if parameters == "known" else self._mixture(self._draws())
         ends = efficiency_interval(mixture, rows, target, level, component)
         if parameters == "uncertain":
             # The prior keeps the scales off zero, where an estimate may lie.

@@ -58,7 +58,7 @@ def outputs(model, X, y):
     """Everything that the model says about the data, as arrays."""
     calls = {
         "predict predict_proba predict_frontier transform score_samples bic": (X,),
-        "score efficiency efficiency_interval": (X, y),
+        "score efficiency": (X, y),
         "summary models": (),
     }
     found = {
@@ -67,6 +67,10 @@ def outputs(model, X, y):
         for name in names.split()
         if hasattr(model, name)
     }
+    if hasattr(model, "efficiency_interval"):
+        found["efficiency_interval"] = model.efficiency_interval(
+            X, y, parameters="known"
+        )
     return {name: _numbers(result) for name, result in found.items()}
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.newton import Optimum, maximize
 from skssm.frontier._fit.objective import MAX_SIGMA, FrontierObjective
-from skssm.frontier._fit.restarts import Effort, Restarts
+from skssm.frontier._fit.restarts import SMALL_STACK, Effort, Restarts
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares
 
@@ -32,17 +32,34 @@ def find_maxima(
     objective: FrontierObjective, fits: LeastSquares, effort: Effort
 ) -> Optimum:
     """Return each model's highest maximum."""
-    best = Restarts(objective, fits, effort).best()
-    if objective.prior is None:  # which gives the nested models no weight
+    # A prior gives the nested models no weight.
+    held = _nested_models(objective) if objective.prior is None else np.empty(0)
+    if len(held) < 2:
+        return Restarts(objective, fits, effort).best()
+    models = np.arange(len(fits.scale))
+    if models.size * len(held) * objective.layout.sample.n_rows < SMALL_STACK:
+        found = _fit_held(objective, fits, effort, models, held)
+        best, nested = (
+            found.take(models),
+            found.take(np.arange(len(models), len(found.value))),
+        )
         _move_to_limits(objective, best, effort)
-        models = np.flatnonzero(~(best.value < effort.cutoff))
-        if models.size and len(held := _nested_models(objective)):
-            _try_nested(objective, fits, effort, best, models, held)
+    else:  # Knowing the height to beat lets most nested fits stop at once.
+        best = Restarts(objective, fits, effort).best()
+        _move_to_limits(objective, best, effort)
+        if not (models := np.flatnonzero(~(best.value < effort.cutoff))).size:
+            return best
+        behind = effort._replace(cutoff=best.value - _FAR_BEHIND)
+        eager = replace(objective, to_beat=best.value)
+        nested = _fit_held(eager, fits, behind, models, held[1:])
+    highest = nested.value.reshape(-1, len(models)).argmax(axis=0)
+    nested = nested.take(highest * len(models) + np.arange(len(models)))
+    _ascend_from_higher(objective, effort, best, models, nested)
     return best
 
 
 def _nested_models(objective: FrontierObjective) -> NDArray:
-    """Return a row of theta for each nested model, NaN where a parameter is free."""
+    """Return theta for the model and each nested one, NaN where a parameter is free."""
     layout = objective.layout
     choices: list[list[Restriction]] = [
         [[], [(block.slopes, 0.0)]] for block in layout.blocks.values() if block.role
@@ -50,8 +67,12 @@ def _nested_models(objective: FrontierObjective) -> NDArray:
     if "decay" in layout:
         choices.append([[], [(layout["decay"], 0.0)]])
     if "location" in layout:
-        half_normal: Restriction = [(layout.blocks["location"].where, 0.0)]
-        choices.append([[], half_normal, [(layout["scale"], np.log(MAX_SIGMA))]])
+        location = layout.blocks["location"]
+        exponential: Restriction = [
+            (location.slopes, 0.0),
+            (layout["scale"], np.log(MAX_SIGMA)),
+        ]
+        choices.append([[], [(location.where, 0.0)], exponential])
     if "effect" in layout:
         choices.append([[], [(layout["effect"], _LOG_VANISHED)]])
     if "persistent" in layout:  # the model with neither u nor h is fitted apart
@@ -61,7 +82,7 @@ def _nested_models(objective: FrontierObjective) -> NDArray:
         choices.append([[], [(layout["persistent"], _LOG_VANISHED)], no_u])
     rows = (_held(layout, restrictions) for restrictions in product(*choices))
     distinct = {row.tobytes(): row for row in rows}
-    return np.array(list(distinct.values())[1:])
+    return np.array(list(distinct.values()))
 
 
 def _held(layout: Layout, restrictions: tuple[Restriction, ...]) -> NDArray:
@@ -72,24 +93,32 @@ def _held(layout: Layout, restrictions: tuple[Restriction, ...]) -> NDArray:
     return theta
 
 
-def _try_nested(
+def _fit_held(
     objective: FrontierObjective,
     fits: LeastSquares,
     effort: Effort,
-    best: Optimum,
     models: NDArray,
     held: NDArray,
+) -> Optimum:
+    """Fit these models under each restriction: the first for all, then the second."""
+    owners = np.tile(models, len(held))
+    restricted = objective.take(owners).holding(held.repeat(len(models), axis=0))
+    effort = effort._replace(cutoff=effort.cutoff[owners])
+    return Restarts(restricted, fits.take(owners), effort).best()
+
+
+def _ascend_from_higher(
+    objective: FrontierObjective,
+    effort: Effort,
+    best: Optimum,
+    models: NDArray,
+    found: Optimum,
 ) -> None:
     """Where a nested model is higher than `best`, ascend from there instead."""
-    owners = models.repeat(len(held))
-    nested = objective.take(owners).holding(np.tile(held, (len(models), 1)))
-    nested = replace(nested, to_beat=best.value[owners])
-    patience = effort._replace(cutoff=best.value[owners] - _FAR_BEHIND)
-    found = Restarts(nested, fits.take(owners), patience).best()
-    highest = found.value.reshape(len(models), -1).argmax(axis=1)
-    found = found.take(np.arange(len(models)) * len(held) + highest)
     margin = 10 * effort.tol + objective.precision
     gain = found.value - best.value[models]
+    if not (gain > 0).any():
+        return
     best.put(models[gain > 0], found.take(gain > 0))
     if (models := models[gain > margin]).size:
         free = objective.take(models)

@@ -4,6 +4,8 @@ They come from the posterior under the unit-free prior. Draws round the maximum 
 likelihood would not do: on a boundary they have no spread.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
@@ -13,13 +15,14 @@ from skssm.frontier._fit.estimate import Estimates, Settings
 from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.start import first_start
-from skssm.frontier._model.least_squares import LeastSquares, least_squares
+from skssm.frontier._model.least_squares import LeastSquares, least_squares, matvec
 from skssm.frontier._model.parameters import (
     Parameters,
     count_reported_errors,
     draws_in_original_units,
 )
 from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.truncated_normal import log_cdf
 
 # With fewer draws, a 95% interval's ends are visibly rough. A large sample leaves its
 # parameters little uncertainty, so there the draws fall to the second number.
@@ -30,10 +33,13 @@ _MODE_TOL = 0.05
 # If fewer firms than this lie within the noise of the frontier, they hold it up like
 # the largest of a sample, and the posterior is far from normal.
 _FEW_ON_FRONTIER = 8.0
-# It is then sampled by importance, from this many times the draws of a t distribution.
+# It is then sampled by importance, from this many times as many proposals.
 _OVERSAMPLING = 4
 _LEAST_PROPOSALS = 32
 _DEGREES_OF_FREEDOM = 5
+# The frontier's level has a tail of about this many mean inefficiencies, divided by
+# the number of firms. Without it, 95% intervals can cover as little as 90%.
+_TAIL_LENGTH = 1.5
 
 
 def _count_draws(sample: Sample) -> int:
@@ -47,7 +53,8 @@ def resample(weights: NDArray, n_draws: int) -> tuple[NDArray, NDArray]:
     return np.unique(np.searchsorted(np.cumsum(weights), levels), return_counts=True)
 
 
-def normal_deviates(n_draws: int, size: int) -> NDArray:
+@lru_cache(maxsize=8)
+def _normal_deviates(n_draws: int, size: int) -> NDArray:
     """Return the same normal vectors at every call, in pairs of opposite sign."""
     half = np.random.default_rng(0).standard_normal(((n_draws + 1) // 2, size))
     if len(half) > size:  # enough to make their covariance exact
@@ -103,7 +110,7 @@ def draw_round_estimates(
     scale = np.sqrt(np.abs(np.diag(covariance)))
     unit = np.where(scale > 0, scale, 1.0)
     root = covariance_root(covariance / unit / unit[:, None]) * scale
-    steps = normal_deviates(n_draws, len(root)) @ root
+    steps = _normal_deviates(n_draws, len(root)) @ root
     errors = centers.errors + steps[:, k:] * (centers.errors != 0)
     errors[:, :2] = np.abs(errors[:, :2])  # sigma_v and sigma_u
     return np.full(n_draws, 1 / n_draws), Parameters(
@@ -129,11 +136,12 @@ def _draw(
     inflation = 1.0 if sample.weights is None else np.mean(sample.weights**2)
     skewed = _count_on_frontier(objective, mode.theta) < _FEW_ON_FRONTIER
     if not skewed.any():
-        deviates = _cycled(normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
-        theta = _around(objective, mode, deviates * np.sqrt(inflation))
+        deviates = _cycled(_normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
+        curvature, root = _laplace(objective, mode, inflation)
+        theta = _displaced(objective, mode, curvature, deviates @ root)
         weights = 1.0 * (np.arange(counts.max()) < counts[:, None])
     else:
-        theta, weights = _by_importance(objective, mode, counts, inflation)
+        theta, weights = _by_importance(objective, fits, mode, counts, inflation)
     values = draws_in_original_units(theta, fits, objective.layout)
     models, _ = kept = np.nonzero(weights)
     n_errors, first = count_reported_errors(sample), int(sample.fit_intercept)
@@ -161,7 +169,7 @@ def _find_mode(
         start = step.taken_from(theta)
         if (step.gain < _MODE_TOL).all():
             return maxima.optimum._replace(theta=start, hessian=hessian)
-    return maximize(objective, start, settings.max_iter, _MODE_TOL / 10)
+    return maximize(objective, start, settings.max_iter, _MODE_TOL)
 
 
 def _count_on_frontier(objective: FrontierObjective, theta: NDArray) -> NDArray:
@@ -179,13 +187,19 @@ def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
     return deviates[(first[:, None] + np.arange(counts.max())) % len(deviates)]
 
 
-def _around(objective: FrontierObjective, mode: Optimum, deviates: NDArray) -> NDArray:
-    """Spread deviates by Laplace's covariance: (models, draws, parameters)."""
+def _laplace(
+    objective: FrontierObjective, mode: Optimum, inflation: float
+) -> tuple[Curvature, NDArray]:
+    """Return the curvature at the mode, and a root of the covariance that it gives."""
+    curvature = Curvature.of(mode.hessian, np.full(objective.bounds[0].shape, True))
+    return curvature, covariance_root(inflation * curvature.inverse)
+
+
+def _displaced(
+    objective: FrontierObjective, mode: Optimum, curvature: Curvature, steps: NDArray
+) -> NDArray:
+    """Take steps from the mode: (models, draws, parameters)."""
     k = objective.layout.n_terms
-    curvature = Curvature.of(
-        mode.hessian, np.ones(objective.bounds[0].shape, dtype=bool)
-    )
-    steps = deviates @ covariance_root(curvature.inverse)
     center, (lower, upper) = mode.theta[:, None], objective.bounds
     errors = np.clip(center[..., k:] + steps[..., k:], lower[:, None], upper[:, None])
     # As in a Newton step, the frontier follows the scales, not their logarithms. This
@@ -195,18 +209,52 @@ def _around(objective: FrontierObjective, mode: Optimum, deviates: NDArray) -> N
     return np.concatenate([center[..., :k] + steps[..., :k] + shift, errors], axis=-1)
 
 
+def _propose(
+    objective: FrontierObjective,
+    fits: LeastSquares,
+    mode: Optimum,
+    tries: NDArray,
+    inflation: float,
+) -> tuple[NDArray, NDArray]:
+    """Return draws with longer tails than Laplace's, and their log densities.
+
+    Above the best firms, nothing holds the frontier down but the growth of every u.
+    So its level gets an exponential tail, and the rest a t distribution.
+    """
+    layout, freedom = objective.layout, _DEGREES_OF_FREEDOM
+    curvature, root = _laplace(objective, mode, inflation)
+    lift = np.zeros(mode.theta.shape)
+    lift[:, : layout.n_terms] = fits.lift
+    axis = matvec(root, lift) / np.vecdot(root, root)  # of that level, among deviates
+    length = np.sqrt(np.vecdot(axis, axis))[:, None]
+    axis = (axis / np.maximum(length, 1e-300))[:, None]
+    _, log_scale, mu, *_ = layout.variables(mode.theta, derivatives=False)
+    mean = layout.distribution.mean(log_scale, mu).value.mean(axis=1, keepdims=True)
+    tail = _TAIL_LENGTH * length * mean / len(layout.sample.firms.sizes)
+
+    deviates = _cycled(_normal_deviates(tries.sum(), layout.size), tries)
+    squares = np.random.default_rng(1).chisquare(freedom, tries.sum() // 2)
+    level = np.vecdot(deviates, axis)
+    rest = deviates - level[..., None] * axis
+    rest /= np.sqrt(_cycled(squares.repeat(2), tries) / freedom)[..., None]
+    log_survival, hazard, _ = log_cdf(-level)  # minus the first is exponential
+    steps = (rest + (level - tail * log_survival)[..., None] * axis) @ root
+    power = (freedom + layout.size - (length > 0)) / 2
+    log_density = -power * np.log1p(np.vecdot(rest, rest) / freedom)
+    log_density -= level**2 / 2 + np.log1p(tail * hazard)
+    return _displaced(objective, mode, curvature, steps), log_density
+
+
 def _by_importance(
-    objective: FrontierObjective, mode: Optimum, counts: NDArray, inflation: float
+    objective: FrontierObjective,
+    fits: LeastSquares,
+    mode: Optimum,
+    counts: NDArray,
+    inflation: float,
 ) -> tuple[NDArray, NDArray]:
     assert objective.prior is not None
     tries = np.maximum(_OVERSAMPLING * counts, _LEAST_PROPOSALS)
-    size, freedom = mode.theta.shape[1], _DEGREES_OF_FREEDOM
-    deviates = normal_deviates(tries.sum(), size)
-    squares = np.random.default_rng(1).chisquare(freedom, (len(deviates) // 2, 1))
-    deviates = _cycled(deviates / np.sqrt(squares / freedom).repeat(2, axis=0), tries)
-    theta = _around(objective, mode, deviates * np.sqrt(inflation))
-    log_proposal = np.log1p(np.vecdot(deviates, deviates) / freedom)
-    log_proposal *= -(freedom + size) / 2
+    theta, log_proposal = _propose(objective, fits, mode, tries, inflation)
     weights = np.zeros(log_proposal.shape)
     for model, n in enumerate(tries):
         prior = objective.prior.take(np.array([model]))

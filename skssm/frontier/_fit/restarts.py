@@ -22,7 +22,7 @@ _FEW_ROWS = 250
 _INTERIOR_SIGMA_V = 5e-3
 # Below this many (model, row) pairs, a step costs little but Python's overhead, and
 # all starts are quicker in one stack than in turn.
-_SMALL_STACK = 2000
+SMALL_STACK = 2500
 
 
 class Effort(NamedTuple):
@@ -56,7 +56,7 @@ class Restarts(NamedTuple):
             return best
 
         others, usual = self._further_starts()
-        if models.size * objective.layout.sample.n_rows < _SMALL_STACK:
+        if models.size * objective.layout.sample.n_rows < SMALL_STACK:
             self._improve(best, models, others + usual)
             return best
         for start in others:

@@ -47,7 +47,7 @@ class Jet:
 
     def __mul__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
-            return compose((self,), self.value * other, (other,), {})
+            return self._scaled(self.value * other, other)
         return compose(
             (self, other),
             self.value * other.value,
@@ -64,6 +64,13 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
+    def _scaled(self, value: Any, slope: Any) -> "Jet":
+        return Jet(
+            value,
+            {key: _product(slope, part) for key, part in self.first.items()},
+            {key: _product(slope, part) for key, part in self.second.items()},
+        )
+
     def without(self, name: str) -> "Jet":
         """Return the jet with this variable held fixed."""
         return Jet(
@@ -78,9 +85,11 @@ class Jet:
 
     def exp(self, rate: float = 1.0, factor: Any = 1.0) -> "Jet":
         """Return ``factor * exp(rate * self)``."""
-        value = factor * np.exp(rate * self.value)
-        slope = rate * value
-        return self.through(value, slope, rate * slope)
+        value = _product(factor, np.exp(_product(rate, self.value)))
+        if not self.first:
+            return Jet(value)
+        slope = _product(rate, value)
+        return self.through(value, slope, _product(rate, slope))
 
     def log(self) -> "Jet":
         inverse = 1 / self.value
@@ -88,7 +97,8 @@ class Jet:
 
     def clip(self, low: float, high: float) -> "Jet":
         clipped = np.clip(self.value, low, high)
-        return compose((self,), clipped, (1.0 * (clipped == self.value),), {})
+        inside = clipped == self.value
+        return self if inside.all() else self._scaled(clipped, 1.0 * inside)
 
 
 def compose(
@@ -103,17 +113,25 @@ def compose(
     for jet, slope in zip(inputs, gradient, strict=True):
         for total, parts in (first, jet.first), (second, jet.second):
             for key, part in parts.items():
-                total[key] = total[key] + slope * part if key in total else slope * part
+                term = _product(slope, part)
+                total[key] = total[key] + term if key in total else term
     for (p, q), curvature in hessian.items():
         for i, left in inputs[p].first.items():
-            weighted = curvature * left
+            weighted = _product(curvature, left)
             for j, right in inputs[q].first.items():
                 if i < j or (i == j and p == q):
-                    _accumulate(second, (i, j), weighted * right)
+                    _accumulate(second, (i, j), _product(weighted, right))
                 elif p != q:  # stands for the mirrored entry (q, p) too
-                    term = weighted * right
+                    term = _product(weighted, right)
                     _accumulate(second, (j, i), term + term if i == j else term)
     return Jet(value, first, second)
+
+
+def _product(a: Any, b: Any) -> Any:
+    """Multiply, but spare the many factors that are a plain 1.0."""
+    if type(b) is float and b == 1:
+        return a
+    return b if type(a) is float and a == 1 else a * b
 
 
 def _accumulate(parts: dict, key: Any, term: Any) -> None:

@@ -123,7 +123,7 @@ class Layout:
         if self.blocks["noise"].role:
             jets["noise"] = jets["noise"].clip(np.log(MIN_SIGMA_V), np.inf)
         variables = Variables(**jets)
-        if "scale" in self and "location" not in self and self.sample.determinants:
+        if "scale" in self and self.blocks["scale"].role:
             return variables.with_bounded_ratio()
         return variables
 

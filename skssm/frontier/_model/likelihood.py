@@ -86,6 +86,8 @@ class Likelihood:
 
     def values(self, draws: NDArray, model: int) -> NDArray:
         """Return one model's log-likelihood at each of many values of theta."""
+        if self.cohorts:
+            return self.cohorts.take(np.full(len(draws), model))(draws).value
         sample = self.layout.sample
         terms, values = sample.terms[self.subsets[model]], np.empty(len(draws))
         for chunk in chunks(0, len(draws), max(1, CHUNK_VALUES // sample.n_rows)):

@@ -85,5 +85,6 @@ class Loadings:
 
 def _full(part: NDArray | float, length: int) -> NDArray:
     """Write out a derivative that is the same in all rows: (models or 1, length)."""
-    part = np.atleast_2d(part)
+    if not isinstance(part, np.ndarray) or part.ndim < 2:
+        part = np.atleast_2d(part)
     return part if part.shape[1] == length else part.repeat(length, axis=1)

@@ -195,6 +195,6 @@ def row_variables(
     if rows.ages is not None:
         jets["exposure"] = Jet(np.clip(errors["eta"] * rows.ages, -limit, limit))
     variables = Variables(**jets)
-    if rows.determinants and not distribution.has_location:
+    if "determinants" in rows.determinants and not distribution.has_location:
         return variables.with_bounded_ratio()
     return variables

@@ -47,11 +47,15 @@ class Runs:
     def __init__(self, sizes: NDArray) -> None:
         self.sizes = sizes
         self.starts = np.cumsum(sizes) - sizes
+        self.are_equal = bool(sizes.min() == sizes.max())
         self.are_single = bool(sizes.max() == 1)
 
     def sum(self, values: NDArray) -> NDArray:
         if self.are_single:
             return values
+        if self.are_equal:  # several times as fast
+            size = self.sizes[0]
+            return values.reshape(*values.shape[:-1], -1, size) @ np.ones(size)
         return np.add.reduceat(values, self.starts, axis=-1)
 
     def repeat(self, values: Any) -> Any:
