@@ -3,8 +3,8 @@
 from skssm.patches._denoise import denoise_image
 from skssm.patches._estimator import GSMPatchCovariance
 from skssm.patches._extraction import extract_patches, patch_covariance
-from skssm.patches._noise.estimate import estimate_sigma
 from skssm.patches._noise.record import Noise
+from skssm.patches._noise.resolve import estimate_noise, estimate_sigma
 from skssm.patches._plot import EigenpatchDisplay
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "GSMPatchCovariance",
     "Noise",
     "denoise_image",
+    "estimate_noise",
     "estimate_sigma",
     "extract_patches",
     "patch_covariance",

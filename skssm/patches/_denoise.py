@@ -8,6 +8,7 @@ from skssm.patches._denoiser.denoise import denoise
 from skssm.patches._input.images import check_image
 from skssm.patches._noise.record import Noise, noise_model
 from skssm.patches._noise.resolve import resolve_noise
+from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
 
 
 def denoise_image(
@@ -23,29 +24,39 @@ def denoise_image(
     random_state: Seed = 0,
     verbose: int = 0,
 ) -> NDArray:
-    """Remove additive Gaussian noise, with models learned from the image itself.
+    """Remove the noise of an image or a volume, with models learned from it alone.
 
-    Each block of the image is filtered with a Gaussian scale mixture of its own
-    patches, which then guides Wiener filters on groups of similar patches.
+    The noise is estimated unless you state it. Each block of the image is then
+    filtered with a Gaussian scale mixture of its own patches, which guides Wiener
+    filters on groups of similar patches.
 
     Parameters
     ----------
-    image : array-like of shape (height, width), or 3-D with `channel_axis`
-        Integers or floats, in any units; nothing is rescaled by dtype. NaN, infinite
-        and masked pixels come back unchanged, as do constant areas and channels
-        without noise.
-    sigma : float or array-like of shape (n_channels,), default=None
-        Standard deviation of the noise, in the image's own units. None takes it from
-        `noise_sample`, or else estimates it. 0 leaves a channel as it is.
+    image : array-like with 2 or 3 spatial axes, and one more with `channel_axis`
+        Integers or floats, in any units; nothing is rescaled by dtype. Three spatial
+        axes are a volume or a film. NaN, infinite and masked pixels come back
+        unchanged, as do constant areas and channels without noise.
+    sigma : float or array-like, default=None
+        Standard deviation of the noise, in the image's own units: one number, one for
+        each channel, or a map of the image's shape. 0 leaves pixels as they are. With
+        ``noise="auto"`` it means Gaussian noise, and with "poisson" it is the read
+        noise. It overrides the `sigma` of a `Noise`.
+    noise : {"auto", "gaussian", "poisson", "rician"} or Noise, default="auto"
+        The kind of noise, whose parameters are then estimated, or its whole
+        description. "auto" chooses the kind too. "poisson" is photon noise, and
+        "rician" that of magnitude images, whose bias is removed.
     noise_sample : array-like, default=None
         An image of the noise alone, in the same units, that shows its correlation
         between pixels and channels; 64 x 64 pixels or more serve well. It has the
-        image's channels, or is 2-D and stands for each of them. With `sigma`, only
-        its correlation is used. None estimates the correlation from the image.
+        image's spatial axes, and its channels or none. With `sigma`, a `Noise`,
+        "poisson" or "rician", only its correlation is used.
     quality : {"best", "fast"}, default="best"
-        "fast" makes two light passes in place of four.
+        "fast" makes fewer and lighter passes.
     channel_axis : int, default=None
         The axis of the channels, if there is one.
+    dtype : data-type, default=None
+        That of the result. None keeps the image's. For photon counts and other
+        integers with weak noise, "float32" is much more exact.
     n_jobs : int, default=None
         Number of joblib workers for the blocks. The result does not depend on it.
     random_state : int, RandomState, Generator or None, default=0
@@ -56,24 +67,29 @@ def denoise_image(
     Returns
     -------
     ndarray
-        The denoised image, with the shape, dtype and units of `image`. Integers are
-        rounded, and clipped to their dtype's range.
+        The denoised image, with the shape and units of `image`. Integers are rounded,
+        and clipped to their dtype's range.
 
     Warns
     -----
     UserWarning
-        If correlated noise cannot be told from texture, so that `noise_sample` is
-        needed, or if it or `sigma` seems to be in other units than the image.
+        If the stated noise is far from what the image shows, if the noise cannot be
+        told from texture, or if rounding to integers costs more than 1 dB.
 
     See Also
     --------
-    skssm.patches.estimate_sigma : The estimate that is used without `sigma`.
+    skssm.patches.estimate_noise : What is found when the noise is not stated.
+    skssm.patches.Noise : A description of the noise.
     skssm.GSMPatchCovariance : The patch model, as an estimator.
 
     References
     ----------
     M. Lebrun, A. Buades and J.-M. Morel (2013). A nonlocal Bayesian image denoising
     algorithm. SIAM Journal on Imaging Sciences 6(3).
+
+    M. Makitalo and A. Foi (2013). Optimal inversion of the generalized Anscombe
+    transformation for Poisson-Gaussian noise. IEEE Transactions on Image Processing
+    22(1).
 
     Examples
     --------
@@ -86,7 +102,7 @@ def denoise_image(
     True
     """
     pixels = check_image(image, channel_axis, "image")
-    images = pixels[None]
+    images, dtype = pixels[None], check_dtype(dtype)
     found = resolve_noise(images, sigma, noise, noise_sample, channel_axis)
     result = denoise(
         pixels,
@@ -97,6 +113,7 @@ def denoise_image(
         random_state=random_state,
         verbose=verbose,
     )
+    warn_if_rounding_costs(result[None], found, channel_axis)
     if channel_axis is None:
         return result[..., 0]
     return np.moveaxis(result, -1, channel_axis)

@@ -7,13 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import FACE, SCENE, correlated, psnr, white
-from scipy.ndimage import gaussian_filter
 from skimage import data, io
 from skimage.restoration import calibrate_denoiser, denoise_nl_means
 
 from skssm import denoise_image
-from skssm.patches._noise.covariance import impulse
-from skssm.patches._noise.estimate import noise_with_sigma
 
 NOISY = FACE + white(FACE.shape)
 COLOUR = data.astronaut()[80:144, 180:244].astype(float)
@@ -67,13 +64,6 @@ def test_correlated_noise_with_and_without_a_sample():
 def test_a_flawed_dark_frame_serves_as_a_sample(spoil, usual):
     result = fast(NOISY, noise_sample=spoil(white((128, 128), seed=1)))
     assert psnr(result, FACE) > psnr(usual, FACE) - 0.2
-
-
-def test_texture_is_kept_where_white_noise_explains_sigma():
-    texture = gaussian_filter(white(SCENE.shape, 100, seed=1), 1)
-    noisy = texture + 4.0 * np.arange(256) + white(SCENE.shape)
-    noise = noise_with_sigma(noisy[..., None], np.array([25.0]))
-    assert_array_equal(noise.autocorrelation[0], impulse())
 
 
 @pytest.mark.parametrize("sigma", [None, 25])
@@ -243,7 +233,7 @@ def test_bad_input_is_named(arguments, message):
         denoise_image(**{"image": NOISY} | arguments)
 
 
-@pytest.mark.filterwarnings("ignore:.*(noise sample|other units):UserWarning")
+@pytest.mark.filterwarnings("ignore:.*(noise sample|other units|Rounding):UserWarning")
 @settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 24), st.integers(1, 24), st.integers(1, 4)),
@@ -252,17 +242,18 @@ def test_bad_input_is_named(arguments, message):
     level=st.sampled_from([0.3, 5, 300]),
     gaps=st.sampled_from([0, 0.3, 1]),
     known=st.booleans(),
+    kind=st.sampled_from(["auto", "gaussian"]),
     quality=st.sampled_from(["best", "fast"]),
 )
 def test_any_image_has_a_defined_result(
-    shape, dtype, noise, level, gaps, known, quality
+    shape, dtype, noise, level, gaps, known, kind, quality
 ):
     image = np.clip(100 + noise(shape, level), 0, 255).astype(dtype)
     if image.dtype.kind == "f":
         image[np.random.default_rng(0).random(shape) < gaps] = np.nan
     image.flags.writeable = False
     sigma = level if known else None
-    result = denoise_image(image, sigma, quality=quality, channel_axis=-1)
+    result = denoise_image(image, sigma, noise=kind, quality=quality, channel_axis=-1)
     assert (result.shape, result.dtype) == (image.shape, image.dtype)
     assert_array_equal(np.isfinite(result), np.isfinite(image))
     assert not np.any(np.abs(result.astype(float) - image) > 10 * level + 1)

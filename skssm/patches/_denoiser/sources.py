@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from skssm.patches._denoiser.coarse import run_at_all_scales
 from skssm.patches._denoiser.mixture_pass import Learned
-from skssm.patches._denoiser.recipes import run_recipe
 from skssm.patches._model.mixture import resolves_noise_in_float32
 from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
@@ -55,7 +55,7 @@ def corrections(
         lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
         dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
         rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
-        noisy[:] = run_recipe(rounded, lags, quality, own, rng) - rounded
+        noisy[:] = run_at_all_scales(rounded, lags, quality, own, rng) - rounded
     np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
     return np.moveaxis(block, 0, -1) @ (rotation @ covariance.mixing)
 

@@ -1,129 +1,200 @@
-"""A sample of an image's cells, cleared of what would mislead a noise estimate."""
+"""The measurements from which noise is estimated: the spectra of small cells.
 
-from dataclasses import dataclass
+A cell is a square of pixels, or as much of one as the image has room for. In a volume
+the cells lie in the planes of the two longest axes.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from skssm.patches._input.images import as_float
+from skssm.patches._noise.basis import Basis, cell_basis
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.spectrum import CellBasis
+from skssm.patches._noise.graphics import noisy_cells
 
-_SIDE = 8
-_MOST_CELLS, _FEWEST_CELLS = 12_000, 2_000
-# In typical steps between neighbours. Larger values mark bad pixels.
+# Cells that overlap more than this many times cost time and add no information.
+_MOST_OVERLAP = 8
+# In typical steps between neighbours. The squares of larger values overflow float32.
 _LARGEST_CONTRAST = 1e12
+# A cell with a larger share of missing or of clipped pixels says little of the noise.
+_MOST_LOST = 0.75
+# In mean absolute deviations of a cell (5.6 sigmas). Beyond it a pixel is an impulse.
+_IMPULSE = 7.0
+# In rounding steps. A picture counts as having at least this contrast, so that the
+# faint noise of a blank wall is not taken for its texture.
+_LEAST_CONTRAST = 30.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where the cells lie in a stack of images, (n_images, *spatial, channels)."""
+
+    spatial: tuple[int, ...]  # the shape of one image
+    plane: tuple[int, int]  # the spatial axes along which cells extend
+    basis: Basis
+    corners: NDArray  # (1 + axes, cells): the image, then the first pixel
+    overlap: float  # how many cells carry the information of one
+
+    @classmethod
+    def spread(cls, shape: tuple[int, ...], side: int, count: int) -> Self:
+        """Spread up to about ``count`` cells evenly over a stack of this shape."""
+        spatial = shape[1:-1]
+        rows, columns = np.sort(np.argsort(spatial, kind="stable")[-2:]).tolist()
+        height, width = spatial[rows], spatial[columns]
+        long = side * min(side // min(side, height, width), 4)
+        cell = (min(height, long), min(width, long))
+        room = np.array(shape[:-1])
+        room[[1 + rows, 1 + columns]] -= np.array(cell) - 1
+        size, area = np.prod(shape[:-1], dtype=float), cell[0] * cell[1]
+        count = int(min(count, _MOST_OVERLAP * size / area))
+        stride = min(np.sqrt(size / count / area), 0.9) * np.array(cell)
+        lines = [np.arange(length) for length in room]
+        for axis, step in zip((1 + rows, 1 + columns), stride, strict=True):
+            number = min(1 + round((room[axis] - 1) / step), room[axis])
+            lines[axis] = np.linspace(0, room[axis] - 1, number).round().astype(int)
+        lengths = [len(line) for line in lines]
+        total = int(np.prod(lengths))
+        rng = np.random.default_rng(0)
+        drawn = rng.choice(total, min(total, count), replace=False)
+        places = np.unravel_index(np.sort(drawn), lengths)
+        corners = np.array(list(map(np.take, lines, places)))
+        # Shift the cells, to meet every phase of a sensor's or a codec's grid.
+        for axis in (1 + rows, 1 + columns):
+            corners[axis] += rng.integers(-1, 3, len(drawn))
+            np.clip(corners[axis], 0, room[axis] - 1, out=corners[axis])
+        overlap = max(len(drawn) * area / size, 1)
+        return cls(spatial, (rows, columns), cell_basis(cell), corners, overlap)
+
+    @property
+    def centres(self) -> NDArray:
+        """The cells' centres in their image, (axes, cells)."""
+        centres = self.corners[1:].astype(float)
+        centres[list(self.plane)] += (np.array(self.basis.shape)[:, None] - 1) / 2
+        return centres
+
+    def select(self, chosen: NDArray) -> Self:
+        """Return the grid of the ``chosen`` cells."""
+        return replace(self, corners=self.corners[:, chosen])
+
+    def read(self, channel: NDArray) -> NDArray:
+        """Return the (cells, pixels) of one ``channel``, (n_images, *spatial)."""
+        at = list(self.corners[..., None])
+        within = np.indices(self.basis.shape).reshape(2, -1)
+        for axis, steps in zip(self.plane, within, strict=True):
+            at[1 + axis] = at[1 + axis] + steps
+        return as_float(channel[tuple(at)])
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The same cells in every channel, each channel in a unit of its own."""
+    """The cells of one channel that show noise, in a unit of their own."""
 
-    basis: CellBasis
-    coefficients: NDArray  # (channels, cells, pixels - 1)
-    usable: NDArray  # (channels, cells); none in a channel of clean graphics
-    units: NDArray  # (channels,), in the image's units
-    steps: NDArray  # (channels,), least difference between pixels, in own units
-    means: NDArray  # (channels, cells), in own units
-    enlarged: NDArray  # (channels,), whether repeated pixels hide any noise
+    grid: Grid
+    usable: NDArray  # the mask of these cells among all that were measured
+    values: NDArray  # (cells, pixels), with NaN for gaps
+    means: NDArray  # (cells,)
+    coefficients: NDArray  # (cells, frequencies)
+    clipped: NDArray  # (2, cells): the shares of pixels at the lower and upper limit
+    unit: float  # in the image's units
+    origin: float  # in the image's units
+    step: float  # the least difference between pixels
+    enlarged: bool  # whether repeated pixels hide any noise
 
     @classmethod
-    def sample(cls, pixels: NDArray) -> Self:
-        """Take an even grid of cells from ``pixels`` (rows, columns, channels)."""
-        height, width, n_channels = pixels.shape
-        shape = (min(_SIDE, height), min(_SIDE, width))
-        rows, columns, overlap = _grid(height, width, shape, n_channels)
-        basis = CellBasis.build(shape, overlap)
-        within = np.indices(shape)
-        at = (rows[:, None, None] + within[0], columns[:, None, None] + within[1])
-        parts = [
-            _prepare(as_float(pixels[..., c][at]), basis) for c in range(n_channels)
-        ]
-        return cls(basis, *map(np.array, zip(*parts, strict=True)))
+    def measure(cls, grid: Grid, channel: NDArray) -> Self:
+        """Measure one ``channel``, (n_images, *spatial)."""
+        basis = grid.basis
+        values, unit, origin, step = _normalized(grid.read(channel))
+        limits = clipping_limits(values, sigma=1.0)
+        clipped = np.array([np.mean(values == limit, axis=1) for limit in limits])
+        means, coefficients = basis.transform(values)
+        usable, enlarged = noisy_cells(values, coefficients, basis, step)
+        hit = _drop_impulses(values, coefficients @ basis.vectors, step)
+        means[hit], coefficients[hit] = basis.transform(values[hit])
+        gaps = np.isnan(values).mean(axis=1)
+        usable &= (gaps <= _MOST_LOST) & (clipped.sum(axis=0) <= _MOST_LOST)
+        # Cells with gaps are less exact than intact ones, so they are a last resort.
+        if 4 * np.count_nonzero(usable & (gaps == 0)) > np.count_nonzero(usable):
+            usable &= gaps == 0
+        means, coefficients = means[usable], coefficients[usable]
+        return cls(
+            grid.select(usable),
+            usable,
+            values[usable],
+            means,
+            coefficients,
+            clipped[:, usable],
+            unit,
+            origin,
+            step,
+            enlarged,
+        )
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def brightness(self) -> NDArray:
+        """The cells' means, from the image's zero."""
+        return self.means + self.origin / self.unit
+
+    @property
+    def darkest(self) -> float:
+        """The least pixel, from the image's zero."""
+        return float(np.nanmin(self.values) + self.origin / self.unit)
+
+    @property
+    def contrast(self) -> float:
+        """The variance of the picture, without its few most extreme cells."""
+        squares = np.mean(self.coefficients**2, axis=1)
+        squares += (self.means - np.median(self.means)) ** 2
+        variance = np.minimum(squares, np.quantile(squares, 0.98)).mean()
+        return variance + (_LEAST_CONTRAST * self.step) ** 2
+
+    def normalized(self, pixels: NDArray) -> NDArray:
+        """Return other ``pixels`` of the channel in the cells' unit."""
+        return _in_unit(pixels, self.unit, self.origin)
+
+    def kept(self, lower: bool = True) -> NDArray:
+        """Return the share of the variance that clipping leaves in each cell."""
+        share = self.clipped[1] + lower * self.clipped[0]
+        return kept_variance(share) if share.any() else np.ones(len(share))
 
 
-def _grid(
-    height: int, width: int, shape: tuple[int, int], n_channels: int
-) -> tuple[NDArray, NDArray, float]:
-    """Return the cells' top rows and left columns, and how much they overlap."""
-    most = np.clip(2 * _MOST_CELLS // n_channels, _FEWEST_CELLS, _MOST_CELLS)
-    counts = (height - shape[0] + 1, width - shape[1] + 1)
-    stride = 1
-    while np.prod(-(-np.array(counts) // stride)) > most:
-        stride += 2  # odd, to meet every phase of a sensor's or a codec's grid
-    rows, columns = np.mgrid[: counts[0] : stride, : counts[1] : stride].reshape(2, -1)
-    overlap = len(rows) * shape[0] * shape[1] / (2 * height * width)
-    return rows, columns, max(overlap, 1)
+def shared(channels: list[Cells]) -> list[NDArray]:
+    """Return, for each channel, the mask of its cells that all channels have."""
+    common = np.all([cells.usable for cells in channels], axis=0)
+    return [common[cells.usable] for cells in channels]
 
 
-def _prepare(cells: NDArray, basis: CellBasis) -> tuple:
-    """Return one channel's entry for each of the array fields of `Cells`."""
-    values, unit, step = _normalised(cells.reshape(len(cells), -1))
-    spotted, two_tone = _has_flat_spot(cells), _is_two_tone(cells)
-    graphic = spotted | two_tone | _is_ramp(values.reshape(cells.shape), step)
-    # Graphics have few cells with many tones, and shading moves in single steps.
-    enlarged = np.mean(spotted & ~two_tone) > 0.75 and step < 0.3
-    low, high = clipping_limits(values, sigma=1.0)
-    clipped = np.mean((values == low) | (values == high), axis=1)
-    missing = np.isnan(values)
-    gaps = missing.mean(axis=1)
-    means = np.nansum(values, axis=1) / np.maximum((~missing).sum(axis=1), 1)
-    values = np.where(missing, 0, values - means[:, None])
-    varied = np.ptp(values, axis=1) > 0
-    usable = varied & ~graphic & (clipped <= 0.75) & (gaps <= 0.75)
-    if np.count_nonzero(usable) < np.count_nonzero(varied & graphic):
-        usable[:] = False
-    # Corrected cells are less exact than intact ones, so they are a last resort.
-    intact = usable & (gaps == 0)
-    if 4 * np.count_nonzero(intact) > np.count_nonzero(usable):
-        usable = intact
-    # Such cells vary more in power, so that the quiet ones among them read too low:
-    # by a third of the share of affected pixels, in simulations.
-    kept = kept_variance(clipped) * np.maximum(1 - gaps, 0.25)
-    kept *= 1 - (clipped + gaps) / 3
-    coefficients = values @ basis.vectors.T / np.sqrt(kept)[:, None]
-    return coefficients, usable, unit, step, means, enlarged
-
-
-def _has_flat_spot(cells: NDArray) -> NDArray:
-    """Say which cells have 3 x 3 equal pixels, which noise all but never makes."""
-    spot = [min(3, side) for side in cells.shape[1:]]
-    if spot[0] * spot[1] < 6:  # in a thin cell, a run
-        spot = [min(6, side) for side in cells.shape[1:]]
-    shifted = sliding_window_view(np.moveaxis(cells, 0, 2).copy(), spot, axis=(0, 1))
-    equal = np.ones(shifted.shape[:3], dtype=bool)
-    for row, column in np.ndindex(*spot):
-        equal &= shifted[..., row, column] == shifted[..., 0, 0]
-    return np.count_nonzero(equal, axis=(0, 1)) > 0
-
-
-def _is_two_tone(cells: NDArray) -> NDArray:
-    """Say which cells hold only two values, as hatching and halftones do."""
-    values = cells.reshape(len(cells), -1).T.copy()
-    at_ends = (values == values.min(axis=0)) | (values == values.max(axis=0))
-    return at_ends.all(axis=0) & (len(values) >= _SIDE)
-
-
-def _is_ramp(cells: NDArray, step: float) -> NDArray:
-    """Say which cells hold a drawn gradient, like a colour bar, among rough ones."""
-    bends = np.hstack([np.diff(cells, 2, a).reshape(len(cells), -1) for a in (1, 2)])
-    bend = np.fmax.reduce(np.abs(bends), axis=1, initial=0)
-    # Rounding bends a ramp by a step or two, as float32 does by a tiny share.
-    limit = max(2.5 * step, 1e-3)
-    return (bend < limit) & (np.median(bend) > 10 * limit)
-
-
-def _normalised(values: NDArray) -> tuple[NDArray, float, float]:
-    """Centre and scale by medians; return that unit and the least step in it."""
-    few = values[:: 1 + len(values) // 2000]
+def _normalized(values: NDArray) -> tuple[NDArray, float, float, float]:
+    """Centre and scale by medians; return these, and the least step in that unit."""
+    few = values[:: 1 + len(values) // 1000]
     steps = np.abs(np.diff(few / 2))  # halved, so that no difference overflows
     varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
     if steps.size == 0:
-        return np.zeros_like(values), 1.0, 0.0
+        return np.zeros_like(values), 1.0, 0.0, 0.0
     unit = 2 * np.quantile(steps, 0.5, method="lower")
+    origin = np.quantile(varied, 0.5, method="lower")
+    return _in_unit(values, unit, origin), unit, origin, 2 * steps.min() / unit
+
+
+def _in_unit(values: NDArray, unit: float, origin: float) -> NDArray:
     with np.errstate(over="ignore"):
-        values = (values - np.quantile(varied, 0.5, method="lower")) / unit
+        values = (values - origin) / unit
     values[np.abs(values) > _LARGEST_CONTRAST] = np.nan
-    return values, unit, 2 * steps.min() / unit
+    return values
+
+
+def _drop_impulses(values: NDArray, residuals: NDArray, step: float) -> NDArray:
+    """Turn hot pixels and stars into gaps, in place; return the cells that had any."""
+    sizes = np.abs(residuals, out=residuals)
+    impulses = sizes > _IMPULSE * sizes.mean(axis=1, keepdims=True)
+    hit = np.flatnonzero(impulses.any(axis=1))
+    # Single photons stand out as much, but from pixels that are often equal.
+    hit = hit[np.mean(np.abs(np.diff(values[hit])) < step / 2, axis=1) < 1 / 3]
+    values[hit] = np.where(impulses[hit], np.nan, values[hit])
+    return hit

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 
 # Longest lag kept, by the number of axes: no patch is wider than this plus one.
 REACH = {2: 15, 3: 7}
+# Weaker correlation between channels is what faint texture alone can produce.
+_LEAST_CHANNEL_CORRELATION = 0.3
+# Variance, relative to a channel's, under which a mix of channels has no noise.
+_NO_NOISE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -64,3 +68,19 @@ def stationary_covariance(lags: NDArray, shape: tuple[int, ...]) -> NDArray:
     places = np.indices(shape).reshape(len(shape), -1)
     blocks = lags[:, :, *(lags.shape[-1] // 2 + places[..., None] - places[:, None])]
     return blocks.swapaxes(1, 2).reshape(len(lags) * places.shape[1], -1)
+
+
+def channel_directions(values: NDArray, n_independent: float) -> NDArray:
+    """Return orthonormal rows along which the noise in ``values`` is uncorrelated.
+
+    ``values`` (n, channels) hold noise of about unit variance. Directions without
+    noise, as when grey is stored as RGB, are left out.
+    """
+    covariance = values.T @ values / len(values)
+    spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
+    least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
+    between = np.abs(covariance * (1 - identity))
+    if np.all(between <= least * np.outer(spreads, spreads)):
+        return identity
+    variances, vectors = np.linalg.eigh(covariance)
+    return vectors.T[variances > _NO_NOISE]

@@ -1,215 +1,202 @@
-"""An image's noise, from the image alone or with what the user states of it."""
+"""Estimating noise: measure cells, fit each model to them, and keep the best."""
 
-import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.stats import trim_mean
+from numpy.typing import NDArray
 
-from skssm.patches._input.images import check_image, overview
-from skssm.patches._noise.cells import Cells
-from skssm.patches._noise.covariance import Covariance, impulse
-from skssm.patches._noise.sample import channel_directions
-from skssm.patches._noise.spectrum import (
-    HIGH_FREQUENCY,
-    Reading,
-    flat_cells,
-    read_noise,
+from skssm.patches._noise.cells import Cells, Grid
+from skssm.patches._noise.correlation import (
+    along_depth,
+    coloured_covariance,
+    white_covariance,
 )
+from skssm.patches._noise.covariance import Covariance
+from skssm.patches._noise.levels import Counts, Field, Level, Line, Magnitude
+from skssm.patches._noise.likelihood import Fit, Likelihood
+from skssm.patches._noise.record import Noise, as_given, described
+from skssm.patches._noise.spectrum import QuietSpectrum
+from skssm.patches._noise.verdict import Verdict, judge_spectrum
 
-# Rounding alone makes errors of 0.29 steps.
-_ROUNDING_STEPS = 0.4
-# Range of estimate / sigma in which an estimate's correlations describe that noise.
-_AGREEMENT = (0.7, 1.2)
-# White noise cannot pass for a coarse grain, so its level need agree only roughly.
-_COARSE_GRAIN, _ROUGH_AGREEMENT = 2.0, (0.6, 1.7)
-# Share of the stated variance from which a white floor counts as all the noise.
-_WHITE_FLOOR = 0.75
-# A channel this much quieter than its sigma, relative to the others, has no noise.
-_SILENT = 0.1
-# No texture explains an estimate this many times the stated sigma.
-_OTHER_UNITS = 50
+_SIDE = 8
+# More cells would add no useful precision. Colour images get half as many.
+_MOST_CELLS = 4096
+# The model is chosen on at most this many channels, to save time.
+_JUDGING_CHANNELS = 3
+# Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
+_ROUNDING_STEPS = 0.6
+# Texture is more like correlated noise than like white, and gains this many times more.
+_CORRELATED_COST = 5.0
 
 
-def estimate_sigma(
-    image: ArrayLike, *, channel_axis: int | None = None
-) -> float | NDArray:
-    """Estimate the standard deviation of an image's additive Gaussian noise.
+@dataclass(frozen=True)
+class Candidate:
+    """A level model, and what it must gain over a constant level to be chosen."""
 
-    The estimate comes from the spectrum of the flattest 8 x 8 cells. It allows for
-    noise that is correlated between nearby pixels or between channels, for clipping
-    and for NaN. An image's own grain counts as noise.
+    kind: str
+    level: Callable[[Cells], Level]
+    # In nats per cell. Under constant noise a picture's own grain gains nearly this
+    # much, as it goes with brightness and with place.
+    cost: float
+    # The candidate that must be ahead, if this one is only a variant of it.
+    after: str | None = None
 
-    Parameters
-    ----------
-    image : array-like of shape (height, width), or 3-D with `channel_axis`
-        The noisy image, in any units.
-    channel_axis : int, default=None
-        The axis of the channels, if there is one.
 
-    Returns
-    -------
-    float, or ndarray of shape (n_channels,) with `channel_axis`
-        Sigma in the image's own units; 0 for a channel without noise.
+_CANDIDATES = {
+    "constant": Candidate("gaussian", Field, 0.0),
+    "map": Candidate("gaussian", partial(Field, most_knots=4), 0.3),
+    "magnitude": Candidate("rician", Magnitude, 0.07),
+    "magnitude map": Candidate("rician", partial(Magnitude, most_knots=4), 0.37),
+    "clipped photons": Candidate("poisson", partial(Line.over, clipped=True), 0.07),
+    "photons": Candidate("poisson", Line.over, 0.07, after="clipped photons"),
+    "counts": Candidate("poisson", Counts, 0.01),
+    "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, after="map"),
+}
 
-    Warns
-    -----
-    UserWarning
-        If correlated noise cannot be told from texture.
 
-    See Also
-    --------
-    skssm.denoise_image : Makes this estimate unless it is given the noise.
+@dataclass(frozen=True)
+class Estimate:
+    """The noise that images show."""
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from skssm.datasets import load_camera
-    >>> from skssm.patches import estimate_sigma
-    >>> noisy = load_camera() + np.random.default_rng(0).normal(0, 20, (512, 512))
-    >>> round(estimate_sigma(noisy))
-    20
+    noise: Noise
+    doubtful: bool  # whether texture or enlargement may have hidden the true noise
+
+
+def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
+    """Estimate the noise of ``images``, (n_images, *spatial, channels).
+
+    ``kind`` is that of `Noise`, "auto", or "constant" for Gaussian noise of one level.
     """
-    sigma = blind_noise(check_image(image, channel_axis, "image")).sigma
-    return float(sigma[0]) if channel_axis is None else sigma
+    n_channels = images.shape[-1]
+    zeros = 0.0 if channel_axis is None else np.zeros(n_channels)
+    none = Noise("gaussian" if kind in ("auto", "constant") else kind, zeros, 0.0)
+    if max(images.shape[1:-1]) < 2:
+        return Estimate(none, False)
+    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // min(n_channels, 2))
+    measured = [Cells.measure(grid, images[..., c]) for c in range(n_channels)]
+    enlarged = any(cells.enlarged for cells in measured)
+    noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
+    if not noisy:
+        return Estimate(none, enlarged)
+    verdict, all_fits = _fit(list(noisy.values()), kind)
+    fits = {
+        c: fit
+        for c, fit in zip(noisy, all_fits, strict=True)
+        if _exceeds_rounding(fit, verdict.correlated)
+    }
+    if not fits:
+        return Estimate(none, enlarged)
+    found, channels = list(fits.values()), [images[..., c] for c in fits]
+    if verdict.correlated:
+        relative = coloured_covariance(found, channels)
+    else:
+        relative = white_covariance(found)
+    if len(grid.spatial) == 3:
+        relative = along_depth(relative, found[0], channels[0])
+    noise = _record(fits, relative, n_channels, channel_axis)
+    return Estimate(noise, enlarged or verdict.doubtful)
 
 
-def blind_noise(pixels: NDArray) -> Covariance:
-    """Estimate the noise of ``pixels`` (rows, columns, channels); warn if in doubt."""
-    noise, doubtful = _estimate(pixels)
-    if doubtful:
-        warnings.warn(
-            "The flattest parts of this image hold either correlated noise or "
-            f"texture, so the estimate sigma = {_listed(noise.sigma)} may be far off. "
-            "Give denoise_image a noise sample (noise_sample=), or sigma= if the noise "
-            "is white.",
-            stacklevel=3,
-        )
-    return noise
+def _fit(channels: list[Cells], kind: str) -> tuple[Verdict, list[Fit]]:
+    """Choose the spectrum and then the level model; return each channel's fit."""
+    verdict = judge_spectrum(channels)
+    fits = _fit_levels(channels, kind, verdict)
+    if verdict.doubtful and len(fits[0].parameters) > 1:
+        # The quiet cells may have differed by their level, and not by texture.
+        verdict = judge_spectrum(channels, fits[0].variances)
+        if verdict.correlated:
+            fits = _fit_levels(channels, kind, verdict)
+    return verdict, fits
 
 
-def noise_with_sigma(pixels: NDArray, sigma: NDArray) -> Covariance:
-    """Return noise of the stated level, with the correlations that ``pixels`` show.
+def _fit_levels(channels: list[Cells], kind: str, verdict: Verdict) -> list[Fit]:
+    likelihoods = [_likelihood(cells, verdict.correlated) for cells in channels]
+    # A camera's level follows none of the models, which would follow its texture.
+    if kind == "constant" or (verdict.in_chroma and kind in ("auto", "gaussian")):
+        fits = [each.start(Field(each.cells)) for each in likelihoods]
+    else:
+        scale = _CORRELATED_COST if verdict.correlated else 1.0
+        fits = _best_fits(likelihoods, kind, scale)
+    return list(map(Likelihood.refine, likelihoods, fits))
 
-    They are believed only if they account for that level. Otherwise it is white.
+
+def _likelihood(cells: Cells, correlated: bool) -> Likelihood:
+    spectrum = np.ones(cells.coefficients.shape[1])
+    if correlated:
+        spectrum = QuietSpectrum.measure(cells.coefficients, cells.grid.basis).power
+    return Likelihood(cells, spectrum / spectrum.mean())
+
+
+def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[Fit]:
+    """Return each channel's fit of the level model that explains the cells best.
+
+    ``scale`` multiplies the candidates' costs.
     """
-    found, doubtful = _estimate(pixels)
-    sigma = _silenced(sigma, found, doubtful)
-    ratios = found.sigma[sigma > 0] / sigma[sigma > 0]
-    coarse = np.sum(found.autocorrelation**2) > _COARSE_GRAIN * len(found.mixing)
-    # If a white floor alone explains sigma, the coarse part is the image's texture.
-    taps = np.pad([1, -4, 6, -4, 1], 13) / 6
-    coarse = coarse and np.all(
-        np.mean(found.autocorrelation @ taps @ taps) * ratios**2 < _WHITE_FLOOR
+    judges = likelihoods[:: -(-len(likelihoods) // _JUDGING_CHANNELS)]
+    kinds = {kind} if kind != "auto" else {"gaussian", "poisson", "rician"}
+    if kind == "auto" and not all(Magnitude.may_suit(each.cells) for each in judges):
+        kinds.remove("rician")
+    best, best_score, best_fits = "", -np.inf, {}
+    for name, candidate in _CANDIDATES.items():
+        if candidate.kind not in kinds or candidate.after not in (None, best):
+            continue
+        fits = [each.maximize(candidate.level(each.cells)) for each in judges]
+        score = np.mean([_penalized(fit) for fit in fits]) - scale * candidate.cost
+        if score > best_score and (kind != "auto" or _are_possible(fits)):
+            best, best_score = name, score
+            best_fits = dict(zip(judges, fits, strict=True))
+    return [
+        best_fits.get(each) or each.maximize(_CANDIDATES[best].level(each.cells))
+        for each in likelihoods
+    ]
+
+
+def _are_possible(fits: list[Fit]) -> bool:
+    possible = [fit.level.is_possible(fit.parameters, fit.flat) for fit in fits]
+    return 2 * sum(possible) > len(fits)
+
+
+def _penalized(fit: Fit) -> float:
+    """Return the log-likelihood per cell, less Schwarz's penalty."""
+    n_independent = len(fit.level.cells) / fit.level.cells.grid.overlap
+    # The 8 keeps a parameter from being free in a tiny image.
+    penalty = len(fit.parameters) * np.log(n_independent + 8) / (2 * n_independent)
+    return fit.log_likelihood - penalty
+
+
+def _exceeds_rounding(fit: Fit, correlated: bool) -> bool:
+    """Say whether there is more noise than rounding makes. Single photons are less."""
+    cells = fit.level.cells
+    # A codec flattens the quiet cells, so correlated noise is judged on all of them.
+    variances = np.mean(cells.coefficients**2, axis=1) if correlated else fit.variances
+    level = np.sqrt(np.quantile(variances, 2 / 3))
+    if level > _ROUNDING_STEPS * cells.step:
+        return True
+    gain = fit.level.fields(fit.parameters).get("gain", 0)
+    return gain > _ROUNDING_STEPS * cells.step * cells.unit
+
+
+def _record(
+    fits: dict[int, Fit],
+    relative: Covariance,
+    n_channels: int,
+    channel_axis: int | None,
+) -> Noise:
+    """Describe the noise that is ``relative`` times that of the channels' ``fits``."""
+    fields: dict[str, NDArray] = {}
+    for (c, fit), factor in zip(fits.items(), relative.sigma, strict=True):
+        for name, value in fit.level.fields(
+            fit.parameters + 2 * np.log(factor)
+        ).items():
+            if name not in fields:
+                fields[name] = np.zeros((*np.shape(value), n_channels))
+            fields[name][..., c] = value
+    mixing = np.zeros((len(relative.mixing), n_channels))
+    mixing[:, list(fits)] = relative.mixing
+    return Noise(
+        fit.level.kind,
+        **{name: as_given(values, channel_axis) for name, values in fields.items()},
+        **described(Covariance(mixing, relative.autocorrelation)),
     )
-    low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
-    if np.all((ratios > low) & (ratios < high)):
-        return found.with_sigma(sigma)
-    warned = _warn_of_other_units(pixels, sigma, found)
-    if not warned and doubtful and ratios.max() < low:
-        warnings.warn(
-            f"This image has no white noise as strong as sigma = {_listed(sigma)}. If "
-            "its noise is correlated, a noise sample (noise_sample=) is needed.",
-            stacklevel=3,
-        )
-    return Covariance.white(sigma, 2)
-
-
-def noise_with_sample(
-    pixels: NDArray, sampled: Covariance, sigma: NDArray | None
-) -> Covariance:
-    """Return the ``sampled`` noise, at the level ``sigma`` if that is stated.
-
-    A sample of one channel stands for each channel that has noise.
-    """
-    found, doubtful = _estimate(pixels)
-    level, n_channels = sampled.sigma if sigma is None else sigma, pixels.shape[2]
-    if len(sampled.sigma) < n_channels:
-        level = _silenced(level, found, doubtful)
-        sampled = Covariance(
-            np.eye(n_channels), sampled.autocorrelation[[0] * n_channels]
-        )
-    _warn_of_other_units(pixels, level, found)
-    return sampled.with_sigma(level)
-
-
-def _warn_of_other_units(pixels: NDArray, sigma: NDArray, found: Covariance) -> bool:
-    """Warn, and return True, if ``sigma`` cannot be in the units of ``pixels``."""
-    too_low = np.all((found.sigma > _OTHER_UNITS * sigma)[sigma > 0])
-    if not (sigma.any() and (too_low or _exceeds_range(sigma, pixels))):
-        return False
-    warnings.warn(
-        f"The stated noise, sigma = {_listed(sigma)}, seems to be in other units than "
-        f"the image, whose noise measures {_listed(found.sigma)}. Nothing is rescaled "
-        "by dtype.",
-        stacklevel=4,
-    )
-    return True
-
-
-def _silenced(sigma: NDArray, found: Covariance, doubtful: bool) -> NDArray:
-    ratios = found.sigma / np.where(sigma > 0, sigma, np.inf)
-    # A doubtful reading may have missed most of a channel's noise.
-    threshold = (1e-4 if doubtful else _SILENT) * min(ratios.max(), 1)
-    return np.where(ratios < threshold, 0, sigma)
-
-
-def _exceeds_range(sigma: NDArray, pixels: NDArray) -> bool:
-    """Say whether noise this strong would have spread every channel much wider."""
-    samples = {c: overview(pixels[..., c]) for c in np.flatnonzero(sigma)}
-    return all(
-        values.size > 64 and values.min() < values.max() < values.min() + sigma[c] / 2
-        for c, values in samples.items()
-    )
-
-
-def _listed(sigma: NDArray) -> str:
-    return ", ".join(f"{value:.3g}" for value in sigma)
-
-
-def _estimate(pixels: NDArray) -> tuple[Covariance, bool]:
-    if pixels.shape[:2] == (1, 1):
-        return Covariance.white(np.zeros(pixels.shape[2]), 2), False
-    cells = Cells.sample(pixels)
-    identity = np.eye(pixels.shape[2])
-    readings = [_read(cells, direction) for direction in identity]
-    sigma = np.array([reading.sigma for reading in readings])
-    noisy = sigma > _ROUNDING_STEPS * cells.steps
-    readings = [reading for reading, keep in zip(readings, noisy, strict=True) if keep]
-    mixing = np.diag(sigma)[noisy]
-    if len(readings) > 1 and cells.usable[noisy].all(axis=0).any():
-        unmixing = np.diag(1 / np.where(noisy, sigma, np.inf))[noisy]
-        white = all(np.array_equal(r.autocorrelation, impulse()) for r in readings)
-        directions = _directions(cells, unmixing, HIGH_FREQUENCY if white else 3)
-        if not np.array_equal(directions, np.eye(len(readings))):
-            readings = [_read(cells, direction) for direction in directions @ unmixing]
-            mixing = np.diag([r.sigma for r in readings]) @ directions @ mixing
-    autocorrelation = np.array([reading.autocorrelation for reading in readings])
-    noise = Covariance(mixing * cells.units, autocorrelation)
-    return noise, any(cells.enlarged) or any(r.doubtful for r in readings)
-
-
-def _read(cells: Cells, direction: NDArray) -> Reading:
-    """Read the noise of one weighted sum of the channels."""
-    used = np.flatnonzero(direction)
-    usable = cells.usable[used].all(axis=0)
-    if not usable.any():
-        return Reading(0.0, impulse())
-    coefficients = np.tensordot(
-        direction[used], cells.coefficients[np.ix_(used, usable)], 1
-    )
-    means = direction @ cells.means[:, usable]
-    # Trimmed, or a few hot pixels would make any texture look faint.
-    squares = (means - np.median(means)) ** 2 + np.mean(coefficients**2, axis=1)
-    return read_noise(coefficients, cells.basis, trim_mean(squares, 0.02))
-
-
-def _directions(cells: Cells, unmixing: NDArray, lowest: float) -> NDArray:
-    """Return the mixes of the scaled channels whose noise is uncorrelated."""
-    used, scales = unmixing.argmax(axis=1), unmixing.max(axis=1)
-    usable = cells.usable[used].all(axis=0)
-    coefficients = cells.coefficients[np.ix_(used, usable)] * scales[:, None, None]
-    power = np.einsum("cna,cna->na", coefficients, coefficients)
-    flat = coefficients[:, flat_cells(power, cells.basis)]
-    values = flat[..., cells.basis.band(lowest)].reshape(len(used), -1).T
-    return channel_directions(values, len(values) / cells.basis.overlap)

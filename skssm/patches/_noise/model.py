@@ -20,10 +20,12 @@ from skssm.patches._noise.rician import rician_amplitude
 # Noise all but never makes a square of equal pixels this wide.
 _CONSTANT_SIDE = 5
 # Width of the local mean that is kept out of the division by a map. A narrower one
-# carries noise past the denoiser.
-_TREND_WIDTH = 8.0
+# carries noise past the denoiser, and a wider one prints a rough map on the picture.
+_TREND_WIDTH = 4.0
 # Below this mean count, a square of zeros is likelier to be darkness than padding.
 _DARK_COUNT = 0.5
+# In sigmas. A pixel this far from its estimate is a sentinel, and holds no photons.
+_FAR = 10.0
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class NoiseModel:
         """Take an estimate of the stabilized ``values`` to the image's units."""
         estimate = self._mean(denoised, values)
         for c in np.flatnonzero(np.isfinite(self.limits).any(axis=0)):
-            sigma = self._sigma_at_limits(c)
-            estimate[..., c] = unclip(estimate[..., c], *self.limits[:, c], sigma)
+            (low, high), sigma = self.limits[:, c], self._sigma_at_limits(int(c))
+            estimate[..., c] = unclip(estimate[..., c], low, high, sigma)
         return estimate
 
     def variance(self, estimate: NDArray) -> NDArray:
@@ -120,6 +122,10 @@ class PoissonNoise(NoiseModel):
     def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
         read_noise = self.sigma / self.gain
         counts = list(map(inverse_anscombe, np.moveaxis(denoised, -1, 0), read_noise))
+        for estimated, seen in zip(
+            counts, np.moveaxis(self._counts(values), -1, 0), strict=True
+        ):
+            estimated *= _brightness_factor(estimated, seen)
         return self.offset + self.gain * (np.stack(counts, axis=-1) - read_noise**2)
 
     def _sigma_at_limits(self, channel: int) -> NDArray:
@@ -128,6 +134,17 @@ class PoissonNoise(NoiseModel):
 
     def _is_exact(self, values: NDArray) -> NDArray:
         return _constant_areas(values) & (np.abs(self._counts(values)) > _DARK_COUNT)
+
+
+def _brightness_factor(estimated: NDArray, seen: NDArray) -> float:
+    """Return what makes the ``estimated`` counts add up to those ``seen``.
+
+    The inverse transform is unbiased for a perfect estimate. A real one blurs edges in
+    the square root, and leaves some noise.
+    """
+    known = np.abs(seen - estimated) < _FAR * np.sqrt(estimated + 1)
+    total = estimated.sum(where=known)
+    return max(seen.sum(where=known) / total, 0) if total > 0 else 1.0
 
 
 def _positive(sigma: NDArray) -> NDArray:
@@ -140,15 +157,16 @@ def _trend(values: NDArray, sigma: NDArray) -> NDArray:
     known = ~np.isnan(values) & (sigma > 0)
     trend = np.zeros_like(values)
     for c in np.flatnonzero(known.reshape(-1, known.shape[-1]).any(axis=0)):
-        channel, weights = values[..., c], known[..., c].astype(np.float64)
+        channel, level = values[..., c], _positive(sigma[..., c])
+        weights = known[..., c] * np.maximum(level.min() / level, 1e-3) ** 2
         # Hot pixels and sentinels would spread.
         low, high = np.quantile(channel[known[..., c]], [0.02, 0.98], method="nearest")
         above = np.where(known[..., c], np.clip(channel, low, high) - low, 0)
         sums, weights = (
             ndimage.gaussian_filter(part, _TREND_WIDTH, truncate=3)
-            for part in (above, weights)
+            for part in (above * weights, weights)
         )
-        trend[..., c] = low + sums / np.maximum(weights, 1e-12)
+        trend[..., c] = low + sums / np.maximum(weights, 1e-30)
     return trend
 
 

@@ -102,11 +102,20 @@ class Noise:
             strongest = max(between, key=abs, default=0)
             parts.append(f"mixing=<up to {strongest:.2f} between channels>")
         if self.autocorrelation is not None:
-            middle = np.array(self.autocorrelation.shape[1:]) // 2
-            beside = np.minimum(middle + np.eye(len(middle), dtype=int), 2 * middle)
-            strongest = max(self.autocorrelation[:, *beside.T].ravel(), key=abs)
+            strongest = self.neighbour_correlation
             parts.append(f"autocorrelation=<up to {strongest:.2f} between neighbours>")
         return f"Noise({self.kind!r}, {', '.join(parts)})"
+
+    @property
+    def neighbour_correlation(self) -> float:
+        """The strongest correlation between adjacent pixels; 0 for white noise."""
+        if self.autocorrelation is None:
+            return 0.0
+        middle = np.array(self.autocorrelation.shape[1:]) // 2
+        beside = np.pad(self.autocorrelation, (0, 1))[
+            :, *(middle + np.eye(len(middle), dtype=int)).T
+        ]
+        return float(max(beside.ravel(), key=abs))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain values, which ``Noise(**fields)`` takes back."""
@@ -128,11 +137,8 @@ def noise_model(noise: Noise, images: NDArray, channel_axis: int | None) -> Nois
     ``channel_axis`` is where the user's image, and so a map, has its channels.
     """
     shape = images.shape[1:]
-    sigma, gain, offset = (
-        by_channel(getattr(noise, name), name, shape, channel_axis)
-        for name in ["sigma", "gain", "offset"]
-    )
-    typical = sigma.reshape(-1, shape[-1]).max(axis=0)
+    sigma, gain, offset = by_channel(noise, shape, channel_axis)
+    typical = sigma.max(axis=tuple(range(sigma.ndim - 1)))
     noisy = (typical > 0) | (gain > 0)
     limits = np.outer([-np.inf, np.inf], np.ones(shape[-1]))
     for c in np.flatnonzero(noisy):
@@ -152,6 +158,16 @@ def noise_model(noise: Noise, images: NDArray, channel_axis: int | None) -> Nois
 
 
 def by_channel(
+    noise: Noise, shape: tuple[int, ...], channel_axis: int | None
+) -> list[NDArray]:
+    """Return sigma, gain and offset for an image of ``shape``, (*spatial, channels)."""
+    return [
+        _broadcast(getattr(noise, name), name, shape, channel_axis)
+        for name in ["sigma", "gain", "offset"]
+    ]
+
+
+def _broadcast(
     value: ArrayLike, name: str, shape: tuple[int, ...], channel_axis: int | None
 ) -> NDArray:
     """Return ``value`` as (channels,), or if it is a map as ``shape``."""
@@ -168,6 +184,43 @@ def by_channel(
         f"{name} has shape {array.shape}. It must be one number, one for each of the "
         f"{shape[-1]} channel(s), or for sigma a map of shape {shape[:-1]}."
     )
+
+
+def typical_sigma(noise: Noise, images: NDArray, channel_axis: int | None) -> NDArray:
+    """Return the root mean square of the noise's level in each channel."""
+    sigma, gain, offset = by_channel(noise, images.shape[1:], channel_axis)
+    if sigma.ndim > 1:
+        sigma = np.array(
+            [_root_mean_square(overview(s)) for s in np.moveaxis(sigma, -1, 0)]
+        )
+    light = np.zeros(len(gain))
+    for c in np.flatnonzero(gain):
+        values = overview(images[..., c])
+        light[c] = max(np.sum((values - offset[c]) / len(values)), 0)
+    return np.hypot(sigma, np.sqrt(gain) * np.sqrt(light))
+
+
+def _root_mean_square(values: NDArray) -> float:
+    peak = values.max() or 1.0
+    return peak * np.sqrt(np.mean((values / peak) ** 2))
+
+
+def as_given(values: NDArray, channel_axis: int | None) -> NDArray:
+    """Undo `by_channel`: put the channels of ``values`` where the user has them."""
+    if channel_axis is None:
+        return values[..., 0]
+    return np.moveaxis(values, -1, channel_axis) if values.ndim > 1 else values
+
+
+def described(covariance: Covariance) -> dict[str, Any]:
+    """Return the fields of `Noise` for this correlation: None where there is none."""
+    sigma, lags = covariance.sigma, covariance.autocorrelation
+    mixing = covariance.mixing / np.where(sigma > 0, sigma, 1)
+    white = np.all(lags == impulse(lags.ndim - 1))
+    if np.count_nonzero(mixing) > len(mixing):
+        return {"mixing": mixing, "autocorrelation": None if white else lags}
+    own = lags[np.abs(mixing).argmax(axis=0)]
+    return {"mixing": None, "autocorrelation": None if white else own}
 
 
 def _correlation(noise: Noise, shape: tuple[int, ...]) -> Covariance:
@@ -200,4 +253,4 @@ def _finite(value: ArrayLike, name: str) -> float | NDArray:
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or not (array.size and np.isfinite(array).all()):
         raise ValueError(f"{name} must hold finite numbers; got {value!r}.")
-    return array.astype(np.float64) if array.ndim else float(array)
+    return array.astype(np.float64, copy=False) if array.ndim else float(array)

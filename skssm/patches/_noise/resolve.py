@@ -1,15 +1,138 @@
 """The noise of an image, from what the user states and what the image shows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skssm.patches._noise.estimate import (
-    blind_noise,
-    noise_with_sample,
-    noise_with_sigma,
+from skssm._utils.validation import check_choice
+from skssm._utils.warn import warn
+from skssm.patches._input.images import check_image, overview
+from skssm.patches._noise.estimate import Estimate, estimate
+from skssm.patches._noise.record import (
+    KINDS,
+    Noise,
+    as_given,
+    by_channel,
+    described,
+    listed,
+    typical_sigma,
 )
-from skssm.patches._noise.record import Noise, by_channel
 from skssm.patches._noise.sample import sampled_noise
+
+# Range of estimate / sigma in which an estimate's correlations describe that noise.
+_AGREEMENT = (0.7, 1.2)
+# White noise cannot pass for noise whose neighbours correlate more than this, so its
+# level need agree only roughly.
+_COARSE, _ROUGH_AGREEMENT = 0.45, (0.4, 2.5)
+# A channel this much quieter than its sigma, relative to the others, has no noise.
+_SILENT = 0.1
+# A stated level beyond these multiples of the measured one is a mistake. Within them
+# it may be a choice, or the picture's own grain may have been measured.
+_FAR_OFF = (1 / 4, 3.0)
+# Where texture hides the noise, only a mistake of units shows.
+_FAR_OFF_IN_TEXTURE = (1 / 50, 3.0)
+# Fewer pixels cannot contradict a stated level.
+_LEAST_PIXELS = 256
+
+
+def estimate_noise(
+    image: ArrayLike, *, kind: str = "auto", channel_axis: int | None = None
+) -> Noise:
+    """Find what kind of noise an image or a volume has, and how much.
+
+    Each model of the noise is fitted to the spectra of the same small cells, and the
+    one that explains them best is returned, unless a simpler one does almost as well.
+    Clipping, missing pixels, hot pixels and padding are allowed for. An image's own
+    grain counts as noise.
+
+    Parameters
+    ----------
+    image : array-like with 2 or 3 spatial axes, and one more with `channel_axis`
+        The noisy image, in any units.
+    kind : {"auto", "gaussian", "poisson", "rician"}, default="auto"
+        The kind of noise, if you know it. "gaussian" includes a level that varies
+        across the image. Every kind may be correlated between pixels and channels.
+    channel_axis : int, default=None
+        The axis of the channels, if there is one.
+
+    Returns
+    -------
+    Noise
+        In the image's own units, with one value for each channel if there is a
+        `channel_axis`. A channel without noise has zeros.
+
+    Warns
+    -----
+    UserWarning
+        If the noise cannot be told from texture.
+
+    See Also
+    --------
+    skssm.denoise_image : Makes this estimate unless it is given the noise.
+
+    Notes
+    -----
+    The variance of photon noise is a line, which fixes the gain but only one of
+    `offset` and `sigma`. The other is reported as 0, which denoises equally well.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skssm.datasets import load_camera
+    >>> from skssm.patches import estimate_noise
+    >>> counts = np.random.default_rng(0).poisson(load_camera() / 10)
+    >>> noise = estimate_noise(100 + 4 * counts)
+    >>> noise.kind, round(noise.gain), round(noise.offset)
+    ('poisson', 4, 100)
+    """
+    images = check_image(image, channel_axis, "image")[None]
+    kind = check_choice(kind, "kind", ("auto", *KINDS))
+    return resolve_noise(images, None, kind, None, channel_axis)
+
+
+def estimate_sigma(
+    image: ArrayLike, *, channel_axis: int | None = None
+) -> float | NDArray:
+    """Estimate the standard deviation of an image's noise.
+
+    This sums up `estimate_noise` in one number. Where the level varies, with
+    brightness or with place, it is the root mean square over the image.
+
+    Parameters
+    ----------
+    image : array-like with 2 or 3 spatial axes, and one more with `channel_axis`
+        The noisy image, in any units.
+    channel_axis : int, default=None
+        The axis of the channels, if there is one.
+
+    Returns
+    -------
+    float, or ndarray of shape (n_channels,) with `channel_axis`
+        Sigma in the image's own units; 0 for a channel without noise.
+
+    Warns
+    -----
+    UserWarning
+        If the noise cannot be told from texture.
+
+    See Also
+    --------
+    estimate_noise : The whole description of the noise.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skssm.datasets import load_camera
+    >>> from skssm.patches import estimate_sigma
+    >>> noisy = load_camera() + np.random.default_rng(0).normal(0, 20, (512, 512))
+    >>> round(estimate_sigma(noisy))
+    20
+    """
+    images = check_image(image, channel_axis, "image")[None]
+    noise = resolve_noise(images, None, "auto", None, channel_axis)
+    sigma = typical_sigma(noise, images, channel_axis)
+    return float(sigma[0]) if channel_axis is None else sigma
 
 
 def resolve_noise(
@@ -19,29 +142,109 @@ def resolve_noise(
     noise_sample: ArrayLike | None,
     channel_axis: int | None,
 ) -> Noise:
-    """Return the noise of ``images`` (n_images, *spatial, channels)."""
-    if isinstance(noise, Noise):
-        return noise
-    pixels = images.reshape(-1, *images.shape[-2:])
-    level = None
-    if sigma is not None:
-        stated = Noise("gaussian", sigma)
-        level = by_channel(stated.sigma, "sigma", images.shape[1:], channel_axis)
-        if level.ndim > 1 or images.ndim > 4:
-            return stated
+    """Return the noise of ``images``, (n_images, *spatial, channels).
+
+    The other arguments are those of `skssm.denoise_image`. What they leave open is
+    estimated, and what they state is checked against the images.
+    """
+    shape = images.shape[1:]
+    if not isinstance(noise, Noise):
+        check_choice(noise, "noise", ("auto", *KINDS))
+    correlation = {}
     if noise_sample is not None:
-        sampled = sampled_noise(noise_sample, channel_axis, pixels.shape[2])
-        found = noise_with_sample(pixels, sampled, level)
+        sampled = sampled_noise(noise_sample, channel_axis, shape)
+        correlation = described(sampled)
+        if sigma is None and noise in ("auto", "gaussian"):
+            sigma = sampled.sigma.squeeze()
+    if isinstance(noise, Noise):
+        stated = noise if sigma is None else replace(noise, sigma=sigma)
+        found = estimate(images, "constant", channel_axis)
+    elif sigma is None or noise == "poisson":
+        found = estimate(images, noise, channel_axis)
+        if found.doubtful and not correlation:
+            warn(
+                "The flattest parts of this image hold either correlated noise or "
+                f"texture, so the estimate {found.noise} may be far off. Give "
+                "denoise_image a noise sample (noise_sample=), or sigma= if the noise "
+                "is white."
+            )
+        if sigma is None:
+            return replace(found.noise, **correlation) if correlation else found.noise
+        stated = _with_read_noise(found.noise, sigma, shape, channel_axis)
     else:
-        found = (
-            blind_noise(pixels) if level is None else noise_with_sigma(pixels, level)
+        stated = Noise("gaussian" if noise == "auto" else noise, sigma)
+        found = estimate(images, "constant", channel_axis)
+        stated = _completed(stated, found, images, channel_axis)
+    _warn_if_far_off(stated, found, images, channel_axis)
+    return replace(stated, **correlation) if correlation else stated
+
+
+def _with_read_noise(
+    found: Noise, sigma: ArrayLike, shape: tuple[int, ...], channel_axis: int | None
+) -> Noise:
+    """State the read noise, and move the offset so that the variances stay as found."""
+    stated = replace(found, sigma=sigma)
+    old, gain, offset = by_channel(found, shape, channel_axis)
+    new = by_channel(stated, shape, channel_axis)[0]
+    offset = offset + (new - old) * ((new + old) / np.where(gain > 0, gain, np.inf))
+    return replace(stated, offset=as_given(offset, channel_axis))
+
+
+def _completed(
+    stated: Noise, found: Estimate, images: NDArray, channel_axis: int | None
+) -> Noise:
+    """Add to a stated level what the images show: silent channels and correlations.
+
+    The correlations are believed only if they account for that level.
+    """
+    level = typical_sigma(stated, images, channel_axis)
+    ratios = found.noise.sigma / np.where(level > 0, level, np.inf)
+    silent = ratios < (1e-4 if found.doubtful else _SILENT) * min(ratios.max(), 1)
+    if silent.any():
+        sigma = by_channel(stated, images.shape[1:], channel_axis)[0] * ~silent
+        stated = replace(stated, sigma=as_given(sigma, channel_axis))
+    coarse = found.noise.neighbour_correlation > _COARSE
+    low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
+    if not np.all(((ratios > low) & (ratios < high))[~silent & (level > 0)]):
+        return stated
+    return replace(
+        stated, mixing=found.noise.mixing, autocorrelation=found.noise.autocorrelation
+    )
+
+
+def _warn_if_far_off(
+    stated: Noise, found: Estimate, images: NDArray, channel_axis: int | None
+) -> None:
+    """Warn if the ``stated`` level is wrong in every channel that has noise."""
+    level = typical_sigma(stated, images, channel_axis)
+    if not level.any() or images[..., 0].size < _LEAST_PIXELS:
+        return
+
+    def far_off(found: Estimate) -> bool:
+        measured = typical_sigma(found.noise, images, channel_axis)
+        both = (level > 0) & (measured > 0)
+        if not both.any():
+            return _exceeds_range(level, images)
+        low, high = _FAR_OFF_IN_TEXTURE if found.doubtful else _FAR_OFF
+        ratios = level[both] / measured[both]
+        return bool(np.all(ratios < low) or np.all(ratios > high))
+
+    # One level may have been that of a dark background, so look again in full.
+    if far_off(found) and far_off(found := estimate(images, "auto", channel_axis)):
+        measured = typical_sigma(found.noise, images, channel_axis)
+        warn(
+            f"The stated noise, sigma = {listed(level)}, is far from the "
+            f"{listed(measured)} that the image shows. Is it a variance, or in other "
+            "units? sigma is a standard deviation in the image's own units, and "
+            "nothing is rescaled by dtype. If the noise is correlated, give a noise "
+            "sample (noise_sample=)."
         )
-    if images.ndim > 4 or not np.any(found.sigma):
-        return Noise("gaussian", found.sigma)
-    lags = found.autocorrelation
-    return Noise(
-        "gaussian",
-        found.sigma,
-        mixing=found.mixing / np.where(found.sigma > 0, found.sigma, 1),
-        autocorrelation=lags,
+
+
+def _exceeds_range(sigma: NDArray, images: NDArray) -> bool:
+    """Say whether noise this strong would have spread every channel much wider."""
+    samples = {c: overview(images[..., c]) for c in np.flatnonzero(sigma)}
+    return all(
+        values.size > 0 and values.min() < values.max() < values.min() + sigma[c] / 2
+        for c, values in samples.items()
     )

@@ -19,5 +19,9 @@ def rician_amplitude(mean: NDArray) -> NDArray:
 
 
 def rician_variance(mean: NDArray) -> NDArray:
-    """Return the variance of a magnitude with this mean: from 0.43 up to 1."""
-    return np.interp(mean, _MEANS, _VARIANCES)
+    """Return the variance of a magnitude with this mean: from 0.43 up to 1.
+
+    A sample's mean may lie below the background's. Its variance then falls as their
+    regression in Rayleigh samples has it, with the power 1.2.
+    """
+    return np.interp(mean, _MEANS, _VARIANCES) * np.minimum(mean / BACKGROUND, 1) ** 1.2

@@ -6,41 +6,43 @@ from scipy import fft
 
 from skssm.patches._input.images import as_float, check_image
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.covariance import REACH, Covariance
+from skssm.patches._noise.covariance import REACH, Covariance, channel_directions
 
 _FEWEST_PIXELS = 256
 # More would add no useful precision.
 _MOST_PIXELS = 512**2
 # In units of the 99th percentile of the deviations; 6.4 sigmas for Gaussian noise.
 _HOT = 2.5
-# Weaker correlation between channels is what faint texture alone can produce.
-_LEAST_CHANNEL_CORRELATION = 0.3
-# Variance, relative to a channel's, under which a mix of channels has no noise.
-_NO_NOISE = 1e-6
 
 
 def sampled_noise(
-    sample: ArrayLike, channel_axis: int | None, n_channels: int
+    sample: ArrayLike, channel_axis: int | None, shape: tuple[int, ...]
 ) -> Covariance:
-    """Measure ``sample``, which has one channel or all the image's ``n_channels``."""
-    axis = None if np.ndim(sample) == 2 else channel_axis
+    """Measure a ``sample`` for an image of ``shape``, (*spatial, channels).
+
+    It has the image's spatial axes, and one channel or all of them.
+    """
+    n_axes, n_channels = len(shape) - 1, shape[-1]
+    axis = None if np.ndim(sample) == n_axes else channel_axis
     pixels = check_image(sample, axis, "noise_sample")
-    if pixels.shape[2] not in (1, n_channels):
+    if pixels.ndim != len(shape) or pixels.shape[-1] not in (1, n_channels):
         raise ValueError(
-            f"noise_sample has {pixels.shape[2]} channels, and the image {n_channels}."
+            f"noise_sample has {pixels.ndim - 1} spatial axes and {pixels.shape[-1]} "
+            f"channel(s), and the image {n_axes} and {n_channels}."
         )
-    side = _MOST_PIXELS // min(*pixels.shape[:2], 512)
-    values = as_float(pixels[:side, :side])
+    while pixels[..., 0].size > 2 * _MOST_PIXELS:
+        pixels = np.array_split(pixels, 2, int(np.argmax(pixels.shape[:-1])))[0]
+    values = as_float(pixels)
     if values[..., 0].size < _FEWEST_PIXELS or np.isnan(values).any():
         raise ValueError(
             f"noise_sample needs at least {_FEWEST_PIXELS} pixels, without NaN or "
             "infinity: give a larger image of noise alone."
         )
-    if not np.ptp(values, axis=(0, 1)).any():
+    if not np.ptp(values, axis=tuple(range(n_axes))).any():
         raise ValueError(
             "noise_sample is constant. For an image without noise, use sigma=0."
         )
-    return _measured(np.dstack(list(map(_mended, np.moveaxis(values, 2, 0)))))
+    return _measured(np.stack(list(map(_mended, np.moveaxis(values, -1, 0))), axis=-1))
 
 
 def _mended(channel: NDArray) -> NDArray:
@@ -75,19 +77,3 @@ def _autocorrelation(source: NDArray) -> NDArray:
     circular = fft.irfftn(np.abs(fft.rfftn(source, padded)) ** 2, padded)
     lags = np.arange(-reach, reach + 1)
     return circular[np.ix_(*[lags] * source.ndim)] / circular.flat[0]
-
-
-def channel_directions(values: NDArray, n_independent: float) -> NDArray:
-    """Return orthonormal rows along which the noise in ``values`` is uncorrelated.
-
-    ``values`` (n, channels) hold noise of about unit variance. Directions without
-    noise, as when grey is stored as RGB, are left out.
-    """
-    covariance = values.T @ values / len(values)
-    spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
-    least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
-    between = np.abs(covariance * (1 - identity))
-    if np.all(between <= least * np.outer(spreads, spreads)):
-        return identity
-    variances, vectors = np.linalg.eigh(covariance)
-    return vectors.T[variances > _NO_NOISE]

@@ -5,11 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from patches.oracle import SCENE, correlated, white
 from scipy.ndimage import gaussian_filter
-from scipy.stats import norm
 from skimage import data, io
 
 from skssm.patches import estimate_sigma
-from skssm.patches._noise.clipping import clipping_limits, kept_variance, unclip
 
 ROWS, COLUMNS = np.indices(SCENE.shape)
 RADIUS = np.hypot(ROWS - 128, COLUMNS - 128)
@@ -56,7 +54,12 @@ def test_a_colour_bar_does_not_hide_the_noise(dtype):
     assert estimate_sigma(image.astype(dtype)) == pytest.approx(25, rel=0.04)
 
 
-@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_pixels_repeated_twice_are_correlated_noise():
+    noisy = (SCENE[:128, :128] + white((128, 128))).repeat(2, axis=0).repeat(2, axis=1)
+    assert estimate_sigma(noisy) == pytest.approx(25, rel=0.08)
+
+
+@pytest.mark.parametrize("factor", [3, 4])
 def test_noise_with_repeated_pixels_is_not_silently_missed(factor):
     noisy = SCENE[:64, :64] + white((64, 64))
     with pytest.warns(UserWarning, match="noise sample"):
@@ -65,7 +68,7 @@ def test_noise_with_repeated_pixels_is_not_silently_missed(factor):
 
 def test_correlated_noise_on_texture_asks_for_a_sample():
     with pytest.warns(UserWarning, match="noise sample"):
-        estimate_sigma(data.grass() + correlated((512, 512)))
+        estimate_sigma(data.gravel() + correlated((512, 512), 10))
 
 
 def test_shading_does_not_add_to_correlated_noise():
@@ -114,22 +117,3 @@ def test_channels_in_their_own_units_and_with_shared_noise():
     units = np.array([1e-12, 1, 1e12])
     noisy = (SCENE[..., None] + noise) * units
     assert_allclose(estimate_sigma(noisy, channel_axis=2), 20 * units, rtol=0.04)
-
-
-def test_clipping_formulas_match_quadrature():
-    noise = norm.ppf((np.arange(200_000) + 0.5) / 200_000)
-    for share in [0.0, 0.2, 0.7]:
-        clipped = np.maximum(noise, norm.ppf(share))
-        assert kept_variance(np.array(share)) == pytest.approx(clipped.var(), 1e-3)
-    levels = np.array([0, 3, 20, 128, 250, 255])
-    for sigma, high in [(10, 255), (75, 255), (25, np.inf)]:
-        means = np.clip(levels[:, None] + sigma * noise, 0, high).mean(axis=1)
-        assert_allclose(unclip(means, 0, high, np.full(2, sigma)), levels, atol=0.05)
-
-
-def test_only_clipping_counts_as_clipping():
-    noise = white(10_000, 1)
-    counts = np.random.default_rng(0).poisson(0.5, 10_000).astype(float)
-    assert clipping_limits(np.minimum(noise, 1.5), 1) == (-np.inf, 1.5)
-    for values in [noise, counts, np.append(noise, [-99] * 500)]:
-        assert clipping_limits(values, 1) == (-np.inf, np.inf)

@@ -1,0 +1,97 @@
+"""Telling cells that hold noise from cells that were drawn.
+
+Noise leaves few pixels equal to their neighbours. Where it does, because it is weaker
+than the rounding, was flattened by a codec, or consists of single photons, the steps
+between the pixels are small or scattered. A drawing has flat areas beside its edges.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.patches._noise.basis import Basis
+
+# In rounding steps. JPEG's flat spots lie among smaller jumps, and a drawing's do not.
+_LEAST_DRAWN_JUMP = 8
+# With a smaller share of its neighbours unequal, a cell holds only outlines.
+_LEAST_UNEQUAL = 0.25
+# Graphics have blank or two-tone cells too, so fewer than this share of other spots.
+_MOST_SPOTTED = 0.75
+# Noise leaves more than this share of a cell's variance when its shading is removed,
+# and more than this share of the rest at high frequencies, unless it is very coarse.
+_LEAST_ROUGHNESS = 0.02
+# With a smaller share, what is left is the rounding of floats.
+_FLOAT_ROUNDING = 1e-8
+# Range of the power at high over that at all frequencies in which cells count as white.
+_WHITE = (0.85, 1.15)
+
+
+def noisy_cells(
+    values: NDArray, coefficients: NDArray, basis: Basis, step: float
+) -> tuple[NDArray, bool]:
+    """Say which cells, (cells, pixels), show noise. None do if most are drawn.
+
+    Also say whether the image seems to be enlarged by repeating its pixels.
+    """
+    cells = np.ascontiguousarray(values.T).reshape(*basis.shape, -1)
+    jumps = [np.abs(np.diff(cells, axis=axis)) for axis in (0, 1)]
+    flat = np.concatenate([part.reshape(-1, len(values)) for part in jumps])
+    largest = np.fmax.reduce(flat, axis=0, initial=0)
+    varied = largest > 0
+    outlined = np.mean(flat == 0, axis=0) > 1 - _LEAST_UNEQUAL
+    spotted = _has_flat_spot(*(part == 0 for part in jumps))
+    spotted &= largest > _LEAST_DRAWN_JUMP * step
+    two_tone = _is_two_tone(cells)
+    drawn = varied & (outlined | two_tone | spotted)
+    power = np.square(coefficients)
+    if _are_photons(values[drawn], power[drawn], basis):
+        drawn[:] = False
+    drawn |= varied & _is_ramp(power, step)
+    noisy = varied & ~drawn
+    if noisy.sum() < max(drawn.sum(), 1) or _is_shading(values, power, basis, noisy):
+        noisy[:] = False
+    return noisy, bool(np.mean(spotted & ~two_tone) > _MOST_SPOTTED)
+
+
+def _has_flat_spot(down: NDArray, across: NDArray) -> NDArray:
+    """Say which cells have 3 x 3 equal pixels, given which equal their next ones."""
+    if min(down.shape[1], across.shape[0]) < 3:  # in a thin cell, a run of six
+        equal = down if len(down) > across.shape[1] else across.swapaxes(0, 1)
+        for _ in range(4):
+            equal = equal[1:] & equal[:-1]
+        return equal.any(axis=(0, 1))
+    rows = across[:, 1:] & across[:, :-1]
+    columns = down[1:, 1:-1] & down[:-1, 1:-1]
+    return (rows[2:] & rows[1:-1] & rows[:-2] & columns).any(axis=(0, 1))
+
+
+def _is_two_tone(cells: NDArray) -> NDArray:
+    """Say which cells hold only two values, as hatching and halftones do."""
+    values = cells.reshape(-1, cells.shape[-1])
+    between = (values > np.fmin.reduce(values)) & (values < np.fmax.reduce(values))
+    return np.logical_and(~between.any(axis=0), len(values) >= 8)
+
+
+def _is_ramp(power: NDArray, step: float) -> NDArray:
+    """Say which cells hold a drawn gradient, like a colour bar, among rough ones."""
+    spreads = np.sqrt(power.mean(axis=1))
+    # Rounding roughens a ramp by 0.29 steps, as float32 does by a tiny share.
+    limit = max(0.4 * step, 1e-4)
+    return (spreads < limit) & (np.median(spreads) > 10 * limit)
+
+
+def _is_shading(values: NDArray, power: NDArray, basis: Basis, noisy: NDArray) -> bool:
+    """Say whether most ``noisy`` cells hold only shading, as a soft mask's do."""
+    some = np.flatnonzero(noisy)[:: 1 + noisy.sum() // 200]
+    rough, whole = power[some].mean(axis=1), np.nanvar(values[some], axis=1)
+    smooth = power[some][:, basis.high].mean(axis=1) < _LEAST_ROUGHNESS * rough
+    # Coarse noise is smooth too, but is more than shading and leaves no blank areas.
+    smooth &= (rough < _LEAST_ROUGHNESS * whole) | (noisy.mean() < 0.5)
+    return bool(np.mean(smooth | (rough < _FLOAT_ROUNDING * whole)) > 0.5)
+
+
+def _are_photons(values: NDArray, power: NDArray, basis: Basis) -> bool:
+    """Say whether cells that look drawn hold sparse counts: white, of many values."""
+    if len(values) == 0:
+        return False
+    tilt = np.median(power[:, basis.high].mean(axis=1) / (power.mean(axis=1) + 1e-30))
+    return _WHITE[0] < tilt < _WHITE[1] and len(np.unique(values)) > 2

@@ -1,0 +1,296 @@
+"""How the noise's variance may change from cell to cell.
+
+A level model gives the log variance of every cell from a few parameters, which are log
+variances too: adding one number to all of them scales the noise.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skssm.patches._noise.cells import Cells
+from skssm.patches._noise.rician import BACKGROUND, rician_amplitude, rician_variance
+
+# Precision of the difference between neighbouring knots, in log variance. It matters
+# only where there are no cells, and carries the level on into such places.
+_SMOOTHNESS = 1.0
+# Knots closer than this many pixels would follow single cells.
+_LEAST_SPACING = 12
+# In sigmas. 1% of a Rician background is darker, and 5% of a normal one like it.
+_DARK = 0.15
+# Range of the observed over the expected number of such pixels that is still Rician.
+_DARK_RATIO = (0.5, 1.8)
+# With fewer expected, there is no background to tell Rician noise by.
+_LEAST_DARK = 5
+# In sigmas. Only above it does a Rician variance level off while that of photons rises.
+_LEAST_AMPLITUDE = 3.3
+# Cells up to the first multiple of the background's mean may be background. They are if
+# they make up the share below, and few others follow up to the second multiple.
+_BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.1
+
+
+class Level(Protocol):
+    """A level model, bound to the cells that it describes."""
+
+    kind: ClassVar[str]
+
+    @property
+    def cells(self) -> Cells:
+        """The cells."""
+
+    @property
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior."""
+
+    @property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that clipping has left."""
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+
+    def at(self, cells: Cells) -> Self:
+        """Return the same model, for other cells of the channel."""
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Say whether such noise can exist, given which cells are ``flat``."""
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return the fields of `Noise`, in the image's units."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """Gaussian noise whose log variance is linear between the knots of a grid.
+
+    With one knot along each axis it is constant.
+    """
+
+    cells: Cells
+    most_knots: int = 1
+    kind: ClassVar[str] = "gaussian"
+
+    @cached_property
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior."""
+        count = int(np.prod(self._knots))
+        units = np.eye(count).reshape(count, *self._knots)
+        steps = np.hstack(
+            [np.diff(units, axis=a).reshape(count, -1) for a in range(1, units.ndim)]
+        )
+        return _SMOOTHNESS * steps @ steps.T
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that clipping has left."""
+        return self.cells.kept()
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+        return self._design @ parameters, self._design
+
+    def at(self, cells: Cells) -> Self:
+        """Return the same model, for other cells of the channel."""
+        return replace(self, cells=cells)
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Any field can be that of Gaussian noise."""
+        return True
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return sigma: one number, or a map."""
+        field = parameters.reshape(self._knots) / 2
+        if self.most_knots == 1:
+            return {"sigma": self.cells.unit * np.exp(field.item())}
+        for axis, length in enumerate(self.cells.grid.spatial):
+            field = np.tensordot(field, self._hats(axis, np.arange(length)), (0, 1))
+        field += np.log(self.cells.unit)
+        return {"sigma": np.exp(field, out=field)}
+
+    @property
+    def _knots(self) -> list[int]:
+        sides = self.cells.grid.spatial
+        return [min(self.most_knots, 1 + side // _LEAST_SPACING) for side in sides]
+
+    @cached_property
+    def _design(self) -> NDArray:
+        centres = self.cells.grid.centres
+        return reduce(
+            lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1),
+            map(self._hats, range(len(centres)), centres),
+        )
+
+    def _hats(self, axis: int, places: NDArray) -> NDArray:
+        count, length = self._knots[axis], self.cells.grid.spatial[axis]
+        places = places * (count - 1) / max(length - 1, 1)
+        return np.maximum(1 - np.abs(places[:, None] - np.arange(count)), 0)
+
+
+@dataclass(frozen=True)
+class Magnitude(Field):
+    """A field of Rician noise, whose variance falls to 0.43 of it in the dark."""
+
+    kind: ClassVar[str] = "rician"
+
+    @staticmethod
+    def may_suit(cells: Cells) -> bool:
+        """Say whether no pixel is negative, and some are near zero."""
+        return 0 <= cells.darkest < 1
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that saturation has left."""
+        return self.cells.kept(lower=False)
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+        field, design = super().predict(parameters)
+        ratios = np.maximum(self.cells.brightness * np.exp(-field / 2), 1e-3)
+        shares = np.log(rician_variance(ratios))
+        slopes = (np.log(rician_variance(ratios * np.exp(-0.01))) - shares) / 0.02
+        # In the background the slope is near 0, and full steps would overshoot.
+        return field + shares, design * np.maximum(1 + slopes, 0.5)[:, None]
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Say whether as many pixels lie near zero as the Rician law has there.
+
+        Photon noise can have the same variances, and a bias that is not there must
+        not be removed.
+        """
+        cells, sigma = self.cells, np.exp(self._design @ parameters / 2)
+        # The bound lies between two possible values of rounded pixels.
+        bounds = (np.floor(_DARK * sigma / cells.step) + 0.5) * cells.step
+        dark = cells.values < (bounds - cells.origin / cells.unit)[:, None]
+        amplitudes = rician_amplitude(cells.brightness / sigma)
+        chances = -np.expm1(-((bounds / sigma) ** 2) / 2) * np.exp(-(amplitudes**2) / 2)
+        known = np.count_nonzero(~np.isnan(cells.values), axis=1)
+        observed = flat @ dark.sum(axis=1) / cells.grid.overlap
+        expected = flat @ (chances * known) / cells.grid.overlap
+        low, high = np.multiply(_DARK_RATIO, expected) + [-1, 1] * np.sqrt([expected])
+        bright = np.quantile(amplitudes, 0.98) > _LEAST_AMPLITUDE
+        return bool(bright and expected > _LEAST_DARK and low < observed < high)
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return sigma, as the mean of an empty background tells it if there is one.
+
+        That is more exact than variances are, and a sigma 2% too low leaves a fifth of
+        the background's bias.
+        """
+        ratios = (
+            self.cells.brightness * np.exp(-self._design @ parameters / 2) / BACKGROUND
+        )
+        empty, dark = (ratios < bound for bound in _BACKGROUND_BOUNDS)
+        if empty.mean() > max(_LEAST_BACKGROUND, 0.75 * dark.mean()):
+            parameters = parameters + 2 * np.log(np.median(ratios[empty]).clip(0.8))
+        return super().fields(parameters)
+
+
+@dataclass(frozen=True)
+class Line:
+    """Photon noise, whose variance is linear in the mean.
+
+    The parameters are its logarithms at two brightnesses, which keeps it positive
+    between them. ``clipped`` says whether a pile of darkest pixels is due to clipping,
+    and not to pixels that got no photon.
+    """
+
+    cells: Cells
+    ends: tuple[float, float]  # in the image's units
+    clipped: bool
+    kind: ClassVar[str] = "poisson"
+
+    @classmethod
+    def over(cls, cells: Cells, clipped: bool = False) -> Self:
+        """Put the ends at the darkest and at the brightest cell."""
+        dark = cells.means.min()
+        ends = np.array([dark, max(cells.means.max(), dark + 1e-3)])
+        return cls(cells, tuple(cells.origin + cells.unit * ends), clipped)
+
+    @property
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior, which is flat."""
+        return np.zeros((2, 2))
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that clipping has left."""
+        return self.cells.kept(lower=self.clipped)
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+        parts = self._design * np.exp(parameters)
+        variances = parts[:, 0] + parts[:, 1]
+        return np.log(variances), parts / variances[:, None]
+
+    def at(self, cells: Cells) -> Self:
+        """Return the same model, for other cells of the channel."""
+        return replace(self, cells=cells)
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Say whether the variance rises with the mean."""
+        return bool(parameters[1] > parameters[0])
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return gain, offset and sigma.
+
+        A line has only two numbers. Its variance at a mean of zero is put down to
+        read noise if it is positive, and to an offset if not.
+        """
+        (dark, bright), unit = np.exp(parameters), self.cells.unit
+        if bright <= dark:
+            level = np.exp(np.mean(self.predict(parameters)[0]) / 2)
+            return {"sigma": unit * level, "gain": 0.0, "offset": 0.0}
+        slope = (bright - dark) * (unit / (self.ends[1] - self.ends[0]))
+        root = self.ends[0] / unit - dark / slope
+        return {
+            "sigma": unit * np.sqrt(slope * max(-root, 0)),
+            "gain": unit * slope,
+            "offset": unit * max(root, 0),
+        }
+
+    @cached_property
+    def _design(self) -> NDArray:
+        dark, bright = (np.array(self.ends) - self.cells.origin) / self.cells.unit
+        shares = np.clip((self.cells.means - dark) / (bright - dark), 0, 1)
+        return np.column_stack([1 - shares, shares])
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Plain photon counts, perhaps scaled: the gain is the least step between pixels.
+
+    Nothing is left to fit, so texture cannot bias it.
+    """
+
+    cells: Cells
+    kind: ClassVar[str] = "poisson"
+
+    @property
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior, of which there are none."""
+        return np.zeros((0, 0))
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that saturation has left."""
+        return self.cells.kept(lower=False)
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+        variances = np.maximum(self.cells.step * self.cells.brightness, 1e-12)
+        return np.log(variances), np.zeros((len(variances), 0))
+
+    def at(self, cells: Cells) -> Self:
+        """Return the same model, for other cells of the channel."""
+        return replace(self, cells=cells)
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Say whether no count is negative."""
+        return self.cells.darkest >= 0
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return gain, offset and sigma."""
+        return {"sigma": 0.0, "gain": self.cells.step * self.cells.unit, "offset": 0.0}

@@ -1,0 +1,66 @@
+"""What rounding the denoised image to integers costs."""
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from skssm._utils.warn import warn
+from skssm.patches._noise.cells import Grid
+from skssm.patches._noise.record import Noise, typical_sigma
+
+_ROUNDING_VARIANCE = 1 / 12
+# In decibels. A smaller loss is not worth a warning.
+_MOST_LOSS = 1.0
+# The share of the noise's variance that stays even in a blank image, if it is white.
+_LEAST_LEFT = 0.018
+
+
+def check_dtype(dtype: DTypeLike | None) -> np.dtype | None:
+    """Return the output's ``dtype``, which must be of integers or floats, or None."""
+    if dtype is None:
+        return None
+    message = (
+        f"dtype must be an integer or float type, such as 'float32'; got {dtype!r}."
+    )
+    try:
+        checked = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(message) from None
+    if checked.kind not in "iuf":
+        raise TypeError(message)
+    return checked
+
+
+def warn_if_rounding_costs(
+    denoised: NDArray, noise: Noise, channel_axis: int | None
+) -> None:
+    """Warn if ``denoised``, (n_images, *spatial, channels), lost much to rounding."""
+    if denoised.dtype.kind == "f":
+        return
+    lags = noise.autocorrelation
+    least = _LEAST_LEFT * (1 if lags is None else max(lags.sum() / len(lags), 1))
+    loss = _loss(denoised, typical_sigma(noise, denoised, channel_axis), least)
+    if loss > _MOST_LOSS:
+        warn(
+            f"Rounding the result to {denoised.dtype} costs about {loss:.0f} dB, as "
+            "the noise that is left is less than one step. Pass dtype='float32'."
+        )
+
+
+def _loss(denoised: NDArray, sigma: NDArray, least: float) -> float:
+    """Estimate the decibels that rounding took from ``denoised``.
+
+    The error before rounding is taken to be that of an ideal Wiener filter on the
+    spectra of the result's cells, p v / (p + v) for power p and noise variance v,
+    plus the share ``least`` of v.
+    """
+    channels = np.flatnonzero(sigma)
+    if len(channels) == 0 or least * np.mean(sigma[channels] ** 2) > 1:
+        return 0.0
+    grid, errors = Grid.spread(denoised.shape, 8, 500), []
+    for c in channels:
+        power = grid.basis.transform(grid.read(denoised[..., c]))[1] ** 2
+        variance = sigma[c] ** 2
+        kept = np.mean(power / (power + variance)) if power.size else 1.0
+        rounding = _ROUNDING_VARIANCE / (3 * _ROUNDING_VARIANCE + variance)
+        errors.append(variance * (max(kept - rounding, 0) + least))
+    return float(10 * np.log10(1 + _ROUNDING_VARIANCE / np.mean(errors)))
