@@ -1,6 +1,8 @@
 """Stochastic frontiers: one model by maximum likelihood, or an average over many."""
 
 from skssm._utils.scoring import log_likelihood_scorer
+from skssm.frontier._compare import compare
+from skssm.frontier._elasticities import elasticities
 from skssm.frontier._fit.boundaries import BoundaryWarning
 from skssm.frontier._plot import EfficiencyDisplay, InclusionDisplay
 from skssm.frontier._regressor import StochasticFrontierRegressor
@@ -14,5 +16,7 @@ __all__ = [
     "StochasticFrontierRegressor",
     "StochasticFrontierSelector",
     "Translog",
+    "compare",
+    "elasticities",
     "log_likelihood_scorer",
 ]

@@ -399,7 +399,7 @@ class BaseFrontier(
         sign, intercept = SIGNS[fitted["frontier"]], fitted["fit_intercept"]
         sample = make_sample(rows, target, sign, intercept, fitted["panel"], weights)
         estimable.check_structure(sample, fitted, self._settings().robust)
-        self.design_ = describe(design, rows.terms, target)
+        self.design_ = describe(design, sample, target)
         self.n_samples_, self.n_observations_ = len(frame), sample.n_observations
         return sample
 

@@ -74,7 +74,7 @@ class InclusionDisplay:
             The drawn display.
         """
         selector, _ = last_step(estimator)
-        terms = selector.summary().iloc[int(selector.fit_intercept) :]
+        terms = selector.summary().iloc[int(selector.specification_["fit_intercept"]) :]
         terms = terms.iloc[: len(selector.term_names_)]
         reach = ndtri((1 + check_level(level)) / 2) * terms["std_error"]
         table = terms[["inclusion", "estimate"]].assign(
@@ -147,7 +147,14 @@ class EfficiencyDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, level: float = 0.95, ax: Any = None
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        component: str = "overall",
+        level: float = 0.95,
+        ax: Any = None,
     ) -> Self:
         """Estimate the firms' efficiencies, and draw them.
 
@@ -161,6 +168,8 @@ class EfficiencyDisplay:
             `time_column` once for each row.
         y : array-like of shape (n_samples,)
             The logarithm of output or cost.
+        component : {"overall", "transient", "persistent"}, default="overall"
+            Which efficiency to draw, as in the estimator's `efficiency`.
         level : float, default=0.95
             The coverage of the intervals.
         ax : Axes, default=None
@@ -172,14 +181,17 @@ class EfficiencyDisplay:
             The drawn display.
         """
         model, X = last_step(estimator, X)
-        values = [model.efficiency(X, y), model.efficiency_interval(X, y, level)]
+        values = [
+            model.efficiency(X, y, component=component),
+            model.efficiency_interval(X, y, level, component=component),
+        ]
         frame, design = as_frame(X), model.design_
         table = pd.DataFrame(
             np.column_stack(values), frame.index, ["efficiency", "lower", "upper"]
         )
         if design["entity"] is not None:
             table.index = pd.Index(frame.iloc[:, design["entity"]])
-            varies = bool(
+            varies = component != "persistent" and bool(
                 design["period_unit"]
                 or design["determinants"]
                 or design["scale_determinants"]

@@ -390,6 +390,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         mean = average_fits(weights, fits, len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
         k = 1 + len(self.coef_)
+        self.draws_ = None  # until the search ends
         self.prob_positive_ = mean.prob_positive[1:k]
         names = [self.design_["names"][j] for j in self.design_["frontier"]]
         self.frontier_columns_ = np.array(names, dtype=object)

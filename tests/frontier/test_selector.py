@@ -392,3 +392,31 @@ def test_covariance_of_the_averaged_slopes():
         second[np.ix_(own, own)] += weight * (within + np.outer(*[model.coef_] * 2))
     expected = second - np.outer(selector.coef_, selector.coef_)
     assert_allclose(selector.coef_covariance_, expected, rtol=1e-3, atol=1e-7)
+
+
+def test_a_fit_ignores_later_settings():
+    settings = MODELS["cost-decay"]
+    X, y = simulate(settings, n_features=3)
+    selector = StochasticFrontierSelector(**settings).fit(X, y)
+
+    def answers():
+        tables = selector.summary(), selector.best_summary(), selector.transform(X)
+        return *tables, selector.models(), selector.path(), selector.efficiency(X, y)
+
+    before = answers()
+    selector.set_params(**StochasticFrontierSelector("normal").get_params())
+    selector.set_params(criterion="aic", fit_intercept=False, forced="c")
+    assert all(a.equals(b) for a, b in zip(before, answers(), strict=True))
+
+
+@pytest.mark.parametrize("criterion", ["marginal_likelihood", "bic"])
+def test_sampling_weights_do_not_admit_useless_columns(criterion):
+    X, y = make_frontier(1500, 8, n_informative=1, random_state=0)
+    sampled = np.arange(1500) < 250
+    settings = {"criterion": criterion, "forced": [0], "search": "exhaustive"}
+    alone = StochasticFrontierSelector(**settings).fit(X[sampled], y[sampled])
+    weighted = StochasticFrontierSelector(**settings, weight_column=8)
+    weighted.fit(np.c_[X, np.where(sampled, 1, 1e-9)], y)
+    assert_allclose(
+        weighted.inclusion_probabilities_, alone.inclusion_probabilities_, atol=0.02
+    )

@@ -164,3 +164,17 @@ def test_requirements_make_the_selection_ignore_the_centering():
     assert_allclose(
         centered.inclusion_probabilities_, raw.inclusion_probabilities_, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("position", [2, -1])
+def test_a_term_is_not_taken_for_the_firm(position):
+    table, y = make_frontier(200, 2, n_periods=5, random_state=0)
+    array = np.c_[np.exp(table[:, 2:]), table[:, 0]]
+    translog = Translog(entity_column=position)
+    frontier = StochasticFrontierRegressor(entity_column=position)
+    with pytest.raises(ValueError, match="is a term of a translog"):
+        make_pipeline(translog, frontier).fit(array, y)
+    terms = translog.transform(array)
+    expected = frontier.set_params(entity_column=0).fit(terms, y).sigma_u_
+    terms[:, 0] = np.sqrt(2 + terms[:, 0])  # fractions are labels like any other
+    assert frontier.fit(terms, y).sigma_u_ == pytest.approx(expected)

@@ -41,7 +41,7 @@ class Objective(Protocol):
     def is_hopeless(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
-        """Mark the problems that cannot reach a known maximum, or the height `ahead`."""
+        """Mark the problems that cannot reach a known maximum, or `ahead`."""
 
 
 class Optimum(NamedTuple):

@@ -1,6 +1,8 @@
 """From the user's table to numbers: which column does what, and how text is coded."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from numbers import Integral
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -21,12 +23,14 @@ from skssm._utils.labels import (
     level_codes,
 )
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
-from skssm.frontier._model.sample import ROLES, Rows
+from skssm.frontier._model.sample import ROLES, Rows, Sample
 
 # No logarithm of an output is this large, nor does one that is never negative span
 # this much: the largest firm would be 1e11 times the smallest.
 _LARGEST_LOG = 50.0
 _WIDEST_LOG_RANGE = 25.0
+# A relation that holds exactly in so many rows is no accident.
+_PROBED_ROWS = 8
 
 
 class Design(TypedDict):
@@ -47,7 +51,7 @@ class Design(TypedDict):
     # What `describe` adds; the moments tell fits to other data apart.
     looks_unlogged: bool | None
     target_moments: list[float] | None  # the mean and the standard deviation
-    term_moments: list[list[float]] | None
+    fingerprints: dict[str, list[float]] | None
 
 
 _SINGLE_ROLES = {
@@ -55,7 +59,7 @@ _SINGLE_ROLES = {
     "time": "time_column",
     "weight": "weight_column",
 }
-UNDESCRIBED = dict.fromkeys(("looks_unlogged", "target_moments", "term_moments"))
+UNDESCRIBED = dict.fromkeys(("looks_unlogged", "target_moments", "fingerprints"))
 
 
 def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
@@ -81,6 +85,8 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
             f"The entity_column {frame.columns[entity]!r} cannot also be the "
             "time_column or a determinant, a term or the weight_column."
         )
+    for role in "entity", "time":
+        _refuse_translog_term(frame, roles[role], _SINGLE_ROLES[role], estimator)
     levels: list[list[str] | None] = [None] * frame.shape[1]
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf" and j in (*frontier, *drivers):
@@ -105,6 +111,31 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     return design
 
 
+def _refuse_translog_term(
+    frame: pd.DataFrame, position: int | None, parameter: str, estimator: Any
+) -> None:
+    """Refuse an identifier's position from before a Translog, which has moved it."""
+    given = getattr(estimator, parameter)
+    if position is None or not isinstance(given, Integral):
+        return
+    rows = frame.iloc[:: max(1, len(frame) // _PROBED_ROWS)].T.to_numpy()
+    values = np.reshape(pd.to_numeric(rows.ravel(), errors="coerce"), rows.shape)
+    own = values[position].astype(float)
+    if not np.any(2 * own % 1 > 0):  # a centered trend has a half square too
+        return
+    others = np.delete(values, position, axis=0).astype(float)
+    others = others[np.ptp(others, axis=1) > 0]
+    with np.errstate(all="ignore"):
+        # A logarithm has its half square beside it, and a later term its factors.
+        candidates = chain([own * own / 2], own / others, 2 * own / others)
+        if any(np.isclose(c, others, 1e-12, 0).all(axis=1).any() for c in candidates):
+            raise ValueError(
+                f"{parameter}={given} is a term of a translog, and no identifier. "
+                "Translog puts the columns that pass through first, in their order: "
+                "give the position there, or use a DataFrame and name the column."
+            )
+
+
 def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | None:
     """Without an intercept or a constant, the first categorical stands in for one."""
     categorical = [j for j in frontier if levels[j] is not None]
@@ -114,20 +145,33 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def describe(design: Design, terms: NDArray, target: NDArray) -> Design:
+def describe(design: Design, sample: Sample, target: NDArray) -> Design:
     """Return the design with a few statistics of the training data."""
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = np.ones(len(terms)) @ terms / len(terms)
-        squares = np.einsum("ij,ij->j", terms, terms) / len(terms)
         statistics = {
             "looks_unlogged": _looks_unlogged(target),
             "target_moments": [float(target.mean()), float(target.std())],
-            "term_moments": [
-                mean.tolist(),
-                np.sqrt(np.abs(squares - mean**2)).tolist(),
-            ],
+            "fingerprints": _fingerprints(sample),
         }
     return cast(Design, design | statistics)
+
+
+def _fingerprints(sample: Sample) -> dict[str, list[float]]:
+    """Return, by role, a number for each term that tells it from any other.
+
+    It is the size of the term's correlation with y, which no name, origin, unit or
+    order of the rows changes. The entities have one number between them.
+    """
+    target, n = sample.target, sample.n_rows
+    found = {role: values @ target / n for role, values in sample.determinants.items()}
+    found["frontier"] = sample.cross[1:]
+    if sample.ages is not None:
+        found["decay"] = np.r_[sample.ages @ target / n]
+    if not sample.firms.are_single:
+        # Squares, since under fixed effects the firms' own sums are zero.
+        sums = sample.firms.sum(target**2)
+        found["entity"] = np.r_[np.sqrt(sums @ sums) / n]
+    return {role: np.abs(values).tolist() for role, values in found.items()}
 
 
 def _looks_unlogged(target: NDArray) -> bool:

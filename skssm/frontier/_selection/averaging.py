@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
+from skssm.frontier._fit.posterior import resample
+
 
 class Average(NamedTuple):
     estimate: NDArray
@@ -14,7 +16,7 @@ class Average(NamedTuple):
 
 
 def information_criteria(
-    log_likelihood: Any, n_parameters: Any, n_rows: int
+    log_likelihood: Any, n_parameters: Any, n_rows: float
 ) -> dict[str, Any]:
     return {
         "bic": n_parameters * np.log(n_rows) - 2 * log_likelihood,
@@ -46,11 +48,10 @@ def thinned(weights: NDArray, count: int) -> NDArray:
     if np.count_nonzero(weights) <= count:
         return weights
     is_heavy = weights >= 1 / count
-    total = np.cumsum(np.where(is_heavy, 0, weights))
-    n_light = max(count - is_heavy.sum(), 1)
-    picks = np.searchsorted(total, (np.arange(n_light) + 0.5) * total[-1] / n_light)
-    counts = np.bincount(picks, minlength=len(weights))
-    return is_heavy * weights + counts * total[-1] / n_light
+    result, light = is_heavy * weights, ~is_heavy * weights
+    picks, counts = resample(light, max(count - is_heavy.sum(), 1))
+    result[picks] += counts / counts.sum() * light.sum()
+    return result
 
 
 def total_covariance(

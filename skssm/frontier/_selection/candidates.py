@@ -11,8 +11,8 @@ from scipy.special import softmax
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Settings, fit_models
-from skssm.frontier._model.layout import Layout, count_error_parameters
 from skssm.frontier._model.cohorts import Cohorts
+from skssm.frontier._model.layout import Layout, count_error_parameters
 from skssm.frontier._model.least_squares import is_redundant, submatrices
 from skssm.frontier._model.parameters import count_reported_errors
 from skssm.frontier._model.sample import Sample
@@ -142,7 +142,7 @@ class Candidates:
     batches: list[Fits] = field(default_factory=list)
     n_diverged: int = 0
     n_tried: int = 0
-    record: float = -np.inf  # the best penalised log-likelihood so far
+    record: float = -np.inf  # the best penalized log-likelihood so far
 
     def __call__(self, subsets: list[int]) -> tuple[list[float], bool]:
         columns = self.space.columns(subsets)
@@ -150,7 +150,8 @@ class Candidates:
         sizes = terms.sum(axis=1)
         plan = list(self._plan(sizes))
         penalties = self.term_penalty * sizes - self.log_odds * columns.sum(axis=1)
-        cutoffs = self.record + penalties - _margin(self.sample.n_rows)
+        deflator = self.design_effect
+        cutoffs = deflator * (self.record + penalties) - _margin(self.sample.n_rows)
         tasks = (
             (columns[batch], _positions(terms[batch]), cutoffs[batch], self.settings)
             for batch in plan
@@ -160,12 +161,12 @@ class Candidates:
         for batch, (fitted, fits, n_diverged) in zip(plan, results, strict=True):
             self.n_diverged += n_diverged
             if fits is not None:
-                penalised = fits.log_likelihood - penalties[batch[fitted]]
-                self.record = penalised.max(initial=self.record)
+                penalized = fits.log_likelihood / deflator - penalties[batch[fitted]]
+                self.record = penalized.max(initial=self.record)
                 scores[batch[fitted]] = (
-                    fits.log_marginal_likelihood + self.log_odds * fits.columns.sum(1)
+                    self._log_posteriors(fits)
                     if self.settings.with_prior
-                    else penalised
+                    else penalized
                 )
                 self.subsets += [subsets[i] for i in batch[fitted]]
                 self.scores += scores[batch[fitted]].tolist()
@@ -201,6 +202,16 @@ class Candidates:
         return np.sum(list(self.workers.map(sum_covariances, tasks)), axis=0)
 
     @property
+    def design_effect(self) -> float:
+        """How many times over unequal sampling weights count the evidence (Kish).
+
+        The scores divide the log-likelihood and the number of rows by this, or chance
+        would admit useless columns.
+        """
+        weights = self.sample.weights
+        return 1.0 if weights is None else float(np.mean(weights**2))
+
+    @property
     def most_terms(self) -> int:
         """The largest model that the rows can bear."""
         return self.sample.n_observations - self._n_errors
@@ -208,12 +219,22 @@ class Candidates:
     @property
     def term_penalty(self) -> float:
         """What a parameter takes off the log-likelihood under AIC, or else BIC."""
-        criteria = information_criteria(0, 1, self.sample.n_observations)
+        n_rows = self.sample.n_observations / self.design_effect
+        criteria = information_criteria(0, 1, n_rows)
         return criteria["aic" if self.criterion == "aic" else "bic"] / 2
 
     @property
     def _n_errors(self) -> int:
         return count_error_parameters(self.sample, self.settings.distribution)
+
+    def _log_posteriors(self, fits: Fits) -> NDArray:
+        """Return the models' log probabilities, but for a constant."""
+        # Laplace's method under the deflated likelihood has a lower and wider peak.
+        deflator = self.design_effect
+        lower = fits.log_likelihood * (1 - 1 / deflator)
+        wider = fits.n_parameters * np.log(deflator) / 2
+        prior = self.log_odds * fits.columns.sum(axis=1)
+        return fits.log_marginal_likelihood - lower + wider + prior
 
     def _plan(self, sizes: NDArray) -> Iterator[NDArray]:
         """Split models into batches of one size, whatever the number of workers."""

@@ -127,13 +127,15 @@ def stand_in_near(candidates: Candidates, subset: int) -> StandIn:
     first_term = np.r_[0, np.cumsum(widths)]
 
     sizes = np.arange(min(first_term[-1], candidates.most_terms - len(held)) + 1)
+    deflator = candidates.design_effect
     if candidates.settings.with_prior:
         # A term costs the share of its prior's width that the data leave. That share
         # shrinks with the sum of squares.
-        costs, power = np.log(unit[free[:-1]] / scale), (n_rows - sizes) / 2
+        costs = np.log(unit[free[:-1]] / scale / np.sqrt(deflator))
+        power = (n_rows / deflator - sizes) / 2
     else:
         costs = np.full(first_term[-1], candidates.term_penalty)
-        power = np.full(len(sizes), n_rows / 2)
+        power = np.full(len(sizes), n_rows / deflator / 2)
     return StandIn(
         gram=np.ascontiguousarray(gram[np.ix_(free, free)] - explained),
         first_term=first_term,
