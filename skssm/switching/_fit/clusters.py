@@ -81,7 +81,10 @@ def _along_allowed(
     ]
 
 
-def _whitened(values: NDArray, count: int) -> NDArray:
+def whitened(values: NDArray, count: int) -> NDArray:
+    """The leading principal components, with unit variance."""
+    if not count:
+        return values[:, :0]
     centred = values - np.full(len(values), 1 / len(values)) @ values
     axes, deviations = principal_axes(centred.T @ centred / len(values), count)
     return centred @ (axes / deviations)
@@ -100,7 +103,7 @@ def _cluster(
     count, n_regimes = max(_MOST_COMPONENTS, sizes.n_regimes), sizes.n_regimes
     if sizes.kind.has_hidden_state:
         count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
-    scores = _whitened(values, count)
+    scores = whitened(values, count)
     current = scores[usable]
     length = int(rng.integers(shortest, longest + 1))
     length = min(length, len(current) // (4 * n_regimes))
@@ -111,7 +114,7 @@ def _cluster(
     if lags or exog.size:
         design = np.hstack([*lags, exog])
         coefs = np.linalg.lstsq(design.T @ design, design.T @ current, rcond=1e-9)[0]
-        current = _whitened(current - design @ coefs, count)
+        current = whitened(current - design @ coefs, count)
     if length < 2:
         is_repeat = index >= len(_RECIPES)
         shares = rng.dirichlet([3] * n_regimes) if is_repeat else np.ones(n_regimes)
@@ -120,7 +123,7 @@ def _cluster(
         return np.searchsorted(cuts * (1 + 1e-9), norms)  # a cut may fall on a row
     features = [current, np.ones((len(current), 1)), *lags[: int(with_levels)]]
     if with_levels and exog.size:
-        features.append(_whitened(exog, _MOST_COMPONENTS))
+        features.append(whitened(exog, _MOST_COMPONENTS))
     return _cluster_stretches(np.hstack(features), length, n_regimes, rng)
 
 

@@ -51,9 +51,9 @@ class Problem:
     with other starts or another M-step overrides these and the methods.
     """
 
-    n_em_steps = 6
+    n_em_steps = 5
     n_candidates = 3
-    n_trial_steps = 20
+    n_trial_steps = 18
     n_finalists = 2
 
     def __init__(

@@ -6,10 +6,14 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from skssm._utils.parallel import Workers
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.run import PATIENCE, Run, Start, advance
+from skssm.switching._model.inference import Smoother, infer
+from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
 # A task returns after this long, so that progress shows and Ctrl-C finds threads idle.
@@ -35,6 +39,20 @@ def _in_workers(workers: Workers, problem: Problem, *call: Any) -> Iterable[Any]
     return chain.from_iterable(workers.map(_on_batches, tasks))
 
 
+def agreement(proba: NDArray, other: NDArray) -> float:
+    """The share of rows with the same likeliest regime, after matching regimes."""
+    count = proba.shape[1]
+    pairs = proba.argmax(axis=1) * count + other.argmax(axis=1)
+    overlap = np.bincount(pairs, minlength=count**2).reshape(count, count)
+    return overlap[linear_sum_assignment(overlap, maximize=True)].sum() / len(proba)
+
+
+def _smoothed_proba(
+    rows: Rows, batch: tuple[int, int], parameters: Parameters, smoother: Smoother
+) -> NDArray:
+    return infer(rows.part(*batch), parameters, smoother).proba
+
+
 class Restarts:
     """Gives every start a few steps, and runs ever fewer of them ever longer.
 
@@ -43,7 +61,11 @@ class Restarts:
     """
 
     def __init__(
-        self, rows: Rows, problem: Problem, workers: Workers, step: Callable[[], bool]
+        self,
+        rows: Rows,
+        problem: Problem,
+        workers: Workers,
+        step: Callable[[], bool] = lambda: False,
     ) -> None:
         self.rows, self.problem, self.workers, self.step = rows, problem, workers, step
         self.runs: dict[int, Run] = {}
@@ -68,11 +90,6 @@ class Restarts:
             length = min(len(run.history) for run in due.values()) + PATIENCE
             until = min(length, problem.schedule.max_iter)
             self._advance(self._unfinished(due, until), until)
-        if not self.runs:
-            raise ValueError(
-                f"The fit broke down from every start: {self.failures[0]}. Look for "
-                "extreme values in X or in fixed, or raise reg_covar."
-            )
         runs = [self.runs[number] for number in self.ranked()]
         return [
             run for k, run in enumerate(runs) if k < problem.n_finalists or run.finished
@@ -91,6 +108,12 @@ class Restarts:
             )
 
         return sorted(self.runs, key=key)
+
+    def proba(self, run: Run) -> NDArray:
+        """The smoothed probabilities of the regimes under a run's parameters."""
+        smoother = Smoother(self.problem.schedule.lookahead)
+        tasks = [(batch, run.parameters, smoother) for batch in self.problem.batches]
+        return np.concatenate(list(self.workers.map(_smoothed_proba, tasks)))
 
     def _hopeful(self) -> Iterator[int]:
         """The finalists that could still reach the leader, at their present pace."""

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh
 
 from skssm._utils.warn import warn
+from skssm.switching._fit.clusters import whitened
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.estimate import pilot_proba
+from skssm.switching._fit.pilot import pilot_proba
 from skssm.switching._fit.problem import Schedule
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._fit.start import winsorize_and_fill
@@ -56,14 +57,23 @@ def choose_state_dim(
     if sizes.n_regimes == 1:
         count = overall
     else:
-        scores = predictable_scores(values, lags, min(max(overall, 3), MOST_STATE_DIM))
+        # Regimes may differ in a direction that is loud, though it has no memory.
+        scores = predictable_scores(values, lags, min(overall, MOST_STATE_DIM))
+        loud = reduced - scores @ np.linalg.lstsq(scores, reduced)[0]
+        scores = np.hstack(
+            [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
+        )
         for proba in pilot_proba(
-            rows, scores, sizes.n_regimes, sizes.order, schedule, generators
+            rows, scores, sizes.n_regimes, sizes.order, schedule.max_iter, generators
         ):
-            own = _count_directions(
-                reduced, proba * usable, lags, sizes.n_processes > 1
+            count = max(
+                -(-overall // sizes.n_processes),
+                # Among few variables, a weak direction stands out more easily.
+                *(
+                    _count_directions(part, proba * usable, lags, sizes.n_processes > 1)
+                    for part in (reduced, scores)
+                ),
             )
-            count = max(own, -(-overall // sizes.n_processes))
     if count > MOST_STATE_DIM:
         warn(
             f"X shows {count} or more directions that a hidden state could explain, "
