@@ -1,23 +1,31 @@
-"""Speed, memory and bootstrap coverage of SwitchingStateSpace, beside its peers.
+"""Speed, maxima, memory and bootstrap coverage of SwitchingStateSpace.
 
-    python benchmarks/switching.py [speed] [memory] [coverage]
+    python benchmarks/switching.py [speed] [methods] [maxima] [memory] [coverage]
 
-Times are CPU seconds on one thread. The default is the first two.
+Times are CPU seconds on one thread. The default is "speed" and "memory". "maxima" needs
+series that cannot be distributed, in the folder that SKSSM_REFERENCE_DATA names.
 """
 
+import json
 import logging
+import os
 import sys
 import warnings
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from _measure import cpu_seconds, peak_megabytes
 from hmmlearn.hmm import GaussianHMM
+from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import confusion_matrix
+from statsmodels.datasets import macrodata
 from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
+from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from skssm import SwitchingStateSpace
@@ -81,10 +89,8 @@ def time_switching_autoregression():
         )
 
     times = cpu_seconds(lambda: model.fit(X), peer)
-    report("default fit, switching AR(1), 10000 rows", *times, "20x")
-    print(
-        f"  log-likelihood {model.filter(X).log_likelihood:.4f}, peer {fits[0].llf:.4f}"
-    )
+    report("default fit, switching AR(1), 10000 rows", *times, "50x")
+    print(f"  log-likelihood {model.log_likelihood_:.4f}, peer {fits[0].llf:.4f}")
 
 
 def time_hidden_markov_iteration(n_iterations=30):
@@ -106,18 +112,96 @@ def time_hidden_markov_iteration(n_iterations=30):
 
 
 def speed():
-    for name in ("observations", "dynamics"):
-        time_smoothing(name, 2, 2, 10, 1000, "1.5x")
-        time_smoothing(name, 3, 4, 64, 2000, "2.5x")
+    for name, target in (("observations", "9x"), ("dynamics", "15x")):
+        time_smoothing(name, 2, 2, 10, 1000, "5x")
+        time_smoothing(name, 3, 4, 64, 2000, target)
         time_smoothing(name, 3, 4, 256, 2000, "none")
     time_switching_autoregression()
     time_hidden_markov_iteration()
 
 
+def methods():
+    """Milliseconds for each public method, with all cells and with a tenth missing."""
+    calls = {
+        name: partial(lambda name, model, X: getattr(model, name)(X), name)
+        for name in (
+            *("score", "transform", "predict", "decode", "filter", "smooth", "impute"),
+            *("one_step", "sufficient_statistics", "forecast", "visits"),
+        )
+    }
+    calls["sample"] = lambda model, X: model.sample(len(X))
+    calls["summary"] = lambda model, X: model.summary()
+    calls["regime_moments"] = lambda model, X: model.regime_moments()
+    times = {}
+    for name in ("observations", "dynamics", "var"):
+        for shape in ((50, 5), (10_000, 12)):
+            sizes = {"n_components": 3, "model": name, "order": 2, "state_dim": 3}
+            X, _, truth = make_switching(
+                *shape, **sizes, return_truth=True, random_state=0
+            )
+            gaps = np.random.default_rng(0).random(shape) < 0.1
+            for label, data in (("full", X), ("gaps", np.where(gaps, np.nan, X))):
+                jobs = [partial(call, truth.model, data) for call in calls.values()]
+                times[name[:3], shape[0], label] = 1e3 * np.array(cpu_seconds(*jobs))
+    print(pd.DataFrame(times, list(calls)).round(1).to_string())
+
+
+def timed_fit(model, X):
+    return cpu_seconds(lambda: model.fit(X), repeat=1)[0]
+
+
+def hard_series(data, name):
+    """The default fit's gap to the best known and its quality, per 1,000 rows."""
+    settings, X = json.loads(str(data[f"{name}_settings"])), data[f"{name}_X"]
+    keys = "transmat", "ar_coefs", "state_covariances", "loadings", "noise_covariance"
+    arrays = {key: data[f"{name}_{key}"] for key in keys}
+    truth = SwitchingStateSpace.from_parameters(settings["model"], **arrays)
+    model = SwitchingStateSpace(**settings, random_state=0)
+    seconds, new = timed_fit(model, X), truth.sample(4000, random_state=99)[0]
+    overlap = confusion_matrix(data[f"{name}_regimes"], model.predict(X))
+    return {
+        "gap": 1e3 * (data[f"{name}_best_log_likelihood"] / len(X) - model.score(X)),
+        "accuracy": overlap[linear_sum_assignment(-overlap)].sum() / len(X),
+        "held out, less the truth": 1e3 * (model.score(new) - truth.score(new)),
+        "seconds": seconds,
+    }
+
+
+def dynamic_factors():
+    columns = ["realgdp", "realcons", "realinv", "realgovt", "realdpi", "cpi"]
+    X = np.log(macrodata.load_pandas().data[columns]).diff().dropna().to_numpy()
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    for dim, order in ((1, 1), (1, 2), (2, 1), (2, 2), (3, 1)):
+        model = SwitchingStateSpace(
+            1, model="dynamics", state_dim=dim, order=order, noise_type="diag"
+        ).set_params(fit_intercept=False, random_state=0)
+        with warnings.catch_warnings(action="ignore"):
+            peer = DynamicFactor(X, dim, order).fit(disp=False)
+        print(
+            f"{dim} factors, {order} lags: log-likelihood "
+            f"{model.fit(X).log_likelihood_:.3f}, DynamicFactor {peer.llf:.3f}"
+        )
+
+
+def maxima():
+    dynamic_factors()
+    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "switching")
+    with np.load(folder / "hard.npz") as data:
+        rows = {name: hard_series(data, name) for name in data["names"]}
+    print(pd.DataFrame(rows).T.round(3).to_string())
+    X = np.load(folder / "eeg_eye_state.npz")["signals"][:4000]
+    for name in ("observations", "dynamics"):
+        model = SwitchingStateSpace(model=name, state_dim=2, random_state=0)
+        seconds = timed_fit(model, X)
+        print(f"EEG, {name}: {seconds:.1f} s, converged {model.converged_}")
+
+
 def memory():
     for name in ("observations", "dynamics", "var"):
         X, _ = make_switching(1_000_000, 10, model=name, random_state=0)
-        model = SwitchingStateSpace(model=name, n_init=1, max_iter=2, random_state=0)
+        model = SwitchingStateSpace(
+            model=name, state_dim=2, n_init=1, max_iter=2, random_state=0
+        )
         peaks = [
             f"{method} {peak_megabytes(partial(getattr(model, method), X)):.0f} MB"
             for method in ("fit", "smooth", "score")
@@ -158,6 +242,6 @@ def coverage(n_series=25, n_resamples=100, level=0.9):
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", ConvergenceWarning)
-    parts = {job.__name__: job for job in (speed, memory, coverage)}
+    parts = {job.__name__: job for job in (speed, methods, maxima, memory, coverage)}
     for part in sys.argv[1:] or ["speed", "memory"]:
         parts[part]()

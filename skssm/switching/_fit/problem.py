@@ -14,7 +14,7 @@ from skssm.switching._fit.start import candidate_starts
 from skssm.switching._fit.vector import FreeParameters
 from skssm.switching._model.inference import Smoother, split_rows
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows
+from skssm.switching._model.rows import Rows, Workspace
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
@@ -61,6 +61,7 @@ class Problem:
     ) -> None:
         self.constraints, self.schedule = constraints, schedule
         self.vector = FreeParameters(constraints)
+        self.workspace = Workspace()
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
 

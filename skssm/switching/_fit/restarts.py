@@ -22,6 +22,7 @@ _ROUND_SECONDS = 0.25
 # A run that this many times its recent gain would not bring to the lead ends there.
 # Runs do pause and then rise again, so a much lower value drops winners.
 _LOOK_AHEAD = 10
+_LEAST_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
 
@@ -116,14 +117,15 @@ class Restarts:
         return np.concatenate(list(self.workers.map(_smoothed_proba, tasks)))
 
     def _hopeful(self) -> Iterator[int]:
-        """The finalists that could still reach the leader, at their present pace."""
+        """The finalists that could still pass the leader, at their present pace."""
         finalists = self.ranked()[: self.problem.n_finalists]
+        margin = _LEAST_LEAD * self.problem.schedule.tol * self.problem.n_scored
         for number in finalists:
             n_degenerate, value = self._marks[number]
             least, top = self._marks[finalists[0]]
             reach = _LOOK_AHEAD * self.runs[number].recent_gain
             if number == finalists[0] or (
-                n_degenerate == least and value + reach > top
+                n_degenerate == least and value + reach > top + margin
             ):
                 yield number
 

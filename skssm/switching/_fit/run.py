@@ -95,6 +95,7 @@ def advance(
 def _locally(rows: Rows, problem: Problem) -> OverBatches:
     batches = problem.batches
     parts = [rows.part(*batch) for batch in batches] if len(batches) > 1 else [rows]
+    parts = [part.reusing(problem.workspace) for part in parts]
     return lambda function, *arguments: [function(part, *arguments) for part in parts]
 
 

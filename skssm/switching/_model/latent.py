@@ -58,16 +58,16 @@ class LatentInference:
         except np.linalg.LinAlgError:
             self._channels = Channels(*data, _nearly_singular_noise(parameters))
         self._reduced = (
-            np.empty((n_patterns, n_regimes, self._dim, self._dim)),
-            np.empty((len(rows), n_regimes, self._dim)),
-            np.empty((len(rows), n_regimes)),
+            rows.empty("roots", (n_patterns, n_regimes, self._dim, self._dim)),
+            rows.empty("scores", (len(rows), n_regimes, self._dim)),
+            rows.empty("offsets", (len(rows), n_regimes)),
         )
         self._channels.reduce(*self._reduced)
         rows.exclude_known(self._reduced[2])
 
         block = size if keeps_all else width
         shape = (n_kept, -(-n_regimes // N_LANES), size // block, block + 1, block)
-        self._tape = np.empty((*shape, N_LANES))
+        self._tape = rows.empty("tape", (*shape, N_LANES))
         self._pass = LatentPass(
             chain,
             np.ascontiguousarray(side_by_side(parameters.ar_coefs)),
@@ -154,7 +154,9 @@ class LatentInference:
         return means, covariances + self.parameters.noise_covariance
 
     def _zero_moments(self) -> tuple[NDArray, NDArray]:
-        return np.zeros(self._reduced[1].shape), np.zeros(self._reduced[0].shape)
+        roots, scores, _ = self._reduced
+        zeros = self.rows.zeros
+        return zeros("first", scores.shape), zeros("second", roots.shape)
 
     @cached_property
     def _visible_moments(self) -> tuple[NDArray, NDArray]:
@@ -168,7 +170,8 @@ class LatentInference:
         filled, cross = self.rows.values, np.zeros(self._design.shape)
         spread = np.zeros(self.parameters.noise_covariance.shape)
         if self.rows.cells.size:
-            filled = filled.copy()
+            filled = self.rows.empty("filled", filled.shape)
+            filled[:] = self.rows.values
             self._channels.complete(self.proba, first, second, filled, cross, spread)
         return filled, cross, spread
 

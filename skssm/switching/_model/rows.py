@@ -1,5 +1,8 @@
 """Rows of data, sequence after sequence, with indexes of their gaps."""
 
+import math
+import threading
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -36,6 +39,26 @@ def positions_within(counts: NDArray) -> NDArray:
     return np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
 
 
+class Workspace(threading.local):
+    """Arrays that one pass leaves to the next, in the same thread.
+
+    Many allocators give large blocks back to the system at once, and to fault their
+    pages in again takes as long as a light pass.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, NDArray] = {}
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+    def empty(self, name: str, shape: tuple[int, ...]) -> NDArray:
+        size = math.prod(shape)
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers[name] = np.empty(size)
+        return self._buffers[name][:size].reshape(shape)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Values with NaN for gaps; sequence k is ``bounds[k]:bounds[k + 1]``.
@@ -50,6 +73,7 @@ class Rows:
     known: NDArray | None = None
     inputs: NDArray = field(default_factory=lambda: np.empty(0))
     drivers: NDArray = field(default_factory=lambda: np.empty(0))
+    workspace: Workspace | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, width in (("inputs", 1), ("drivers", 0)):
@@ -58,6 +82,19 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def reusing(self, workspace: Workspace) -> Self:
+        """The same rows, for passes whose arrays are dead by the next pass."""
+        object.__setattr__(twin := copy(self), "workspace", workspace)
+        return twin
+
+    def empty(self, name: str, shape: tuple[int, ...]) -> NDArray:
+        """Memory for one of a pass's arrays that grow with the rows."""
+        return self.workspace.empty(name, shape) if self.workspace else np.empty(shape)
+
+    def zeros(self, name: str, shape: tuple[int, ...]) -> NDArray:
+        (array := self.empty(name, shape)).fill(0)
+        return array
 
     @cached_property
     def cells(self) -> NDArray:

@@ -207,13 +207,14 @@ cdef class Channels:
         `offsets` gets the rest of the log density, which is free of the state. It
         leaves in the powers of 2 pi that the score's density lacks.
         """
-        cdef Py_ssize_t pattern, index, t
+        cdef Py_ssize_t pattern, index, t, start, end
         cdef double constant
         with nogil:
             for pattern in range(roots.shape[0]):
                 self.select(pattern)
                 constant = self.reduce_pattern(&roots[pattern, 0, 0, 0])
-                for index in range(self.row_starts[pattern], self.row_starts[pattern + 1]):
+                start, end = self.row_starts[pattern], self.row_starts[pattern + 1]
+                for index in range(start, end):
                     if index % CHUNK == 0:
                         self.whiten_chunk(index)
                     t = self.rows[index]
@@ -251,7 +252,8 @@ cdef class Channels:
         cdef Py_ssize_t a, j, dim = self.dim, width = self.width, n = self.n_channels
         cdef Matrix score, root, own, effect
         cdef Matrix row = self.gather(at(self.chunk, slot, 0)), lost = self.fill(0)
-        cdef Matrix coefs = matrix(self.scratch, width, 1), state = rows_of(coefs, 0, dim)
+        cdef Matrix coefs = matrix(self.scratch, width, 1)
+        cdef Matrix state = rows_of(coefs, 0, dim)
         cdef Matrix inputs = rows_of(coefs, dim, width - dim)
         cdef double* residual = self.scratch + width
         assign(inputs, self.inputs_of(t))
@@ -308,7 +310,9 @@ cdef class Channels:
                 if self.n_missing == 0:
                     continue
                 start, end = self.row_starts[pattern], self.row_starts[pattern + 1]
-                self.begin_completion(end - start, &second[pattern, 0, 0, 0], &cross[0, 0, 0])
+                self.begin_completion(
+                    end - start, &second[pattern, 0, 0, 0], &cross[0, 0, 0]
+                )
                 for index in range(start, end):
                     t = self.rows[index]
                     self.complete_row(
@@ -333,7 +337,7 @@ cdef class Channels:
     ) noexcept nogil:
         """Given x, y_m = K_mm^-1 (K (C x + D z - y))_m + N(0, K_mm^-1)."""
         cdef Py_ssize_t a, j, dim = self.dim
-        cdef Matrix slopes, shared = after(self.covariance(), self.n_missing, dim)
+        cdef Matrix sums, slopes, shared = after(self.covariance(), self.n_missing, dim)
         clear(self.covariance())
         for a in range(self.n_missing):
             at(self.covariance(), a, a)[0] = n_rows
@@ -344,7 +348,8 @@ cdef class Channels:
             set_product(shared, slopes, matrix(second + j * dim * dim, dim, dim))
             add_product(self.covariance(), 1, shared, transposed(slopes))
             for a in range(self.n_missing):
-                add(columns_of(self.cross_of(cross, j, a), 0, dim), 1, rows_of(shared, a, 1))
+                sums = columns_of(self.cross_of(cross, j, a), 0, dim)
+                add(sums, 1, rows_of(shared, a, 1))
 
     cdef void end_completion(self, double* spread) noexcept nogil:
         cdef Py_ssize_t a, b

@@ -11,6 +11,7 @@ cdef extern from *:
     #define skssm_where_above(a, b, x) \\
         ((skssm_real) ((__typeof__((a) > (b))) (x) & ((a) > (b))))
     #define SKSSM_INLINING_VOID __attribute__((flatten, noinline)) void
+    #define SKSSM_OUTLINED_VOID __attribute__((noinline)) void
     #else
     #define SKSSM_LANES 1
     typedef double skssm_real;
@@ -18,12 +19,14 @@ cdef extern from *:
     #define skssm_total(x) (x)
     #define skssm_where_above(a, b, x) ((a) > (b) ? (x) : 0.0)
     #define SKSSM_INLINING_VOID void
+    #define SKSSM_OUTLINED_VOID void
     #endif
     """
     enum: LANES "SKSSM_LANES"
     ctypedef double real "skssm_real"
-    # Returned by a function that wants all of its calls inlined.
+    # Returned by a function that wants all of its calls inlined, or to be spared that.
     ctypedef void inlining_void "SKSSM_INLINING_VOID"
+    ctypedef void outlined_void "SKSSM_OUTLINED_VOID"
     real splat "skssm_splat"(double value) nogil
     double total "skssm_total"(real x) nogil  # over the lanes
     real where_above "skssm_where_above"(real a, real b, real x) nogil  # else 0
@@ -63,9 +66,50 @@ cdef inline real inner(Matrix a, Matrix b) noexcept nogil:
     return result
 
 
+cdef outlined_void add_tiled_product(
+    Matrix out, real scale, Matrix a, Matrix b, bint lower
+) noexcept nogil:
+    """out += scale a b, in tiles of 3 by 3 whose sums stay in registers.
+
+    With `lower`, tiles above the diagonal are left out.
+    """
+    cdef Py_ssize_t i = 0, j, k, row, column
+    cdef real sums[3][3]
+    cdef real* left[3]
+    cdef real* right[3]
+    while i < out.rows:
+        j = 0
+        while j < (i + 1 if lower else out.columns):
+            for row in range(3):  # a tile at the edge repeats its last row or column
+                left[row] = at(a, min(i + row, out.rows - 1), 0)
+                right[row] = at(b, 0, min(j + row, out.columns - 1))
+                for column in range(3):
+                    sums[row][column] = splat(0)
+            for k in range(a.columns):
+                for row in range(3):
+                    for column in range(3):
+                        sums[row][column] += (
+                            left[row][k * a.column_step] * right[column][k * b.row_step]
+                        )
+            for row in range(3):
+                for column in range(3):
+                    if i + row < out.rows and j + column < out.columns:
+                        at(out, i + row, j + column)[0] += scale * sums[row][column]
+            j += 3
+        i += 3
+
+
+cdef inline bint repays_tiles(Matrix a, Matrix b) noexcept nogil:
+    return a.columns > 6 and a.rows > 2 and b.columns > 2
+
+
 cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
     """out = a b."""
     cdef Py_ssize_t i, j
+    if repays_tiles(a, b):
+        clear(out)
+        add_tiled_product(out, splat(1), a, b, False)
+        return
     for i in range(out.rows):
         for j in range(out.columns):
             at(out, i, j)[0] = dot(a, i, b, j)
@@ -73,9 +117,19 @@ cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
 
 cdef inline void add_product(Matrix out, real scale, Matrix a, Matrix b) noexcept nogil:
     """out += scale a b."""
+    add_part_of_product(out, scale, a, b, False)
+
+
+cdef inline void add_part_of_product(
+    Matrix out, real scale, Matrix a, Matrix b, bint lower
+) noexcept nogil:
+    """Likewise. With `lower`, what lies above the diagonal is spoiled."""
     cdef Py_ssize_t i, j
+    if repays_tiles(a, b):
+        add_tiled_product(out, scale, a, b, lower)
+        return
     for i in range(out.rows):
-        for j in range(out.columns):
+        for j in range(i + 1 if lower else out.columns):
             at(out, i, j)[0] += scale * dot(a, i, b, j)
 
 
@@ -87,17 +141,12 @@ cdef inline void add_scaled(Matrix out, real scale, Matrix a) noexcept nogil:
             at(out, i, j)[0] += scale * at(a, i, j)[0]
 
 
-cdef inline void set_symmetric(
-    Matrix out, Matrix base, double scale, Matrix a, Matrix b
-) noexcept nogil:
-    """out = base + scale a b, which is symmetric. Reads the lower half of `base`."""
+cdef inline void mirror(Matrix out) noexcept nogil:
+    """Copy the lower half to the upper."""
     cdef Py_ssize_t i, j
-    cdef real entry
     for i in range(out.rows):
-        for j in range(i + 1):
-            entry = at(base, i, j)[0] + splat(scale) * dot(a, i, b, j)
-            at(out, i, j)[0] = entry
-            at(out, j, i)[0] = entry
+        for j in range(i):
+            at(out, j, i)[0] = at(out, i, j)[0]
 
 
 cdef inline void factorize(Matrix a) noexcept nogil:

@@ -6,7 +6,6 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, log
 
 from skssm.switching._model.kernel.chain cimport Chain
@@ -19,6 +18,7 @@ N_LANES = LANES
 
 # Pairs of regimes with a smaller probability are lost in rounding, and are skipped.
 cdef double NEGLIGIBLE = 1e-15
+cdef double NEGLIGIBLE_SLOPE = 1e-11  # a gradient needs fewer digits
 
 
 ctypedef struct Shape:
@@ -190,7 +190,7 @@ cdef class LatentPass:
         return sums
 
     def visible_moments(self, double[:, :, ::1] first, double[:, :, :, ::1] second):
-        """Weigh E[x] by row, and sum E[x x'] by pattern, with each regime's probability."""
+        """Sum E[x] by row and E[x x'] by pattern, times each regime's probability."""
         cdef Py_ssize_t t, j, a, b, dim = self.shape.dim, width = self.shape.width
         cdef double weight
         cdef double* out
@@ -229,7 +229,8 @@ cdef inline void mix_process(
     LatentPass p, Py_ssize_t t, Py_ssize_t k, double* mean, double* covariance
 ) noexcept nogil:
     cdef Py_ssize_t j, a, b, dim = p.shape.dim, width = p.shape.width
-    cdef const double* proba = &p.chain.proba[t + p.scores.shape[0] - p.tape.shape[0], 0]
+    cdef Py_ssize_t row = t + p.scores.shape[0] - p.tape.shape[0]
+    cdef const double* proba = &p.chain.proba[row, 0]
     cdef const double* law
     cdef const double* own
     for j in range(p.n_regimes):

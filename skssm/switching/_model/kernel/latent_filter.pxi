@@ -21,7 +21,8 @@ cdef inline Gaussian prior_of(
     LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group
 ) noexcept nogil:
     """A step's prediction. Several processes step alike whatever the later regime."""
-    return nth(p.priors, group + (j * p.n_groups if s.n_processes == 1 else 0), size_of(s))
+    group += j * p.n_groups if s.n_processes == 1 else 0
+    return nth(p.priors, group, size_of(s))
 
 
 cdef inline Gaussian on_tape(
@@ -128,7 +129,7 @@ cdef inline Matrix load_row(
 cdef inline Matrix innovate(
     LatentPass p, Shape s, Matrix out, Matrix visible, Py_ssize_t start, Matrix row
 ) noexcept nogil:
-    """Return the factors of the score's covariance, given the `visible` state's moments.
+    """Return the factors of the score's covariance, from the visible state's law.
 
     `visible` has a row for each state's covariance with it, its own from `start`, and
     then its mean. `out` gets their covariances with the score, and then its error.
@@ -213,14 +214,17 @@ cdef inline void collapse(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
     for group in range(p.n_groups):
         weight = gather(p, weights, 1, group, NEGLIGIBLE * NEGLIGIBLE)
         part, prior = part_of(p, s, j, group), prior_of(p, s, j, group).covariance
-        for a in range(size if total(weight) != 0 else 0):
+        if total(weight) == 0:
+            continue
+        for a in range(size):
             gap = at(part.right, a, dim)[0] - mixed.mean.data[a]
             at(part.right, a, dim)[0] = gap
             at(part.left, a, dim)[0] = -gap
             for b in range(a + 1):
-                at(mixed.covariance, a, b)[0] += weight * (
-                    at(prior, a, b)[0] - dot(part.left, a, transposed(part.right), b)
-                )
+                at(mixed.covariance, a, b)[0] += weight * at(prior, a, b)[0]
+        add_part_of_product(
+            mixed.covariance, -weight, part.left, transposed(part.right), True
+        )
     for a in range(size):
         for b in range(a + 1):
             entry = total(at(mixed.covariance, a, b)[0])

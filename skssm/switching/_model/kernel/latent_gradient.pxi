@@ -103,7 +103,8 @@ cdef inline real reverse_observe(
     cdef Matrix mean = matrix(scratch(p, s, 1), size, 1)
     cdef Matrix directions = matrix(scratch(p, s, 2), size, dim + 1)
     cdef Matrix turned = matrix(scratch(p, s, 3), size, dim + 1)
-    cdef Matrix gap = columns_of(directions, dim, 1), by_mean = columns_of(turned, dim, 1)
+    cdef Matrix gap = columns_of(directions, dim, 1)
+    cdef Matrix by_mean = columns_of(turned, dim, 1)
     set_product(mean, update.columns, update.shift)
     assign(columns_of(directions, 0, dim), update.columns)
     for a in range(size):
@@ -134,16 +135,14 @@ cdef inline real reverse_observe(
     for a in range(size):
         out.mean.data[a] += weight * at(by_mean, a, 0)[0]
         for b in range(dim):
-            at(border, a, b)[0] = weight * (
-                splat(0.5) * at(by_mean, a, 0)[0] * shift[b]
-                - dot(columns_of(turned, 0, dim), a, gain, b)
-            )
+            at(border, a, b)[0] = splat(0.5) * weight * at(by_mean, a, 0)[0] * shift[b]
+    add_product(border, -weight, columns_of(turned, 0, dim), gain)
+    add_product(corner, splat(0.5) * weight, columns_of(absorbed, 0, dim), gain)
     for a in range(dim):
         out.mean.data[start + a] += by_density * shift[a]
         for b in range(dim):
             at(corner, a, b)[0] += (
-                splat(0.5) * weight * dot(columns_of(absorbed, 0, dim), a, gain, b)
-                + splat(0.25) * by_density * (shift[a] * shift[b] - at(gain, a, b)[0])
+                splat(0.25) * by_density * (shift[a] * shift[b] - at(gain, a, b)[0])
             )
     add_scaled(out.covariance, weight, slopes.covariance)
     add(columns_of(out.covariance, start, dim), 1, border)
@@ -178,10 +177,13 @@ cdef inline void add_visible_moments(
             at(inside, a, b)[0] = (
                 splat(2) * weight * at(seen, a, b)[0] + by_density * at(own, a, b)[0]
             )
+    cdef Matrix moment = matrix(scratch(p, s, 6), dim, dim)
+    assign(moment, inside)
+    add_part_of_product(moment, splat(-1), inside, transposed(taken), True)
     for a in range(dim):
         for b in range(a + 1):
             entry = total(
-                at(inside, a, b)[0] - dot(inside, a, transposed(taken), b)
+                at(moment, a, b)[0]
                 + (by_density * mean[a] + weight * at(seen, a, dim)[0]) * mean[b]
                 + weight * mean[a] * at(seen, b, dim)[0]
             )
@@ -199,7 +201,7 @@ cdef inline void spread_slopes(LatentPass p, Shape s, Py_ssize_t t) noexcept nog
     for j in range(p.n_regimes):
         slopes, out = nth(p.states, j // LANES, size), nth(p.spread_out, j, size)
         law, mean = taped(p, t, j, 0), 0
-        for a in range(size if p.masses[j] > NEGLIGIBLE else 0):
+        for a in range(size if p.masses[j] > NEGLIGIBLE_SLOPE else 0):
             out.mean.data[a] = splat(lane(slopes.mean.data + a, j % LANES)[0])
             for b in range(a + 1):
                 entry = lane(at(slopes.covariance, a, b), j % LANES)[0]
@@ -222,6 +224,7 @@ cdef inline void reverse_row(
     cdef Gaussian slopes = gaussian(scratch(p, s, 7), size), state, prior
     cdef real* earlier_masses = p.parts
     cdef real weight, by_weight
+    cdef Matrix initial
     cdef bint is_reached
     spread_slopes(p, s, t)
     for group in range(p.n_groups):
@@ -231,7 +234,8 @@ cdef inline void reverse_row(
             prior, is_reached = prior_of(p, s, k, group), False
             for j in range(k, k + n_alike):
                 weight = gather(
-                    p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
+                    p, &p.chain.origins[t, j, 0], 1, group,
+                    NEGLIGIBLE_SLOPE / p.masses[j],
                 )
                 by_weight = splat(0)
                 if total(weight) != 0:
@@ -245,7 +249,8 @@ cdef inline void reverse_row(
                 for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
                     p.pairs[j * count + group * LANES + i] = lane(&by_weight, i)[0]
             if is_reached and first:
-                add(matrix(p.sums[2] + k * size * size, size, size), 1, slopes.covariance)
+                initial = matrix(p.sums[2] + k * size * size, size, size)
+                add(initial, 1, slopes.covariance)
             elif is_reached:
                 reverse_predict(p, s, nth(p.states, group, size), slopes, state, k)
     for i in range(count):

@@ -15,13 +15,14 @@ cdef inline void blend(
     for j in range(p.n_regimes):
         share = gather(p, shares + j, p.n_regimes, group, NEGLIGIBLE)
         part = nth(parts, j * step, size)
-        for a in range(size):
+        for a in range(size if total(share) != 0 else 0):
             gap = part.mean.data[a] - out.mean.data[a]
-            for b in range(size):
+            for b in range(a + 1):
                 at(out.covariance, a, b)[0] += share * (
                     at(part.covariance, a, b)[0]
                     + gap * (part.mean.data[b] - out.mean.data[b])
                 )
+    mirror(out.covariance)
 
 
 cdef inline Matrix revise(
@@ -44,13 +45,16 @@ cdef inline Matrix revise(
     set_sum(change.mean, later.mean, -1, predicted.mean)
     for _attempt in range(2):
         assign(half, predicted.covariance)
-        add_scaled(half, blur, later.covariance)
+        if total(blur) != 0:
+            add_scaled(half, blur, later.covariance)
         set_sum(change.covariance, half, -1, later.covariance)
         factorize(half)
         assign(gain, cross)
         solve(half, gain)
         set_product(half, change.covariance, gain)
-        set_symmetric(out.covariance, earlier.covariance, -1, transposed(gain), half)
+        assign(out.covariance, earlier.covariance)
+        add_part_of_product(out.covariance, splat(-1), transposed(gain), half, True)
+        mirror(out.covariance)
         widened = splat(0)
         for a in range(width):
             widened = widened + where_above(

@@ -8,7 +8,6 @@ are not: NaN or a singular matrix spoils the result but never an index.
 
 cimport cython
 from blas_types cimport blas_int
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport log, sqrt
 from scipy.linalg.cython_blas cimport dgemm
 from scipy.linalg.cython_lapack cimport dpotrf, dtrtri

@@ -2,6 +2,8 @@
 # defines the type of an entry, `real`, and `splat`, which makes one from a double.
 # A Gaussian of size n is stored as n + 1 rows: the covariance, then the mean.
 
+from cpython.exc cimport PyErr_CheckSignals
+
 cdef enum:
     WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
 

@@ -1,0 +1,196 @@
+"""Series on which a fit easily stops short, or is led astray, reach their maximum."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from scipy.signal import lfilter
+from statsmodels.datasets import macrodata
+from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
+from statsmodels.tsa.statespace.structural import UnobservedComponents
+from switching.oracle import MODELS, simulate
+
+from skssm import SwitchingStateSpace
+from skssm.datasets import make_switching
+
+nan = np.nan
+seeds = pytest.mark.parametrize("seed", [0, 1])
+
+
+def accuracy(model, X, regimes):
+    agreement = (model.predict(X) == regimes).mean()
+    return max(agreement, 1 - agreement)
+
+
+@seeds
+def test_switching_means_under_a_hidden_autoregression(seed):
+    truth = SwitchingStateSpace.from_parameters(
+        "dynamics",
+        transmat=[[0.75, 0.25], [0.1, 0.9]],
+        ar_coefs=np.tile([0.01, -0.06, -0.25, -0.21], 2).reshape(2, 4, 1, 1),
+        state_covariances=[[[0.55]]] * 2,
+        loadings=[[1.0]],
+        noise_covariance=[[0.04]],
+        intercepts=[[-0.36], [1.16]],
+    )
+    X, _ = truth.sample(1000, random_state=seed)
+    model = SwitchingStateSpace(model="dynamics", order=4, random_state=seed).fit(X)
+    assert model.score(X) > truth.score(X)
+    assert_allclose(np.sort(model.intercepts_.ravel()), [-0.36, 1.16], atol=0.3)
+
+
+@seeds
+def test_a_smooth_signal_is_told_from_white_noise(seed):
+    rng = np.random.default_rng(seed)
+    signal = lfilter([1], [1, -1.7, 0.85**2], rng.normal(size=1200))[200:]
+    X = (signal / signal.std() + rng.normal(0, 0.3, 1000))[:, None]
+    model = SwitchingStateSpace(1, model="dynamics", order=2, random_state=0).fit(X)
+    assert_allclose(model.ar_coefs_.ravel(), [1.7, -(0.85**2)], atol=0.1)
+    assert model.noise_covariance_.item() == pytest.approx(0.09, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"order": 2, "fixed": {"ar_coefs": [[[2]], [[-1]]], "loadings": [[1]]}},
+        {
+            "fixed": {
+                "ar_coefs": [[[1, 1], [0, 1]]],
+                "loadings": [[1, 0]],
+                "state_covariances": [[0, nan], [nan, nan]],
+            }
+        },
+    ],
+    ids=["lags", "velocity"],
+)
+def test_a_smooth_trend_starts_diffuse(settings):
+    rng = np.random.default_rng(0)
+    y = 500 + rng.normal(0, 0.1, 300).cumsum().cumsum() + rng.normal(0, 3, 300)
+    peer = UnobservedComponents(y, "smooth trend", use_exact_diffuse=True)
+    model = SwitchingStateSpace(1, model="dynamics", random_state=0, **settings)
+    model.fit(y[:, None])
+    found = model.noise_covariance_.item(), model.state_covariances_[0, -1, -1]
+    assert_allclose(found, peer.fit(disp=False).params, rtol=0.01)
+
+
+def test_a_state_larger_than_the_channels_fits_a_moving_average():
+    y = lfilter([1, 0.8], [1, -0.5], np.random.default_rng(0).normal(size=600))
+    truth = SwitchingStateSpace.from_parameters(
+        "dynamics",
+        transmat=[[1.0]],
+        ar_coefs=[[[[0.5, 1], [0, 0]]]],
+        state_covariances=[np.outer([1, 0.8], [1, 0.8])],
+        loadings=[[1, 0]],
+        noise_covariance=[[0]],
+    )
+    model = SwitchingStateSpace(1, model="dynamics", state_dim=2, random_state=0)
+    assert model.fit(y[:, None]).score(y[:, None]) > truth.score(y[:, None])
+
+
+@seeds
+@pytest.mark.parametrize("is_cycle", [False, True])
+def test_stages_that_follow_each_other(seed, is_cycle):
+    rng, count = np.random.default_rng(seed), 6
+    transmat = np.where(np.eye(count) + np.roll(np.eye(count), 1, axis=1), nan, 0)
+    transmat[-1, 0] = nan if is_cycle else 0
+    paths = [np.repeat(np.arange(count), rng.integers(4, 12, count)) for _ in range(20)]
+    stages, angles = np.concatenate(paths), 2 * np.pi * rng.permutation(count) / count
+    X = 4 * np.c_[np.cos(angles), np.sin(angles)][stages]
+    runs = np.repeat(np.arange(20), [len(path) for path in paths])
+    X = np.c_[X + rng.normal(size=X.shape), runs * (not is_cycle)]
+    fixed = {"transmat": transmat} | (
+        {} if is_cycle else {"startprob": np.eye(count)[0]}
+    )
+    model = SwitchingStateSpace(
+        count, model="var", order=0, sequence_column=2, fixed=fixed, random_state=seed
+    )
+    labels = model.fit(X).predict(X)
+    assert ((labels - labels[0]) % count == stages).mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Maximum Likelihood optimization failed")
+@pytest.mark.parametrize("dim", [1, 2])
+def test_one_regime_is_a_dynamic_factor_model(dim):
+    columns = ["realgdp", "realcons", "realinv", "realdpi", "cpi"]
+    X = np.log(macrodata.load_pandas().data[columns]).diff().dropna().to_numpy()
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    model = SwitchingStateSpace(1, model="dynamics", state_dim=dim, noise_type="diag")
+    model.set_params(fit_intercept=False, random_state=0).fit(X)
+    assert model.log_likelihood_ > DynamicFactor(X, dim, 1).fit(disp=False).llf - 1e-3
+
+
+def test_a_maximum_on_the_stability_bound():
+    y = lfilter([1], [1, -1.2, 0.25], np.random.default_rng(0).normal(size=300))
+    model = SwitchingStateSpace(1, model="var", order=2, max_spectral_radius=0.8)
+    model.set_params(fit_intercept=False).fit(y[:, None])
+
+    def squares(root):  # of the lags with roots 0.8 and this one
+        return np.square(y[2:] - (0.8 + root) * y[1:-1] + 0.8 * root * y[:-2]).mean()
+
+    best = minimize(squares, 0.0)
+    assert model.converged_
+    assert model.state_covariances_.item() == pytest.approx(best.fun, rel=1e-4)
+
+
+def test_switches_that_never_happen_are_not_expected():
+    part = make_switching(200, 2, n_components=1, model="var", random_state=0)[0]
+    X = np.vstack([np.c_[part + 50 * k, np.full(200, k)] for k in range(4)])
+    model = SwitchingStateSpace(4, model="var", order=0, sequence_column=2, max_iter=40)
+    assert model.set_params(random_state=0).fit(X).expected_durations_.min() > 1e4
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("share", [0.03, 0.5, "weekend"])
+def test_a_two_valued_channel_does_no_harm(name, share):
+    X, regimes = make_switching(500, 3, model=name, random_state=0)
+    flag = np.arange(500) % 7 < 2
+    if share != "weekend":
+        flag = np.random.default_rng(0).random(500) < share
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = SwitchingStateSpace(model=name, n_init=3, tol=1e-3, random_state=0)
+    expected = accuracy(model.fit(frame), frame, regimes)
+    frame["gauge"] = np.float32(14.35) - np.float32(0.01) * flag
+    assert accuracy(model.fit(frame), frame, regimes) > expected - 0.02
+
+
+@pytest.mark.parametrize("step", [0.01, 0.015, 0.02])
+def test_rounded_channels_of_deficient_rank_are_no_collapsed_regime(step):
+    rng = np.random.default_rng(0)
+    regimes = np.cumsum(rng.random(1200) < 0.02) % 2
+    sources = rng.normal(size=(1200, 5))
+    sources[:, :2] *= np.where(regimes, 2.5, 1)[:, None]
+    X = np.round(sources @ rng.normal(size=(5, 8)) / step) * step
+    model = SwitchingStateSpace(model="var", order=0, random_state=0).fit(X)
+    assert accuracy(model, X, regimes) > 0.95
+    with pytest.warns(match="undefined"):
+        partial = model.regime_moments().partial_correlation
+    assert np.isnan(partial[:, ~np.eye(8, dtype=bool)]).all()
+
+
+@pytest.mark.parametrize("name", MODELS[:2])
+@pytest.mark.parametrize("dim", [1, 3])
+@pytest.mark.filterwarnings("ignore:The best start did not converge")
+def test_the_states_size_follows_the_data(name, dim):
+    X, _, _ = simulate(1500, 8, model=name, state_dim=dim, random_state=1)
+    model = SwitchingStateSpace(model=name, n_init=2, max_iter=4, random_state=0)
+    assert model.fit(X).state_dim_ == model.ar_coefs_.shape[-1] == dim
+    assert model.set_params(warm_start=True).fit(X[:100]).state_dim_ == dim
+
+
+@pytest.mark.filterwarnings("ignore:The best start did not converge")
+def test_a_state_that_is_too_small_for_the_data_is_reported():
+    X = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(600, 10)), axis=0)
+    with pytest.warns(UserWarning, match="10 or more directions"):
+        model = SwitchingStateSpace(1, max_iter=1, random_state=0).fit(X)
+    assert model.state_dim_ == 8
+
+
+def test_the_starts_tell_whether_the_regimes_are_real():
+    X, _ = make_switching(500, 2, model="var", random_state=0)
+    model = SwitchingStateSpace(model="var", random_state=0).fit(X)
+    assert model.start_log_likelihoods_[0] == model.log_likelihood_
+    assert_allclose(model.start_log_likelihoods_[1], model.log_likelihood_, atol=0.01)
+    assert model.start_agreements_.min() > 0.99
+    noise = np.random.default_rng(0).normal(size=(500, 4))
+    assert model.fit(noise).start_agreements_.min() < 0.9
