@@ -18,9 +18,6 @@ from skssm.frontier._model.least_squares import LeastSquares
 
 # A firm's scale changes the likelihood by about its square.
 _LOG_VANISHED = np.log(1e-7)
-# A second start never gains this much on the first, so a nested model this far behind
-# gets none.
-_FAR_BEHIND = 25.0
 # Moving from a bound to the limit behind it loses less than this, unless the ascent
 # was cut short at the bound.
 _LOSS_AT_LIMIT = 1e-3
@@ -38,7 +35,8 @@ def find_maxima(
         return Restarts(objective, fits, effort).best()
     models = np.arange(len(fits.scale))
     if models.size * len(held) * objective.layout.sample.n_rows < SMALL_STACK:
-        found = _fit_held(objective, fits, effort, models, held)
+        leaders = np.tile(models, len(held))
+        found = _fit_held(objective, fits, effort, models, held, leaders)
         best, nested = (
             found.take(models),
             found.take(np.arange(len(models), len(found.value))),
@@ -49,9 +47,8 @@ def find_maxima(
         _move_to_limits(objective, best, effort)
         if not (models := np.flatnonzero(~(best.value < effort.cutoff))).size:
             return best
-        behind = effort._replace(cutoff=best.value - _FAR_BEHIND)
         eager = replace(objective, to_beat=best.value)
-        nested = _fit_held(eager, fits, behind, models, held[1:])
+        nested = _fit_held(eager, fits, effort, models, held[1:])
     highest = nested.value.reshape(-1, len(models)).argmax(axis=0)
     nested = nested.take(highest * len(models) + np.arange(len(models)))
     _ascend_from_higher(objective, effort, best, models, nested)
@@ -99,12 +96,13 @@ def _fit_held(
     effort: Effort,
     models: NDArray,
     held: NDArray,
+    leaders: NDArray | None = None,
 ) -> Optimum:
     """Fit these models under each restriction: the first for all, then the second."""
     owners = np.tile(models, len(held))
     restricted = objective.take(owners).holding(held.repeat(len(models), axis=0))
     effort = effort._replace(cutoff=effort.cutoff[owners])
-    return Restarts(restricted, fits.take(owners), effort).best()
+    return Restarts(restricted, fits.take(owners), effort, leaders).best()
 
 
 def _ascend_from_higher(

@@ -1,5 +1,6 @@
 """The likelihood can have several maxima: which models need more than one start."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ _TRUSTED_RATIOS = 0.3, 20.0
 _FEW_ROWS = 250
 # An ascent whose sigma_v falls to this is on its way to the limit without noise.
 _INTERIOR_SIGMA_V = 5e-3
+# A second start never gains this much on the first, so a nested model this far behind
+# gets none.
+_FAR_BEHIND = 25.0
 # Below this many (model, row) pairs, a step costs little but Python's overhead, and
 # all starts are quicker in one stack than in turn.
 SMALL_STACK = 2500
@@ -41,24 +45,34 @@ class Restarts(NamedTuple):
     objective: FrontierObjective
     fits: LeastSquares
     effort: Effort
+    # For nested models, the place in the stack of the model that they must beat.
+    leaders: NDArray | None = None
 
     def best(self) -> Optimum:
         """Ascend from the moment estimates and, where in doubt, from elsewhere too."""
         objective, (max_iter, tol, cutoff) = self.objective, self.effort
-        best = maximize(objective, first_start(objective, self.fits), max_iter, tol)
+        start = first_start(objective, self.fits)
+        best = maximize(objective, start, max_iter, tol, self.leaders)
         if not objective.layout.distribution.one_sided:
             return best
+        if self.leaders is not None:
+            is_nested = self.leaders != np.arange(len(start))
+            to_beat = np.where(is_nested, best.value[self.leaders], -np.inf)
+            objective = replace(objective, to_beat=to_beat)
         height = best.value
         if objective.prior is not None:
             height = height - objective.prior(best.theta).value
+        cutoff = np.maximum(cutoff, objective.to_beat - _FAR_BEHIND)
         models = np.flatnonzero(self._is_doubtful(best) & ~(height < cutoff))
-        if not models.size:
-            return best
+        if models.size:
+            self._replace(objective=objective)._restart(best, models)
+        return best
 
+    def _restart(self, best: Optimum, models: NDArray) -> None:
         others, usual = self._further_starts()
-        if models.size * objective.layout.sample.n_rows < SMALL_STACK:
+        if models.size * self.objective.layout.sample.n_rows < SMALL_STACK:
             self._improve(best, models, others + usual)
-            return best
+            return
         for start in others:
             self._improve(best, models, [start])
         # These are ordered by u's share of the variance. If one converges to the known
@@ -66,7 +80,6 @@ class Restarts(NamedTuple):
         for start in usual:
             if models.size:
                 models = models[~self._improve(best, models, [start])]
-        return best
 
     def _is_doubtful(self, first: Optimum) -> NDArray:
         objective, layout = self.objective, self.objective.layout
