@@ -45,14 +45,43 @@ def find_maxima(
     else:  # Knowing the height to beat lets most nested fits stop at once.
         best = Restarts(objective, fits, effort).best()
         _move_to_limits(objective, best, effort)
-        if not (models := np.flatnonzero(~(best.value < effort.cutoff))).size:
+        models, held = np.flatnonzero(~(best.value < effort.cutoff)), held[1:]
+        eager = replace(objective, to_beat=np.maximum(objective.to_beat, best.value))
+        if models.size and _beats_plain(eager, fits, effort, models):
+            held = held[np.isnan(held[:, _drivers(objective.layout)]).any(axis=1)]
+        if not (models.size and held.size):
             return best
-        eager = replace(objective, to_beat=best.value)
-        nested = _fit_held(eager, fits, effort, models, held[1:])
+        nested = _fit_held(eager, fits, effort, models, held)
     highest = nested.value.reshape(-1, len(models)).argmax(axis=0)
     nested = nested.take(highest * len(models) + np.arange(len(models)))
     _ascend_from_higher(objective, effort, best, models, nested)
     return best
+
+
+def _drivers(layout: Layout) -> NDArray:
+    """Mark in theta the decay rate and the slopes of all determinants."""
+    marked = np.zeros(layout.size, dtype=bool)
+    for name, block in layout.blocks.items():
+        marked[block.where if name == "decay" else block.slopes] = True
+    return marked
+
+
+def _beats_plain(
+    objective: FrontierObjective, fits: LeastSquares, effort: Effort, models: NDArray
+) -> bool:
+    """Rule out the models without drivers, whose own likelihood is far quicker."""
+    layout, fits, heights = (
+        objective.layout,
+        fits.take(models),
+        objective.to_beat[models],
+    )
+    if not layout.sample.scalings or layout.sample.panel != "persistent":
+        return False
+    sample = replace(layout.sample, determinants={}, ages=None, scalings={})
+    plain = FrontierObjective.around(fits, sample, layout.distribution, False)
+    effort = effort._replace(cutoff=effort.cutoff[models])
+    found = find_maxima(replace(plain, to_beat=heights), fits, effort)
+    return bool(np.all(found.value < heights))
 
 
 def _nested_models(objective: FrontierObjective) -> NDArray:

@@ -57,8 +57,8 @@ class Restarts(NamedTuple):
             return best
         if self.leaders is not None:
             is_nested = self.leaders != np.arange(len(start))
-            to_beat = np.where(is_nested, best.value[self.leaders], -np.inf)
-            objective = replace(objective, to_beat=to_beat)
+            ahead = np.where(is_nested, best.value[self.leaders], -np.inf)
+            objective = replace(objective, to_beat=np.maximum(objective.to_beat, ahead))
         height = best.value
         if objective.prior is not None:
             height = height - objective.prior(best.theta).value

@@ -96,17 +96,19 @@ class Density(NamedTuple):
         first, second = linear.value + 2 * quadratic.value * at.m, 2 * quadratic.value
         if self.slope is not None:
             first, second = first + a * at.ratio, second - a * a * at.bend
+        gradient = 1.0, at.m, at.m2, at.ratio_m, at.ratio
+        hessian = {(3, 3): -at.bend_m2}
+        inputs = [
+            Jet(0.0, linear.first),
+            Jet(0.0, quadratic.first),
+            Jet(0.0, slope.first),
+        ]
+        mixed = compose(inputs, 0.0, (1.0, 2 * at.m, at.ratio - a * at.bend_m), {})
+        if offset.first:
+            hessian |= {(3, 4): -at.bend_m, (4, 4): -at.bend}
+            mixed += Jet(0.0, offset.first) * (-a * at.bend)
         jet = compose(
-            (constant, linear, quadratic, slope, offset),
-            0.0,
-            (1.0, at.m, at.m2, at.ratio_m, at.ratio),
-            {(3, 3): -at.bend_m2, (3, 4): -at.bend_m, (4, 4): -at.bend},
-        )
-        mixed = compose(
-            [Jet(0.0, part.first) for part in (linear, quadratic, slope, offset)],
-            0.0,
-            (1.0, 2 * at.m, at.ratio - a * at.bend_m, -a * at.bend),
-            {},
+            (constant, linear, quadratic, slope, offset), 0.0, gradient, hessian
         )
         jet.first["residual"], jet.second["residual", "residual"] = first, second
         for name, part in mixed.first.items():

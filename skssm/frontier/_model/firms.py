@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._model.density import ZERO, CutNormal, Density
 from skssm.frontier._model.distributions import Distribution
-from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.jet import Jet, compose
 from skssm.frontier._model.layout import Variables
 from skssm.frontier._model.loadings import Loadings
 from skssm.frontier._model.sample import Runs, weighted
@@ -102,41 +102,48 @@ class OwnDraws(NamedTuple):
 class SharedDraw(NamedTuple):
     """A firm's rows share one u, of which row t gets ``h_t u``.
 
-    With p the precision of a row's noise, u shows only in ``S = sum(p h e)`` and
-    ``H = sum(p h^2)``: the mean residual S / H has noise of variance 1 / H.
+    Divide e and h by each row's sigma_v. Then u shows only in ``S = sum(h e)`` and
+    ``H = sum(h^2)``: the mean residual S / H has noise of variance 1 / H.
     """
 
     distribution: Distribution
     firms: Runs
 
     def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        noise, *summands = self._rows(Jet(residuals), variables)
-        total, weight = map(self._sum, summands)
-        firm = self._density(Jet(weight), variables).at(total, derivatives=False)
-        return self._sum(noise) + firm.value
+        e, h = (part.value for part in self._rows(Jet(residuals), variables))
+        density = self._density(Jet(self._sum(h * h)), variables)
+        firm = density.at(self._sum(h * e), derivatives=False)
+        return self._without_u(e, variables) + firm.value
 
     def terms(
         self, residuals: NDArray, variables: Variables, loadings: Loadings
     ) -> FirmTerms:
-        noise, *summands = self._rows(Jet.variable(residuals, "residual"), variables)
-        total, weight = map(self._sum, summands)
-        firm = self._density(Jet.variable(weight, "weight"), variables).at(total)
-        # The firm's jet calls S "residual" and H "weight". Both are sums over rows.
-        sums = dict(zip(("residual", "weight"), summands, strict=True))
-        rows = noise
-        for name, summand in sums.items():
-            rows += summand * self.firms.repeat(firm.first.pop(name))
-        gradients = {name: loadings.firm_gradients(jet) for name, jet in sums.items()}
+        jets = self._rows(Jet.variable(residuals, "residual"), variables)
+        e, h = (jet.value for jet in jets)
+        # The firm's jet calls S "residual" and H "weight".
+        weight = Jet.variable(self._sum(h * h), "weight")
+        firm = self._density(weight, variables).at(self._sum(h * e))
+        by_s = self.firms.repeat(firm.first.pop("residual"))
+        by_h = self.firms.repeat(2 * firm.first.pop("weight"))
+        # A row enters by -e^2 / 2, and by its parts of the two sums.
+        slopes = by_s * h - e, by_s * e + by_h * h
+        rows = compose(jets, 0.0, slopes, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
+        rows -= variables.noise
+        first_e, first_h = (Jet(0.0, jet.first) for jet in jets)
+        gradients = {
+            "residual": loadings.firm_gradients(first_e * h + first_h * e),
+            "weight": 2 * loadings.firm_gradients(first_h * h),
+        }
         coupling = np.zeros((len(residuals), loadings.size, loadings.size))
-        for pair in [pair for pair in firm.second if sums.keys() & pair]:
-            left, right = pair if pair[1] in sums else pair[::-1]
+        for pair in [pair for pair in firm.second if gradients.keys() & pair]:
+            left, right = pair if pair[1] in gradients else pair[::-1]
             part = weighted(firm.second.pop(pair), loadings.sample.firm_weights)
             part = part[:, None] / (1 + (left == right))
-            if left in sums:
+            if left in gradients:
                 coupling += (gradients[left] * part) @ gradients[right].mT
             else:
                 coupling[:, loadings.where[left]] += part @ gradients[right].mT
-        value = self._sum(noise) + firm.value
+        value = self._without_u(e, variables) + firm.value
         return FirmTerms(value, rows, firm, coupling + coupling.mT)
 
     def posterior(
@@ -144,27 +151,26 @@ class SharedDraw(NamedTuple):
     ) -> Posterior:
         if not self.distribution.one_sided:
             return Posterior(1.0, {})
-        total, weight = map(self._sum, self._rows(Jet(residuals), variables)[1:])
-        z, scale, law = given(self._density(Jet(weight), variables), total, np.ones(1))
+        e, h = (part.value for part in self._rows(Jet(residuals), variables))
+        density = self._density(Jet(self._sum(h * h)), variables)
+        z, scale, law = given(density, self._sum(h * e), np.ones(1))
         z, scale = (part.repeat(self.firms.sizes, axis=1) for part in (z, scale))
         scale *= np.exp(variables.exposure.value)
         u = Inefficiency(z[:, None], scale[:, None], law)
         return Posterior(1.0, {"persistent": u})
 
-    def _rows(self, residuals: Jet, variables: Variables) -> tuple[Jet, Jet, Jet]:
-        """Return each row's log density if u were zero, and its parts of S and H."""
-        noise, exposure = variables.noise, variables.exposure
-        squares = residuals * residuals * noise.exp(-2, factor=-0.5)
-        return (
-            squares - (noise + LOG_ROOT_TWO_PI),
-            (exposure - noise * 2.0).exp() * residuals,
-            (exposure - noise).exp(2),
-        )
+    def _rows(self, residuals: Jet, variables: Variables) -> tuple[Jet, Jet]:
+        """Return e and h, over sigma_v."""
+        noise = variables.noise
+        return residuals * noise.exp(-1), (variables.exposure - noise).exp()
 
-    def _sum(self, rows: Jet) -> NDArray:
-        if rows.value.shape[1] == 1:
-            return rows.value * self.firms.sizes
-        return self.firms.sum(rows.value)
+    def _without_u(self, e: NDArray, variables: Variables) -> NDArray:
+        """Return each firm's log density if its u were zero."""
+        constant = self._sum(variables.noise.value + LOG_ROOT_TWO_PI)
+        return -self._sum(e * e) / 2 - constant
+
+    def _sum(self, rows: NDArray) -> NDArray:
+        return rows * self.firms.sizes if rows.shape[1] == 1 else self.firms.sum(rows)
 
     def _density(self, weight: Jet, variables: Variables) -> Density:
         """Return, as a function of S, the ratio of the density to that at u = 0."""

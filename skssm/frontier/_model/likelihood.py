@@ -16,7 +16,7 @@ from skssm.frontier._model.quadrature import FirmEffects
 from skssm.frontier._model.sample import Runs, Sample, weighted
 
 # Larger temporaries than this many values come from the system, page by page.
-CHUNK_VALUES = 2**14
+CHUNK_VALUES = 16_000
 
 
 def firm_density(
@@ -62,14 +62,19 @@ class Likelihood:
     def __call__(self, theta: NDArray) -> Evaluation:
         if self.cohorts:
             return self.cohorts(theta)
-        firms, loadings = self._firm_terms(theta)
+        sample = self.layout.sample
         result = Evaluation(
-            weighted(firms.value, self.layout.sample.firm_weights).sum(axis=1),
+            np.empty(len(theta)),
             np.zeros_like(theta),
-            np.zeros((*theta.shape, theta.shape[1])) + firms.coupling,
+            np.zeros((*theta.shape, theta.shape[1])),
         )
-        loadings.add_total(firms.rows, result)
-        loadings.add_total(firms.firms, result, by_firm=True)
+        for models in chunks(0, len(theta), max(1, CHUNK_VALUES // sample.n_rows)):
+            firms, loadings = self._firm_terms(theta, models)
+            value, _, hessian = part = Evaluation(*(whole[models] for whole in result))
+            value[:] = weighted(firms.value, sample.firm_weights).sum(axis=1)
+            hessian += firms.coupling
+            loadings.add_total(firms.rows, part)
+            loadings.add_total(firms.firms, part, by_firm=True)
         k = self.layout.n_terms  # a higher frontier means a lower residual
         result.gradient[:, :k] *= -1
         result.hessian[:, :k, k:] *= -1
@@ -78,7 +83,7 @@ class Likelihood:
 
     def scores(self, theta: NDArray) -> NDArray:
         """Return each firm's part of the gradient: (models, parameters, firms)."""
-        firms, loadings = self._firm_terms(theta)
+        firms, loadings = self._firm_terms(theta, slice(None))
         scores = loadings.firm_gradients(firms.rows)
         scores += loadings.firm_gradients(firms.firms, by_firm=True)
         scores[:, : self.layout.n_terms] *= -1
@@ -100,11 +105,12 @@ class Likelihood:
             values[chunk] = weighted(firms, sample.firm_weights).sum(axis=1)
         return values
 
-    def _firm_terms(self, theta: NDArray) -> tuple[FirmTerms, Loadings]:
+    def _firm_terms(self, theta: NDArray, models: slice) -> tuple[FirmTerms, Loadings]:
         sample, k = self.layout.sample, self.layout.n_terms
+        theta, subsets = theta[models], self.subsets[models]
         whole = k == len(sample.terms)  # then a view spares a large copy
-        terms = sample.terms[None] if whole else sample.terms[self.subsets]
-        residuals = self.residuals[self.rows] - matvec(terms.mT, theta[:, :k])
-        loadings = Loadings(self.layout, terms, submatrices(sample.gram, self.subsets))
+        terms = sample.terms[None] if whole else sample.terms[subsets]
+        residuals = self.residuals[self.rows[models]] - matvec(terms.mT, theta[:, :k])
+        loadings = Loadings(self.layout, terms, submatrices(sample.gram, subsets))
         variables = self.layout.variables(theta)
         return self.density.terms(residuals, variables, loadings), loadings
