@@ -3,13 +3,14 @@
 from skssm import datasets
 from skssm._utils.scoring import log_likelihood_scorer
 from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelector
-from skssm.patches import GSMPatchCovariance, denoise_image
+from skssm.patches import GSMPatchCovariance, ImageDenoiser, denoise_image
 from skssm.switching import MarkovSwitchingRegressor, SwitchingStateSpace
 
 __version__ = "0.1.0"
 
 __all__ = [
     "GSMPatchCovariance",
+    "ImageDenoiser",
     "MarkovSwitchingRegressor",
     "StochasticFrontierRegressor",
     "StochasticFrontierSelector",

@@ -6,10 +6,12 @@ from skssm.patches._extraction import extract_patches, patch_covariance
 from skssm.patches._noise.record import Noise
 from skssm.patches._noise.resolve import estimate_noise, estimate_sigma
 from skssm.patches._plot import EigenpatchDisplay
+from skssm.patches._transformer import ImageDenoiser
 
 __all__ = [
     "EigenpatchDisplay",
     "GSMPatchCovariance",
+    "ImageDenoiser",
     "Noise",
     "denoise_image",
     "estimate_noise",

@@ -19,6 +19,8 @@ def denoise_image(
     noise_sample: ArrayLike | None = None,
     quality: str = "best",
     channel_axis: int | None = None,
+    fill: bool = False,
+    remove_impulses: bool = False,
     dtype: DTypeLike | None = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
@@ -54,6 +56,11 @@ def denoise_image(
         "fast" makes fewer and lighter passes.
     channel_axis : int, default=None
         The axis of the channels, if there is one.
+    fill : bool, default=False
+        Whether to estimate NaN, infinite and masked pixels, in place of leaving them.
+    remove_impulses : bool, default=False
+        Whether to find hot and dead pixels, and fill them. Stars and other points of
+        one or two pixels look the same, and are removed too.
     dtype : data-type, default=None
         That of the result. None keeps the image's. For photon counts and other
         integers with weak noise, "float32" is much more exact.
@@ -79,6 +86,7 @@ def denoise_image(
     See Also
     --------
     skssm.patches.estimate_noise : What is found when the noise is not stated.
+    skssm.ImageDenoiser : The same for a stack of images, as a transformer.
     skssm.patches.Noise : A description of the noise.
     skssm.GSMPatchCovariance : The patch model, as an estimator.
 
@@ -108,6 +116,8 @@ def denoise_image(
         pixels,
         noise_model(found, images, channel_axis),
         quality=quality,
+        fill=fill,
+        remove_impulses=remove_impulses,
         dtype=dtype,
         n_jobs=n_jobs,
         random_state=random_state,

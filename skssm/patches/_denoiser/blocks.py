@@ -37,21 +37,21 @@ def stitch(
 ) -> Iterator[tuple[Span, NDArray]]:
     """Cross-fade blocks that come in reading order; yield each finished box.
 
-    Each block, (*spatial, channels), is overwritten. Along each axis in turn it fades
-    in from its predecessor, and holds back what it shares with its successor.
+    Each block, (images, *spatial, channels), is overwritten. Along each axis in turn it
+    fades in from its predecessor, and holds back what it shares with its successor.
     """
     width = 2 * _MARGIN[len(spans)]
     fade = np.cos(np.linspace(0, np.pi / 2, width)) ** 2
-    fade = fade.reshape(-1, *[1] * len(spans))
+    fade = fade.reshape(-1, *[1] * (len(spans) + 1))
     held: dict[tuple[int, ...], NDArray] = {}
     for span, block in zip(product(*spans), blocks, strict=True):
         starts = [cut.start for cut in span]
         for axis, cut in enumerate(span):
             line = (axis, *starts[:axis], *starts[axis + 1 :])
-            block = block.swapaxes(0, axis)
+            block = block.swapaxes(0, axis + 1)
             if line in held:
                 block[:width] += fade * (held.pop(line) - block[:width])
             if cut != spans[axis][-1]:
                 block, held[line] = block[:-width], block[-width:].copy()
-            block = block.swapaxes(0, axis)
-        yield tuple(map(slice, starts, np.add(starts, block.shape[:-1]))), block
+            block = block.swapaxes(0, axis + 1)
+        yield tuple(map(slice, starts, np.add(starts, block.shape[1:-1]))), block

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from skssm.patches._denoiser.mixture_pass import Learned
-from skssm.patches._denoiser.recipes import run_recipe
+from skssm.patches._denoiser.recipes import Recipe, run_recipe
 
 # In pixels: the sum of the autocorrelation up to which a patch sees all of the noise.
 _WIDE_AREA = 10.0
@@ -25,14 +25,16 @@ _BLUR = 1.3
 def run_at_all_scales(
     noisy: NDArray,
     lags: NDArray,
-    quality: str,
+    recipe: Recipe,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
     """Do as `run_recipe`, with low frequencies from a halved block where that helps."""
-    fine = run_recipe(noisy, lags, quality, learned, rng)
+    fine = run_recipe(noisy, lags, recipe, learned, rng)
     axes = [axis for axis in range(2, noisy.ndim) if noisy.shape[axis] >= _LEAST_SIDE]
-    if len(axes) < 2 or not learned.setdefault("halve", _is_coarse(fine, lags, axes)):
+    if "halve" not in learned:
+        learned["halve"] = len(axes) > 1 and _is_coarse(fine, lags, axes)
+    if not learned["halve"]:
         return fine
     lags = _halved_lags(lags, axes)
     sigma = np.sqrt(np.diag(lags[:, :, *[lags.shape[-1] // 2] * (lags.ndim - 2)]))
@@ -40,7 +42,7 @@ def run_at_all_scales(
     small = (_halved(noisy, axes) / sigma).astype(noisy.dtype)
     lags = lags / sigma / sigma.swapaxes(0, 1)
     coarse = run_at_all_scales(
-        small, lags, quality, learned.setdefault("coarse", {}), rng
+        small, lags, recipe, learned.setdefault("coarse", {}), rng
     )
     change = sigma * coarse - _halved(fine, axes)
     for axis in axes:

@@ -1,57 +1,181 @@
-"""Denoising an image or a volume whose noise is known, block by block."""
+"""Denoising images or volumes whose noise is known, block by block."""
 
-from itertools import product
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skssm._utils.callbacks import text_progress
-from skssm._utils.memory import check_memory
+from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
-from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-from skssm.patches._denoiser.blocks import block_spans, stitch
-from skssm.patches._denoiser.recipes import RECIPES
-from skssm.patches._denoiser.sources import denoise_block
+from skssm._utils.validation import (
+    Seed,
+    check_choice,
+    check_flag,
+    check_integer,
+    spawn_generators,
+)
+from skssm.patches._denoiser.blocks import Span, block_spans, stitch
+from skssm.patches._denoiser.holes import refine
+from skssm.patches._denoiser.impulses import find_impulses
+from skssm.patches._denoiser.interpolation import (
+    coarse_surface,
+    enlarge,
+    interpolate,
+    interpolate_whole,
+)
+from skssm.patches._denoiser.mixture_pass import Learned
+from skssm.patches._denoiser.recipes import QUALITIES, choose_recipe
+from skssm.patches._denoiser.sources import denoise_values
 from skssm.patches._input.images import as_dtype, as_float
 from skssm.patches._noise.model import NoiseModel
 
+# A larger image teaches itself better than others can. So does a smaller one, unless
+# there are as many others as its side has pixels.
+_LARGEST_SHARING_IMAGE = 64**2
+# Pixels that shared mixtures are learned from, and that one task applies them to.
+_LEARNED_PIXELS, _TASK_PIXELS = 2**18, 2**16
 
-def denoise(
-    pixels: NDArray,
+
+@dataclass(frozen=True)
+class Treatment:
+    """What is done to each block, in the terms of `skssm.denoise_image`."""
+
+    quality: str = "best"
+    fill: bool = False
+    remove_impulses: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice(self.quality, "quality", QUALITIES)
+        check_flag(self.fill, "fill")
+        check_flag(self.remove_impulses, "remove_impulses")
+
+
+def denoise(pixels: NDArray, noise: NoiseModel, **settings: Any) -> NDArray:
+    """Return ``pixels`` (*spatial, channels) without ``noise``; see `denoise_stack`."""
+    return denoise_stack(pixels[None], noise, **settings)[0]
+
+
+def denoise_stack(
+    images: NDArray,
     noise: NoiseModel,
+    learned: Learned | None = None,
     *,
-    quality: str = "best",
     dtype: DTypeLike | None = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
     verbose: int = 0,
+    **treatment: Any,
 ) -> NDArray:
-    """Return ``pixels`` (*spatial, channels) without ``noise``.
+    """Denoise each of ``images`` (images, *spatial, channels) as if it came alone.
 
+    Each block learns its own mixtures, unless `learn_shared` has ``learned`` them.
     The settings are those of `skssm.denoise_image`.
     """
-    check_choice(quality, "quality", RECIPES)
+    plan, workers = Treatment(**treatment), Workers(n_jobs, prefer="threads")
     check_integer(verbose, "verbose", 0)
-    workers = Workers(n_jobs, prefer="threads")
-    dtype = pixels.dtype if dtype is None else np.dtype(dtype)
-    check_memory(pixels.size * dtype.itemsize, "The result", "Denoise it in parts.")
-    result = (
-        pixels.copy(order="K") if dtype == pixels.dtype else as_dtype(pixels, dtype)
-    )
-    if not noise.covariance.sigma.any():
-        return result
-    cuts = block_spans(pixels.shape[:-1])
+    dtype = images.dtype if dtype is None else np.dtype(dtype)
+    check_memory(images.size * dtype.itemsize, "The result", "Denoise it in parts.")
+    result = images.copy("K") if dtype == images.dtype else as_dtype(images, dtype)
+    if np.ma.isMaskedArray(result):
+        np.ma.soften_mask(result)
+    cuts = block_spans(images.shape[1:-1])
     spans = list(product(*cuts))
+    seeds = _seeds(random_state, len(spans))
+    size = max(_TASK_PIXELS // prod(images.shape[1:-1]), 1) if learned else 1
+    batches = chunks(0, len(images), size)
     tasks = (
-        (as_float(pixels[span]), noise.crop(span), quality, rng)
-        for span, rng in zip(
-            spans, spawn_generators(random_state, len(spans)), strict=True
+        (*block, noise.crop(span), plan, learned, seed)
+        for batch in batches
+        for block, span, seed in zip(
+            _blocks(images[batch], spans, plan), spans, seeds, strict=True
         )
     )
-    with workers, text_progress("denoise_image", len(spans), verbose) as step:
-        for span, corrections in stitch(workers.map(denoise_block, tasks), cuts):
-            changed = corrections != 0
-            denoised = as_float(pixels[span])[changed] + corrections[changed]
-            result[span][changed] = as_dtype(denoised, dtype)
-            step()
+    total = len(batches) * len(spans)
+    with workers, text_progress("denoise_image", total, verbose) as step:
+        blocks = workers.map(_denoise_block, tasks)
+        for batch in batches:
+            for span, estimates in stitch(islice(blocks, len(spans)), cuts):
+                # The others keep their very bits: not every integer is a float64.
+                changed = estimates != as_float(images[batch, *span])
+                changed &= ~np.isnan(estimates)
+                result[batch, *span][changed] = as_dtype(estimates[changed], dtype)
+                step()
     return result
+
+
+def learn_shared(
+    images: NDArray, noise: NoiseModel, random_state: Seed, **treatment: Any
+) -> Learned | None:
+    """Return mixtures for all images like these, or None if each is best left alone."""
+    plan, shape = Treatment(**treatment), images.shape[1:-1]
+    whole = [tuple(slice(0, side) for side in shape)]
+    if prod(shape) > _LARGEST_SHARING_IMAGE or len(images) ** 2 < prod(shape):
+        return None
+    (seed,) = _seeds(random_state, 1)
+    order = np.random.default_rng(seed).permutation(len(images))
+    sample = images[order[: _LEARNED_PIXELS // prod(shape)]]
+    learned: Learned = {}
+    _denoise_block(*next(_blocks(sample, whole, plan)), noise, plan, learned, seed)
+    return learned
+
+
+def _seeds(random_state: Seed, count: int) -> list[int]:
+    (rng,) = spawn_generators(random_state, 1)
+    return rng.integers(2**63, size=count).tolist()
+
+
+def _blocks(
+    images: NDArray, spans: list[Span], plan: Treatment
+) -> Iterator[tuple[NDArray, list[NDArray]]]:
+    """Yield each block's values and, to fill them, a rough surface for each image."""
+    surfaces = list(map(coarse_surface, images)) if plan.fill else []
+    if any(np.isnan(surface).any() for surface in surfaces):
+        raise ValueError(
+            "fill=True needs a known pixel in each channel of each image, but one has "
+            "only NaN, infinite or masked pixels. Leave it out."
+        )
+    for span in spans:
+        yield as_float(images[:, *span]), [enlarge(s, span) for s in surfaces]
+
+
+def _denoise_block(
+    values: NDArray,
+    surfaces: list[NDArray],
+    noise: NoiseModel,
+    plan: Treatment,
+    learned: Learned | None,
+    seed: int,
+) -> NDArray:
+    values = _repair(values, surfaces, noise, plan, seed)
+    if not noise.covariance.sigma.any():
+        return values
+    rng = np.random.default_rng(seed)
+    recipe = choose_recipe(plan.quality, values.ndim - 2, shared=learned is not None)
+    return denoise_values(
+        values, noise, recipe, {} if learned is None else learned, rng
+    )
+
+
+def _repair(
+    values: NDArray,
+    surfaces: list[NDArray],
+    noise: NoiseModel,
+    plan: Treatment,
+    seed: int,
+) -> NDArray:
+    """Replace impulses and fill holes, as far as the plan asks for it."""
+    values = values.copy()
+    for index, image in enumerate(values):
+        if plan.remove_impulses:
+            impulses = find_impulses(image, noise)
+            image[impulses] = np.nan
+            image[impulses] = interpolate_whole(image)[impulses]
+        if plan.fill and (holes := np.isnan(image)).any():
+            smooth = interpolate(image, surfaces[index])
+            image[holes] = refine(smooth, holes, plan.quality, seed)[holes]
+    return values

@@ -1,12 +1,13 @@
 """The denoiser's passes that give each group of similar patches its own Gaussian."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.kernel.groups import RUN_LENGTH, add_filtered_groups, match
-from skssm.patches._denoiser.patching import Patching, box_within
+from skssm.patches._denoiser.patching import Patching
 
 # Share of the noisy block in what is matched: it restores detail that the guide lost.
 _NOISY_SHARE = 0.2
@@ -25,17 +26,17 @@ def find_groups(
     patching: Patching,
     size: int,
     stride: int,
-    window: int,
+    window: Sequence[int],
 ) -> NDArray:
     """Return the corners of the ``size`` best matches of each reference patch.
 
     References lie ``stride`` apart, and each is in its own group. The search covers
-    about ``window`` positions along each axis.
+    a ``window`` of positions, which must fit in the block.
     """
     block = guide + _NOISY_SHARE / patching.grain**3 * (noisy - guide)
     powers = patching.means(np.square(block).sum(axis=0, keepdims=True))
     counts, lines = patching.positions, patching.lines(stride)
-    extents = [1, *box_within(window, counts[1:], patching.aspect)]
+    extents = [1, *window]
     extents[-1] = min(extents[-1] + -extents[-1] % RUN_LENGTH, counts[-1])
     origins = [
         np.clip(line - extent // 2, 0, count - extent)

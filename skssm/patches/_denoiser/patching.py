@@ -5,7 +5,7 @@ images. A patch is named by its corner, the flat index of its first pixel in the
 channel, and is flattened channel first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from math import prod
 
@@ -20,26 +20,17 @@ from skssm.patches._noise.covariance import stationary_covariance
 # exact, and below it the filters would keep what they take for signal.
 _NOISE_FLOOR = 0.025
 _KAISER_BETA = 2.0
-# A thin block's patches are lengthened up to this. Longer ones match too few others.
-_LONGEST_SIDE = 16
 
 
 class Patching:
-    """The patches of about ``side`` pixels along each axis in blocks like ``block``.
+    """The patches of one ``shape`` in blocks like ``block``.
 
-    ``lags`` is the noise's autocovariance, (channels, channels, *lag). ``aspect``
-    holds the proportions of a patch's sides.
+    ``lags`` is the noise's autocovariance, (channels, channels, *lag).
     """
 
-    def __init__(
-        self, block: NDArray, side: int, lags: NDArray, aspect: NDArray
-    ) -> None:
+    def __init__(self, block: NDArray, shape: Sequence[int], lags: NDArray) -> None:
         self.n_channels, self.dtype, self._lags = len(block), block.dtype, lags
-        self.block_shape, self.aspect = block.shape[1:], aspect
-        # Half of a short axis is left free, so that there are many patches.
-        lengths = np.array(block.shape[2:])
-        limits = np.minimum(np.clip((lengths + 1) // 2, 2, _LONGEST_SIDE), lengths)
-        self.shape = (1, *box_within(side, limits, aspect))
+        self.block_shape, self.shape = block.shape[1:], (1, *shape)
         self.area = prod(self.shape)
         self.positions = np.subtract(self.block_shape, self.shape) + 1
         self._steps = np.cumprod([1, *self.block_shape[::-1]])[::-1]

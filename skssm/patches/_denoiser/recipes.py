@@ -1,17 +1,19 @@
 """The order and the sizes of the denoiser's passes, for each quality."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.group_pass import find_groups, group_pass
 from skssm.patches._denoiser.mixture_pass import Learned, guided_pass, pilot_pass
-from skssm.patches._denoiser.patching import Patching
+from skssm.patches._denoiser.patching import Patching, box_within
 
 # Variance of a block, noise included, under which its structure is faint: it then
 # takes larger patches to make it out.
 _FAINT = 2.5
+# A thin block's patches are lengthened up to this. Longer ones match too few others.
+_LONGEST_SIDE = 16
 # Mean squared step of the signal that an error in the noise's level could fake.
 _LEAST_JUMP = 0.3
 # With less, unrelated slices share patches, and fare worse than they would alone.
@@ -26,6 +28,7 @@ class MixturePass:
     n_components: int
     batches: tuple[int, ...]
     stride: int
+    share: float = 0.0  # of the result
 
 
 @dataclass(frozen=True)
@@ -40,46 +43,69 @@ class GroupPass:
     joint: bool = False  # whether the channels share a covariance
 
 
-# The first pass is a mixture pass. Each later one is guided by the one before it.
-Recipe = tuple[MixturePass | GroupPass, ...]
+@dataclass(frozen=True)
+class Recipe:
+    """A mixture pass, and further passes that are each guided by the one before."""
 
-# By quality and the number of axes.
-RECIPES: dict[str, dict[int, Recipe]] = {
-    "best": {
-        2: (
-            MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=2),
-            GroupPass(8, 16, stride=6, window=24),
-            MixturePass((7, 6, 5), 48, (8192, 8192), stride=1),
-            GroupPass(10, 24, stride=6, window=40, share=0.25),
-            GroupPass(7, 24, stride=5, window=40, share=0.3),
-            GroupPass(5, 20, stride=3, window=40, share=0.45, joint=True),
-        ),
-        3: (
-            MixturePass((4, 4, 3), 12, (4096, 4096, 16384), stride=2),
-            GroupPass(4, 24, stride=4, window=8),
-            MixturePass((4, 3, 3), 32, (8192, 8192), stride=2),
-            GroupPass(4, 32, stride=3, window=13, share=0.5),
-            GroupPass(3, 24, stride=3, window=8, share=0.5, joint=True),
-        ),
-    },
-    "fast": {
-        2: (
-            MixturePass((8, 6, 6), 10, (4096, 4096, 8192), stride=3),
-            GroupPass(8, 16, stride=7, window=16, share=0.4),
-            GroupPass(6, 16, stride=6, window=16, share=0.6),
-        ),
-        3: (
-            MixturePass((4, 3, 3), 8, (4096, 8192), stride=3),
-            GroupPass(4, 24, stride=4, window=8, share=1),
-        ),
-    },
+    passes: tuple[MixturePass | GroupPass, ...]
+    shared: bool = False  # whether many images share the mixtures
+
+
+_IMAGES = {
+    "best": (
+        MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=2),
+        GroupPass(8, 16, stride=6, window=24),
+        MixturePass((7, 6, 5), 48, (8192, 8192), stride=1),
+        GroupPass(10, 24, stride=6, window=40, share=0.25),
+        GroupPass(7, 24, stride=5, window=40, share=0.3),
+        GroupPass(5, 20, stride=3, window=40, share=0.45, joint=True),
+    ),
+    "fast": (
+        MixturePass((8, 6, 6), 10, (4096, 4096, 8192), stride=3),
+        GroupPass(8, 16, stride=7, window=16, share=0.4),
+        GroupPass(6, 16, stride=6, window=16, share=0.6),
+    ),
 }
+# A small image has few matches for a patch, and its stack has much to teach.
+_SMALL_IMAGES = {
+    "best": (
+        MixturePass((8, 6, 6), 24, (8192, 8192, 32768), stride=2),
+        GroupPass(7, 20, stride=4, window=40),
+        MixturePass((7, 6, 5), 64, (16384, 16384), stride=1, share=0.55),
+        GroupPass(5, 20, stride=3, window=40, share=0.45, joint=True),
+    ),
+    "fast": (
+        MixturePass((8, 6, 6), 16, (4096, 4096, 16384), stride=3),
+        MixturePass((7, 6, 5), 32, (8192,), stride=2, share=0.5),
+        GroupPass(6, 16, stride=5, window=16, share=0.5),
+    ),
+}
+_VOLUMES = {
+    "best": (
+        MixturePass((4, 4, 3), 12, (4096, 4096, 16384), stride=2),
+        GroupPass(4, 24, stride=4, window=8),
+        MixturePass((4, 3, 3), 32, (8192, 8192), stride=2),
+        GroupPass(4, 32, stride=3, window=13, share=0.5),
+        GroupPass(3, 24, stride=3, window=8, share=0.5, joint=True),
+    ),
+    "fast": (
+        MixturePass((4, 3, 3), 8, (4096, 8192), stride=3),
+        GroupPass(4, 24, stride=4, window=8, share=1),
+    ),
+}
+QUALITIES = tuple(_IMAGES)
+
+
+def choose_recipe(quality: str, n_axes: int, shared: bool = False) -> Recipe:
+    """Return the recipe for blocks with so many spatial axes."""
+    table = _VOLUMES if n_axes > 2 else _SMALL_IMAGES if shared else _IMAGES
+    return Recipe(table[quality], shared)
 
 
 def run_recipe(
     noisy: NDArray,
     lags: NDArray,
-    quality: str,
+    recipe: Recipe,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
@@ -87,25 +113,31 @@ def run_recipe(
 
     ``lags`` is its noise's autocovariance, (channels, channels, *lag).
     """
-    n_axes = noisy.ndim - 2
-    faint = learned.setdefault("faint", bool(noisy[0].var() < _FAINT))
-    extra = 2 if faint and n_axes == 2 else 0
+    is_flat, lengths = noisy.ndim == 4, np.array(noisy.shape[2:])
     if "aspect" not in learned:
-        learned["aspect"] = _aspect(noisy[0], lags[0, 0]) if n_axes > 2 else np.ones(2)
-    aspect = learned["aspect"]
+        learned["aspect"] = np.ones(2) if is_flat else _aspect(noisy[0], lags[0, 0])
+        learned["extra"] = 2 if is_flat and noisy[0].var() < _FAINT else 0
+    aspect, extra = learned["aspect"], learned["extra"]
     guide, result = noisy, np.zeros_like(noisy)
-    for step in RECIPES[quality][n_axes]:
+    for step in recipe.passes:
+        # Half of a short axis is left free, unless other images bring more patches.
+        whole = recipe.shared and isinstance(step, MixturePass)
+        limits = lengths if whole else np.clip((lengths + 1) // 2, 2, lengths)
+        limits = np.minimum(limits, _LONGEST_SIDE)
         if isinstance(step, GroupPass):
-            guide = _filter_groups(noisy, guide, lags, step, extra, aspect)
-            result += step.share * guide
-            continue
-        side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
-        patching = Patching(noisy, side, lags, aspect)
-        settings = (step.n_components, step.batches, step.stride, learned, rng)
-        if guide is noisy:
-            guide = pilot_pass(noisy, patching, *settings)
+            shape = box_within(step.side + extra, limits, aspect)
+            step = replace(step, stride=step.stride + extra // 2)
+            guide = _filter_groups(noisy, guide, lags, shape, step, aspect)
         else:
-            guide = guided_pass(noisy, guide, patching, *settings)
+            side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
+            patching = Patching(noisy, box_within(side, limits, aspect), lags)
+            settings = (step.n_components, step.batches, step.stride, learned, rng)
+            if guide is noisy:
+                guide = pilot_pass(noisy, patching, *settings)
+            else:
+                guide = guided_pass(noisy, guide, patching, *settings)
+        if step.share:
+            result += step.share * guide
     return result
 
 
@@ -126,20 +158,18 @@ def _filter_groups(
     noisy: NDArray,
     guide: NDArray,
     lags: NDArray,
+    shape: list[int],
     step: GroupPass,
-    extra: int,
     aspect: NDArray,
 ) -> NDArray:
     """Match on all channels at once, and filter them jointly or one by one."""
-    patching = Patching(noisy, step.side + extra, lags, aspect)
-    stride = step.stride + extra // 2
-    groups = find_groups(noisy, guide, patching, step.size, stride, step.window)
+    patching = Patching(noisy, shape, lags)
+    window = box_within(step.window, patching.positions[1:], aspect)
+    groups = find_groups(noisy, guide, patching, step.size, step.stride, window)
     if step.joint or len(noisy) == 1:
         return group_pass(noisy, guide, patching, groups)
     result = np.empty_like(noisy)
     for channel in (slice(c, c + 1) for c in range(len(noisy))):
-        own = Patching(
-            noisy[channel], step.side + extra, lags[channel, channel], aspect
-        )
+        own = Patching(noisy[channel], shape, lags[channel, channel])
         result[channel] = group_pass(noisy[channel], guide[channel], own, groups)
     return result

@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from skssm.patches._denoiser.coarse import run_at_all_scales
 from skssm.patches._denoiser.mixture_pass import Learned
+from skssm.patches._denoiser.recipes import Recipe
 from skssm.patches._model.mixture import resolves_noise_in_float32
 from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
@@ -20,22 +21,32 @@ _LARGEST_CORRECTION = 6.0
 _RESOLUTION = 2.0**-8
 
 
-def denoise_block(
-    values: NDArray, noise: NoiseModel, quality: str, rng: np.random.Generator
+def denoise_values(
+    values: NDArray,
+    noise: NoiseModel,
+    recipe: Recipe,
+    learned: Learned,
+    rng: np.random.Generator,
 ) -> NDArray:
-    """Return what to add to ``values`` (*spatial, channels) to denoise them."""
-    covariance, stable = noise.covariance, noise.stabilize(values)
-    centred, changeable = stable.copy(), noise.is_noisy(values)
-    for c, sigma in enumerate(covariance.sigma):
-        _centre(centred[..., c], changeable[..., c], sigma)
-    stable = stable + corrections(centred[None], covariance, quality, {}, rng)[0]
-    return np.where(changeable, noise.invert(stable, values) - values, 0)
+    """Denoise the same block of several images, (images, *spatial, channels).
+
+    Pixels that hold no noise, or are NaN, come back as they are.
+    """
+    stable = np.stack([noise.stabilize(image) for image in values])
+    changeable = np.stack([noise.is_noisy(image) for image in values])
+    centred = stable.copy()
+    for image, noisy in zip(centred, changeable, strict=True):
+        for c, sigma in enumerate(noise.covariance.sigma):
+            _centre(image[..., c], noisy[..., c], sigma)
+    stable += corrections(centred, noise.covariance, recipe, learned, rng)
+    estimates = np.stack(list(map(noise.invert, stable, values)))
+    return np.where(changeable, estimates, values)
 
 
 def corrections(
     centred: NDArray,
     covariance: Covariance,
-    quality: str,
+    recipe: Recipe,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
@@ -53,9 +64,11 @@ def corrections(
         strict=True,
     ):
         lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
-        dtype = np.float32 if resolves_noise_in_float32(noisy) else np.float64
+        # In float32, rounding depends on an image's place among those that share.
+        single = not recipe.shared and resolves_noise_in_float32(noisy)
+        dtype = np.float32 if single else np.float64
         rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
-        noisy[:] = run_at_all_scales(rounded, lags, quality, own, rng) - rounded
+        noisy[:] = run_at_all_scales(rounded, lags, recipe, own, rng) - rounded
     np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
     return np.moveaxis(block, 0, -1) @ (rotation @ covariance.mixing)
 

@@ -1,7 +1,11 @@
 """Images and volumes as users hold them, viewed as (*spatial, channels)."""
 
+from math import prod
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
@@ -39,6 +43,52 @@ def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArra
             f"{name}[..., None] with channel_axis=-1."
         )
     return array[..., None]
+
+
+def check_stack(
+    estimator: Any,
+    X: Any,
+    image_shape: tuple[int, ...] | None,
+    channel_axis: int | None,
+    reset: bool,
+) -> tuple[NDArray, tuple[int, ...]]:
+    """Return ``X`` as (images, *spatial, channels), and the shape that it came in."""
+    if isinstance(X, list | tuple) and len({np.shape(image) for image in X}) > 1:
+        raise ValueError(
+            "The images in X differ in shape. Pass those of each shape in their own "
+            "call, or use denoise_image on each."
+        )
+    if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
+        X = np.ma.stack(X)
+    array = X if np.ma.isMaskedArray(X) else np.asarray(X)
+    if array.ndim <= 2:
+        frame = as_frame(X)  # refuses what is no table, in scikit-learn's words
+        if array.dtype.kind not in "iuf":
+            array = numeric_values(frame, allow_nan=True)
+    if reset or array.ndim == 2:  # whole images may come in any size
+        named = X if array.ndim == 2 else array
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
+    if len(array) == 0:
+        raise ValueError(f"X holds no image: its shape is {array.shape}.")
+    stack = array.reshape(len(array), *_image_shape(array.shape[1:], image_shape))
+    check_image(stack[0], channel_axis, "X[0]")
+    if channel_axis is None:
+        return stack[..., None], array.shape
+    return np.moveaxis(stack, channel_axis + (channel_axis >= 0), -1), array.shape
+
+
+def _image_shape(given: tuple[int, ...], stated: Any) -> tuple[int, ...]:
+    if stated is None:
+        return given if len(given) > 1 else (1, *given)
+    if np.ndim(stated) != 1:
+        raise TypeError(f"image_shape must be a tuple, as (28, 28); got {stated!r}.")
+    shape = tuple(check_integer(side, "image_shape", 1) for side in stated)
+    if given not in [shape, (prod(shape),)]:
+        raise ValueError(
+            f"image_shape={shape} needs rows of {prod(shape)} pixels, or images of "
+            f"that shape, but each entry of X has shape {given}."
+        )
+    return shape
 
 
 def as_float(pixels: NDArray) -> NDArray:

@@ -27,7 +27,7 @@ def patching_of(block, side, neighbours=0.0):
     lags = np.zeros([3] * n_axes)
     lags[(1,) * (n_axes - 1)] = neighbours, 1, neighbours
     lags = np.multiply.outer(np.eye(len(block)), lags)
-    return Patching(block, side, lags, np.ones(n_axes))
+    return Patching(block, [side] * n_axes, lags)
 
 
 def patches_at(block, patching, corners):
@@ -46,10 +46,10 @@ def average(patching, corners, estimates, weights):
 @pytest.mark.parametrize("shape", [(700, 530), (3, 50_000), (100, 130, 99)])
 def test_stitching_restores_an_image_from_its_blocks(shape):
     image, cuts = white((*shape, 2)), block_spans(shape)
-    blocks = [image[span].copy() for span in product(*cuts)]
+    blocks = [image[span][None].copy() for span in product(*cuts)]
     result = np.zeros_like(image)
     for span, piece in stitch(blocks, cuts):
-        result[span] += piece
+        result[span] += piece[0]
     assert len(blocks) > 1
     assert_array_equal(result, image)
 
@@ -83,7 +83,7 @@ def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
 def test_groups_are_the_nearest_patches_of_the_same_image(shape):
     block = white(shape, 1)
     patching = patching_of(block, 3)
-    groups = find_groups(block, block, patching, size=7, stride=2, window=40)
+    groups = find_groups(block, block, patching, 7, 2, window=patching.positions[1:])
     references = patching.corners(patching.lines(2))
     everywhere = patching.corners(patching.lines()).reshape(shape[1], -1)
     for reference, group in zip(references, groups, strict=True):
@@ -97,7 +97,7 @@ def test_groups_are_the_nearest_patches_of_the_same_image(shape):
 def test_equal_patches_make_groups_of_distinct_ones_with_their_reference():
     block = np.ones((1, 1, 40, 40), np.float32)
     patching = patching_of(block, 5)
-    groups = find_groups(block, block, patching, size=9, stride=4, window=16)
+    groups = find_groups(block, block, patching, size=9, stride=4, window=(16, 16))
     assert np.all(np.diff(np.sort(groups)) > 0)
     assert np.all((patching.corners(patching.lines(4)) == groups.T).any(axis=0))
 
@@ -110,7 +110,9 @@ def test_group_pass_averages_wiener_estimates(shape, size, neighbours, dtype):
     noisy = guide + white(shape, 1, seed=1)
     arrays = noisy.astype(dtype), guide.astype(dtype)
     patching = patching_of(arrays[0], 3, neighbours)
-    groups = find_groups(*arrays, patching, size, stride=3, window=8)
+    groups = find_groups(
+        *arrays, patching, size, stride=3, window=patching.positions[1:].clip(max=5)
+    )
     Y, G = patches_at(noisy, patching, groups), patches_at(guide, patching, groups)
     noisy_mean, guide_mean = (A.mean(axis=1, keepdims=True) for A in (Y, G))
     Y, G, d = Y - noisy_mean, G - guide_mean, len(patching.offsets)

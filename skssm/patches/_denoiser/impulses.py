@@ -1,0 +1,66 @@
+"""Finding hot and dead pixels."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from skssm.patches._denoiser.interpolation import interpolate_whole
+from skssm.patches._noise.model import NoiseModel
+
+# Each test asks for a margin in sigmas, and for a multiple of the roughness nearby.
+# With less of the one noise is taken for impulses, and with less of the other glints.
+_RING_SIGMAS, _RING_ROUGHNESS = 3.0, 4.0
+_LINE_SIGMAS, _LINE_ROUGHNESS = 4.0, 12.0
+# Share of the ring's range that adds to its margin, which spares the ends of lines.
+_RANGE_SHARE = 0.25
+_NEARBY_SIDE = 7
+
+
+def find_impulses(values: NDArray, noise: NoiseModel) -> NDArray:
+    """Flag the impulses of a block, (*spatial, channels)."""
+    stable, sigma = interpolate_whole(noise.stabilize(values)), noise.covariance.sigma
+    ring = np.ones([3 if side > 1 else 1 for side in values.shape[:-1]] + [1], bool)
+    ring.flat[ring.size // 2] = False
+    if not ring.any():
+        return np.zeros(values.shape, bool)
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = _beyond_ring(stable, ring, sigma) | _off_every_line(stable, ring, sigma)
+    return found & ~np.isnan(values)
+
+
+def _beyond_ring(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
+    """Compare with the neighbours' range. One in eight may be an impulse as well."""
+    spared = ring.sum() // 8
+    low, high = (
+        ndimage.rank_filter(stable, rank, footprint=ring, mode="mirror")
+        for rank in (spared, -1 - spared)
+    )
+    excess = np.maximum(stable - high, low - stable)
+    far = excess > _RING_SIGMAS * sigma + _RANGE_SHARE * (high - low)
+    steps = stable - ndimage.correlate(stable, ring / ring.sum(), mode="mirror")
+    roughness = _nearby_mean(np.abs(steps), ~ndimage.maximum_filter(far, ring.shape))
+    return far & (excess > _RING_ROUGHNESS * roughness)
+
+
+def _off_every_line(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
+    """Compare with each pair of opposite neighbours, since an edge widens the ring."""
+    lowest, highest, least = (np.full(stable.shape, s * np.inf) for s in (1, -1, 1))
+    for index in range(ring.size // 2):
+        pair = np.zeros(ring.shape)
+        pair.flat[[index, -1 - index]] = 0.5
+        steps = stable - ndimage.correlate(stable, pair, mode="mirror")
+        lowest, highest = np.minimum(lowest, steps), np.maximum(highest, steps)
+        least = np.minimum(least, np.abs(steps))
+    excess = np.maximum(lowest, -highest)
+    far = excess > _LINE_SIGMAS * sigma
+    return far & (excess > _LINE_ROUGHNESS * _nearby_mean(least, ~far))
+
+
+def _nearby_mean(terms: NDArray, counted: NDArray) -> NDArray:
+    sums, counts = np.where(counted, terms, 0), 1.0 * counted
+    for axis in range(terms.ndim - 1):  # running sums would never forget a sentinel
+        sums, counts = (
+            ndimage.correlate1d(part, np.ones(_NEARBY_SIDE), axis)
+            for part in (sums, counts)
+        )
+    return sums / np.maximum(counts, 1)

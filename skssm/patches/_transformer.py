@@ -1,0 +1,267 @@
+"""The image denoiser as a scikit-learn transformer."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skssm._utils.callbacks import CallbackSupportMixin
+from skssm._utils.frames import check_aligned
+from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
+from skssm.patches._denoiser.denoise import denoise_stack, learn_shared
+from skssm.patches._denoiser.impulses import find_impulses
+from skssm.patches._denoiser.risk import squared_errors
+from skssm.patches._input.images import as_float, check_stack
+from skssm.patches._noise.record import Noise, noise_model
+from skssm.patches._noise.resolve import resolve_noise
+from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
+
+
+class ImageDenoiser(
+    FormatVersionMixin,
+    CallbackSupportMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+    BaseEstimator,
+):
+    """Denoise a stack of images that have the same noise, as a step of a pipeline.
+
+    `fit` estimates the noise from all the images. Small images, of up to 64 x 64
+    pixels, also share the patch mixtures that `fit` learns, if it gets as many images
+    as one has pixels along a side. Otherwise each image learns its own mixtures, as in
+    :func:`~skssm.denoise_image`.
+
+    Parameters
+    ----------
+    sigma : float or array-like, default=None
+        Standard deviation of Gaussian noise, in the images' units: one number, one
+        for each channel, or a map of one image's shape. None estimates the noise.
+    noise : {"auto", "gaussian", "poisson", "rician"} or Noise, default="auto"
+        The kind of noise to estimate, or a :class:`~skssm.patches.Noise` to use.
+    noise_sample : array-like, default=None
+        One image of the noise alone, which shows its correlation.
+    quality : {"best", "fast"}, default="best"
+        "fast" makes fewer and lighter passes.
+    channel_axis : int, default=None
+        The axis of the channels in *one* image, if there is one.
+    fill : bool, default=False
+        Whether to estimate NaN, infinite and masked pixels, in place of leaving them.
+    remove_impulses : bool, default=False
+        Whether to find hot and dead pixels, and fill them.
+    dtype : dtype, default=None
+        The dtype of the output. None keeps the input's.
+    image_shape : tuple of int, default=None
+        The shape of one image, if `X` holds them as flat rows in C order. Without it,
+        each row of a two-dimensional `X` is a line of pixels, such as a spectrum.
+    n_jobs : int, default=None
+        Number of joblib workers for images and their blocks.
+    random_state : int, RandomState, Generator or None, default=0
+        Seed for the patches that are learned from, and for `score`.
+    verbose : int, default=0
+        If positive, `transform` draws a progress bar.
+
+    Attributes
+    ----------
+    noise_ : Noise
+        The noise that `transform` removes.
+    image_shape_ : tuple of int
+        The shape of one image in `fit`.
+    n_features_in_ : int
+        The length of the second axis of `X` in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Column names of `X`, if it had any.
+
+    See Also
+    --------
+    skssm.denoise_image : Denoise one image or volume.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_digits
+    >>> from skssm import ImageDenoiser
+    >>> clean = load_digits().data
+    >>> X = clean + np.random.default_rng(0).normal(0, 4, clean.shape)
+    >>> denoiser = ImageDenoiser(sigma=4, quality="fast", image_shape=(8, 8))
+    >>> bool(np.std(denoiser.fit_transform(X) - clean) < 3)
+    True
+    """
+
+    def __init__(
+        self,
+        sigma: float | ArrayLike | None = None,
+        *,
+        noise: str | Noise = "auto",
+        noise_sample: ArrayLike | None = None,
+        quality: str = "best",
+        channel_axis: int | None = None,
+        fill: bool = False,
+        remove_impulses: bool = False,
+        dtype: DTypeLike | None = None,
+        image_shape: tuple[int, ...] | None = None,
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.sigma = sigma
+        self.noise = noise
+        self.noise_sample = noise_sample
+        self.quality = quality
+        self.channel_axis = channel_axis
+        self.fill = fill
+        self.remove_impulses = remove_impulses
+        self.dtype = dtype
+        self.image_shape = image_shape
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fit_method
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Learn the noise and, from small images, their patches.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, ...)
+            Noisy images or volumes, or flat rows of `image_shape`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        axis, dtype = self.channel_axis, check_dtype(self.dtype)
+        images, _ = check_stack(self, X, self.image_shape, axis, reset=True)
+        noise = resolve_noise(images, self.sigma, self.noise, self.noise_sample, axis)
+        model = noise_model(noise, images, axis)
+        (rng,) = spawn_generators(self.random_state, 1)
+        self._settings: dict[str, Any] = {
+            "quality": self.quality,
+            "fill": self.fill,
+            "remove_impulses": self.remove_impulses,
+            "random_state": int(rng.integers(2**32)),
+        }
+        self._learned = learn_shared(images, model, **self._settings)
+        self._noise, self._limits = noise.to_dict(), model.limits
+        self._noise_sample = self.noise_sample
+        self._layout = (self.image_shape, axis)
+        self._dtype = None if dtype is None else dtype.str
+        self.image_shape_ = _as_given(images, axis).shape[1:]
+        return self
+
+    @property
+    def noise_(self) -> Noise:
+        """The noise that `transform` removes."""
+        check_is_fitted(self)
+        return Noise(**self._noise)
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        """Denoise each image. The others in `X` have no effect on it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, ...)
+            Images with the same noise and channels as in `fit`.
+
+        Returns
+        -------
+        ndarray
+            The denoised images, with the shape and the units of `X`.
+        """
+        images, shape = self._check_images(X)
+        result = self._denoise(images, self._dtype, self.verbose)
+        warn_if_rounding_costs(result, self.noise_, self._layout[1])
+        return _as_given(result, self._layout[1]).reshape(shape)
+
+    def score(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return minus an estimate of the mean squared error, with no clean image.
+
+        This is Stein's unbiased estimate, under the noise that `X` itself or
+        `noise_sample` shows. It ignores `sigma` and `noise`, and so can choose them.
+        Missing pixels, and the impulses that are removed, do not count.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, ...)
+            Noisy images.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_images,), default=None
+            Weight of each image in the mean.
+
+        Returns
+        -------
+        float
+            In squared units of `X`; higher is better.
+        """
+        images, _ = self._check_images(X)
+        check_aligned(X, sample_weight, "sample_weight")
+        weights = check_sample_weight(sample_weight, len(images))
+        axis, values = self._layout[1], as_float(images)
+        shown = resolve_noise(images, None, "auto", self._noise_sample, axis)
+        model, counted = noise_model(shown, images, axis), ~np.isnan(values)
+        if self._settings["remove_impulses"]:
+            counted &= ~np.stack([find_impulses(image, model) for image in values])
+        denoiser = partial(self._denoise, dtype=None, verbose=0)
+        rng = np.random.default_rng(self._settings["random_state"])
+        errors = np.where(counted, squared_errors(denoiser, values, model, rng), 0)
+        totals, counts = (a.reshape(len(a), -1).sum(axis=1) for a in (errors, counted))
+        if not weights @ counts:
+            raise ValueError("X has no known pixel to score.")
+        return -float(weights @ totals / (weights @ counts))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
+        if self.dtype is None:
+            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        else:
+            tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _check_images(self, X: ArrayLike) -> tuple[NDArray, tuple[int, ...]]:
+        check_is_fitted(self)
+        images, shape = check_stack(self, X, *self._layout, reset=False)
+        given = _as_given(images, self._layout[1]).shape[1:]
+        if len(given) != len(self.image_shape_) or (
+            images.shape[-1] != self._limits.shape[1]
+        ):
+            raise ValueError(
+                f"X holds images of shape {given}, whose axes or channels differ from "
+                f"those in fit, of shape {self.image_shape_}."
+            )
+        return images, shape
+
+    def _denoise(
+        self, images: NDArray, dtype: DTypeLike | None, verbose: int
+    ) -> NDArray:
+        axis = self._layout[1]
+        # The limits are those of fit, or one image would bear on another.
+        model = replace(noise_model(self.noise_, images[:1], axis), limits=self._limits)
+        as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
+        return denoise_stack(
+            images,
+            model,
+            self._learned if as_in_fit else None,
+            dtype=dtype,
+            n_jobs=self.n_jobs,
+            verbose=verbose,
+            **self._settings,
+        )
+
+
+def _as_given(images: NDArray, channel_axis: int | None) -> NDArray:
+    """Put the channels of (images, *spatial, channels) where the user has them."""
+    if channel_axis is None:
+        return images[..., 0]
+    return np.moveaxis(images, -1, channel_axis + (channel_axis >= 0))
