@@ -2,8 +2,9 @@
 Elasticities from a translog, averaged over models
 ==================================================
 
-A translog frontier with three inputs has six second-order terms, and few theories say
-which belong. We keep the first-order terms, and average over all choices of the rest.
+A translog frontier with three inputs and a trend has ten second-order terms, and few
+theories say which belong. We average over all choices of them, and then read off each
+state's elasticities.
 """
 
 import matplotlib.pyplot as plt
@@ -12,20 +13,22 @@ from sklearn.pipeline import make_pipeline
 
 from skssm import StochasticFrontierSelector
 from skssm.datasets import load_produc
-from skssm.frontier import InclusionDisplay, Translog
+from skssm.frontier import InclusionDisplay, Translog, elasticities
 
 states, output = load_produc(return_X_y=True, as_frame=True)
-names = {"pc": "private", "pcap": "public", "emp": "labour"}
-X = states[["state", "year", *names, "unemp"]].rename(columns=names)
+inputs = {"pc": "private", "pcap": "public", "emp": "labor"}
+X = states[["state", "year", *inputs]].rename(columns=inputs)
 y = np.log(output)
 
+# %%
+# Average over the terms
+# ----------------------
+# A square or a product may enter only together with its factors.
+
 panel = {"entity_column": "state", "time_column": "year"}
-first_order = ["log(private)", "log(public)", "log(labour)"]
-pipeline = make_pipeline(
-    Translog(passthrough=["unemp"], **panel),
-    StochasticFrontierSelector(forced=first_order, **panel),
-).fit(X, y)
-selector = pipeline[-1]
+translog = Translog(trend=True, **panel)
+selector = StochasticFrontierSelector(requires=translog.requirements(X), **panel)
+pipeline = make_pipeline(translog, selector).fit(X, y)
 print(selector.summary().round(3))
 InclusionDisplay.from_estimator(pipeline)
 
@@ -37,16 +40,19 @@ print(selector.models()[["weight", "log_marginal_likelihood"]].head().round(2))
 # %%
 # Elasticities and returns to scale
 # ---------------------------------
-# The logarithms are centred, so the first-order coefficients are the elasticities at
-# the sample's geometric mean, and their sum is the returns to scale there. The best
-# model's covariance gives that sum a standard error.
+# Under a translog they differ from row to row. Their errors include the doubt about
+# which terms belong. Public capital seems to lower output in many states, which is a
+# known puzzle of these data, and a reason to distrust the frontier there.
 
-elasticities = selector.summary().loc[first_order, "estimate"]
-print(elasticities.round(3), f"\nAveraged returns to scale: {elasticities.sum():.3f}")
+table = elasticities(pipeline, X)
+print(table.mean().round(3))
 
-best = selector.best_estimator_
-table = best.summary()
-picks = table.index.isin(first_order)
-total, variance = table["estimate"] @ picks, picks @ best.covariance_ @ picks
-print(f"In the best model: {total:.3f}, standard error {np.sqrt(variance):.3f}")
+last = table[X["year"] == X["year"].max()]
+employment = X.loc[last.index, "labor"]
+_, axes = plt.subplots(1, 4, figsize=(10, 3), sharey=True, layout="constrained")
+for ax, name in zip(axes, [*inputs.values(), "returns_to_scale"], strict=True):
+    ax.errorbar(employment, last[name], 1.96 * last[f"{name}_se"], fmt=".", lw=0.6)
+    ax.axhline(int(name == "returns_to_scale"), color="black", lw=0.8)
+    ax.set(title=name.replace("_", " "), xscale="log", xlabel="employment, thousands")
+axes[0].set_ylabel("elasticity in 1986, 95% interval")
 plt.show()

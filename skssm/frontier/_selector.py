@@ -78,9 +78,9 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     """Choose a frontier's columns, and average over the plausible choices.
 
     Each subset of the columns is a model as in :class:`StochasticFrontierRegressor`.
-    Estimates, predictions and efficiencies are averaged over the distinct models
-    visited, and :meth:`transform` keeps the columns of the best one. Subsets with
-    redundant columns, or more parameters than rows, get no weight.
+    Estimates, predictions and efficiencies are averaged over the models, and
+    :meth:`transform` keeps the columns of the best one. Subsets with redundant columns,
+    or more parameters than rows, get no weight. See :ref:`averaging`.
 
     Parameters
     ----------
@@ -88,10 +88,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         As in :class:`StochasticFrontierRegressor`. Determinants are in every model.
     panel, noise_determinants, scale_determinants, weight_column, log_target
         Likewise.
-    terms : list of labels or ints, default=None
-        The candidate columns, if not all those without another role.
     standard_errors, fit_intercept, max_iter, tol
         Likewise, but `tol` is 1e-7 by default.
+    terms : list of labels or ints, default=None
+        The candidate columns, if not all those without another role.
     forced : list of labels or ints, default=None
         Columns of X that are in every model.
     requires : dict, default=None
@@ -133,18 +133,24 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         Their Monte Carlo errors: zero unless the sampler ran, and NaN if it was stopped
         before it had an estimate.
     frontier_columns_ : ndarray of shape (n_frontier_columns,)
-        The names of the columns other than identifiers and determinants.
+        The names of the candidate columns.
     coef_, coef_se_, prob_positive_ : ndarray of shape (n_terms,)
         Averaged slopes, counting zero where a model lacks the term; standard errors
         that include the spread between models; and the probability of being positive.
     coef_covariance_ : ndarray of shape (n_terms, n_terms)
         The covariance of the slopes, within and between models.
-    intercept_, intercept_se_, sigma_v_, sigma_u_, mu_, eta_, determinant_coef_
+    intercept_, intercept_se_, sigma_v_, sigma_u_, sigma_w_, sigma_h_, mu_, eta_
         Averages of the regressor's attributes. Those of inefficiency leave out a
         minority of models on the boundary "exponential" or "separation".
     term_names_, determinant_names_, feature_names_in_ : ndarray
         As in the regressor.
-    design_ : dict
+    determinant_coef_, noise_determinant_coef_, scale_determinant_coef_ : ndarray
+        Averages too.
+    noise_determinant_names_, scale_determinant_names_ : ndarray
+        As in the regressor.
+    design_, specification_, draws_ : dict
+        As in the regressor. The draws come from the models by their weights.
+    n_observations_ : int
         As in the regressor.
     n_samples_, n_features_in_ : int
         The shape of X.
@@ -160,7 +166,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     n_iter_ : int
         The most evaluations that any model's maximum took.
     converged_ : bool
-        Whether the search ended by itself, and the models with weight converged.
+        Whether the search ended by itself or within `inclusion_tol`, and the models
+        with weight converged.
 
     References
     ----------
