@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.m_step import fit_transmat
+from skssm.switching._fit.m_step import fit_dynamics, fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.regression import fit_coefs
 from skssm.switching._fit.start import neutral_parameters, winsorize_and_fill
 from skssm.switching._model.hamilton import Residuals
-from skssm.switching._model.inference import Smoother, expect
+from skssm.switching._model.var import lag_regression, window_moments
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression, Statistics
@@ -26,6 +26,8 @@ _RECIPES = (
     ("gain", 1), ("size", 4), ("level", 2), ("gain", 4), ("size", 20), ("gain", 20),
     ("gain", 2), ("chance", 3), ("level", 12), ("size", 2), ("gain", 80), ("gain", 1),
 )  # fmt: skip
+_LITTLE = 1e-3  # of every row, which gives even an empty regime usable parameters
+_LONG_SERIES = 3000  # rows
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # A few rows that happen to lie near a line give a maximum with a small variance. A
@@ -35,9 +37,69 @@ _TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
 _MIN_SPARE_ROWS = 1.5  # with fewer beyond its own coefficients, a regime fits them all
 
 
-def default_n_starts(sizes: Sizes) -> int:
+class _Pooled(NamedTuple):
+    """A start without regimes, and the rows as the starts see them."""
+
+    neutral: Parameters
+    values: NDArray  # without gaps or gross outliers
+    usable: NDArray
+    scores: dict[str, NDArray]  # by recipe, a row for each direction of change
+
+
+def _pool(rows: Rows, constraints: Constraints, is_own: NDArray) -> _Pooled:
+    sizes = constraints.sizes
+    values = winsorize_and_fill(rows, constraints.floor, np.random.default_rng(0))
+    y, usable = values[:, 0], rows.scored(sizes.order)
+    lags = [np.roll(y, lag) for lag in range(1, sizes.order + 1)]
+    design = np.vstack([*lags, rows.inputs.T]) * usable
+    basis = _orthonormal(design[constraints.state_equation.free[0, 0]])
+    residuals = (y - (basis @ y) @ basis) * usable
+    own = _orthonormal(design[is_own]) * np.sqrt(len(y))
+    scores = {"size": np.abs(residuals)[None], "level": y[None]}
+    scores["gain"] = own * residuals if len(own) else scores["size"]
+    neutral = constraints.impose(neutral_parameters(rows, sizes))
+    return _Pooled(neutral, values, usable[:, None], scores)
+
+
+def _labels(
+    scores: dict[str, NDArray], count: int, index: int, rng: np.random.Generator
+) -> NDArray:
+    """Split the rows by the recipe whose turn it is."""
+    (recipe, width), n_rows = _RECIPES[index % len(_RECIPES)], scores["size"].shape[1]
+    width = max(min(round(width * rng.uniform(0.7, 1.4)), n_rows // 4), 1)
+    if recipe == "chance":
+        return rng.integers(count, size=n_rows)[np.arange(n_rows) // width]
+    if recipe == "gain" and count > 2 and len(scores["gain"]) > 1:
+        changes = rng.standard_normal((count, len(scores["gain"])))
+        return uniform_filter1d(changes @ scores["gain"], width).argmax(axis=0)
+    score = rng.standard_normal(len(scores[recipe])) @ scores[recipe]
+    score = uniform_filter1d(score, width)
+    ranks = ((n_rows - 1) * rng.dirichlet([5] * count).cumsum()[:-1]).astype(int)
+    # A cut must not fall on a row, where rounding would decide.
+    return (score > np.sort(score)[ranks, None] + 1e-9).sum(axis=0)
+
+
+def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Regression:
+    moments = window_moments(values, inputs, weights, order)
+    return lag_regression(moments, order, inputs.shape[1])
+
+
+def _is_plain_hamilton(sizes: Sizes) -> bool:
+    is_plain = not (sizes.n_drivers or sizes.n_exog or sizes.student_t)
+    return is_plain and sizes.kind.expands_chain and sizes.n_regimes == 2
+
+
+def default_n_starts(sizes: Sizes, n_rows: int) -> int:
+    """Long series have fewer maxima, and so has the plain form of Hamilton's model."""
+    count = (
+        6
+        if n_rows > _LONG_SERIES
+        else 8
+        if _is_plain_hamilton(sizes)
+        else len(_RECIPES)
+    )
     extra = _STARTS_PER_REGIME * max(sizes.n_regimes - 2, 0)
-    return len(_RECIPES) * (1 + sizes.student_t) + extra
+    return count * (1 + sizes.student_t) + extra
 
 
 class RegressionProblem(Problem):
@@ -51,10 +113,16 @@ class RegressionProblem(Problem):
     ) -> None:
         super().__init__(rows, constraints, schedule)
         sizes, equation = constraints.sizes, constraints.state_equation
-        self.n_candidates = default_n_starts(sizes) // 2
+        count = default_n_starts(sizes, len(rows))
+        if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
+            self.n_candidates = (count + 2) // 3
+        elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
+            self.n_candidates, self.n_em_steps, self.n_trial_steps = count // 2, 1, 18
+        else:  # maxima within a nat of each other are told apart only near their tops
+            self.n_candidates = min(count, 20)
         self.n_finalists = max(self.n_candidates // 4, 2)
         self._is_own = equation.free[0, 0] & ~equation.shared
-        self._pooled: tuple[Parameters, dict[str, NDArray]] | None = None
+        self._pooled: _Pooled | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pooled": None}  # as long as the rows, and quick to redo
@@ -65,46 +133,26 @@ class RegressionProblem(Problem):
     def starts(
         self, rows: Rows, index: int, rng: np.random.Generator
     ) -> Iterator[Parameters]:
-        neutral, scores = self._pooled = self._pooled or self._pool(rows)
-        count, (recipe, width) = (
-            neutral.sizes.n_regimes,
-            _RECIPES[index % len(_RECIPES)],
+        pooled = self._pooled = self._pooled or _pool(
+            rows, self.constraints, self._is_own
         )
-        width = max(min(round(width * rng.uniform(0.7, 1.4)), len(rows) // 4), 1)
-        if recipe == "chance":
-            labels = rng.integers(count, size=len(rows))[np.arange(len(rows)) // width]
-        elif recipe == "gain" and count > 2:
-            changes = rng.standard_normal((count, len(scores["gain"])))
-            labels = uniform_filter1d(changes @ scores["gain"], width).argmax(axis=0)
-        else:
-            score = rng.standard_normal(len(scores[recipe])) @ scores[recipe]
-            score = uniform_filter1d(score, width)
-            cuts = (len(rows) * rng.dirichlet([5] * count).cumsum()[:-1]).astype(int)
-            # A cut must not fall on a row, where rounding would decide.
-            labels = np.searchsorted(np.sort(score)[cuts] + 1e-9, score)
-        sums = expect(replace(rows, known=labels), neutral, Smoother(True))
-        counts = sums.transition_counts + 1
-        start = self.m_step(neutral, replace(sums, transition_counts=counts))
-        if start.sizes.student_t:
-            start = replace(start, df=np.array(_FIRST_DFS[index // len(_RECIPES) % 2]))
-        yield start
+        neutral, count = pooled.neutral, self.constraints.sizes.n_regimes
+        labels = _labels(pooled.scores, count, index, rng)
+        weights = (np.eye(count) * (1 - _LITTLE) + _LITTLE / count).take(labels, axis=0)
+        moves = np.bincount(labels[:-1] * count + labels[1:], minlength=count**2)
+        new = self._fit_labels(pooled, rows.inputs, weights)
+        new["transmat"] = fit_transmat(moves.reshape(count, -1) + 1, self.constraints)
+        if neutral.sizes.student_t:
+            new["df"] = np.array(_FIRST_DFS[(index + index // len(_RECIPES)) % 2])
+        yield self.constraints.tie(neutral, **new)
 
-    def _pool(self, rows: Rows) -> tuple[Parameters, dict[str, NDArray]]:
-        """A start without regimes, and what one regression of all rows leaves."""
-        constraints, sizes = self.constraints, self.constraints.sizes
-        y = winsorize_and_fill(rows, constraints.floor, np.random.default_rng(0))[:, 0]
-        usable = rows.scored(sizes.order)
-        lags = [np.roll(y, lag) for lag in range(1, sizes.order + 1)]
-        design = np.vstack([*lags, rows.inputs.T]) * usable
-        basis = _orthonormal(design[constraints.state_equation.free[0, 0]])
-        residuals = (y - (basis @ y) @ basis) * usable
-        own = _orthonormal(design[self._is_own]) * np.sqrt(len(y))
-        scores = {
-            "gain": own * residuals if len(own) else np.abs(residuals)[None],
-            "size": np.abs(residuals)[None],
-            "level": y[None],
-        }
-        return constraints.impose(neutral_parameters(rows, sizes)), scores
+    def _fit_labels(
+        self, pooled: _Pooled, inputs: NDArray, weights: NDArray
+    ) -> dict[str, Any]:
+        sums = _sums(
+            pooled.values, inputs, weights * pooled.usable, self.constraints.sizes.order
+        )
+        return fit_dynamics(pooled.neutral, sums, self.constraints)
 
     def penalty(self, parameters: Parameters) -> float:
         """Minus the log of a standard normal prior on the log variances' deviations.
@@ -145,6 +193,39 @@ class HamiltonProblem(RegressionProblem):
         # Spreads the free coefficients of the means over the regimes.
         self._spread = 1.0 * (labels.reshape(-1, 1) == np.unique(labels[free]))
 
+    def _fit_labels(
+        self, pooled: _Pooled, inputs: NDArray, weights: NDArray
+    ) -> dict[str, Any]:
+        equation, neutral = self.constraints.state_equation, pooled.neutral
+        order, noises = equation.width, neutral.state_covariances
+        free, shared = equation.free[..., order:], equation.shared[order:]
+        sums = _sums(pooled.values, inputs, weights, 0)
+        means = fit_coefs(sums, neutral.input_coefs, free, shared, noises)
+        levels = (inputs @ means[:, 0].T * weights) @ np.ones((len(means), 1))
+        gram, cross, *rest = _sums(
+            pooled.values - levels, inputs[:, -1:], weights * pooled.usable, order
+        )
+        sums = Regression(gram[:, :order, :order], cross[:, :, :order], *rest)
+        return self._with_lags(neutral, means, sums)
+
+    def _with_lags(
+        self, old: Parameters, means: NDArray, sums: Regression
+    ) -> dict[str, Any]:
+        """Complete the means by the regression of their deviations on its lags."""
+        equation, noises = self.constraints.state_equation, old.state_covariances
+        free, shared = (
+            equation.free[..., : equation.width],
+            equation.shared[: equation.width],
+        )
+        lags = fit_coefs(sums, old.ar_coefs[:, None, :, 0, 0], free, shared, noises)
+        rule = self.constraints.rules["state_covariances"]
+        return {
+            "exog_coefs": means[:, :, :-1],
+            "intercepts": means[:, :, -1],
+            "ar_coefs": lags.mT[..., None],
+            "state_covariances": rule.fit(sums.scatter(lags), sums.weight, noises),
+        }
+
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         constraints, moments = self.constraints, statistics.dynamics.moments()
         means, noises = parameters.input_coefs, parameters.state_covariances
@@ -160,22 +241,9 @@ class HamiltonProblem(RegressionProblem):
         means = means + step.reshape(len(noises), 1, -1)
 
         sums = _lag_sums(Residuals(means, parameters.ar_coefs), moments, statistics)
-        equation = constraints.state_equation
-        lags = parameters.ar_coefs[:, None, :, 0, 0]
-        free, shared = (
-            equation.free[..., : equation.width],
-            equation.shared[: equation.width],
-        )
-        lags = fit_coefs(sums, lags, free, shared, noises)
-        rule = constraints.rules["state_covariances"]
-        return constraints.tie(
-            parameters,
-            transmat=fit_transmat(statistics.transition_counts, constraints),
-            ar_coefs=lags.mT[..., None],
-            state_covariances=rule.fit(sums.scatter(lags), sums.weight, noises),
-            exog_coefs=means[:, :, :-1],
-            intercepts=means[:, :, -1],
-        )
+        new = self._with_lags(parameters, means, sums)
+        transmat = fit_transmat(statistics.transition_counts, constraints)
+        return constraints.tie(parameters, transmat=transmat, **new)
 
     def preconditioner(
         self, parameters: Parameters, statistics: Statistics

@@ -44,16 +44,8 @@ def infer(
     """Smooth the rows, or with no smoother filter them, keeping the last states."""
     if smoother is None:
         return _filter(rows, parameters, n_kept, carry)
-    lookahead, beta = smoother
-    inference = _filter(
-        rows,
-        parameters,
-        len(rows),
-        carry,
-        smoothing=True,
-        lookahead=lookahead,
-        beta=beta,
-    )
+    mode = {"smoothing": True, **smoother._asdict()}
+    inference = _filter(rows, parameters, len(rows), carry, **mode)
     inference.smooth()
     return inference
 
@@ -66,13 +58,18 @@ def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference
 def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics:
     """One E-step."""
     with np.errstate(all="ignore"):
-        return infer(rows, parameters, smoother).statistics()
+        mode = {"smoothing": True, "sums_only": True, **smoother._asdict()}
+        inference = _filter(rows, parameters, len(rows), None, **mode)
+        inference.smooth()
+        return inference.statistics()
 
 
 def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The total "log_likelihood", and its derivatives by the parameters' names."""
     with np.errstate(all="ignore"):
-        chain = transitions.make_chain(rows, parameters, smoothing=True, lookahead=True)
+        chain = transitions.make_chain(
+            rows, parameters, smoothing=True, lookahead=True, sums_only=True
+        )
         partials = parameters.kind.gradient(rows, parameters, chain)
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()
         return partials | transitions.gradient(chain, rows, parameters)

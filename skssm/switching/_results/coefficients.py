@@ -25,7 +25,7 @@ METHODS = ("hessian", "robust")
 
 # Derivatives are taken along directions of about one standard error, as those would be
 # if the regimes were known. In these units the information is at most about 1.
-_STEP = 1e-4
+_STEP = 3e-4
 _NO_INFORMATION = 1e-6  # less is the error of the differences
 # On the way to a bound at infinity the information fades, while Newton's step stays
 # near 1. At an ordinary maximum that step is near 0.
@@ -113,12 +113,12 @@ def estimate_errors(
 def _differences(
     function: Callable[[NDArray], NDArray], point: NDArray, directions: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """The function's value, and its central difference along each direction."""
+    """The function's value, and its forward difference along each direction."""
     middle = function(point)
     slopes = np.full((len(directions), len(middle)), np.nan)
     for slope, step in zip(slopes, _STEP * directions, strict=True):
         try:
-            slope[:] = (function(point + step) - function(point - step)) / (2 * _STEP)
+            slope[:] = (function(point + step) - middle) / _STEP
         except np.linalg.LinAlgError:  # a step has left the positive definite matrices
             break
     return middle, slopes

@@ -26,7 +26,7 @@ cdef class Chain:
     cdef double* run
     cdef Py_ssize_t size, n_regimes, row
     cdef readonly bint continues, varies, smoothing
-    cdef bint lookahead, viterbi, logs_are_stale
+    cdef bint lookahead, viterbi, sums_only, logs_are_stale
     cdef double beta, damping
 
     cdef bint begin(self, Py_ssize_t sequence) noexcept nogil

@@ -24,6 +24,7 @@ class Chain:
         lookahead: bool = ...,
         beta: float = ...,
         viterbi: bool = ...,
+        sums_only: bool = ...,
     ) -> None: ...
     def best_path(self) -> NDArray: ...
 

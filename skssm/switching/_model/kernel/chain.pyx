@@ -8,6 +8,8 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 cimport cython
 from blas_types cimport blas_int
 from libc.math cimport INFINITY, exp, log
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 import numpy as np
@@ -37,6 +39,35 @@ cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t size) noexcept no
         if values[i] > values[best]:
             best = i
     return best
+
+
+cdef void exponentiate(double* values, Py_ssize_t size) noexcept nogil:
+    """Take exp of values up to 0, and give 0 below LEAST_LOG.
+
+    Unlike the C library's, this has no branches, so the compiler can vectorize it.
+    """
+    cdef Py_ssize_t i
+    cdef double x, rounded, rest, square, total, power, least = LEAST_LOG
+    cdef uint64_t bits, sign
+    for i in range(size):
+        x = values[i]
+        rounded = x * 1.4426950408889634 + 6755399441055744.0  # 1.5 * 2**52 rounds
+        memcpy(&bits, &rounded, 8)
+        bits = (bits + 1023) << 52
+        memcpy(&power, &bits, 8)
+        rounded -= 6755399441055744.0
+        # The first part of log(2) has few bits, so its product is exact.
+        rest = (x - rounded * 0.693145751953125) - rounded * 1.4286068203094173e-06
+        # The (6, 6) Pade approximant is exact to rounding up to log(2) / 2.
+        square = rest * rest
+        total = 665280 + square * (75600 + square * (840 + square))
+        rest *= 332640 + square * (10080 + square * 42)
+        total = (total + rest) / (total - rest) * power
+        memcpy(&bits, &total, 8)
+        rest = x - least
+        memcpy(&sign, &rest, 8)
+        bits &= (sign >> 63) - 1
+        memcpy(&values[i], &bits, 8)
 
 
 cdef inline double normalize(double* values, Py_ssize_t size) noexcept nogil:
@@ -82,6 +113,7 @@ cdef class Chain:
 
     A caller whose densities depend on the state alone uses `filter_rows`, and any
     other `step_pairs`. Under `viterbi` only the best source of each state survives.
+    Under `sums_only`, only the sum of `log_likelihoods` is right, which is faster.
     """
 
     def __init__(
@@ -96,12 +128,13 @@ cdef class Chain:
         bint lookahead=False,
         double beta=1,
         bint viterbi=False,
+        bint sums_only=False,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
         cdef Py_ssize_t j, size = self.log_starts.shape[1], count = transmats.shape[1]
         self.size, self.n_regimes, self.beta = size, count, beta
         self.transmats, self.varies = transmats, transmats.shape[0] > 1
-        self.continues, self.viterbi = continues, viterbi
+        self.continues, self.viterbi, self.sums_only = continues, viterbi, sums_only
         self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
         self.proba = np.zeros((n_rows, size))
         self.log_likelihoods = np.zeros(n_rows)
@@ -166,6 +199,10 @@ cdef class Chain:
         """Filter rows of the sequence that begins at `first`, by states' densities."""
         cdef Py_ssize_t j, t = start, size = self.size
         cdef const double* row
+        if size == 2 and not self.viterbi:
+            scale_densities(self, 2, start, stop, log_densities)
+        elif not self.viterbi:
+            scale_densities(self, size, start, stop, log_densities)
         while t < stop:
             row = log_densities + (t - start) * size
             if t > first and self.viterbi:
@@ -294,7 +331,6 @@ cdef inline void prepare(Chain c, Py_ssize_t t) noexcept nogil:
     cdef Py_ssize_t j, row = t if c.varies else 0
     for j in range(c.size if c.logs_are_stale else 0):
         c.log_proba[j] = c.log_joint[j] + log(priors_of(c, t - 1)[j])
-        c.log_proba[j] -= c.log_likelihoods[t - 1]
     c.logs_are_stale = False
     if row != c.row and row < c.transmats.shape[0]:
         c.row = row
@@ -420,13 +456,29 @@ cdef inline Py_ssize_t best_source(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept
     return best
 
 
+cdef inline void scale_densities(
+    Chain c, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop,
+    const double* log_densities,
+) noexcept nogil:
+    """Put each row's largest in `log_likelihoods`, and the ratios to it in `proba`."""
+    cdef Py_ssize_t t, j
+    cdef double* out = &c.proba[start, 0]
+    cdef double top
+    for t in range(stop - start):
+        c.log_likelihoods[start + t] = top = largest(log_densities + t * size, size)
+        for j in range(t * size, (t + 1) * size):
+            out[j] = log_densities[j] - top
+    exponentiate(out, (stop - start) * size)
+
+
 cdef inline Py_ssize_t filter_plainly(
     Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
     const double* log_densities,
 ) noexcept nogil:
-    """Filter without logarithms; return the first row that could underflow."""
+    """Filter scaled densities; return the first row that could underflow."""
     cdef Py_ssize_t i, j, t = start
-    cdef double top, total, shortfall
+    cdef double mass, total = 1, product = 1
+    cdef double least = 1e-200 if c.sums_only else INFINITY
     cdef const double* earlier
     cdef const double* transmat
     cdef double* priors
@@ -440,35 +492,39 @@ cdef inline Py_ssize_t filter_plainly(
             for j in range(size):
                 priors[j] = earlier[0] * transmat[j]
             for i in range(1, size):
-                total = earlier[i]
+                mass = earlier[i]
                 for j in range(size):
-                    priors[j] += total * transmat[i * size + j]
+                    priors[j] += mass * transmat[i * size + j]
         else:  # all sources of a state are in one regime
             for j in range(size):
-                total = 0
+                mass = 0
                 for i in range(count):
-                    total += earlier[c.sources[j] + i]
+                    mass += earlier[c.sources[j] + i]
                 i = c.regimes[c.sources[j]]
-                priors[j] = total * transmat[i * count + c.regimes[j]]
+                priors[j] = mass * transmat[i * count + c.regimes[j]]
         i = 0
         for j in range(size):
             i += priors[j] > LEAST_PRIOR
         if i < size:
             break
-        top, total = largest(log_densities, size), 0
+        total = 0
         for j in range(size):
-            shortfall = log_densities[j] - top
-            proba[j] = 0 if shortfall < LEAST_LOG else priors[j] * exp(shortfall)
+            proba[j] *= priors[j]
             total += proba[j]
-        c.log_likelihoods[t] = top + log(total)
-        total = 1 / total
         for j in range(size):
-            proba[j] *= total
-        t, log_densities = t + 1, log_densities + size
+            proba[j] /= total
+        product *= total
+        if product < least:
+            c.log_likelihoods[t] += log(product)
+            product = 1
+        t += 1
     if t > start:  # `prepare` recovers the last row's logarithms from these
         c.logs_are_stale = True
+        c.log_likelihoods[t - 1] += log(product)
+        log_densities += (t - 1 - start) * size
+        mass, total = largest(log_densities, size), log(total)
         for j in range(size):
-            c.log_joint[j] = log_densities[j - size]
+            c.log_joint[j] = log_densities[j] - mass - total
     return t
 
 
@@ -478,15 +534,14 @@ cdef inline void smooth_plainly(
     cdef Py_ssize_t i, j, r, span = size // count
     cdef double pair, total, filtered
     cdef double* earlier = &c.proba[t - 1, 0]
-    cdef double* ratios = c.ratios
+    cdef double[3] few
+    cdef double* ratios = &few[0] if size <= 3 else c.ratios  # these stay in registers
     cdef double* counts = &c.counts[t if c.varies else 0, 0, 0]
     cdef const double* transmat = transmat_of(c, t)
     for j in range(size):
-        ratios[j] = c.proba[t, j] / c.priors[t, j]
+        ratios[j] = c.proba[t, j] * (1 / c.priors[t, j])  # need not wait for row t
     for i in range(size):
         filtered, total = earlier[i], 0
-        if filtered == 0:
-            continue
         if size == count:
             for r in range(count):
                 pair = filtered * transmat[i * count + r] * ratios[r]
