@@ -75,16 +75,6 @@ def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
         return partials | transitions.gradient(chain, rows, parameters)
 
 
-def expect_batches(
-    rows: Rows,
-    batches: list[tuple[int, int]],
-    parameters: Parameters,
-    smoother: Smoother,
-) -> list[Statistics]:
-    """One E-step on each of several runs of sequences."""
-    return [expect(rows.part(*batch), parameters, smoother) for batch in batches]
-
-
 def total(parts: Iterable[Statistics]) -> Statistics:
     return reduce(add, parts)
 
