@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eig
+from scipy.linalg.lapack import dgeev
 
 from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
 from skssm._utils.memory import check_memory
@@ -46,7 +47,11 @@ def companion(ar_coefs: NDArray) -> NDArray:
 
 def spectral_radius(ar_coefs: NDArray) -> NDArray:
     """Each regime's largest root. The regime is stationary if it is below 1."""
-    return np.abs(np.linalg.eigvals(companion(ar_coefs))).max(axis=1)
+    if not np.isfinite(ar_coefs.sum()):
+        raise np.linalg.LinAlgError("the lags are not finite")
+    # A fit asks several times a step, and NumPy's eigvals is mostly overhead.
+    parts = np.array([dgeev(matrix, 0, 0)[:2] for matrix in companion(ar_coefs)])
+    return np.hypot(parts[:, 0], parts[:, 1]).max(axis=1)
 
 
 def stabilized(ar_coefs: NDArray, bounds: float | NDArray) -> NDArray:
