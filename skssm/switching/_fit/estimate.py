@@ -13,6 +13,7 @@ from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, agreement
 from skssm.switching._fit.run import Run, Seed
 from skssm.switching._fit.scaling import Scaling
+from skssm.switching._fit.screening import screened
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
@@ -76,7 +77,10 @@ def estimate(
         else:
             seeds = [Seed(*start) for start in enumerate(starts)]
             spare = starts[0].spawn(1)[0]  # workers may use up the others, or copies
-            restarts.add(seeds if problem.needs_restarts(rows) else seeds[:1])
+            is_open = problem.needs_restarts(rows)
+            restarts.add(
+                screened(rows, problem, seeds, n_jobs) if is_open else seeds[:1]
+            )
             if constraints.sizes.kind.has_hidden_state and not restarts.stopped:
                 restarts.add(second_starts(restarts, spare))
         if runs := restarts.finish():

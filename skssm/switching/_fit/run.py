@@ -45,7 +45,7 @@ Start = Seed | Parameters
 class Run:
     """The state of a run. `history` has the total log-likelihood after each step.
 
-    `statistics` belongs to `parameters`, if it is there. `point` is None during EM.
+    `statistics` belongs to `parameters`, if it is there.
     """
 
     parameters: Parameters
@@ -55,6 +55,7 @@ class Run:
     history: tuple[float, ...] = ()
     point: Point | None = None
     inverse_hessian: InverseHessian | None = None
+    is_in_em: bool = False
     finished: bool = False
     converged: bool = False
 
@@ -116,13 +117,15 @@ class _Stepper:
     def step(self, run: Run) -> Run:
         schedule, iteration = self.problem.schedule, len(run.history)
         n_em_steps = schedule.n_annealed + self.problem.n_em_steps
-        if run.point is None and iteration < n_em_steps:
+        if run.is_in_em and iteration < n_em_steps:
             assert run.statistics is not None
             parameters = self.problem.m_step(run.parameters, run.statistics)
             new = self._e_step(parameters, iteration + 1)
-            least = -np.inf if iteration < schedule.n_annealed else self.tol
-            if new.log_likelihood - run.log_likelihood > least:
-                return replace(new, history=(*run.history, new.log_likelihood))
+            gain = new.log_likelihood - run.log_likelihood
+            is_hot = iteration < schedule.n_annealed and gain > -np.inf
+            if gain > 0 or is_hot:
+                history = (*run.history, new.log_likelihood)
+                return replace(new, history=history, is_in_em=is_hot or gain > self.tol)
         return self._quasi_newton_step(run)
 
     def _e_step(self, parameters: Parameters, iteration: int) -> Run:
@@ -130,7 +133,7 @@ class _Stepper:
         sums = total(self.over_batches(expect, parameters, smoother))
         is_sound = np.isfinite(sums.log_likelihood + sums.dynamics.gram.sum())
         value = sums.log_likelihood if is_sound else -np.inf
-        return Run(parameters, value, sums.occupancy, sums)
+        return Run(parameters, value, sums.occupancy, sums, is_in_em=True)
 
     def _evaluate(
         self, vector: NDArray, origin: Parameters

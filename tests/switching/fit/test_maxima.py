@@ -194,3 +194,13 @@ def test_the_starts_tell_whether_the_regimes_are_real():
     assert model.start_agreements_.min() > 0.99
     noise = np.random.default_rng(0).normal(size=(500, 4))
     assert model.fit(noise).start_agreements_.min() < 0.9
+
+
+@pytest.mark.parametrize("start", [3010, 7777])
+def test_a_brief_regime_of_a_long_series_is_found(start):
+    regimes = np.arange(12_000) // 500 % 2
+    regimes[start : start + 40] = 2
+    noise = np.random.default_rng(0).normal(size=(12_000, 1))
+    X = noise * np.array([1, 3, 20])[regimes, None]
+    model = SwitchingStateSpace(3, model="var", order=0, random_state=0).fit(X)
+    assert (model.predict(X) == regimes)[start : start + 40].mean() > 0.9
