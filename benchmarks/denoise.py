@@ -2,26 +2,30 @@
 
     python benchmarks/denoise.py [SECTION ...] [--no-bm3d]
 
-The sections "targets", "correlated" and "blind" use the customary test images,
-which cannot be distributed: set SKSSM_REFERENCE_DATA to a folder that holds them in
-patches/images/. "large" takes ten minutes and runs only when named.
+The sections "targets", "correlated" and "volumes" use images that cannot be
+distributed: set SKSSM_REFERENCE_DATA to a folder that holds them in patches/. "large"
+takes ten minutes and runs only when named. Times are CPU times on one thread.
 """
 
 import argparse
 import os
 import time
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 from _measure import cpu_seconds, peak_megabytes
 from scipy.ndimage import convolve
 from skimage import color, data, io
-from skimage.restoration import denoise_nl_means
+from skimage.restoration import denoise_nl_means, inpaint_biharmonic
 from sklearn.datasets import load_sample_image
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
-from skssm import denoise_image
-from skssm.patches import estimate_sigma
+from skssm import ImageDenoiser, denoise_image
 
 CUSTOMARY = ["barbara", "boat", "fingerprint", "house", "peppers256"]
 
@@ -55,6 +59,12 @@ def noise(shape, sigma, seed=0):
 
 def psnr(estimate, clean):
     return 10 * np.log10(255**2 / np.mean((estimate - clean) ** 2))
+
+
+def timed(function, *arguments):
+    """Return a call's result and its CPU seconds."""
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
 
 
 def axis(image):
@@ -92,9 +102,8 @@ def table(title, images, sigma, methods):
     for row, (name, clean) in enumerate(images.items()):
         noisy = clean + noise(clean.shape, sigma)
         for column, method in enumerate(methods):
-            start = time.process_time()
-            scores[row, column] = psnr(method(noisy, sigma), clean)
-            seconds[row, column] = time.process_time() - start
+            estimate, seconds[row, column] = timed(method, noisy, sigma)
+            scores[row, column] = psnr(estimate, clean)
         print(f"{name:22}" + "".join(f"{score:10.2f}" for score in scores[row]))
     ratios = seconds.sum(axis=0) / seconds[:, methods.index(nl_means)].sum()
     for label, values in [("mean", scores.mean(axis=0)), ("time / NL-means", ratios)]:
@@ -153,16 +162,88 @@ def correlated(_):
         print(f"{label:22}{psnr(estimate, clean):10.2f}")
 
 
-def blind(_):
-    print("\nError of estimate_sigma, %")
-    sigmas = [5, 15, 25, 50, 75]
-    print(f"{'':22}" + "".join(f"{sigma:10}" for sigma in sigmas) + "   dB lost at 15")
-    images = {name: customary(name) for name in CUSTOMARY}
-    for name, clean in (images | {n: grey(c) for n, c in held_out().items()}).items():
-        noisy = {sigma: clean + noise(clean.shape, sigma) for sigma in sigmas}
-        errors = [100 * (estimate_sigma(noisy[s]) / s - 1) for s in sigmas]
-        lost = psnr(best(noisy[15], 15), clean) - psnr(best(noisy[15], None), clean)
-        print(f"{name:22}" + "".join(f"{e:10.1f}" for e in errors) + f"{lost:10.2f}")
+def volumes(_):
+    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "patches", "real")
+    scan = np.load(folder / "volume_t1.npz")
+    noisy, clean = scan["noisy"].astype(float), scan["clean"]
+    jobs = {
+        "best, blind": lambda: denoise_image(noisy),
+        "fast, blind": lambda: denoise_image(noisy, quality="fast"),
+        "best, slice by slice": lambda: np.array([best(s, 15) for s in noisy]),
+        "nl_means": lambda: denoise_nl_means(noisy, 3, 4, 9, sigma=15),
+    }
+    if find_spec("bm4d"):
+        jobs["bm4d"] = lambda: import_module("bm4d").bm4d(noisy, 15)
+    print("\nA T1 scan of 40 x 64 x 64 voxels, sigma 15")
+    for label, job in jobs.items():
+        estimate, seconds = timed(job)
+        print(f"{label:22}{psnr(estimate, clean):8.2f} dB{seconds:8.2f} s")
+
+
+def holes(_):
+    rng, crops = np.random.default_rng(0), held_out()
+    half, lines, hot = (rng.random((256, 256)) < share for share in (0.5, 0.02, 0.005))
+    lines[rng.choice(256, 4)] = lines[:, rng.choice(256, 4)] = True
+    print(
+        "\ndB gained by fill=True over inpaint_biharmonic, and by remove_impulses=True"
+    )
+    print("with 0.5% of the pixels at 255 over the same image without them, sigma 10")
+    print(f"{'':22}{'half':>10}{'lines':>10}{'impulses':>10}")
+    gains = []
+    for name, crop in crops.items():
+        clean, row = grey(crop).astype(float), []
+        for missing in (half, lines):
+            filled = denoise_image(np.where(missing, np.nan, clean), 0, fill=True)
+            peer = inpaint_biharmonic(clean * ~missing, missing)
+            row.append(psnr(filled, clean) - psnr(peer, clean))
+        noisy = clean + noise(clean.shape, 10)
+        mended = denoise_image(np.where(hot, 255, noisy), 10, remove_impulses=True)
+        gains.append([*row, psnr(mended, clean) - psnr(best(noisy, 10), clean)])
+        print(f"{name:22}" + "".join(f"{gain:10.2f}" for gain in gains[-1]))
+    print(f"{'mean':22}" + "".join(f"{gain:10.2f}" for gain in np.mean(gains, axis=0)))
+
+
+def stacks(_):
+    crops = np.array([grey(crop) for crop in held_out().values()], dtype=float)
+    tiles = crops[:, :252, :252].reshape(-1, 9, 28, 9, 28).swapaxes(2, 3)
+    clean = tiles.reshape(-1, 28, 28)
+    noisy, some = clean + noise(clean.shape, 25), np.s_[::9]
+    print(
+        f"\n{len(clean)} images of 28 x 28, sigma 25: dB on every ninth, ms per image"
+    )
+    for method in [best, fast]:
+        model = ImageDenoiser(25, quality=method.__name__)
+        shared, seconds = timed(model.fit_transform, noisy)
+        alone, more = timed(list, map(method, noisy[some], repeat(25)))
+        print(
+            f"{method.__name__:6}shared {psnr(shared[some], clean[some]):.2f} dB, "
+            f"{1e3 * seconds / len(clean):.1f} ms; one by one "
+            f"{psnr(alone, clean[some]):.2f} dB, {1e3 * more / len(alone):.1f} ms"
+        )
+    print("dB lost by the sigma that GridSearchCV chooses among 18, 21.5, ..., 39")
+    grid = np.arange(18, 40, 3.5)
+    for label, truth in [("28 x 28", clean[::4]), ("128 x 128", crops[:6, :128, :128])]:
+        X, model = truth + noise(truth.shape, 25), ImageDenoiser(quality="fast")
+        search = GridSearchCV(model, {"sigma": grid}, cv=2, refit=False).fit(X)
+        scores = [psnr(model.set_params(sigma=s).fit_transform(X), truth) for s in grid]
+        print(f"{label:22}{max(scores) - scores[search.best_index_]:8.2f}")
+
+
+def calls(_):
+    grey_image, colour_image = data.camera(), data.astronaut()
+    print(f"\nCPU ms{'best':>26}{'fast':>10}{'nl_means':>10}")
+    for label, clean, sigma in [
+        ("grey 512, blind", grey_image, None),
+        ("colour 512", colour_image, 25),
+        ("colour 512, blind", colour_image, None),
+        ("grey 64", grey_image[120:184, 230:294], 25),
+        ("grey 64, blind", grey_image[120:184, 230:294], None),
+        ("grey 16", grey_image[120:136, 230:246], 25),
+    ]:
+        noisy = clean + noise(clean.shape, 25)
+        jobs = partial(best, noisy, sigma), partial(fast, noisy, sigma)
+        seconds = cpu_seconds(*jobs, partial(nl_means, noisy, 25), repeat=2)
+        print(f"{label:22}" + "".join(f"{1e3 * value:10.1f}" for value in seconds))
 
 
 def memory(_):
@@ -171,22 +252,28 @@ def memory(_):
 
 
 def large(_):
-    print("\nColour uint8, the same photograph tiled")
-    for height, width in [(512, 512), (3000, 4000)]:
-        clean = np.tile(data.astronaut(), (6, 8, 1))[:height, :width]
+    print("\nThe same photograph tiled, uint8, sigma 25, blind")
+    colour_image = np.tile(data.astronaut(), (6, 8, 1))[:3000, :4000]
+    volume = np.array([data.camera()[t : t + 256, 128:384] for t in range(256)])
+    for clean, channel_axis in [(colour_image, -1), (volume, None)]:
         noisy = np.clip(clean + noise(clean.shape, 25), 0, 255).round().astype(np.uint8)
-        results, start = [], time.process_time()
-        peak = peak_megabytes(lambda n=noisy, r=results: r.append(best(n, None)))
-        rate = (time.process_time() - start) / (height * width / 1e6)
-        print(
-            f"{height} x {width}: {psnr(results[0].astype(float), clean):.2f} dB, "
-            f"{rate:.0f} s per megapixel, {peak:.0f} MB added to "
-            f"{noisy.nbytes / 1e6:.0f} MB"
-        )
+        for quality in ["fast", "best"]:
+            job = partial(
+                denoise_image, noisy, quality=quality, channel_axis=channel_axis
+            )
+            results = []
+            peak, seconds = timed(
+                peak_megabytes, lambda j=job, r=results: r.append(j())
+            )
+            print(
+                f"{clean.shape} {quality}: {psnr(results[0] * 1.0, clean):.2f} dB, "
+                f"{seconds:.0f} s, {peak:.0f} MB added to {noisy.nbytes / 1e6:.0f} MB"
+            )
 
 
 if __name__ == "__main__":
-    usual = [targets, speed, colour, unseen, graphics, correlated, blind, memory]
+    usual = [targets, speed, calls, colour, unseen, graphics, correlated]
+    usual += [volumes, holes, stacks, memory]
     sections = {section.__name__: section for section in [*usual, large]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
@@ -194,4 +281,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with_bm3d = find_spec("bm3d") and not arguments.no_bm3d
     for section in [sections[name] for name in arguments.sections] or usual:
-        section([best, fast, nl_means] + ([bm3d] if with_bm3d else []))
+        with threadpool_limits(1):
+            section([best, fast, nl_means] + ([bm3d] if with_bm3d else []))

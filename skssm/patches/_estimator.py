@@ -1,8 +1,8 @@
 """The scikit-learn estimator for Gaussian scale mixtures."""
 
-import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,8 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import CallbackSupportMixin, Step, fit_progress
-from skssm._utils.memory import check_memory
+from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import (
@@ -28,15 +28,20 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
+from skssm._utils.warn import warn
 from skssm.patches._fit import em, online
+from skssm.patches._fit.restarts import Restarts
 from skssm.patches._input.parameters import (
     check_fitted_arrays,
     check_noise_covariance,
     check_rows,
     check_scales,
 )
-from skssm.patches._model.mixture import Mixture
-from skssm.patches._model.scaling import Frame, Model
+from skssm.patches._model.mixture import CHUNK_ROWS
+from skssm.patches._model.scaling import Model, Scaling
+
+# A component with less than this many rows is empty, and does no harm.
+_LEAST_ROWS_HELD = 0.5
 
 
 class GSMPatchCovariance(
@@ -77,7 +82,8 @@ class GSMPatchCovariance(
     tol : float, default=1e-4
         EM stops when the mean log-likelihood per row gains less than this.
     warm_start : bool, default=False
-        Whether `fit` continues from the last fit, in place of random starts.
+        Whether `fit` continues from the last fit, in place of random starts. If the
+        data's scale has changed, that fit is first rescaled.
     n_jobs : int, default=None
         Number of joblib workers, for the starts or else for chunks of rows.
     random_state : int, RandomState or Generator, default=None
@@ -108,6 +114,8 @@ class GSMPatchCovariance(
         Whether `tol` was reached. False after `partial_fit`, which has no such test.
     n_samples_seen_ : int
         Number of rows learned from.
+    n_parameters_ : int
+        Number of free parameters, as `aic` and `bic` count them.
     n_features_in_ : int
         Number of features, d.
     feature_names_in_ : ndarray of shape (d,)
@@ -139,6 +147,14 @@ class GSMPatchCovariance(
     >>> bool(np.mean((model.transform(X) - truth.clean) ** 2) < 0.15)
     True
     """
+
+    _added_in: ClassVar = {
+        2: {
+            "n_parameters_": lambda old: _count_parameters(
+                old["scales_"], old["n_features_in_"], old["assume_centered"]
+            )
+        }
+    }
 
     def __init__(
         self,
@@ -188,32 +204,35 @@ class GSMPatchCovariance(
         """
         resume = check_flag(self.warm_start, "warm_start") and hasattr(self, "weights_")
         rows, grid = self._check_fit_input(X, resume)
-        frame = self._new_frame(rows)
-        patches = frame.whiten(rows)
+        scaling = self._new_scaling(rows)
+        patches = scaling.whiten(rows)
+        restarts = Restarts(patches, self.max_iter, self.tol, self.n_jobs)
+        starts = [
+            em.draw_start(patches, self.n_components, grid, rng)
+            for rng in spawn_generators(self.random_state, 1 if resume else self.n_init)
+        ]
         if resume:
-            starts = [self._model().mixture_in(frame)]
-        else:
-            generators = spawn_generators(self.random_state, self.n_init)
-            starts = [
-                em.draw_start(patches, self.n_components, grid, rng)
-                for rng in generators
-            ]
+            starts = [restarts.warm_start(self._model(), scaling, starts[0])]
+
+        def store(run: em.Run, estimator: Self) -> None:
+            model = Model(scaling, run.mixture if resume else run.mixture.by_weight())
+            history = np.array(run.history) - scaling.whitening.log_volume
+            estimator._store(model, history, run.converged, len(rows))
+
         several = len(starts) > 1
         total, unit = (
             (len(starts), "start") if several else (self.max_iter, "iteration")
         )
         with fit_progress(self, total, unit, X) as step:
-            run = self._best_run(patches, starts, step)
-            model = Model(frame, run.mixture if resume else run.mixture.by_weight())
-            self._store(model, np.array(run.history) - frame.whitening.log_volume)
-            self.converged_, self.n_samples_seen_ = run.converged, len(rows)
+            run = restarts.best(starts, lambda run: step(run and partial(store, run)))
+            store(run, self)
         if not run.converged and self.n_iter_ == self.max_iter:
-            warnings.warn(
+            warn(
                 f"EM did not converge in max_iter={self.max_iter} iterations. Raise "
                 "max_iter or tol.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
+        _warn_of_few_rows(self.weights_ * len(rows), rows.shape[1])
         return self
 
     @fit_method
@@ -246,8 +265,7 @@ class GSMPatchCovariance(
             model = self._start_online(rows, grid, min(n_before, enough))
             score = model.log_density(rows).mean()
         history = self.log_likelihood_history_ if resume else np.empty(0)
-        self._store(model, np.append(history, score))
-        self.converged_, self.n_samples_seen_ = False, n_before + len(rows)
+        self._store(model, np.append(history, score), False, n_before + len(rows))
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:
@@ -361,7 +379,7 @@ class GSMPatchCovariance(
         float
             Lower is better.
         """
-        return float(-2 * self.score_samples(X).sum() + 2 * self._n_parameters())
+        return float(-2 * self.score_samples(X).sum() + 2 * self.n_parameters_)
 
     def bic(self, X: ArrayLike) -> float:
         """Return the Bayesian information criterion.
@@ -377,7 +395,7 @@ class GSMPatchCovariance(
             Lower is better.
         """
         scores = self.score_samples(X)
-        return float(-2 * scores.sum() + np.log(len(scores)) * self._n_parameters())
+        return float(-2 * scores.sum() + np.log(len(scores)) * self.n_parameters_)
 
     def sample(
         self, n_samples: int = 1, random_state: Seed = None
@@ -444,9 +462,9 @@ class GSMPatchCovariance(
     def _given_noise(self) -> NDArray:
         return check_noise_covariance(self.noise_covariance, self.n_features_in_)
 
-    def _new_frame(self, rows: NDArray) -> Frame:
+    def _new_scaling(self, rows: NDArray) -> Scaling:
         noise = self._given_noise()
-        return Frame.from_rows(rows, noise, self.reg_covar, self.assume_centered)
+        return Scaling.from_rows(rows, noise, self.reg_covar, self.assume_centered)
 
     def _start_online(self, rows: NDArray, grid: NDArray, n_before: int) -> Model:
         """Start afresh, from ``rows`` and from stand-ins for the few earlier ones."""
@@ -455,45 +473,26 @@ class GSMPatchCovariance(
             total = self._model().signal_covariance + self._given_noise()
             earlier = online.stand_ins(total, n_before, self.assume_centered, rng)
             rows = np.vstack([self.location_ + earlier, rows])
-        frame = self._new_frame(rows)
+        scaling = self._new_scaling(rows)
         mixture = online.first_mixture(
-            frame.whiten(rows), self.n_components, grid, rng, self.n_jobs
+            scaling.whiten(rows), self.n_components, grid, rng, self.n_jobs
         )
-        return Model(frame, mixture)
+        return Model(scaling, mixture)
 
     def _continue_online(self, rows: NDArray) -> tuple[Model, float]:
         model, n_before = self._model(), self.n_samples_seen_
         share = len(rows) / (len(rows) + n_before)
-        frame = model.frame_with(
+        scaling = model.scaling_with(
             rows, share, self._given_noise(), self.reg_covar, self.assume_centered
         )
         mixture, score = online.next_mixture(
-            frame.whiten(rows), model.mixture_in(frame), n_before, self.n_jobs
+            scaling.whiten(rows), model.mixture_in(scaling), n_before, self.n_jobs
         )
-        return Model(frame, mixture), score - frame.whitening.log_volume
+        return Model(scaling, mixture), score - scaling.whitening.log_volume
 
-    def _best_run(self, patches: NDArray, starts: list[Mixture], step: Step) -> em.Run:
-        limits = (self.max_iter, self.tol)
-        runs = []
-        with Workers(self.n_jobs, patches) as workers:
-            if len(starts) == 1:
-                return em.run_em(workers, len(patches), starts[0], *limits, step)
-            for run in workers.map(em.run_restart, [(s, *limits) for s in starts]):
-                runs.append(run)
-                if step():
-                    break
-        finished = [run for run in runs if run is not None]
-        if len(finished) < len(runs):
-            message = (
-                f"{len(runs) - len(finished)} of {len(runs)} starts broke down "
-                "numerically. Raise reg_covar, or remove extreme rows."
-            )
-            if not finished:
-                raise ValueError(message)
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return max(finished, key=lambda run: run.history[-1])
-
-    def _store(self, model: Model, history: NDArray) -> None:
+    def _store(
+        self, model: Model, history: NDArray, converged: bool, n_rows: int
+    ) -> None:
         weights, scales = model.mixture.weights, model.mixture.scales
         self.weights_ = weights.sum(axis=1)
         self.scale_weights_ = weights / self.weights_[:, None]
@@ -501,17 +500,21 @@ class GSMPatchCovariance(
         mean_scales = np.sum(self.scale_weights_ * scales, axis=1)
         self.scales_ = scales / mean_scales[:, None]
         self.covariances_ = model.covariances * mean_scales[:, None, None]
-        self.location_ = model.frame.location
-        self.noise_covariance_ = model.frame.noise_covariance
+        self.location_ = model.scaling.location
+        self.noise_covariance_ = model.scaling.noise_covariance
         self.log_likelihood_history_ = history
-        self.n_iter_ = len(history)
+        self.n_iter_, self.converged_ = len(history), converged
+        self.n_samples_seen_ = n_rows
+        self.n_parameters_ = _count_parameters(
+            scales, self.n_features_in_, self.assume_centered
+        )
 
     def _model(self) -> Model:
         """Rebuild the model from the public attributes, which users may have set."""
         check_is_fitted(self, "weights_")
         check_fitted_arrays(self)
         return Model.from_covariances(
-            Frame(self.location_, self.noise_covariance_),
+            Scaling(self.location_, self.noise_covariance_),
             self.weights_[:, None] * self.scale_weights_,
             self.scales_,
             self.covariances_,
@@ -522,12 +525,24 @@ class GSMPatchCovariance(
     ) -> NDArray:
         model = self._model()
         rows = check_rows(self, X, reset=False)
-        tasks = [(model, rows[chunk]) for chunk in em.chunks(0, len(rows))]
+        tasks = [(model, rows[chunk]) for chunk in chunks(0, len(rows), CHUNK_ROWS)]
         with Workers(self.n_jobs) as workers:
             return np.concatenate(list(workers.map(function, tasks)))
 
-    def _n_parameters(self) -> int:
-        n_components, n_features, _ = self.covariances_.shape
-        n_covariance = n_components * n_features * (n_features + 1) // 2
-        n_location = 0 if self.assume_centered else n_features
-        return n_covariance + self.scale_weights_.size - 1 + n_location
+
+def _count_parameters(scales: NDArray, n_features: int, assume_centered: bool) -> int:
+    n_covariance = len(scales) * n_features * (n_features + 1) // 2
+    return n_covariance + scales.size - 1 + (0 if assume_centered else n_features)
+
+
+def _warn_of_few_rows(counts: NDArray, n_features: int) -> None:
+    """Warn of components that hold rows, but too few to span all directions."""
+    few = np.count_nonzero((counts >= _LEAST_ROWS_HELD) & (counts <= n_features))
+    if few:
+        warn(
+            f"{few} of {len(counts)} components rest on no more rows than the "
+            f"{n_features} features of X. Their covariances fit those rows alone, and "
+            "new rows will score far lower. Lower n_components, use smaller patches, "
+            "or give more rows.",
+            ConvergenceWarning,
+        )

@@ -1,15 +1,17 @@
 """From images to the estimator's rows and noise covariance."""
 
+from math import prod
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from skssm._utils.memory import check_memory
+from skssm._utils.memory import check_memory, chunks
 from skssm._utils.validation import Seed, check_flag, check_integer, spawn_generators
-from skssm.patches._fit.em import chunks
 from skssm.patches._input.images import as_float, check_image
+from skssm.patches._model.mixture import CHUNK_ROWS
 
-PatchSize = int | tuple[int, int]
+PatchSize = int | tuple[int, ...]
 
 
 def extract_patches(
@@ -22,14 +24,14 @@ def extract_patches(
     channel_axis: int | None = None,
     random_state: Seed = None,
 ) -> NDArray:
-    """Cut an image into flattened patches, one per row.
+    """Cut an image or a volume into flattened patches, one per row.
 
     Parameters
     ----------
-    image : array-like of shape (height, width), or 3-D with `channel_axis`
+    image : array-like with 2 or 3 spatial axes, and one more with `channel_axis`
         The image, in any units. Masked and infinite pixels become NaN.
-    patch_size : int or (int, int)
-        Height and width of a patch.
+    patch_size : int or tuple of int
+        The side of a patch, or its length along each spatial axis.
     stride : int, default=1
         Distance in pixels between neighbouring patches.
     max_patches : int, default=None
@@ -43,8 +45,8 @@ def extract_patches(
 
     Returns
     -------
-    ndarray of shape (n_patches, patch height * patch width * channels)
-        Patches in reading order, each flattened from (height, width, channels).
+    ndarray of shape (n_patches, pixels in a patch * channels)
+        Patches in reading order, each flattened in C order with the channels last.
         float32 if the image is, and otherwise float64.
 
     See Also
@@ -62,12 +64,15 @@ def extract_patches(
     stride = check_integer(stride, "stride", 1)
     single = pixels.dtype.type is np.float32
     values = as_float(pixels).astype(np.float32 if single else np.float64, copy=False)
-    windows = _windows(values, patch_size)[::stride, ::stride]
-    total = count = windows.shape[0] * windows.shape[1]
+    windows = _windows(values, patch_size, stride)
+    total, size = _counts(windows)
+    count = total
     if max_patches is not None:
         count = min(total, check_integer(max_patches, "max_patches", 1))
     advice = "Set max_patches or stride."
-    check_memory(count * windows[0, 0].nbytes, f"Extracting {count:,} patches", advice)
+    check_memory(
+        count * size * values.itemsize, f"Extracting {count:,} patches", advice
+    )
     if count < total:
         (rng,) = spawn_generators(random_state, 1)
         return _rows(windows, np.sort(rng.choice(total, count, False)), remove_mean)
@@ -85,10 +90,10 @@ def patch_covariance(
 
     Parameters
     ----------
-    noise_image : array-like of shape (height, width), or 3-D with `channel_axis`
+    noise_image : array-like with 2 or 3 spatial axes, and one more with `channel_axis`
         An image of noise alone. Each channel's overall mean is subtracted.
-    patch_size : int or (int, int)
-        Height and width of a patch.
+    patch_size : int or tuple of int
+        The side of a patch, or its length along each spatial axis.
     remove_mean : bool, default=False
         Whether the patches lose their own mean, as in `extract_patches`. The result
         is then singular.
@@ -113,32 +118,44 @@ def patch_covariance(
     noise = as_float(check_image(noise_image, channel_axis, "noise_image"))
     if np.isnan(noise).any():
         raise ValueError("noise_image has NaN or infinite pixels. Crop them off.")
-    noise -= noise.mean(axis=(0, 1))
+    noise -= noise.mean(axis=tuple(range(noise.ndim - 1)))
     windows = _windows(noise, patch_size)
-    total, size = windows.shape[0] * windows.shape[1], windows[0, 0].size
+    total, size = _counts(windows)
     check_memory(16 * size**2, f"A covariance of {size:,} pixels", "Lower patch_size.")
     scatter = np.zeros((size, size))
-    for chunk in chunks(0, total):
+    for chunk in chunks(0, total, CHUNK_ROWS):
         rows = _rows(windows, np.arange(chunk.start, chunk.stop), remove_mean)
         scatter += rows.T @ rows
     return scatter / total
 
 
-def _windows(image: NDArray, patch_size: PatchSize) -> NDArray:
-    """View all patches as (top, left, height, width, channel)."""
-    if np.shape(patch_size) not in [(), (2,)]:
-        raise ValueError(f"patch_size must be one or two integers; got {patch_size}.")
-    sides = np.broadcast_to(patch_size, 2).tolist()
-    shape = tuple(check_integer(side, "patch_size", 1) for side in sides)
-    if shape[0] > image.shape[0] or shape[1] > image.shape[1]:
+def _windows(image: NDArray, patch_size: PatchSize, stride: int = 1) -> NDArray:
+    """View the patches as (*position, *patch, channel)."""
+    spatial, n_axes = image.shape[:-1], image.ndim - 1
+    if np.shape(patch_size) not in [(), (n_axes,)]:
         raise ValueError(
-            f"patch_size={patch_size} does not fit in an image of {image.shape[:2]}."
+            f"patch_size must be one integer, or one for each of the {n_axes} spatial "
+            f"axes; got {patch_size}."
         )
-    return sliding_window_view(image, (*shape, image.shape[2]))[:, :, 0]
+    sides = np.broadcast_to(patch_size, n_axes).tolist()
+    shape = tuple(check_integer(side, "patch_size", 1) for side in sides)
+    if np.greater(shape, spatial).any():
+        raise ValueError(
+            f"patch_size={patch_size} does not fit in an image of {spatial}."
+        )
+    windows = sliding_window_view(image, (*shape, image.shape[-1]))
+    return windows[*[slice(None, None, stride)] * n_axes, 0]
+
+
+def _counts(windows: NDArray) -> tuple[int, int]:
+    """Return the number of patches, and of pixels in each."""
+    total = prod(windows.shape[: windows.ndim // 2])
+    return total, windows.size // total
 
 
 def _rows(windows: NDArray, numbers: NDArray, remove_mean: bool) -> NDArray:
-    patches = windows[np.divmod(numbers, windows.shape[1])]
+    patches = windows[np.unravel_index(numbers, windows.shape[: windows.ndim // 2])]
     if check_flag(remove_mean, "remove_mean"):
-        patches -= patches.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
+        spatial = tuple(range(1, patches.ndim - 1))
+        patches -= patches.mean(axis=spatial, keepdims=True, dtype=np.float64)
     return patches.reshape(len(patches), -1)

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import threading
+import time
 
 import joblib
 import numpy as np
@@ -13,6 +15,7 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import NOISE
 from sklearn.base import clone
+from sklearn.callback import ScoringMonitor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -32,12 +35,14 @@ def model():
     return clone(QUICK).fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:.* components rest on no more rows")
 @pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
 def test_check_estimator():
     estimator_checks.check_estimator(GSMPatchCovariance())
 
 
 # These checks mix named and unnamed input on purpose.
+@pytest.mark.filterwarnings("ignore:.* components rest on no more rows")
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
     "check",
@@ -96,6 +101,35 @@ def test_a_failing_start_does_not_sink_the_others(monkeypatch):
     with pytest.warns(ConvergenceWarning, match="2 of 3 starts") as caught:
         assert clone(QUICK).set_params(n_init=3).fit(X).converged_
     assert len(caught) == 1
+
+
+def test_an_interrupted_fit_stops_its_other_starts(monkeypatch):
+    m_step, steps, interrupted = em.m_step, [], threading.Event()
+
+    def interrupting(*arguments):
+        steps.append(threading.current_thread())
+        if len(set(steps)) == 2 and not interrupted.is_set():
+            interrupted.set()
+            raise KeyboardInterrupt
+        time.sleep(0.01)
+        return m_step(*arguments)
+
+    monkeypatch.setattr(em, "m_step", interrupting)
+    endless = clone(QUICK).set_params(n_init=2, n_jobs=2, tol=0, max_iter=10_000)
+    with pytest.raises(KeyboardInterrupt):
+        endless.fit(X)
+    steps_so_far = len(steps)
+    time.sleep(0.3)
+    assert len(steps) <= steps_so_far + 1
+
+
+@pytest.mark.parametrize("n_init", [1, 3])
+def test_a_monitor_scores_every_step(n_init):
+    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X)})
+    model = clone(QUICK).set_params(n_init=n_init).set_callbacks(monitor).fit(X)
+    scores = [entry["score"] for entry in monitor.get_logs().data]
+    assert len(scores) == 1 + (model.n_iter_ if n_init == 1 else n_init)
+    assert max(scores) == pytest.approx(model.score(X))
 
 
 def test_progress_only_on_request(capsys):

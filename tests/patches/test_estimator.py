@@ -21,6 +21,7 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
 
 from skssm import GSMPatchCovariance
 from skssm.datasets import make_patches
@@ -183,6 +184,36 @@ def test_warm_start_continues_where_it_stopped():
     for change in [{"n_components": 2}, {"scales": np.arange(1, 9)}]:
         with pytest.raises(ValueError, match="warm_start=False"):
             copy.deepcopy(halves).set_params(**change).fit(FEW)
+
+
+@pytest.mark.parametrize("unit", [255, 1 / 255, 3, np.geomspace(1e-3, 1e3, 9)])
+def test_warm_start_follows_a_change_of_units(unit):
+    model = fit(FEW, warm_start=True)
+    expected = model.score(FEW) - np.log(unit * np.ones(9)).sum()
+    assert model.fit(unit * FEW).score(unit * FEW) == pytest.approx(expected, abs=0.02)
+    assert model.n_iter_ < 10
+
+
+def test_warm_start_on_other_data_matches_a_cold_fit():
+    other = white((1000, 9)) @ white((9, 9), seed=1)
+    warm = fit(FEW * (np.arange(9) < 4), warm_start=True).fit(other)
+    assert warm.score(other) > fit(other).score(other) - 0.1
+
+
+@pytest.mark.parametrize(("n_rows", "n_components"), [(8, 4), (9, 1), (30, 4)])
+def test_too_few_rows_are_pointed_out_at_the_users_line(n_rows, n_components):
+    model = make_pipeline(GSMPatchCovariance(n_components, tol=0.1, random_state=0))
+    with pytest.warns(ConvergenceWarning, match="no more rows than the 9") as caught:
+        model.fit_transform(X[:n_rows])
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_settings_changed_after_fit_change_no_answer(model):
+    changed = copy.deepcopy(model).set_params(
+        n_components=1, scales=2, noise_covariance=9, assume_centered=True, reg_covar=1
+    )
+    for method in ["aic", "bic", "score", "transform"]:
+        assert_array_equal(getattr(changed, method)(FEW), getattr(model, method)(FEW))
 
 
 def test_partial_fit_approaches_the_batch_fit(model):

@@ -1,5 +1,7 @@
 """Patches, their noise covariance, and the simulator."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -77,3 +79,21 @@ def test_simulated_patches_have_the_stated_moments():
     assert_allclose(np.cov((X - truth.clean).T), NOISE, atol=0.01)
     for k, covariance in enumerate(truth.covariances):
         assert_allclose(np.cov(truth.clean[components == k].T), covariance, atol=0.1)
+
+
+def test_patches_of_a_volume_are_its_boxes():
+    volume = white((5, 6, 7, 2))
+    rows = extract_patches(volume, (2, 3, 1), stride=2, channel_axis=-1)
+    corners = product(range(0, 4, 2), range(0, 4, 2), range(0, 7, 2))
+    boxes = np.array([volume[i : i + 2, j : j + 3, k : k + 1] for i, j, k in corners])
+    assert_array_equal(rows, boxes.reshape(16, -1))
+    cubes = extract_patches(volume[..., 0], 3, remove_mean=True)
+    assert cubes.shape == (60, 27)
+    assert_allclose(cubes.mean(axis=1), 0, atol=1e-12)
+
+
+def test_covariance_of_noise_that_is_correlated_between_slices():
+    noise = white((41, 40, 40), 1)
+    expected = np.kron([[2, 1], [1, 2]], np.eye(2))
+    measured = patch_covariance(noise[1:] + noise[:-1] + 9, (2, 1, 2))
+    assert_allclose(measured, expected, atol=0.04)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 
 from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
-from skssm.patches._fit.m_step import Moments, sparse_m_step
+from skssm.patches._fit.m_step import Statistics, sparse_m_step
 from skssm.patches._fit.start import draw_seeds, scale_grid
 from skssm.patches._model.eigen import eigh
 from skssm.patches._model.mixture import Mixture
@@ -146,7 +146,7 @@ class Halves:
         n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
         scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
         counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
-        statistics = Moments(
+        statistics = Statistics(
             counts.repeat(2, axis=0), scatter.reshape(-1, n_scales, size, size)
         )
         return sparse_m_step(mixture, statistics, cut)

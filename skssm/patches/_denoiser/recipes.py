@@ -55,10 +55,10 @@ _IMAGES = {
     "best": (
         MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=2),
         GroupPass(8, 16, stride=6, window=24),
-        MixturePass((7, 6, 5), 48, (8192, 8192), stride=1),
-        GroupPass(10, 24, stride=6, window=40, share=0.25),
+        MixturePass((7, 6, 5), 48, (8192, 8192), stride=1, share=0.15),
+        GroupPass(10, 24, stride=6, window=40, share=0.2),
         GroupPass(7, 24, stride=5, window=40, share=0.3),
-        GroupPass(5, 20, stride=3, window=40, share=0.45, joint=True),
+        GroupPass(5, 20, stride=3, window=40, share=0.35, joint=True),
     ),
     "fast": (
         MixturePass((8, 6, 6), 10, (4096, 4096, 8192), stride=3),

@@ -1,4 +1,4 @@
-"""Expectation-maximisation over chunks of rows, spread over workers."""
+"""Expectation-maximization over chunks of rows, spread over workers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
-from skssm.patches._fit.m_step import Moments, accumulate, m_step
+from skssm.patches._fit.m_step import Statistics, accumulate, m_step
 from skssm.patches._fit.start import initial_mixture
-from skssm.patches._model.mixture import Mixture, e_step
+from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step
 
-_CHUNK_ROWS = 4096
 # Every task returns K x J scatter matrices, so there must not be many.
 _MOST_TASKS = 16
+# More rows than this place a start no better.
 _START_ROWS = 20_000
 
 
@@ -26,16 +27,11 @@ class Run:
     converged: bool
 
 
-def chunks(start: int, stop: int, size: int = _CHUNK_ROWS) -> list[slice]:
-    """Cut a range of rows into pieces whose temporaries stay in the cache."""
-    return [slice(row, min(row + size, stop)) for row in range(start, stop, size)]
-
-
 def working_bytes(
     n_components: int, n_scales: int, n_features: int, n_init: int
 ) -> int:
     """Return about how much memory EM needs besides the data."""
-    per_pair = 6 * n_features**2 + _CHUNK_ROWS
+    per_pair = 6 * n_features**2 + CHUNK_ROWS
     return 8 * n_components * (n_scales * per_pair + (2 * n_init + 8) * n_features**2)
 
 
@@ -57,60 +53,53 @@ def run_em(
     mixture: Mixture,
     max_iter: int,
     tol: float,
-    step: Callable[[], bool] = bool,
+    step: Callable[[Run], bool] | None = None,
 ) -> Run:
     """Iterate until the mean log-likelihood of the workers' rows gains under ``tol``.
 
-    ``step`` is called after each iteration, and returns True to stop.
+    ``step`` gets the run so far after each iteration, and returns True to stop.
     """
-    moments, current = statistics(workers, n_rows, mixture)
+    statistics, current = sum_statistics(workers, n_rows, mixture)
     history: list[float] = []
     converged = False
     for remaining in reversed(range(max_iter)):
-        proposal = m_step(mixture, moments)
-        new_moments, proposed = statistics(workers, n_rows, proposal, remaining > 0)
+        proposal = m_step(mixture, statistics)
+        new_statistics, proposed = sum_statistics(
+            workers, n_rows, proposal, remaining > 0
+        )
         converged = proposed - current < tol
         if proposed >= current:  # false only at the optimum, by rounding
-            mixture, moments, current = proposal, new_moments, proposed
+            mixture, statistics, current = proposal, new_statistics, proposed
         history.append(current)
-        if step() or converged:
+        if (step and step(Run(mixture, history, converged))) or converged:
             break
     return Run(mixture, history, converged)
 
 
-def run_restart(
-    patches: NDArray, start: Mixture, max_iter: int, tol: float
-) -> Run | None:
-    """Run EM inside one task. Return None if it breaks down."""
-    try:
-        with Workers(1, patches) as workers:
-            return run_em(workers, len(patches), start, max_iter, tol)
-    except (np.linalg.LinAlgError, FloatingPointError):
-        return None
-
-
-def statistics(
-    workers: Workers, n_rows: int, mixture: Mixture, with_moments: bool = True
-) -> tuple[Moments, float]:
+def sum_statistics(
+    workers: Workers, n_rows: int, mixture: Mixture, with_statistics: bool = True
+) -> tuple[Statistics, float]:
     """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
-    n_tasks = min(2 ** ((n_rows - 1) // _CHUNK_ROWS).bit_length(), _MOST_TASKS)
+    n_tasks = min(2 ** ((n_rows - 1) // CHUNK_ROWS).bit_length(), _MOST_TASKS)
     spans = chunks(0, n_rows, -(-n_rows // n_tasks))
-    parts = workers.map(_task_statistics, [(s, mixture, with_moments) for s in spans])
-    moments, total = next(parts)
+    parts = workers.map(
+        _task_statistics, [(s, mixture, with_statistics) for s in spans]
+    )
+    statistics, total = next(parts)
     for more, log_likelihood in parts:
-        moments, total = moments + more, total + log_likelihood
+        statistics, total = statistics + more, total + log_likelihood
     if not np.isfinite(total):
         raise FloatingPointError("The log-likelihood is not finite.")
-    return moments, total / n_rows
+    return statistics, total / n_rows
 
 
 def _task_statistics(
-    patches: NDArray, rows: slice, mixture: Mixture, with_moments: bool
-) -> tuple[Moments, float]:
-    moments, total = Moments.zeros(mixture), 0.0
-    for chunk in chunks(rows.start, rows.stop):
+    patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
+) -> tuple[Statistics, float]:
+    statistics, total = Statistics.zeros(mixture), 0.0
+    for chunk in chunks(rows.start, rows.stop, CHUNK_ROWS):
         posterior, log_density = e_step(mixture, patches[chunk])
         total += float(log_density.sum(dtype=np.float64))
-        if with_moments:
-            moments += accumulate(patches[chunk], posterior)
-    return moments, total
+        if with_statistics:
+            statistics += accumulate(patches[chunk], posterior)
+    return statistics, total

@@ -18,17 +18,20 @@ _NEGLIGIBLE = 1e-4
 # Keeps the weight of an unused scale positive, so that later data can claim it.
 _LEAST_COUNT = 1e-12
 _CACHED_ROWS = 1024
+# Time per patch of forming its products once for all pairs (k, j), in units of forming
+# them for one pair. It pays once most pairs are active.
+_SHARED_COST, _SHARED_COST_PER_PAIR = 12, 0.4
 
 
 @dataclass(frozen=True)
-class Moments:
+class Statistics:
     """Sufficient statistics of a set of patches; those of disjoint sets add up."""
 
     counts: NDArray  # (K, J)
     scatter: NDArray  # (K, J, d, d)
 
     @classmethod
-    def zeros(cls, mixture: Mixture) -> "Moments":
+    def zeros(cls, mixture: Mixture) -> "Statistics":
         """Return the statistics of no patches."""
         shape = mixture.weights.shape
         return cls(np.zeros(shape), np.zeros(shape + mixture.bases.shape[1:]))
@@ -38,20 +41,20 @@ class Moments:
         """The counts, with none exactly zero."""
         return self.counts + _LEAST_COUNT
 
-    def __add__(self, other: "Moments") -> "Moments":
-        return Moments(self.counts + other.counts, self.scatter + other.scatter)
+    def __add__(self, other: "Statistics") -> "Statistics":
+        return Statistics(self.counts + other.counts, self.scatter + other.scatter)
 
 
-def accumulate(patches: NDArray, posterior: NDArray) -> Moments:
+def accumulate(patches: NDArray, posterior: NDArray) -> Statistics:
     """Sum the outer products of ``patches`` (n, d) under ``posterior`` (K, J, n)."""
     weights = posterior.reshape(-1, len(patches))
     active = weights > _NEGLIGIBLE
     weights = weights * active
-    # Measured costs per patch: sharing the products pays once most pairs are active.
-    shared = np.count_nonzero(active) / len(patches) > 12 + 0.4 * len(weights)
+    shared_cost = _SHARED_COST + _SHARED_COST_PER_PAIR * len(weights)
+    shared = np.count_nonzero(active) / len(patches) > shared_cost
     scatter = (_shared_scatter if shared else _sparse_scatter)(patches, weights)
     counts = weights.sum(axis=1, dtype=np.float64).reshape(posterior.shape[:2])
-    return Moments(counts, scatter.reshape(counts.shape + scatter.shape[1:]))
+    return Statistics(counts, scatter.reshape(counts.shape + scatter.shape[1:]))
 
 
 def _sparse_scatter(patches: NDArray, weights: NDArray) -> NDArray:
@@ -85,25 +88,27 @@ def _shared_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     return np.moveaxis(scatter, 2, 0).copy()
 
 
-def expected_moments(mixture: Mixture, counts: NDArray) -> Moments:
+def expected_statistics(mixture: Mixture, counts: NDArray) -> Statistics:
     """Return what ``mixture`` expects of ``counts`` (K, J) of its own patches."""
     signal = mixture.scales[..., None, None] * mixture.covariances[:, None]
     identity = np.eye(signal.shape[-1])
-    return Moments(counts, counts[..., None, None] * (signal + identity))
+    return Statistics(counts, counts[..., None, None] * (signal + identity))
 
 
-def m_step(mixture: Mixture, moments: Moments) -> Mixture:
+def m_step(mixture: Mixture, statistics: Statistics) -> Mixture:
     """Update every parameter so that the likelihood cannot fall.
 
     Fisher scoring is fast and can revive a zero eigenvalue, but may overshoot. The
-    minorise-maximise step is slow but sure. Each component takes the better one.
+    minorize-maximize step is slow but sure. Each component takes the better one.
     """
-    weighted = _weighted_scatter(mixture, moments)
+    weighted = _weighted_scatter(mixture, statistics)
     candidates = [
-        _rotated_back(mixture, moments, _scoring(mixture, moments, weighted)),
-        _rotated_back(mixture, moments, _minorised(mixture, moments, weighted)),
+        _rotated_back(mixture, statistics, _scoring(mixture, statistics, weighted)),
+        _rotated_back(mixture, statistics, _minorized(mixture, statistics, weighted)),
     ]
-    best = np.argmax([expected_log_likelihood(c, moments) for c in candidates], axis=0)
+    best = np.argmax(
+        [expected_log_likelihood(c, statistics) for c in candidates], axis=0
+    )
     return replace(
         candidates[0],
         variances=np.choose(best[:, None], [c.variances for c in candidates]),
@@ -111,47 +116,47 @@ def m_step(mixture: Mixture, moments: Moments) -> Mixture:
     )
 
 
-def sparse_m_step(mixture: Mixture, moments: Moments, cut: float) -> Mixture:
+def sparse_m_step(mixture: Mixture, statistics: Statistics, cut: float) -> Mixture:
     """Make a scoring step, and zero the eigenvalues that noise alone would produce.
 
     Sampling error spreads the eigenvalues of pure noise in proportion to
     ``sqrt(d / N)``; ``cut`` is the threshold in that unit.
     """
-    update = _scoring(mixture, moments, _weighted_scatter(mixture, moments))
-    mixture = _rotated_back(mixture, moments, update)
-    information = 2 * np.sum(moments.positive_counts * mixture.scales**2, axis=1)
+    update = _scoring(mixture, statistics, _weighted_scatter(mixture, statistics))
+    mixture = _rotated_back(mixture, statistics, update)
+    information = 2 * np.sum(statistics.positive_counts * mixture.scales**2, axis=1)
     thresholds = cut * np.sqrt(update.shape[-1] / information)
     significant = mixture.variances > thresholds[:, None]
     return replace(mixture, variances=mixture.variances * significant)
 
 
-def expected_log_likelihood(mixture: Mixture, moments: Moments) -> NDArray:
+def expected_log_likelihood(mixture: Mixture, statistics: Statistics) -> NDArray:
     """Return the part of EM's objective that depends on each covariance, (K,)."""
     bases, total = mixture.bases[:, None], 1 + mixture.signal
-    power = np.einsum("kjab,kjab->kja", bases @ moments.scatter, bases)
-    terms = moments.counts[..., None] * np.log(total) + power / total
+    power = np.einsum("kjab,kjab->kja", bases @ statistics.scatter, bases)
+    terms = statistics.counts[..., None] * np.log(total) + power / total
     return -0.5 * terms.sum(axis=(1, 2))
 
 
-def _weighted_scatter(mixture: Mixture, moments: Moments) -> NDArray:
+def _weighted_scatter(mixture: Mixture, statistics: Statistics) -> NDArray:
     """Return B, (K, d, d)."""
     factors = np.sqrt(mixture.scales)[..., None] / (1 + mixture.signal)
     projections = factors[..., None] * mixture.bases[:, None]
-    return (projections @ moments.scatter @ projections.mT).sum(axis=1)
+    return (projections @ statistics.scatter @ projections.mT).sum(axis=1)
 
 
-def _scoring(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
+def _scoring(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> NDArray:
     """Return (B - diag(sum_j N_j z_j W_j^2)) / (sum_j N_j z_j^2 W_j W_j')."""
     precisions = 1 / (1 + mixture.signal)
-    loads = (moments.positive_counts * mixture.scales)[..., None] * precisions
+    loads = (statistics.positive_counts * mixture.scales)[..., None] * precisions
     information = loads.mT @ (mixture.scales[..., None] * precisions)
     noise = (loads * precisions).sum(axis=1)
     return (weighted - noise[:, None] * np.eye(noise.shape[1])) / information
 
 
-def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray:
+def _minorized(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> NDArray:
     """Solve C A C = L B L for C, where A = diag(sum_j N_j z_j W_j)."""
-    loads = (moments.positive_counts * mixture.scales)[..., None]
+    loads = (statistics.positive_counts * mixture.scales)[..., None]
     root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
     factors = root * mixture.variances
     values, vectors = eigh(factors[..., None] * weighted * factors[:, None])
@@ -159,8 +164,8 @@ def _minorised(mixture: Mixture, moments: Moments, weighted: NDArray) -> NDArray
     return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 
 
-def _rotated_back(mixture: Mixture, moments: Moments, update: NDArray) -> Mixture:
+def _rotated_back(mixture: Mixture, statistics: Statistics, update: NDArray) -> Mixture:
     """Build the mixture whose covariances are ``update`` in the old eigenbases."""
-    weights = moments.positive_counts / moments.positive_counts.sum()
+    weights = statistics.positive_counts / statistics.positive_counts.sum()
     new = Mixture.from_covariances(weights, mixture.scales, update)
     return replace(new, bases=new.bases @ mixture.bases)

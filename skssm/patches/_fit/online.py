@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
-from skssm.patches._fit.em import draw_start, run_em, statistics
-from skssm.patches._fit.m_step import expected_moments, m_step
+from skssm.patches._fit.em import draw_start, run_em, sum_statistics
+from skssm.patches._fit.m_step import expected_statistics, m_step
 from skssm.patches._model.mixture import Mixture
 
 # Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
@@ -68,11 +68,11 @@ def next_mixture(
     nothing but the parameters needs keeping (Cappé and Moulines' online EM).
     """
     with Workers(n_jobs, patches) as workers:
-        moments, log_likelihood = statistics(workers, len(patches), mixture)
+        statistics, log_likelihood = sum_statistics(workers, len(patches), mixture)
         rate = (len(patches) / (len(patches) + n_before)) ** _RATE_DECAY
         least = min(n_before, _ROWS_TO_REMEMBER * mixture.variances.size)
         remembered = max(len(patches) * (1 - rate) / rate, least)
         # One row, spread over all scales, lets those that fell idle claim later rows.
         counts = remembered * mixture.weights + 1 / mixture.weights.size
-        memory = expected_moments(mixture, counts)
-        return m_step(mixture, moments + memory), log_likelihood
+        memory = expected_statistics(mixture, counts)
+        return m_step(mixture, statistics + memory), log_likelihood

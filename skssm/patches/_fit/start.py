@@ -7,11 +7,15 @@ from skssm.patches._fit.m_step import accumulate
 from skssm.patches._model.mixture import Mixture
 
 _CLUSTERING_ROUNDS = 3
+# In logarithms. Wider steps leave gaps between the scales, and a wider span has scales
+# that no patch uses.
+_LARGEST_STEP, _LARGEST_SPAN = 1.4, 7.0
 
 
 def scale_grid(n_scales: int) -> NDArray:
     """Return a geometric grid with mean 1 that spans a factor of at most e^7."""
-    grid = np.exp(np.linspace(0, min(7.0, 1.4 * (n_scales - 1)), n_scales))
+    span = min(_LARGEST_SPAN, _LARGEST_STEP * (n_scales - 1))
+    grid = np.exp(np.linspace(0, span, n_scales))
     return grid / grid.mean()
 
 
@@ -20,9 +24,11 @@ def initial_mixture(
 ) -> Mixture:
     """Group whitened ``patches`` by direction, whatever their sign and length."""
     labels = _direction_labels(patches, n_components, rng)
-    moments = accumulate(patches, labels == np.arange(n_components)[:, None, None])
-    counts = np.maximum(moments.counts, 1)
-    covariances = moments.scatter[:, 0] / counts[..., None] - np.eye(patches.shape[1])
+    statistics = accumulate(patches, labels == np.arange(n_components)[:, None, None])
+    counts = np.maximum(statistics.counts, 1)
+    covariances = statistics.scatter[:, 0] / counts[..., None] - np.eye(
+        patches.shape[1]
+    )
     weights = np.repeat(counts / counts.sum() / len(scales), len(scales), axis=1)
     grids = np.tile(scales / scales.mean(), (n_components, 1))
     return Mixture.from_covariances(weights, grids, covariances)

@@ -16,6 +16,10 @@ from numpy.typing import NDArray
 
 from skssm.patches._model.eigen import eigh
 
+# Rows at a time, so that temporaries stay in the cache.
+CHUNK_ROWS = 4096
+# A component this improbable changes no digit of an estimate.
+_IMPOSSIBLE = 1e-15
 # Subtracting from |y|^2 loses this factor in precision; above it, add up instead.
 _CANCELLATION_LIMIT = 1e5
 # Smaller exponents would give denormal float32 products, which are very slow.
@@ -102,25 +106,15 @@ def e_step(mixture: Mixture, patches: NDArray) -> tuple[NDArray, NDArray]:
     return posterior, peak + np.log(total)
 
 
-def posterior_mean(
-    mixture: Mixture, patches: NDArray, posterior: NDArray, skip: float = 0.0
-) -> tuple[NDArray, NDArray]:
-    """Return E[x | y], (n, d), and the noise variance that each estimate keeps, (n,).
-
-    Components with a probability of at most ``skip`` are left out of a patch's
-    average. The most probable one never is.
-    """
+def posterior_mean(mixture: Mixture, patches: NDArray, posterior: NDArray) -> NDArray:
+    """Return E[x | y], (n, d)."""
     signal = mixture.signal
     gains = (signal / (1 + signal)).astype(patches.dtype)
-    shares = posterior.sum(axis=1)
-    used = shares > np.minimum(skip, shares.max(axis=0) / 2)
-    totals = np.einsum("kn,kn->n", shares, used)
     estimates = np.zeros_like(patches)
-    kept_noise = np.zeros(len(patches), patches.dtype)
     for k, rank in enumerate(np.count_nonzero(mixture.variances, axis=1)):
-        rows = np.flatnonzero(used[k])
-        basis, gain = mixture.bases[k, :rank].astype(patches.dtype), gains[k, :, :rank]
-        weights = (posterior[k][:, rows] / totals[rows]).T
-        estimates[rows] += ((patches[rows] @ basis.T) * np.dot(weights, gain)) @ basis
-        kept_noise[rows] += weights @ np.square(gain).sum(axis=1)
-    return estimates, kept_noise
+        rows = np.flatnonzero(posterior[k].sum(axis=0) > _IMPOSSIBLE)
+        basis = mixture.bases[k, :rank].astype(patches.dtype)
+        coefficients = patches[rows] @ basis.T
+        coefficients *= np.dot(posterior[k][:, rows].T, gains[k, :, :rank])
+        estimates[rows] += coefficients @ basis
+    return estimates

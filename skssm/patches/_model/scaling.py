@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._fit.em import chunks
+from skssm._utils.linalg import floored
+from skssm._utils.memory import chunks
 from skssm.patches._model.mixture import (
+    CHUNK_ROWS,
     Mixture,
     e_step,
     posterior_mean,
     resolves_noise_in_float32,
 )
-from skssm.patches._model.whitening import Whitening, raise_eigenvalues
 
 # Whitened covariances span the inverse of the floor, and float64 must resolve them.
 _LEAST_FLOOR = 1e-12
@@ -23,7 +24,24 @@ _ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
-class Frame:
+class Whitening:
+    """``rows @ forward`` has white noise, and ``@ backward`` undoes that."""
+
+    forward: NDArray  # (d, d)
+    backward: NDArray  # (d, d)
+    log_volume: float  # log |det backward|
+
+    @classmethod
+    def from_covariance(cls, covariance: NDArray) -> Self:
+        """Factor a positive definite (d, d) matrix, whatever its features' units."""
+        units = np.sqrt(np.diag(covariance))
+        lower = np.linalg.cholesky(covariance / units / units[:, None])
+        log_volume = np.log(np.diag(lower) * units).sum()
+        return cls((np.linalg.inv(lower) / units).T, lower.T * units, log_volume)
+
+
+@dataclass(frozen=True)
+class Scaling:
     """The origin and the noise, which together define the whitened coordinates."""
 
     location: NDArray  # (d,)
@@ -46,7 +64,9 @@ class Frame:
         variances = np.where(given > 0, np.maximum(given, floor * spread), spread)
         known = variances > 0
         variances[~known] = variances[known].mean() if known.any() else 1.0
-        return cls(location, raise_eigenvalues(noise, floor, variances))
+        units = np.outer(np.sqrt(variances), np.sqrt(variances))
+        relative = noise / units
+        return cls(location, noise + units * (floored(relative, floor) - relative))
 
     @cached_property
     def whitening(self) -> Whitening:
@@ -56,7 +76,7 @@ class Frame:
     def whiten(self, rows: NDArray) -> NDArray:
         """Centre and whiten ``rows``; float32 stays so if it resolves the noise."""
         patches = np.empty(rows.shape)
-        for chunk in chunks(0, len(rows)):
+        for chunk in chunks(0, len(rows), CHUNK_ROWS):
             patches[chunk] = (rows[chunk] - self.location) @ self.whitening.forward
         if rows.dtype == np.float32 and resolves_noise_in_float32(patches):
             return patches.astype(np.float32)
@@ -71,36 +91,36 @@ def _mean(rows: NDArray) -> NDArray:
 
 def _spread(rows: NDArray, location: NDArray) -> NDArray:
     """Return each column's mean square about ``location``."""
-    parts = (rows[chunk] - location for chunk in chunks(0, len(rows)))
+    parts = (rows[chunk] - location for chunk in chunks(0, len(rows), CHUNK_ROWS))
     return np.sum([np.einsum("na,na->a", p, p) for p in parts], axis=0) / len(rows)
 
 
 @dataclass(frozen=True)
 class Model:
-    """A whitened mixture, with the frame that ties it to the data."""
+    """A whitened mixture, with the scaling that ties it to the data."""
 
-    frame: Frame
+    scaling: Scaling
     mixture: Mixture
 
     @classmethod
     def from_covariances(
-        cls, frame: Frame, weights: NDArray, scales: NDArray, covariances: NDArray
+        cls, scaling: Scaling, weights: NDArray, scales: NDArray, covariances: NDArray
     ) -> Self:
         """Whiten ``covariances`` (K, d, d); ``weights`` and ``scales`` are (K, J)."""
         # Decomposing a root keeps the small eigenvalues exact where whitening
         # stretches a direction without noise a thousandfold.
-        variances = np.einsum("kaa->ka", covariances + frame.noise_covariance)
+        variances = np.einsum("kaa->ka", covariances + scaling.noise_covariance)
         units = np.sqrt(variances)[:, None]
         values, vectors = np.linalg.eigh(covariances / units / units.mT)
         roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT * units
-        _, spreads, bases = np.linalg.svd(roots @ frame.whitening.forward)
-        return cls(frame, Mixture(weights, scales, spreads**2, bases))
+        _, spreads, bases = np.linalg.svd(roots @ scaling.whitening.forward)
+        return cls(scaling, Mixture(weights, scales, spreads**2, bases))
 
     @property
     def covariances(self) -> NDArray:
         """The signal covariances in the units of the data, (K, d, d)."""
         roots = self.mixture.bases * np.sqrt(self.mixture.variances)[..., None]
-        roots = roots @ self.frame.whitening.backward
+        roots = roots @ self.scaling.whitening.backward
         return roots.mT @ roots
 
     @property
@@ -109,39 +129,44 @@ class Model:
         loads = np.sum(self.mixture.weights * self.mixture.scales, axis=1)
         covariance = np.tensordot(loads, self.covariances, 1)
         # A constant feature must stay so, or its floor would follow rounding errors.
-        varied = np.diag(covariance) > _ROUNDING * np.diag(self.frame.noise_covariance)
+        varied = np.diag(covariance) > _ROUNDING * np.diag(
+            self.scaling.noise_covariance
+        )
         return covariance * varied * varied[:, None]
 
-    def frame_with(
+    def scaling_with(
         self,
         rows: NDArray,
         share: float,
         noise: NDArray,
         floor: float,
         assume_centered: bool,
-    ) -> Frame:
-        """Return the frame of the data so far, of which ``rows`` are this share."""
-        location = self.frame.location
+    ) -> Scaling:
+        """Return the scaling of the data so far, of which ``rows`` are this share."""
+        location = self.scaling.location
         location = location + share * (_mean(rows) - location)
         location *= not assume_centered
         signal = np.diag(self.signal_covariance)
-        spread = np.where(signal > 0, signal + np.diag(self.frame.noise_covariance), 0)
+        spread = np.where(
+            signal > 0, signal + np.diag(self.scaling.noise_covariance), 0
+        )
         spread += share * (_spread(rows, location) - spread)
-        return Frame.from_spread(location, spread, noise, floor)
+        return Scaling.from_spread(location, spread, noise, floor)
 
-    def mixture_in(self, frame: Frame) -> Mixture:
-        """Return the mixture in the whitened coordinates of another frame."""
+    def mixture_in(self, scaling: Scaling, stretch: NDArray | float = 1.0) -> Mixture:
+        """Return the mixture under another scaling, with its features stretched."""
         weights, scales = self.mixture.weights, self.mixture.scales
-        return Model.from_covariances(frame, weights, scales, self.covariances).mixture
+        covariances = self.covariances * np.outer(stretch, stretch)
+        return Model.from_covariances(scaling, weights, scales, covariances).mixture
 
     def log_density(self, rows: NDArray) -> NDArray:
         """Return log p(y), (n,)."""
-        _, log_density = e_step(self.mixture, self.frame.whiten(rows))
-        return log_density.astype(np.float64) - self.frame.whitening.log_volume
+        _, log_density = e_step(self.mixture, self.scaling.whiten(rows))
+        return log_density.astype(np.float64) - self.scaling.whitening.log_volume
 
     def scale_proba(self, rows: NDArray) -> NDArray:
         """Return p(k, j | y), (n, K, J)."""
-        posterior, _ = e_step(self.mixture, self.frame.whiten(rows))
+        posterior, _ = e_step(self.mixture, self.scaling.whiten(rows))
         posterior = np.moveaxis(posterior, 2, 0).astype(np.float64, order="C")
         return posterior / posterior.sum(axis=(1, 2), keepdims=True)
 
@@ -151,9 +176,9 @@ class Model:
 
     def denoise(self, rows: NDArray) -> NDArray:
         """Return E[x | y], (n, d), in the dtype of ``rows``."""
-        patches = self.frame.whiten(rows)
+        patches = self.scaling.whiten(rows)
         posterior, _ = e_step(self.mixture, patches)
-        estimates, _ = posterior_mean(self.mixture, patches, posterior, skip=1e-15)
+        estimates = posterior_mean(self.mixture, patches, posterior)
         return self._unwhiten(estimates).astype(rows.dtype)
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
@@ -167,4 +192,4 @@ class Model:
         return self._unwhiten(patches), components
 
     def _unwhiten(self, patches: NDArray) -> NDArray:
-        return patches @ self.frame.whitening.backward + self.frame.location
+        return patches @ self.scaling.whitening.backward + self.scaling.location
