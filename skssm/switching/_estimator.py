@@ -127,10 +127,12 @@ class SwitchingStateSpace(
         stationary and leaves "var" unbounded.
     reg_covar : float, default=1e-6
         The floor of noise variances, as a share of a channel's squared typical step.
+        A channel on a coarse grid has a higher floor, its rounding variance.
     outlier_ratio : float or None, default=10.0
         A spike this many times as high as every other step of its channel counts as
         missing, and `fit` warns of it. A channel may have up to 10, and one in 25
-        rows. None keeps all values.
+        rows. None keeps all values, and also accepts columns that look like a clock or
+        hold a code such as -999.
     smoother : {"lookahead", "kim"}, default="lookahead"
         Kim's classic smoother, or a more accurate one that reuses the filter's
         weights and is damped where it would diverge. Both are exact in "var" without

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._model import transitions
-from skssm.switching._model.kinds import Inference
+from skssm.switching._model.kinds import VAR, Inference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
+from skssm.switching._model.var import VarInference
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
 _MOST_BATCHES = 64
@@ -55,22 +56,35 @@ def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference
     return _filter(rows, parameters, 0, carry, viterbi=True)
 
 
-def expect(rows: Rows, parameters: Parameters, smoother: Smoother) -> Statistics:
-    """One E-step."""
+def expect(
+    rows: Rows, parameters: Parameters, smoother: Smoother, diagonal: bool = False
+) -> Statistics:
+    """One E-step. For `diagonal` noise, sums of two channels' products may be wrong."""
     with np.errstate(all="ignore"):
         mode = {"smoothing": True, "sums_only": True, **smoother._asdict()}
         inference = _filter(rows, parameters, len(rows), None, **mode)
+        if isinstance(inference, VarInference):
+            inference.diagonal = diagonal
         inference.smooth()
         return inference.statistics()
 
 
-def differentiate(rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
-    """The total "log_likelihood", and its derivatives by the parameters' names."""
+def differentiate(
+    rows: Rows, parameters: Parameters, diagonal: bool = False
+) -> dict[str, NDArray]:
+    """The total "log_likelihood", and its derivatives by the parameters' names.
+
+    For `diagonal` noise, those by its covariances may be wrong.
+    """
     with np.errstate(all="ignore"):
-        chain = transitions.make_chain(
-            rows, parameters, smoothing=True, lookahead=True, sums_only=True
-        )
-        partials = parameters.kind.gradient(rows, parameters, chain)
+        mode = {"smoothing": True, "lookahead": True, "sums_only": True}
+        chain = transitions.make_chain(rows, parameters, None, **mode)
+        if diagonal and parameters.kind == VAR:
+            inference = VarInference(rows, parameters, chain, len(rows), None)
+            inference.diagonal = True
+            partials = inference.gradient()
+        else:
+            partials = parameters.kind.gradient(rows, parameters, chain)
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()
         return partials | transitions.gradient(chain, rows, parameters)
 

@@ -74,12 +74,14 @@ def expected_durations(transmat: NDArray) -> NDArray:
         return 1 / (transmat * (1 - np.eye(len(transmat)))).sum(axis=1)
 
 
-def matrices(parameters: Parameters, drivers: NDArray) -> NDArray:
+def matrices(
+    parameters: Parameters, drivers: NDArray, out: NDArray | None = None
+) -> NDArray:
     """The one transition matrix or, with drivers, that of the move into each row."""
     if not drivers.shape[1]:
         return np.ascontiguousarray(parameters.transmat[None])
     return logistic_transmats(
-        parameters.transmat, parameters.transition_slopes, drivers
+        parameters.transmat, parameters.transition_slopes, drivers, out
     )
 
 
@@ -131,7 +133,10 @@ def make_chain(
     rows: Rows, parameters: Parameters, carry: Carry | None = None, **mode: float
 ) -> Chain:
     """The chain of the rows. `mode` passes on to `Chain`."""
-    sizes, transmats = parameters.sizes, matrices(parameters, rows.drivers)
+    sizes = parameters.sizes
+    shape = len(rows), sizes.n_regimes, sizes.n_regimes
+    out = rows.empty("transmats", shape) if sizes.n_drivers else None
+    transmats = matrices(parameters, rows.drivers, out)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]
     if carry is not None and carry.log_proba is not None:
         log_starts, mode["continues"] = carry.log_proba, True
@@ -150,7 +155,7 @@ def make_chain(
                 starts = starts * back[:, None]
         log_starts = np.log(starts.reshape(len(starts), -1))
     log_starts = for_each(log_starts, len(ends))
-    return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
+    return Chain(firsts, ends, log_starts, transmats, len(rows), rows.empty, **mode)  # type: ignore[arg-type]
 
 
 def by_regime(proba: NDArray, n_regimes: int) -> NDArray:
@@ -202,25 +207,29 @@ def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
 def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The derivatives by the slopes and by the logarithms of the probabilities.
 
-    "occupancy" comes with them, as the chain has counted it on the way.
+    "occupancy" comes with them, as the chain has counted it on the way. The
+    chain's counts are used up.
     """
-    counts, starts = np.array(chain.counts), start_counts(chain)
-    moves, entries = counts.sum(axis=0), starts.sum(axis=0)
+    starts, size = start_counts(chain), len(parameters.transmat)
+    # Products with flat matrices are faster than sums over their short axes.
+    counts = np.asarray(chain.counts).reshape(-1, size**2)
+    ones = rows.inputs[: len(counts), -1]
+    moves, entries = (ones @ counts).reshape(size, size), starts.sum(axis=0)
     partials = {"occupancy": moves.sum(axis=0) + entries}
     if not rows.drivers.shape[1]:
         return partials | {"transmat": moves, "startprob": entries}
     transmats = np.asarray(chain.transmats)
     if _start_follows_drivers(parameters):
         firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
-        counts[firsts] += _stationary_gradients(transmats[firsts], starts)
-        starts[:] = 0
-    # Products with flat matrices are faster than sums over their short axes.
-    size = transmats.shape[1]
+        through_starts = _stationary_gradients(transmats[firsts], starts)
+        counts[firsts] += through_starts.reshape(len(firsts), -1)
+        entries = 0 * entries
     same_origin = np.eye(size).repeat(size, axis=0).repeat(size, axis=1)
-    leaving = counts.reshape(len(counts), -1) @ same_origin
-    excess = counts.reshape(leaving.shape) - leaving * transmats.reshape(leaving.shape)
+    expected = np.matmul(counts, same_origin, out=rows.empty("expected", counts.shape))
+    expected *= transmats.reshape(counts.shape)
+    counts -= expected
     return partials | {
-        "transmat": (np.ones(len(excess)) @ excess).reshape(size, size),
-        "startprob": starts.sum(axis=0),
-        "transition_slopes": (excess.T @ rows.drivers).reshape(size, size, -1),
+        "transmat": (ones @ counts).reshape(size, size),
+        "startprob": entries,
+        "transition_slopes": (counts.T @ rows.drivers).reshape(size, size, -1),
     }

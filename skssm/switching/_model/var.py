@@ -40,14 +40,38 @@ _NO_MATRICES = np.empty((0, 0, 0, 0))
 
 
 def window_moments(
-    values: NDArray, inputs: NDArray, weights: NDArray, order: int
+    values: NDArray,
+    inputs: NDArray,
+    weights: NDArray,
+    order: int,
+    diagonal: bool = False,
 ) -> NDArray:
-    """Each regime's weighted sum of window window', over rows without gaps."""
+    """Each regime's weighted sum of window window', over rows without gaps.
+
+    If the noise is `diagonal`, the products of two channels may be left at zero.
+    """
+    if diagonal and not order:
+        return _diagonal_moments(values, inputs, weights, np.square(values))
     values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
     bounds = np.array([0, len(values)], np.intp)
     return Windows(values, inputs, bounds, order, _NO_LAGS, _NO_INTEGERS).moments(
         weights
     )
+
+
+def _diagonal_moments(
+    values: NDArray, inputs: NDArray, weights: NDArray, squares: NDArray
+) -> NDArray:
+    n_inputs, width = inputs.shape[1], inputs.shape[1] + values.shape[1]
+    moments = np.zeros((weights.shape[1], width, width))
+    for k, column in enumerate(inputs.T):
+        weighted = weights.T if k == n_inputs - 1 else weights.T * column
+        moments[:, k] = moments[:, :, k] = np.hstack(
+            [weighted @ inputs, weighted @ values]
+        )
+    channels = np.arange(n_inputs, width)
+    moments[:, channels, channels] = weights.T @ squares
+    return moments
 
 
 @cache
@@ -90,6 +114,7 @@ class VarInference:
         carry: Carry | None,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
+        self.diagonal = False  # whether the sums may leave out pairs of channels
         self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
         _, self._order, n_channels, _ = parameters.ar_coefs.shape
         self._n_skipped = self._order if carry is None else 0
@@ -115,6 +140,7 @@ class VarInference:
             self._whiteners,
             log_scales,
             known,
+            rows.empty,
         )
         self._pass.forward()
 
@@ -141,6 +167,7 @@ class VarInference:
             diagonals(self.parameters.initial_covariances).copy(),
             self._final,
             self._n_kept,
+            self.rows.empty,
         )
 
     def _last_lags(self) -> NDArray:
@@ -283,13 +310,18 @@ class VarInference:
 
     def _moments(self) -> tuple[NDArray, NDArray]:
         """Each state's weighted sum of window window', and of its probabilities."""
-        if self.parameters.df == np.inf:
-            moments = self._windows.moments(self.chain.proba)
-            ones = self.rows.inputs.shape[1] - 1
-            occupancy = moments[:, ones, ones]
-        else:
+        rows, weights, occupancy = self.rows, np.asarray(self.chain.proba), None
+        if self.parameters.df < np.inf:
             weights, occupancy = self._pass.heavy_weights()
+        if self.diagonal and not self._order:
+            values = rows.zero_filled
+            squares = np.square(values, out=rows.empty("squares", values.shape))
+            moments = _diagonal_moments(values, rows.inputs, weights, squares)
+        else:
             moments = self._windows.moments(weights)
+        if occupancy is None:
+            ones = rows.inputs.shape[1] - 1
+            occupancy = moments[:, ones, ones]
         if self._gaps:
             corrections = np.asarray(self._gaps.corrections)
             moments += corrections + corrections.mT

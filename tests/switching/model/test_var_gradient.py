@@ -90,3 +90,17 @@ def test_the_gradient_in_hamiltons_form(order, regimes, n_drivers, gaps, df):
     assert_gradient_is_exact(
         *make_case(HAMILTON, order, regimes, 1, gaps, df, n_drivers)
     )
+
+
+@pytest.mark.parametrize("df", [np.inf, 3.5])
+@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("order", [0, 1])
+def test_the_shortcuts_for_diagonal_noise_change_nothing(order, gaps, df):
+    rows, parameters = make_case(VAR, order, 2, 13, gaps, df, 0)
+    noises = parameters.state_covariances * np.eye(13)
+    exact = differentiate(rows, replace(parameters, state_covariances=noises + 1e-200))
+    found = differentiate(rows, replace(parameters, state_covariances=noises), True)
+    for partials in exact, found:
+        partials["state_covariances"] *= np.eye(13)
+    for name in exact:
+        assert_allclose(found[name], exact[name], atol=1e-9, err_msg=name)

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from numpy.typing import NDArray
 
 from skssm.switching._model.kernel.chain import Chain
@@ -33,6 +35,7 @@ class Gaps:
         variances: NDArray,
         final: NDArray,
         n_kept: int,
+        empty: Callable[[str, tuple[int, ...]], NDArray],
     ) -> None: ...
     def fill(
         self,
@@ -62,6 +65,7 @@ class VarPass:
         whiteners: NDArray,
         log_scales: NDArray,
         known: NDArray,
+        empty: Callable[[str, tuple[int, ...]], NDArray],
     ) -> None: ...
     def forward(self) -> None: ...
     def backward(self, differentiate: bool) -> None: ...

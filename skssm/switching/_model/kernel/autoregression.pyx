@@ -8,7 +8,7 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 cimport cython
 from blas_types cimport blas_int
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN, isnan, log, log1p, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, log, log1p, sqrt
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
 
@@ -20,6 +20,9 @@ include "matrix.pxi"
 include "gaussian.pxi"
 include "windows.pxi"
 include "gaps.pxi"
+
+cdef enum:
+    DIAGONAL_FROM = 12  # with fewer channels, BLAS is faster in spite of the zeros
 
 
 @cython.final
@@ -40,6 +43,8 @@ cdef class VarPass:
     cdef const double[::1] log_scales
     cdef const Py_ssize_t[::1] known
     cdef double[::1] memory
+    cdef double[:, ::1] diagonals  # of the whiteners of the row, if they have no more
+    cdef bint is_diagonal
     cdef double[:, ::1] weights  # squared residuals, then their weights in the sums
     cdef double* design
     cdef double* residuals
@@ -49,7 +54,7 @@ cdef class VarPass:
 
     def __init__(
         self, Chain chain, Windows windows, Noise noise, Gaps gaps, whiteners,
-        log_scales, known,
+        log_scales, known, empty,
     ):
         self.chain, self.windows, self.noise, self.gaps = chain, windows, noise, gaps
         self.whiteners, self.log_scales, self.known = whiteners, log_scales, known
@@ -57,12 +62,27 @@ cdef class VarPass:
         cdef Py_ssize_t room = chain.size + windows.width + outputs
         cdef Py_ssize_t size = windows.block_size(room)
         self.block_size = size
-        self.memory = np.empty(size * room)
+        self.find_diagonals()
+        self.memory = empty("block", (size * room,))
         self.log_densities = &self.memory[0]
         self.design = self.log_densities + size * chain.size
         self.residuals = self.design + size * windows.width
         if chain.smoothing and noise.is_heavy:
-            self.weights = np.zeros((windows.values.shape[0], chain.size))
+            self.weights = weights = empty("weights", (chain.proba.shape[0], chain.size))
+            weights.fill(0)
+
+    cdef int find_diagonals(self) except -1:
+        cdef Py_ssize_t j, a, b, n = self.windows.n_channels
+        cdef Py_ssize_t start = self.windows.width - n
+        for j in range(self.chain.size):
+            for a in range(n):
+                for b in range(a):
+                    if self.whiteners[j, a, start + b] != 0:
+                        return 0
+        if n >= DIAGONAL_FROM:
+            row = np.asarray(self.whiteners)[:, :, start:]
+            self.diagonals, self.is_diagonal = row.diagonal(0, 1, 2).copy(), True
+        return 0
 
     cdef int load_block(self, Py_ssize_t sequence, Py_ssize_t start) except -1 nogil:
         """Compute the residuals and densities of a block of rows from `start`."""
@@ -71,13 +91,30 @@ cdef class VarPass:
         cdef Py_ssize_t count = min(self.block_size, self.windows.values.shape[0] - start)
         self.block_start, self.block_stop = start, start + count
         self.windows.load_rows(sequence, start, start + count, self.design)
+        cdef Py_ssize_t dense = width - self.is_diagonal * self.windows.n_channels
+        cdef Matrix whiteners = matrix(&self.whiteners[0, 0, 0], outputs, width)
         set_product(
             matrix(self.residuals, count, outputs),
-            matrix(self.design, count, width),
-            transposed(matrix(&self.whiteners[0, 0, 0], outputs, width)),
+            columns_of(matrix(self.design, count, width), 0, dense),
+            transposed(columns_of(whiteners, 0, dense)),
         )
+        if self.is_diagonal:
+            self.add_diagonals(count)
         self.set_densities(start, count)
         return poll(&self.work, <double> count * (outputs * width + 10 * size * size))
+
+    cdef void add_diagonals(self, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t t, j, k, n = self.windows.n_channels
+        cdef double* out = self.residuals
+        cdef const double* row
+        cdef const double* scales
+        for t in range(count):
+            row = self.design + (t + 1) * self.windows.width - n
+            for j in range(self.chain.size):
+                scales = &self.diagonals[j, 0]
+                for k in range(n):
+                    out[k] += scales[k] * row[k]
+                out += n
 
     cdef void set_densities(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t t, j, size = self.chain.size, n = self.windows.n_channels

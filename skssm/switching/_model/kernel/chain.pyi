@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from numpy.typing import NDArray
 
 class Chain:
@@ -19,6 +21,7 @@ class Chain:
         log_starts: NDArray,
         transmats: NDArray,
         n_rows: int,
+        empty: Callable[[str, tuple[int, ...]], NDArray],
         continues: bool = ...,
         smoothing: bool = ...,
         lookahead: bool = ...,
@@ -29,7 +32,10 @@ class Chain:
     def best_path(self) -> NDArray: ...
 
 def logistic_transmats(
-    transmat: NDArray, slopes: NDArray, drivers: NDArray
+    transmat: NDArray,
+    slopes: NDArray,
+    drivers: NDArray,
+    transmats: NDArray | None = ...,
 ) -> NDArray: ...
 def stationary_distributions(transmats: NDArray) -> NDArray: ...
 def walk_chain(

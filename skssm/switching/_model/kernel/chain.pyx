@@ -110,6 +110,7 @@ cdef class Chain:
     Sequence k runs from row ``firsts[k]`` up to ``ends[k]``. `log_starts` holds the
     law of its first state or, if the chain `continues`, of the state before that.
     `transmats` has one matrix, or that of the move into each row; so has `counts`.
+    ``empty(name, shape)`` supplies the arrays that grow with the rows.
 
     A caller whose densities depend on the state alone uses `filter_rows`, and any
     other `step_pairs`. Under `viterbi` only the best source of each state survives.
@@ -123,6 +124,7 @@ cdef class Chain:
         log_starts,
         const double[:, :, ::1] transmats,
         Py_ssize_t n_rows,
+        empty,
         bint continues=False,
         bint smoothing=False,
         bint lookahead=False,
@@ -131,19 +133,25 @@ cdef class Chain:
         bint sums_only=False,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
-        cdef Py_ssize_t j, size = self.log_starts.shape[1], count = transmats.shape[1]
+        cdef Py_ssize_t j, k, t, size = self.log_starts.shape[1]
+        cdef Py_ssize_t count = transmats.shape[1]
         self.size, self.n_regimes, self.beta = size, count, beta
         self.transmats, self.varies = transmats, transmats.shape[0] > 1
         self.continues, self.viterbi, self.sums_only = continues, viterbi, sums_only
         self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
-        self.proba = np.zeros((n_rows, size))
-        self.log_likelihoods = np.zeros(n_rows)
+        self.proba = empty("proba", (n_rows, size))
+        self.log_likelihoods = empty("log_likelihoods", (n_rows,))
+        for k in range(self.firsts.shape[0]):  # the rows that the chain leaves out
+            for t in range(self.ends[k - 1] if k else 0, self.firsts[k]):
+                self.log_likelihoods[t] = 0
+                self.proba[t, :] = 0
         self.last_log_proba = np.empty((self.firsts.shape[0], size))
-        self.priors = np.empty((n_rows if self.smoothing else 2, size))
-        self.origins = np.empty((n_rows if self.smoothing else 1, size, count))
+        self.priors = empty("priors", (n_rows if self.smoothing else 2, size))
+        self.origins = empty("origins", (n_rows if self.smoothing else 1, size, count))
         if self.smoothing:
             self.has_origins = np.zeros(n_rows, np.uint8)
-            self.counts = np.zeros((transmats.shape[0], count, count))
+            self.counts = counts = empty("counts", (transmats.shape[0], count, count))
+            counts.fill(0)
             self.pairs, self.shares = np.zeros((size, count)), np.zeros((size, count))
         self.memory = np.zeros(3 * size + (count + RUN) * count)
         self.log_proba, self.log_joint = &self.memory[0], &self.memory[size]
@@ -386,6 +394,7 @@ cdef inline void finish(Chain c, Py_ssize_t t) noexcept nogil:
     if c.viterbi:
         total = largest(c.log_joint, c.size)
         for j in range(c.size):
+            c.proba[t, j] = 0
             c.priors[t, j] = c.log_joint[j] - total
     else:
         for j in range(c.size):
@@ -619,10 +628,12 @@ def logistic_transmats(
     const double[:, :] transmat,
     const double[:, :, :] slopes,
     const double[:, :] drivers,
+    transmats=None,
 ):
     """Each row's matrix, which is proportional to transmat * exp(slopes @ drivers)."""
     cdef Py_ssize_t t, i, j, k, size = transmat.shape[0]
-    transmats = np.empty((drivers.shape[0], size, size))
+    if transmats is None:
+        transmats = np.empty((drivers.shape[0], size, size))
     cdef double[:, :, ::1] out = transmats
     cdef double top, total
     cdef double* row

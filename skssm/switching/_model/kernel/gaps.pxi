@@ -20,7 +20,7 @@ cdef class Gaps:
     cdef double[:, :, :, ::1] final
     cdef readonly double[:, :, ::1] corrections  # with its transpose, to the moments
     cdef double[:, ::1] weights, previous, roots, parts, scratch, slopes
-    cdef double[::1] states, window, pairs, distances, residual
+    cdef double[::1] states, window, pairs, distances, by_weight, residual
     cdef Py_ssize_t[::1] positions, channels, state_starts
     cdef Py_ssize_t n, count, step
     cdef Py_ssize_t sequence, t, size, n_old, n_later  # of the selected window
@@ -29,7 +29,7 @@ cdef class Gaps:
 
     def __init__(
         self, Chain chain, Windows windows, Noise noise, whiteners, initial, means,
-        variances, final, Py_ssize_t n_kept,
+        variances, final, Py_ssize_t n_kept, empty,
     ):
         self.chain, self.windows, self.noise = chain, windows, noise
         self.whiteners, self.initial, self.final = whiteners, initial, final
@@ -43,17 +43,17 @@ cdef class Gaps:
         self.scratch = np.zeros((9, self.step))
         self.slopes = np.zeros((most + 1, self.n))
         self.window, self.residual = np.zeros((2, windows.width))
-        self.pairs, self.distances = np.zeros((2, n_pairs))
+        self.pairs, self.distances, self.by_weight = np.zeros((3, n_pairs))
         self.positions = np.zeros(most + 1, np.intp)
         self.channels = (np.arange(windows.width) - windows.n_inputs) % self.n
         self.state_starts = np.zeros(n_rows + 1, np.intp)
         for t in range(n_rows - n_kept, n_rows):
             size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
             self.state_starts[t + 1] = self.state_starts[t] + size
-        self.states = np.zeros(self.state_starts[n_rows] + 1)
+        self.states = empty("gaps", (self.state_starts[n_rows] + 1,))
         if chain.smoothing:
             self.corrections = np.zeros((chain.size, windows.width, windows.width))
-            self.weights = np.empty((n_rows, chain.size))
+            self.weights = empty("gap_weights", (n_rows, chain.size))
 
     cdef int select(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
         """Load row t's window with zeros in its gaps, and note where those are."""
@@ -269,16 +269,20 @@ cdef class Gaps:
     cdef inline bint has_later(self) noexcept nogil:
         return self.n_later and self.t + 1 < self.chain.ends[self.sequence]
 
-    cdef void observe_again(self, double least) noexcept nogil:
-        """Recompute the parts whose probability, kept in `pairs`, is above `least`."""
-        cdef Py_ssize_t i, j
-        cdef double origin
+    cdef void observe_again(self, double least, bint is_adjoint) noexcept nogil:
+        """Recompute the parts that matter by more than `least`.
+
+        `pairs` gets their shares of their states, and zero for the others.
+        """
+        cdef Py_ssize_t i, j, n_slopes = is_adjoint * self.has_later() * self.n_later
+        cdef double origin, weight
         for j in range(self.chain.size):
+            weight = fabs(self.chain.proba[self.t, j])
+            for i in range(n_slopes * (n_slopes + 1)):
+                weight += fabs(self.previous[j, i])
             for i in range(self.count):
                 origin = self.chain.origins[self.t, j, i]
-                self.pairs[j * self.count + i] = (
-                    0 if origin * self.chain.proba[self.t, j] <= least else origin
-                )
+                self.pairs[j * self.count + i] = 0 if origin * weight <= least else origin
         observe_unrolled(self, NULL, True)
 
     cdef int smooth(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
@@ -288,7 +292,7 @@ cdef class Gaps:
         if t > self.chain.firsts[sequence]:
             self.chain.retreat(t)
         # Tempering can raise a negligible probability.
-        self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0)
+        self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0, False)
         for j in range(self.chain.size):
             self.smooth_state(j)
         for i in range(0 if self.is_first else self.chain.size):
@@ -362,8 +366,9 @@ cdef class Gaps:
         cdef Py_ssize_t i, j, pair, count = self.count
         cdef Gaussian part, state
         cdef Matrix shift
+        cdef bint is_loaded
         self.select(sequence, t)
-        self.observe_again(-INFINITY)
+        self.observe_again(NEGLIGIBLE, True)
         shift = self.spare(3, self.size).mean
         for j in range(self.chain.size):
             # The roots have served, and give way to the derivatives by each state.
@@ -375,18 +380,21 @@ cdef class Gaps:
                     self.later_cells(state), gaussian(&self.previous[j, 0], self.n_later)
                 )
             for pair in range(j * count, (j + 1) * count):
+                self.by_weight[pair] = 0
                 if self.pairs[pair] != 0:
                     part = self.part(pair, self.size)
                     set_sum(shift, part.mean, -1, self.stored(t, j).mean)
-                    self.pairs[pair] = collapse_slope(state, shift, part.covariance)
-        self.chain.reverse(t, t == self.chain.firsts[sequence], &self.pairs[0])
+                    self.by_weight[pair] = collapse_slope(state, shift, part.covariance)
+        self.chain.reverse(t, t == self.chain.firsts[sequence], &self.by_weight[0])
         for i in range(self.chain.size):
             clear(matrix(&self.previous[i, 0], self.n_old + 1, self.n_old))
         for j in range(self.chain.size):
-            self.load_state(self.size, j, NULL)
-            self.weights[t, j] = 0
+            self.weights[t, j], is_loaded = 0, False
             for i in range(count):
-                if self.chain.origins[t, j, i] != 0:
+                if self.pairs[j * count + i] != 0:
+                    if not is_loaded:
+                        self.load_state(self.size, j, NULL)
+                    is_loaded = True
                     self.reverse_pair(j, i)
         return 0
 
