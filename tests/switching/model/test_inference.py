@@ -285,8 +285,8 @@ def test_a_state_without_noise_is_allowed():
 
 
 @pytest.mark.parametrize("name", MODELS)
+def test_score_is_a_weighted_mean_over_scored_rows(name):
     model = random_model(name, order=2).set_params(initial_state="conditional")
-    model = random_model(name, order=2)
     X = with_gaps(model.sample(20, random_state=0)[0])
     terms, weights = model.filter(X).log_likelihoods, np.arange(20.0)
     scored = ~np.isnan(X).all(axis=1) & (np.arange(20) >= 2 * (name == "var"))
