@@ -4,8 +4,8 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import eigh
 
+from skssm._utils.linalg import inverse_root
 from skssm._utils.warn import warn
 from skssm.switching._fit.clusters import whitened
 from skssm.switching._fit.constraints import Constraints
@@ -92,25 +92,37 @@ def _count_directions(
     if not n_rows.size:
         return 0
     covariances, explained = past_and_present(values, weights, lags)
-    counts = []
-    for j, k in permutations(range(len(n_rows)), 2):
-        ratios = eigh(covariances[j], covariances[k], eigvals_only=True).clip(1e-12)
-        total = n_rows[j] + n_rows[k]
-        share = n_rows[j] / total
-        gains = (np.log(share * ratios + 1 - share) - share * np.log(ratios)) / 2
-        differs = gains > max(width * np.log(total) / (2 * total), _LEAST_GAIN)
-        counts.append((differs & (ratios > 1) if has_own_loadings else differs).sum())
     # Each further direction has fewer others to be told apart from.
     n_parameters = (1 + lags) * width - 1 - 2 * np.arange(width)
-    if not has_own_loadings:
-        covariances, explained = (
-            np.average(x, axis=0, weights=n_rows)[None]
-            for x in (covariances, explained)
+    if has_own_loadings:
+        squares, readers = canonical_correlations(covariances, explained)
+        least = n_parameters * _CORRELATION_COST / n_rows[:, None]
+    else:
+        pooled = (
+            np.average(x, axis=0, weights=n_rows) for x in (covariances, explained)
         )
-        n_parameters = n_parameters + (len(n_rows) - 1) * lags * width
-        n_rows = n_rows.sum(keepdims=True)
-    gains = -np.log1p(-canonical_correlations(covariances, explained)[0]) / 2
-    stands_out = gains > np.maximum(
-        n_parameters * _CORRELATION_COST / n_rows[:, None], _LEAST_GAIN
-    )
-    return int(max(*counts, stands_out.cumprod(axis=1).sum(axis=1).max(), 0))
+        squares, readers = canonical_correlations(*pooled)
+        n_parameters += (len(n_rows) - 1) * lags * width
+        least = n_parameters * _CORRELATION_COST / n_rows.sum()
+    stands_out = -np.log1p(-squares) / 2 > np.maximum(least, _LEAST_GAIN)
+    predicted = np.broadcast_to(stands_out.cumprod(axis=-1).sum(axis=-1), n_rows.shape)
+    readers = np.broadcast_to(readers, covariances.shape)
+    counts = list(predicted)
+    for j, k in permutations(range(len(n_rows)), 2):
+        rest = readers[j, :, predicted[j] :]
+        ratios = _switching_variances(
+            rest.T @ covariances[[j, k]] @ rest, n_rows[[j, k]]
+        )
+        counts.append(predicted[j] + ((ratios > 1) | (not has_own_loadings)).sum())
+    return int(max(counts))
+
+
+def _switching_variances(covariances: NDArray, n_rows: NDArray) -> NDArray:
+    """The ratios of two regimes' variances, in the directions where they differ."""
+    width, total = covariances.shape[1], n_rows.sum()
+    whitener = inverse_root(covariances[1])[0] if width else covariances[1]
+    ratios = np.linalg.eigvalsh(whitener @ covariances[0] @ whitener.T).clip(1e-12)
+    share = n_rows[0] / total
+    gains = (np.log(share * ratios + 1 - share) - share * np.log(ratios)) / 2
+    # The regimes were chosen to differ, so this takes the Bayesian criterion's cost.
+    return ratios[gains > max(width * np.log(total) / (2 * total), _LEAST_GAIN)]
