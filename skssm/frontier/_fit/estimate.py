@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     max_iter: int
     tol: float
     cutoff: NDArray | float = -np.inf  # a log-likelihood too low for a model to matter
+    with_maxima: bool = True  # or else, with a prior, the log-likelihood is the mode's
 
 
 class Estimates(NamedTuple):
@@ -122,7 +123,12 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     log_likelihood = peak
     log_posterior, log_marginal = np.zeros((2, len(peak)))
     if objective.prior is not None:
-        highest = _likelihood_maxima(objective, objective.prior, fits, optimum, effort)
+        if settings.with_maxima:
+            highest = _likelihood_maxima(
+                objective, objective.prior, fits, optimum, effort
+            )
+        else:
+            highest = optimum.value - objective.prior(theta).value
         log_likelihood = highest - log_jacobian
         log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
         log_marginal = peak + log_volume - curvature.log_determinant / 2
@@ -185,9 +191,9 @@ def _likelihood_maxima(
     value, gradient, hessian = prior(mode.theta)
     step = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
     promising = mode.value - value > objective.least_squares_value
-    start = np.where(
-        promising[:, None], step.taken_from(mode.theta), first_start(objective, fits)
-    )
+    start = step.taken_from(mode.theta)
+    if not promising.all():
+        start[~promising] = first_start(objective, fits)[~promising]
     found = maximize(objective, start, effort.max_iter, max(effort.tol, VALUE_TOL))
     return np.maximum(found.value, objective.least_squares_value)
 

@@ -32,7 +32,8 @@ def _within_moment(residuals: NDArray, sample: Sample, order: int) -> NDArray:
     firms, sizes = sample.firms, sample.firms.sizes
     within = firms.demean(residuals)
     counts = (sizes - 1.0) * ((sizes - 2) / sizes) ** (order - 2)
-    total = np.vecdot(weighted(within, sample.weights), within ** (order - 1))
+    powers = within if order == 2 else within * within
+    total = np.vecdot(weighted(within, sample.weights), powers)
     return total / max(weighted(counts, sample.firm_weights).sum(), 1e-300)
 
 

@@ -17,6 +17,7 @@ from skssm.frontier._model.kernel import sum_firms
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares, matvec, submatrices
 from skssm.frontier._model.loadings import Evaluation
+from skssm.frontier._model.sample import weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # A law without inefficiency has no log cdf, which is zero at this offset.
@@ -56,10 +57,10 @@ class Cohorts:
         weights = np.ones(sample.n_rows) if sample.weights is None else sample.weights
         if not firms.are_single:
             left = firms.demean(residuals)
-            weighted = left * weights
+            scaled = weighted(left, sample.weights)
             within = _Within(
-                np.vecdot(weighted, left),
-                np.take_along_axis(weighted @ sample.terms.T, fits.subsets, axis=1),
+                np.vecdot(scaled, left),
+                np.take_along_axis(scaled @ sample.terms.T, fits.subsets, axis=1),
                 submatrices(sample.within_gram, fits.subsets),
             )
             residuals = firms.sum(residuals) / firms.sizes

@@ -65,7 +65,8 @@ class Runs:
         return np.repeat(values, self.sizes, axis=-1)
 
     def demean(self, values: NDArray) -> NDArray:
-        return values - self.repeat(self.sum(values) / self.sizes)
+        means = np.repeat(self.sum(values) / self.sizes, self.sizes, axis=-1)
+        return np.subtract(values, means, out=means)
 
 
 class Scaling(NamedTuple):

@@ -1,7 +1,9 @@
 """Candidate models: from subsets of columns to batches of fits, and their scores."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +41,10 @@ class Fits(NamedTuple):
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
+
+    @classmethod
+    def joined(cls, batches: list["Fits"]) -> "Fits":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     def take(self, models: NDArray) -> "Fits":
         return Fits(*(part[models] for part in self))
@@ -118,6 +124,12 @@ def sum_covariances(
     return total
 
 
+def find_log_likelihoods(
+    sample: Sample, subsets: NDArray, settings: Settings
+) -> NDArray:
+    return fit_models(sample, subsets, settings).log_likelihood
+
+
 class Ranking(NamedTuple):
     """The fitted models, best first."""
 
@@ -179,7 +191,7 @@ class Candidates:
         """Order the fits. Unless weights are given, each has that of its score."""
         if not self.subsets:
             raise ValueError("Every model diverged. Rescale y and X toward 1.")
-        fits = Fits(*map(np.concatenate, zip(*self.batches, strict=True)))
+        fits = Fits.joined(self.batches)
         scores = np.array(self.scores)
         # Among models that tie, as with duplicated columns, rounding must not choose.
         losses = np.round(scores.max() - scores, 6)
@@ -195,11 +207,32 @@ class Candidates:
     def mean_covariance(self, columns: NDArray, weights: NDArray) -> NDArray:
         """Fit these models again, for the weighted sum of their slopes' covariances."""
         terms = self.space.terms(columns, self.sample.fit_intercept)
+        settings = self.settings._replace(with_maxima=False)
         tasks = (
-            (_positions(terms[batch]), weights[batch], self.settings)
+            (_positions(terms[batch]), weights[batch], settings)
             for batch in self._plan(terms.sum(axis=1))
         )
-        return np.sum(list(self.workers.map(sum_covariances, tasks)), axis=0)
+        return reduce(np.add, self.workers.map(sum_covariances, tasks))
+
+    @contextmanager
+    def maxima_postponed(self) -> Iterator[None]:
+        """Find the likelihood's maxima only at the end, if no score needs them.
+
+        In small samples they take dozens of steps, which is slow in small batches.
+        """
+        settings, first = self.settings, len(self.batches)
+        postpone = settings.with_prior and self.design_effect == 1
+        self.settings = settings._replace(with_maxima=not postpone)
+        yield
+        self.settings = settings
+        if not postpone or len(self.batches) == first:
+            return
+        self.batches[first:] = [fits := Fits.joined(self.batches[first:])]
+        terms = self.space.terms(fits.columns, self.sample.fit_intercept)
+        plan = list(self._plan(terms.sum(axis=1)))
+        tasks = ((_positions(terms[batch]), settings) for batch in plan)
+        results = self.workers.map(find_log_likelihoods, tasks)
+        fits.log_likelihood[np.concatenate(plan)] = np.concatenate(list(results))
 
     @property
     def design_effect(self) -> float:

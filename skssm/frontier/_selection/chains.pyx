@@ -68,8 +68,8 @@ cdef class Chain:
         self.trial = np.zeros((moves.most_terms + 1,) * 2)
 
     def run(self, starts, const uint64_t[::1] seeds, Py_ssize_t n_draws,
-            Py_ssize_t n_steps):
-        """Run a chain from each start, and note its state after every `n_steps` moves.
+            const Py_ssize_t[:] n_steps):
+        """Run a chain from each start, and note its state each `n_steps[chain]` moves.
 
         A chain goes round the list of moves from a random place, in a random direction,
         which makes it reversible.
@@ -96,7 +96,7 @@ cdef class Chain:
                 for draw in range(n_draws):
                     if draw % DRAWS_PER_REBUILD == 0:
                         current = self.rebuild()
-                    for _ in range(n_steps if current < INFINITY else 0):
+                    for _ in range(n_steps[chain] if current < INFINITY else 0):
                         if uniform(&state) < self.chance[move]:
                             current = self.step(move, current, uniform(&state))
                         move += stride if move + stride < n_moves else stride - n_moves

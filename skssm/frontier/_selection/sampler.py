@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
 from skssm.frontier._model.sample import Sample
@@ -68,7 +68,9 @@ _SHARED_WORK = 4e6
 _EXACT_CHAINS = 512
 _ROUNDS_PER_CHECK = 6
 _MARGIN = 0.9  # the final weights differ a little from the counts that are checked
-_ACCEPTANCE = 0.4  # longer stretches are mostly refused, and shorter ones barely move
+# Stretches have lengths in this range of passes. Long ones mix where the stand-in is
+# good, and short ones free a chain from a model that it badly underrates.
+_STRETCHES = 0.2, 6.0
 
 
 class Sampler(NamedTuple):
@@ -228,28 +230,9 @@ class _Run:
 
     def _accept_or_refuse(self, tol: float) -> Estimate | None:
         """Run chains on the exact scores, with the stand-in's chains as proposals."""
-        search, space = self.search, self.space
-        head = self._head(set())
-        chosen = self.rng.choice(len(head.masks), _EXACT_CHAINS, p=softmax(head.exact))
-        states, gaps = head.masks[chosen], (head.exact - head.drawn)[chosen]
-        history: list[NDArray] = []
-        n_steps = 2.0 * self._n_steps
-        while search.n_left > _EXACT_CHAINS + len(space.free):
-            masks, drawn = self._advance(self.stand_in, states, 1, round(n_steps))
-            proposed = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
-            accepted = self.rng.exponential(size=len(gaps)) > gaps - proposed
-            states = np.where(accepted[:, None], masks[:, 0], states)
-            gaps = np.where(accepted, proposed, gaps)
-            history.append(states)
-            if len(history) <= _ROUNDS_PER_CHECK:
-                n_steps *= np.exp(3 * (accepted.mean() - _ACCEPTANCE))
-                n_steps = np.clip(n_steps, 1, 8 * self._n_steps)
-            elif len(history) % _ROUNDS_PER_CHECK == 0:
-                tally, _ = self._tally(history, head)
-                errors = tally.own_errors(head._replace(drawn=head.exact))
-                is_stuck = len(history) * _EXACT_CHAINS > _MAX_DRAWS / tol**2
-                if errors.max() <= _MARGIN * tol or is_stuck:
-                    break
+        search, head = self.search, self._head(set())
+        with self.candidates.maxima_postponed():
+            history = self._run_exact_chains(head, tol)
         if len(history) < _ROUNDS_PER_CHECK:
             search.cut_short = True
             return None
@@ -259,6 +242,35 @@ class _Run:
         exact = search.visit(subsets)
         tail = Models(subsets, masks, exact, exact)
         return weigh(tally, head._replace(drawn=head.exact), tail)
+
+    def _run_exact_chains(self, head: Models, tol: float) -> list[NDArray]:
+        """Return the chains' states after each round."""
+        search, rng = self.search, self.rng
+        states = head.masks[
+            rng.choice(len(head.masks), _EXACT_CHAINS, p=softmax(head.exact))
+        ]
+        history: list[NDArray] = []
+        while search.n_left > _EXACT_CHAINS + len(self.space.free):
+            if len(history) == _ROUNDS_PER_CHECK:  # the states are now typical ones
+                exact = search.visit(as_subsets(states))
+                self.stand_in = self.stand_in.calibrated(states, exact)
+            stand_in = self.stand_in
+            passes = rng.permutation(np.geomspace(*_STRETCHES, _EXACT_CHAINS))
+            masks, drawn = self._advance(
+                stand_in, states, 1, 1 + passes * self._n_steps
+            )
+            gains = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
+            gains -= search.visit(as_subsets(states)) - stand_in.scores(states)
+            accepted = gains > -rng.exponential(size=_EXACT_CHAINS)
+            history.append(states := np.where(accepted[:, None], masks[:, 0], states))
+            n_checks, remainder = divmod(len(history), _ROUNDS_PER_CHECK)
+            if n_checks > 2 and not remainder:
+                tally, _ = self._tally(history, head)
+                errors = tally.own_errors(head._replace(drawn=head.exact))
+                is_stuck = len(history) * _EXACT_CHAINS > _MAX_DRAWS / tol**2
+                if errors.max() <= _MARGIN * tol or is_stuck:
+                    break
+        return history
 
     def _tally(self, history: list[NDArray], head: Models) -> tuple[Tally, NDArray]:
         """Count the states after the burn-in. Return those in the tail too."""
@@ -296,7 +308,7 @@ class _Run:
         return masks, drawn
 
     def _advance(
-        self, stand_in: StandIn, states: NDArray, n_draws: int, n_steps: int
+        self, stand_in: StandIn, states: NDArray, n_draws: int, n_steps: ArrayLike
     ) -> tuple[NDArray, NDArray]:
         """Return draws, (chains, draws, columns), and their scores.
 
@@ -304,10 +316,18 @@ class _Run:
         """
         seeds = self.rng.integers(2**64, size=len(states), dtype=np.uint64)
         workers = self.candidates.workers
-        is_shared = self._work(len(states) * n_draws * n_steps) > _SHARED_WORK
+        lengths = np.broadcast_to(n_steps, len(states)).astype(np.intp)
+        is_shared = self._work(n_draws * lengths.sum()) > _SHARED_WORK
         n_tasks = min(workers.n_workers, len(states)) if is_shared else 1
         tasks = (
-            (stand_in, self.moves, states[chains], seeds[chains], n_draws, n_steps)
+            (
+                stand_in,
+                self.moves,
+                states[chains],
+                seeds[chains],
+                n_draws,
+                lengths[chains],
+            )
             for chains in np.array_split(np.arange(len(states)), n_tasks)
         )
         results = zip(*workers.map(_run_chains, tasks), strict=True)
@@ -322,7 +342,7 @@ def _run_chains(
     states: NDArray,
     seeds: NDArray,
     n_draws: int,
-    n_steps: int,
+    n_steps: NDArray,
 ) -> tuple[NDArray, NDArray]:
     return Chain(stand_in, moves).run(states, seeds, n_draws, n_steps)
 

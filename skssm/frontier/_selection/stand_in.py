@@ -52,8 +52,10 @@ class StandIn(NamedTuple):
         return sizes.clip(max=len(self.power) - 1)
 
     def log_squares(self, masks: NDArray) -> NDArray:
-        seeds = np.zeros(len(masks), np.uint64)
-        return Chain(self, NO_MOVES).run(masks, seeds, 1, 0)[1][:, 0]
+        zeros = np.zeros(len(masks), np.intp)
+        return Chain(self, NO_MOVES).run(masks, zeros.astype(np.uint64), 1, zeros)[1][
+            :, 0
+        ]
 
     def scores(self, masks: NDArray, log_squares: NDArray | None = None) -> NDArray:
         if log_squares is None:

@@ -70,7 +70,9 @@ def test_chains_draw_from_the_stand_in():
             scores[subset] -= stand_in.power[k] * np.log(squares)
     moves = make_moves(space, stand_in.similarity(), [0b100011], rng)
     seeds = rng.integers(2**63, size=4, dtype=np.uint64)
-    draws, log_squares = Chain(stand_in, moves).run(masks[[0] * 4], seeds, 10_000, 20)
+    draws, log_squares = Chain(stand_in, moves).run(
+        masks[[0] * 4], seeds, 10_000, np.full(4, 20)
+    )
     subsets = as_subsets(draws.reshape(-1, 6))
     assert_allclose(stand_in.scores(draws, log_squares).ravel(), scores[subsets])
     assert_allclose(
@@ -106,6 +108,8 @@ def test_weight_spread_over_thousands_of_models(spread_out, correction, monkeypa
     table = sampled.models()
     has = [[f"x{j}" in columns for j in range(13)] for columns in table["columns"]]
     assert_allclose(table["weight"] @ np.array(has), sampled.inclusion_probabilities_)
+    both = table.merge(exact.models(), on="columns")
+    assert_allclose(both["bic_x"], both["bic_y"], atol=1e-3)
     assert table["weight"][0] == pytest.approx(exact.models()["weight"][0], rel=0.05)
 
 
