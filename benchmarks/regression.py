@@ -208,7 +208,7 @@ def methods():
         )
         X[np.random.default_rng(0).random(X.shape) < share] = np.nan
         model = SwitchingStateSpace(model="var", order=order, random_state=0)
-        names = "fit score smooth impute decode visits one_step forecast stream".split()
+        names = ["fit", "score", "smooth", "impute", "decode", "visits", "one_step", "forecast", "stream"]
         times = cpu_seconds(*(partial(getattr(model, name), X) for name in names))
         table[*sizes, share] = dict(zip(names, np.multiply(times, 1e3), strict=True))
     table = pd.DataFrame(table).T.rename_axis(["rows", "channels", "order", "missing"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import load_macrodata
-from skssm.switching import ConnectivityDisplay
+from skssm.switching import ConnectivityDisplay, ImpulseResponseDisplay, SpectrumDisplay
 
 levels = load_macrodata(as_frame=True).data
 X = 400 * np.log(levels[["realgdp", "realcons", "realinv", "realdpi"]]).diff()
@@ -32,6 +32,16 @@ ConnectivityDisplay.from_estimator(model)
 bootstrap = model.bootstrap(X, 50)
 differences = bootstrap.relative_to(0).summary("correlation", method="normal")
 print(differences.xs("output", level="channel").round(2))
+
+# %%
+# Cycles and responses
+# --------------------
+# The same replicates give 90% bands for the spectra, here in cycles a year, and for the
+# responses to a surprise of one standard deviation.
+
+shown = {"bootstrap": bootstrap, "channels": ["output", "unemployment"]}
+SpectrumDisplay.from_estimator(model, sampling_rate=4, **shown)
+ImpulseResponseDisplay.from_estimator(model, steps=8, **shown)
 
 # %%
 # Fill a gap

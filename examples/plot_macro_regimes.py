@@ -28,14 +28,15 @@ X = pd.DataFrame(
 # Choose the model
 # ----------------
 # The score is the log-likelihood per quarter, always on years later than the fit.
+# "end_of_fit" lets those years continue from the training rows.
 
 search = GridSearchCV(
-    SwitchingStateSpace(model="var", random_state=0),
+    SwitchingStateSpace(model="var", initial_state="end_of_fit", random_state=0),
     {"n_components": [1, 2, 3]},
     cv=TimeSeriesSplit(3, test_size=24),
 ).fit(X)
 print(pd.DataFrame(search.cv_results_)[["param_n_components", "mean_test_score"]])
-model = search.best_estimator_
+model = search.best_estimator_.set_params(initial_state="stationary")
 print(model.summary().round(2))
 
 # %%

@@ -5,10 +5,18 @@ from matplotlib.dates import date2num
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from statsmodels.tsa.stattools import acf
+from switching.models import simulate_regression
 
-from skssm import SwitchingStateSpace
+from skssm import MarkovSwitchingRegressor, SwitchingStateSpace
 from skssm.datasets import make_switching
-from skssm.switching import ConnectivityDisplay, RegimeDisplay
+from skssm.switching import (
+    ConnectivityDisplay,
+    ImpulseResponseDisplay,
+    RegimeDisplay,
+    ResidualDisplay,
+    SpectrumDisplay,
+)
 
 pytestmark = pytest.mark.usefixtures("plt")
 NAMES = ["US$ per A$", r"<b>$\nonsense{$", "_x"]
@@ -94,3 +102,44 @@ def test_given_axes_are_used(fitted, plt):
     assert list(display.axes_) == list(axes[1:])
     with pytest.raises(ValueError, match="one Axes, or 1 x 2"):
         display.plot(axes)
+
+
+def test_a_regressor_draws_its_target_and_a_scenario():
+    X, y, _ = simulate_regression(150)
+    pipeline = make_pipeline(StandardScaler(), MarkovSwitchingRegressor(random_state=0))
+    scaler, model = pipeline.fit(X, y)
+    display = RegimeDisplay.from_estimator(pipeline, X, y, steps=3, future=X[:3])
+    seen = scaler.transform(X)
+    assert display.axes_[0].get_ylabel() == "rate"
+    assert_allclose(display.axes_[0].lines[0].get_ydata(), y)
+    assert_allclose(display.proba[:150], model.smooth(seen, y).proba)
+    assert_allclose(display.forecast.mean, model.forecast(seen, y, 3, seen[:3]).mean)
+
+
+def test_residual_diagnostics(fitted):
+    model, X = fitted
+    display = ResidualDisplay.from_estimator(model, X, channels=NAMES[1], max_lag=4)
+    display.figure_.canvas.draw()
+    residuals = model.one_step(X).quantile_residuals[:, 1]
+    heights = [bar.get_height() for bar in display.axes_[0, 2].patches[1:]]
+    assert_allclose(heights, np.r_[acf(residuals)[1:5], acf(residuals**2)[1:5]])
+    assert display.axes_[0, 0].get_ylabel() == NAMES[1]
+
+
+def test_responses_and_spectra_have_the_bootstraps_bands(fitted):
+    model, X = fitted
+    result = model.bootstrap(X, 5)
+    responses = ImpulseResponseDisplay.from_estimator(model, 4, bootstrap=result)
+    spectra = SpectrumDisplay.from_estimator(model, [0.1, 0.3], bootstrap=result)
+    for panel, draws, quantity, entries in [
+        (responses.axes_[2, 0], result.impulse_responses(4), "orthogonalized", (2, 0)),
+        (spectra.axes_[1, 1], result.regime_spectra([0.1, 0.3]), "power", (1,)),
+    ]:
+        panel.figure.canvas.draw()
+        place = 1, slice(None), *entries
+        assert_allclose(panel.lines[-1].get_ydata(), draws.estimates[quantity][place])
+        band = panel.collections[1].get_paths()[0].vertices[:, 1]
+        assert_allclose(band.max(), draws.interval(quantity, 0.9).upper[place].max())
+    other = SwitchingStateSpace(model="var", order=2, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="own bootstrap"):
+        SpectrumDisplay.from_estimator(other, bootstrap=result)

@@ -14,10 +14,10 @@ from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.regression import fit_coefs
 from skssm.switching._fit.start import neutral_parameters, winsorize_and_fill
 from skssm.switching._model.hamilton import Residuals
-from skssm.switching._model.var import lag_regression, window_moments
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression, Statistics
+from skssm.switching._model.var import lag_regression, window_moments
 
 # Starts take turns to split the rows by one of these, averaged over about so many rows:
 # what a random change of the own coefficients would gain, the size of the residual, the

@@ -31,8 +31,12 @@ def test_hmmlearn_has_the_same_path_and_probabilities(regimes, stretch):
     assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-8)
     assert_allclose(300 * model.score(X), peer.score(X))
     counts = model.sufficient_statistics(X).transition_counts
-    assert_allclose(counts.sum(axis=1), peer.predict_proba(X)[:-1].sum(axis=0), atol=1e-7)
-    assert_allclose(counts.sum(axis=0), peer.predict_proba(X)[1:].sum(axis=0), atol=1e-7)
+    assert_allclose(
+        counts.sum(axis=1), peer.predict_proba(X)[:-1].sum(axis=0), atol=1e-7
+    )
+    assert_allclose(
+        counts.sum(axis=0), peer.predict_proba(X)[1:].sum(axis=0), atol=1e-7
+    )
 
 
 @every_model
