@@ -1,4 +1,4 @@
-"""Checks of settings, sample weights and seeds."""
+"""Checks of settings, given arrays, sample weights and seeds."""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -7,6 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_random_state, check_scalar
+
+from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
+
+_ASYMMETRY = 1e-5  # lets in arrays that were stored in single precision
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
@@ -55,6 +59,37 @@ def check_real(
 def check_level(level: Any) -> float:
     """Return the coverage of an interval, which must lie strictly within (0, 1)."""
     return check_real(level, "level", 0, 1, closed="neither")
+
+
+def as_numbers(value: Any, name: str) -> NDArray:
+    """A new C-ordered float64 array."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        return np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from error
+
+
+def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
+    """Return symmetric matrices, which must be positive (semi-)definite."""
+    if (array == array.mT).all() and is_positive_definite(array):
+        return array
+    with np.errstate(all="ignore"):
+        scaled = correlations(array)
+        if not np.abs(scaled - scaled.mT).max() <= _ASYMMETRY:
+            raise ValueError(f"{name} must be symmetric.")
+        array = symmetric(array)
+        is_sound = (
+            is_positive_definite(array)
+            if definite
+            else is_positive_definite(scaled, -1e-7)
+        )
+    if not is_sound or (diagonals(array) < 0).any():
+        raise ValueError(
+            f"{name} must be positive {'' if definite else 'semi-'}definite."
+        )
+    return array
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> NDArray:

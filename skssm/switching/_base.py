@@ -15,13 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.persistence import FormatVersionMixin
-from skssm._utils.validation import check_choice, check_integer
+from skssm._utils.validation import as_numbers, check_choice, check_integer
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import Estimate, estimate, most_steps
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._input.columns import Columns, read_future
-from skssm.switching._input.parameters import as_numbers
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import infer
 from skssm.switching._model.memory import check_forecast_fits

@@ -17,6 +17,7 @@ from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import (
     Seed,
+    as_numbers,
     check_choice,
     check_integer,
     check_real,
@@ -35,7 +36,6 @@ from skssm.switching._fit.problem import Schedule
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
-from skssm.switching._input.parameters import as_numbers
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._model.hamilton import HAMILTON
 from skssm.switching._model.inference import Smoother

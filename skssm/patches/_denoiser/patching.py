@@ -6,7 +6,7 @@ channel, and is flattened channel first.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from math import prod
 
 import numpy as np
@@ -35,7 +35,7 @@ class Patching:
         self.positions = np.subtract(self.block_shape, self.shape) + 1
         self._steps = np.cumprod([1, *self.block_shape[::-1]])[::-1]
         self.offsets = _flat(map(np.arange, (len(block), *self.shape)), self._steps)
-        self._tapers = [np.kaiser(side, _KAISER_BETA) for side in self.shape]
+        self._tapers = [_taper(side) for side in self.shape]
         window = reduce(np.multiply.outer, self._tapers, np.ones(len(block)))
         self.window = window.ravel().astype(self.dtype)
         # Pixels per independent value of the noise: 1 if it is white.
@@ -84,6 +84,11 @@ class Patching:
         for axis_taps, step in zip(taps[1:], self._steps[2:], strict=True):
             values = window_sums(values, axis_taps.astype(self.dtype), sign * step)
         return values
+
+
+@cache
+def _taper(side: int) -> NDArray:
+    return np.kaiser(side, _KAISER_BETA)
 
 
 def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:

@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, numeric_values
-from skssm._utils.validation import check_integer
+from skssm._utils.linalg import diagonals, symmetric
+from skssm._utils.validation import as_numbers, check_covariances, check_integer
 from skssm.patches._fit.start import scale_grid
 
 # Covariances hold squares, which must neither overflow nor underflow.
 _LARGEST_VALUE = 1e100
-# Asymmetry and negative eigenvalues up to this relative size are float32 rounding.
+# Negative eigenvalues up to this relative size are float32 rounding.
 _ROUNDING = 1e-5
 
 
@@ -55,8 +56,8 @@ def check_noise_covariance(noise: Any, n_features: int) -> NDArray:
             f"({n_features}, {n_features}), as X has {n_features} feature(s); got "
             f"shape {matrix.shape}. For a variance per feature, use numpy.diag."
         )
-    _check_semidefinite(matrix, "noise_covariance", np.abs(np.diag(matrix)))
-    return (matrix + matrix.T) / 2
+    _check_semidefinite(matrix, "noise_covariance")
+    return symmetric(matrix)
 
 
 def check_fitted_arrays(estimator: Any) -> None:
@@ -79,24 +80,20 @@ def check_fitted_arrays(estimator: Any) -> None:
             raise ValueError(f"{name} must not be negative.")
         if name.endswith("weights_") and not np.allclose(values.sum(axis=-1), 1):
             raise ValueError(f"{name} must sum to 1.")
-    noise = np.abs(np.diag(estimator.noise_covariance_))
-    _check_semidefinite(estimator.noise_covariance_, "noise_covariance_", noise)
-    if np.linalg.slogdet(estimator.noise_covariance_).sign <= 0:
-        raise ValueError("noise_covariance_ must be positive definite.")
-    for matrix in estimator.covariances_:
-        _check_semidefinite(matrix, "covariances_", np.abs(np.diag(matrix)) + noise)
+    noise = np.asarray(estimator.noise_covariance_)
+    check_covariances(noise, "noise_covariance_", definite=True)
+    _check_semidefinite(estimator.covariances_, "covariances_", np.diag(noise))
 
 
 def _finite_array(values: Any, name: str) -> NDArray:
-    array = np.asarray(values)
-    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+    array = as_numbers(values, name)
+    if not np.isfinite(array).all():
         raise ValueError(f"{name} must hold finite real numbers; got {values!r}.")
-    return array.astype(np.float64)
+    return array
 
 
-def _check_semidefinite(matrix: NDArray, name: str, variances: NDArray) -> None:
-    units = np.sqrt(np.where(variances > 0, variances, variances.max() or 1.0))
-    scaled = matrix / units / units[:, None]
-    lowest = np.linalg.eigvalsh(scaled)[0]
-    if np.abs(scaled - scaled.T).max() > _ROUNDING or lowest < -_ROUNDING:
-        raise ValueError(f"{name} must be symmetric and positive semidefinite.")
+def _check_semidefinite(matrices: NDArray, name: str, noise: ArrayLike = 0) -> None:
+    """Allow for float32 rounding, relative to the variances with ``noise`` added."""
+    slack = _ROUNDING * (np.abs(diagonals(matrices)) + noise)
+    lifted = matrices + slack[..., None] * np.eye(matrices.shape[-1])
+    check_covariances(lifted, name, definite=False)

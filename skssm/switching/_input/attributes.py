@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._input.parameters import as_numbers, check_parameters
+from skssm._utils.validation import as_numbers
+from skssm.switching._input.parameters import check_parameters
 from skssm.switching._model.kinds import Kind
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
 from skssm.switching._model.transitions import from_logit_coefs, logit_coefs

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
+from skssm._utils.linalg import correlations, diagonals, is_positive_definite
+from skssm._utils.validation import as_numbers, check_covariances
 from skssm.switching._model.kinds import Kind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.stationary import (
@@ -18,16 +19,6 @@ from skssm.switching._model.transitions import start_distribution
 
 _TOLERANCE = 1e-5  # lets in arrays that were stored in single precision
 _SPREAD_STEPS = 1e3  # without data, a trend is taken to spread as in this many steps
-
-
-def as_numbers(value: Any, name: str) -> NDArray:
-    """A new C-ordered float64 array."""
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError("it is complex")
-        return np.array(value, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers: {error}") from error
 
 
 def check_parameters(
@@ -147,23 +138,3 @@ def check_probabilities(array: NDArray, name: str) -> NDArray:
         rows = " in each row" if array.ndim == 2 else ""
         raise ValueError(f"{name} must hold probabilities that sum to 1{rows}.")
     return array / np.where(excess > 1e-12, totals, 1)
-
-
-def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
-    if (array == array.mT).all() and is_positive_definite(array):
-        return array
-    with np.errstate(all="ignore"):
-        scaled = correlations(array)
-        if not np.abs(scaled - scaled.mT).max() <= _TOLERANCE:
-            raise ValueError(f"{name} must be symmetric.")
-        array = symmetric(array)
-        is_sound = (
-            is_positive_definite(array)
-            if definite
-            else is_positive_definite(scaled, -1e-7)
-        )
-    if not is_sound or (diagonals(array) < 0).any():
-        raise ValueError(
-            f"{name} must be positive {'' if definite else 'semi-'}definite."
-        )
-    return array

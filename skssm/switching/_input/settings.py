@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals, symmetric
-from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
+from skssm._utils.validation import (
+    as_numbers,
+    check_choice,
+    check_covariances,
+    check_flag,
+    check_integer,
+    check_real,
+)
 from skssm.switching._fit.constraints import SHAREABLE, Constraints, reference_slopes
 from skssm.switching._fit.problem import Schedule
-from skssm.switching._input.parameters import (
-    as_numbers,
-    check_covariances,
-    check_probabilities,
-)
+from skssm.switching._input.parameters import check_probabilities
 from skssm.switching._model.kinds import KINDS, Kind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows

@@ -3,16 +3,25 @@
 """Matching patches, and Wiener filters on groups of them, without the GIL.
 
 Blocks are flat arrays, and a patch is `block[corner + offsets]`. Shapes and indices
-are the caller's duty. Loops over RUN numbers compile to vector instructions.
+are the caller's duty.
 """
 
 from libc.math cimport INFINITY
 
 include "product.pxi"
 
-cdef enum:
-    RUN = 8
-    RUNS_AT_ONCE = 4
+cdef extern from "correlate.h" nogil:
+    enum:
+        RUN
+        RUNS_AT_ONCE
+    void correlate_float(
+        const float*, const Py_ssize_t*, const float*, const Py_ssize_t*, Py_ssize_t,
+        float*,
+    )
+    void correlate_double(
+        const double*, const Py_ssize_t*, const double*, const Py_ssize_t*, Py_ssize_t,
+        double*,
+    )
 
 RUN_LENGTH = RUN
 
@@ -63,6 +72,10 @@ def match(
     cdef floating own_norm, limit = 1
     cdef const floating* run_norms
     cdef bint has_reference
+    if floating is float:
+        correlate = correlate_float
+    else:
+        correlate = correlate_double
     with nogil:
         for g in range(references.shape[0]):
             reference = references[g]
@@ -86,29 +99,6 @@ def match(
             if not has_reference:  # it lost a tie, but its pixels need an estimate
                 groups[g, 0] = reference
     return result
-
-
-cdef void correlate(
-    const floating* block,
-    const Py_ssize_t* starts,
-    const floating* patch,
-    const Py_ssize_t* offsets,
-    Py_ssize_t d,
-    floating* products,
-) noexcept nogil:
-    """Multiply `patch` with those of a few runs, whose sums fill the registers."""
-    cdef floating sums[RUNS_AT_ONCE * RUN]
-    cdef const floating* pixels
-    cdef Py_ssize_t a, r, i
-    for i in range(RUNS_AT_ONCE * RUN):
-        sums[i] = 0
-    for a in range(d):
-        for r in range(RUNS_AT_ONCE):
-            pixels = block + starts[r] + offsets[a]
-            for i in range(RUN):
-                sums[r * RUN + i] += patch[a] * pixels[i]
-    for i in range(RUNS_AT_ONCE * RUN):
-        products[i] = sums[i]
 
 
 cdef floating select(
