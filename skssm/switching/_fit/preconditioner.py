@@ -29,7 +29,7 @@ class Preconditioner:
         if "transmat" in constraints.shared:
             self._counts[:] = self._counts.mean(axis=0)
         self._equations: list[tuple[Equation, NormalEquations]] = []
-        self._units: dict[str, tuple[NDArray, NDArray]] = {}
+        self._units: dict[str, tuple[NDArray, NDArray, bool]] = {}
         self._zeros = {
             name: np.zeros(getattr(parameters, name).shape)
             for name in ("ar_coefs", "loadings", "exog_coefs", "intercepts")
@@ -46,7 +46,7 @@ class Preconditioner:
         self, equation: Equation, gram: NDArray, weight: NDArray, noises: NDArray
     ) -> None:
         gram = gram + _PRIOR_ROWS * gram.sum(axis=0) / weight.sum()
-        free = equation.free.any(axis=1)
+        free = np.any(equation.free, axis=1)
         solver = NormalEquations(gram, noises, free, equation.shared)
         self._equations.append((equation, solver))
 
@@ -57,14 +57,14 @@ class Preconditioner:
             units = (units * rows).sum(axis=0, keepdims=True) / rows.sum()
             rows = rows.mean(axis=0, keepdims=True)
         if not block.has_root:
-            self._units[name] = units, 2 / rows
+            self._units[name] = units, 2 / rows, False
             return
         if not block.free.all():
             units = inverse(inverse(units) * block.free + block.padding)
         size = units.shape[1]
         # A factor's diagonal has twice the information of its other entries.
         weights = (np.tri(size) - np.eye(size) / 2) / rows
-        self._units[name] = np.linalg.cholesky(units), weights
+        self._units[name] = np.linalg.cholesky(units), weights, True
 
     def _add_hidden_state(self, parameters: Parameters, statistics: Statistics) -> None:
         assert statistics.channels is not None
@@ -120,8 +120,8 @@ class Preconditioner:
             levels = slopes["intercepts"]
             levels = levels if self._drifts.ndim == 3 else levels.sum(axis=0)
             steps["intercepts"] += (self._drifts @ levels[..., None])[..., 0]
-        for name, (units, weights) in self._units.items():
-            if vector.blocks[name].has_root:
+        for name, (units, weights, has_root) in self._units.items():
+            if has_root:
                 steps[name] = units @ (units.mT @ slopes[name] * weights)
             else:
                 steps[name] = units @ slopes[name] @ units * weights

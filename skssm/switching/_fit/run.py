@@ -105,6 +105,7 @@ class _Stepper:
 
     def __init__(self, problem: Problem, over_batches: OverBatches) -> None:
         self.problem, self.over_batches = problem, over_batches
+        self.diagonal = problem.constraints.noise_type != "full"
         self.tol = problem.schedule.tol * problem.n_scored
 
     def begin(self, variants: Iterable[Parameters]) -> Run:
@@ -130,7 +131,7 @@ class _Stepper:
 
     def _e_step(self, parameters: Parameters, iteration: int) -> Run:
         smoother = self.problem.schedule.smoother(iteration)
-        sums = total(self.over_batches(expect, parameters, smoother))
+        sums = total(self.over_batches(expect, parameters, smoother, self.diagonal))
         is_sound = np.isfinite(sums.log_likelihood + sums.dynamics.gram.sum())
         value = sums.log_likelihood if is_sound else -np.inf
         return Run(parameters, value, sums.occupancy, sums, is_in_em=True)
@@ -148,7 +149,9 @@ class _Stepper:
                 vector = np.append(vector, 0)
                 vector[free.positions["ar_coefs"]] = lags
                 vector = vector[:-1]
-            partials, *others = self.over_batches(differentiate, parameters)
+            partials, *others = self.over_batches(
+                differentiate, parameters, self.diagonal
+            )
             for other in others:
                 partials = {name: partials[name] + other[name] for name in other}
             gradient = free.gradient(vector, parameters, partials)

@@ -89,7 +89,10 @@ def candidate_starts(
         weights = labels[:, None] == np.arange(sizes.n_regimes)
         weights = (weights + _LITTLE * (labels >= 0).mean()) * usable[:, None]
         if not sizes.kind.has_hidden_state:
-            moments = window_moments(values, rows.inputs, weights, sizes.order)
+            diagonal = constraints.noise_type != "full"
+            moments = window_moments(
+                values, rows.inputs, weights, sizes.order, diagonal
+            )
             sums = lag_regression(moments, sizes.order, rows.inputs.shape[1])
             yield _with_dynamics(neutral, sums, constraints)
             continue

@@ -68,8 +68,8 @@ def _check_singular_noise(parameters: Parameters, suffix: str) -> None:
             for x in (totals, totals + first)
         ):
             raise ValueError(
-                f"noise_covariance{suffix} must be positive definite wherever the state "
-                "does not move the channels, or else the rows have no density."
+                f"noise_covariance{suffix} must be positive definite wherever the "
+                "state does not move the channels, or else the rows have no density."
             )
 
 

@@ -75,7 +75,7 @@ def root_gradients(ar_coefs: NDArray, least: NDArray) -> Iterator[tuple[int, NDA
         for k in np.flatnonzero((np.abs(roots) > least[j]) & (roots.imag >= 0)):
             turn = np.conj(roots[k] * np.vdot(left[:, k], right[:, k]))
             slopes = (turn * np.outer(left[:dim, k].conj(), right[:, k])).real
-            yield j, slopes.reshape(dim, order, dim).transpose(1, 0, 2)
+            yield int(j), slopes.reshape(dim, order, dim).transpose(1, 0, 2)
 
 
 def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray:
