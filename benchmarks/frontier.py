@@ -1,6 +1,6 @@
 """Stochastic frontiers: speed beside two peers, memory, and missed maxima.
 
-Run ``python benchmarks/frontier.py [speed] [memory] [maxima]``.
+Run ``python benchmarks/frontier.py [speed] [panels] [memory] [maxima]``.
 """
 
 import sys
@@ -42,7 +42,9 @@ def speed():
     for distribution in PEER_OPTIONS:
         print(distribution)
         X, y = simulate(500, distribution=distribution)
-        selector = partial(StochasticFrontierSelector, distribution)
+        selector = partial(
+            StochasticFrontierSelector, distribution, search="exhaustive"
+        )
         bic, marginal, some, full = cpu_seconds(
             partial(selector(criterion="bic").fit, X, y),
             partial(selector().fit, X, y),
@@ -70,6 +72,24 @@ def compare(work, ours, theirs, peer="stochastic-frontier-analysis"):
         f"  {work}: {ours * 1e3:.2f} ms, {peer} {theirs * 1e3:.1f} ms "
         f"({theirs / ours:.1f} times as fast)"
     )
+
+
+def panels():
+    """Time the models with firm effects beside the persistent one, on 43 firms."""
+    truth = {"panel": "four_component", "sigma_w": 0.1, "sigma_h": 0.25}
+    X, y = make_frontier(344, 3, n_periods=8, sigma_v=0.12, random_state=0, **truth)
+    kinds = "persistent", "true_random", "true_fixed", "four_component"
+    models = [
+        StochasticFrontierRegressor(entity_column=0, time_column=1, panel=kind)
+        for kind in kinds
+    ]
+    fits = cpu_seconds(*(partial(model.fit, X, y) for model in models), repeat=10)
+    intervals = cpu_seconds(*(partial(m.efficiency_interval, X, y) for m in models))
+    for kind, fit, interval in zip(kinds, fits, intervals, strict=True):
+        print(
+            f"{kind}: fit {fit * 1e3:.1f} ms ({fit / fits[0]:.1f} times the first), "
+            f"intervals {interval * 1e3:.0f} ms"
+        )
 
 
 def memory():
@@ -135,7 +155,7 @@ def maxima():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory, maxima)}
+    parts = {part.__name__: part for part in (speed, panels, memory, maxima)}
     # Models that lack a needed column can end on a boundary.
     warnings.simplefilter("ignore", BoundaryWarning)
     for name in sys.argv[1:] or parts:

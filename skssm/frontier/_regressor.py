@@ -59,23 +59,45 @@ class StochasticFrontierRegressor(BaseFrontier):
     Parameters
     ----------
     distribution : str, default="half_normal"
-        The law of u: "half_normal", "exponential" or "truncated_normal". Two rivals
-        have no inefficiency: "random_effects" (u is normal) and "normal" (no u).
+        The law of u: "half_normal", "exponential", "truncated_normal" or "rayleigh".
+        Two models have no inefficiency: "random_effects" (u is normal) and "normal"
+        (no u).
     frontier : {"production", "cost"}, default="production"
         Whether inefficiency lowers or raises y.
     entity_column : label or int, default=None
-        The column of X that names each row's firm. A firm's rows share one u, unless
-        there are determinants. Rows may come in any order and number.
+        The column of X that names each row's firm. `panel` says what its rows
+        share. Rows may come in any order and number.
     time_column : label or int, default=None
         The column of X that holds the period, as numbers or dates. The time between
         dates is counted in years, quarters, months, weeks or days, whichever each
-        firm's dates step by. 20010430, 200104 and the quarter 20012 are dates.
+        firm's dates step by.
     time_decay : bool, default=False
         Multiply a firm's u by ``exp(-eta (period - last period))`` [2]_.
     determinants : list of labels or ints, default=None
         Columns z of X that drive inefficiency instead of the frontier:
         ``mu = z delta`` for the truncated normal [3]_, and otherwise
         ``log sigma_u^2 = z delta``. A constant is added. Each row has its own u.
+    panel : str, default="persistent"
+        "persistent": a firm's rows share one u, unless u has determinants. Under the
+        others each row has its own u, and a firm's rows share a normal effect w
+        ("true_random"), a free constant ("true_fixed" [5]_), or w less a half-normal
+        persistent inefficiency h ("four_component"). These take the half-normal and
+        the exponential, and the first two also the truncated normal.
+    noise_determinants : list of labels or ints, default=None
+        Columns that drive ``log sigma_v^2``, with a constant.
+    scale_determinants : list of labels or ints, default=None
+        Columns that drive ``log sigma_u^2`` of the truncated normal [4]_, with a
+        constant. Each row has its own u.
+    terms : list of labels or ints, default=None
+        The frontier's columns, which may have other roles too. By default, all columns
+        without another role. Columns with no role at all are ignored.
+    weight_column : label or int, default=None
+        The column of X that holds sampling weights, one for each firm if its rows share
+        a draw. Rows of weight zero are left out, the other weights are rescaled to mean
+        1, and the standard errors are the sandwich. Only `fit` reads its values.
+    log_target : bool, default=True
+        Whether y is a natural logarithm. If not, efficiency is relative to the
+        frontier.
     standard_errors : {"hessian", "robust"}, default="hessian"
         The inverse observed Hessian, or the sandwich, clustered by `entity_column`
         if there is one. Neither has a small-sample factor.
@@ -89,35 +111,54 @@ class StochasticFrontierRegressor(BaseFrontier):
     Attributes
     ----------
     term_names_ : ndarray of shape (n_terms,)
-        The columns of X other than identifiers and determinants. A text or
-        categorical column becomes dummies ``column[level]``, without its first level.
+        The frontier's terms. A text or categorical column becomes dummies
+        ``column[level]``, without its first level.
     coef_, coef_se_ : ndarray of shape (n_terms,)
         The frontier's slopes and their standard errors.
     intercept_, intercept_se_ : float
+        Under true fixed effects, the average firm's level, which is no parameter and
+        has no standard error.
     sigma_v_ : float
-        The standard deviation of the noise.
+        The standard deviation of the noise, at the mean of its determinants.
     sigma_u_, mu_ : float
         The scale and location of u before truncation (the exponential's mean is
         `sigma_u_`), in the last period and at the mean of the determinants.
+    sigma_w_, sigma_h_ : float
+        The scales of the firm effect and of persistent inefficiency.
     eta_ : float
         The decay rate per period; positive if inefficiency shrinks.
     determinant_coef_, determinant_names_ : ndarray
         delta and its names, the constant first. Like `mu_` and `eta_`, it is zero or
         empty in a model without it.
+    noise_determinant_coef_, noise_determinant_names_ : ndarray
+        Likewise for ``log sigma_v^2``.
+    scale_determinant_coef_, scale_determinant_names_ : ndarray
+        Likewise for the truncated normal's ``log sigma_u^2``.
     covariance_ : ndarray of shape (n_parameters, n_parameters)
-        Of the estimates, in the order of :meth:`summary`.
-    log_likelihood_, least_squares_log_likelihood_, aic_, bic_ : float
-        Totals over the sample. BIC counts rows, not firms.
+        Of the estimates; :meth:`covariance` gives it with labels.
+    parameter_names_ : ndarray of shape (n_parameters,)
+        The rows of `covariance_` and of :meth:`summary`.
+    log_likelihood_, aic_, bic_ : float
+        Totals over the sample. BIC counts `n_observations_`, not firms. Under true
+        fixed effects they are those of the deviations from the firms' means.
+    least_squares_log_likelihood_, null_log_likelihood_ : float
+        Those of least squares, and of the model without inefficiency, which keeps any
+        firm effects and determinants of the noise.
     boundary_ : str or None
-        The limit on which the fit ended, with a :class:`BoundaryWarning`:
-        "no_inefficiency", "no_noise", "exact_fit", "exponential", "no_truncation",
-        "no_spread", "abrupt_decay" or "separation".
+        The limit on which the fit ended, with a
+        :class:`~skssm.frontier.BoundaryWarning`. The :ref:`guide <frontier>` lists
+        them.
+    specification_ : dict
+        The settings that results depend on, as they were in `fit`.
+    draws_, null_design_ : dict or None
+        What :meth:`efficiency_interval` and :meth:`inefficiency_test` work from.
     design_ : dict
         The columns' roles and levels, the ``period_unit`` and the ``last_period``
         (for dates, in days since 1970).
     n_iter_ : int
     converged_ : bool
-    n_samples_, n_features_in_ : int
+    n_samples_, n_observations_, n_features_in_ : int
+        The rows with any weight, that number less the fixed effects, and the columns.
     feature_names_in_ : ndarray of shape (n_features,)
         Defined only when X has text column names.
 
@@ -130,6 +171,8 @@ class StochasticFrontierRegressor(BaseFrontier):
     .. [1] Aigner, Lovell and Schmidt (1977), Journal of Econometrics 6, 21-37.
     .. [2] Battese and Coelli (1992), Journal of Productivity Analysis 3, 153-169.
     .. [3] Battese and Coelli (1995), Empirical Economics 20, 325-332.
+    .. [4] Wang (2002), Journal of Productivity Analysis 18, 241-253.
+    .. [5] Chen, Schmidt and Wang (2014), Journal of Econometrics 181, 65-76.
 
     Examples
     --------
@@ -247,7 +290,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         table : DataFrame
             Columns ``estimate``, ``std_error``, ``z``, ``p_value``, ``lower`` and
             ``upper``. Rows ``intercept``, the terms, ``sigma_v``, and those that the
-            model has of ``sigma_u``, ``mu``, ``eta`` and ``delta[determinant]``.
+            model has of ``sigma_u``, ``mu``, ``eta``, ``sigma_w``, ``sigma_h``,
+            ``delta[...]``, ``log_var_v[...]`` and ``log_var_u[...]``. A scale or mu
+            with determinants gives way to their coefficients.
             The scales' intervals are symmetric in their logarithm; test
             ``sigma_u = 0`` with :meth:`inefficiency_test`, not with z. A parameter on
             a boundary has an estimate only.
@@ -269,8 +314,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         mixture of chi-squares with q - 1 and q degrees of freedom (Kodde and Palm,
         1986); for q = 1 that halves the usual p-value. With fewer than 100 rows plus 25
         for each term, or with determinants or time decay, that law rejects too often.
-        The p-value then comes from 100 to 2,000 fits to simulated noise, and is the
-        same at every call.
+        The p-value then comes from up to 2,000 fits to simulated noise, and is the
+        same at every call. Below 1e-3 it is only an order of magnitude.
 
         Returns
         -------
@@ -287,13 +332,12 @@ class StochasticFrontierRegressor(BaseFrontier):
         if statistic <= 0:
             return InefficiencyTest(0.0, 1.0)
         fitted = self.specification_
-        if self.null_design_ is None:
-            names = self.parameter_names_[fitted["fit_intercept"] + len(self.coef_) :]
-            q = np.isin(names, ["sigma_u", "mu", "eta", "sigma_h"]).sum()
-            return InefficiencyTest(statistic, null_law.asymptotic_pvalue(statistic, q))
+        names = self.parameter_names_[fitted["fit_intercept"] + len(self.coef_) :]
+        of_null = "sigma_v", "sigma_w", "log_var_v"
         spread = np.hypot(self.sigma_v_, self.sigma_u_)
-        pvalue = null_law.simulated_pvalue(
+        pvalue = null_law.pvalue(
             statistic,
+            sum(not name.startswith(of_null) for name in names),
             self.null_design_,
             distribution=fitted["distribution"],
             panel=fitted["panel"],

@@ -30,6 +30,10 @@ _HOPELESS_SIGMA_U = 0.1
 # this much log-likelihood more.
 _HOPELESS_GAINS = 4.0
 _HOPELESS_GAP = 3.0
+# With fewer rows than this, the likelihood is far from quadratic and has many maxima.
+FEW_ROWS = 250
+# Even then, neither an ascent nor a second start makes up this much.
+FAR_BEHIND = 25.0
 # The quadrature's nodes move with the parameters, which roughens the likelihood.
 _QUADRATURE_PRECISION = 1e-8
 
@@ -136,7 +140,8 @@ class FrontierObjective:
     def is_hopeless(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
-        reach = value + _HOPELESS_GAINS * gain + _HOPELESS_GAP
+        gap = _HOPELESS_GAP if self.layout.sample.n_rows >= FEW_ROWS else FAR_BEHIND
+        reach = value + _HOPELESS_GAINS * gain + gap
         behind = reach < np.maximum(self.to_beat, ahead)
         return behind | self.heads_for_least_squares(theta, value)
 

@@ -30,6 +30,8 @@ _DRAWS = 256, 32
 _DRAWS_TIMES_FIRMS = 2**19
 # The mode is only the center of the draws: this gain moves it 0.3 standard errors.
 _MODE_TOL = 0.05
+# A maximum from which the prior promises more than this may lie by a lesser mode.
+_FAR_FROM_MODE = 0.5
 # If fewer firms than this lie within the noise of the frontier, they hold it up like
 # the largest of a sample, and the posterior is far from normal.
 _FEW_ON_FRONTIER = 8.0
@@ -158,9 +160,7 @@ def _find_mode(
     settings: Settings,
     maxima: Estimates | None,
 ) -> Optimum:
-    if maxima is None or (maxima.boundary != Boundary.NONE).any():
-        start = first_start(objective, fits)
-    else:
+    if maxima is not None and (maxima.boundary == Boundary.NONE).all():
         assert objective.prior is not None
         theta = maxima.optimum.theta
         _, gradient, hessian = objective.prior(theta)
@@ -169,6 +169,9 @@ def _find_mode(
         start = step.taken_from(theta)
         if (step.gain < _MODE_TOL).all():
             return maxima.optimum._replace(theta=start, hessian=hessian)
+        if (step.gain < _FAR_FROM_MODE).all():
+            return maximize(objective, start, settings.max_iter, _MODE_TOL)
+    start = first_start(objective, fits)
     return maximize(objective, start, settings.max_iter, _MODE_TOL)
 
 

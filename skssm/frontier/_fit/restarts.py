@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._fit.newton import Optimum, maximize
-from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.objective import FAR_BEHIND, FEW_ROWS, FrontierObjective
 from skssm.frontier._fit.start import first_start, start_at
 from skssm.frontier._model.distributions import Shape
 from skssm.frontier._model.least_squares import LeastSquares
@@ -17,13 +17,8 @@ from skssm.frontier._model.sample import Sample
 _SHARES = 0.99, 0.92, 0.6
 # A first maximum whose sigma_u / sigma_v lies outside this range may not be the best.
 _TRUSTED_RATIOS = 0.3, 20.0
-# Nor may any maximum, if u is drawn for each of fewer rows than this.
-_FEW_ROWS = 250
 # An ascent whose sigma_v falls to this is on its way to the limit without noise.
 _INTERIOR_SIGMA_V = 5e-3
-# A second start never gains this much on the first, so a nested model this far behind
-# gets none.
-_FAR_BEHIND = 25.0
 # Below this many (model, row) pairs, a step costs little but Python's overhead, and
 # all starts are quicker in one stack than in turn.
 SMALL_STACK = 2500
@@ -38,7 +33,7 @@ class Effort(NamedTuple):
 
 def has_few_rows(sample: Sample) -> bool:
     """Tell whether any maximum of the likelihood may be a local one only."""
-    return not sample.shares_inefficiency and sample.n_rows < _FEW_ROWS
+    return not sample.shares_inefficiency and sample.n_rows < FEW_ROWS
 
 
 class Restarts(NamedTuple):
@@ -62,7 +57,7 @@ class Restarts(NamedTuple):
         height = best.value
         if objective.prior is not None:
             height = height - objective.prior(best.theta).value
-        cutoff = np.maximum(cutoff, objective.to_beat - _FAR_BEHIND)
+        cutoff = np.maximum(cutoff, objective.to_beat - FAR_BEHIND)
         models = np.flatnonzero(self._is_doubtful(best) & ~(height < cutoff))
         if models.size:
             self._replace(objective=objective)._restart(best, models)

@@ -29,8 +29,9 @@ from numpy.typing import NDArray
 
 from skssm.frontier._model.density import ZERO
 from skssm.frontier._model.distributions import Distribution
+from skssm.frontier._model.distributions.base import log_hypot
 from skssm.frontier._model.jet import Jet
-from skssm.frontier._model.sample import Sample
+from skssm.frontier._model.sample import Sample, drives_u
 
 LOG_SCALES = "noise", "scale", "effect", "persistent"
 # The least noise, relative to the least-squares residuals. Below it the frontier is
@@ -39,6 +40,8 @@ MIN_SIGMA_V = 1e-4
 # Determinants can drive a row's sigma_u / sigma_v anywhere. Below this range the
 # exponential density cancels, and the row has no inefficiency to speak of.
 _ROW_LOG_RATIOS = np.log(1e-4), np.log(1e12)
+# Likewise for mu / sigma_u, whose square a truncated normal adds and takes off again.
+_MAX_CUT = 1e4
 
 
 class Variables(NamedTuple):
@@ -54,6 +57,21 @@ class Variables(NamedTuple):
     def with_bounded_ratio(self) -> "Variables":
         ratio = (self.scale - self.noise).clip(*_ROW_LOG_RATIOS)
         return self._replace(scale=self.noise + ratio)
+
+    def with_bounded_cut(self) -> "Variables":
+        """Keep a truncated normal's density from cancelling, at no loss to the model.
+
+        A u without spread gets a trace of spread, and a vanished u a trace of size.
+        """
+        noise, scale, mu = self.noise, self.scale, self.mu
+        cut = mu.value * np.exp(-scale.value)
+        if cut.max() > _MAX_CUT:
+            scale += (mu * scale.exp(-1, 1 / _MAX_CUT)).clip(1, np.inf).log()
+        if cut.min() < -_MAX_CUT:
+            log_factor = noise - scale - log_hypot(noise, scale)
+            excess = (mu * log_factor.exp(factor=-1 / _MAX_CUT)).clip(1, np.inf)
+            mu *= excess.log().exp(-1)
+        return self._replace(scale=scale, mu=mu)
 
 
 class Block(NamedTuple):
@@ -125,6 +143,8 @@ class Layout:
         variables = Variables(**jets)
         if "scale" in self and self.blocks["scale"].role:
             return variables.with_bounded_ratio()
+        if "location" in self and drives_u(self.sample.determinants):
+            return variables.with_bounded_cut()
         return variables
 
 

@@ -1,5 +1,6 @@
 """Observations, and their standardized form that all candidate models share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,11 @@ BLOCK_ROWS = 2048
 _ROUNDING = 8 * np.finfo(float).eps
 
 
+def drives_u(roles: Iterable[str]) -> bool:
+    """Tell whether any of these roles acts on u, which gives each row its own."""
+    return any(role != "noise_determinants" for role in roles)
+
+
 class Rows(NamedTuple):
     """A table as numbers, in the user's units and row order."""
 
@@ -27,8 +33,9 @@ class Rows(NamedTuple):
 
     def firms(self, panel: str) -> NDArray:
         """Return codes for the sets of rows that share a random draw."""
-        has_own_u = self.determinants.keys() - {"noise_determinants"}
-        if self.entities is None or (has_own_u and panel == "persistent"):
+        if self.entities is None or (
+            drives_u(self.determinants) and panel == "persistent"
+        ):
             return np.arange(len(self.terms))
         return self.entities
 

@@ -19,7 +19,7 @@ from skssm._utils.memory import chunks
 from skssm.frontier._fit.estimate import VALUE_TOL, Settings, fit_from, model_cost
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.least_squares import least_squares
-from skssm.frontier._model.sample import Rows, Sample, make_sample
+from skssm.frontier._model.sample import Rows, Sample, drives_u, make_sample
 
 # With fewer rows than this, and so many more for each term, the asymptotic 5% test
 # rejects over 7% of the time.
@@ -37,14 +37,14 @@ _EXCEEDANCES = 100
 _BATCH = 100
 _BATCH_VALUES = 2**21  # bounds the memory of a stack of fits
 # Otherwise it stops after about this much of `model_cost`, within these batches.
-_WORK = 2e7
-_BATCHES = 2, 20
+_WORK = 7e6
+_BATCHES = 4, 20
 # Or at a p-value so small that no decision can turn on it.
 _DECISIVE = 1e-5
 
 
 class Outline(NamedTuple):
-    """What the law depends on. A fitted model keeps the first six, as lists."""
+    """What the law depends on. A fitted model keeps the first seven, as lists."""
 
     firms: tuple  # pairs of a number of rows, and how many firms have it
     cells: tuple  # each pattern of the two-valued terms, and then its number of rows
@@ -52,6 +52,7 @@ class Outline(NamedTuple):
     light_tails: bool
     determinants: tuple  # pairs of a role and its number of terms
     decays: bool
+    is_large: bool  # whether it has enough rows, and so was scaled down
     distribution: str
     panel: str
     fit_intercept: bool
@@ -81,8 +82,8 @@ def outline_design(
     # A firm's effect, and the variance about it, leave it T - 2 rows to show a skew.
     useful = n_rows - 2 * len(sizes) * (panel != "persistent")
     width = n_terms + n_determinants.get("noise_determinants", 0)
-    if useful >= _ENOUGH_ROWS + _ROWS_PER_TERM * width:
-        if not decays and not n_determinants.keys() - {"noise_determinants"}:
+    if is_large := bool(useful >= _ENOUGH_ROWS + _ROWS_PER_TERM * width):
+        if not decays and not drives_u(n_determinants):
             return None
         sizes = np.minimum(sizes, _SIMULATED_PANEL)
         n_firms = min(
@@ -106,6 +107,7 @@ def outline_design(
         "light_tails": bool(light_tails),
         "determinants": [list(pair) for pair in n_determinants.items()],
         "decays": decays,
+        "is_large": is_large,
     }
 
 
@@ -115,8 +117,22 @@ def asymptotic_pvalue(statistic: float, n_parameters: int) -> float:
     return float(fewer + chdtrc(n_parameters, statistic)) / 2
 
 
-def simulated_pvalue(statistic: float, design: dict[str, Any], **model: Any) -> float:
-    """Return the share of simulated statistics that are at least this large."""
+def pvalue(
+    statistic: float, q: int, design: dict[str, Any] | None, **model: Any
+) -> float:
+    """Return the tail beyond a statistic, for q parameters of inefficiency.
+
+    The design and the model make up an `Outline`.
+    """
+    if design is None:
+        return asymptotic_pvalue(statistic, q)
+    # In a large sample the simulated tail lies well below this one.
+    if design["is_large"] and (bound := chdtrc(2 * q + 2, statistic)) < _DECISIVE:
+        return float(bound)
+    return _simulated_pvalue(statistic, design, model)
+
+
+def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> float:
     frozen: dict[str, Any] = {
         key: tuple(map(tuple, value)) if isinstance(value, list) else value
         for key, value in design.items()
@@ -126,14 +142,14 @@ def simulated_pvalue(statistic: float, design: dict[str, Any], **model: Any) -> 
         statistics, cost = _simulate(outline, batch)
         simulated = np.sort(np.concatenate([simulated, statistics]))
         n_larger = np.sum(simulated >= statistic)
-        pvalue = (1 + n_larger) / (1 + len(simulated))
+        share = (1 + n_larger) / (1 + len(simulated))
         if not n_larger:  # Go on along an exponential tail, as a chi-square's is.
             top = simulated[-len(simulated) // 10 :]
-            pvalue *= np.exp((top[-1] - statistic) / max(2, top.mean() - top[0]))
+            share *= np.exp((top[-1] - statistic) / max(2, top.mean() - top[0]))
         affordable = np.clip(_WORK / (_BATCH * cost), *_BATCHES)
-        if n_larger >= _EXCEEDANCES or pvalue < _DECISIVE or batch >= affordable:
+        if n_larger >= _EXCEEDANCES or share < _DECISIVE or batch >= affordable:
             break
-    return float(pvalue)
+    return float(share)
 
 
 @lru_cache(maxsize=256)  # a study repeats the test on one design many times

@@ -15,7 +15,7 @@ from skssm.frontier._model.layout import Variables
 from skssm.frontier._model.likelihood import CHUNK_VALUES, firm_density
 from skssm.frontier._model.parameters import Parameters, row_variables, split_errors
 from skssm.frontier._model.quadrature import NODES
-from skssm.frontier._model.sample import Rows, Runs
+from skssm.frontier._model.sample import Rows, Runs, drives_u
 
 COMPONENTS = {
     "overall": ("transient", "persistent"),
@@ -80,7 +80,7 @@ class Mixture:
     def marginal_effects(self, rows: Rows) -> dict[str, NDArray]:
         """Return the derivatives of E[u], by role: (rows, determinants)."""
         errors = split_errors(self.models.errors, rows, self.panel)
-        roles = [role for role in rows.determinants if role != "noise_determinants"]
+        roles = [role for role in rows.determinants if drives_u([role])]
         effects = {role: np.zeros(rows.determinants[role].shape) for role in roles}
         for models, variables in self._with_u(rows, derivatives=True):
             mean = self.distribution.mean(variables.scale, variables.mu)
@@ -97,7 +97,10 @@ class Mixture:
             counts = sizes - (self.panel == "true_fixed")
             total = np.full(len(sizes), -np.inf)
             for at in self._in_chunks(firms):
-                values = at.density.log_densities(at.residuals, at.variables)
+                variables = at.variables
+                if drives_u(rows.determinants):
+                    variables = variables.with_bounded_cut()
+                values = at.density.log_densities(at.residuals, variables)
                 values += np.log(at.weights[:, None]) - counts * np.log(at.unit)
                 total = np.logaddexp(total, np.logaddexp.reduce(values))
             result[firms.positions] = (total / sizes).repeat(sizes)

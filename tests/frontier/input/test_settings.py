@@ -103,13 +103,15 @@ def test_the_selector_takes_every_model(name, criterion):
     selector = StochasticFrontierSelector(**EXTENDED[name], criterion=criterion)
     best = selector.set_params(forced=["a"]).fit(X, y).best_estimator_
     assert list(best.term_names_) == ["a", "b"]
-    if criterion == "bic":
-        assert selector.models()["bic"][0] == pytest.approx(best.bic_)
-    efficiency = selector.efficiency(X, y)
-    assert efficiency.corr(best.efficiency(selector.transform(X), y)) > 0.95
     rows = X["firm"] < 3 if "firm" in X else X.index < 9
-    ends = selector.efficiency_interval(X[rows], y[rows])
-    assert efficiency[rows].between(ends["lower"], ends["upper"], "neither").all()
+    kept, y = selector.transform(X[rows]), y[rows]
+    if criterion == "bic":  # the marginal likelihood averages modes, not maxima
+        assert selector.models()["bic"][0] == pytest.approx(best.bic_)
+        found, expected = selector.efficiency(X[rows], y), best.efficiency(kept, y)
+        assert_allclose(found, expected, atol=0.02)
+    # The best model has most of the weight, so the two posteriors nearly agree.
+    ends = selector.efficiency_interval(X[rows], y)
+    assert_allclose(ends, best.efficiency_interval(kept, y), atol=0.05)
 
 
 def test_marginal_effects_sum_over_both_roles():

@@ -147,6 +147,21 @@ def test_limits_of_four_components_are_the_closed_forms(zeros, simpler):
         assert_allclose(*ends, atol=1e-3)
 
 
+def test_a_truncated_normal_whose_u_vanishes_in_some_rows_does_not_cancel():
+    data = np.random.default_rng(26).normal(size=(344, 5))
+    X, y = data[:, :4], data[:, 4]
+    model = StochasticFrontierRegressor(
+        "truncated_normal", determinants=[1], scale_determinants=[2], terms=[0]
+    ).fit(X, y)
+    assert model.log_likelihood_ < model.null_log_likelihood_ + 15
+    model.sigma_v_, model.sigma_u_ = 1.0, 1.0
+    for mu in -1e14, 0.5:  # u is zero, or it is mu
+        model.determinant_coef_ = np.array([mu, 0])
+        model.scale_determinant_coef_ = np.array([-50.0 * (mu > 0), 0])
+        exact = stats.norm.logpdf(y, model.predict_frontier(X) - max(mu, 0))
+        assert_allclose(model._log_likelihoods(X, y), exact, atol=1e-3)
+
+
 def test_rayleigh_far_into_both_tails():
     law = DISTRIBUTIONS["rayleigh"].law
     z = np.array([-1e4, -50.0, 40.0])

@@ -128,3 +128,11 @@ def test_a_model_stored_without_draws_uses_its_covariance(estimator):
         np.abs(found - drawn).mean(axis=None)
         < np.abs(known - drawn).mean(axis=None) / 2
     )
+
+
+def test_a_model_stored_on_a_boundary_without_draws_asks_for_a_refit():
+    X, y = make_frontier(400, 2, frontier="cost", random_state=0)
+    model = StochasticFrontierRegressor().fit(X, y)
+    model.draws_ = None
+    with pytest.warns(UserWarning, match="Fit it again"):
+        assert (model.efficiency_interval(X, y) == 1).all()

@@ -32,12 +32,11 @@ def test_the_simulated_law_tends_to_the_chi_squares():
         "light_tails": False,
         "determinants": [],
         "decays": False,
+        "is_large": False,
     }
     model = {"panel": "persistent", "fit_intercept": True, "effect": 0.0}
     found = [
-        null_law.simulated_pvalue(
-            statistic, design, distribution="half_normal", **model
-        )
+        null_law.pvalue(statistic, 1, design, distribution="half_normal", **model)
         for statistic in (0.5, 2.7, 25, 60)
     ]
     assert found[:2] == pytest.approx(stats.chi2.sf([0.5, 2.7], 1) / 2, rel=0.3)
@@ -70,7 +69,8 @@ def test_the_null_keeps_firm_effects_and_uneven_noise(settings, null):
 
 
 @pytest.mark.parametrize("settings", [TRUE_RANDOM, TRUE_FIXED])
-def test_a_small_panel_is_simulated(settings):
+def test_a_small_panel_is_simulated(settings, monkeypatch):
+    monkeypatch.setattr(null_law, "_BATCHES", (1, 1))
     X, y = simulate(settings, 60, distribution="exponential", sigma_u=1.0, seed=2)
     model = StochasticFrontierRegressor(**settings).fit(X, y)
     statistic, pvalue = model.inefficiency_test()
