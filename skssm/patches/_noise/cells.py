@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from skssm.patches._input.images import as_float
@@ -16,9 +17,11 @@ from skssm.patches._noise.clipping import clipping_limits, kept_variance
 from skssm.patches._noise.graphics import noisy_cells
 
 # Cells that overlap more than this many times cost time and add no information.
-_MOST_OVERLAP = 8
+_MOST_OVERLAP = 6
 # In typical steps between neighbours. The squares of larger values overflow float32.
 _LARGEST_CONTRAST = 1e12
+# Larger values mark missing data, and their differences could overflow.
+_SENTINEL = 1e300
 # A cell with a larger share of missing or of clipped pixels says little of the noise.
 _MOST_LOST = 0.75
 # In mean absolute deviations of a cell (5.6 sigmas). Beyond it a pixel is an impulse.
@@ -81,11 +84,16 @@ class Grid:
 
     def read(self, channel: NDArray) -> NDArray:
         """Return the (cells, pixels) of one ``channel``, (n_images, *spatial)."""
-        at = list(self.corners[..., None])
-        within = np.indices(self.basis.shape).reshape(2, -1)
-        for axis, steps in zip(self.plane, within, strict=True):
-            at[1 + axis] = at[1 + axis] + steps
-        return as_float(channel[tuple(at)])
+        axes = tuple(1 + axis for axis in self.plane)
+
+        def cut(array: NDArray) -> NDArray:
+            windows = sliding_window_view(array, self.basis.shape, axes)
+            return windows[tuple(self.corners)].reshape(self.corners.shape[1], -1)
+
+        values = as_float(cut(np.ma.getdata(channel)))
+        if np.ma.is_masked(channel):
+            values[cut(np.ma.getmaskarray(channel))] = np.nan
+        return values
 
 
 @dataclass(frozen=True)
@@ -172,19 +180,21 @@ def shared(channels: list[Cells]) -> list[NDArray]:
 
 def _normalized(values: NDArray) -> tuple[NDArray, float, float, float]:
     """Centre and scale by medians; return these, and the least step in that unit."""
-    few = values[:: 1 + len(values) // 1000]
-    steps = np.abs(np.diff(few / 2))  # halved, so that no difference overflows
+    few = values[:: 1 + values.size // 40_000]
+    few = np.where(np.abs(few) < _SENTINEL, few, np.nan)
+    steps = np.abs(np.diff(few))
     varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
     if steps.size == 0:
         return np.zeros_like(values), 1.0, 0.0, 0.0
-    unit = 2 * np.quantile(steps, 0.5, method="lower")
+    unit = np.quantile(steps, 0.5, method="lower")
     origin = np.quantile(varied, 0.5, method="lower")
-    return _in_unit(values, unit, origin), unit, origin, 2 * steps.min() / unit
+    return _in_unit(values, unit, origin), unit, origin, steps.min() / unit
 
 
 def _in_unit(values: NDArray, unit: float, origin: float) -> NDArray:
     with np.errstate(over="ignore"):
-        values = (values - origin) / unit
+        values = values - origin
+        values /= unit
     values[np.abs(values) > _LARGEST_CONTRAST] = np.nan
     return values
 

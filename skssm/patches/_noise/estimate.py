@@ -21,8 +21,9 @@ from skssm.patches._noise.spectrum import QuietSpectrum
 from skssm.patches._noise.verdict import Verdict, judge_spectrum
 
 _SIDE = 8
-# More cells would add no useful precision. Colour images get half as many.
-_MOST_CELLS = 4096
+# More cells would add no useful precision. Half as many serve for each of several
+# channels, or to check a stated level.
+_MOST_CELLS = 3600
 # The model is chosen on at most this many channels, to save time.
 _JUDGING_CHANNELS = 3
 # Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
@@ -40,19 +41,21 @@ class Candidate:
     # In nats per cell. Under constant noise a picture's own grain gains nearly this
     # much, as it goes with brightness and with place.
     cost: float
-    # The candidate that must be ahead, if this one is only a variant of it.
-    after: str | None = None
+    # One of these must be ahead, if this candidate is only a variant of them.
+    after: tuple[str, ...] = ()
 
 
 _CANDIDATES = {
     "constant": Candidate("gaussian", Field, 0.0),
     "map": Candidate("gaussian", partial(Field, most_knots=4), 0.3),
     "magnitude": Candidate("rician", Magnitude, 0.07),
-    "magnitude map": Candidate("rician", partial(Magnitude, most_knots=4), 0.37),
+    "magnitude map": Candidate(
+        "rician", partial(Magnitude, most_knots=4), 0.37, ("map", "magnitude")
+    ),
     "clipped photons": Candidate("poisson", partial(Line.over, clipped=True), 0.07),
-    "photons": Candidate("poisson", Line.over, 0.07, after="clipped photons"),
+    "photons": Candidate("poisson", Line.over, 0.07, ("clipped photons",)),
     "counts": Candidate("poisson", Counts, 0.01),
-    "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, after="map"),
+    "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, ("map",)),
 }
 
 
@@ -74,7 +77,8 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     none = Noise("gaussian" if kind in ("auto", "constant") else kind, zeros, 0.0)
     if max(images.shape[1:-1]) < 2:
         return Estimate(none, False)
-    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // min(n_channels, 2))
+    few = n_channels > 1 or kind == "constant"
+    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // (1 + few))
     measured = [Cells.measure(grid, images[..., c]) for c in range(n_channels)]
     enlarged = any(cells.enlarged for cells in measured)
     noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
@@ -135,14 +139,16 @@ def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[F
     ``scale`` multiplies the candidates' costs.
     """
     judges = likelihoods[:: -(-len(likelihoods) // _JUDGING_CHANNELS)]
-    kinds = {kind} if kind != "auto" else {"gaussian", "poisson", "rician"}
-    if kind == "auto" and not all(Magnitude.may_suit(each.cells) for each in judges):
-        kinds.remove("rician")
     best, best_score, best_fits = "", -np.inf, {}
     for name, candidate in _CANDIDATES.items():
-        if candidate.kind not in kinds or candidate.after not in (None, best):
+        if kind not in ("auto", candidate.kind) or (
+            candidate.after and best not in candidate.after
+        ):
             continue
-        fits = [each.maximize(candidate.level(each.cells)) for each in judges]
+        levels = [candidate.level(each.cells) for each in judges]
+        if best and not all(level.may_suit for level in levels):
+            continue
+        fits = list(map(Likelihood.maximize, judges, levels))
         score = np.mean([_penalized(fit) for fit in fits]) - scale * candidate.cost
         if score > best_score and (kind != "auto" or _are_possible(fits)):
             best, best_score = name, score

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from skssm.patches._noise.basis import Basis
 
+# A flat spot has this many pixels that equal the next but one.
+_LEAST_REPEATS = 3
 # In rounding steps. JPEG's flat spots lie among smaller jumps, and a drawing's do not.
 _LEAST_DRAWN_JUMP = 8
 # With a smaller share of its neighbours unequal, a cell holds only outlines.
@@ -32,15 +34,21 @@ def noisy_cells(
 
     Also say whether the image seems to be enlarged by repeating its pixels.
     """
-    cells = np.ascontiguousarray(values.T).reshape(*basis.shape, -1)
-    jumps = [np.abs(np.diff(cells, axis=axis)) for axis in (0, 1)]
-    flat = np.concatenate([part.reshape(-1, len(values)) for part in jumps])
-    largest = np.fmax.reduce(flat, axis=0, initial=0)
-    varied = largest > 0
-    outlined = np.mean(flat == 0, axis=0) > 1 - _LEAST_UNEQUAL
-    spotted = _has_flat_spot(*(part == 0 for part in jumps))
-    spotted &= largest > _LEAST_DRAWN_JUMP * step
-    two_tone = _is_two_tone(cells)
+    # Only a cell with repeated values can be blank or drawn, and noise seldom has any.
+    repeats = np.count_nonzero(values[:, 2:] == values[:, :-2], axis=1)
+    suspect = np.flatnonzero(repeats >= min(_LEAST_REPEATS, values.shape[1] // 4))
+    varied = np.asarray(coefficients.any(axis=1))
+    outlined, spotted, two_tone = np.zeros((3, len(values)), dtype=bool)
+    if len(suspect):
+        cells = np.ascontiguousarray(values[suspect].T).reshape(*basis.shape, -1)
+        jumps = [np.abs(np.diff(cells, axis=axis)) for axis in (0, 1)]
+        flat = np.concatenate([part.reshape(-1, len(suspect)) for part in jumps])
+        largest = np.fmax.reduce(flat, axis=0, initial=0)
+        varied[suspect] = largest > 0
+        outlined[suspect] = np.mean(flat == 0, axis=0) > 1 - _LEAST_UNEQUAL
+        spotted[suspect] = _has_flat_spot(*(part == 0 for part in jumps))
+        spotted[suspect] &= largest > _LEAST_DRAWN_JUMP * step
+        two_tone[suspect] = _is_two_tone(cells)
     drawn = varied & (outlined | two_tone | spotted)
     power = np.square(coefficients)
     if _are_photons(values[drawn], power[drawn], basis):
@@ -68,7 +76,7 @@ def _is_two_tone(cells: NDArray) -> NDArray:
     """Say which cells hold only two values, as hatching and halftones do."""
     values = cells.reshape(-1, cells.shape[-1])
     between = (values > np.fmin.reduce(values)) & (values < np.fmax.reduce(values))
-    return np.logical_and(~between.any(axis=0), len(values) >= 8)
+    return ~between.any(axis=0) & np.full(cells.shape[-1], len(values) >= 8)
 
 
 def _is_ramp(power: NDArray, step: float) -> NDArray:

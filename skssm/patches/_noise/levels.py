@@ -4,9 +4,10 @@ A level model gives the log variance of every cell from a few parameters, which 
 variances too: adding one number to all of them scales the noise.
 """
 
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,46 +31,57 @@ _LEAST_AMPLITUDE = 3.3
 # Cells up to the first multiple of the background's mean may be background. They are if
 # they make up the share below, and few others follow up to the second multiple.
 _BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.1
-
-
-class Level(Protocol):
-    """A level model, bound to the cells that it describes."""
-
-    kind: ClassVar[str]
-
-    @property
-    def cells(self) -> Cells:
-        """The cells."""
-
-    @property
-    def penalty(self) -> NDArray:
-        """The precision matrix of the parameters' prior."""
-
-    @property
-    def kept(self) -> NDArray:
-        """The share of each cell's variance that clipping has left."""
-
-    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the cells' log variances before clipping, and their Jacobian."""
-
-    def at(self, cells: Cells) -> Self:
-        """Return the same model, for other cells of the channel."""
-
-    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
-        """Say whether such noise can exist, given which cells are ``flat``."""
-
-    def fields(self, parameters: NDArray) -> dict[str, Any]:
-        """Return the fields of `Noise`, in the image's units."""
+# Cells that miss the variance of plain counts by this factor are not worth fitting.
+_COUNTS_FACTOR = 2.0
 
 
 @dataclass(frozen=True)
-class Field:
+class Level(ABC):
+    """A level model, bound to the cells that it describes."""
+
+    cells: Cells
+    kind: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior."""
+
+    @abstractmethod
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+
+    @abstractmethod
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return the fields of `Noise`, in the image's units."""
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of each cell's variance that clipping has left."""
+        return self.cells.kept(self._is_clipped_below)
+
+    @property
+    def may_suit(self) -> bool:
+        """Whether the model is worth fitting to these cells."""
+        return True
+
+    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
+        """Say whether the fitted noise can exist, given which cells are ``flat``."""
+        return True
+
+    @property
+    def _is_clipped_below(self) -> bool:
+        """Whether a pile of darkest pixels is due to clipping."""
+        return self.kind == "gaussian"
+
+
+@dataclass(frozen=True)
+class Field(Level):
     """Gaussian noise whose log variance is linear between the knots of a grid.
 
     With one knot along each axis it is constant.
     """
 
-    cells: Cells
     most_knots: int = 1
     kind: ClassVar[str] = "gaussian"
 
@@ -83,22 +95,9 @@ class Field:
         )
         return _SMOOTHNESS * steps @ steps.T
 
-    @cached_property
-    def kept(self) -> NDArray:
-        """The share of each cell's variance that clipping has left."""
-        return self.cells.kept()
-
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
         """Return the cells' log variances before clipping, and their Jacobian."""
         return self._design @ parameters, self._design
-
-    def at(self, cells: Cells) -> Self:
-        """Return the same model, for other cells of the channel."""
-        return replace(self, cells=cells)
-
-    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
-        """Any field can be that of Gaussian noise."""
-        return True
 
     def fields(self, parameters: NDArray) -> dict[str, Any]:
         """Return sigma: one number, or a map."""
@@ -135,15 +134,10 @@ class Magnitude(Field):
 
     kind: ClassVar[str] = "rician"
 
-    @staticmethod
-    def may_suit(cells: Cells) -> bool:
-        """Say whether no pixel is negative, and some are near zero."""
-        return 0 <= cells.darkest < 1
-
-    @cached_property
-    def kept(self) -> NDArray:
-        """The share of each cell's variance that saturation has left."""
-        return self.cells.kept(lower=False)
+    @property
+    def may_suit(self) -> bool:
+        """Whether no pixel is negative, and some are near zero."""
+        return 0 <= self.cells.darkest < 1
 
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
         """Return the cells' log variances before clipping, and their Jacobian."""
@@ -189,7 +183,7 @@ class Magnitude(Field):
 
 
 @dataclass(frozen=True)
-class Line:
+class Line(Level):
     """Photon noise, whose variance is linear in the mean.
 
     The parameters are its logarithms at two brightnesses, which keeps it positive
@@ -197,7 +191,6 @@ class Line:
     and not to pixels that got no photon.
     """
 
-    cells: Cells
     ends: tuple[float, float]  # in the image's units
     clipped: bool
     kind: ClassVar[str] = "poisson"
@@ -214,20 +207,11 @@ class Line:
         """The precision matrix of the parameters' prior, which is flat."""
         return np.zeros((2, 2))
 
-    @cached_property
-    def kept(self) -> NDArray:
-        """The share of each cell's variance that clipping has left."""
-        return self.cells.kept(lower=self.clipped)
-
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
         """Return the cells' log variances before clipping, and their Jacobian."""
         parts = self._design * np.exp(parameters)
         variances = parts[:, 0] + parts[:, 1]
         return np.log(variances), parts / variances[:, None]
-
-    def at(self, cells: Cells) -> Self:
-        """Return the same model, for other cells of the channel."""
-        return replace(self, cells=cells)
 
     def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
         """Say whether the variance rises with the mean."""
@@ -251,6 +235,10 @@ class Line:
             "offset": unit * max(root, 0),
         }
 
+    @property
+    def _is_clipped_below(self) -> bool:
+        return self.clipped
+
     @cached_property
     def _design(self) -> NDArray:
         dark, bright = (np.array(self.ends) - self.cells.origin) / self.cells.unit
@@ -259,13 +247,12 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counts(Level):
     """Plain photon counts, perhaps scaled: the gain is the least step between pixels.
 
     Nothing is left to fit, so texture cannot bias it.
     """
 
-    cells: Cells
     kind: ClassVar[str] = "poisson"
 
     @property
@@ -273,23 +260,18 @@ class Counts:
         """The precision matrix of the parameters' prior, of which there are none."""
         return np.zeros((0, 0))
 
-    @cached_property
-    def kept(self) -> NDArray:
-        """The share of each cell's variance that saturation has left."""
-        return self.cells.kept(lower=False)
+    @property
+    def may_suit(self) -> bool:
+        """Whether no count is negative, and the detail is about that of counts."""
+        cells = self.cells
+        fine = np.mean(cells.coefficients[:, cells.grid.basis.high] ** 2, axis=1)
+        ratio = np.quantile(fine / np.exp(self.predict(np.zeros(0))[0]), 0.25)
+        return cells.darkest >= 0 and 1 / _COUNTS_FACTOR < ratio < _COUNTS_FACTOR
 
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
         """Return the cells' log variances before clipping, and their Jacobian."""
         variances = np.maximum(self.cells.step * self.cells.brightness, 1e-12)
         return np.log(variances), np.zeros((len(variances), 0))
-
-    def at(self, cells: Cells) -> Self:
-        """Return the same model, for other cells of the channel."""
-        return replace(self, cells=cells)
-
-    def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
-        """Say whether no count is negative."""
-        return self.cells.darkest >= 0
 
     def fields(self, parameters: NDArray) -> dict[str, Any]:
         """Return gain, offset and sigma."""

@@ -7,7 +7,7 @@ flat cell tells the level, and a textured one only that the level is no higher t
 finest detail. All level models are compared by this one likelihood.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,7 +46,11 @@ class Fit:
     def at(self, cells: Cells) -> "Fit":
         """Return the same noise, for other ``cells`` of the channel."""
         shift = 2 * np.log(self.level.cells.unit / cells.unit)
-        return Fit(self.level.at(cells), self.parameters + shift, np.ones(len(cells)))
+        return Fit(
+            replace(self.level, cells=cells),
+            self.parameters + shift,
+            np.ones(len(cells)),
+        )
 
     @property
     def variances(self) -> NDArray:

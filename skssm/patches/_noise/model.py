@@ -26,6 +26,8 @@ _TREND_WIDTH = 4.0
 _DARK_COUNT = 0.5
 # In sigmas. A pixel this far from its estimate is a sentinel, and holds no photons.
 _FAR = 10.0
+# Sentinels are cut to this many counts, so that the transforms cannot overflow.
+_MOST_COUNTS = 1e30
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ class PoissonNoise(NoiseModel):
     def _counts(self, values: NDArray) -> NDArray:
         """Return counts, shifted so that their variance equals their mean."""
         with np.errstate(over="ignore"):
-            return (values - self.offset) / self.gain + (self.sigma / self.gain) ** 2
+            counts = (values - self.offset) / self.gain + (self.sigma / self.gain) ** 2
+        return np.clip(counts, -_MOST_COUNTS, _MOST_COUNTS)
 
     def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
         read_noise = self.sigma / self.gain
@@ -129,7 +132,7 @@ class PoissonNoise(NoiseModel):
         return self.offset + self.gain * (np.stack(counts, axis=-1) - read_noise**2)
 
     def _sigma_at_limits(self, channel: int) -> NDArray:
-        counts = np.nan_to_num(self._counts(self.limits), posinf=0, neginf=0)
+        counts = np.where(np.isinf(self.limits), 0, self._counts(self.limits))
         return self.gain[channel] * np.sqrt(np.maximum(counts[:, channel], 1e-12))
 
     def _is_exact(self, values: NDArray) -> NDArray:

@@ -1,6 +1,7 @@
 """The spectrum of noise that may be correlated, from the quietest cells."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -36,9 +37,6 @@ class QuietSpectrum:
     coefficients: NDArray  # (cells, frequencies)
     power: NDArray  # (frequencies,)
     chosen: NDArray  # (cells, frequencies): which cells were averaged
-    # The log of how much more their power varies than that of stationary Gaussian
-    # noise would: 0 for such noise, and more for texture or a camera's JPEG.
-    unevenness: float
 
     @classmethod
     def measure(
@@ -64,13 +62,24 @@ class QuietSpectrum:
                 cells &= own <= _MOST_ABOVE_MEDIAN * np.median(own[cells])
             means = chosen @ power / chosen.sum(axis=1, keepdims=True)
             spectrum = np.where(odd, means[1], means[0]) + 1e-20
-        scaled = coefficients / np.sqrt(spectrum + _WEAK * spectrum.mean())
-        spreads = [
-            _dispersion(scaled[np.ix_(cells, band)])
-            for cells, band in zip(chosen, halves & ~basis.high, strict=True)
+        return cls(basis, coefficients, spectrum, chosen[1 * odd].T)
+
+    @cached_property
+    def unevenness(self) -> float:
+        """The log of how much more the cells vary than stationary Gaussian noise does.
+
+        It is 0 for such noise, and more for texture or a camera's JPEG.
+        """
+        odd = self.basis.orders.sum(axis=0) % 2 == 1
+        spreads = np.sqrt(self.power + _WEAK * self.power.mean())
+        dispersions = [
+            _dispersion(
+                self.coefficients[self.chosen[:, band.argmax()]][:, band]
+                / spreads[band]
+            )
+            for band in (odd & ~self.basis.high, ~odd & ~self.basis.high)
         ]
-        unevenness = np.log(max(np.mean(spreads) / _EVEN, 1))
-        return cls(basis, coefficients, spectrum, chosen[1 * odd].T, float(unevenness))
+        return float(np.log(max(np.mean(dispersions) / _EVEN, 1)))
 
     def slope_gain(self, band: NDArray) -> float:
         """Return how much better a sloping spectrum fits ``band`` than a white one.

@@ -56,6 +56,8 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
     rounded = top < _ROUNDING_FLOOR * weights**2 @ [c.step**2 for c in channels]
     gain = quiet.slope_gain(basis.high | rounded)
     gain -= _LEAST_GAIN + _SAMPLING_GAIN / parts.shape[1]
+    if gain <= 0:
+        return Verdict(False)
     contrast = weights**2 @ [cells.contrast for cells in channels]
     excess = max(1 - top / quiet.power.mean(), 0)
     at_stake = detail * excess * quiet.power.mean() / contrast

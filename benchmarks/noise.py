@@ -1,0 +1,151 @@
+"""Blind denoising of real and simulated noise, beside NL-means and a Gaussian blur.
+
+    python benchmarks/noise.py [SECTION ...] [--quality fast]
+
+The section "real" uses pairs of noisy and clean images that cannot be distributed: set
+SKSSM_REFERENCE_DATA to a folder that holds them in patches/real/.
+"""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from _measure import cpu_seconds
+from scipy import ndimage
+from skimage import color, data, restoration
+
+from skssm import denoise_image
+from skssm.patches import Noise, estimate_noise
+
+PICTURES = ["astronaut", "brick", "camera", "cell", "coffee", "coins"]
+
+
+def pictures():
+    """Yield central grey crops of 256 x 256 pixels, from 0 to 1."""
+    for name in PICTURES:
+        image = getattr(data, name)()
+        image = color.rgb2gray(image) if image.ndim == 3 else image
+        top, left = ((side - 256) // 2 for side in image.shape)
+        crop = image[top : top + 256, left : left + 256]
+        yield crop / crop.max()
+
+
+def psnr(estimate, clean, peak):
+    return 10 * np.log10(peak**2 / np.mean((estimate - clean) ** 2))
+
+
+def axis(image):
+    return -1 if image.ndim == 3 else None
+
+
+def nl_means(noisy):
+    sigma = restoration.estimate_sigma(noisy, True, channel_axis=axis(noisy))
+    return restoration.denoise_nl_means(
+        noisy, 7, 11, 0.6 * sigma, sigma=sigma, channel_axis=axis(noisy)
+    )
+
+
+def row(label, values, style="10.2f"):
+    print(f"{label[:30]:32}" + "".join(f"{value:{style}}" for value in values))
+
+
+def real(denoise):
+    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "patches", "real")
+    for title, patterns in [
+        ("Fluorescence", ["fmd", "w2s"]),
+        ("Cameras", ["cc", "polyu"]),
+    ]:
+        row(f"\n{title}, dB", ["noisy", "blind", "NL-means", "blur"], ">10")
+        scores = []
+        for path in sorted(p for start in patterns for p in folder.glob(f"{start}_*")):
+            noisy, clean = (
+                np.load(path)[key].astype(float) for key in ["noisy", "clean"]
+            )
+            results = [
+                noisy,
+                denoise(noisy, channel_axis=axis(noisy)),
+                nl_means(noisy),
+                ndimage.gaussian_filter(noisy, 1.5, axes=(0, 1)),
+            ]
+            scores.append([psnr(result, clean, 255) for result in results])
+            row(path.stem, scores[-1])
+        row("mean", np.mean(scores, axis=0))
+
+
+def simulations(rng):
+    """Yield a name, the peak, a function that adds the noise, and its description."""
+    for peak in [5, 20, 100]:
+        yield f"counts, peak {peak}", peak, rng.poisson, Noise("poisson")
+    for peak in [5, 20, 100]:
+        yield (
+            f"with gain and read noise, {peak}",
+            2.3 * peak,
+            lambda x: 2.3 * rng.poisson(x / 2.3) + rng.normal(0, 2, x.shape),
+            Noise("poisson", sigma=2, gain=2.3),
+        )
+    yield (
+        "Rician, sigma 20",
+        255,
+        lambda x: np.hypot(rng.normal(x, 20), rng.normal(0, 20, x.shape)),
+        Noise("rician", 20),
+    )
+    ramp = np.broadcast_to(np.linspace(5, 35, 256), (256, 256))
+    levels = {"sigma from 5 to 35": ramp} | {
+        f"white, sigma {s}": s for s in [15, 25, 50]
+    }
+    for name, sigma in levels.items():
+        yield name, 255, partial(rng.normal, scale=sigma), Noise("gaussian", sigma)
+
+
+def simulated(denoise):
+    columns = ["noisy", "blind", "told", "worst gap", "NL-means", "bias, %"]
+    row(f"\nMean of {len(PICTURES)} pictures, dB", columns, ">10")
+    for name, peak, spoil, noise in simulations(np.random.default_rng(0)):
+        scores, biases = [], []
+        for picture in pictures():
+            clean = peak * picture
+            noisy = spoil(clean).astype(float)
+            results = [
+                noisy,
+                denoise(noisy),
+                denoise(noisy, noise=noise),
+                nl_means(noisy),
+            ]
+            scores.append([psnr(result, clean, peak) for result in results])
+            biases.append(100 * (results[1].mean() / clean.mean() - 1))
+        before, blind, told, peer = np.transpose(scores)
+        means = [before.mean(), blind.mean(), told.mean()]
+        row(name, [*means, np.max(told - blind), peer.mean(), max(biases, key=abs)])
+
+
+def speed(denoise):
+    rng = np.random.default_rng(0)
+    grey, colour = data.camera(), data.astronaut()
+    grain = ndimage.gaussian_filter(rng.normal(0, 40, colour.shape), (1, 1, 0))
+    images = {
+        "white, 64 x 64": rng.normal(grey[100:164, 200:264], 25),
+        "white, 512 x 512": rng.normal(grey, 25),
+        "photons, 512 x 512": 1.0 * rng.poisson(grey / 10),
+        "white, colour": rng.normal(colour, 25),
+        "correlated, colour": colour + grain,
+    }
+    row("\nCPU time over blind NL-means'", ["estimate", "in all"], ">10")
+    for name, noisy in images.items():
+        *ours, peer = cpu_seconds(
+            partial(estimate_noise, noisy, channel_axis=axis(noisy)),
+            partial(denoise, noisy, channel_axis=axis(noisy)),
+            partial(nl_means, noisy),
+        )
+        row(name, np.divide(ours, peer))
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in [real, simulated, speed]}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(sections))
+    parser.add_argument("--quality", default="best")
+    arguments = parser.parse_args()
+    for name in arguments.sections or sections:
+        sections[name](partial(denoise_image, quality=arguments.quality))
