@@ -5,6 +5,7 @@ the cells lie in the planes of the two longest axes.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from skssm.patches._noise.graphics import noisy_cells
 
 # Cells that overlap more than this many times cost time and add no information.
 _MOST_OVERLAP = 6
+# The share of the cells that counts as of unusual brightness.
+_EXTREME = 0.02
 # In typical steps between neighbours. The squares of larger values overflow float32.
 _LARGEST_CONTRAST = 1e12
 # Larger values mark missing data, and their differences could overflow.
@@ -77,6 +80,21 @@ class Grid:
         centres = self.corners[1:].astype(float)
         centres[list(self.plane)] += (np.array(self.basis.shape)[:, None] - 1) / 2
         return centres
+
+    def with_extremes(self, images: NDArray, side: int) -> Self:
+        """Add the cells of most unusual brightness among many more.
+
+        An even grid meets few of the spots on a dark background, and only they show
+        how the noise grows with brightness.
+        """
+        many = self.spread(images.shape, side, 4 * self.corners.shape[1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = many.read(images[..., images.shape[-1] // 2]).sum(axis=1)
+            finite = np.isfinite(sums)
+            usual = np.median(sums[finite]) if finite.any() else 0
+            order = np.argsort(-np.abs(sums - usual), kind="stable")
+        extremes = many.corners[:, order[: int(_EXTREME * len(order))]]
+        return replace(self, corners=np.hstack([self.corners, extremes]))
 
     def select(self, chosen: NDArray) -> Self:
         """Return the grid of the ``chosen`` cells."""
@@ -148,6 +166,16 @@ class Cells:
     def brightness(self) -> NDArray:
         """The cells' means, from the image's zero."""
         return self.means + self.origin / self.unit
+
+    @cached_property
+    def fine(self) -> NDArray:
+        """Each cell's mean power at high frequencies."""
+        return np.mean(self.coefficients[:, self.grid.basis.high] ** 2, axis=1)
+
+    @cached_property
+    def known(self) -> NDArray:
+        """The share of each cell's pixels that are no gap."""
+        return np.mean(~np.isnan(self.values), axis=1)
 
     @property
     def darkest(self) -> float:

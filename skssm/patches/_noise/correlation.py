@@ -16,7 +16,7 @@ from skssm.patches._noise.likelihood import Fit
 from skssm.patches._noise.spectrum import CHROMA_DETAIL, UNEVEN, QuietSpectrum
 
 # Wide cells see longer lags. Fewer independent ones than this give no spectrum.
-_WIDE_SIDE, _WIDE_CELLS, _LEAST_WIDE_CELLS = 16, 1000, 30
+_WIDE_SIDE, _WIDE_CELLS, _LEAST_WIDE_CELLS = 16, 1000, 12
 # For luma or grey, and for chroma, which has far less of the picture: the share of the
 # cells that is quiet, and the order up to which wide cells are mostly picture.
 _QUIET_SHARES, _LOWEST_ORDERS = (0.1, 0.3), (4.0, 2.0)

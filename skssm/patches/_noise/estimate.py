@@ -28,8 +28,9 @@ _MOST_CELLS = 3600
 _JUDGING_CHANNELS = 3
 # Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
 _ROUNDING_STEPS = 0.6
-# Texture is more like correlated noise than like white, and gains this many times more.
-_CORRELATED_COST = 5.0
+# Texture is harder to tell from noise that is correlated, or in cells with a smaller
+# share of known pixels, and then gains this many times more.
+_UNCLEAR_COST, _LEAST_KNOWN = 5.0, 0.9
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ _CANDIDATES = {
     "clipped photons": Candidate("poisson", partial(Line.over, clipped=True), 0.07),
     "photons": Candidate("poisson", Line.over, 0.07, ("clipped photons",)),
     "counts": Candidate("poisson", Counts, 0.01),
+    # A free line owes a small lead over plain counts to texture.
+    "counts after all": Candidate(
+        "poisson", Counts, -0.1, ("clipped photons", "photons")
+    ),
     "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, ("map",)),
 }
 
@@ -79,6 +84,8 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
         return Estimate(none, False)
     few = n_channels > 1 or kind == "constant"
     grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // (1 + few))
+    if kind in ("auto", "poisson"):
+        grid = grid.with_extremes(images, _SIDE)
     measured = [Cells.measure(grid, images[..., c]) for c in range(n_channels)]
     enlarged = any(cells.enlarged for cells in measured)
     noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
@@ -107,7 +114,7 @@ def _fit(channels: list[Cells], kind: str) -> tuple[Verdict, list[Fit]]:
     """Choose the spectrum and then the level model; return each channel's fit."""
     verdict = judge_spectrum(channels)
     fits = _fit_levels(channels, kind, verdict)
-    if verdict.doubtful and len(fits[0].parameters) > 1:
+    if verdict.doubtful and not verdict.correlated and len(fits[0].parameters) > 1:
         # The quiet cells may have differed by their level, and not by texture.
         verdict = judge_spectrum(channels, fits[0].variances)
         if verdict.correlated:
@@ -121,16 +128,17 @@ def _fit_levels(channels: list[Cells], kind: str, verdict: Verdict) -> list[Fit]
     if kind == "constant" or (verdict.in_chroma and kind in ("auto", "gaussian")):
         fits = [each.start(Field(each.cells)) for each in likelihoods]
     else:
-        scale = _CORRELATED_COST if verdict.correlated else 1.0
-        fits = _best_fits(likelihoods, kind, scale)
+        unclear = verdict.correlated or channels[0].known.mean() < _LEAST_KNOWN
+        fits = _best_fits(likelihoods, kind, _UNCLEAR_COST if unclear else 1.0)
     return list(map(Likelihood.refine, likelihoods, fits))
 
 
 def _likelihood(cells: Cells, correlated: bool) -> Likelihood:
     spectrum = np.ones(cells.coefficients.shape[1])
     if correlated:
-        spectrum = QuietSpectrum.measure(cells.coefficients, cells.grid.basis).power
-    return Likelihood(cells, spectrum / spectrum.mean())
+        quiet = QuietSpectrum.measure(cells.coefficients, cells.grid.basis)
+        spectrum = quiet.power / quiet.autocovariance(0).max()
+    return Likelihood(cells, spectrum)
 
 
 def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[Fit]:
@@ -149,7 +157,9 @@ def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[F
         if best and not all(level.may_suit for level in levels):
             continue
         fits = list(map(Likelihood.maximize, judges, levels))
-        score = np.mean([_penalized(fit) for fit in fits]) - scale * candidate.cost
+        # Rician noise is kept in check by its own test of the background.
+        cost = candidate.cost * (1 if name == "magnitude" else scale)
+        score = np.mean([_penalized(fit) for fit in fits]) - cost
         if score > best_score and (kind != "auto" or _are_possible(fits)):
             best, best_score = name, score
             best_fits = dict(zip(judges, fits, strict=True))
@@ -169,7 +179,7 @@ def _penalized(fit: Fit) -> float:
     n_independent = len(fit.level.cells) / fit.level.cells.grid.overlap
     # The 8 keeps a parameter from being free in a tiny image.
     penalty = len(fit.parameters) * np.log(n_independent + 8) / (2 * n_independent)
-    return fit.log_likelihood - penalty
+    return fit.log_likelihood + fit.level.evidence(fit.parameters) - penalty
 
 
 def _exceeds_rounding(fit: Fit, correlated: bool) -> bool:

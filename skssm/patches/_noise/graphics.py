@@ -14,6 +14,9 @@ from skssm.patches._noise.basis import Basis
 _LEAST_REPEATS = 3
 # In rounding steps. JPEG's flat spots lie among smaller jumps, and a drawing's do not.
 _LEAST_DRAWN_JUMP = 8
+# As a share of the picture's range. Fainter outlines may be the blocks of a JPEG, and are
+# no sign of a drawing.
+_LEAST_DRAWN_CONTRAST = 1 / 16
 # With a smaller share of its neighbours unequal, a cell holds only outlines.
 _LEAST_UNEQUAL = 0.25
 # Graphics have blank or two-tone cells too, so fewer than this share of other spots.
@@ -23,8 +26,8 @@ _MOST_SPOTTED = 0.75
 _LEAST_ROUGHNESS = 0.02
 # With a smaller share, what is left is the rounding of floats.
 _FLOAT_ROUNDING = 1e-8
-# Range of the power at high over that at all frequencies in which cells count as white.
-_WHITE = (0.85, 1.15)
+# In most cells of counts, the variance is the mean to within this share.
+_PHOTON_TOL = 0.5
 
 
 def noisy_cells(
@@ -38,7 +41,7 @@ def noisy_cells(
     repeats = np.count_nonzero(values[:, 2:] == values[:, :-2], axis=1)
     suspect = np.flatnonzero(repeats >= min(_LEAST_REPEATS, values.shape[1] // 4))
     varied = np.asarray(coefficients.any(axis=1))
-    outlined, spotted, two_tone = np.zeros((3, len(values)), dtype=bool)
+    outlined, spotted, two_tone, faint = np.zeros((4, len(values)), dtype=bool)
     if len(suspect):
         cells = np.ascontiguousarray(values[suspect].T).reshape(*basis.shape, -1)
         jumps = [np.abs(np.diff(cells, axis=axis)) for axis in (0, 1)]
@@ -48,16 +51,24 @@ def noisy_cells(
         outlined[suspect] = np.mean(flat == 0, axis=0) > 1 - _LEAST_UNEQUAL
         spotted[suspect] = _has_flat_spot(*(part == 0 for part in jumps))
         spotted[suspect] &= largest > _LEAST_DRAWN_JUMP * step
+        faint[suspect] = largest < _LEAST_DRAWN_CONTRAST * _range(values)
         two_tone[suspect] = _is_two_tone(cells)
     drawn = varied & (outlined | two_tone | spotted)
     power = np.square(coefficients)
-    if _are_photons(values[drawn], power[drawn], basis):
-        drawn[:] = False
-    drawn |= varied & _is_ramp(power, step)
-    noisy = varied & ~drawn
+    if _are_photons(values[drawn], power[drawn], basis, step):
+        return varied, False
+    noisy = varied & ~drawn & ~_is_ramp(power, step)
+    drawn &= ~faint
     if noisy.sum() < max(drawn.sum(), 1) or _is_shading(values, power, basis, noisy):
         noisy[:] = False
     return noisy, bool(np.mean(spotted & ~two_tone) > _MOST_SPOTTED)
+
+
+def _range(values: NDArray) -> float:
+    """Return the range of the pixels, without the most extreme ones."""
+    some = values.ravel()[:: 1 + values.size // 10_000]
+    some = some[~np.isnan(some)]
+    return float(np.ptp(np.quantile(some, [0.001, 0.999]))) if some.size else 0.0
 
 
 def _has_flat_spot(down: NDArray, across: NDArray) -> NDArray:
@@ -97,9 +108,10 @@ def _is_shading(values: NDArray, power: NDArray, basis: Basis, noisy: NDArray) -
     return bool(np.mean(smooth | (rough < _FLOAT_ROUNDING * whole)) > 0.5)
 
 
-def _are_photons(values: NDArray, power: NDArray, basis: Basis) -> bool:
-    """Say whether cells that look drawn hold sparse counts: white, of many values."""
-    if len(values) == 0:
+def _are_photons(values: NDArray, power: NDArray, basis: Basis, step: float) -> bool:
+    """Say whether cells that look drawn hold counts, whose variance is their mean."""
+    if len(np.unique(values[~np.isnan(values)])) <= 2:
         return False
-    tilt = np.median(power[:, basis.high].mean(axis=1) / (power.mean(axis=1) + 1e-30))
-    return _WHITE[0] < tilt < _WHITE[1] and len(np.unique(values)) > 2
+    means = np.nanmean(values, axis=1) - np.nanmin(values)
+    ratios = power[:, basis.high].mean(axis=1) / (step * means)
+    return bool(np.mean(np.abs(ratios - 1) < _PHOTON_TOL) > 0.5)

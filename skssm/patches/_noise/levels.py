@@ -24,6 +24,8 @@ _LEAST_SPACING = 12
 _DARK = 0.15
 # Range of the observed over the expected number of such pixels that is still Rician.
 _DARK_RATIO = (0.5, 1.8)
+# A cell with a larger share of them touches padding.
+_MOST_DARK = 0.11
 # With fewer expected, there is no background to tell Rician noise by.
 _LEAST_DARK = 5
 # In sigmas. Only above it does a Rician variance level off while that of photons rises.
@@ -31,6 +33,13 @@ _LEAST_AMPLITUDE = 3.3
 # Cells up to the first multiple of the background's mean may be background. They are if
 # they make up the share below, and few others follow up to the second multiple.
 _BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.1
+# How far their spread over their mean may be from that of the Rayleigh law.
+_RAYLEIGH_TOL = 0.1
+# In nats per cell. A scanner's filter makes the cells' spectra misfit by about this much,
+# which such a background outweighs.
+_BACKGROUND_EVIDENCE = 0.2
+# If this share of the cells has the same mean but for noise, they are one background.
+_LEAST_POOLED = 0.6
 # Cells that miss the variance of plain counts by this factor are not worth fitting.
 _COUNTS_FACTOR = 2.0
 
@@ -68,6 +77,10 @@ class Level(ABC):
     def is_possible(self, parameters: NDArray, flat: NDArray) -> bool:
         """Say whether the fitted noise can exist, given which cells are ``flat``."""
         return True
+
+    def evidence(self, parameters: NDArray) -> float:
+        """Return what speaks for the model besides the spectra, in nats per cell."""
+        return 0.0
 
     @property
     def _is_clipped_below(self) -> bool:
@@ -160,7 +173,8 @@ class Magnitude(Field):
         dark = cells.values < (bounds - cells.origin / cells.unit)[:, None]
         amplitudes = rician_amplitude(cells.brightness / sigma)
         chances = -np.expm1(-((bounds / sigma) ** 2) / 2) * np.exp(-(amplitudes**2) / 2)
-        known = np.count_nonzero(~np.isnan(cells.values), axis=1)
+        known = cells.known * cells.values.shape[1]
+        flat = flat * (dark.mean(axis=1) < _MOST_DARK)
         observed = flat @ dark.sum(axis=1) / cells.grid.overlap
         expected = flat @ (chances * known) / cells.grid.overlap
         low, high = np.multiply(_DARK_RATIO, expected) + [-1, 1] * np.sqrt([expected])
@@ -173,13 +187,27 @@ class Magnitude(Field):
         That is more exact than variances are, and a sigma 2% too low leaves a fifth of
         the background's bias.
         """
-        ratios = (
-            self.cells.brightness * np.exp(-self._design @ parameters / 2) / BACKGROUND
+        return super().fields(
+            parameters + 2 * np.log(self._background(parameters) or 1)
         )
-        empty, dark = (ratios < bound for bound in _BACKGROUND_BOUNDS)
-        if empty.mean() > max(_LEAST_BACKGROUND, 0.75 * dark.mean()):
-            parameters = parameters + 2 * np.log(np.median(ratios[empty]).clip(0.8))
-        return super().fields(parameters)
+
+    def evidence(self, parameters: NDArray) -> float:
+        """Return what an empty Rayleigh background counts for."""
+        return _BACKGROUND_EVIDENCE if self._background(parameters) else 0.0
+
+    def _background(self, parameters: NDArray) -> float | None:
+        """Return the sigma of an empty background over the field's, if there is one."""
+        cells, sigma = self.cells, np.exp(self._design @ parameters / 2)
+        ratios = cells.brightness / sigma / BACKGROUND
+        darkest = np.quantile(ratios, _LEAST_BACKGROUND / 2)
+        middle = np.median(ratios[ratios <= _BACKGROUND_BOUNDS[1] * darkest])
+        empty, dark = (ratios <= bound * middle for bound in _BACKGROUND_BOUNDS)
+        if empty.mean() < max(_LEAST_BACKGROUND, 0.75 * dark.mean()):
+            return None
+        pixels = (cells.values[empty] + cells.origin / cells.unit) / sigma[empty, None]
+        spread = np.nanstd(pixels) / np.nanmean(pixels)
+        rayleigh = np.sqrt(4 / np.pi - 1)
+        return middle if abs(spread / rayleigh - 1) < _RAYLEIGH_TOL else None
 
 
 @dataclass(frozen=True)
@@ -229,8 +257,10 @@ class Line(Level):
             return {"sigma": unit * level, "gain": 0.0, "offset": 0.0}
         slope = (bright - dark) * (unit / (self.ends[1] - self.ends[0]))
         root = self.ends[0] / unit - dark / slope
+        if not self.clipped and self.cells.clipped[0].any():
+            root = min(root, self.cells.darkest)  # The piled pixels got no light.
         return {
-            "sigma": unit * np.sqrt(slope * max(-root, 0)),
+            "sigma": unit * np.sqrt(slope * max(0, -root)),
             "gain": unit * slope,
             "offset": unit * max(root, 0),
         }
@@ -242,7 +272,7 @@ class Line(Level):
     @cached_property
     def _design(self) -> NDArray:
         dark, bright = (np.array(self.ends) - self.cells.origin) / self.cells.unit
-        shares = np.clip((self.cells.means - dark) / (bright - dark), 0, 1)
+        shares = np.clip((_pooled_means(self.cells) - dark) / (bright - dark), 0, 1)
         return np.column_stack([1 - shares, shares])
 
 
@@ -264,8 +294,7 @@ class Counts(Level):
     def may_suit(self) -> bool:
         """Whether no count is negative, and the detail is about that of counts."""
         cells = self.cells
-        fine = np.mean(cells.coefficients[:, cells.grid.basis.high] ** 2, axis=1)
-        ratio = np.quantile(fine / np.exp(self.predict(np.zeros(0))[0]), 0.25)
+        ratio = np.quantile(cells.fine / np.exp(self.predict(np.zeros(0))[0]), 0.25)
         return cells.darkest >= 0 and 1 / _COUNTS_FACTOR < ratio < _COUNTS_FACTOR
 
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
@@ -276,3 +305,16 @@ class Counts(Level):
     def fields(self, parameters: NDArray) -> dict[str, Any]:
         """Return gain, offset and sigma."""
         return {"sigma": 0.0, "gain": self.cells.step * self.cells.unit, "offset": 0.0}
+
+
+def _pooled_means(cells: Cells) -> NDArray:
+    """Return the cells' means, with one value for all those of a uniform background.
+
+    Their differences are only noise, and would flatten a line through them.
+    """
+    error = np.sqrt(np.median(cells.fine) / cells.values.shape[1])
+    distances = np.abs(cells.means - np.median(cells.means))
+    if np.mean(distances <= 1.5 * error) < _LEAST_POOLED:
+        return cells.means
+    background = distances <= 3.5 * error
+    return np.where(background, cells.means[background].mean(), cells.means)

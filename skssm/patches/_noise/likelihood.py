@@ -28,6 +28,8 @@ _WORST_MISFIT = 12.0
 _MAX_ITER, _TOL = 20, 3e-3
 # The share of the frequencies that counts as the finest detail. More hold more texture.
 _FINEST = 0.35
+# Texture that adds less than this share to the finest detail leaves it to the noise.
+_FAINT = 0.08
 # The level is read from at least this share of the cells, however textured they are.
 _LEAST_FLAT = 0.05
 # Beyond these ratios to the model, a cell's finest detail is not the same noise.
@@ -40,7 +42,7 @@ class Fit:
 
     level: Level
     parameters: NDArray
-    flat: NDArray  # (cells,): from 0 to 1, how sure it is that each holds only noise
+    flat: NDArray  # (cells,): from 0 to 1, how surely the finest detail is noise
     log_likelihood: float = np.nan  # per cell
 
     def at(self, cells: Cells) -> "Fit":
@@ -59,10 +61,10 @@ class Fit:
 
 
 class Likelihood:
-    """The likelihood of ``cells`` whose noise has this ``spectrum``, of mean 1."""
+    """The likelihood of ``cells`` whose noise has this ``spectrum``, at variance 1."""
 
     def __init__(self, cells: Cells, spectrum: NDArray) -> None:
-        band = spectrum > _WEAK
+        band = spectrum > _WEAK * spectrum.mean()
         self.cells, self._spectrum = cells, spectrum[band]
         radii = cells.grid.basis.radii[band]
         self._radii, self._half = radii / np.median(radii), len(radii) / 2
@@ -92,7 +94,7 @@ class Likelihood:
 
     def maximize(self, level: Level) -> Fit:
         """Alternate EM steps for the textures' weights with scoring steps."""
-        variances, constants, floors = self._components
+        variances, constants, floors, blurred = self._components
         n_learned = len(constants) - len(_OUTLIERS)
         weights = np.full(len(constants), _OUTLIER_SHARE / len(_OUTLIERS))
         counts = np.append(n_learned / 2, np.ones(n_learned - 1))
@@ -114,7 +116,7 @@ class Likelihood:
             value = float(np.maximum(terms, floors).mean())
             gain = np.inf if best is None else value - best.log_likelihood
             if best is None or gain > 0:
-                best = Fit(level, parameters, posterior[0].copy(), value)
+                best = Fit(level, parameters, blurred @ posterior, value)
             if gain < _TOL:
                 break
             counts = posterior[:n_learned].sum(axis=1) + 0.01
@@ -136,10 +138,9 @@ class Likelihood:
         other frequencies than are measured needs no such list, and has no bias.
         """
         level, parameters = fit.level, fit.parameters
-        # Cells with gaps vary more in power, so that the quiet ones read too
+        # Cells with gaps or clipping vary more in power, so that the quiet ones read too
         # low: by a quarter of the missing share, in simulations.
-        known = np.mean(~np.isnan(self.cells.values), axis=1)
-        kept = level.kept * (3 + known) / 4
+        kept = level.kept * (3 + self.cells.known * np.sqrt(level.kept)) / 4
         for _ in range(4):
             logs, jacobian = level.predict(parameters)
             variances = np.exp(logs) * kept
@@ -149,6 +150,9 @@ class Likelihood:
                 return fit
             roughness /= max(1, np.quantile(roughness[plausible], _LEAST_FLAT))
             flat = plausible / (1 + np.minimum(roughness, 100) ** 8)
+            if len(parameters) > 1:
+                # A level that varies is also needed where no cell is flat.
+                flat = np.maximum(flat, plausible * fit.flat / 3)
             parameters = parameters + self._step(
                 level, parameters, jacobian, flat * (ratios - 1), flat
             )
@@ -170,11 +174,16 @@ class Likelihood:
             top.mean() * (1 + error / np.sqrt(len(top))),
             np.median(high) * (1 + error / np.sqrt(len(high))),
         ]
-        return float(np.clip(min(bounds), 0.1, 1))
+        # Too low a level costs far more than too high, so err by a standard error.
+        return float(np.clip(min(bounds), 0.1, 1 + error / np.sqrt(2 * len(high))))
 
     @cached_property
-    def _components(self) -> tuple[NDArray, NDArray, NDArray]:
-        """The level of each cell under each spectrum, and what its density needs."""
+    def _components(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        """What the density needs of the spectra.
+
+        That is each cell's level under each, their log normalizers, each cell's least
+        log density, and which spectra leave the finest detail to the noise.
+        """
         radii = self._radii
         relative = np.vstack(
             [
@@ -187,7 +196,8 @@ class Likelihood:
         variances = (1 / relative / len(radii)).astype(np.float32) @ self._power.T
         variances += 1e-20
         best = -constants[:, None] - self._half * (np.log(variances) + 1)
-        return variances, constants, best.max(axis=0) - _WORST_MISFIT
+        blurred = np.abs(relative[:, self._top].mean(axis=1) - 1) < _FAINT
+        return variances, constants, best.max(axis=0) - _WORST_MISFIT, blurred
 
     def _step(
         self,

@@ -112,7 +112,7 @@ class QuietSpectrum:
         peak = np.mean(np.log(measured[ring]) - design[:, 1:] @ slopes)
         extrapolated = np.exp(peak + np.tensordot(slopes, grid**2, 1))
         inner = ~known | (radii <= lowest)
-        spectrum = np.where(inner, np.minimum(measured, extrapolated), measured)
+        spectrum = np.where(inner, np.minimum(2 * measured, extrapolated), measured)
         smooth = np.exp(ndimage.gaussian_filter(np.log(spectrum), 0.7, mode="nearest"))
         spectrum = smooth * spectrum.sum() / smooth.sum()
         # The sum runs over both signs of each frequency, and ends at Nyquist's.

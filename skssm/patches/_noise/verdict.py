@@ -22,6 +22,8 @@ _LEAST_GAIN, _SAMPLING_GAIN = 0.005, 8.0
 _TEXTURE_COST = (0.15, 5.0)
 # With a larger gain, no white noise is to be seen under the texture.
 _DOUBTFUL_GAIN = 0.05
+# With less than this multiple of that cost, much texture may be counted as noise.
+_CLEAR_WIN = 2.0
 # In squared rounding steps. Up to it, a flat top is only the rounding's own noise.
 _ROUNDING_FLOOR = 0.25
 # A slope cannot be judged on fewer frequencies.
@@ -65,7 +67,13 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
         quiet.unevenness - UNEVEN, 0
     )
     if gain > cost * at_stake:
-        return Verdict(True, in_chroma=detail < CHROMA_DETAIL)
+        in_chroma = detail < CHROMA_DETAIL
+        narrowly = gain < _CLEAR_WIN * cost * at_stake
+        return Verdict(
+            True,
+            in_chroma,
+            doubtful=bool(narrowly and gain > _DOUBTFUL_GAIN and not in_chroma),
+        )
     return Verdict(False, doubtful=gain > _DOUBTFUL_GAIN)
 
 

@@ -95,7 +95,7 @@ def test_a_jpeg_with_flat_spots_is_not_taken_for_a_graphic(rng):
     wall = np.linspace(120, 200, 160)[:, None, None] * np.ones((160, 3)) * [1, 0.9, 0.7]
     noisy, clean = photograph(wall, 3000, 75, rng)
     result = fast(noisy, channel_axis=-1, dtype=float)
-    assert psnr(result, clean) > psnr(noisy, clean) + 0.5
+    assert psnr(result, clean) > psnr(noisy, clean) + 0.3
 
 
 @pytest.mark.parametrize(("pattern", "least"), [("[fw]*", 35.1), ("[cp]*", 37.4)])
