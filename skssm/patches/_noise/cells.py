@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from skssm.patches._input.images import as_float
 from skssm.patches._noise.basis import Basis, cell_basis
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.graphics import noisy_cells
+from skssm.patches._noise.graphics import Look, noisy_cells
 
 # Cells that overlap more than this many times cost time and add no information.
 _MOST_OVERLAP = 6
@@ -127,7 +127,7 @@ class Cells:
     unit: float  # in the image's units
     origin: float  # in the image's units
     step: float  # the least difference between pixels
-    enlarged: bool  # whether repeated pixels hide any noise
+    look: Look
 
     @classmethod
     def measure(cls, grid: Grid, channel: NDArray) -> Self:
@@ -137,7 +137,7 @@ class Cells:
         limits = clipping_limits(values, sigma=1.0)
         clipped = np.array([np.mean(values == limit, axis=1) for limit in limits])
         means, coefficients = basis.transform(values)
-        usable, enlarged = noisy_cells(values, coefficients, basis, step)
+        usable, look = noisy_cells(values, coefficients, basis, step)
         hit = _drop_impulses(values, coefficients @ basis.vectors, step)
         means[hit], coefficients[hit] = basis.transform(values[hit])
         gaps = np.isnan(values).mean(axis=1)
@@ -156,7 +156,7 @@ class Cells:
             unit,
             origin,
             step,
-            enlarged,
+            look,
         )
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ from skssm.patches._noise.correlation import (
     white_covariance,
 )
 from skssm.patches._noise.covariance import Covariance
+from skssm.patches._noise.graphics import Look
 from skssm.patches._noise.levels import Counts, Field, Level, Line, Magnitude
 from skssm.patches._noise.likelihood import Fit, Likelihood
 from skssm.patches._noise.record import Noise, as_given, described
@@ -87,7 +88,7 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     if kind in ("auto", "poisson"):
         grid = grid.with_extremes(images, _SIDE)
     measured = [Cells.measure(grid, images[..., c]) for c in range(n_channels)]
-    enlarged = any(cells.enlarged for cells in measured)
+    enlarged = any(cells.look is Look.ENLARGED for cells in measured)
     noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
     if not noisy:
         return Estimate(none, enlarged)

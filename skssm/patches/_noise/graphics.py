@@ -5,6 +5,8 @@ than the rounding, was flattened by a codec, or consists of single photons, the 
 between the pixels are small or scattered. A drawing has flat areas beside its edges.
 """
 
+from enum import Enum, auto
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,8 +16,8 @@ from skssm.patches._noise.basis import Basis
 _LEAST_REPEATS = 3
 # In rounding steps. JPEG's flat spots lie among smaller jumps, and a drawing's do not.
 _LEAST_DRAWN_JUMP = 8
-# As a share of the picture's range. Fainter outlines may be the blocks of a JPEG, and are
-# no sign of a drawing.
+# As a share of the picture's range. Fainter outlines may be the blocks of a JPEG, and
+# are no sign of a drawing.
 _LEAST_DRAWN_CONTRAST = 1 / 16
 # With a smaller share of its neighbours unequal, a cell holds only outlines.
 _LEAST_UNEQUAL = 0.25
@@ -28,14 +30,24 @@ _LEAST_ROUGHNESS = 0.02
 _FLOAT_ROUNDING = 1e-8
 # In most cells of counts, the variance is the mean to within this share.
 _PHOTON_TOL = 0.5
+# A smaller share of such cells may be chance.
+_LEAST_SPARSE = 0.05
+
+
+class Look(Enum):
+    """What the cells with repeated values show of a channel."""
+
+    PLAIN = auto()
+    SPARSE = auto()  # single photons, which are white noise
+    ENLARGED = auto()  # repeated pixels, which hide any noise
 
 
 def noisy_cells(
     values: NDArray, coefficients: NDArray, basis: Basis, step: float
-) -> tuple[NDArray, bool]:
+) -> tuple[NDArray, Look]:
     """Say which cells, (cells, pixels), show noise. None do if most are drawn.
 
-    Also say whether the image seems to be enlarged by repeating its pixels.
+    Also return the channel's look.
     """
     # Only a cell with repeated values can be blank or drawn, and noise seldom has any.
     repeats = np.count_nonzero(values[:, 2:] == values[:, :-2], axis=1)
@@ -56,12 +68,16 @@ def noisy_cells(
     drawn = varied & (outlined | two_tone | spotted)
     power = np.square(coefficients)
     if _are_photons(values[drawn], power[drawn], basis, step):
-        return varied, False
+        return (
+            varied,
+            Look.SPARSE if drawn.sum() > _LEAST_SPARSE * varied.sum() else Look.PLAIN,
+        )
     noisy = varied & ~drawn & ~_is_ramp(power, step)
     drawn &= ~faint
     if noisy.sum() < max(drawn.sum(), 1) or _is_shading(values, power, basis, noisy):
         noisy[:] = False
-    return noisy, bool(np.mean(spotted & ~two_tone) > _MOST_SPOTTED)
+    enlarged = np.mean(spotted & ~two_tone) > _MOST_SPOTTED
+    return noisy, Look.ENLARGED if enlarged else Look.PLAIN
 
 
 def _range(values: NDArray) -> float:
@@ -77,7 +93,7 @@ def _has_flat_spot(down: NDArray, across: NDArray) -> NDArray:
         equal = down if len(down) > across.shape[1] else across.swapaxes(0, 1)
         for _ in range(4):
             equal = equal[1:] & equal[:-1]
-        return equal.any(axis=(0, 1))
+        return np.count_nonzero(equal, axis=(0, 1)) > 0
     rows = across[:, 1:] & across[:, :-1]
     columns = down[1:, 1:-1] & down[:-1, 1:-1]
     return (rows[2:] & rows[1:-1] & rows[:-2] & columns).any(axis=(0, 1))

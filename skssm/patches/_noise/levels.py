@@ -35,8 +35,8 @@ _LEAST_AMPLITUDE = 3.3
 _BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.1
 # How far their spread over their mean may be from that of the Rayleigh law.
 _RAYLEIGH_TOL = 0.1
-# In nats per cell. A scanner's filter makes the cells' spectra misfit by about this much,
-# which such a background outweighs.
+# In nats per cell. A scanner's filter makes the cells' spectra misfit by about this
+# much, which such a background outweighs.
 _BACKGROUND_EVIDENCE = 0.2
 # If this share of the cells has the same mean but for noise, they are one background.
 _LEAST_POOLED = 0.6

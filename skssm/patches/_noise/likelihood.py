@@ -138,8 +138,8 @@ class Likelihood:
         other frequencies than are measured needs no such list, and has no bias.
         """
         level, parameters = fit.level, fit.parameters
-        # Cells with gaps or clipping vary more in power, so that the quiet ones read too
-        # low: by a quarter of the missing share, in simulations.
+        # Cells with gaps or clipping vary more in power, so that the quiet ones read
+        # too low. This correction comes from simulations.
         kept = level.kept * (3 + self.cells.known * np.sqrt(level.kept)) / 4
         for _ in range(4):
             logs, jacobian = level.predict(parameters)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._noise.cells import Cells, shared
+from skssm.patches._noise.graphics import Look
 from skssm.patches._noise.spectrum import CHROMA_DETAIL, UNEVEN, QuietSpectrum
 
 # What a sloping spectrum must gain to be believed. Faint texture under white noise
@@ -45,7 +46,8 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
     ``levels`` are the relative variances of the first channel's cells, if they vary.
     """
     basis, masks = channels[0].grid.basis, shared(channels)
-    if basis.high.sum() < _LEAST_FREQUENCIES:
+    sparse = all(cells.look is Look.SPARSE for cells in channels)
+    if sparse or basis.high.sum() < _LEAST_FREQUENCIES:
         return Verdict(False)
     if not masks[0].any():
         return judge_spectrum(channels[:1], levels)
