@@ -25,10 +25,10 @@ from skssm._utils.labels import (
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 from skssm.frontier._model.sample import ROLES, Rows, Sample
 
-# No logarithm of an output is this large, nor does one that is never negative span
-# this much: the largest firm would be 1e11 times the smallest.
+# No logarithm of an output is this large. Nor has one that is never negative this
+# standard deviation: the middle 95% of firms would span a factor of six million.
 _LARGEST_LOG = 50.0
-_WIDEST_LOG_RANGE = 25.0
+_WIDEST_LOG_SPREAD = 4.0
 # A relation that holds exactly in so many rows is no accident.
 _PROBED_ROWS = 8
 
@@ -175,7 +175,7 @@ def _fingerprints(sample: Sample) -> dict[str, list[float]]:
 
 
 def _looks_unlogged(target: NDArray) -> bool:
-    wide = target.min() >= 0 and np.ptp(target) > _WIDEST_LOG_RANGE
+    wide = target.min() >= 0 and target.std() > _WIDEST_LOG_SPREAD
     return bool(wide or np.mean(np.abs(target) > _LARGEST_LOG) > 0.5)
 
 

@@ -70,7 +70,8 @@ def check_logarithm(design: Design, error: float) -> None:
         raise ValueError(
             "Efficiency is exp(-u) only if y is a natural logarithm, but y had mean "
             f"{mean:.4g} and standard deviation {spread:.4g} in fit. Fit np.log(y), or "
-            "set log_target=False for efficiency relative to a frontier in levels."
+            "set log_target=False for efficiency relative to a frontier in levels. "
+            "If y is a logarithm after all, fit y - y.mean()."
         )
 
 

@@ -173,6 +173,15 @@ def test_output_in_levels(estimator, sign):
         model.efficiency(-X - 50, y)
 
 
+def test_levels_in_large_units_are_refused_until_centered():
+    X, y = simulate({}, sigma_u=0.4)
+    y = 20 + 5 * y
+    with pytest.raises(ValueError, match=r"natural logarithm.*y - y.mean"):
+        StochasticFrontierRegressor().fit(X, y).efficiency(X, y)
+    y -= y.mean()
+    assert StochasticFrontierRegressor().fit(X, y).efficiency(X, y).mean() < 0.5
+
+
 def test_in_levels_a_firm_has_its_own_frontier():
     X, y = simulate(TRUE_FIXED, 300)
     level = 20 + 10 * (X["firm"] % 2)
