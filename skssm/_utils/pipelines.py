@@ -9,20 +9,24 @@ from sklearn.utils.validation import check_is_fitted
 from skssm._utils.persistence import FormatVersionMixin
 
 
-def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """Return the fitted estimator inside pipelines, searches and frozen wrappers.
-
-    X is returned too, as that estimator sees it.
-    """
-    check_is_fitted(estimator)
+def steps_of(estimator: Any) -> list:
+    """List the fitted steps inside pipelines, searches and frozen wrappers."""
     if isinstance(estimator, FrozenEstimator):
-        return last_step(estimator.estimator, X)
+        return steps_of(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        if X is not None and len(estimator) > 1:
-            X = estimator[:-1].transform(X)
-        return last_step(estimator[-1], X)
+        steps = (s for _, s in estimator.steps if s not in (None, "passthrough"))
+        return [inner for step in steps for inner in steps_of(step)]
     # A selector has a best_estimator_ too, but answers for all its models.
     is_ours = isinstance(estimator, FormatVersionMixin)
     if not is_ours and hasattr(estimator, "best_estimator_"):
-        return last_step(estimator.best_estimator_, X)
-    return estimator, X
+        return steps_of(estimator.best_estimator_)
+    return [estimator]
+
+
+def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return the last of those steps, and X as that step sees it."""
+    check_is_fitted(estimator)
+    *steps, last = steps_of(estimator)
+    for step in steps if X is not None else ():
+        X = step.transform(X)
+    return last, X

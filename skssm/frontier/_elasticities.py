@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.frames import as_frame
+from skssm._utils.pipelines import steps_of
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._translog import Translog
 
@@ -66,7 +66,9 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
     """
     check_is_fitted(pipeline)
     index = as_frame(X).index
-    *steps, model = _steps(pipeline)
+    *steps, model = steps_of(pipeline)
+    if isinstance(model, TransformedTargetRegressor) and model.func is np.log:
+        *steps, model = *steps, *steps_of(model.regressor_)
     while steps and not isinstance(steps[0], Translog):
         X = steps.pop(0).transform(X)
     if not steps or not isinstance(model, BaseFrontier):
@@ -122,24 +124,6 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
         np.transpose(values + errors), index, [*labels, *(f"{n}_se" for n in labels)]
     )
     return table.assign(breaks_monotonicity=breaks)
-
-
-def _steps(estimator: Any) -> list:
-    """List the fitted steps within pipelines and the wrappers around them."""
-    if isinstance(estimator, Pipeline):
-        steps = (
-            step for _, step in estimator.steps if step not in (None, "passthrough")
-        )
-        return [inner for step in steps for inner in _steps(step)]
-    if isinstance(estimator, FrozenEstimator):
-        return _steps(estimator.estimator)
-    if isinstance(estimator, TransformedTargetRegressor) and estimator.func is np.log:
-        return _steps(estimator.regressor_)
-    if hasattr(estimator, "best_estimator_") and not isinstance(
-        estimator, BaseFrontier
-    ):
-        return _steps(estimator.best_estimator_)
-    return [estimator]
 
 
 def _slope_covariance(model: Any) -> NDArray:

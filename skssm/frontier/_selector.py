@@ -38,13 +38,13 @@ from skssm.frontier._input.design import (
 from skssm.frontier._model.parameters import Parameters
 from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
+from skssm.frontier._results.models import StoredModels, record_models
 from skssm.frontier._selection.averaging import (
-    information_criteria,
+    NEGLIGIBLE_WEIGHT,
     thinned,
     total_covariance,
 )
 from skssm.frontier._selection.candidates import (
-    MODELS_PER_STEP,
     Candidates,
     Ranking,
     average_fits,
@@ -68,8 +68,6 @@ _FEW_MODELS = 128
 _QUICK_WORK = 2.4e6
 # The slopes' covariance within models is averaged over a sample of about this many.
 _COVARIANCE_MODELS = 128
-# The models that share this last part of the weight are left out of predictions.
-_NEGLIGIBLE_WEIGHT = 1e-7
 # Unconverged models with less weight than this cannot move an average noticeably.
 _MUCH_UNFINISHED = 1e-3
 
@@ -123,7 +121,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     random_state : int, Generator, RandomState or None, default=0
         Seeds the sampler. The result does not depend on `n_jobs` or the backend.
     verbose : int, default=0
-        If positive, show a progress bar.
+        If positive, count the batches of models as they finish.
 
     Attributes
     ----------
@@ -282,31 +280,23 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         frame, design, target = self._read_training(X, y)
         sample = self._prepare(frame, design, target)
         space = self._space(frame, sample)
-        budget = self._budget(sample, space)
+        self._check_budget(sample, space)
 
-        def store(selector: Self, outcome: Outcome, visits: Iterable[int]) -> Ranking:
-            ranking = candidates.ranked(outcome.weights)
-            selector._store_models(ranking, space, outcome, visits)
-            return ranking
+        def store_so_far(twin: Self) -> None:
+            twin._store_models(candidates, Outcome([]), visits=())
 
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
-        n_steps = -(-budget // MODELS_PER_STEP)
-        with fit_progress(self, n_steps, "models", X, y) as step, workers:
-            so_far = partial(store, outcome=Outcome([]), visits=())
+        with fit_progress(self, None, "batch", X, y) as step, workers:
+            report = partial(step, store_so_far)
             candidates = Candidates(
-                sample,
-                space,
-                settings,
-                criterion,
-                logit(prior),
-                workers,
-                partial(step, so_far),
+                sample, space, settings, criterion, logit(prior), workers, report
             )
             search = Search(candidates, self.max_models)
             self.search_, strategy = self._strategy(candidates)
             outcome = strategy.run(search, space)
-            fits, weights, _ = ranking = store(self, outcome, search.scores)
+            ranking = self._store_models(candidates, outcome, search.scores)
+            fits, weights, _ = ranking
             self.coef_covariance_ = self._coef_covariance(ranking, candidates)
             terms = space.terms(fits.columns, sample.fit_intercept)
             self._store_draws(sample, settings, terms, weights)
@@ -353,8 +343,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self._check_estimable(sample, smallest, "Forced columns are in every model.")
         return space
 
-    def _budget(self, sample: Sample, space: Space) -> int:
-        """Return the most models that a search can try."""
+    def _check_budget(self, sample: Sample, space: Space) -> None:
         limit = check_integer(self.max_models, "max_models", 1)
         budget = min(limit, 2 ** len(space.free))
         check_memory(
@@ -362,7 +351,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             f"Keeping {budget:,} models of up to {len(sample.terms):,} terms",
             "Lower max_models.",
         )
-        return budget
 
     def _strategy(self, candidates: Candidates) -> tuple[str, Strategy]:
         """Return the name of the search to run, and that search."""
@@ -391,46 +379,28 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         return "sampler", Sampler(candidates, start, self.inclusion_tol, rng)
 
     def _store_models(
-        self, ranking: Ranking, space: Space, outcome: Outcome, visits: Iterable[int]
-    ) -> None:
-        fits, weights, places = ranking
+        self, candidates: Candidates, outcome: Outcome, visits: Iterable[int]
+    ) -> Ranking:
+        fits, weights, _ = ranking = candidates.ranked(outcome.weights)
         mean = average_fits(weights, fits, len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
-        k = 1 + len(self.coef_)
         self.draws_ = None  # until the search ends
-        self.prob_positive_ = mean.prob_positive[1:k]
+        self.prob_positive_ = mean.prob_positive[1 : 1 + len(self.coef_)]
         names = [self.design_["names"][j] for j in self.design_["frontier"]]
         self.frontier_columns_ = np.array(names, dtype=object)
         self.inclusion_probabilities_ = np.array(
             [weights[has].sum() / weights.sum() for has in fits.columns.T]
         ).clip(0, 1)
         self.inclusion_std_errors_ = np.zeros(len(names))
-        self.inclusion_std_errors_[space.free] = outcome.std_errors
+        self.inclusion_std_errors_[candidates.space.free] = outcome.std_errors
         self.n_models_, self.n_iter_ = len(weights), int(fits.n_iter.max())
-        n_kept = 1 + np.searchsorted(np.cumsum(weights), 1 - _NEGLIGIBLE_WEIGHT)
-        kept = fits.values[:n_kept]
-        self.models_ = {
-            "packed_columns": np.packbits(fits.columns, axis=1),
-            "weight": weights,
-            "log_likelihood": fits.log_likelihood,
-            "n_parameters": fits.n_parameters,
-            "path": np.array([places[s] for s in outcome.path if s in places], int),
-            "visit": np.argsort([places[s] for s in visits if s in places]),
-            # Of the leading models only: the intercept and included slopes, end to end.
-            "coef": kept[:, :k][space.terms(fits.columns[:n_kept], True)],
-            "errors": kept[:, k:].copy(),
-            "best_std_error": fits.std_errors[0].copy(),
-            "averaged_std_error": mean.std_error,
-            "averaged_prob_positive": mean.prob_positive,
-        }
-        if self.criterion == "marginal_likelihood":
-            self.models_["log_posterior"] = fits.log_posterior
-            self.models_["log_marginal_likelihood"] = fits.log_marginal_likelihood
+        self.models_ = record_models(candidates, ranking, mean, outcome.path, visits)
+        return ranking
 
     def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
         fits, weights, _ = ranking
         few = thinned(weights, _COVARIANCE_MODELS)
-        chosen = few > _NEGLIGIBLE_WEIGHT
+        chosen = few > NEGLIGIBLE_WEIGHT
         within = candidates.mean_covariance(fits.columns[chosen], few[chosen])
         slopes = fits.values[:, 1 : 1 + len(self.coef_)]
         return total_covariance(weights, slopes, within, self.coef_se_)
@@ -481,32 +451,22 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             )
         return troubles
 
-    def _model_columns(self, models: NDArray | slice) -> NDArray:
-        packed, count = self.models_["packed_columns"], len(self.frontier_columns_)
-        return np.unpackbits(packed[models], axis=1, count=count).view(bool)
-
-    def _leading_models(self) -> Parameters:
-        """Return the parameters of the models that have all but negligible weight."""
-        errors = self.models_["errors"]
-        columns = self._model_columns(slice(len(errors)))
-        included = np.ones((len(errors), 1 + len(self.coef_)), dtype=bool)
-        included[:, 1:] = columns[:, term_owners(self.design_)]
-        coef = np.zeros(included.shape)
-        coef[included] = self.models_["coef"]
-        return Parameters(coef, errors)
+    def _models(self) -> StoredModels:
+        check_is_fitted(self)
+        owners = term_owners(self.design_)
+        return StoredModels(
+            self.models_, self.frontier_columns_, owners, self.n_observations_
+        )
 
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
-        models = self._leading_models()
-        weights = self.models_["weight"][: len(models.coef)]
-        kept = weights > 0  # a model that the sampler refused has none
-        return weights[kept] / weights.sum(), models.take(kept)
+        return self._models().weighted()
 
     def _known_covariance(self) -> pd.DataFrame:
         return self.best_estimator_.covariance()
 
     def _best_terms(self) -> list[int]:
         frontier = np.array(self.design_["frontier"], dtype=int)
-        return frontier[self._model_columns(slice(1))[0]].tolist()
+        return frontier[self._models().columns(slice(1))[0]].tolist()
 
     def _get_support_mask(self) -> NDArray:
         check_is_fitted(self)
@@ -526,8 +486,9 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             A DataFrame with text names stays one, so that later steps can name its
             columns.
         """
-        frame, design = self._frame(X), self.design_
-        used = [j for role in ("frontier", *ROLES) for j in design[role]]  # type: ignore[literal-required]
+        frame = self._frame(X)
+        design: Mapping[str, Any] = self.design_
+        used = [j for role in ("frontier", *ROLES) for j in design[role]]
         numeric_values(frame.iloc[:, [j for j in used if design["levels"][j] is None]])
         kept = self.get_support(indices=True)
         if not hasattr(self, "feature_names_in_"):
@@ -573,14 +534,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             Columns ``estimate`` and ``std_error``, and those rows of :meth:`summary`
             that the model has.
         """
-        check_is_fitted(self)
-        coef, errors = self._leading_models().take(slice(1))
-        table = pd.DataFrame({"estimate": np.c_[coef, errors][0]})
-        table["std_error"] = self.models_["best_std_error"]
-        present, names = self._reported()
-        owners, included = term_owners(self.design_), np.ones(len(table), dtype=bool)
-        included[1 : 1 + len(owners)] = self._model_columns(slice(1))[0, owners]
-        return table[present].set_axis(names)[included[present]]
+        return self._models().best(*self._reported())
 
     def models(self) -> pd.DataFrame:
         """Tabulate the distinct models, best first.
@@ -597,8 +551,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             ``log_posterior`` (its maximum) and ``log_marginal_likelihood``; and
             ``visit``, which counts from 0 in the order that the search met them.
         """
-        check_is_fitted(self)
-        return self._model_table(slice(None))
+        return self._models().table(slice(None))
 
     def path(self) -> pd.DataFrame:
         """Tabulate the greedy forward-backward path, which every search includes.
@@ -611,27 +564,4 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             Under `requires` a step can concern several, which commas separate.
             Other searches can find a better model than the path's last.
         """
-        check_is_fitted(self)
-        steps = self.models_["path"]
-        changes = np.diff(self._model_columns(steps).astype(int), axis=0)
-        actions = ["add" if change.any() else "remove" for change in changes > 0]
-        columns = [", ".join(self.frontier_columns_[c]) for c in changes != 0]
-        table = self._model_table(steps).rename_axis("step")
-        table.insert(0, "action", ["start", *actions])
-        table.insert(1, "column", ["", *columns])
-        return table
-
-    def _model_table(self, models: NDArray | slice) -> pd.DataFrame:
-        def stored(*names: str) -> dict[str, NDArray]:
-            return {n: self.models_[n][models] for n in names if n in self.models_}
-
-        sizes = stored("log_likelihood", "n_parameters")
-        columns = [
-            tuple(self.frontier_columns_[c]) for c in self._model_columns(models)
-        ]
-        return pd.DataFrame(
-            {"columns": columns}
-            | stored("weight", "log_likelihood")
-            | information_criteria(**sizes, n_rows=self.n_observations_)
-            | stored("log_posterior", "log_marginal_likelihood", "visit")
-        )
+        return self._models().path()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypedDict
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,12 +18,18 @@ from skssm._utils.frames import (
     has_names,
     like,
     numeric_values,
+    read_target,
 )
 from skssm._utils.labels import is_untyped, label_codes, learn_levels
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import check_flag
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
+
+# y is refused if its slope on the numeraire is nearer 1 than 0 with this confidence.
+_CONFIDENCE = 0.975
+# A numeraire with less variance than this, given the terms, says nothing about y.
+_ROUNDING = 1e-16
 
 
 class Trend(TypedDict):
@@ -144,7 +151,8 @@ class Translog(
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-        y : ignored
+        y : array-like of shape (n_samples,), default=None
+            With a numeraire, it is checked for having been divided by that price.
 
         Returns
         -------
@@ -159,6 +167,8 @@ class Translog(
             self.trend_ = None
             if check_flag(self.trend, "trend"):
                 self.trend_ = self._learn_trend(frame, center)
+            if self.numeraire_ is not None and y is not None:
+                self._check_divided(frame, read_target(X, y, len(frame), self))
         return self
 
     def _assign_roles(self, frame: pd.DataFrame, untyped: bool) -> None:
@@ -188,6 +198,27 @@ class Translog(
             raise ValueError("X has no numeric column left for Translog to expand.")
         self.logged_ = logged
         self.prices_ = logged & np.isin(range(len(logged)), prices)
+
+    def _check_divided(self, frame: pd.DataFrame, target: NDArray) -> None:
+        """Refuse a y that, given the terms, rises one for one with the numeraire."""
+        numeraire = frame.iloc[:, [self.numeraire_]]
+        design = np.c_[np.ones(len(frame)), self._terms(frame)]
+        both = np.c_[_logarithms(numeraire), target]
+        coef, _, rank, _ = np.linalg.lstsq(design, both)
+        price, cost = (both - design @ coef).T
+        freedom, squares = len(frame) - rank - 1, price @ price
+        if freedom < 1 or squares < _ROUNDING * len(frame):
+            return
+        slope = price @ cost / squares
+        error = np.sqrt(np.sum((cost - slope * price) ** 2) / freedom / squares)
+        if 0.5 + stdtrit(freedom, _CONFIDENCE) * error < slope < 1.5:
+            name = numeraire.columns[0]
+            raise ValueError(
+                f"y rises with the numeraire {name!r} (elasticity {slope:.2f}, where "
+                "homogeneity leaves 0), so it seems not to be divided by it. Fit "
+                f"y - np.log(X[{name!r}]). If it is divided, these data reject "
+                "homogeneity: leave out numeraire."
+            )
 
     def _learn_trend(self, frame: pd.DataFrame, center: bool) -> Trend:
         if self.time_column is None:
@@ -224,21 +255,7 @@ class Translog(
         check_is_fitted(self)
         frame = as_frame(X)
         validate_data(self, X, reset=False, skip_check_array=True)
-        logs = self._logs(frame) - self.log_means_
-        n_rows, k = logs.shape
-        check_memory(
-            12 * n_rows * k * (k + 3),
-            f"The translog of {n_rows:,} rows and {k:,} columns",
-            "List the columns that are not inputs or prices in passthrough.",
-        )
-        left, right = np.triu_indices(k)
-        products = logs[:, left] * logs[:, right]
-        products[:, left == right] /= 2
-        parts = [logs, products]
-        if self.trend_ is not None:
-            trend = _read_trend(frame, self.trend_)[:, None]
-            parts += [trend, trend**2 / 2, trend * logs]
-        terms = pd.DataFrame(np.hstack(parts), frame.index, copy=False)
+        terms = pd.DataFrame(self._terms(frame), frame.index, copy=False)
         passed = self._passed()
         table = pd.concat([frame.iloc[:, passed], terms] if passed else [terms], axis=1)
         if has_names(X):
@@ -319,6 +336,23 @@ class Translog(
         return [
             j for j in np.flatnonzero(~self.logged_).tolist() if j != self.numeraire_
         ]
+
+    def _terms(self, frame: pd.DataFrame) -> NDArray:
+        logs = self._logs(frame) - self.log_means_
+        n_rows, k = logs.shape
+        check_memory(
+            12 * n_rows * k * (k + 3),
+            f"The translog of {n_rows:,} rows and {k:,} columns",
+            "List the columns that are not inputs or prices in passthrough.",
+        )
+        left, right = np.triu_indices(k)
+        products = logs[:, left] * logs[:, right]
+        products[:, left == right] /= 2
+        parts = [logs, products]
+        if self.trend_ is not None:
+            trend = _read_trend(frame, self.trend_)[:, None]
+            parts += [trend, trend**2 / 2, trend * logs]
+        return np.hstack(parts)
 
     def _logs(self, frame: pd.DataFrame) -> NDArray:
         logs = _logarithms(frame.loc[:, self.logged_])

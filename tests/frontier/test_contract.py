@@ -109,7 +109,7 @@ def test_progress_only_on_request(capsys):
     StochasticFrontierSelector().fit(X, y)
     assert capsys.readouterr() == ("", "")
     StochasticFrontierSelector(verbose=1).fit(X, y)
-    assert "2/2" in capsys.readouterr().err
+    assert "#]" in capsys.readouterr().err
     for estimator in ESTIMATORS:
         estimator().set_callbacks(ProgressBar()).fit(X, y)
         assert "100%" in capsys.readouterr().out
@@ -127,6 +127,7 @@ def test_a_callback_can_stop_the_search():
     with pytest.warns(ConvergenceWarning, match="stopped after"):
         selector.fit(*make_frontier(300, 8, random_state=0))
     assert selector.n_models_ < 128
+    assert selector.path().empty
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -178,3 +178,15 @@ def test_a_term_is_not_taken_for_the_firm(position):
     expected = frontier.set_params(entity_column=0).fit(terms, y).sigma_u_
     terms[:, 0] = np.sqrt(2 + terms[:, 0])  # fractions are labels like any other
     assert frontier.fit(terms, y).sigma_u_ == pytest.approx(expected)
+
+
+def test_a_cost_that_is_not_divided_by_the_numeraire_is_refused():
+    logs, y = make_frontier(100, 3, n_informative=2, frontier="cost", random_state=0)
+    table = pd.DataFrame(np.exp(logs), columns=["output", "wage", "fuel"])
+    log_cost = y + 0.5 * logs[:, 2]
+    translog = Translog(prices=["wage"], numeraire="fuel")
+    with pytest.raises(ValueError, match=r"y - np.log\(X\['fuel'\]\)"):
+        translog.fit(table, log_cost)
+    translog.fit(table, log_cost - logs[:, 2])
+    translog.fit(table.assign(fuel=2.0), log_cost)
+    translog.fit(table[:5], log_cost[:5])

@@ -8,6 +8,9 @@ from scipy.special import ndtr
 
 from skssm.frontier._fit.posterior import resample
 
+# The models that share this last part of the weight change no prediction visibly.
+NEGLIGIBLE_WEIGHT = 1e-7
+
 
 class Average(NamedTuple):
     estimate: NDArray

@@ -21,7 +21,6 @@ from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.averaging import Average, average, information_criteria
 from skssm.frontier._selection.space import Space
 
-MODELS_PER_STEP = 64  # of a progress bar
 # A batch holds about this many values in all its arrays, which hides Python's overhead
 # and bounds the memory.
 _BATCH_VALUES = 2**21
@@ -148,12 +147,11 @@ class Candidates:
     criterion: str
     log_odds: float  # the prior's, for including a column
     workers: Workers
-    step: Callable[[], bool]  # reports progress, and tells whether to stop
+    step: Callable[[], bool]  # reports a batch, and tells whether to stop
     subsets: list[int] = field(default_factory=list)  # those fitted, as in `batches`
     scores: list[float] = field(default_factory=list)
     batches: list[Fits] = field(default_factory=list)
     n_diverged: int = 0
-    n_tried: int = 0
     record: float = -np.inf  # the best penalized log-likelihood so far
 
     def __call__(self, subsets: list[int]) -> tuple[list[float], bool]:
@@ -183,7 +181,7 @@ class Candidates:
                 self.subsets += [subsets[i] for i in batch[fitted]]
                 self.scores += scores[batch[fitted]].tolist()
                 self.batches.append(fits)
-            if self._report(len(batch)):
+            if self.subsets and self.step():
                 return scores.tolist(), True
         return scores.tolist(), False
 
@@ -283,12 +281,6 @@ class Candidates:
         if Cohorts.can_serve(Layout(self.sample, self.settings.distribution, size)):
             return 3
         return size + 4 * self._n_errors
-
-    def _report(self, n_models: int) -> bool:
-        """Advance the progress bar. Return whether a callback asks to stop."""
-        done = self.n_tried // MODELS_PER_STEP
-        self.n_tried += n_models
-        return any(self.step() for _ in range(done, self.n_tried // MODELS_PER_STEP))
 
 
 def _margin(n_rows: int) -> float:

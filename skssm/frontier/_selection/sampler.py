@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import softmax
 
-from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.candidates import Candidates
-from skssm.frontier._selection.chains import Chain
-from skssm.frontier._selection.moves import Moves, make_moves
+from skssm.frontier._selection.drawing import Chains
+from skssm.frontier._selection.moves import make_moves
 from skssm.frontier._selection.search import Outcome, Search, greedy_path
 from skssm.frontier._selection.space import Space, as_subsets
 from skssm.frontier._selection.stand_in import StandIn, stand_in_near
@@ -61,8 +60,6 @@ _DRAW_ERRORS = 0.3, 0.7
 _MUCH_WORK = 5e7
 # Chains that need more draws than this, over the squared tolerance, are stuck.
 _MAX_DRAWS = 32
-# Below this much work, sending chains to the workers takes longer than running them.
-_SHARED_WORK = 4e6
 
 # A round of exact fits is split by model size, so it takes many chains to fill batches.
 _EXACT_CHAINS = 512
@@ -91,7 +88,8 @@ class Sampler(NamedTuple):
         if search.n_left:
             stand_in = stand_in_near(self.candidates, best)
             moves = make_moves(space, stand_in.similarity(), [], self.rng)
-            run = _Run(self.candidates, search, space, self.rng, stand_in, moves)
+            chains = Chains(moves, self.candidates.workers, self.rng)
+            run = _Run(self.candidates, search, space, self.rng, stand_in, chains)
             estimate = run.estimate([0, path[-1], self.start], self.tol)
         if estimate is None:
             return Outcome(path, std_errors=np.nan)
@@ -112,7 +110,7 @@ class _Run:
     space: Space
     rng: np.random.Generator
     stand_in: StandIn
-    moves: Moves
+    chains: Chains
 
     def estimate(self, starts: list[int], tol: float) -> Estimate | None:
         """Return the last estimate that the budget allowed, if it allowed any."""
@@ -134,7 +132,7 @@ class _Run:
         return self._accept_or_refuse(tol) or estimate
 
     def _find_modes(self, starts: list[int]) -> None:
-        """Find the best models. Centre the stand-in there, and link them by moves."""
+        """Find the best models. Center the stand-in there, and link them by moves."""
         search, space = self.search, self.space
         starts = [s for s in starts if search.scores.get(s, -np.inf) > -np.inf]
         ends = self._anneal(space.masks((starts * _CHAINS)[:_CHAINS]))
@@ -144,14 +142,16 @@ class _Run:
         jumps = [best ^ mode for mode, keep in zip(modes, near, strict=True) if keep]
         self.stand_in = stand_in_near(self.candidates, best)
         similarity = self.stand_in.similarity()
-        self.moves = make_moves(space, similarity, jumps[: len(space.free)], self.rng)
+        self.chains.moves = make_moves(
+            space, similarity, jumps[: len(space.free)], self.rng
+        )
         self.states = space.masks([best] * _CHAINS)
 
     def _anneal(self, states: NDArray) -> list[int]:
         """Cool a chain from each state until it rests on a mode of the stand-in."""
         for factor in _COOLING:
             stand_in = self.stand_in.tempered(factor)
-            states = self._advance(stand_in, states, 1, 3 * self._n_steps)[0][:, 0]
+            states = self.chains.advance(stand_in, states, 1, 3)[0][:, 0]
         return as_subsets(states)
 
     def _improve_best(self, hopefuls: list[int]) -> int:
@@ -171,7 +171,7 @@ class _Run:
             if share > _CLOSE or self.search.n_left < 2 * _MIN_FITS:
                 break
         self._improve_best(self._anneal(self.states))
-        self.moves = self.moves.focused(masks.mean(axis=0))
+        self.chains.moves = self.chains.moves.focused(masks.mean(axis=0))
         return share
 
     def _weigh_draws(self, n_fits: int, tol: float) -> Estimate | None:
@@ -213,15 +213,14 @@ class _Run:
         """Draw until the chains agree. Return masks, scores and the pooled subsets."""
         head, known = self._head(set()), self.search.scores
         parts: list[tuple[NDArray, ...]] = []
-        n_draws = (
-            int(max(8 * n_fits, _LITTLE_WORK / self._work(self._n_steps)) / _CHAINS) + 1
-        )
+        work = self.chains.work(self.stand_in)
+        n_draws = 1 + int(max(8 * n_fits, _LITTLE_WORK / work) / _CHAINS)
         while True:
             masks, drawn = self._draw(n_draws)
             in_head = _among(as_subsets(_pooled(masks)), known).reshape(drawn.shape)
             parts.append((masks, drawn, in_head))
             masks, drawn, in_head = (np.hstack(p) for p in zip(*parts, strict=True))
-            is_long = self._work(drawn.size * self._n_steps) > _MUCH_WORK
+            is_long = drawn.size * work > _MUCH_WORK
             errors = Tally.of(masks, in_head).own_errors(head)
             excess = errors.max() / (tol * _DRAW_ERRORS[is_long])
             if excess <= 1 or drawn.size > _MAX_DRAWS / tol**2:
@@ -246,9 +245,7 @@ class _Run:
     def _run_exact_chains(self, head: Models, tol: float) -> list[NDArray]:
         """Return the chains' states after each round."""
         search, rng = self.search, self.rng
-        states = head.masks[
-            rng.choice(len(head.masks), _EXACT_CHAINS, p=softmax(head.exact))
-        ]
+        states = rng.choice(head.masks, _EXACT_CHAINS, p=softmax(head.exact))
         history: list[NDArray] = []
         while search.n_left > _EXACT_CHAINS + len(self.space.free):
             if len(history) == _ROUNDS_PER_CHECK:  # the states are now typical ones
@@ -256,9 +253,7 @@ class _Run:
                 self.stand_in = self.stand_in.calibrated(states, exact)
             stand_in = self.stand_in
             passes = rng.permutation(np.geomspace(*_STRETCHES, _EXACT_CHAINS))
-            masks, drawn = self._advance(
-                stand_in, states, 1, 1 + passes * self._n_steps
-            )
+            masks, drawn = self.chains.advance(stand_in, states, 1, passes)
             gains = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
             gains -= search.visit(as_subsets(states)) - stand_in.scores(states)
             accepted = gains > -rng.exponential(size=_EXACT_CHAINS)
@@ -292,59 +287,13 @@ class _Run:
         exact = self.search.visit(subsets)
         return Models(subsets, masks, exact, self.stand_in.scores(masks))
 
-    @property
-    def _n_steps(self) -> int:
-        return self.moves.per_pass
-
-    def _work(self, n_steps: float) -> float:
-        """Guess the time of so many steps, in steps among a few columns."""
-        return n_steps * (1 + (len(self.stand_in.gram) / 200) ** 2)
-
     def _draw(self, n_draws: int, n_passes: int = 1) -> tuple[NDArray, NDArray]:
         """Go on with the stand-in's chains."""
-        n_steps = n_passes * self._n_steps
-        masks, drawn = self._advance(self.stand_in, self.states, n_draws, n_steps)
+        masks, drawn = self.chains.advance(
+            self.stand_in, self.states, n_draws, n_passes
+        )
         self.states = masks[:, -1]
         return masks, drawn
-
-    def _advance(
-        self, stand_in: StandIn, states: NDArray, n_draws: int, n_steps: ArrayLike
-    ) -> tuple[NDArray, NDArray]:
-        """Return draws, (chains, draws, columns), and their scores.
-
-        Each chain has its own seed, so the split among the workers changes nothing.
-        """
-        seeds = self.rng.integers(2**64, size=len(states), dtype=np.uint64)
-        workers = self.candidates.workers
-        lengths = np.broadcast_to(n_steps, len(states)).astype(np.intp)
-        is_shared = self._work(n_draws * lengths.sum()) > _SHARED_WORK
-        n_tasks = min(workers.n_workers, len(states)) if is_shared else 1
-        tasks = (
-            (
-                stand_in,
-                self.moves,
-                states[chains],
-                seeds[chains],
-                n_draws,
-                lengths[chains],
-            )
-            for chains in np.array_split(np.arange(len(states)), n_tasks)
-        )
-        results = zip(*workers.map(_run_chains, tasks), strict=True)
-        masks, log_squares = map(np.concatenate, results)
-        return masks, stand_in.scores(masks, log_squares)
-
-
-def _run_chains(
-    _: Sample,
-    stand_in: StandIn,
-    moves: Moves,
-    states: NDArray,
-    seeds: NDArray,
-    n_draws: int,
-    n_steps: NDArray,
-) -> tuple[NDArray, NDArray]:
-    return Chain(stand_in, moves).run(states, seeds, n_draws, n_steps)
 
 
 def _pooled(values: NDArray) -> NDArray:
