@@ -1,9 +1,10 @@
 """MarkovSwitchingRegressor and the autoregressions' filter, beside their peers.
 
-    python benchmarks/regression.py [cases] [long] [hmm] [methods] [coverage] [selection]
+    python benchmarks/regression.py [part ...]
 
-Times are CPU seconds on one thread. The default is the first three. "cases" needs the
-folder of reference data in SKSSM_REFERENCE_DATA.
+The parts are cases, long, hmm, methods, coverage and selection; the default is the
+first three. Times are CPU seconds on one thread. "cases" needs the folder of reference
+data in SKSSM_REFERENCE_DATA.
 """
 
 import json
@@ -199,7 +200,7 @@ def hmm():
 
 
 def methods():
-    """Milliseconds of each method of "var", with none or a tenth of the cells missing."""
+    """Milliseconds of the methods of "var", without and with missing cells."""
     table = {}
     for sizes, share in product([(200, 3, 1), (20_000, 1, 4), (5000, 12, 2)], (0, 0.1)):
         n_rows, n_channels, order = sizes
@@ -208,7 +209,7 @@ def methods():
         )
         X[np.random.default_rng(0).random(X.shape) < share] = np.nan
         model = SwitchingStateSpace(model="var", order=order, random_state=0)
-        names = ["fit", "score", "smooth", "impute", "decode", "visits", "one_step", "forecast", "stream"]
+        names = ["fit", "score", "smooth", "impute", "decode", "one_step", "forecast"]
         times = cpu_seconds(*(partial(getattr(model, name), X) for name in names))
         table[*sizes, share] = dict(zip(names, np.multiply(times, 1e3), strict=True))
     table = pd.DataFrame(table).T.rename_axis(["rows", "channels", "order", "missing"])
@@ -230,7 +231,7 @@ def coverage(n_series=400):
             hits.append((table["lower"] <= truth) & (truth <= table["upper"]))
         shares = pd.DataFrame(hits).mean()
         print(
-            f"form={form}{', with a driver' * has_driver}, {method}: {shares.mean():.3f}",
+            f"form={form}, driver={has_driver}, {method}: {shares.mean():.3f}",
             shares.groupby(level=0, sort=False).mean().round(3).to_dict(),
         )
 

@@ -19,12 +19,13 @@ output = load_macrodata(as_frame=True).data["realgdp"]
 growth = (100 * np.log(output).diff()).dropna().rename("GDP growth (%)")
 
 # A recession runs from the quarter after a peak to the trough.
-peaks = ["1960Q2", "1969Q4", "1973Q4", "1980Q1", "1981Q3", "1990Q3", "2001Q1", "2007Q4"]
-troughs = ["1961Q1", "1970Q4", "1975Q1", "1980Q3", "1982Q4", "1991Q1", "2001Q4", "2009Q2"]
+dates = [
+    ("1960Q2", "1961Q1"), ("1969Q4", "1970Q4"), ("1973Q4", "1975Q1"),
+    ("1980Q1", "1980Q3"), ("1981Q3", "1982Q4"), ("1990Q3", "1991Q1"),
+    ("2001Q1", "2001Q4"), ("2007Q4", "2009Q2"),
+]  # fmt: skip
 quarters = growth.index.to_period("Q")
-official = np.any(
-    [(quarters > a) & (quarters <= b) for a, b in zip(peaks, troughs, strict=True)], 0
-)
+official = np.any([(quarters > a) & (quarters <= b) for a, b in dates], axis=0)
 
 # %%
 # Say what should switch

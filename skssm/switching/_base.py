@@ -121,7 +121,10 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         self.starts_stationary_ = starts_look_stationary(rows, parameters)
         model = self._model()
         ends = infer(rows, model.parameters, None, carry=model.presample).carry()
-        self.end_of_fit_ = {"labels": series.label_names, **ends._asdict()}
+        self.end_of_fit_: dict[str, Any] | None = {
+            "labels": series.label_names,
+            **ends._asdict(),
+        }
         return []
 
     def _model(self) -> _Model:
@@ -172,7 +175,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
     def _criterion(self, passes: Passes, penalty: Callable[[int], float]) -> float:
         """Rows that are conditioned on count with the mean score of the others."""
         rows = passes.series.rows
-        n_rows = np.count_nonzero(rows.gap_counts < rows.values.shape[1])
+        n_rows = int(rows.scored(0).sum())
         total = passes.mean_score(None) * n_rows
         return float(penalty(n_rows) * self.n_parameters_ - 2 * total)
 

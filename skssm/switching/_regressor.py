@@ -24,6 +24,7 @@ from skssm._utils.validation import (
     check_sample_weight,
     spawn_generators,
 )
+from skssm._utils.warn import warn
 from skssm.switching._base import BaseSwitching
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import Estimate
@@ -36,6 +37,7 @@ from skssm.switching._fit.problem import Schedule
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
+from skssm.switching._input.outliers import OutlierWarning
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._model.hamilton import HAMILTON
 from skssm.switching._model.inference import Smoother
@@ -58,6 +60,7 @@ _NAMES = {
 }
 # Of y's squared typical step. Regressors may explain nearly all of such a step.
 _VARIANCE_FLOOR = 1e-12
+_OUTLIER_NATS = 32.0  # below the typical row: eight standard deviations
 
 
 class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
@@ -275,6 +278,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         schedule = Schedule(True, 1.0, max_iter, check_real(self.tol, "tol", 0))
         starts = spawn_generators(self.random_state, n_init)
         self._estimate(series, constraints, schedule, starts, (X, y), problem_type)
+        if not sizes.student_t:
+            _warn_of_outlier(self._start(series, "conditional"))
         return self
 
     def _constraints(self, series: Series, sizes: Sizes) -> Constraints:
@@ -326,7 +331,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             for entry in errors.entries
         ]
         scales = [*map(coefficients.scale_of, errors.entries)]
-        self.estimates_ = {
+        self.estimates_: dict[str, Any] = {
             "labels": labels,
             "values": errors.estimates,
             "scales": scales,
@@ -385,12 +390,14 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
                 "predict needs X for its number of rows. Without regressors, pass a "
                 "DataFrame without columns, such as pandas.DataFrame(index=range(8))."
             )
+        if not reset and isinstance(X, np.ndarray) and X.shape[1:] == (0,):
+            X = pd.DataFrame(index=range(len(X)))
         if X is not None and not (isinstance(X, pd.DataFrame) and X.columns.empty):
             frame = as_frame(X)
             validate_data(self, X, reset=reset, skip_check_array=True)
             return frame
         if reset:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = 0
         elif self.n_features_in_:
             raise ValueError(
@@ -638,6 +645,18 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         index = coefficients.entry_index(labels, names, len(self.transmat_))
         errors = np.sqrt(self.covariance_.diagonal())
         return coefficients.coefficient_table(index, values, errors, scales, level)
+
+
+def _warn_of_outlier(passes: Passes) -> None:
+    series, terms = passes.series, passes.log_likelihoods()
+    row = terms.argmin()
+    if terms[row] < np.median(terms.compressed()) - _OUTLIER_NATS:
+        warn(
+            f"Row {series.frame.index[row]} lies far from what any regime predicts, "
+            "and may dominate the fit. If its y or X is wrong, set that y to NaN. If "
+            "it is real, use distribution='student_t'.",
+            OutlierWarning,
+        )
 
 
 def _check_target(series: Series, constraints: Constraints) -> None:

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import (
 from switching.models import path_log_densities, regressor_at, simulate_regression
 
 from skssm import log_likelihood_scorer
-from skssm.switching import MarkovSwitchingRegressor
+from skssm.switching import MarkovSwitchingRegressor, OutlierWarning
 
 both_forms = pytest.mark.parametrize("form", ["intercept", "mean"])
 tolerant = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -260,3 +260,12 @@ def test_bad_settings_are_named(settings, message):
     X, y, _ = simulate_regression(50)
     with pytest.raises(ValueError, match=message):
         MarkovSwitchingRegressor(**settings).fit(X, y)
+
+
+def test_a_wild_value_and_a_categorical_column_are_named():
+    X, y, _ = simulate_regression(300)
+    model = MarkovSwitchingRegressor(random_state=0)
+    with pytest.warns(OutlierWarning, match="Row 100 lies far"):
+        model.fit(X, y.mask(y.index == 100, -999))
+    with pytest.raises(ValueError, match="'region' of X is categorical"):
+        model.fit(X.assign(region=pd.Categorical([1, 2, 3] * 100)), y)

@@ -13,7 +13,23 @@ from sklearn.base import clone
 
 from skssm.switching import MarkovSwitchingRegressor
 
-CASES = ["hamilton_ar4", "hamilton_ar2_switching", "hamilton_ar1_switching", "hamilton_ar1_tvtp", "hamilton_ar4_switching_variance", "gnp_intercept_ar4", "filardo", "fedfunds_constant", "fedfunds_lag", "taylor_2", "taylor_3", "taylor_mixed", "areturns", "mumps", "taylor_student"]
+CASES = [
+    "hamilton_ar4",
+    "hamilton_ar2_switching",
+    "hamilton_ar1_switching",
+    "hamilton_ar1_tvtp",
+    "hamilton_ar4_switching_variance",
+    "gnp_intercept_ar4",
+    "filardo",
+    "fedfunds_constant",
+    "fedfunds_lag",
+    "taylor_2",
+    "taylor_3",
+    "taylor_mixed",
+    "areturns",
+    "mumps",
+    "taylor_student",
+]
 WARNINGS = {"hamilton_ar1_tvtp": "separate", "taylor_3": "zero"}
 ATTRIBUTES = {
     "intercept": "intercept_",

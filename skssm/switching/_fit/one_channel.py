@@ -32,7 +32,7 @@ _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxim
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # A few rows that happen to lie near a line give a maximum with a small variance. A
 # regime is degenerate if it has fewer spare rows than this, at less than this share of
-# the largest variance.
+# the largest variance. Every ten own coefficients call for as many rows again.
 _TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
 _MIN_SPARE_ROWS = 1.5  # with fewer beyond its own coefficients, a regime fits them all
 
@@ -68,7 +68,7 @@ def _labels(
     (recipe, width), n_rows = _RECIPES[index % len(_RECIPES)], scores["size"].shape[1]
     width = max(min(round(width * rng.uniform(0.7, 1.4)), n_rows // 4), 1)
     if recipe == "chance":
-        return rng.integers(count, size=n_rows)[np.arange(n_rows) // width]
+        return np.repeat(rng.integers(count, size=n_rows // width + 1), width)[:n_rows]
     if recipe == "gain" and count > 2 and len(scores["gain"]) > 1:
         changes = rng.standard_normal((count, len(scores["gain"])))
         return uniform_filter1d(changes @ scores["gain"], width).argmax(axis=0)
@@ -165,10 +165,11 @@ class RegressionProblem(Problem):
 
     def degenerate_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
         variances = parameters.state_covariances.ravel()
-        spare, shares = occupancy - self._is_own.sum(), variances / variances.max()
+        n_coefs = self._is_own.sum()
+        spare, shares = occupancy - n_coefs, variances / variances.max()
         degenerate = spare < _MIN_SPARE_ROWS
         for n_rows, share in _TOO_TIGHT:
-            degenerate |= (spare < n_rows) & (shares < share)
+            degenerate |= (spare < n_rows * (1 + n_coefs / 10)) & (shares < share)
         return degenerate & (len(variances) > 1)
 
 

@@ -37,15 +37,15 @@ def from_attributes(
         coefs = as_numbers(arrays.pop("transition_coefs"), label)
         size = len(coefs) if coefs.ndim == 3 else 0
         allowed = as_numbers(arrays.get("transmat", np.ones((size, size))), "transmat")
-        n_drivers = coefs.shape[-1] - 1 if centre is None and size else np.size(centre)
-        shape = (size, size - 1, 1 + n_drivers)
+        if centre is None:
+            centre = np.zeros(max(coefs.shape[2] - 1, 0) if size else 0)
+        shape = (size, size - 1, 1 + len(centre))
         is_sound = coefs.shape == shape and allowed.shape == (size, size)
-        if not (is_sound and n_drivers and np.isfinite(coefs).all()):
+        if not (is_sound and len(centre) and np.isfinite(coefs).all()):
             raise ValueError(
                 f"{label} must be finite, with shape (n_components, n_components - 1, "
                 f"1 + the number of transition_columns); got {coefs.shape}."
             )
-        centre = np.zeros(n_drivers) if centre is None else centre
         arrays["transmat"], arrays["transition_slopes"] = from_logit_coefs(
             coefs, centre, allowed > 0
         )

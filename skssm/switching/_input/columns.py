@@ -88,6 +88,19 @@ def imagined_columns(
     return columns
 
 
+def refuse_categories(frame: pd.DataFrame, positions: list[int]) -> None:
+    """Numbers that are declared as levels would get one slope, not an effect each."""
+    dtypes = frame.dtypes.tolist() if positions else []
+    for k in positions:
+        if isinstance(dtypes[k], pd.CategoricalDtype) and len(dtypes[k].categories) > 2:
+            name = frame.columns[k]
+            raise ValueError(
+                f"Column {name!r} of X is categorical, and its levels are no amounts. "
+                f"Encode it: pandas.get_dummies(X, columns=[{name!r}], "
+                "drop_first=True), or OneHotEncoder(drop='first') in a Pipeline."
+            )
+
+
 def read_numbers(frame: pd.DataFrame, positions: list[int]) -> NDArray:
     """Some columns as floats, with NaN where they are missing."""
     if not positions:

@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 from skssm._utils.frames import as_frame, like, numeric_values
 from skssm._utils.labels import label_codes, level_name
-from skssm.switching._input.columns import Columns, read_numbers, with_ones
+from skssm.switching._input.columns import (
+    Columns,
+    read_numbers,
+    refuse_categories,
+    with_ones,
+)
 from skssm.switching._input.time_order import (
     check_time_order,
     lack_labels,
@@ -146,6 +151,7 @@ def read_series(
     `check_inputs`.
     """
     ids = None if columns.sequence is None else frame.iloc[:, columns.sequence]
+    refuse_categories(frame, [*columns.exog, *columns.drivers])
     values, exog, drivers = (
         read_numbers(frame, places)
         for places in (columns.channels, columns.exog, columns.drivers)

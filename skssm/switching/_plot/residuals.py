@@ -139,7 +139,7 @@ class ResidualDisplay:
             left.plot(self.times, self.residuals[:, k], color=COLORS[0], lw=0.8)
             left.set_ylabel(self.channel_names[k], **PLAIN)
             label_dates(left, self.times)
-            middle.hist(pit, _N_BINS, (0, 1), color=COLORS[4], rwidth=0.9)
+            middle.hist(pit, _N_BINS, range=(0, 1), color=COLORS[4], rwidth=0.9)
             middle.axhspan(*binom.interval(0.95, len(pit), 1 / _N_BINS), **_BAND)
             reach = _NORMAL_95 / np.sqrt(max(len(pit), 1))
             right.axhspan(-reach, reach, **_BAND)

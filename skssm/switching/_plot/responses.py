@@ -93,9 +93,9 @@ class ImpulseResponseDisplay:
         is_orthogonal = check_flag(orthogonalized, "orthogonalized")
         quantity = "orthogonalized" if is_orthogonal else "responses"
         draws = None if bootstrap is None else bootstrap.impulse_responses(steps)
-        curves = [_with_bands(result, draws, quantity, level)]
+        curves = _with_bands(result, draws, quantity, level)
         drawn = channel_positions(result.channel_names, channels)
-        return cls(*curves, result.channel_names, drawn).plot(ax)
+        return cls(curves, result.channel_names, drawn).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the display.
@@ -207,10 +207,11 @@ class SpectrumDisplay:
         grid = frequencies, sampling_rate
         result = last_step(estimator)[0].regime_spectra(*grid)
         draws = None if bootstrap is None else bootstrap.regime_spectra(*grid)
-        curves = [result.frequencies]
-        curves += [_with_bands(result, draws, x, level) for x in ("power", "coherence")]
-        drawn = channel_positions(result.channel_names, channels)
-        return cls(*curves, result.channel_names, drawn).plot(ax)
+        power = _with_bands(result, draws, "power", level)
+        coherence = _with_bands(result, draws, "coherence", level)
+        names = result.channel_names
+        drawn = channel_positions(names, channels)
+        return cls(result.frequencies, power, coherence, names, drawn).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the display.

@@ -174,6 +174,8 @@ class _Shortcut:
         self._is_plain = len(series.columns.channels) == self._width
         self._centre = stream._model.transition_means_
         self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
+        self._log_start: Any = None  # these two are the inference's own arrays
+        self._transmats: Any = None
         self._outliers = set(stream._model.outlier_values_.tolist())
         sequence = series.columns.sequence
         self._label = None if sequence is None else series.frame.iat[0, sequence]
@@ -225,6 +227,6 @@ class _Shortcut:
             carry.log_proba,
             np.asarray(chain.last_log_proba),
         )
-        self._transmats = chain.transmats.base  # type: ignore[attr-defined]
+        self._transmats = chain.transmats.base
         self._proba, self._terms = map(np.asarray, (chain.proba, chain.log_likelihoods))
         return inference

@@ -1,6 +1,7 @@
 """Labels and tables for a fitted model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def labelled(
     `others` labels its axis of frequencies, inputs or drivers.
     """
     names = ("regime", *_AXES[quantity])
-    levels = []
+    levels: list[Any] = []
     for name, size in zip(names, shape, strict=True):
         if name in (*_PAIR, "source"):
             levels.append(channels)
@@ -144,7 +145,7 @@ def warn_of_gaps(
     undefined = others.all(axis=2).any(axis=0) & (len(channels) > 1)
     if undefined.any():
         warn(
-            f"Channels {[channels[k] for k in np.flatnonzero(undefined)]} are linear "
+            f"Channels {np.compress(undefined, channels).tolist()} are linear "
             "combinations of the others, as after average referencing, so their "
             "partial correlations are undefined. Drop one."
         )

@@ -7,7 +7,6 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 
 cimport cython
 from blas_types cimport blas_int
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, NAN, fabs, isnan, log, log1p, sqrt
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
@@ -68,8 +67,8 @@ cdef class VarPass:
         self.design = self.log_densities + size * chain.size
         self.residuals = self.design + size * windows.width
         if chain.smoothing and noise.is_heavy:
-            self.weights = weights = empty("weights", (chain.proba.shape[0], chain.size))
-            weights.fill(0)
+            self.weights = empty("weights", (chain.proba.shape[0], chain.size))
+            self.weights[:, :] = 0
 
     cdef int find_diagonals(self) except -1:
         cdef Py_ssize_t j, a, b, n = self.windows.n_channels
@@ -88,7 +87,8 @@ cdef class VarPass:
         """Compute the residuals and densities of a block of rows from `start`."""
         cdef Py_ssize_t width = self.windows.width, size = self.chain.size
         cdef Py_ssize_t outputs = size * self.windows.n_channels
-        cdef Py_ssize_t count = min(self.block_size, self.windows.values.shape[0] - start)
+        cdef Py_ssize_t rest = self.windows.values.shape[0] - start
+        cdef Py_ssize_t count = min(self.block_size, rest)
         self.block_start, self.block_stop = start, start + count
         self.windows.load_rows(sequence, start, start + count, self.design)
         cdef Py_ssize_t dense = width - self.is_diagonal * self.windows.n_channels

@@ -282,7 +282,9 @@ cdef class Gaps:
                 weight += fabs(self.previous[j, i])
             for i in range(self.count):
                 origin = self.chain.origins[self.t, j, i]
-                self.pairs[j * self.count + i] = 0 if origin * weight <= least else origin
+                if origin * weight <= least:
+                    origin = 0
+                self.pairs[j * self.count + i] = origin
         observe_unrolled(self, NULL, True)
 
     cdef int smooth(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
@@ -337,25 +339,25 @@ cdef class Gaps:
                 state, self.part(first, size), self.step,
                 matrix(&self.pairs[first], 1, self.count),
             )
-            self.correct(j, weight, state.mean, proba, state.covariance)
-            add_outer(self.corrections_of(j), &self.positions[0], weight / 2, state.mean)
+            clear(filtered.covariance)
+            add(filtered.covariance, proba, state.covariance)
+            add_product(filtered.covariance, weight, transposed(state.mean), state.mean)
+            clear(filtered.mean)
+            add(filtered.mean, weight, state.mean)
+            self.correct(j, filtered)
 
-    cdef inline Matrix corrections_of(self, Py_ssize_t j) noexcept nogil:
-        return matrix(&self.corrections[j, 0, 0], self.windows.width, self.windows.width)
-
-    cdef void correct(
-        self, Py_ssize_t j, double weight, Matrix mean, double proba, Matrix spread
-    ) noexcept nogil:
-        """Add half of what the gaps' `mean` and `spread` give to window window'."""
+    cdef void correct(self, Py_ssize_t j, Gaussian sums) noexcept nogil:
+        """Add half of what the gaps give to window window', from their raw moments."""
         cdef Py_ssize_t a, b
         cdef double* row
-        cdef double scale
+        cdef const double* window = &self.window[0]
+        cdef double first
         for a in range(self.size):
-            row, scale = &self.corrections[j, self.positions[a], 0], weight * mean.data[a]
+            row, first = &self.corrections[j, self.positions[a], 0], sums.mean.data[a]
             for b in range(self.windows.width):
-                row[b] += scale * self.window[b]
+                row[b] += first * window[b]
             for b in range(self.size):
-                row[self.positions[b]] += 0.5 * proba * at(spread, a, b)[0]
+                row[self.positions[b]] += 0.5 * at(sums.covariance, a, b)[0]
 
     cdef int reverse(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
         """The adjoint of `filter`.
@@ -376,9 +378,8 @@ cdef class Gaps:
             clear(state.mean)
             clear(state.covariance)
             if self.has_later():
-                copy(
-                    self.later_cells(state), gaussian(&self.previous[j, 0], self.n_later)
-                )
+                part = gaussian(&self.previous[j, 0], self.n_later)
+                copy(self.later_cells(state), part)
             for pair in range(j * count, (j + 1) * count):
                 self.by_weight[pair] = 0
                 if self.pairs[pair] != 0:
@@ -435,7 +436,7 @@ cdef class Gaps:
         add_product(one.covariance, 2, transposed(one.mean), part.mean)
         add_product(one.covariance, weight, transposed(part.mean), part.mean)
         add(one.mean, weight, part.mean)
-        self.correct(j, 1, one.mean, 1, one.covariance)
+        self.correct(j, one)
         if self.is_first or not old:
             return
 
@@ -527,42 +528,38 @@ cdef class Gaps:
         `priors`, `means` and `variances` are indexed by row, state and source, and
         `covariances` sums over the last two.
         """
-        cdef Py_ssize_t sequence, t, i, j, a, k, n = self.n
-        cdef Gaussian lags
-        cdef Matrix slopes, half
-        cdef double[:, ::1] halves = np.empty_like(self.slopes)
+        cdef Py_ssize_t sequence, first, t, j
+        cdef double[:, ::1] half = np.empty_like(self.slopes)
         for sequence in range(self.chain.ends.shape[0]):
-            for t in range(self.windows.first_scored(sequence), self.chain.ends[sequence]):
-                if not self.windows.n_gaps(t):
-                    continue
+            first = self.windows.first_scored(sequence)
+            for t in range(first, self.chain.ends[sequence]):
                 self.select(sequence, t)
-                lags = self.spare(0, self.n_old)
-                slopes = matrix(&self.slopes[0, 0], self.n_old, n)
-                half = matrix(&halves[0, 0], self.n_old, n)
                 for j in range(self.chain.size if self.n_old else 0):
-                    for a in range(self.n_old):
-                        for k in range(n):
-                            self.slopes[a, k] = coefs[j, k, self.positions[a]]
-                    for i in range(self.count):
-                        self.load_lags(lags, self.chain.sources[j] + i, True)
-                        add_product(matrix(&means[t, j, i, 0], 1, n), 1, lags.mean, slopes)
-                        set_product(half, lags.covariance, slopes)
-                        add_product(
-                            matrix(&covariances[t, 0, 0], n, n), priors[t, j, i],
-                            transposed(slopes), half,
-                        )
-                        for a in range(self.n_old):
-                            for k in range(n):
-                                variances[t, j, i, k] += self.slopes[a, k] * halves[a, k]
+                    self.predict_state(
+                        j, &coefs[j, 0, 0], &priors[t, j, 0], &means[t, j, 0, 0],
+                        &variances[t, j, 0, 0], &covariances[t, 0, 0], &half[0, 0],
+                    )
 
-
-cdef inline void add_outer(
-    Matrix out, const Py_ssize_t* positions, double weight, Matrix x
-) noexcept nogil:
-    cdef Py_ssize_t a, b
-    for a in range(x.columns):
-        for b in range(x.columns):
-            at(out, positions[a], positions[b])[0] += weight * x.data[a] * x.data[b]
+    cdef void predict_state(
+        self, Py_ssize_t j, const double* coefs, const double* priors, double* means,
+        double* variances, double* covariance, double* scratch,
+    ) noexcept nogil:
+        cdef Py_ssize_t i, a, k, n = self.n, old = self.n_old
+        cdef Gaussian lags = self.spare(0, old)
+        cdef Matrix slopes = matrix(&self.slopes[0, 0], old, n)
+        cdef Matrix half = matrix(scratch, old, n)
+        for k in range(n):
+            for a in range(old):
+                self.slopes[a, k] = coefs[self.positions[a]]
+            coefs += self.windows.width - n
+        for i in range(self.count):
+            self.load_lags(lags, self.chain.sources[j] + i, True)
+            add_product(matrix(means + i * n, 1, n), 1, lags.mean, slopes)
+            set_product(half, lags.covariance, slopes)
+            add_product(matrix(covariance, n, n), priors[i], transposed(slopes), half)
+            for a in range(old):
+                for k in range(n):
+                    variances[i * n + k] += self.slopes[a, k] * scratch[a * n + k]
 
 
 cdef inline double collapse_slope(
