@@ -128,8 +128,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     inclusion_probabilities_ : ndarray of shape (n_frontier_columns,)
         The weight of the models with each column. A categorical counts as one.
     inclusion_std_errors_ : ndarray of shape (n_frontier_columns,)
-        Their Monte Carlo errors: zero unless the sampler ran, and NaN if it was stopped
-        before it had an estimate.
+        Their Monte Carlo errors: zero unless the sampler ran, and NaN if it could not
+        estimate them, which comes with a warning.
     frontier_columns_ : ndarray of shape (n_frontier_columns,)
         The names of the candidate columns.
     coef_, coef_se_, prob_positive_ : ndarray of shape (n_terms,)
@@ -437,6 +437,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 f"{stopped} with Monte Carlo errors of up to {error:.2g} in the "
                 f"inclusion probabilities (inclusion_tol={self.inclusion_tol}). Raise "
                 "max_models, or lower prior_inclusion."
+            )
+        elif np.isnan(error) and outcome.weights is not None:
+            troubles.append(
+                f"Under criterion={self.criterion!r} the best model has as many "
+                "parameters as X has rows, so the average means nothing. Use "
+                "criterion='marginal_likelihood', or fewer columns."
             )
         elif search.cut_short and outcome.weights is None:
             troubles.append(

@@ -93,7 +93,21 @@ class Sampler(NamedTuple):
             estimate = run.estimate([0, path[-1], self.start], self.tol)
         if estimate is None:
             return Outcome(path, std_errors=np.nan)
+        if self._is_saturated(search.best_of(search.scores)):
+            return Outcome(path, estimate.weights, np.nan)
         return Outcome(path, estimate.weights, estimate.std_errors)
+
+    def _is_saturated(self, subset: int) -> bool:
+        """Tell whether BIC or AIC has run to a model that nearly interpolates y.
+
+        Such models are countless isolated peaks. Chains agree only by sticking to one.
+        """
+        candidates, space = self.candidates, self.candidates.space
+        terms = space.terms(space.columns([subset]), candidates.sample.fit_intercept)
+        is_full = (
+            terms.sum() >= candidates.most_terms and not space.masks([subset]).all()
+        )
+        return is_full and not candidates.settings.with_prior
 
     def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
         masks = self.candidates.space.masks(neighbors)

@@ -148,6 +148,13 @@ def test_more_columns_than_rows():
     assert_agrees(*sampled_and_exact(X, y, distribution="normal"), 0.02)
 
 
+def test_bic_that_interpolates_claims_no_precision():
+    X, y = weak_columns(20, 40)
+    with pytest.warns(ConvergenceWarning, match="as many parameters as X has rows"):
+        selector = StochasticFrontierSelector("normal", criterion="bic").fit(X, y)
+    assert np.isnan(selector.inclusion_std_errors_).all()
+
+
 def test_columns_that_matter_only_together():
     X, y = make_frontier(300, 9, n_informative=1, random_state=0)
     X[:, 0] = 30 * X[:, 1:4].sum(axis=1) + X[:, 0]
