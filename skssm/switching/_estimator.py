@@ -169,6 +169,9 @@ class SwitchingStateSpace(ModelReports):
         training data, used for gaps in the first `order` rows and by `sample`.
     initial_covariances_ : ndarray of shape (n_components, state_dim, state_dim)
         Likewise its covariance: the stationary one, or that of the training data.
+    initial_lag_covariances_ : ndarray of shape (n_components, order - 1, dim, dim)
+        A hidden first state's covariance with each state before it: the stationary
+        one, or zero if other `initial_covariances` are given. Only if ``order > 1``.
     occupancy_ : ndarray of shape (n_components,)
         Each regime's expected share of the training rows.
     expected_durations_ : ndarray of shape (n_components,)

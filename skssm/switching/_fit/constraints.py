@@ -199,13 +199,19 @@ class Constraints:
         is_free = self.free["initial_covariances"].any()
         return bool(self.fixed.kind.has_hidden_state and is_free)
 
+    @cached_property
+    def _ties_lags(self) -> bool:
+        """Under fixed entries no law relates the first lags: they are independent."""
+        return bool(self.free["initial_covariances"].all())
+
     def tie(self, parameters: Parameters, **changes: Any) -> Parameters:
         """Make the changes, and derive the initial distributions from the result."""
         arrays = {name: getattr(parameters, name) for name in PARAMETER_NAMES} | changes
         arrays["startprob"] = self.startprob(arrays["transmat"])
         if self._ties_first_state:
-            first = FirstState(arrays, self.spreads).covariances
-            arrays["initial_covariances"] = self._with_fixed_first(first)
+            first = FirstState(arrays, self.spreads)
+            arrays["initial_covariances"] = self._with_fixed_first(first.covariances)
+            arrays["initial_lag_covariances"] = first.lag_covariances * self._ties_lags
         return Parameters(parameters.kind, **arrays)
 
     def untie(
@@ -223,7 +229,8 @@ class Constraints:
         if self._ties_first_state:
             slopes = partials["initial_covariances"] * self.free["initial_covariances"]
             first = FirstState(vars(parameters), self.spreads)
-            for name, part in first.gradient(slopes).items():
+            lag_slopes = partials["initial_lag_covariances"] * self._ties_lags
+            for name, part in first.gradient(slopes, lag_slopes).items():
                 partials[name] = partials[name] + part
         return partials
 
@@ -255,6 +262,7 @@ class Constraints:
         if not self._ties_first_state:
             first = self._with_fixed_first(guess.initial_covariances)
             new["initial_covariances"] = first
+            new["initial_lag_covariances"] = 0 * guess.initial_lag_covariances
         return self.tie(guess, **new)
 
 

@@ -206,7 +206,7 @@ class FreeParameters:
         """The number of parameters that are free and identified."""
         if not parameters.kind.has_hidden_state:
             return self.size
-        return self.size - _free_changes_of_basis(parameters, self.constraints)
+        return self.size - int(_free_changes_of_basis(parameters, self.constraints))
 
 
 def _free_changes_of_basis(parameters: Parameters, constraints: Constraints) -> int:

@@ -46,12 +46,19 @@ def check_parameters(
             raise ValueError(f"{label} must be finite, but contains NaN or infinity.")
         if name in ("startprob", "transmat"):
             arrays[name] = check_probabilities(array, label)
-        elif "covariance" in name:
+        elif "covariance" in name and name != "initial_lag_covariances":
             definite = name == kind.noise_name and not kind.has_hidden_state
             arrays[name] = check_covariances(array, label, definite)
         elif name == "df" and not array > 0:
             raise ValueError(f"{label} must be positive; got {array}.")
+    if suffix and "initial_lag_covariances" in shapes:  # older models lack them
+        arrays.setdefault(
+            "initial_lag_covariances", np.zeros(shapes["initial_lag_covariances"])
+        )
     parameters = Parameters.from_arrays(kind, _with_defaults(arrays, sizes))
+    if "initial_lag_covariances" in given:
+        label = f"initial_covariances{suffix} with initial_lag_covariances{suffix}"
+        check_covariances(parameters.stacked_initial_covariances, label, False)
     if kind.has_hidden_state and not is_positive_definite(parameters.noise_covariance):
         _check_singular_noise(parameters, suffix)
     return parameters
@@ -116,17 +123,27 @@ def _with_defaults(arrays: dict[str, NDArray], sizes: Sizes) -> dict[str, NDArra
         means = stationary_means(ar_coefs, arrays["intercepts"])
         arrays["initial_means"] = np.nan_to_num(means)
     arrays.setdefault("initial_means", np.zeros(shapes["initial_means"]))
-    if "initial_covariances" not in arrays:
+    if not sizes.kind.has_hidden_state and "initial_covariances" not in arrays:
         noises = arrays["state_covariances"]
-        first = stationary_covariances(ar_coefs, noises)
-        if sizes.kind.has_hidden_state:
-            loadings = arrays["loadings"]
-            signal = diagonals(loadings @ noises @ loadings.mT).max(axis=0)
-            errors = signal + diagonals(arrays["noise_covariance"])
-            spreads = _SPREAD_STEPS * np.where(errors > 0, errors, 1)
-            first = FirstState(arrays, spreads).covariances
-        arrays["initial_covariances"] = first
+        arrays["initial_covariances"] = stationary_covariances(ar_coefs, noises)
+    if shapes.keys() - arrays.keys():
+        first = _first_state(arrays)
+        given = arrays.setdefault("initial_covariances", first.covariances)
+        # Lags are jointly stationary, unless another law was given for each.
+        is_stationary = (
+            np.abs(given - first.covariances).max() <= 1e-9 * np.abs(given).max()
+        )
+        arrays.setdefault(
+            "initial_lag_covariances", first.lag_covariances * is_stationary
+        )
     return arrays
+
+
+def _first_state(arrays: dict[str, NDArray]) -> FirstState:
+    loadings = arrays["loadings"]
+    signal = diagonals(loadings @ arrays["state_covariances"] @ loadings.mT)
+    errors = signal.max(axis=0) + diagonals(arrays["noise_covariance"])
+    return FirstState(arrays, _SPREAD_STEPS * np.where(errors > 0, errors, 1))
 
 
 def check_probabilities(array: NDArray, name: str) -> NDArray:

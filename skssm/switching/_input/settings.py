@@ -30,6 +30,7 @@ _OF_THE_STATE = (
     "initial_means",
     "initial_covariances",
 )
+_NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
 _LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
@@ -141,7 +142,7 @@ def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
         raise TypeError(f"fixed must be a dict of arrays, or None; got {given!r}.")
     shapes = sizes.shapes()
     fixed = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
-    options = [name for name in shapes if name != "transition_slopes"]
+    options = [name for name in shapes if name not in _NOT_FIXABLE]
     for name, value in (given or {}).items():
         shape, label = (
             shapes[check_choice(name, "Each key of fixed", options)],

@@ -151,10 +151,14 @@ class _HiddenState(Kind):
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         by_regime = (sizes.n_regimes,) if self.has_process_per_regime else ()
-        return {
+        shapes: dict[str, tuple[int, ...]] = {
             "loadings": (*by_regime, sizes.n_channels, sizes.state_dim),
             "noise_covariance": (sizes.n_channels, sizes.n_channels),
         }
+        if sizes.order > 1:
+            shape = sizes.n_regimes, sizes.order - 1, sizes.state_dim, sizes.state_dim
+            shapes["initial_lag_covariances"] = shape
+        return shapes
 
     def rescaled(
         self, parameters: Parameters, centre: NDArray, scale: NDArray

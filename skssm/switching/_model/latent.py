@@ -239,14 +239,15 @@ class LatentInference:
         design, noise = self._channel_sums(*moments).gradient(
             self._design, self.parameters.noise_covariance
         )
-        # Each process's lags start as independent draws.
         count = self._n_processes
         first = first.reshape(n_regimes, count, order, dim, count, order, dim)
-        first = np.einsum("jklaklb->jkab", first)
+        first = np.einsum("jklakmb->jlmab" if count == 1 else "jklakmb->klmab", first)
+        by_distance = np.stack([first.trace(lag, 1, 2) for lag in range(order)], axis=1)
         return {
             "ar_coefs": by_lag(lags),
             "state_covariances": noises,
-            "initial_covariances": first[0] if count > 1 else first[:, 0],
+            "initial_covariances": by_distance[:, 0],
+            "initial_lag_covariances": 2 * by_distance[:, 1:],
             "loadings": design[:, :, :dim],
             "exog_coefs": design[:, :, dim:-1],
             "intercepts": design[:, :, -1],
@@ -270,9 +271,15 @@ def _first_states(parameters: Parameters) -> NDArray:
     count = parameters.sizes.n_processes
     size = count * order * dim
     states = np.zeros((n_regimes, size + 1, size))
-    for block in range(count * order):
-        source = block // order if count > 1 else slice(None)
-        place = slice(block * dim, (block + 1) * dim)
-        states[:, place, place] = parameters.initial_covariances[source]
-        states[:, -1, place] = parameters.initial_means[source]
+    covariances = parameters.stacked_initial_covariances
+    means = (
+        parameters.initial_means[:, None].repeat(order, axis=1).reshape(n_regimes, -1)
+    )
+    for process in range(count):
+        source = process if count > 1 else slice(None)
+        place = slice(process * order * dim, (process + 1) * order * dim)
+        states[:, place, place], states[:, -1, place] = (
+            covariances[source],
+            means[source],
+        )
     return states

@@ -64,7 +64,8 @@ class Parameters:
     `loadings` always has an axis of regimes; without a hidden state it is the
     identity, and `noise_covariance` is zero. The move from regime i to j at row t has
     odds ``transmat[i, j] * exp(transition_slopes[i, j] @ drivers[t])``. `df` is
-    infinite for Gaussian noise.
+    infinite for Gaussian noise. `initial_lag_covariances` has the covariances of a
+    hidden first state with each of the ``order - 1`` before it.
     """
 
     kind: Kind
@@ -80,15 +81,20 @@ class Parameters:
     exog_coefs: NDArray
     transition_slopes: NDArray
     df: NDArray
+    initial_lag_covariances: NDArray
 
     @classmethod
     def from_arrays(cls, kind: Kind, arrays: dict[str, NDArray]) -> Self:
         """Build the record from arrays in the shapes of `Sizes.shapes`."""
         n_regimes, n_channels = arrays["intercepts"].shape
+        _, order, dim, _ = arrays["ar_coefs"].shape
         full = {
             "exog_coefs": np.zeros((n_regimes, n_channels, 0)),
             "transition_slopes": np.zeros((n_regimes, n_regimes, 0)),
             "df": np.array(np.inf),
+            "initial_lag_covariances": np.zeros(
+                (n_regimes, max(order - 1, 0), dim, dim)
+            ),
         }
         if not kind.has_hidden_state:
             full["loadings"] = np.eye(n_channels)
@@ -125,6 +131,18 @@ class Parameters:
         """Each regime's covariance of a row, given the state before it."""
         signal = self.loadings @ self.state_covariances @ self.loadings.mT
         return signal + self.noise_covariance
+
+    @property
+    def stacked_initial_covariances(self) -> NDArray:
+        """That of the first state and, if it is hidden, its lags from newest on."""
+        n_regimes, order, dim, _ = self.ar_coefs.shape
+        if order == 1 or not self.kind.has_hidden_state:
+            return self.initial_covariances
+        lags = self.initial_lag_covariances
+        blocks = [lags[:, ::-1].mT, self.initial_covariances[:, None], lags]
+        distances = np.arange(order) - np.arange(order)[:, None]
+        stacked = np.concatenate(blocks, axis=1)[:, distances + order - 1]
+        return stacked.transpose(0, 1, 3, 2, 4).reshape(n_regimes, order * dim, -1)
 
     def permuted(self, order: NDArray) -> Self:
         """The same model, with the old regime ``order[j]`` as regime j."""

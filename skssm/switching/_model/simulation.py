@@ -27,7 +27,7 @@ class Simulator:
         self._coefs = side_by_side(parameters.ar_coefs[:, ::-1]).copy()
         self._shock_roots = square_root(parameters.state_covariances)
         self._noise_root = square_root(parameters.noise_covariance)
-        self._initial_roots = square_root(parameters.initial_covariances)
+        self._initial_roots = square_root(parameters.stacked_initial_covariances)
         # A trend's wide start says nothing of its level.
         self._initial_roots *= is_stationary(parameters.ar_coefs)[:, None, None]
 
@@ -48,7 +48,7 @@ class Simulator:
         levels = _by_regime(parameters.input_coefs, regimes, inputs)
         if not parameters.kind.has_hidden_state:
             if lags is None:  # a flat past, as independent lags would jolt the series
-                lags = self._initial(regimes[0], 1).repeat(order, axis=0)
+                lags = self._initial(regimes[0]).repeat(order, axis=0)
             return self._run(lags, regimes, levels)[order:], regimes
         if not parameters.kind.has_process_per_regime:
             states = self._hidden_process(regimes)
@@ -62,16 +62,16 @@ class Simulator:
             rows += _by_regime(parameters.loadings, regimes, states)
         return rows + levels, regimes
 
-    def _initial(self, regime: int, count: int) -> NDArray:
-        normals = self.rng.standard_normal((count, self._coefs.shape[1]))
-        return (
-            self.parameters.initial_means[regime]
-            + normals @ self._initial_roots[regime].T
-        )
+    def _initial(self, regime: int) -> NDArray:
+        """The first state, after its lags if it is hidden."""
+        root, dim = self._initial_roots[regime], self._coefs.shape[1]
+        normals = self.rng.standard_normal((len(root) // dim, dim))
+        deviations = (root @ normals[::-1].ravel()).reshape(-1, dim)[::-1]
+        return self.parameters.initial_means[regime] + deviations
 
     def _hidden_process(self, regimes: NDArray) -> NDArray:
         order = self.parameters.sizes.order
-        series = self._run(self._initial(regimes[0], order), regimes[1:], 0.0)
+        series = self._run(self._initial(regimes[0]), regimes[1:], 0.0)
         return series[order - 1 :]
 
     def _run(self, lags: NDArray, regimes: NDArray, drift: NDArray | float) -> NDArray:

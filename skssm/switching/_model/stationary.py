@@ -97,7 +97,8 @@ def stationary_covariances(ar_coefs: NDArray, noises: NDArray) -> NDArray:
 class FirstState:
     """A hidden state's first `covariances`: stationary, or else diffuse.
 
-    A diffuse state spreads each channel far wider than its entry in `spreads`.
+    A diffuse state spreads each channel far wider than its entry in `spreads`, and
+    its `lag_covariances` are zero.
     """
 
     def __init__(self, arrays: Mapping[str, NDArray], spreads: NDArray | None) -> None:
@@ -107,6 +108,7 @@ class FirstState:
         self._transitions = companion(ar_coefs) * ~self._is_diffuse
         self._stacked = lyapunov(self._transitions, noises)
         self.covariances = self._stacked[:, :dim, :dim]
+        self.lag_covariances = by_lag(self._stacked[:, :dim])[:, 1:]
         if self._is_diffuse.any():
             assert spreads is not None
             loadings = arrays["loadings"]
@@ -122,10 +124,16 @@ class FirstState:
         sizes = diagonals(matrices).mean(axis=-1)[..., None, None]
         return matrices + _UNSEEN_SHARE * sizes * np.eye(self._dim)
 
-    def gradient(self, slopes: NDArray) -> dict[str, NDArray]:
-        """Turn derivatives by `covariances` into those by what they are made from."""
+    def gradient(self, slopes: NDArray, lag_slopes: NDArray) -> dict[str, NDArray]:
+        """Turn derivatives by the two covariances into those by their sources."""
         dim, transitions = self._dim, self._transitions
-        adjoint = lyapunov(transitions.mT, slopes * ~self._is_diffuse)[:, :dim]
+        stacked = np.zeros(transitions.shape)
+        stacked[:, :dim, :dim], stacked[:, :dim, dim:] = (
+            slopes,
+            side_by_side(lag_slopes),
+        )
+        stacked = symmetric(stacked) * ~self._is_diffuse
+        adjoint = lyapunov(transitions.mT, stacked)[:, :dim]
         partials = {
             "ar_coefs": by_lag(2 * adjoint @ transitions @ self._stacked),
             "state_covariances": adjoint[:, :, :dim],

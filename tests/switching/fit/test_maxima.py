@@ -110,14 +110,16 @@ def test_stages_that_follow_each_other(seed, is_cycle):
 
 
 @pytest.mark.filterwarnings("ignore:Maximum Likelihood optimization failed")
-@pytest.mark.parametrize("dim", [1, 2])
-def test_one_regime_is_a_dynamic_factor_model(dim):
+@pytest.mark.parametrize(("dim", "order"), [(1, 2), (2, 1)])
+def test_one_regime_is_a_dynamic_factor_model(dim, order):
     columns = ["realgdp", "realcons", "realinv", "realdpi", "cpi"]
     X = np.log(macrodata.load_pandas().data[columns]).diff().dropna().to_numpy()
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     model = SwitchingStateSpace(1, model="dynamics", state_dim=dim, noise_type="diag")
-    model.set_params(fit_intercept=False, random_state=0).fit(X)
-    assert model.log_likelihood_ > DynamicFactor(X, dim, 1).fit(disp=False).llf - 1e-3
+    model.set_params(order=order, fit_intercept=False, random_state=0).fit(X)
+    assert (
+        model.log_likelihood_ > DynamicFactor(X, dim, order).fit(disp=False).llf - 1e-3
+    )
 
 
 def test_a_maximum_on_the_stability_bound():
@@ -204,3 +206,17 @@ def test_a_brief_regime_of_a_long_series_is_found(start):
     X = noise * np.array([1, 3, 20])[regimes, None]
     model = SwitchingStateSpace(3, model="var", order=0, random_state=0).fit(X)
     assert (model.predict(X) == regimes)[start : start + 40].mean() > 0.9
+
+
+def test_short_sequences_of_a_smooth_state_start_stationary():
+    rng = np.random.default_rng(0)
+    signal = lfilter([1], [1, -1.7, 0.85**2], rng.normal(size=(100, 225)))[:, 200:]
+    y = signal / signal.std() + rng.normal(0, 0.2, signal.shape)
+    X = np.c_[y.ravel(), np.repeat(np.arange(100), 25)]
+    models = [
+        SwitchingStateSpace(1, model="dynamics", order=order, sequence_column=1)
+        for order in (1, 2, 3)
+    ]
+    scores = [model.set_params(random_state=0).fit(X).bic(X) for model in models]
+    assert np.argmin(scores) == 1
+    assert_allclose(models[1].ar_coefs_.ravel(), [1.7, -(0.85**2)], atol=0.1)

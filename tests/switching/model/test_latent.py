@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import norm
 from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.arima_process import arma_acf
 from switching.oracle import MODELS, kim, random_model, random_parameters, with_gaps
 
 from skssm import SwitchingStateSpace
@@ -105,3 +106,25 @@ def test_predictions_give_each_rows_density(name):
     parts = norm.logpdf(X, means[..., 0], np.sqrt(variances[..., 0]))
     assert_allclose(logsumexp(parts, 1, weights), inference.chain.log_likelihoods)
     assert_allclose((noise + spread).ravel(), (weights * variances[..., 0]).sum(axis=1))
+
+
+def test_lags_start_from_their_joint_stationary_law(name):
+    y = np.random.default_rng(0).normal(size=(10, 1))
+    peer = ARIMA(y, order=(3, 0, 0), trend="n").smooth([1.2, -0.6, 0.2, 1.0])
+    arrays = {
+        "transmat": [[1.0]],
+        "ar_coefs": np.reshape([1.2, -0.6, 0.2], (1, 3, 1, 1)),
+        "state_covariances": [[[1.0]]],
+        "loadings": np.ones((1, 1) if name == "dynamics" else (1, 1, 1)),
+        "noise_covariance": [[0.0]],
+    }
+    model = SwitchingStateSpace.from_parameters(name, **arrays)
+    assert_allclose(model.filter(y).log_likelihoods, peer.llf_obs, atol=1e-6)
+    arrays["initial_covariances"] = model.initial_covariances_
+    assert SwitchingStateSpace.from_parameters(name, **arrays).score(y) == model.score(
+        y
+    )
+    firsts = np.hstack([model.sample(2, seed)[0] for seed in range(300)])
+    assert np.corrcoef(firsts)[0, 1] == pytest.approx(
+        arma_acf(peer.polynomial_ar, [1])[1], abs=0.06
+    )
