@@ -57,7 +57,8 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
 
     initial_state: str
     n_jobs: int | None
-    # What defines the model, and so is kept in `settings_` as `fit` saw it.
+    # What defines the model, and so is kept in `settings_` as `fit` saw it. The first
+    # one names the kind.
     _model_settings: ClassVar[tuple[str, ...]]
     _parameter_attributes: ClassVar[tuple[str, ...]]
 
@@ -83,7 +84,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         """Fit the series, whose drivers are not yet centred. `data` is the user's."""
         self._initial_state()
         self.settings_ = self._current_settings()
-        self.transition_means_ = series.rows.drivers.mean(axis=0)
+        self.transition_means_ = column_means(series.rows.drivers)
         series = series.centred(self.transition_means_)
         total = most_steps(len(starts) if isinstance(starts, list) else 1, schedule)
         with fit_progress(self, total, "iteration", *data) as step:
@@ -139,7 +140,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         }
         key = (
             *(_fingerprint(name, array) for name, array in arrays.items()),
-            self.settings_.get("model") or self.settings_["form"],
+            self.settings_[self._model_settings[0]],
             self.transition_means_.tobytes(),
             self.starts_stationary_,
         )
@@ -172,10 +173,11 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         series = series.centred(self.transition_means_)
         return Passes(series, model.parameters, starts, before, ends, self.n_jobs)
 
-    def _criterion(self, passes: Passes, penalty: Callable[[int], float]) -> float:
-        """Rows that are conditioned on count with the mean score of the others."""
-        rows = passes.series.rows
-        n_rows = int(rows.scored(0).sum())
+    def _criterion(
+        self, passes: Passes, penalty: Callable[[int], float], extends: bool = True
+    ) -> float:
+        """If it `extends`, rows that are conditioned on get the others' mean score."""
+        n_rows = int((passes.series.rows.scored(0) if extends else passes.scored).sum())
         total = passes.mean_score(None) * n_rows
         return float(penalty(n_rows) * self.n_parameters_ - 2 * total)
 
@@ -213,6 +215,11 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
     @property
     def expected_durations_(self) -> NDArray:
         return expected_durations(self._parameters().transmat)
+
+
+def column_means(columns: NDArray) -> NDArray:
+    """Exact for a constant column, whose rounding errors would pass for variation."""
+    return columns[0] + (columns - columns[0]).mean(axis=0)
 
 
 def _fingerprint(name: str, value: Any) -> tuple:

@@ -160,6 +160,8 @@ class SwitchingStateSpace(ModelReports):
         Each regime's offset of the channels.
     exog_coefs_ : ndarray of shape (n_components, n_channels, n_inputs)
         The coefficients of `exog_columns`, if there are any.
+    exog_means_ : ndarray of shape (n_inputs,)
+        Their training means, at which the regimes' means are reported.
     df_ : float
         The degrees of freedom of Student's t, from 1 to 200. Absent for normal noise.
     state_dim_ : int
@@ -239,6 +241,7 @@ class SwitchingStateSpace(ModelReports):
             "initial_state": "conditional",
             "log_likelihood_": np.nan,
             "transition_means_": np.empty(0),
+            "exog_means_": np.empty(0),
             "starts_stationary_": True,
             "end_of_fit_": None,
             "settings_": lambda old: {n: plain(old[n]) for n in _MODEL_SETTINGS},
@@ -364,6 +367,7 @@ class SwitchingStateSpace(ModelReports):
         constraints = settings.read_constraints(self, sizes)
         self.settings_ = self._current_settings()
         self.transition_means_ = np.zeros(sizes.n_drivers)
+        self.exog_means_ = np.zeros(sizes.n_exog)
         self._store_parameters(parameters)
         self.channel_names_ = [f"x{k}" for k in range(sizes.n_channels)]
         self.n_features_in_ = len(imagined_columns(self.settings_, sizes).labels)
@@ -478,6 +482,7 @@ class SwitchingStateSpace(ModelReports):
         self, fitted: Estimate, series: Series, constraints: Constraints
     ) -> list[str]:
         self.channel_names_ = series.channel_names
+        self.exog_means_ = series.rows.inputs[:, :-1].mean(axis=0)
         return super()._store(fitted, series, constraints)
 
     def _store_parameters(self, parameters: Parameters) -> None:

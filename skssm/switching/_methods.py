@@ -17,7 +17,9 @@ from skssm._utils.validation import (
 from skssm.switching._base import BaseSwitching
 from skssm.switching._input import settings
 from skssm.switching._input.columns import (
+    Columns,
     check_roles,
+    imagined_columns,
     read_columns,
 )
 from skssm.switching._input.series import Series, check_inputs, read_plain, read_series
@@ -58,6 +60,10 @@ class SeriesMethods(
         if names is None or has_names(X) or np.shape(X)[1:] != names.shape:
             return X
         return as_frame(X).set_axis(names, axis=1)
+
+    def _known_columns(self) -> Columns:
+        names = getattr(self, "feature_names_in_", None)
+        return imagined_columns(self._settings, self._parameters().sizes, names)
 
     def _read(self, X: ArrayLike) -> Series:
         sizes, series = self._parameters().sizes, None

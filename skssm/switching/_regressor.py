@@ -60,7 +60,8 @@ _NAMES = {
 }
 # Of y's squared typical step. Regressors may explain nearly all of such a step.
 _VARIANCE_FLOOR = 1e-12
-_OUTLIER_NATS = 32.0  # below the typical row: eight standard deviations
+_COLLINEAR = 1e-12  # a smaller share of a column is rounding error
+_OUTLIER_NATS = 50.0  # below the typical row: ten standard deviations
 
 
 class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
@@ -261,7 +262,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         check_choice(self.standard_errors, "standard_errors", coefficients.METHODS)
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
-        series = check_inputs(series, order * (not kind.expands_chain))[0]
+        series = check_inputs(series, order if kind == VAR else 0)[0]
         as_var = SimpleNamespace(model="var", **self.get_params(deep=False))
         sizes = settings.read_sizes(as_var, series.rows, self.distribution)
         sizes = replace(sizes, kind=kind)
@@ -273,7 +274,6 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         n_workers = Workers(self.n_jobs).n_local
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
         constraints = self._constraints(series, sizes)
-        _check_target(series, constraints)
         max_iter = check_integer(self.max_iter, "max_iter", 1)
         schedule = Schedule(True, 1.0, max_iter, check_real(self.tol, "tol", 0))
         starts = spawn_generators(self.random_state, n_init)
@@ -306,7 +306,9 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             reg_covar=_VARIANCE_FLOOR,
         )
         constraints = settings.read_constraints(as_var, sizes)
-        return replace(constraints, shared_inputs=tuple(map(exog.index, places)))
+        constraints = replace(constraints, shared_inputs=tuple(map(exog.index, places)))
+        _check_target(series, constraints)
+        return _without_redundant(series, constraints)
 
     def _store(
         self, fitted: Estimate, series: Series, constraints: Constraints
@@ -412,10 +414,10 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
 
     def _passes(self, X: Any, y: Any) -> Passes:
         sizes = self._parameters().sizes
+        # Rows that serve only as lags need no regressors.
+        is_new = sizes.kind == VAR and self.initial_state != "end_of_fit"
         series = self._read(X, y, self.settings_)
-        series, lacking = check_inputs(
-            series, sizes.order * (not sizes.kind.expands_chain)
-        )
+        series, lacking = check_inputs(series, sizes.order if is_new else 0)
         return self._start(series, lacking=lacking)
 
     def _smoother(self) -> Smoother:
@@ -437,9 +439,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         ndarray of shape (n_samples,)
             The means over the regimes and over the unseen lags.
         """
-        sizes = self._parameters().sizes
-        series = self._read(X, ..., self.settings_)
-        series = check_inputs(series, sizes.order * (not sizes.kind.expands_chain))[0]
+        check_is_fitted(self, "transmat_")
+        series = check_inputs(self._read(X, ..., self.settings_))[0]
         start = "stationary" if self.initial_state == "conditional" else None
         return self._start(series, start).filled(None)[:, 0]
 
@@ -555,7 +556,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     def aic(self, X: ArrayLike | None, y: ArrayLike) -> float:
         """Akaike's information criterion; lower is better.
 
-        Rows that are conditioned on count with the mean score of the others.
+        It covers the scored rows, which are all rows only if none is conditioned on.
 
         Parameters
         ----------
@@ -569,12 +570,12 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        return self._criterion(self._passes(X, y), lambda n_rows: 2)
+        return self._criterion(self._passes(X, y), lambda n_rows: 2, False)
 
     def bic(self, X: ArrayLike | None, y: ArrayLike) -> float:
         """The Bayesian information criterion; lower is better.
 
-        Rows that are conditioned on count with the mean score of the others.
+        It covers the scored rows, which are all rows only if none is conditioned on.
 
         Parameters
         ----------
@@ -588,7 +589,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        return self._criterion(self._passes(X, y), np.log)
+        return self._criterion(self._passes(X, y), np.log, False)
 
     def forecast(
         self,
@@ -645,6 +646,33 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         index = coefficients.entry_index(labels, names, len(self.transmat_))
         errors = np.sqrt(self.covariance_.diagonal())
         return coefficients.coefficient_table(index, values, errors, scales, level)
+
+
+def _without_redundant(series: Series, constraints: Constraints) -> Constraints:
+    """Fix at zero the regressors that the intercept and earlier ones determine."""
+    rows, sizes = series.rows, constraints.sizes
+    if not sizes.n_exog:
+        return constraints
+    inputs = rows.inputs[rows.scored(sizes.order if sizes.kind == VAR else 0)]
+    root = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
+    is_shared = constraints.state_equation.shared[sizes.order :]
+    kept, omitted = [sizes.n_exog] * bool(constraints.free["intercepts"].any()), []
+    for k, column in enumerate(root.T[:-1]):
+        # A shared coefficient cannot stand in for one that switches.
+        others = root[:, [j for j in kept if is_shared[k] or not is_shared[j]]]
+        rest = column - others @ np.linalg.lstsq(others, column)[0]
+        is_new = np.linalg.norm(rest) > _COLLINEAR * np.linalg.norm(column)
+        (kept if is_new else omitted).append(k)
+    if not omitted:
+        return constraints
+    names = series.columns.names([series.columns.exog[k] for k in omitted])
+    warn(
+        f"Columns {names} of X are constant or collinear with earlier ones, so their "
+        "coefficients are set to zero. The model adds its own intercept."
+    )
+    coefs = constraints.fixed.exog_coefs.copy()
+    coefs[:, :, omitted] = 0
+    return replace(constraints, fixed=replace(constraints.fixed, exog_coefs=coefs))
 
 
 def _warn_of_outlier(passes: Passes) -> None:

@@ -19,7 +19,6 @@ from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._input import settings
 from skssm.switching._input.columns import (
-    imagined_columns,
     read_future,
 )
 from skssm.switching._input.estimable import check_data
@@ -83,8 +82,7 @@ class ModelReports(SeriesMethods):
         n_samples = check_integer(n_samples, "n_samples", 1)
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
-        names = getattr(self, "feature_names_in_", None)
-        columns = imagined_columns(self._settings, parameters.sizes, names)
+        columns = self._known_columns()
         rows = read_future(future, n_samples, 0, columns, self.transition_means_)
         simulator = Simulator(parameters, *self._generators(random_state, 1))
         X, regimes = simulator.draw(rows.inputs, rows.drivers)
@@ -114,7 +112,9 @@ class ModelReports(SeriesMethods):
             `autocorrelation`; NaN, with a warning, for a regime that is not stationary.
         """
         max_lag = check_integer(max_lag, "max_lag", 0)
-        moments = responses.regime_moments(self._parameters(), max_lag)
+        moments = responses.regime_moments(
+            self._parameters(), max_lag, self.exog_means_
+        )
         warn_of_gaps(
             moments["mean"], moments["partial_correlation"], self.channel_names_
         )
@@ -224,7 +224,9 @@ class ModelReports(SeriesMethods):
             "start log-likelihood": self.start_log_likelihoods_,
             "start agreement": self.start_agreements_,
         }
-        return summary_table(parameters, self.occupancy_, self.channel_names_, starts)
+        return summary_table(
+            parameters, self.exog_means_, self.occupancy_, self.channel_names_, starts
+        )
 
     def bootstrap(
         self,
@@ -283,6 +285,7 @@ class ModelReports(SeriesMethods):
             settings.read_schedule(self._fit_settings())._replace(anneal=1.0),
             check_integer(max_lag, "max_lag", 0),
             self.transition_means_,
+            self.exog_means_,
         )
         n_resamples = check_integer(n_resamples, "n_resamples", 2)
         generators = partial(self._generators, random_state)

@@ -6,6 +6,7 @@ import pytest
 import skops.io
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -187,6 +188,10 @@ def test_a_regressor_may_be_missing_only_where_it_is_not_used():
         clone(model).fit(X.mask(np.c_[X.index == 1]), y)
     with pytest.raises(ValueError, match=r"'x' of X is missing \(NaN\) in row 0"):
         clone(model).set_params(form="mean").fit(lagged, y)
+    with pytest.raises(ValueError, match="missing"):
+        model.predict(lagged)
+    with pytest.raises(ValueError, match="missing"):
+        model.set_params(initial_state="end_of_fit").filter(lagged, y)
 
 
 def test_a_probability_of_zero_is_named_and_has_no_error():
@@ -200,18 +205,45 @@ def test_a_probability_of_zero_is_named_and_has_no_error():
     assert_allclose(errors["transmat", 1, "to 1"], np.sqrt(0.95 * 0.05 / 120), rtol=0.1)
 
 
-def test_separation_and_collinear_columns_are_named():
+def test_separation_is_named():
     X, y, regimes = simulate_regression(300)
     model = MarkovSwitchingRegressor(order=1, transition_columns="z", random_state=0)
     with pytest.warns(ConvergenceWarning, match="separate"):
         table = model.fit(X.assign(z=regimes), y).summary()
     assert np.isfinite(table["estimate"]).all()
     assert table["std_error"].isna().tolist() == [False] * 8 + [True] * 4
-    with pytest.warns(
-        ConvergenceWarning, match=r"coef\[0, x\], coef\[0, twice\].*collinear"
-    ):
-        table = clone(model).fit(X.assign(twice=2 * X["x"]), y).summary()
-    assert table["std_error"].isna().sum() == 4
+
+
+def test_constant_and_collinear_columns_are_left_out():
+    model, X, y = fitted()
+    wider = X.assign(year=2019.7, twice=2 * X["x"] + 1)
+    with pytest.warns(UserWarning, match=r"\['year', 'twice'\] of X are constant or"):
+        twin = clone(model).fit(wider, y)
+    assert not twin.coef_[:, 1:].any()
+    assert_allclose(twin.summary(), model.summary(), rtol=1e-3, atol=1e-6)
+    assert_allclose(twin.bic(wider, y), model.bic(X, y))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_jumps_in_a_persistent_series_are_found(seed):
+    rng = np.random.default_rng(seed)
+    regimes = np.cumsum(rng.random(600) < 0.01) % 2
+    y = 3 * regimes + lfilter([0.4], [1, -0.97], rng.normal(size=600))
+    model = MarkovSwitchingRegressor(order=1, form="mean", random_state=0).fit(None, y)
+    agreement = (model.decode(None, y) == regimes).mean()
+    assert max(agreement, 1 - agreement) > 0.99
+
+
+def test_conditional_criteria_are_the_usual_ones():
+    model, X, y = fitted(initial_state="conditional")
+    assert_allclose(model.bic(X, y), 10 * np.log(299) - 2 * model.log_likelihood_)
+
+
+def test_a_future_row_is_read_by_name():
+    model, X, y = fitted(columns="xz")
+    expected = model.forecast(X, y, 1, X[5:6]).mean
+    for row in X.iloc[5][["z", "x"]], dict(X.iloc[5]):
+        assert_allclose(model.forecast(X, y, 1, row).mean, expected)
 
 
 def test_a_few_rows_on_a_line_do_not_get_a_regime():

@@ -26,6 +26,9 @@ _RECIPES = (
     ("gain", 1), ("size", 4), ("level", 2), ("gain", 4), ("size", 20), ("gain", 20),
     ("gain", 2), ("chance", 3), ("level", 12), ("size", 2), ("gain", 80), ("gain", 1),
 )  # fmt: skip
+# In Hamilton's form a switch is a jump, and two starts first follow the residuals that
+# are above these shares of the largest. Near a unit root, the level does not show it.
+_JUMPS = ((0.55, 0.7), (0.3, 0.5))
 _LITTLE = 1e-3  # of every row, which gives even an empty regime usable parameters
 _LONG_SERIES = 3000  # rows
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
@@ -56,12 +59,13 @@ def _pool(rows: Rows, constraints: Constraints, is_own: NDArray) -> _Pooled:
     residuals = (y - (basis @ y) @ basis) * usable
     own = _orthonormal(design[is_own]) * np.sqrt(len(y))
     scores = {"size": np.abs(residuals)[None], "level": y[None]}
+    scores["residual"] = residuals[None]
     scores["gain"] = own * residuals if len(own) else scores["size"]
     neutral = constraints.impose(neutral_parameters(rows, sizes))
     return _Pooled(neutral, values, usable[:, None], scores)
 
 
-def _labels(
+def _recipe_labels(
     scores: dict[str, NDArray], count: int, index: int, rng: np.random.Generator
 ) -> NDArray:
     """Split the rows by the recipe whose turn it is."""
@@ -79,6 +83,15 @@ def _labels(
     return (score > np.sort(score)[ranks, None] + 1e-9).sum(axis=0)
 
 
+def _jump_labels(residuals: NDArray, count: int, share: float) -> NDArray:
+    """Go a regime up or down at each large residual, as far as there are regimes."""
+    jumps = np.flatnonzero(np.abs(residuals) > share * np.abs(residuals).max())
+    levels = [0 if jumps.size and residuals[jumps[0]] > 0 else count - 1]
+    for is_up in (residuals[jumps] > 0).tolist():
+        levels.append(min(max(levels[-1] + 2 * is_up - 1, 0), count - 1))
+    return np.repeat(levels, np.diff(jumps, prepend=0, append=len(residuals)))
+
+
 def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Regression:
     moments = window_moments(values, inputs, weights, order)
     return lag_regression(moments, order, inputs.shape[1])
@@ -90,7 +103,7 @@ def _is_plain_hamilton(sizes: Sizes) -> bool:
 
 
 def default_n_starts(sizes: Sizes, n_rows: int) -> int:
-    """Long series have fewer maxima, and so has the plain form of Hamilton's model."""
+    """Long series have fewer maxima, and Hamilton's plain form fewer ways to split."""
     count = (
         6
         if n_rows > _LONG_SERIES
@@ -115,7 +128,7 @@ class RegressionProblem(Problem):
         sizes, equation = constraints.sizes, constraints.state_equation
         count = default_n_starts(sizes, len(rows))
         if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
-            self.n_candidates = (count + 2) // 3
+            self.n_candidates, self.n_em_steps = (count + 2) // 3, 2
         elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
             self.n_candidates, self.n_em_steps, self.n_trial_steps = count // 2, 1, 18
         else:  # maxima within a nat of each other are told apart only near their tops
@@ -137,7 +150,7 @@ class RegressionProblem(Problem):
             rows, self.constraints, self._is_own
         )
         neutral, count = pooled.neutral, self.constraints.sizes.n_regimes
-        labels = _labels(pooled.scores, count, index, rng)
+        labels = self._labels(pooled.scores, index, rng)
         weights = (np.eye(count) * (1 - _LITTLE) + _LITTLE / count).take(labels, axis=0)
         moves = np.bincount(labels[:-1] * count + labels[1:], minlength=count**2)
         new = self._fit_labels(pooled, rows.inputs, weights)
@@ -153,6 +166,11 @@ class RegressionProblem(Problem):
             pooled.values, inputs, weights * pooled.usable, self.constraints.sizes.order
         )
         return fit_dynamics(pooled.neutral, sums, self.constraints)
+
+    def _labels(
+        self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
+    ) -> NDArray:
+        return _recipe_labels(scores, self.constraints.sizes.n_regimes, index, rng)
 
     def penalty(self, parameters: Parameters) -> float:
         """Minus the log of a standard normal prior on the log variances' deviations.
@@ -208,6 +226,14 @@ class HamiltonProblem(RegressionProblem):
         )
         sums = Regression(gram[:, :order, :order], cross[:, :, :order], *rest)
         return self._with_lags(neutral, means, sums)
+
+    def _labels(
+        self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
+    ) -> NDArray:
+        if index >= len(_JUMPS):
+            return super()._labels(scores, index - len(_JUMPS), rng)
+        count = self.constraints.sizes.n_regimes
+        return _jump_labels(scores["residual"][0], count, rng.uniform(*_JUMPS[index]))
 
     def _with_lags(
         self, old: Parameters, means: NDArray, sums: Regression

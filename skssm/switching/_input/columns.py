@@ -144,8 +144,12 @@ def _future_values(
             f"The model needs the coming values of {names}. Pass them as future, with "
             f"{n_rows} row(s)."
         )
-    if isinstance(future, Mapping):
-        future = pd.DataFrame(future)
+    is_named = not isinstance(columns.labels, pd.RangeIndex)
+    is_row = isinstance(future, pd.Series) and is_named and n_rows == 1
+    if is_row and columns.labels[needed].isin(future.index).any():
+        future = future.to_frame().T  # a row of a DataFrame
+    elif isinstance(future, Mapping):
+        future = pd.DataFrame({name: np.atleast_1d(x) for name, x in future.items()})
     elif np.ndim(future) == 1:  # one column, or one row
         is_column = len(needed) == 1 and len(future) == n_rows
         future = np.reshape(future, (-1, 1) if is_column else (1, -1))
@@ -154,7 +158,6 @@ def _future_values(
         raise ValueError(
             f"future has {len(frame)} rows, but {n_rows} are to be predicted or drawn."
         )
-    is_named = not isinstance(columns.labels, pd.RangeIndex)
     if is_named and not isinstance(frame.columns, pd.RangeIndex):
         labels = columns.labels[needed].tolist()
         if lacking := [label for label in labels if label not in frame.columns]:

@@ -28,9 +28,12 @@ def with_gaussian_noise(parameters: Parameters, ratio: float = 1.0) -> Parameter
     return replace(parameters, state_covariances=noises, df=np.array(np.inf))
 
 
-def regime_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
-    """The fields of `RegimeMoments`. Under t noise, covariances exceed scales."""
-    moments = stationary_moments(parameters, max_lag)
+def regime_moments(
+    parameters: Parameters, max_lag: int, exog: NDArray
+) -> dict[str, NDArray]:
+    """The fields of `RegimeMoments`, with the inputs held at `exog`."""
+    intercepts = parameters.intercepts + parameters.exog_coefs @ exog
+    moments = stationary_moments(replace(parameters, intercepts=intercepts), max_lag)
     with np.errstate(invalid="ignore"):
         moments["covariance"] *= variance_ratio(parameters.df)
     return moments

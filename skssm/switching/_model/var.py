@@ -229,8 +229,17 @@ class VarInference:
     def path(self) -> NDArray:
         """After a Viterbi filter, the most probable regimes."""
         path, skipped = self.chain.best_path(), self._skipped()
+        if not skipped.size:
+            return path
         path[skipped] = self.parameters.startprob.argmax()
-        path[skipped] = path[self._first_scored(skipped)]
+        # Going back, a row stays in the regime after it, or comes from a likely one.
+        transmat = self.parameters.transmat
+        stays = np.arange(len(transmat))
+        before = np.where(transmat.diagonal() > 0, stays, transmat.argmax(axis=0))
+        skipped = skipped[~np.isin(skipped + 1, self.rows.bounds)]
+        for position in range(self._n_skipped - 1, -1, -1):
+            rows = skipped[self.rows.positions[skipped] == position]
+            path[rows] = before[path[rows + 1]]
         return path
 
     def _row_moments(

@@ -52,6 +52,7 @@ class Design(NamedTuple):
     schedule: Schedule
     max_lag: int
     centre: NDArray  # of the drivers
+    exog_means: NDArray
 
 
 class Replicate(NamedTuple):
@@ -68,7 +69,7 @@ def identified_quantities(parameters: Parameters, design: Design) -> dict[str, N
         "expected_durations": expected_durations(parameters.transmat),
         "stationary_proba": start_distribution(parameters.transmat),
         "spectral_radius": spectral_radius(parameters.ar_coefs),
-        **regime_moments(parameters, design.max_lag),
+        **regime_moments(parameters, design.max_lag, design.exog_means),
     }
     if not parameters.kind.has_hidden_state:
         for name in ("intercepts", "ar_coefs", "state_covariances"):

@@ -19,6 +19,7 @@ from skssm.switching._input.series import Series
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
+from skssm.switching._model.stationary import spectral_radius
 from skssm.switching._model.transitions import logit_coefs
 
 METHODS = ("hessian", "robust")
@@ -30,7 +31,8 @@ _NO_INFORMATION = 1e-6  # less is the error of the differences
 # On the way to a bound at infinity the information fades, while Newton's step stays
 # near 1. At an ordinary maximum that step is near 0.
 _FADING_INFORMATION, _LONG_STEP = 0.05, 0.3
-_AT_BOUND = 1.001  # a ratio to the floor of a variance, or to a bound of `df`
+_STEEP = 0.5  # a slope at which the maximum is half a standard error away
+_AT_BOUND = 1.001  # a ratio to the bound of a variance or of `df`
 
 
 class Entry(NamedTuple):
@@ -47,6 +49,7 @@ class Errors(NamedTuple):
     entries: list[Entry]
     estimates: NDArray
     covariance: NDArray
+    is_maximum: bool = True
 
 
 def estimate_errors(
@@ -104,10 +107,12 @@ def estimate_errors(
             scores @ scores.T if method == "robust" else None,
         )
     at_bound = _at_bounds(fitted, problem.constraints)
+    is_level = np.abs(middle[: vector.size] @ units).max() < _STEEP
+    is_maximum = bool(is_level or at_bound["ar_coefs"].any())
     for k, (name, regime, place) in enumerate(entries):
         if name in at_bound and at_bound[name][regime or 0][place]:
             covariance[k] = covariance[:, k] = np.nan
-    return _shared_last(Errors(entries, estimates, covariance))
+    return _shared_last(Errors(entries, estimates, covariance, is_maximum))
 
 
 def _differences(
@@ -150,7 +155,11 @@ def _at_bounds(fitted: Parameters, constraints: Constraints) -> dict[str, NDArra
     floors = constraints.rules["state_covariances"].floors
     is_low = diagonals(fitted.state_covariances) < _AT_BOUND * floors
     is_inside = _AT_BOUND * LEAST_DF < fitted.df < MOST_DF / _AT_BOUND
+    is_held = (1 + 1e-6) * spectral_radius(fitted.ar_coefs) > constraints.radius_bounds
     return {
+        "ar_coefs": np.broadcast_to(
+            is_held[:, None, None, None], fitted.ar_coefs.shape
+        ),
         "state_covariances": is_low[:, :, None] | is_low[:, None],
         "df": np.array([not is_inside]),
     }
@@ -193,6 +202,11 @@ def _entries(masks: dict[str, NDArray], constraints: Constraints) -> list[Entry]
 
 def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
     """Name the entries without a standard error, and say why."""
+    if not errors.is_maximum:
+        return [
+            "The parameters do not maximize the likelihood of these rows, so the "
+            "standard errors do not hold. They need a converged fit, and its own data."
+        ]
     causes: dict[str, list[str]] = {}
     lacks = np.isnan(errors.covariance.diagonal())
     for k in np.flatnonzero(lacks):
@@ -210,8 +224,9 @@ def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
             )
         else:
             cause = (
-                "the likelihood has no interior maximum in them, as when columns are "
-                "collinear, two regimes are alike, or a regime has too few rows"
+                "the likelihood has no interior maximum in them, as when a bound "
+                "holds, columns are collinear, two regimes are alike, or a regime has "
+                "too few rows"
             )
         quantity, *parts = labels[k]
         within = ", ".join(str(part) for part in parts if part != "")
@@ -279,6 +294,7 @@ def _shared_last(errors: Errors) -> Errors:
         [errors.entries[k] for k in order],
         errors.estimates[order],
         errors.covariance[np.ix_(order, order)],
+        errors.is_maximum,
     )
 
 

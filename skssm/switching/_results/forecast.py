@@ -34,7 +34,8 @@ class Forecast:
         Each channel's mean and variance, given the regime at that step.
     regime_scales : ndarray of shape (steps, n_components, n_channels)
         Likewise the scales that `interval` uses: the standard deviations, or those
-        of the t law. Beyond one step, that law is an approximation.
+        of the t law. Beyond one step, that law is an approximation: after 20 steps with
+        df = 4 and a lag of 0.95, the 50, 80 and 95% intervals hold 42, 74 and 95%.
     df : float
         The degrees of freedom; infinite for Gaussian noise. Variances are infinite up
         to 2.

@@ -93,7 +93,8 @@ class SufficientStatistics:
 class RegimeMoments:
     """The moments that the channels would have if one regime lasted for ever.
 
-    They are NaN for a regime that is not stationary.
+    They are NaN for a regime that is not stationary. Any inputs are held at their
+    training means, so the covariances leave out what those add.
 
     Attributes
     ----------

@@ -11,6 +11,7 @@ from skssm.switching._model import transitions
 from skssm.switching._model.inference import infer
 from skssm.switching._model.kinds import Inference
 from skssm.switching._model.memory import check_fits_in_memory
+from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows, starts_of
 from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.records import Posterior
@@ -102,19 +103,25 @@ class Stream:
         Forecast
             `mean`, `covariance`, `proba` and `interval(level)`.
         """
-        model, carry = self._model, self._current_carry()
-        if self._columns is None or self._lags is not None:
+        model, carry, columns = self._model, self._current_carry(), self._columns
+        ends = model.end_of_fit_ if model.initial_state == "end_of_fit" else None
+        if columns is None and ends and len(ends["labels"]) == 1:
+            carry = transitions.Carry(*(ends[key] for key in transitions.Carry._fields))
+            columns = model._known_columns()
+        if columns is None or self._lags is not None:
             raise ValueError(
                 "A forecast continues the rows so far, and this stream has too few: "
                 "call update, or pass a history to stream."
             )
-        return model._forecast_from(carry, self._columns, steps, future)
+        return model._forecast_from(carry, columns, steps, future)
 
     def _current_carry(self) -> transitions.Carry | None:
         return self._carry if self._last is None else self._last.carry()
 
     def _update(self, X: Any) -> Posterior:
         model, parameters = self._model, self._parameters
+        if hasattr(X, "__len__") and not len(X):
+            return _no_rows(parameters.sizes)
         if isinstance(X, _NUMBERS) and np.ndim(X) == 1:
             X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
             X = X[:, None] if model.n_features_in_ == 1 else X[None]
@@ -157,6 +164,13 @@ class Stream:
         return labels.pop()
 
 
+def _no_rows(sizes: Sizes) -> Posterior:
+    processes = (sizes.n_regimes,) * sizes.kind.has_process_per_regime
+    shape = 0, *processes, sizes.state_dim
+    states, spreads = np.empty(shape), np.empty((*shape, sizes.state_dim))
+    return Posterior(np.empty((0, sizes.n_regimes)), states, spreads, 0.0, np.empty(0))
+
+
 def _joined(*parts: Rows) -> Rows:
     values, inputs, drivers = (
         np.concatenate([getattr(part, name) for part in parts])
@@ -182,6 +196,8 @@ class _Shortcut:
 
     def update(self, row: Any) -> Posterior | None:
         """Return None, and change nothing, for anything that needs the full reader."""
+        if type(row) in (list, tuple) and all(type(x) in (float, int) for x in row):
+            row = np.array(row)
         if type(row) is not np.ndarray or row.size != self._width:
             return None
         if row.dtype.kind not in "fiu" or row.shape[-1:] != (self._width,):
@@ -223,6 +239,7 @@ class _Shortcut:
         carry = transitions.Carry(*map(np.array, stream._carry))
         inference = infer(rows, stream._parameters, None, 1, carry)
         chain = inference.chain
+        # The chain reads its start and its matrix from these arrays at every pass.
         self._log_start, self._log_end = (
             carry.log_proba,
             np.asarray(chain.last_log_proba),

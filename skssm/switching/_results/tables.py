@@ -99,12 +99,13 @@ def visits_table(
 
 def summary_table(
     parameters: Parameters,
+    exog: NDArray,
     occupancy: NDArray,
     channels: list[str],
     starts: dict[str, NDArray],
 ) -> pd.DataFrame:
     """`starts` has figures for each start of the fit, which all regimes repeat."""
-    moments = regime_moments(parameters, max_lag=1)
+    moments = regime_moments(parameters, 1, exog)
     overall = {
         "occupancy": occupancy,
         "expected duration": expected_durations(parameters.transmat),

@@ -94,3 +94,11 @@ def test_one_step_is_the_forecast_from_each_row(name):
         forecast = model.forecast(X[:t])
         assert_allclose(result.mean[t], forecast.mean[0])
         assert_allclose(result.covariance[t], forecast.covariance[0])
+
+
+def test_rows_that_are_conditioned_on_make_no_forbidden_move_either():
+    arrays = random_parameters("var", order=3) | {"transmat": [[0, 1], [0.5, 0.5]]}
+    model = build("var", **arrays, initial_state="conditional")
+    for seed in range(8):
+        path = model.decode(model.sample(6, seed)[0])
+        assert model.transmat_[path[:-1], path[1:]].all()

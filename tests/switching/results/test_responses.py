@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
+from sklearn.exceptions import ConvergenceWarning
 from statsmodels.tsa.api import VAR
 from switching.oracle import MODELS, random_model
 
@@ -85,3 +86,20 @@ def test_the_bootstrap_covers_responses_and_spectra(fits):
     assert_allclose(table["estimate"], model.regime_spectra([0.1, 0.2]).power.ravel())
     assert table.index[4] == (0, 0.2, "b")
     assert table.eval("lower < estimate < upper").all()
+
+
+def test_errors_are_withheld_at_a_bound_and_off_the_maximum(fits):
+    walk = np.random.default_rng(0).normal(size=(400, 1)).cumsum(axis=0)
+    model = SwitchingStateSpace(1, model="var", max_spectral_radius=0.9).fit(walk)
+    with pytest.warns(ConvergenceWarning, match="ar_coefs.*a bound holds"):
+        assert model.coefficients(walk).loc["ar_coefs", "std_error"].isna().all()
+    model, _, X = fits
+    with pytest.warns(ConvergenceWarning, match="do not maximize"):
+        model.coefficients(X[:100])
+
+
+def test_means_are_those_at_the_mean_input():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2)) @ [[1, 0], [2, 1]] + [3, 100]
+    model = SwitchingStateSpace(1, model="var", order=0, exog_columns=[1]).fit(X)
+    assert_allclose(model.regime_moments().mean, X[:, 0].mean())

@@ -33,7 +33,7 @@ def test_any_chunking_gives_one_filter(name, order, start):
     model = random_model(name, order=order, regimes=3).set_params(initial_state=start)
     X = with_gaps(model.sample(60, 0)[0], 0.04)
     X[0, 0] = np.nan
-    assert_streams_like_filter(model, X, [1, 2, 9, 10, 11, 12, 31, 32, 50])
+    assert_streams_like_filter(model, X, [0, 1, 2, 9, 9, 10, 11, 12, 31, 32, 50])
     stream = assert_streams_like_filter(model, X, range(1, 60), pickles=True)
     assert_allclose(stream.forecast(3).covariance, model.forecast(X, 3).covariance)
 
@@ -56,8 +56,9 @@ def test_rows_with_inputs_come_as_frames_series_or_arrays(name):
 def test_a_stream_continues_the_fit_and_ignores_later_changes():
     X = pd.DataFrame(random_model("var").sample(150, 0)[0], columns=[*"abc"])
     model = SwitchingStateSpace(model="var", random_state=0).fit(X[:100])
-    expected = model.filter(X).proba[100:]
+    expected, expected_next = model.filter(X).proba[100:], model.forecast(X[:100]).proba
     stream = model.set_params(initial_state="end_of_fit").stream()
+    assert_allclose(stream.forecast().proba, expected_next)
     model.fit(X[::-1].reset_index(drop=True))
     sizes, found = set(), []
     for row in X[100:].to_numpy():
