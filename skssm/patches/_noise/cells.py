@@ -118,6 +118,7 @@ class Grid:
 class Cells:
     """The cells of one channel that show noise, in a unit of their own."""
 
+    channel: NDArray  # (n_images, *spatial), as the user holds it
     grid: Grid
     usable: NDArray  # the mask of these cells among all that were measured
     values: NDArray  # (cells, pixels), with NaN for gaps
@@ -138,6 +139,7 @@ class Cells:
         clipped = np.array([np.mean(values == limit, axis=1) for limit in limits])
         means, coefficients = basis.transform(values)
         usable, look = noisy_cells(values, coefficients, basis, step)
+        clipped[0] *= look is not Look.SPARSE
         hit = _drop_impulses(values, coefficients @ basis.vectors, step)
         means[hit], coefficients[hit] = basis.transform(values[hit])
         gaps = np.isnan(values).mean(axis=1)
@@ -147,6 +149,7 @@ class Cells:
             usable &= gaps == 0
         means, coefficients = means[usable], coefficients[usable]
         return cls(
+            channel,
             grid.select(usable),
             usable,
             values[usable],

@@ -23,6 +23,11 @@ _QUIET_SHARES, _LOWEST_ORDERS = (0.1, 0.3), (4.0, 2.0)
 # The most that the quiet cells are taken to understate the variance: of luma or grey,
 # and of chroma, which JPEG flattens more.
 _MOST_UNDERSTATED = (4.0, 16.0)
+# In squared rounding steps. A codec flattens only chroma noise about this weak.
+# Stronger chroma is uneven by its picture, and raised by the second factor at most.
+_FLATTENED, _LEAST_RAISED = 4.0, 2.0
+# Luma is raised by at most this power of its own dispersion: not at all if even.
+_LUMA_POWER = 3.0
 # At low frequencies a sensor's colours are about equally noisy, so what luma has beyond
 # this multiple of chroma is texture.
 _MOST_LUMA = 3.0
@@ -54,8 +59,8 @@ def white_covariance(fits: list[Fit]) -> Covariance:
     return Covariance(mixing, lags).with_sigma(white.sigma)
 
 
-def coloured_covariance(fits: list[Fit], channels: list[NDArray]) -> Covariance:
-    """Return the covariance of correlated noise in ``channels``, (n_images, *spatial).
+def coloured_covariance(fits: list[Fit]) -> Covariance:
+    """Return the covariance of correlated noise in the channels of ``fits``.
 
     A camera's noise changes with brightness, and JPEG flattens it in places, so the
     quiet cells understate it. Their unevenness tells by how much.
@@ -70,9 +75,9 @@ def coloured_covariance(fits: list[Fit], channels: list[NDArray]) -> Covariance:
     )
     details = np.sum(np.tensordot(directions, values, 1) ** 2, axis=(1, 2))
     chroma = (details < CHROMA_DETAIL * details.max()).astype(int)
-    spectra = _spectra(fits, channels, directions, chroma)
+    spectra = _spectra(fits, directions, chroma)
     if chroma.any():
-        spectra, factor = _as_camera_noise(spectra, chroma)
+        spectra, factor = _as_camera_noise(spectra, chroma, fits)
     else:
         spectra, factor = _as_grey_noise(spectra, fits)
     lags = np.array(
@@ -92,14 +97,14 @@ def coloured_covariance(fits: list[Fit], channels: list[NDArray]) -> Covariance:
     )
 
 
-def along_depth(covariance: Covariance, fit: Fit, channel: NDArray) -> Covariance:
+def along_depth(covariance: Covariance, fit: Fit) -> Covariance:
     """Extend ``covariance`` from the planes of a volume to its third axis.
 
     What planes share over many lags, as the frames of a still scene do, is picture,
     and is taken off the level.
     """
     (axis,), reach = {0, 1, 2} - set(fit.level.cells.grid.plane), REACH[3]
-    variogram = _depth_variogram(fit, channel, axis)
+    variogram = _depth_variogram(fit, axis)
     profile, share = np.append(1.0, np.zeros(reach)), 1.0
     sill = min(variogram.max(initial=0), 1)
     if sill > _PLANE_DIFFERENCE[0]:
@@ -114,7 +119,7 @@ def along_depth(covariance: Covariance, fit: Fit, channel: NDArray) -> Covarianc
 
 
 def _spectra(
-    fits: list[Fit], channels: list[NDArray], directions: NDArray, chroma: NDArray
+    fits: list[Fit], directions: NDArray, chroma: NDArray
 ) -> list[QuietSpectrum]:
     """Measure each mix of the channels, on wide cells unless picture fills them."""
 
@@ -126,6 +131,7 @@ def _spectra(
             for source, kind in zip(sources, chroma, strict=True)
         ]
 
+    channels = [fit.level.cells.channel for fit in fits]
     grid = Grid.spread((*channels[0].shape, 1), _WIDE_SIDE, _WIDE_CELLS)
     cells = [Cells.measure(grid, channel) for channel in channels]
     if shared(cells)[0].sum() < _LEAST_WIDE_CELLS * grid.overlap:
@@ -140,7 +146,7 @@ def _spectra(
 
 
 def _as_camera_noise(
-    spectra: list[QuietSpectrum], chroma: NDArray
+    spectra: list[QuietSpectrum], chroma: NDArray, fits: list[Fit]
 ) -> tuple[list[QuietSpectrum], float]:
     """Let chroma say how far to raise the spectra, and how much of luma is texture.
 
@@ -148,16 +154,29 @@ def _as_camera_noise(
     """
     colours = [spectrum for spectrum, kind in zip(spectra, chroma, strict=True) if kind]
     factor = np.exp(np.mean([spectrum.unevenness for spectrum in colours]))
+    steps = np.mean([fit.level.cells.step**2 / fit.variances.mean() for fit in fits])
+    flattened = _FLATTENED * steps / np.mean([s.power.mean() for s in colours])
+    factor = min(factor, max(flattened, _LEAST_RAISED))
     lowest = np.argsort(colours[0].basis.radii)[:5]
     ceiling = _MOST_LUMA * factor * min(s.power[lowest].mean() for s in colours)
-    raised = []
+    raised, of_luma = [], 1.0
     for spectrum, kind in zip(spectra, chroma, strict=True):
-        power = spectrum.power * min(factor, _MOST_UNDERSTATED[kind])
-        if not kind and spectrum.unevenness > UNEVEN:
-            top = spectrum.power[spectrum.basis.high].mean()
-            power = np.minimum(power, max(ceiling, top))
+        if kind:
+            power = spectrum.power * min(factor, _MOST_UNDERSTATED[1])
+        else:
+            # A codec may have flattened chroma alone, and then luma is even.
+            unevenness = QuietSpectrum.measure(
+                spectrum.coefficients, spectrum.basis, _QUIET_SHARES[1]
+            ).unevenness
+            of_luma = min(
+                factor, _MOST_UNDERSTATED[0], np.exp(_LUMA_POWER * unevenness)
+            )
+            power = spectrum.power * of_luma
+            if unevenness > UNEVEN:
+                top = spectrum.power[spectrum.basis.high].mean()
+                power = np.minimum(power, max(ceiling, top))
         raised.append(replace(spectrum, power=power))
-    return raised, min(factor, _MOST_UNDERSTATED[0])
+    return raised, of_luma
 
 
 def _as_grey_noise(
@@ -172,7 +191,7 @@ def _as_grey_noise(
     return [replace(s, power=factor * s.power) for s in spectra], factor
 
 
-def _depth_variogram(fit: Fit, channel: NDArray, axis: int) -> NDArray:
+def _depth_variogram(fit: Fit, axis: int) -> NDArray:
     """Return the flat cells' variogram along ``axis``, relative to their variance."""
     cells = fit.level.cells
     basis, depth = cells.grid.basis, cells.grid.spatial[axis]
@@ -188,7 +207,7 @@ def _depth_variogram(fit: Fit, channel: NDArray, axis: int) -> NDArray:
     for lag in range(1, min(_DEPTH_LAGS, depth // 2) + 1):
         corners = grid.corners.copy()
         corners[1 + axis] += np.where(corners[1 + axis] + lag < depth, lag, -lag)
-        pixels = cells.normalized(replace(grid, corners=corners).read(channel))
+        pixels = cells.normalized(replace(grid, corners=corners).read(cells.channel))
         variogram.append(typical(own - basis.transform(pixels)[1]) / 2 / typical(own))
     return np.array(variogram)
 

@@ -15,7 +15,7 @@ from skssm.patches._noise.correlation import (
 )
 from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.graphics import Look
-from skssm.patches._noise.levels import Counts, Field, Level, Line, Magnitude
+from skssm.patches._noise.levels import Counts, Curve, Field, Level, Line, Magnitude
 from skssm.patches._noise.likelihood import Fit, Likelihood
 from skssm.patches._noise.record import Noise, as_given, described
 from skssm.patches._noise.spectrum import QuietSpectrum
@@ -61,6 +61,7 @@ _CANDIDATES = {
     "counts after all": Candidate(
         "poisson", Counts, -0.1, ("clipped photons", "photons")
     ),
+    "curve": Candidate("gaussian", Curve.over, 0.5),
     "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, ("map",)),
 }
 
@@ -100,13 +101,13 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     }
     if not fits:
         return Estimate(none, enlarged)
-    found, channels = list(fits.values()), [images[..., c] for c in fits]
+    found = list(fits.values())
     if verdict.correlated:
-        relative = coloured_covariance(found, channels)
+        relative = coloured_covariance(found)
     else:
         relative = white_covariance(found)
     if len(grid.spatial) == 3:
-        relative = along_depth(relative, found[0], channels[0])
+        relative = along_depth(relative, found[0])
     noise = _record(fits, relative, n_channels, channel_axis)
     return Estimate(noise, enlarged or verdict.doubtful)
 

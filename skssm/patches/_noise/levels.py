@@ -11,8 +11,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
+from skssm.patches._input.images import as_float
 from skssm.patches._noise.cells import Cells
+from skssm.patches._noise.graphics import Look
 from skssm.patches._noise.rician import BACKGROUND, rician_amplitude, rician_variance
 
 # Precision of the difference between neighbouring knots, in log variance. It matters
@@ -32,14 +35,25 @@ _LEAST_DARK = 5
 _LEAST_AMPLITUDE = 3.3
 # Cells up to the first multiple of the background's mean may be background. They are if
 # they make up the share below, and few others follow up to the second multiple.
-_BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.1
+_BACKGROUND_BOUNDS, _LEAST_BACKGROUND = (1.2, 1.5), 0.2
+# In sigmas. A brighter pixel among them belongs to the edge of the tissue.
+_BRIGHTEST_NOISE = 4.5
 # How far their spread over their mean may be from that of the Rayleigh law.
-_RAYLEIGH_TOL = 0.1
+_RAYLEIGH_TOL = 0.04
+# The background raises sigma by more than the first factor only if its finest detail is
+# below the second share of its mean power.
+_MOST_RAISED, _FILTERED = 1.1, 0.95
 # In nats per cell. A scanner's filter makes the cells' spectra misfit by about this
 # much, which such a background outweighs.
 _BACKGROUND_EVIDENCE = 0.2
 # If this share of the cells has the same mean but for noise, they are one background.
 _LEAST_POOLED = 0.6
+# In pixels. A narrower blur leaves noise in the brightness that a curve is read at.
+_CURVE_BLUR = 1.5
+_CURVE_KNOTS = 6
+# In nats per cell. Cells with a few photons are so far from normal that a wrong line
+# can fit them better by nearly this much.
+_SPARSE_EVIDENCE = 1.0
 # Cells that miss the variance of plain counts by this factor are not worth fitting.
 _COUNTS_FACTOR = 2.0
 
@@ -205,9 +219,15 @@ class Magnitude(Field):
         if empty.mean() < max(_LEAST_BACKGROUND, 0.75 * dark.mean()):
             return None
         pixels = (cells.values[empty] + cells.origin / cells.unit) / sigma[empty, None]
-        spread = np.nanstd(pixels) / np.nanmean(pixels)
+        pixels = pixels[pixels < _BRIGHTEST_NOISE * middle]
+        spread = pixels.std() / pixels.mean()
         rayleigh = np.sqrt(4 / np.pi - 1)
-        return middle if abs(spread / rayleigh - 1) < _RAYLEIGH_TOL else None
+        if abs(spread / rayleigh - 1) > _RAYLEIGH_TOL:
+            return None
+        # Unless a filter has lowered the finest detail, a mean that is much higher than
+        # the variances imply is that of a faint signal.
+        white = cells.fine[empty].mean() / np.mean(cells.coefficients[empty] ** 2)
+        return middle if middle < _MOST_RAISED or white < _FILTERED else None
 
 
 @dataclass(frozen=True)
@@ -294,7 +314,7 @@ class Counts(Level):
     def may_suit(self) -> bool:
         """Whether no count is negative, and the detail is about that of counts."""
         cells = self.cells
-        ratio = np.quantile(cells.fine / np.exp(self.predict(np.zeros(0))[0]), 0.25)
+        ratio = np.median(cells.fine / np.exp(self.predict(np.zeros(0))[0]))
         return cells.darkest >= 0 and 1 / _COUNTS_FACTOR < ratio < _COUNTS_FACTOR
 
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
@@ -302,9 +322,64 @@ class Counts(Level):
         variances = np.maximum(self.cells.step * self.cells.brightness, 1e-12)
         return np.log(variances), np.zeros((len(variances), 0))
 
+    def evidence(self, parameters: NDArray) -> float:
+        """Return what single photons among zeros count for."""
+        sparse = self.cells.look is Look.SPARSE and self.cells.darkest == 0
+        return _SPARSE_EVIDENCE if sparse else 0.0
+
     def fields(self, parameters: NDArray) -> dict[str, Any]:
         """Return gain, offset and sigma."""
         return {"sigma": 0.0, "gain": self.cells.step * self.cells.unit, "offset": 0.0}
+
+
+@dataclass(frozen=True)
+class Curve(Level):
+    """Gaussian noise whose log variance is any smooth function of the brightness.
+
+    It serves for speckle, negatives and gamma-encoded photons, and becomes a map.
+    """
+
+    knots: NDArray  # in the image's units
+    kind: ClassVar[str] = "gaussian"
+
+    @classmethod
+    def over(cls, cells: Cells) -> Self:
+        """Space the knots halfway between even in brightness and even in cells."""
+        by_count = np.quantile(cells.means, np.linspace(0.002, 0.998, _CURVE_KNOTS))
+        by_range = np.linspace(by_count[0], by_count[-1] + 1e-3, _CURVE_KNOTS)
+        return cls(cells, cells.origin + cells.unit * (by_count + by_range) / 2)
+
+    @property
+    def penalty(self) -> NDArray:
+        """The precision matrix of the parameters' prior."""
+        steps = np.diff(np.eye(_CURVE_KNOTS))
+        return _SMOOTHNESS * steps @ steps.T
+
+    @property
+    def may_suit(self) -> bool:
+        """Whether there is one image only, as the map is that of its picture."""
+        return len(self.cells.channel) == 1
+
+    def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the cells' log variances before clipping, and their Jacobian."""
+        return self._design @ parameters, self._design
+
+    def fields(self, parameters: NDArray) -> dict[str, Any]:
+        """Return the map of sigma."""
+        knots = self.cells.normalized(self.knots)
+        picture = self.cells.normalized(as_float(self.cells.channel[0]))
+        picture = np.nan_to_num(picture, copy=False).clip(
+            2 * knots[0] - knots[-1], 2 * knots[-1] - knots[0], out=picture
+        )
+        ndimage.gaussian_filter(picture, _CURVE_BLUR, output=picture)
+        sigma = self.cells.unit * np.exp(parameters / 2)
+        return {"sigma": np.interp(picture, knots, sigma)}
+
+    @cached_property
+    def _design(self) -> NDArray:
+        knots = self.cells.normalized(self.knots)
+        hats = [np.interp(self.cells.means, knots, hat) for hat in np.eye(len(knots))]
+        return np.column_stack(hats)
 
 
 def _pooled_means(cells: Cells) -> NDArray:

@@ -41,6 +41,10 @@ def photograph(scene, photons, quality, rng):
 
     light = 0.02 + 0.9 * (scene / 255) ** 2.2
     noisy = developed(rng.poisson(photons * light) / photons)
+    return as_jpeg(noisy, quality), developed(light)
+
+
+def as_jpeg(image, quality):
     file = io.BytesIO()
-    Image.fromarray(noisy.round().astype(np.uint8)).save(file, "JPEG", quality=quality)
-    return np.asarray(Image.open(file)), developed(light)
+    Image.fromarray(image.round().astype(np.uint8)).save(file, "JPEG", quality=quality)
+    return np.asarray(Image.open(file))

@@ -200,3 +200,15 @@ def test_magnitude_images_that_were_padded_filtered_or_zero_filled(rng):
     ]:
         found = estimate_noise(image)
         assert (found.kind, found.sigma) == ("rician", pytest.approx(sigma, rel=0.05))
+
+
+@pytest.mark.parametrize("level", [np.sqrt(4 * (260 - SCENE)), 1 + SCENE / 5])
+def test_a_level_that_follows_brightness_in_another_way_is_a_map(level):
+    noise = estimate_noise(SCENE + level * white(SCENE.shape, 1))
+    assert noise.kind == "gaussian"
+    assert np.median(np.abs(noise.sigma / level - 1)) < 0.08
+
+
+def test_a_dark_coat_is_no_empty_background(rng):
+    noise = estimate_noise(rician(SCENE, 25, rng))
+    assert (noise.kind, noise.sigma) == ("rician", pytest.approx(25, rel=0.08))

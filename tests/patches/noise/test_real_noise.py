@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from patches.noise.scenes import cells, field, head, photograph, rician
+from patches.noise.scenes import as_jpeg, cells, field, head, photograph, rician
 from patches.oracle import SCENE, psnr, white
 from skimage import data
 
@@ -109,3 +109,10 @@ def test_real_pairs(pattern, least, reference_data):
             psnr(fast(noisy, channel_axis=-1 if noisy.ndim == 3 else None), clean)
         )
     assert np.mean(scores) > least
+
+
+@pytest.mark.parametrize(("sigma", "quality"), [(15, 75), (25, 90)])
+def test_the_jpeg_of_a_noisy_furry_picture_keeps_its_fur(sigma, quality):
+    clean = data.chelsea()[60:188, 120:248].astype(float)
+    noisy = as_jpeg((clean + white(clean.shape, sigma)).clip(0, 255), quality)
+    assert psnr(fast(noisy, channel_axis=-1), clean) > psnr(noisy, clean) + 2.5
