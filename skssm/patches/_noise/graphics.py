@@ -129,5 +129,5 @@ def _are_photons(values: NDArray, power: NDArray, basis: Basis, step: float) -> 
     if len(np.unique(values[~np.isnan(values)])) <= 2:
         return False
     means = np.nanmean(values, axis=1) - np.nanmin(values)
-    ratios = power[:, basis.high].mean(axis=1) / (step * means)
-    return bool(np.mean(np.abs(ratios - 1) < _PHOTON_TOL) > 0.5)
+    misfits = np.abs(power[:, basis.high].mean(axis=1) - step * means)
+    return bool(np.mean(misfits < _PHOTON_TOL * step * means) > 0.5)

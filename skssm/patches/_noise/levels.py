@@ -214,15 +214,16 @@ class Magnitude(Field):
         cells, sigma = self.cells, np.exp(self._design @ parameters / 2)
         ratios = cells.brightness / sigma / BACKGROUND
         darkest = np.quantile(ratios, _LEAST_BACKGROUND / 2)
+        if darkest <= 0:
+            return None
         middle = np.median(ratios[ratios <= _BACKGROUND_BOUNDS[1] * darkest])
         empty, dark = (ratios <= bound * middle for bound in _BACKGROUND_BOUNDS)
         if empty.mean() < max(_LEAST_BACKGROUND, 0.75 * dark.mean()):
             return None
         pixels = (cells.values[empty] + cells.origin / cells.unit) / sigma[empty, None]
         pixels = pixels[pixels < _BRIGHTEST_NOISE * middle]
-        spread = pixels.std() / pixels.mean()
-        rayleigh = np.sqrt(4 / np.pi - 1)
-        if abs(spread / rayleigh - 1) > _RAYLEIGH_TOL:
+        rayleigh = np.sqrt(4 / np.pi - 1) * pixels.mean()
+        if abs(pixels.std() - rayleigh) >= _RAYLEIGH_TOL * rayleigh:
             return None
         # Unless a filter has lowered the finest detail, a mean that is much higher than
         # the variances imply is that of a faint signal.
