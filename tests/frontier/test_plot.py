@@ -57,3 +57,15 @@ def test_many_firms_go_unnamed_on_the_given_axes(plt):
     assert_allclose(
         display.table.sort_index().iloc[:, 1:], model.efficiency_interval(X, y)
     )
+
+
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+def test_a_component_of_efficiency_is_drawn_once_for_each_firm():
+    settings = {"n_periods": 5, "panel": "four_component", "random_state": 0}
+    X, y = make_frontier(200, 1, sigma_v=0.1, sigma_w=0.1, sigma_h=0.5, **settings)
+    model = StochasticFrontierRegressor(entity_column=0, panel="four_component").fit(
+        X, y
+    )
+    table = EfficiencyDisplay.from_estimator(model, X, y, component="persistent").table
+    expected = model.efficiency(X, y, component="persistent")[::5]
+    assert_allclose(table["efficiency"].sort_index(), expected)

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from frontier.oracle import MODELS, simulate
+from frontier.oracle import EXTENDED, MODELS, simulate
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
@@ -80,11 +80,17 @@ def test_chains_draw_from_the_stand_in():
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
+ERROR_MODELS = {name: m for name, m in MODELS.items() if "clustered" not in name} | {
+    name: EXTENDED[name]
+    for name in ("rayleigh", "wang", "true_random", "true_fixed", "four_component")
+}
+
+
+@pytest.mark.parametrize("name", ERROR_MODELS)
 def test_every_error_model(name):
-    X, y = simulate(MODELS[name], 200, n_features=5)
+    X, y = simulate(ERROR_MODELS[name], 200, n_features=5)
     X = X.assign(c=X["a"] + 0.1 * X["c"], d=X["b"] + 0.1 * X["d"])
-    sampled, exact = sampled_and_exact(X, y, **MODELS[name])
+    sampled, exact = sampled_and_exact(X, y, **ERROR_MODELS[name])
     assert_agrees(sampled, exact, 0.003)
 
 
