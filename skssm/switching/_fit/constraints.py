@@ -145,9 +145,7 @@ class Constraints:
         if fixed.kind.has_hidden_state:
             noise = fixed.noise_covariance[None]
             rules["noise_covariance"] = CovarianceRule(form, noise, False, floors)
-            # The loadings set the state's units; free ones start with unit norm.
-            gain = max(np.nansum(np.square(fixed.loadings), axis=1).max(), 1)
-            floor = _STATE_FLOOR_SHARE * floors.min() / gain
+            floor = _STATE_FLOOR_SHARE * floors.min()  # the loadings start near 1
             form, floors = "full", np.full(self.sizes.state_dim, floor)
         rule = CovarianceRule(form, fixed.state_covariances, shared, floors)
         return rules | {"state_covariances": rule}

@@ -87,7 +87,7 @@ def estimate(
             return report(runs)
     raise ValueError(
         f"The fit broke down from every start: {restarts.failures[0]}. Look for "
-        "extreme values in X or in fixed, or raise reg_covar."
+        "extreme values in the data or among the fixed parameters."
     )
 
 
@@ -123,9 +123,9 @@ def _troubles(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[
             f"({failures[0]}). The best of the others is kept."
         )
     if not (winner.converged or restarts.stopped):
-        advice = "Raise max_iter or tol, or continue with warm_start=True."
+        advice = "Raise max_iter or tol."
         if winner.finished:
-            advice = "Rounding errors hide the way up: raise reg_covar or tol."
+            advice = "Rounding errors hide the way up: raise tol."
         yield (
             f"The best start did not converge in {len(winner.history)} iterations. "
             + advice
@@ -133,7 +133,7 @@ def _troubles(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[
     if degenerate.size:
         yield (
             f"Regimes {degenerate.tolist()} hold too few distinct rows to be "
-            "estimated. Lower n_components or, if `predict` shows that they hold "
+            "estimated. Lower n_components or, if `decode` shows that they hold "
             "outliers or repeated values, set those to NaN."
         )
 

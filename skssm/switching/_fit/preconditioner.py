@@ -46,7 +46,7 @@ class Preconditioner:
         self, equation: Equation, gram: NDArray, weight: NDArray, noises: NDArray
     ) -> None:
         gram = gram + _PRIOR_ROWS * gram.sum(axis=0) / weight.sum()
-        free = np.any(equation.free, axis=1)
+        free = equation.free.max(axis=1)
         solver = NormalEquations(gram, noises, free, equation.shared)
         self._equations.append((equation, solver))
 

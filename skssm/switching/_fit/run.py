@@ -189,15 +189,22 @@ class _Stepper:
         point, inverse_hessian, history = run.point, run.inverse_hessian, run.history
         assert point is not None
         assert inverse_hessian is not None
-        step = inverse_hessian.direction(point.gradient, self._normals(run.parameters))
+        normals = self._normals(run.parameters)
+        step = inverse_hessian.direction(point.gradient, normals)
         promised = point.gradient @ step / 2
         is_slow = run.recent_gain < self.tol
-        if promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
+        # Where roots meet on their bound it has a corner, and the gradient stays large.
+        is_held = is_slow and len(normals) > 0
+        if is_held or promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
             return _finished(run, converged=True)
         step = self._shortened(run.parameters, step)
         new = line_search(lambda x: self._evaluate(x, run.parameters), point, step)
         if new is None and is_fresh:
-            return _finished(run, promised < max(self.tol, _ROUNDING_GAIN))
+            is_flat = promised < max(self.tol, _ROUNDING_GAIN)
+            is_held = len(normals) > 0 or self.problem.vector.is_walled_in(
+                run.parameters
+            )
+            return _finished(run, is_flat or is_held)
         if new is None:
             return self._quasi_newton_step(replace(run, inverse_hessian=None))
         assert new.point is not None

@@ -62,7 +62,8 @@ def _root_mean_squares(columns: NDArray) -> NDArray:
 class Scaling:
     """A fit's rows and constraints for the channels ``(y - centre) / scale``.
 
-    The exogenous columns are standardized likewise, and the drivers scaled.
+    The exogenous columns are standardized likewise, and the drivers scaled. So is a
+    hidden state, where fixed loadings tie it to the channels' units.
     """
 
     def __init__(self, rows: Rows, constraints: Constraints) -> None:
@@ -87,6 +88,9 @@ class Scaling:
         scored = rows.scored(constraints.sizes.n_conditioned)
         n_cells = scored.sum() - np.isnan(values)[scored].sum(axis=0)
         self.log_jacobian = float(n_cells @ np.log(np.abs(self.scale)))
+        loadings = np.nan_to_num(self._fixed.loadings) / self.scale[:, None]
+        sizes = np.abs(loadings).max(axis=(0, 1)) * self._fixed.kind.has_hidden_state
+        self._state_scale = 1 / np.where(sizes > 0, sizes, 1)
         fixed, spreads = self._standardized(self._fixed), None
         if fixed.kind.has_hidden_state:
             spreads = np.nanmean(np.square(values), axis=0) + 1
@@ -119,7 +123,7 @@ class Scaling:
         shifted = _with_inputs(
             parameters, self._exog_centre, self._exog_scale, self._driver_scale
         )
-        return shifted.rescaled(self.centre, self.scale)
+        return _with_state(shifted, self._state_scale).rescaled(self.centre, self.scale)
 
     def start_from(self, parameters: Parameters) -> Parameters:
         """A start in the fit's units, from a model in those of the data."""
@@ -133,6 +137,7 @@ class Scaling:
 
     def restored(self, parameters: Parameters) -> Parameters:
         """The model in the units of the data, with the fixed entries exact."""
+        parameters = _with_state(parameters, 1 / self._state_scale)
         arrays = _with_inputs(
             parameters.rescaled(-self.centre / self.scale, 1 / self.scale),
             -self._exog_centre / self._exog_scale,
@@ -142,6 +147,20 @@ class Scaling:
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
         return Parameters.from_arrays(parameters.kind, arrays)
+
+
+def _with_state(parameters: Parameters, scale: NDArray) -> Parameters:
+    """The same model for the state ``x / scale``."""
+    if (scale == 1).all():
+        return parameters
+    names = "state_covariances", "initial_covariances", "initial_lag_covariances"
+    return replace(
+        parameters,
+        loadings=parameters.loadings * scale,
+        ar_coefs=parameters.ar_coefs * (scale / scale[:, None]),
+        initial_means=parameters.initial_means / scale,
+        **{name: getattr(parameters, name) / np.outer(scale, scale) for name in names},
+    )
 
 
 def _with_inputs(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import diagonals
 from skssm.switching._fit.clusters import labellings
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.gaps import fill_gaps
 from skssm.switching._fit.m_step import fit_dynamics
 from skssm.switching._fit.subspace import (
     Subspace,
@@ -65,12 +66,8 @@ def winsorize_and_fill(
     reach = np.maximum(high - low, 3)
     values = np.minimum(rows.values, np.where(last < 0, np.inf, high + reach))
     np.maximum(values, np.where(last < 0, -np.inf, low - reach), out=values)
-    for channel in values.T if rows.cells.size else ():
-        missing = np.isnan(channel)
-        gaps, seen = np.flatnonzero(missing), np.flatnonzero(~missing)
-        # Noise as large as a typical step keeps a gap from looking like a calm regime.
-        noise = rng.standard_normal(len(gaps)) * (np.ptp(channel[seen]) > 0)
-        channel[gaps] = np.interp(gaps, seen, channel[seen]) + noise
+    if rows.cells.size:
+        fill_gaps(values, rng)
     floors = np.full(values.shape[1], floors)
     for k in np.flatnonzero(floors > 0.01):  # likewise a run of one coarse value
         values[:, k] += np.sqrt(floors[k]) * rng.standard_normal(len(values))

@@ -157,12 +157,11 @@ def _in_fixed_basis(
     if not constraints.free["loadings"].all():
         is_fixed = ~constraints.free["loadings"][: len(loadings)]
         fixed = np.nan_to_num(constraints.fixed.loadings[: len(loadings)])
-        unit = np.abs(fixed).max() or 1.0
         seen = is_fixed.mT[..., None] * loadings[:, None]  # for each column
-        misfit = (fixed - unit * loadings).mT[..., None]
+        misfit = (fixed - loadings).mT[..., None]
         # The damping keeps a loading near zero from blowing its state up.
         gram = seen.mT @ seen + 1e-3 * np.eye(dim)
-        change = unit * np.eye(dim) + np.linalg.solve(gram, seen.mT @ misfit)[..., 0].mT
+        change = np.eye(dim) + np.linalg.solve(gram, seen.mT @ misfit)[..., 0].mT
         loadings, readers = loadings @ change, readers @ np.linalg.pinv(change, 1e-2).mT
     readers = np.broadcast_to(readers, (n_regimes, *readers.shape[1:]))
     states = [part @ reader for part, reader in zip(centred, readers, strict=True)]

@@ -128,7 +128,7 @@ class FreeParameters:
     """The map between parameters that obey the constraints and a vector.
 
     ``positions[name]`` has the place in the vector of each entry's coordinate, and
-    `size` for an entry that has none. Only the bound on the roots is not built in.
+    `size` for an entry that has none. The bound on the roots is not built in.
     """
 
     def __init__(self, constraints: Constraints) -> None:
@@ -201,6 +201,16 @@ class FreeParameters:
             for name, part in self.spread(vector).items()
         }
         return self.collect(slopes)
+
+    def is_walled_in(self, parameters: Parameters) -> bool:
+        """Whether a covariance that has no root for coordinates lies on its floor."""
+        return any(
+            not block.rule.allows(
+                getattr(parameters, name) - block.free * np.diag(block.rule.floors)
+            )
+            for name, block in self.blocks.items()
+            if isinstance(block, Covariances) and not block.has_root
+        )
 
     def count(self, parameters: Parameters) -> int:
         """The number of parameters that are free and identified."""

@@ -220,3 +220,46 @@ def test_short_sequences_of_a_smooth_state_start_stationary():
     scores = [model.set_params(random_state=0).fit(X).bic(X) for model in models]
     assert np.argmin(scores) == 1
     assert_allclose(models[1].ar_coefs_.ravel(), [1.7, -(0.85**2)], atol=0.1)
+
+
+def test_a_brief_regime_that_is_not_loud_is_found():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        regimes, start = np.cumsum(rng.random(8000) < 0.02) % 2, rng.integers(7000)
+        regimes[start : start + 40] = 2
+        X = np.array([[-3, 0], [3, 0], [0, 3.5]])[regimes] + rng.normal(size=(8000, 2))
+        model = SwitchingStateSpace(3, model="var", order=0, random_state=seed).fit(X)
+        assert model.intercepts_[:, 1].max() > 3
+
+
+def test_channels_that_start_late_or_end_early_are_no_regime():
+    X, regimes = make_switching(400, 4, random_state=2)
+    X[:200, 0] = X[200:, 1] = nan
+    assert accuracy(SwitchingStateSpace(random_state=0).fit(X), X, regimes) > 0.98
+
+
+def test_fixed_loadings_leave_the_fit_free_of_units():
+    X, _ = make_switching(400, 4, model="dynamics", random_state=2)
+    fixed = {"loadings": np.r_[np.eye(2), np.full((2, 2), nan)]}
+    model = SwitchingStateSpace(model="dynamics", fixed=fixed, n_init=2, random_state=0)
+    scores = [
+        model.fit(X * [1, u, 1, 1]).log_likelihood_ + 400 * np.log(u) for u in (1, 1e6)
+    ]
+    assert scores[0] == pytest.approx(scores[1], abs=0.01)
+
+
+ONE_ZERO = np.where(np.arange(16).reshape(4, 4) == 1, 0, nan)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("var", {"max_spectral_radius": 0.5}),
+        ("dynamics", {"fixed": {"noise_covariance": ONE_ZERO}}),
+        ("observations", {}),  # of levels, whose noise vanishes
+    ],
+)
+def test_a_maximum_on_a_bound_counts_as_converged(name, settings):
+    X, _ = make_switching(400, 4, model=name, random_state=2)
+    model = SwitchingStateSpace(model=name, random_state=0, **settings)
+    assert model.fit(X if settings else X.cumsum(axis=0)).converged_

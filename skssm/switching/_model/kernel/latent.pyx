@@ -16,9 +16,9 @@ include "lanes.pxi"
 
 N_LANES = LANES
 
-# Pairs of regimes with a smaller probability are lost in rounding, and are skipped.
-cdef double NEGLIGIBLE = 1e-15
-cdef double NEGLIGIBLE_SLOPE = 1e-11  # a gradient needs fewer digits
+# Pairs of regimes with a smaller probability are skipped. It must be lost in rounding,
+# as a nearly singular noise magnifies whatever the channels' sums lack.
+cdef double NEGLIGIBLE = 1e-17
 
 
 ctypedef struct Shape:

@@ -201,7 +201,7 @@ cdef inline void spread_slopes(LatentPass p, Shape s, Py_ssize_t t) noexcept nog
     for j in range(p.n_regimes):
         slopes, out = nth(p.states, j // LANES, size), nth(p.spread_out, j, size)
         law, mean = taped(p, t, j, 0), 0
-        for a in range(size if p.masses[j] > NEGLIGIBLE_SLOPE else 0):
+        for a in range(size if p.masses[j] > NEGLIGIBLE else 0):
             out.mean.data[a] = splat(lane(slopes.mean.data + a, j % LANES)[0])
             for b in range(a + 1):
                 entry = lane(at(slopes.covariance, a, b), j % LANES)[0]
@@ -234,8 +234,7 @@ cdef inline void reverse_row(
             prior, is_reached = prior_of(p, s, k, group), False
             for j in range(k, k + n_alike):
                 weight = gather(
-                    p, &p.chain.origins[t, j, 0], 1, group,
-                    NEGLIGIBLE_SLOPE / p.masses[j],
+                    p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
                 )
                 by_weight = splat(0)
                 if total(weight) != 0:
