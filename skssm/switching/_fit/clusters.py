@@ -63,7 +63,7 @@ def _along_allowed(
         pairs = np.bincount(labels[:-1] * count + labels[1:], minlength=count**2)
         options = {
             "maximize": True,
-            "partial_guess": np.c_[np.arange(count), rng.permutation(count)],
+            "rng": rng,
         }
         match = quadratic_assignment(
             pairs.reshape(count, count), 1 * allowed, "2opt", options

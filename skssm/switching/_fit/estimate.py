@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.pilot import MOST_SECOND_STARTS, second_starts
+from skssm.switching._fit.pilot import MOST_SECOND_STARTS, add_second_starts
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, agreement
 from skssm.switching._fit.run import Run, Seed
@@ -24,7 +24,7 @@ class Estimate:
     """The winner of a fit, in the units of the data.
 
     `history` has its mean log-likelihood per scored row after each iteration. Each
-    finished start, the winner first, has a total in `start_log_likelihoods`, and in
+    start that went on, the winner first, has a total in `start_log_likelihoods`, and in
     `start_agreements` the share of rows that it labels as the winner does. `troubles`
     holds what to warn about.
     """
@@ -82,7 +82,7 @@ def estimate(
                 screened(rows, problem, seeds, n_jobs) if is_open else seeds[:1]
             )
             if constraints.sizes.kind.has_hidden_state and not restarts.stopped:
-                restarts.add(second_starts(restarts, spare))
+                add_second_starts(restarts, spare)
         if runs := restarts.finish():
             return report(runs)
     raise ValueError(

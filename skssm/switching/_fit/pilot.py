@@ -56,7 +56,7 @@ def pilot_proba(
         return [restarts.proba(run) for run in restarts.finish()[:1]]
 
 
-def second_starts(restarts: Restarts, rng: np.random.Generator) -> list[Parameters]:
+def add_second_starts(restarts: Restarts, rng: np.random.Generator) -> None:
     """Rebuild the hidden state from the regimes of the leader, and of pilot fits.
 
     One pilot looks for regimes that differ in their dynamics, within one state's worth
@@ -65,7 +65,8 @@ def second_starts(restarts: Restarts, rng: np.random.Generator) -> list[Paramete
     rows, problem = restarts.rows, restarts.problem
     constraints, sizes = problem.constraints, problem.constraints.sizes
     values = winsorize_and_fill(rows, constraints.floor, rng)
-    guesses = [restarts.proba(restarts.runs[k]) for k in restarts.ranked()[:1]]
+    leaders = restarts.ranked()[:1]
+    guesses = [restarts.proba(restarts.runs[k]) for k in leaders]
     if problem.needs_restarts(rows) and not constraints.pins_regimes:
         dim, lags = sizes.state_dim, sizes.order + 1
         scores = predictable_scores(values, lags, sizes.n_processes * dim)
@@ -79,9 +80,12 @@ def second_starts(restarts: Restarts, rng: np.random.Generator) -> list[Paramete
                 problem.schedule.max_iter,
                 rng.spawn(restarts.n_starts),
             )
-    starts = []
+    starts: list[Parameters] = []
+    families: list[int] = []
     for k, proba in enumerate(guesses):
         if all(agreement(proba, other) < _SAME_LABELS for other in guesses[:k]):
+            family = leaders[k] if k < len(leaders) else restarts.n_starts + len(starts)
             with suppress(np.linalg.LinAlgError):  # too few rows; the first starts stay
                 starts += canonical_starts(rows, values, proba, constraints)
-    return starts
+            families += [family] * (len(starts) - len(families))
+    restarts.add(starts, families)

@@ -18,6 +18,7 @@ from skssm.switching._model.rows import Rows, Workspace
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
+_MOST_SINGLE_STARTS = 5
 # With fewer rows than this beyond its lags, a regime fits them almost exactly.
 _MIN_SPARE_ROWS = 2.5
 # A variance on its floor has collapsed only if the pooled one is this many times more.
@@ -61,6 +62,8 @@ class Problem:
     ) -> None:
         self.constraints, self.schedule = constraints, schedule
         self.vector = FreeParameters(constraints)
+        if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
+            self.n_candidates = self.n_finalists = _MOST_SINGLE_STARTS
         self.workspace = Workspace()
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())

@@ -23,6 +23,8 @@ _ROUND_SECONDS = 0.25
 # Runs do pause and then rise again, so a much lower value drops winners.
 _LOOK_AHEAD = 10
 _LEAST_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
+# More starts raise the numbers that go on, or good ones would be ranked out too early.
+_STARTS_PER_CANDIDATE, _STARTS_PER_FINALIST = 3, 8
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
 
@@ -72,28 +74,52 @@ class Restarts:
         self.runs: dict[int, Run] = {}
         self._marks: dict[int, tuple[int, float]] = {}
         self.failures: list[str] = []
-        self.n_starts, self.stopped = 0, False
+        self._families: list[int] = []
+        self.stopped = False
 
-    def add(self, starts: Sequence[Start]) -> None:
-        """Give more starts their steps of EM."""
+    def add(self, starts: Sequence[Start], families: Sequence[int] = ()) -> None:
+        """Give more starts their steps of EM.
+
+        Starts from one guess of the regimes form a family, named by a start's number.
+        """
         due = dict(enumerate(starts, self.n_starts))
-        self.n_starts += len(starts)
+        self._families += families or list(due)
         self._advance(due, self._limit(self.problem.n_em_steps))
 
+    @property
+    def n_starts(self) -> int:
+        return len(self._families)
+
     def finish(self) -> list[Run]:
-        """Run the best starts to the end, and return them with the winner first."""
+        """Run the best starts to the end, and return them with the winner first.
+
+        One is of another family than the winner, whose relatives tend to agree with it.
+        """
         problem = self.problem
         until = self._limit(problem.n_trial_steps)
+        count = max(problem.n_candidates, self.n_starts // _STARTS_PER_CANDIDATE)
         # One that fails or degenerates makes room for the next in line.
-        while due := self._unfinished(self.ranked()[: problem.n_candidates], until):
+        while due := self._unfinished(self._best(count), until):
             self._advance(due, until)
         while due := self._unfinished(self._hopeful(), problem.schedule.max_iter):
             length = min(len(run.history) for run in due.values()) + PATIENCE
             until = min(length, problem.schedule.max_iter)
             self._advance(self._unfinished(due, until), until)
-        runs = [self.runs[number] for number in self.ranked()]
+        best = self._best(self._n_finalists)
         return [
-            run for k, run in enumerate(runs) if k < problem.n_finalists or run.finished
+            self.runs[k] for k in self.ranked() if k in best or self.runs[k].finished
+        ]
+
+    @property
+    def _n_finalists(self) -> int:
+        return max(self.problem.n_finalists, self.n_starts // _STARTS_PER_FINALIST)
+
+    def _best(self, count: int) -> list[int]:
+        """The best runs and, if they are of one family, the best of another."""
+        ranked, families = self.ranked(), self._families
+        others = [k for k in ranked if families[k] != families[ranked[0]]]
+        return ranked[:count] + [
+            k for k in others[: count > 1] if k not in ranked[:count]
         ]
 
     def ranked(self) -> list[int]:
@@ -118,7 +144,7 @@ class Restarts:
 
     def _hopeful(self) -> Iterator[int]:
         """The finalists that could still pass the leader, at their present pace."""
-        finalists = self.ranked()[: self.problem.n_finalists]
+        finalists = self.ranked()[: self._n_finalists]
         margin = _LEAST_LEAD * self.problem.schedule.tol * self.problem.n_scored
         for number in finalists:
             n_degenerate, value = self._marks[number]

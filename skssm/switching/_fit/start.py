@@ -1,6 +1,6 @@
 """Starting points, from first guesses of the regimes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +29,7 @@ from skssm.switching._model.statistics import Regression
 from skssm.switching._model.var import lag_regression, window_moments
 
 _STAY_PROBABILITY = 0.95
+_SLOW_ROOT = 0.75
 _FIRST_DF = 8.0
 _LITTLE = 1e-3  # of every row, which gives even an empty cluster usable parameters
 _MOST_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
@@ -122,9 +123,12 @@ def canonical_starts(
     guess = _with_dynamics(guess, sums, constraints)
     choices = [guess.ar_coefs]
     if constraints.free["ar_coefs"].any() and sizes.order > 1:
-        choices.append(_repeated_root(sums, sizes))
-        if sizes.n_regimes == 1:
-            choices.append(_instrumented(moments, sizes))
+        choices.append(_repeated_roots(_autocorrelations(sums), sizes))
+        if sizes.n_regimes == 1:  # runs are cheap
+            choices += [
+                _instrumented(moments, sizes),
+                _repeated_roots([_SLOW_ROOT], sizes),
+            ]
     return [_with_lags(guess, lags, sums, constraints) for lags in choices]
 
 
@@ -147,9 +151,16 @@ def _levels(
     totals, counts = weights.T @ values, weights.sum(axis=0)
     common = totals.sum(axis=0, keepdims=True) / counts.sum()
     common = constraints.overlay("intercepts", common)
-    yield replace(neutral, intercepts=common), values
     own = constraints.overlay("intercepts", totals / counts[:, None])
-    if not np.allclose(own, common) and "intercepts" not in constraints.shared:
+    has_own = not np.allclose(own, common) and "intercepts" not in constraints.shared
+    # Regimes that start out equal stay so: the gradient cannot part them.
+    can_differ = any(
+        constraints.free[name].any() and name not in constraints.shared
+        for name in ("ar_coefs", "state_covariances", "loadings")
+    )
+    if can_differ or not has_own:
+        yield replace(neutral, intercepts=common), values
+    if has_own:
         yield replace(neutral, intercepts=own), values
 
 
@@ -195,13 +206,16 @@ def _with_dynamics(
     return constraints.tie(guess, **fit_dynamics(guess, sums, constraints))
 
 
-def _repeated_root(sums: Regression, sizes: Sizes) -> NDArray:
-    """Smooth lags, all of whose roots are the states' autocorrelation."""
-    dim = sizes.state_dim
+def _autocorrelations(sums: Regression) -> NDArray:
+    dim = sums.square.shape[1]
     slopes = np.linalg.solve(sums.square + 1e-12 * np.eye(dim), sums.cross[:, :, :dim])
-    roots = diagonals(slopes).mean(axis=1).clip(0, 0.9)
+    return diagonals(slopes).mean(axis=1).clip(0, 0.9)
+
+
+def _repeated_roots(roots: Iterable[float], sizes: Sizes) -> NDArray:
+    """Smooth lags, with one root for each regime."""
     lags = np.array([-np.poly([root] * sizes.order)[1:] for root in roots])
-    return lags[:, :, None, None] * np.eye(dim)
+    return lags[:, :, None, None] * np.eye(sizes.state_dim)
 
 
 def _instrumented(moments: NDArray, sizes: Sizes) -> NDArray:

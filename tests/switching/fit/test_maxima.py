@@ -23,8 +23,9 @@ def accuracy(model, X, regimes):
     return max(agreement, 1 - agreement)
 
 
-@seeds
-def test_switching_means_under_a_hidden_autoregression(seed):
+@pytest.mark.parametrize("shared", [(), ("ar_coefs", "state_covariances")])
+@pytest.mark.parametrize("seed", range(3))
+def test_switching_means_under_a_hidden_autoregression(seed, shared):
     truth = SwitchingStateSpace.from_parameters(
         "dynamics",
         transmat=[[0.75, 0.25], [0.1, 0.9]],
@@ -35,7 +36,8 @@ def test_switching_means_under_a_hidden_autoregression(seed):
         intercepts=[[-0.36], [1.16]],
     )
     X, _ = truth.sample(1000, random_state=seed)
-    model = SwitchingStateSpace(model="dynamics", order=4, random_state=seed).fit(X)
+    model = SwitchingStateSpace(model="dynamics", order=4, shared=shared)
+    model.set_params(random_state=seed).fit(X)
     assert model.score(X) > truth.score(X)
     assert_allclose(np.sort(model.intercepts_.ravel()), [-0.36, 1.16], atol=0.3)
 
