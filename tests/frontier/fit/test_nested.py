@@ -15,6 +15,7 @@ from frontier.oracle import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skssm import StochasticFrontierRegressor
+from skssm.datasets import make_frontier
 from skssm.frontier import BoundaryWarning
 
 TERMS = {"terms": ["a", "b"]}
@@ -51,6 +52,23 @@ def test_no_fit_is_below_a_nested_one(name, seed):
     first, *others = (
         StochasticFrontierRegressor(**settings, **TERMS).fit(X, y).log_likelihood_
         for settings in (full, *nested)
+    )
+    assert first > max(others) - 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+@pytest.mark.parametrize(("seed", "sigma_u"), [(14, 0.1), (89, 0.4)])
+def test_decay_where_the_usual_starts_end_too_low(seed, sigma_u):
+    X, y = make_frontier(
+        90, 2, distribution="normal", n_periods=6, sigma_u=sigma_u, random_state=seed
+    )
+    ids = {"entity_column": 0, "time_column": 1}
+    first, *others = (
+        StochasticFrontierRegressor(law, time_decay=decay, **ids)
+        .fit(X, y)
+        .log_likelihood_
+        for law in ("truncated_normal", "half_normal", "exponential")
+        for decay in (True, False)
     )
     assert first > max(others) - 1e-6
 
