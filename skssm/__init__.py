@@ -6,7 +6,7 @@ from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelect
 from skssm.patches import GSMPatchCovariance, ImageDenoiser, denoise_image
 from skssm.switching import MarkovSwitchingRegressor, SwitchingStateSpace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GSMPatchCovariance",
