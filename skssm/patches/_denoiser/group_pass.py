@@ -14,7 +14,7 @@ _NOISY_SHARE = 0.2
 # A small group overstates its leading variances, so the noise is overstated too.
 _NOISE_VARIANCE = 1.4
 # Variance per pixel at which a group's mean comes half from the guide.
-_FLAT_VARIANCE = 0.03
+_FLAT_VARIANCE = 0.038
 # Coarse noise leaves a group fewer independent values, so the last two grow with its
 # grain, by empirical powers, up to this grain.
 _COARSEST_GRAIN = 6.0

@@ -53,15 +53,15 @@ class Recipe:
 
 _IMAGES = {
     "best": (
-        MixturePass((9, 7, 6), 14, (4096, 4096, 16384), stride=2),
+        MixturePass((9, 7, 6), 14, (4096, 12288), stride=2),
         GroupPass(8, 16, stride=6, window=24),
-        MixturePass((7, 6, 5), 48, (8192, 8192), stride=1, share=0.15),
+        MixturePass((7, 6, 5), 40, (4096, 8192), stride=1, share=0.15),
         GroupPass(10, 24, stride=6, window=40, share=0.2),
-        GroupPass(7, 24, stride=5, window=40, share=0.3),
+        GroupPass(7, 24, stride=5, window=32, share=0.3),
         GroupPass(5, 20, stride=3, window=40, share=0.35, joint=True),
     ),
     "fast": (
-        MixturePass((8, 6, 6), 10, (4096, 4096, 8192), stride=3),
+        MixturePass((8, 6, 6), 10, (4096, 8192), stride=3),
         GroupPass(8, 16, stride=7, window=16, share=0.4),
         GroupPass(6, 16, stride=6, window=16, share=0.6),
     ),
