@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from Cython.Build import cythonize
+from numpy import get_include
 from setuptools import Extension, setup
 
 GENERATED = Path("build", "generated")
@@ -28,7 +29,9 @@ def extension(source):
     # errno cannot be vectorized.
     flags = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno"]
     name = ".".join(source.with_suffix("").parts)
-    return Extension(name, [source.as_posix()], extra_compile_args=flags)
+    return Extension(
+        name, [source.as_posix()], [get_include()], extra_compile_args=flags
+    )
 
 
 declare_blas_int()

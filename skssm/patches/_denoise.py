@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from skssm._utils.validation import Seed
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.denoise import denoise
 from skssm.patches._input.images import check_image
 from skssm.patches._noise.record import Noise, noise_model
@@ -11,6 +12,7 @@ from skssm.patches._noise.resolve import resolve_noise
 from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
 
 
+@reusing_buffers()
 def denoise_image(
     image: ArrayLike,
     sigma: float | ArrayLike | None = None,

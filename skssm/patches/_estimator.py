@@ -29,6 +29,7 @@ from skssm._utils.validation import (
     spawn_generators,
 )
 from skssm._utils.warn import warn
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit import em, online
 from skssm.patches._fit.restarts import Restarts
 from skssm.patches._input.parameters import (
@@ -186,6 +187,7 @@ class GSMPatchCovariance(
         self.verbose = verbose
 
     @fit_method
+    @reusing_buffers()
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the mixture by EM.
 
@@ -236,6 +238,7 @@ class GSMPatchCovariance(
         return self
 
     @fit_method
+    @reusing_buffers()
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Update the mixture with one batch, for patch sets beyond memory.
 
@@ -520,6 +523,7 @@ class GSMPatchCovariance(
             self.covariances_,
         )
 
+    @reusing_buffers()
     def _map_rows(
         self, function: Callable[[Model, NDArray], NDArray], X: ArrayLike
     ) -> NDArray:

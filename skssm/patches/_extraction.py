@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.validation import Seed, check_flag, check_integer, spawn_generators
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._input.images import as_float, check_image
 from skssm.patches._model.mixture import CHUNK_ROWS
 
@@ -79,6 +80,7 @@ def extract_patches(
     return _rows(windows, np.arange(total), remove_mean)
 
 
+@reusing_buffers()
 def patch_covariance(
     noise_image: ArrayLike,
     patch_size: PatchSize,

@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import CallbackSupportMixin
+from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.frames import check_aligned
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.denoise import denoise_stack, learn_shared
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.risk import squared_errors
@@ -64,7 +65,7 @@ class ImageDenoiser(
     random_state : int, RandomState, Generator or None, default=0
         Seed for the patches that are learned from, and for `score`.
     verbose : int, default=0
-        If positive, `transform` draws a progress bar.
+        If positive, `fit` and `transform` draw progress bars.
 
     Attributes
     ----------
@@ -140,28 +141,31 @@ class ImageDenoiser(
         """
         axis, dtype = self.channel_axis, check_dtype(self.dtype)
         images, _ = check_stack(self, X, self.image_shape, axis, reset=True)
-        noise = resolve_noise(images, self.sigma, self.noise, self.noise_sample, axis)
-        model = noise_model(noise, images, axis)
         (rng,) = spawn_generators(self.random_state, 1)
-        self._settings: dict[str, Any] = {
+        self._settings_: dict[str, Any] = {
             "quality": self.quality,
             "fill": self.fill,
             "remove_impulses": self.remove_impulses,
             "random_state": int(rng.integers(2**32)),
         }
-        self._learned = learn_shared(images, model, **self._settings)
-        self._noise, self._limits = noise.to_dict(), model.limits
-        self._noise_sample = self.noise_sample
-        self._layout = (self.image_shape, axis)
-        self._dtype = None if dtype is None else dtype.str
+        self._layout_, self._noise_sample_ = (self.image_shape, axis), self.noise_sample
+        self._dtype_ = None if dtype is None else dtype.str
         self.image_shape_ = _as_given(images, axis).shape[1:]
+        with fit_progress(self, 2, "stage", X) as step:
+            stated = (self.sigma, self.noise, self.noise_sample)
+            noise = resolve_noise(images, *stated, axis)
+            model = noise_model(noise, images, axis)
+            self._noise_, self._limits_ = noise.to_dict(), model.limits
+            step()
+            self._learned_ = learn_shared(images, model, **self._settings_)
+            step()
         return self
 
     @property
     def noise_(self) -> Noise:
         """The noise that `transform` removes."""
         check_is_fitted(self)
-        return Noise(**self._noise)
+        return Noise(**self._noise_)
 
     def transform(self, X: ArrayLike) -> NDArray:
         """Denoise each image. The others in `X` have no effect on it.
@@ -177,10 +181,11 @@ class ImageDenoiser(
             The denoised images, with the shape and the units of `X`.
         """
         images, shape = self._check_images(X)
-        result = self._denoise(images, self._dtype, self.verbose)
-        warn_if_rounding_costs(result, self.noise_, self._layout[1])
-        return _as_given(result, self._layout[1]).reshape(shape)
+        result = self._denoise(images, self._dtype_, self.verbose)
+        warn_if_rounding_costs(result, self.noise_, self._layout_[1])
+        return _as_given(result, self._layout_[1]).reshape(shape)
 
+    @reusing_buffers()
     def score(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -207,13 +212,13 @@ class ImageDenoiser(
         images, _ = self._check_images(X)
         check_aligned(X, sample_weight, "sample_weight")
         weights = check_sample_weight(sample_weight, len(images))
-        axis, values = self._layout[1], as_float(images)
-        shown = resolve_noise(images, None, "auto", self._noise_sample, axis)
+        axis, values = self._layout_[1], as_float(images)
+        shown = resolve_noise(images, None, "auto", self._noise_sample_, axis)
         model, counted = noise_model(shown, images, axis), ~np.isnan(values)
-        if self._settings["remove_impulses"]:
+        if self._settings_["remove_impulses"]:
             counted &= ~np.stack([find_impulses(image, model) for image in values])
         denoiser = partial(self._denoise, dtype=None, verbose=0)
-        rng = np.random.default_rng(self._settings["random_state"])
+        rng = np.random.default_rng(self._settings_["random_state"])
         errors = np.where(counted, squared_errors(denoiser, values, model, rng), 0)
         totals, counts = (a.reshape(len(a), -1).sum(axis=1) for a in (errors, counted))
         if not weights @ counts:
@@ -231,10 +236,10 @@ class ImageDenoiser(
 
     def _check_images(self, X: ArrayLike) -> tuple[NDArray, tuple[int, ...]]:
         check_is_fitted(self)
-        images, shape = check_stack(self, X, *self._layout, reset=False)
-        given = _as_given(images, self._layout[1]).shape[1:]
+        images, shape = check_stack(self, X, *self._layout_, reset=False)
+        given = _as_given(images, self._layout_[1]).shape[1:]
         if len(given) != len(self.image_shape_) or (
-            images.shape[-1] != self._limits.shape[1]
+            images.shape[-1] != self._limits_.shape[1]
         ):
             raise ValueError(
                 f"X holds images of shape {given}, whose axes or channels differ from "
@@ -245,18 +250,20 @@ class ImageDenoiser(
     def _denoise(
         self, images: NDArray, dtype: DTypeLike | None, verbose: int
     ) -> NDArray:
-        axis = self._layout[1]
+        axis = self._layout_[1]
         # The limits are those of fit, or one image would bear on another.
-        model = replace(noise_model(self.noise_, images[:1], axis), limits=self._limits)
+        model = replace(
+            noise_model(self.noise_, images[:1], axis), limits=self._limits_
+        )
         as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
         return denoise_stack(
             images,
             model,
-            self._learned if as_in_fit else None,
+            self._learned_ if as_in_fit else None,
             dtype=dtype,
             n_jobs=self.n_jobs,
             verbose=verbose,
-            **self._settings,
+            **self._settings_,
         )
 
 

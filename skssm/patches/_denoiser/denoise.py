@@ -19,6 +19,7 @@ from skssm._utils.validation import (
     check_integer,
     spawn_generators,
 )
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.blocks import Span, block_spans, stitch
 from skssm.patches._denoiser.holes import refine
 from skssm.patches._denoiser.impulses import find_impulses
@@ -60,6 +61,7 @@ def denoise(pixels: NDArray, noise: NoiseModel, **settings: Any) -> NDArray:
     return denoise_stack(pixels[None], noise, **settings)[0]
 
 
+@reusing_buffers()
 def denoise_stack(
     images: NDArray,
     noise: NoiseModel,
@@ -143,6 +145,7 @@ def _blocks(
         yield as_float(images[:, *span]), [enlarge(s, span) for s in surfaces]
 
 
+@reusing_buffers()
 def _denoise_block(
     values: NDArray,
     surfaces: list[NDArray],

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit.m_step import Statistics, accumulate, m_step
 from skssm.patches._fit.start import initial_mixture
 from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step
@@ -93,6 +94,7 @@ def sum_statistics(
     return statistics, total / n_rows
 
 
+@reusing_buffers()
 def _task_statistics(
     patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
 ) -> tuple[Statistics, float]:

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skssm._utils.parallel import Workers
 from skssm._utils.warn import warn
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit.em import Run, run_em, sum_statistics
 from skssm.patches._model.mixture import Mixture
 from skssm.patches._model.scaling import Model, Scaling
@@ -73,6 +74,7 @@ class Restarts:
         return starts[np.argmax(scores)]
 
 
+@reusing_buffers()
 def _run_alone(
     patches: NDArray, start: Mixture, max_iter: int, tol: float
 ) -> Run | None:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.validation import check_choice
 from skssm._utils.warn import warn
+from skssm.patches._buffers import reusing_buffers
 from skssm.patches._input.images import check_image, overview
 from skssm.patches._noise.estimate import Estimate, estimate
 from skssm.patches._noise.record import (
@@ -135,6 +136,7 @@ def estimate_sigma(
     return float(sigma[0]) if channel_axis is None else sigma
 
 
+@reusing_buffers()
 def resolve_noise(
     images: NDArray,
     sigma: ArrayLike | None,

@@ -1,0 +1,173 @@
+# cython: language_level=3, auto_pickle=False
+"""Reusing the memory of NumPy's temporary arrays for the length of a call.
+
+An allocator may hand every freed array back to the system, as glibc does in Dask's
+workers. Each new temporary is then paged in afresh, which takes longer than the
+arithmetic on it. NumPy's memory handlers are local to a context, so other threads, and
+the caller afterwards, see no change.
+"""
+
+cimport numpy as cnp
+from cpython.pythread cimport (
+    WAIT_LOCK,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_release_lock,
+    PyThread_type_lock,
+)
+from cpython.ref cimport PyObject
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memset, strcmp, strcpy
+
+from contextlib import contextmanager
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyDataMemAllocator:
+        void* ctx
+        void* (*malloc)(void*, size_t) noexcept nogil
+        void* (*calloc)(void*, size_t, size_t) noexcept nogil
+        void* (*realloc)(void*, void*, size_t) noexcept nogil
+        void (*free)(void*, void*, size_t) noexcept nogil
+
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        unsigned char version
+        PyDataMemAllocator allocator
+
+    object PyDataMem_GetHandler()
+    object PyDataMem_SetHandler(object handler)
+
+cdef extern from "Python.h":
+    # A capsule's destructor must not count a reference to it.
+    void* capsule_pointer "PyCapsule_GetPointer" (PyObject*, const char*)
+    object new_capsule "PyCapsule_New" (
+        void*, const char*, void (*)(PyObject*) noexcept
+    )
+
+cdef enum:
+    # Each buffer begins with its capacity, in a header that keeps its alignment.
+    HEADER = 64
+    # In bytes. Smaller buffers cost few pages, and larger ones would hoard memory.
+    SMALLEST = 1 << 14
+    LARGEST = 1 << 24
+    MOST_BYTES = 1 << 26
+    MOST_BUFFERS = 128
+
+
+cdef struct Pool:
+    PyDataMem_Handler handler
+    bint is_open
+    size_t n_bytes
+    int n_buffers
+    size_t* buffers[MOST_BUFFERS]  # the most recently freed last
+
+
+# An array may be freed in another thread than the one that made it.
+cdef PyThread_type_lock lock = PyThread_allocate_lock()
+
+
+@contextmanager
+def reusing_buffers():
+    """Let new arrays take the memory of freed ones. Also serves as a decorator."""
+    previous = PyDataMem_GetHandler()
+    cdef void* current = capsule_pointer(<PyObject*> previous, "mem_handler")
+    if strcmp((<PyDataMem_Handler*> current).name, "skssm") == 0:
+        yield
+        return
+    cdef Pool* pool = <Pool*> calloc(1, sizeof(Pool))
+    if pool == NULL:
+        raise MemoryError
+    strcpy(pool.handler.name, "skssm")
+    pool.handler.version, pool.is_open = 1, True
+    pool.handler.allocator = PyDataMemAllocator(
+        pool, allocate, allocate_zeros, reallocate, release
+    )
+    # Each array keeps the capsule alive, and so the pool that is to release it.
+    capsule = new_capsule(pool, "mem_handler", destroy)
+    PyDataMem_SetHandler(capsule)
+    try:
+        yield
+    finally:
+        close(pool)
+        PyDataMem_SetHandler(previous)
+
+
+cdef void* allocate(void* context, size_t size) noexcept nogil:
+    cdef void* data = reuse(<Pool*> context, size)
+    return data if data else with_header(malloc(size + HEADER), size)
+
+
+cdef void* allocate_zeros(void* context, size_t count, size_t width) noexcept nogil:
+    cdef size_t size = count * width
+    cdef void* data = reuse(<Pool*> context, size)
+    if data:
+        return memset(data, 0, size)
+    return with_header(calloc(size + HEADER, 1), size)
+
+
+cdef void* reallocate(void* context, void* data, size_t size) noexcept nogil:
+    cdef char* buffer = <char*> data - HEADER if data else NULL
+    return with_header(realloc(buffer, size + HEADER), size)
+
+
+cdef void release(void* context, void* data, size_t size) noexcept nogil:
+    if data == NULL:
+        return
+    cdef Pool* pool = <Pool*> context
+    cdef size_t* buffer = <size_t*> (<char*> data - HEADER)
+    if SMALLEST <= buffer[0] <= LARGEST:
+        PyThread_acquire_lock(lock, WAIT_LOCK)
+        if pool.is_open:
+            while pool.n_buffers == MOST_BUFFERS or pool.n_bytes > MOST_BYTES:
+                free(take(pool, 0))
+            pool.buffers[pool.n_buffers] = buffer
+            pool.n_buffers += 1
+            pool.n_bytes += buffer[0]
+            buffer = NULL
+        PyThread_release_lock(lock)
+    free(buffer)
+
+
+cdef void* reuse(Pool* pool, size_t size) noexcept nogil:
+    """Return the data of the latest free buffer that would be at least half full."""
+    cdef char* data = NULL
+    cdef int index
+    if SMALLEST <= size <= LARGEST:
+        PyThread_acquire_lock(lock, WAIT_LOCK)
+        for index in range(pool.n_buffers - 1, -1, -1):
+            if size <= pool.buffers[index][0] <= 2 * size:
+                data = <char*> take(pool, index) + HEADER
+                break
+        PyThread_release_lock(lock)
+    return data
+
+
+cdef size_t* take(Pool* pool, int index) noexcept nogil:
+    cdef size_t* buffer = pool.buffers[index]
+    cdef int later
+    pool.n_buffers -= 1
+    pool.n_bytes -= buffer[0]
+    for later in range(index, pool.n_buffers):
+        pool.buffers[later] = pool.buffers[later + 1]
+    return buffer
+
+
+cdef void* with_header(void* buffer, size_t size) noexcept nogil:
+    if buffer == NULL:
+        return NULL
+    (<size_t*> buffer)[0] = size
+    return <char*> buffer + HEADER
+
+
+cdef void close(Pool* pool) noexcept nogil:
+    PyThread_acquire_lock(lock, WAIT_LOCK)
+    pool.is_open = False
+    while pool.n_buffers:
+        free(take(pool, pool.n_buffers - 1))
+    PyThread_release_lock(lock)
+
+
+cdef void destroy(PyObject* capsule) noexcept:
+    free(capsule_pointer(capsule, "mem_handler"))
