@@ -226,7 +226,9 @@ class GSMPatchCovariance(
             (len(starts), "start") if several else (self.max_iter, "iteration")
         )
         with fit_progress(self, total, unit, X) as step:
-            run = restarts.best(starts, lambda run: step(run and partial(store, run)))
+            run = restarts.best(
+                starts, lambda run: step(partial(store, run) if run else None)
+            )
             store(run, self)
         if not run.converged and self.n_iter_ == self.max_iter:
             warn(

@@ -146,7 +146,7 @@ def _windows(image: NDArray, patch_size: PatchSize, stride: int = 1) -> NDArray:
             f"patch_size={patch_size} does not fit in an image of {spatial}."
         )
     windows = sliding_window_view(image, (*shape, image.shape[-1]))
-    return windows[*[slice(None, None, stride)] * n_axes, 0]
+    return windows[(slice(None, None, stride),) * n_axes + (0,)]
 
 
 def _counts(windows: NDArray) -> tuple[int, int]:

@@ -16,7 +16,8 @@ _NOISE_VARIANCE = 1.4
 # Variance per pixel at which a group's mean comes half from the guide.
 _FLAT_VARIANCE = 0.038
 # Coarse noise leaves a group fewer independent values, so the last two grow with its
-# grain, by empirical powers, up to this grain.
+# grain, by these powers and up to this grain. With more, texture is smoothed away.
+_NOISE_POWER, _FLAT_POWER = 0.4, 1.0
 _COARSEST_GRAIN = 6.0
 
 
@@ -70,8 +71,8 @@ def group_pass(
         patching.offsets,
         groups,
         None if covariance is None else np.linalg.inv(covariance).astype(noisy.dtype),
-        _NOISE_VARIANCE * grain**0.4,
-        _FLAT_VARIANCE * grain**1.4,
+        _NOISE_VARIANCE * grain**_NOISE_POWER,
+        _FLAT_VARIANCE * grain**_FLAT_POWER,
         patching.window,
         sums.ravel(),
         weights.ravel(),

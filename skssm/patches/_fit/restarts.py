@@ -34,7 +34,8 @@ class Restarts:
         best, n_failed = None, 0
         with Workers(self._n_jobs, self._patches) as workers:
             if len(starts) == 1:
-                return run_em(workers, len(self._patches), *starts, *self._limits, step)
+                n_rows = len(self._patches)
+                return run_em(workers, n_rows, starts[0], *self._limits, step)
             for run in workers.map(_run_alone, [(s, *self._limits) for s in starts]):
                 if run is None:
                     n_failed += 1

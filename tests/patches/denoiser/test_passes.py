@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from skssm.patches._denoiser import group_pass as groups_module
+from skssm.patches._denoiser import group_pass as tuning
 from skssm.patches._denoiser.blocks import block_spans, stitch
 from skssm.patches._denoiser.group_pass import find_groups, group_pass
 from skssm.patches._denoiser.mixture_pass import Halves, _learn, _noise_alone
@@ -117,10 +117,10 @@ def test_group_pass_averages_wiener_estimates(shape, size, neighbours, dtype):
     noisy_mean, guide_mean = (A.mean(axis=1, keepdims=True) for A in (Y, G))
     Y, G, d = Y - noisy_mean, G - guide_mean, len(patching.offsets)
     noise = patching.noise_covariance if neighbours else np.eye(d)
-    ridge = size * groups_module._NOISE_VARIANCE * patching.grain**0.4
+    ridge = size * tuning._NOISE_VARIANCE * patching.grain**tuning._NOISE_POWER
     coefficients = Y @ np.linalg.solve(G.mT @ G + ridge * noise, G.mT)
     power = np.einsum("gma,ab,gmb->g", G, np.linalg.inv(noise), G) / (size * d)
-    flat = groups_module._FLAT_VARIANCE * patching.grain**1.4
+    flat = tuning._FLAT_VARIANCE * patching.grain**tuning._FLAT_POWER
     trust = (flat / (flat + power))[:, None, None]
     estimates = coefficients @ G + trust * guide_mean + (1 - trust) * noisy_mean
     weights = (2 + np.square(coefficients).sum(axis=(1, 2))[:, None]) ** -2
