@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.validation import Seed
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.denoise import denoise
 from skssm.patches._input.images import check_image
 from skssm.patches._noise.record import Noise, noise_model

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
@@ -29,7 +30,6 @@ from skssm._utils.validation import (
     spawn_generators,
 )
 from skssm._utils.warn import warn
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit import em, online
 from skssm.patches._fit.restarts import Restarts
 from skssm.patches._input.parameters import (

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.validation import Seed, check_flag, check_integer, spawn_generators
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._input.images import as_float, check_image
 from skssm.patches._model.mixture import CHUNK_ROWS
 

@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.frames import check_aligned
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.denoise import denoise_stack, learn_shared
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.risk import squared_errors

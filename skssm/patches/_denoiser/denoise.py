@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
@@ -19,7 +20,6 @@ from skssm._utils.validation import (
     check_integer,
     spawn_generators,
 )
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._denoiser.blocks import Span, block_spans, stitch
 from skssm.patches._denoiser.holes import refine
 from skssm.patches._denoiser.impulses import find_impulses

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit.m_step import Statistics, accumulate, m_step
 from skssm.patches._fit.start import initial_mixture
 from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step

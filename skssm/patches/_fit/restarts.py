@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.parallel import Workers
 from skssm._utils.warn import warn
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._fit.em import Run, run_em, sum_statistics
 from skssm.patches._model.mixture import Mixture
 from skssm.patches._model.scaling import Model, Scaling

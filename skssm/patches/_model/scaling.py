@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.linalg import floored
 from skssm._utils.memory import chunks
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._model.mixture import (
     CHUNK_ROWS,
     Mixture,

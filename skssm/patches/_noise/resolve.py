@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.validation import check_choice
 from skssm._utils.warn import warn
-from skssm.patches._buffers import reusing_buffers
 from skssm.patches._input.images import check_image, overview
 from skssm.patches._noise.estimate import Estimate, estimate
 from skssm.patches._noise.record import (

@@ -1,5 +1,7 @@
 """The pool of NumPy buffers."""
 
+import ctypes
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from numpy._core.multiarray import get_handler_name
 from numpy.testing import assert_array_equal
 
-from skssm.patches._buffers import reusing_buffers
+from skssm._utils.buffers import reusing_buffers
 
 
 def test_freed_memory_is_reused_and_zeroed_on_request():
@@ -53,3 +55,25 @@ def test_arrays_keep_their_values_through_churn_and_outlive_the_call():
     values = last.copy()
     last.resize(len(last) + 10**5, refcheck=False)
     assert_array_equal(last, np.pad(values, (0, 10**5)))
+
+
+def test_the_pool_is_bounded_and_emptied():
+    def in_use():
+        info = mallinfo2()
+        return (info.fields[4] + info.fields[7]) / 2**20  # mapped and heap megabytes
+
+    class Info(ctypes.Structure):
+        _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+    if platform.libc_ver()[0] != "glibc" or not hasattr(ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("needs glibc's count of allocated memory")
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Info
+    before = in_use()
+    with reusing_buffers():
+        survivor = np.ones(2**12)
+        arrays = [np.empty(2**20) for _ in range(25)]
+        del arrays
+        assert 50 < in_use() - before < 90
+    assert in_use() - before < 5
+    assert survivor.all()
