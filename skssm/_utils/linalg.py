@@ -49,7 +49,7 @@ def is_positive_definite(covariances: NDArray, floor: float | NDArray = 0.0) -> 
         return False
 
 
-def floored(covariances: NDArray, floor: float) -> NDArray:
+def floored(covariances: NDArray, floor: float | NDArray) -> NDArray:
     """Raise eigenvalues to `floor`, and to where rounding cannot undo them."""
     floors = np.maximum(floor, 1e-12 * diagonals(covariances))
     if is_positive_definite(covariances, floors):

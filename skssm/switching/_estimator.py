@@ -123,7 +123,7 @@ class SwitchingStateSpace(ModelReports):
         The most iterations from one start.
     tol : float or "auto", default="auto"
         The gain in log-likelihood per row, over ten iterations, that ends a run.
-        "auto" is 1e-6 for "var", and 1e-5 for the other models.
+        "auto" is 1e-6 for "var" or one regime, and otherwise 1e-5.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None
@@ -173,7 +173,8 @@ class SwitchingStateSpace(ModelReports):
         Likewise its covariance: the stationary one, or that of the training data.
     initial_lag_covariances_ : ndarray of shape (n_components, order - 1, dim, dim)
         A hidden first state's covariance with each state before it: the stationary
-        one, or zero if other `initial_covariances` are given. Only if ``order > 1``.
+        one, or zero if other `initial_covariances` are given or the training data
+        begin with a transient. Only if ``order > 1``.
     occupancy_ : ndarray of shape (n_components,)
         Each regime's expected share of the training rows.
     expected_durations_ : ndarray of shape (n_components,)

@@ -94,6 +94,7 @@ class Constraints:
     lists exogenous columns whose coefficients are shared, though "exog_coefs" as a
     whole is not. `spreads` holds the channels' mean squares, which a diffuse first
     state must dwarf. `Scaling` sets it, and puts the rest in the units of the fit.
+    Without `has_joint_lags`, the lags of a first state are independent draws.
     """
 
     fixed: Parameters
@@ -103,6 +104,7 @@ class Constraints:
     max_radius: float | None
     shared_inputs: tuple[int, ...] = ()
     spreads: NDArray | None = None
+    has_joint_lags: bool = True
 
     @property
     def sizes(self) -> Sizes:
@@ -200,7 +202,7 @@ class Constraints:
     @cached_property
     def _ties_lags(self) -> bool:
         """Under fixed entries no law relates the first lags: they are independent."""
-        return bool(self.free["initial_covariances"].all())
+        return self.has_joint_lags and bool(self.free["initial_covariances"].all())
 
     def tie(self, parameters: Parameters, **changes: Any) -> Parameters:
         """Make the changes, and derive the initial distributions from the result."""

@@ -1,7 +1,7 @@
 """A whole fit: from rows and constraints to the best model, with its diagnostics."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,12 @@ from skssm.switching._fit.restarts import Restarts, agreement
 from skssm.switching._fit.run import Run, Seed
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._fit.screening import screened
+from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
+
+_JOLT_GAIN = 5.0  # nats; a stationary start gains as much in under 1% of series
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Estimate:
 
 def most_steps(n_starts: int, schedule: Schedule) -> int:
     """A bound on the number of times that `estimate` calls its `step`."""
-    return (n_starts + MOST_SECOND_STARTS) * schedule.max_iter
+    return (n_starts + MOST_SECOND_STARTS + 1) * schedule.max_iter
 
 
 def estimate(
@@ -83,12 +86,32 @@ def estimate(
             )
             if constraints.sizes.kind.has_hidden_state and not restarts.stopped:
                 add_second_starts(restarts, spare)
+        if _starts_with_a_jolt(restarts):
+            loose = replace(problem.constraints, has_joint_lags=False)
+            restarts.change_problem(problem_type(rows, loose, schedule))
         if runs := restarts.finish():
             return report(runs)
     raise ValueError(
         f"The fit broke down from every start: {restarts.failures[0]}. Look for "
         "extreme values in the data or among the fixed parameters."
     )
+
+
+def _starts_with_a_jolt(restarts: Restarts) -> bool:
+    """Whether the leader is clearly likelier with independent first lags.
+
+    A smooth stationary state cannot explain a transient in the first rows, and the fit
+    would roughen its dynamics everywhere to pay for it.
+    """
+    if restarts.stopped or not restarts.runs:
+        return False
+    leader = restarts.runs[restarts.ranked()[0]]
+    lags = leader.parameters.initial_lag_covariances
+    if not lags.any():
+        return False
+    loose = replace(leader.parameters, initial_lag_covariances=0 * lags)
+    total = np.sum(infer(restarts.rows, loose, None).chain.log_likelihoods)
+    return bool(total > leader.log_likelihood + _JOLT_GAIN)
 
 
 def _report(

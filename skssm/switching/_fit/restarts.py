@@ -86,6 +86,13 @@ class Restarts:
         self._families += families or list(due)
         self._advance(due, self._limit(self.problem.n_em_steps))
 
+    def change_problem(self, problem: Problem) -> None:
+        """Begin again from the best runs, under other initial distributions."""
+        best = self._best(problem.n_finalists)
+        starts = [problem.constraints.tie(self.runs[k].parameters) for k in best]
+        self.problem, self.runs = problem, {}
+        self.add(starts, [self._families[k] for k in best])
+
     @property
     def n_starts(self) -> int:
         return len(self._families)

@@ -84,8 +84,10 @@ def read_schedule(estimator: Any) -> Schedule:
     tol = estimator.tol
     if isinstance(tol, str):
         check_choice(tol, "tol, unless a number,", ("auto",))
-        # With a hidden state, smaller gains are below the error of Kim's filter.
-        tol = 1e-5 if read_kind(estimator.model).has_hidden_state else 1e-6
+        # With a hidden state and several regimes, smaller gains are below the error of
+        # Kim's filter.
+        is_hidden = read_kind(estimator.model).has_hidden_state
+        tol = 1e-5 if is_hidden and estimator.n_components != 1 else 1e-6
     return Schedule(
         uses_lookahead(estimator),
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),

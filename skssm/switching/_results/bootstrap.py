@@ -129,7 +129,8 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
         rows, regimes = _simulate_like(rows, design, rng)
     except FloatingPointError as error:
         return str(error)
-    fit = Scaling(rows, constraints)
+    is_joint = bool(parameters.initial_lag_covariances.any())
+    fit = Scaling(rows, replace(constraints, has_joint_lags=is_joint))
     problem = Problem(fit.rows, fit.constraints, schedule)
     run = advance(fit.rows, problem, fit.start_from(parameters), schedule.max_iter)
     if isinstance(run, str):

@@ -265,3 +265,15 @@ def test_a_maximum_on_a_bound_counts_as_converged(name, settings):
     X, _ = make_switching(400, 4, model=name, random_state=2)
     model = SwitchingStateSpace(model=name, random_state=0, **settings)
     assert model.fit(X if settings else X.cumsum(axis=0)).converged_
+
+
+def test_a_transient_in_the_first_rows_does_not_roughen_the_state():
+    rng = np.random.default_rng(0)
+    shocks = rng.normal(size=400)
+    shocks[0] = 60
+    y = lfilter([1], [1, -1.9, 0.95**2], shocks) + rng.normal(0, 0.5, 400)
+    model = SwitchingStateSpace(1, model="dynamics", order=2, random_state=0)
+    model.fit(y[:, None])
+    assert not model.initial_lag_covariances_.any()
+    variance = model.state_covariances_.item() * model.loadings_.item() ** 2
+    assert variance == pytest.approx(1, rel=0.3)
