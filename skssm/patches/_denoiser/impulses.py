@@ -10,10 +10,12 @@ from skssm.patches._noise.model import NoiseModel
 # Each test asks for a margin in sigmas, and for a multiple of the roughness nearby.
 # With less of the one noise is taken for impulses, and with less of the other glints.
 _RING_SIGMAS, _RING_ROUGHNESS = 3.0, 4.0
-_LINE_SIGMAS, _LINE_ROUGHNESS = 4.0, 12.0
+_LINE_SIGMAS, _LINE_ROUGHNESS = 4.0, 10.0
 # Share of the ring's range that adds to its margin, which spares the ends of lines.
 _RANGE_SHARE = 0.25
 _NEARBY_SIDE = 7
+# Fewer impulses of one value may be chance.
+_LEAST_STUCK = 5
 
 
 def find_impulses(values: NDArray, noise: NoiseModel) -> NDArray:
@@ -25,7 +27,7 @@ def find_impulses(values: NDArray, noise: NoiseModel) -> NDArray:
         return np.zeros(values.shape, bool)
     with np.errstate(over="ignore", invalid="ignore"):
         found = _beyond_ring(stable, ring, sigma) | _off_every_line(stable, ring, sigma)
-    return found & ~np.isnan(values)
+    return _with_stuck_levels(found & ~np.isnan(values), values, ring)
 
 
 def _beyond_ring(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
@@ -54,6 +56,21 @@ def _off_every_line(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
     excess = np.maximum(lowest, -highest)
     far = excess > _LINE_SIGMAS * sigma
     return far & (excess > _LINE_ROUGHNESS * _nearby_mean(least, ~far))
+
+
+def _with_stuck_levels(found: NDArray, values: NDArray, ring: NDArray) -> NDArray:
+    """Add the lone pixels of any value at which most lone pixels are impulses.
+
+    Faulty pixels are often stuck at one level, which gives them away in texture too.
+    """
+    levels, counts = np.unique(values[found], return_counts=True)
+    for level in levels[counts >= _LEAST_STUCK]:
+        equal = values == level
+        company = ndimage.correlate(equal.astype(np.uint8), ring, mode="constant")
+        lone = equal & (company <= ring.sum() // 8)
+        if 2 * np.count_nonzero(found & lone) > np.count_nonzero(lone):
+            found = found | lone
+    return found
 
 
 def _nearby_mean(terms: NDArray, counted: NDArray) -> NDArray:

@@ -112,6 +112,13 @@ def test_impulses_are_replaced_but_gaps_stay_without_fill():
     assert np.nanmax(result) < 256
 
 
+def test_a_stuck_level_is_found_even_where_it_blends_in():
+    image, noise = CLEAN + white(CLEAN.shape, 10), NoiseModel.white(np.array([10.0]), 2)
+    found = find_impulses(np.where(HOT, 255, image)[..., None], noise)
+    assert found[HOT].all()
+    assert found[~HOT].mean() < 1e-3
+
+
 def test_a_hot_pixel_in_every_frame_is_found_and_noise_is_not():
     film = white((9, 40, 40, 1), 1)
     film[:, 7, 7] = film[3, 20, 20:22] = 30
