@@ -110,7 +110,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         more for each regime beyond two.
     max_iter : int, default=500
         The most iterations from one start.
-    tol : float, default=1e-7
+    tol : float, default=3e-7
         The gain in log-likelihood per row, over ten iterations, that ends a run.
     n_jobs : int, default=None
         The number of workers for starts and sequences.
@@ -217,7 +217,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         initial_state: str = "stationary",
         n_init: int | str = "auto",
         max_iter: int = 500,
-        tol: float = 1e-7,
+        tol: float = 3e-7,
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,

@@ -29,6 +29,7 @@ _RECIPES = (
 # In Hamilton's form a switch is a jump, and two starts first follow the residuals that
 # are above these shares of the largest. Near a unit root, the level does not show it.
 _JUMPS = ((0.55, 0.7), (0.3, 0.5))
+_LEAST_JUMP = 3.5  # deviations of the residuals; noise alone has smaller steps
 _LITTLE = 1e-3  # of every row, which gives even an empty regime usable parameters
 _LONG_SERIES = 3000  # rows
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
@@ -128,9 +129,14 @@ class RegressionProblem(Problem):
         sizes, equation = constraints.sizes, constraints.state_equation
         count = default_n_starts(sizes, len(rows))
         if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
-            self.n_candidates, self.n_em_steps = (count + 2) // 3, 2
+            self.n_candidates = (count + 2) // 3
+            self.n_em_steps, self.n_trial_steps = 2, 5
         elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
-            self.n_candidates, self.n_em_steps, self.n_trial_steps = count // 2, 1, 18
+            self.n_candidates, self.n_em_steps, self.n_trial_steps = (
+                (count + 3) // 3,
+                1,
+                16,
+            )
         else:  # maxima within a nat of each other are told apart only near their tops
             self.n_candidates = min(count, 20)
         self.n_finalists = max(self.n_candidates // 4, 2)
@@ -230,10 +236,12 @@ class HamiltonProblem(RegressionProblem):
     def _labels(
         self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
     ) -> NDArray:
-        if index >= len(_JUMPS):
-            return super()._labels(scores, index - len(_JUMPS), rng)
+        residuals = scores["residual"][0]
+        has_jumps = np.abs(residuals).max() > _LEAST_JUMP * residuals.std()
+        if index >= (n_jumps := len(_JUMPS) * has_jumps):
+            return super()._labels(scores, index - n_jumps, rng)
         count = self.constraints.sizes.n_regimes
-        return _jump_labels(scores["residual"][0], count, rng.uniform(*_JUMPS[index]))
+        return _jump_labels(residuals, count, rng.uniform(*_JUMPS[index]))
 
     def _with_lags(
         self, old: Parameters, means: NDArray, sums: Regression

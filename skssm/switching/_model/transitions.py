@@ -10,6 +10,7 @@ from skssm.switching._model.kernel.chain import (
     Chain,
     logistic_transmats,
     stationary_distributions,
+    stationary_gradients,
 )
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -47,7 +48,7 @@ def for_each(array: NDArray, count: int) -> NDArray:
 def is_irreducible(transmat: NDArray) -> bool:
     """Whether every regime can be reached from every other."""
     return bool(
-        transmat.all()
+        np.count_nonzero(transmat) == transmat.size
         or connected_components(transmat > 0, connection="strong")[0] == 1
     )
 
@@ -65,7 +66,8 @@ def start_distribution(transmat: NDArray) -> NDArray:
 
 def starts_stationary(parameters: Parameters) -> bool:
     start = parameters.startprob
-    return bool(start.all() and abs(start @ parameters.transmat - start).max() < 1e-12)
+    drift = start @ parameters.transmat - start
+    return bool(drift @ drift < 1e-24 and np.count_nonzero(start) == len(start))
 
 
 def expected_durations(transmat: NDArray) -> NDArray:
@@ -129,6 +131,22 @@ def reversed_moves(starts: NDArray, transmats: NDArray) -> NDArray:
     return (starts[..., None] * transmats).mT / starts[..., None]
 
 
+def _expanded(starts: NDArray, transmats: NDArray | None, order: int) -> NDArray:
+    """The law of a first regime and of the `order` before it.
+
+    Without `transmats` those are all equal. Without a carry they are never read.
+    """
+    count, size = starts.shape
+    if transmats is None:
+        laws = np.zeros((count, size ** (order + 1)))
+        laws[:, :: max((laws.shape[1] - 1) // max(size - 1, 1), 1)] = starts
+        return laws
+    back = reversed_moves(starts, transmats)[:, None]
+    for _ in range(order):
+        starts = starts.reshape(count, -1, size, 1) * back
+    return starts.reshape(count, -1)
+
+
 def make_chain(
     rows: Rows, parameters: Parameters, carry: Carry | None = None, **mode: float
 ) -> Chain:
@@ -146,14 +164,9 @@ def make_chain(
         own = transmats[np.minimum(firsts, ends - 1)] if sizes.n_drivers else transmats
         starts = start_probabilities(parameters, own)
         if sizes.kind.expands_chain:
-            # Without a carry, the regimes before the first row are never read.
-            back = np.eye(sizes.n_regimes)[None]
-            if carry is not None and starts_stationary(parameters):
-                back = reversed_moves(starts, own)
-            for _ in range(sizes.order):
-                starts = starts.reshape(len(starts), -1, sizes.n_regimes, 1)
-                starts = starts * back[:, None]
-        log_starts = np.log(starts.reshape(len(starts), -1))
+            is_mixed = carry is not None and starts_stationary(parameters)
+            starts = _expanded(starts, own if is_mixed else None, sizes.order)
+        log_starts = np.log(starts)
     log_starts = for_each(log_starts, len(ends))
     return Chain(firsts, ends, log_starts, transmats, len(rows), rows.empty, **mode)  # type: ignore[arg-type]
 
@@ -190,18 +203,11 @@ def start_counts(chain: Chain) -> NDArray:
     return by_regime(starts, chain.transmats.shape[1])
 
 
-def _stationary_gradients(transmats: NDArray, counts: NDArray) -> NDArray:
-    stationary = stationary_distributions(transmats)
-    fundamental = np.eye(counts.shape[1]) - transmats + stationary[:, None]
-    worth = np.linalg.solve(fundamental, (counts / stationary)[:, :, None])
-    return stationary[:, :, None] * transmats * worth.mT
-
-
 def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
     """The gradient of ``start_counts @ log(start_distribution)`` by log `transmat`."""
     if not is_irreducible(transmat):
         return np.zeros(transmat.shape)
-    return _stationary_gradients(transmat[None], start_counts[None])[0]
+    return stationary_gradients(transmat[None], start_counts[None])[0]
 
 
 def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
@@ -221,7 +227,7 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     transmats = np.asarray(chain.transmats)
     if _start_follows_drivers(parameters):
         firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
-        through_starts = _stationary_gradients(transmats[firsts], starts)
+        through_starts = stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
         entries = 0 * entries
     same_origin = np.eye(size).repeat(size, axis=0).repeat(size, axis=1)

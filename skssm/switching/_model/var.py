@@ -3,7 +3,7 @@
 A row's window is (its inputs, the oldest lag, ..., the newest lag, the row itself).
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,6 +91,7 @@ def lag_regression(moments: NDArray, order: int, n_inputs: int) -> Regression:
     return Regression.from_moments(arranged, n_regressors, weight)
 
 
+@lru_cache(maxsize=16)
 def _log_peaks(df: float, n_channels: int) -> NDArray:
     """A standard residual's log density at zero, in each number of dimensions."""
     halves = np.arange(n_channels + 1) / 2
