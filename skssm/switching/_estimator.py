@@ -189,9 +189,9 @@ class SwitchingStateSpace(ModelReports):
         `order` rows, and with known regimes it includes their probability.
     log_likelihood_history_ : ndarray of shape (n_iter,)
         The winning start's mean per scored row, after each iteration.
-    start_log_likelihoods_, start_agreements_ : ndarray of shape (n_finished,)
-        Each finished start's total, the winner's first, and the share of the rows that
-        it labels as the winner does.
+    start_log_likelihoods_, start_agreements_ : ndarray of shape (n_kept,)
+        The total of each start that went on after the first steps, the winner's first,
+        and the share of the rows that it labels as the winner does.
     n_iter_ : int
         The number of iterations from the winning start; 0 after `from_parameters`.
     converged_ : bool

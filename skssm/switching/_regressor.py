@@ -110,7 +110,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         more for each regime beyond two.
     max_iter : int, default=500
         The most iterations from one start.
-    tol : float, default=3e-7
+    tol : float, default=1e-7
         The gain in log-likelihood per row, over ten iterations, that ends a run.
     n_jobs : int, default=None
         The number of workers for starts and sequences.
@@ -151,9 +151,9 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         The total that `fit` reached, given each sequence's first `order` rows.
     log_likelihood_history_ : ndarray of shape (n_iter,)
         The winning start's mean per scored row, after each iteration.
-    start_log_likelihoods_, start_agreements_ : ndarray of shape (n_finished,)
-        Each finished start's total, the winner's first, and the share of the rows that
-        it labels as the winner does.
+    start_log_likelihoods_, start_agreements_ : ndarray of shape (n_kept,)
+        The total of each start that went on after the first steps, the winner's first,
+        and the share of the rows that it labels as the winner does.
     n_iter_ : int
         The number of iterations from the winning start.
     converged_ : bool
@@ -217,7 +217,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         initial_state: str = "stationary",
         n_init: int | str = "auto",
         max_iter: int = 500,
-        tol: float = 3e-7,
+        tol: float = 1e-7,
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,

@@ -216,7 +216,7 @@ class ModelReports(SeriesMethods):
             A column for each regime. The rows are its occupancy, expected duration,
             stay probability and spectral radius, then each channel's stationary mean,
             standard deviation and autocorrelation at lag 1 (NaN from a radius of 1).
-            Last come each finished start's log-likelihood and its agreement with the
+            Last come the leading starts' log-likelihood and their agreement with the
             winner, start 0. Close likelihoods that agree little mean arbitrary regimes.
         """
         parameters = self._parameters()

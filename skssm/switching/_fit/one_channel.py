@@ -130,7 +130,7 @@ class RegressionProblem(Problem):
         count = default_n_starts(sizes, len(rows))
         if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
             self.n_candidates = (count + 2) // 3
-            self.n_em_steps, self.n_trial_steps = 2, 5
+            self.n_em_steps, self.n_trial_steps = 2, 7
         elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
             self.n_candidates, self.n_em_steps, self.n_trial_steps = (
                 (count + 3) // 3,
@@ -139,7 +139,7 @@ class RegressionProblem(Problem):
             )
         else:  # maxima within a nat of each other are told apart only near their tops
             self.n_candidates = min(count, 20)
-        self.n_finalists = max(self.n_candidates // 4, 2)
+        self.n_finalists = (self.n_candidates + 5) // 5
         self._is_own = equation.free[0, 0] & ~equation.shared
         self._pooled: _Pooled | None = None
 

@@ -210,6 +210,8 @@ cdef class Chain:
         cdef const double* row
         if size == 2 and not self.viterbi:
             scale_densities(self, 2, start, stop, log_densities)
+        elif size == 4 and not self.viterbi:
+            scale_densities(self, 4, start, stop, log_densities)
         elif not self.viterbi:
             scale_densities(self, size, start, stop, log_densities)
         while t < stop:
@@ -228,6 +230,8 @@ cdef class Chain:
                     t = filter_plainly(self, 2, 2, t, stop, row)
                 elif size == 3:
                     t = filter_plainly(self, 3, 3, t, stop, row)
+                elif size == 4 and self.n_regimes == 2:
+                    t = filter_plainly(self, 4, 2, t, stop, row)
                 elif self.n_regimes == 2:
                     t = filter_plainly(self, size, 2, t, stop, row)
                 else:
@@ -291,6 +295,8 @@ cdef class Chain:
                 smooth_plainly(self, 2, 2, t)
             elif size == 3:
                 smooth_plainly(self, 3, 3, t)
+            elif size == 4 and self.n_regimes == 2:
+                smooth_plainly(self, 4, 2, t)
             elif self.n_regimes == 2:
                 smooth_plainly(self, size, 2, t)
             else:
@@ -301,14 +307,17 @@ cdef class Chain:
         """After a Viterbi filter, each row's regime on the most probable path."""
         regimes = np.zeros(self.priors.shape[0], np.intp)
         cdef Py_ssize_t[::1] out = regimes
-        cdef Py_ssize_t sequence, t, j
+        cdef Py_ssize_t sequence, first, t, j
         with nogil:
             for sequence in range(self.firsts.shape[0]):
                 t = self.ends[sequence] - 1
                 if t < self.firsts[sequence]:
                     continue
                 j = argmax(&self.priors[t, 0], self.size)
-                while t > self.firsts[sequence]:
+                first = self.firsts[sequence]
+                if self.size == 2 and not self.varies:
+                    t = trace_two(self, first, t, &j, &out[0])
+                while t > first:
                     out[t] = self.regimes[j]
                     j, t = best_source(self, t, j), t - 1
                 out[t] = self.regimes[j]
@@ -466,6 +475,25 @@ cdef inline Py_ssize_t best_source(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept
     return best
 
 
+cdef Py_ssize_t trace_two(
+    Chain c, Py_ssize_t first, Py_ssize_t t, Py_ssize_t* state, Py_ssize_t* out
+) noexcept nogil:
+    """`best_source` for two states, back from row t; return the row that it reaches.
+
+    Both states' sources are found, so that no comparison waits for the last one.
+    """
+    cdef Py_ssize_t sources, j = state[0]
+    cdef const double* moves = c.log_transmat
+    cdef const double* earlier
+    while t > first and not c.has_origins[t]:
+        earlier, out[t] = &c.priors[t - 1, 0], j
+        sources = earlier[1] + moves[2] > earlier[0] + moves[0]
+        sources += 2 * (earlier[1] + moves[3] > earlier[0] + moves[1])
+        j, t = (sources >> j) & 1, t - 1
+    state[0] = j
+    return t
+
+
 cdef inline void scale_densities(
     Chain c, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop,
     const double* log_densities,
@@ -491,6 +519,8 @@ cdef inline Py_ssize_t filter_plainly(
     cdef double least = 1e-200 if c.sums_only else INFINITY
     cdef const double* earlier
     cdef const double* transmat
+    cdef const Py_ssize_t* sources = c.sources
+    cdef const Py_ssize_t* regimes = c.regimes
     cdef double* priors
     cdef double* proba
     while t < stop:
@@ -509,9 +539,8 @@ cdef inline Py_ssize_t filter_plainly(
             for j in range(size):
                 mass = 0
                 for i in range(count):
-                    mass += earlier[c.sources[j] + i]
-                i = c.regimes[c.sources[j]]
-                priors[j] = mass * transmat[i * count + c.regimes[j]]
+                    mass += earlier[sources[j] + i]
+                priors[j] = mass * transmat[regimes[sources[j]] * count + regimes[j]]
         i = 0
         for j in range(size):
             i += priors[j] > LEAST_PRIOR
@@ -544,8 +573,8 @@ cdef inline void smooth_plainly(
     cdef Py_ssize_t i, j, r, span = size // count
     cdef double pair, total, filtered
     cdef double* earlier = &c.proba[t - 1, 0]
-    cdef double[3] few
-    cdef double* ratios = &few[0] if size <= 3 else c.ratios  # these stay in registers
+    cdef double[4] few
+    cdef double* ratios = &few[0] if size <= 4 else c.ratios  # these stay in registers
     cdef double* counts = &c.counts[t if c.varies else 0, 0, 0]
     cdef const double* transmat = transmat_of(c, t)
     for j in range(size):
