@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from skssm._utils.buffers import reusing_buffers
 from skssm.frontier._model.density import CUT_NORMAL
 from skssm.frontier._model.firms import Inefficiency
 from skssm.frontier._model.sample import Rows
@@ -34,6 +35,7 @@ class _Parts(NamedTuple):
     shift: NDArray
 
 
+@reusing_buffers()
 def efficiency_interval(
     mixture: Mixture, rows: Rows, y: NDArray, level: float, component: str
 ) -> NDArray:
