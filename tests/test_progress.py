@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.callback import ProgressBar
+from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
 
 from skssm import (
@@ -44,23 +45,13 @@ def test_the_bar_of_a_search_reaches_its_fits(case, capsys, monkeypatch):
     assert capsys.readouterr().out.count(f"{type(estimator).__name__} - fit") == 3
 
 
-class Watcher:
-    """A callback that keeps the last fitted estimator that it is offered."""
-
-    def setup(self, estimator, context):
-        self.fitted = None
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
-
-    def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
-        self.fitted = fitted_estimator
-
-    def teardown(self, estimator, context):
-        pass
-
-
-def test_a_callback_is_handed_the_finished_model(case):
-    (estimator, data), watcher = case, Watcher()
-    estimator.set_callbacks(watcher).fit(*data)
-    assert watcher.fitted.score(*data) == estimator.score(*data)
+def test_a_monitor_scores_every_step_and_the_finished_model(case):
+    estimator, data = case
+    monitor = ScoringMonitor(scoring={"own": lambda model, *data: model.score(*data)})
+    estimator.set_callbacks(monitor).fit(*data)
+    scores = monitor.get_logs().data_as_pandas.set_index("task_name")["own"]
+    steps = scores.drop("fit")
+    assert len(steps) >= 1
+    assert np.isfinite(steps).all()
+    assert scores["fit"] == estimator.score(*data)
+    assert steps.iloc[-1] == pytest.approx(scores["fit"], abs=0.01)

@@ -16,6 +16,8 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import BACKENDS, get_active_backend
 from threadpoolctl import ThreadpoolController
 
+from skssm._utils.buffers import reusing_buffers
+
 Result = TypeVar("Result")
 
 _LOCAL_BACKENDS = [BACKENDS.get(n) for n in ("threading", "loky", "multiprocessing")]
@@ -170,7 +172,7 @@ def _run(function: Callable[..., Result], task: tuple, *shared: Any) -> Result:
 def _run_in_worker(event: threading.Event | None, *call: Any) -> Any:
     token = _cancelled.set(event)
     try:
-        with one_blas_thread():
+        with one_blas_thread(), reusing_buffers():
             return _run(*call)
     finally:
         _cancelled.reset(token)

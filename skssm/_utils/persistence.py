@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import pandas as pd
 
+from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import with_callbacks
 
 FORMAT_VERSION = 2
@@ -15,7 +16,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def fit_method(method: Method) -> Method:
-    """Decorate `fit`: manage its callbacks, and undo it if it fails or is interrupted.
+    """Decorate `fit`: manage its callbacks and buffers, and undo it if it does not end.
 
     The method must replace fitted arrays, never write into them.
     """
@@ -25,7 +26,8 @@ def fit_method(method: Method) -> Method:
     def all_or_nothing(estimator: Any, *args: Any, **kwargs: Any) -> Any:
         before = dict(vars(estimator))
         try:
-            return managed(estimator, *args, **kwargs)
+            with reusing_buffers():
+                return managed(estimator, *args, **kwargs)
         except BaseException:
             estimator.__dict__ = before
             raise
