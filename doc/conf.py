@@ -29,6 +29,8 @@ sphinx_gallery_conf = {
     "abort_on_example_error": True,
     "download_all_examples": False,
     "write_computation_times": False,
+    "min_reported_time": float("inf"),
+    "capture_repr": (),
 }
 
 

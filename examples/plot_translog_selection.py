@@ -29,7 +29,7 @@ panel = {"entity_column": "state", "time_column": "year"}
 translog = Translog(trend=True, **panel)
 selector = StochasticFrontierSelector(requires=translog.requirements(X), **panel)
 pipeline = make_pipeline(translog, selector).fit(X, y)
-print(selector.summary().round(3))
+print(selector.summary().round(3).to_string())
 InclusionDisplay.from_estimator(pipeline)
 
 # %%
@@ -41,8 +41,8 @@ print(selector.models()[["weight", "log_marginal_likelihood"]].head().round(2))
 # Elasticities and returns to scale
 # ---------------------------------
 # Under a translog they differ from row to row. Their errors include the doubt about
-# which terms belong. Public capital seems to lower output in many states, which is a
-# known puzzle of these data, and a reason to distrust the frontier there.
+# which terms belong. Public capital seems to lower output in most states, which is a
+# reason to distrust the frontier there.
 
 table = elasticities(pipeline, X)
 print(table.mean().round(3))

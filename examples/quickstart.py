@@ -13,29 +13,30 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 
-from skssm import GSMPatchCovariance, StochasticFrontierSelector, SwitchingStateSpace
+from skssm import ImageDenoiser, StochasticFrontierSelector, SwitchingStateSpace
 from skssm.datasets import load_camera, load_macrodata, load_produc
 from skssm.frontier import Translog
-from skssm.patches import extract_patches
+from skssm.patches import estimate_sigma
 from skssm.switching import RegimeDisplay
 
 
 def find_regimes():
     print("1. Calm and turbulent regimes in US growth, inflation and interest rates\n")
     levels = load_macrodata(as_frame=True).data
-    X = levels[["infl"]].set_axis(["inflation"], axis=1)
-    X["GDP growth"] = 400 * np.log(levels["realgdp"]).diff()
-    X["rate change"] = levels["tbilrate"].diff()
+    X = levels[["infl"]].set_axis(["inflation (%)"], axis=1)
+    X["GDP growth (%)"] = 400 * np.log(levels["realgdp"]).diff()
+    X["rate change (points)"] = levels["tbilrate"].diff()
     X = X.dropna()
 
-    model = SwitchingStateSpace(model="var", random_state=0)
+    # "end_of_fit" lets the held-out years continue from the training rows.
+    model = SwitchingStateSpace(model="var", initial_state="end_of_fit", random_state=0)
     search = GridSearchCV(
         model, {"n_components": [1, 2, 3]}, cv=TimeSeriesSplit(3, test_size=24)
     ).fit(X)
     for count, score in enumerate(search.cv_results_["mean_test_score"], start=1):
         print(f"{count} regime(s): held-out log-likelihood {score:.2f} per quarter")
 
-    best = search.best_estimator_
+    best = search.best_estimator_.set_params(initial_state="stationary")
     count = best.n_components
     regimes = pd.Series(best.predict(X), X.index.to_period("Q"))
     spells = regimes.groupby(regimes.diff().ne(0).cumsum())
@@ -45,14 +46,14 @@ def find_regimes():
     return best, X
 
 
-def denoise_patches():
-    print("\n2. Patches of a noisy photograph\n")
-    photograph, sigma = load_camera(), 25
-    noisy = photograph + np.random.default_rng(0).normal(0, sigma, photograph.shape)
-    X, clean = (extract_patches(image, 6, stride=4) for image in (noisy, photograph))
-    model = GSMPatchCovariance(5, noise_covariance=sigma**2, tol=1e-3, random_state=0)
-    for name, patches in ("before", X), ("after", model.fit_transform(X)):
-        error = np.sqrt(np.mean((patches - clean) ** 2))
+def denoise_photograph():
+    print("\n2. A photograph with noise of standard deviation 25\n")
+    clean = load_camera()[60:316, 130:386]
+    noisy = clean + np.random.default_rng(0).normal(0, 25, clean.shape)
+    print(f"Estimated from the noisy image alone: {estimate_sigma(noisy):.1f}")
+    (denoised,) = ImageDenoiser().fit_transform([noisy])  # or denoise_image(noisy)
+    for name, image in ("before", noisy), ("after", denoised):
+        error = np.sqrt(np.mean((image - clean) ** 2))
         print(f"RMS error {name} transform: {error:.1f} grey levels")
 
 
@@ -61,19 +62,21 @@ def select_frontier():
     states, output = load_produc(return_X_y=True, as_frame=True)
     names = {"pc": "private", "pcap": "public", "emp": "labour"}
     X, y = states[["state", *names]].rename(columns=names), np.log(output)
-    pipeline = make_pipeline(
-        Translog(entity_column="state"),
-        StochasticFrontierSelector(entity_column="state"),
-    ).fit(X, y)
-    print(f"Averaged over {pipeline[-1].n_models_} models:")
-    print(pipeline[-1].summary().round(3).to_string())
+    translog = Translog(entity_column="state")
+    # A square or a product may enter only together with its factors.
+    selector = StochasticFrontierSelector(
+        entity_column="state", requires=translog.requirements(X)
+    )
+    pipeline = make_pipeline(translog, selector).fit(X, y)
+    print(f"Averaged over {selector.n_models_} models:")
+    print(selector.summary().round(3).to_string())
     scores = cross_val_score(pipeline, X, y, groups=X["state"], cv=GroupKFold(4))
     print(f"Cross-validated R2 on held-out states: {scores.mean():.3f}")
 
 
 if __name__ == "__main__":
     regime_model, series = find_regimes()
-    denoise_patches()
+    denoise_photograph()
     select_frontier()
     if find_spec("matplotlib"):
         path = Path("quickstart.png").resolve()
