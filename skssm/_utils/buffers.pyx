@@ -16,7 +16,7 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cpython.ref cimport PyObject
-from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.stdlib cimport calloc, free
 from libc.string cimport memset, strcmp, strcpy
 
 from contextlib import contextmanager
@@ -36,6 +36,7 @@ cdef extern from "numpy/arrayobject.h":
         unsigned char version
         PyDataMemAllocator allocator
 
+    PyObject* PyDataMem_DefaultHandler
     object PyDataMem_GetHandler()
     object PyDataMem_SetHandler(object handler)
 
@@ -66,6 +67,10 @@ cdef struct Pool:
 
 # An array may be freed in another thread than the one that made it.
 cdef PyThread_type_lock lock = PyThread_allocate_lock()
+# NumPy's own allocator caches small blocks, and asks for huge pages for large ones.
+cdef PyDataMemAllocator usual = (
+    <PyDataMem_Handler*> capsule_pointer(PyDataMem_DefaultHandler, "mem_handler")
+).allocator
 
 
 @contextmanager
@@ -96,7 +101,7 @@ def reusing_buffers():
 
 cdef void* allocate(void* context, size_t size) noexcept nogil:
     cdef void* data = reuse(<Pool*> context, size)
-    return data if data else with_header(malloc(size + HEADER), size)
+    return data if data else with_header(usual.malloc(usual.ctx, size + HEADER), size)
 
 
 cdef void* allocate_zeros(void* context, size_t count, size_t width) noexcept nogil:
@@ -104,12 +109,12 @@ cdef void* allocate_zeros(void* context, size_t count, size_t width) noexcept no
     cdef void* data = reuse(<Pool*> context, size)
     if data:
         return memset(data, 0, size)
-    return with_header(calloc(size + HEADER, 1), size)
+    return with_header(usual.calloc(usual.ctx, size + HEADER, 1), size)
 
 
 cdef void* reallocate(void* context, void* data, size_t size) noexcept nogil:
     cdef char* buffer = <char*> data - HEADER if data else NULL
-    return with_header(realloc(buffer, size + HEADER), size)
+    return with_header(usual.realloc(usual.ctx, buffer, size + HEADER), size)
 
 
 cdef void release(void* context, void* data, size_t size) noexcept nogil:
@@ -121,13 +126,18 @@ cdef void release(void* context, void* data, size_t size) noexcept nogil:
         PyThread_acquire_lock(lock, WAIT_LOCK)
         if pool.is_open:
             while pool.n_buffers == MOST_BUFFERS or pool.n_bytes > MOST_BYTES:
-                free(take(pool, 0))
+                discard(take(pool, 0))
             pool.buffers[pool.n_buffers] = buffer
             pool.n_buffers += 1
             pool.n_bytes += buffer[0]
             buffer = NULL
         PyThread_release_lock(lock)
-    free(buffer)
+    if buffer:
+        discard(buffer)
+
+
+cdef void discard(size_t* buffer) noexcept nogil:
+    usual.free(usual.ctx, buffer, buffer[0] + HEADER)
 
 
 cdef void* reuse(Pool* pool, size_t size) noexcept nogil:
@@ -165,7 +175,7 @@ cdef void close(Pool* pool) noexcept nogil:
     PyThread_acquire_lock(lock, WAIT_LOCK)
     pool.is_open = False
     while pool.n_buffers:
-        free(take(pool, pool.n_buffers - 1))
+        discard(take(pool, pool.n_buffers - 1))
     PyThread_release_lock(lock)
 
 

@@ -187,7 +187,6 @@ class GSMPatchCovariance(
         self.verbose = verbose
 
     @fit_method
-    @reusing_buffers()
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the mixture by EM.
 
@@ -240,7 +239,6 @@ class GSMPatchCovariance(
         return self
 
     @fit_method
-    @reusing_buffers()
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Update the mixture with one batch, for patch sets beyond memory.
 

@@ -145,7 +145,6 @@ def _blocks(
         yield as_float(images[:, *span]), [enlarge(s, span) for s in surfaces]
 
 
-@reusing_buffers()
 def _denoise_block(
     values: NDArray,
     surfaces: list[NDArray],

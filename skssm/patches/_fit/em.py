@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.buffers import reusing_buffers
 from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
 from skssm.patches._fit.m_step import Statistics, accumulate, m_step
@@ -94,7 +93,6 @@ def sum_statistics(
     return statistics, total / n_rows
 
 
-@reusing_buffers()
 def _task_statistics(
     patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
 ) -> tuple[Statistics, float]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from skssm._utils.buffers import reusing_buffers
 from skssm._utils.parallel import Workers
 from skssm._utils.warn import warn
 from skssm.patches._fit.em import Run, run_em, sum_statistics
@@ -75,7 +74,6 @@ class Restarts:
         return starts[np.argmax(scores)]
 
 
-@reusing_buffers()
 def _run_alone(
     patches: NDArray, start: Mixture, max_iter: int, tol: float
 ) -> Run | None:

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.buffers import reusing_buffers
 from skssm._utils.linalg import floored
 from skssm._utils.memory import chunks
 from skssm.patches._model.mixture import (
@@ -160,13 +159,11 @@ class Model:
         covariances = self.covariances * np.outer(stretch, stretch)
         return Model.from_covariances(scaling, weights, scales, covariances).mixture
 
-    @reusing_buffers()
     def log_density(self, rows: NDArray) -> NDArray:
         """Return log p(y), (n,)."""
         _, log_density = e_step(self.mixture, self.scaling.whiten(rows))
         return log_density.astype(np.float64) - self.scaling.whitening.log_volume
 
-    @reusing_buffers()
     def scale_proba(self, rows: NDArray) -> NDArray:
         """Return p(k, j | y), (n, K, J)."""
         posterior, _ = e_step(self.mixture, self.scaling.whiten(rows))
@@ -177,7 +174,6 @@ class Model:
         """Return p(k | y), (n, K)."""
         return np.minimum(self.scale_proba(rows).sum(axis=2), 1)
 
-    @reusing_buffers()
     def denoise(self, rows: NDArray) -> NDArray:
         """Return E[x | y], (n, d), in the dtype of ``rows``."""
         patches = self.scaling.whiten(rows)
