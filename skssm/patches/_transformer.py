@@ -75,7 +75,7 @@ class ImageDenoiser(
         The shape of one image in `fit`.
     n_features_in_ : int
         The length of the second axis of `X` in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Column names of `X`, if it had any.
 
     See Also
