@@ -42,7 +42,7 @@ class Noise:
         For noise that is correlated between channels: the weights with which
         independent sources enter each channel. Only the direction of each column
         counts. None gives each channel a source of its own.
-    autocorrelation : ndarray of shape (n_sources, *lags), default=None
+    autocorrelation : ndarray of shape (n_sources, n_lags, n_lags, ...), default=None
         For noise that is correlated between pixels: each source's correlation at
         each lag, with lag 0 in the middle. One source may stand for all. None is
         white noise.
