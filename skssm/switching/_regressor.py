@@ -654,9 +654,10 @@ def _without_redundant(series: Series, constraints: Constraints) -> Constraints:
     if not sizes.n_exog:
         return constraints
     inputs = rows.inputs[rows.scored(sizes.order if sizes.kind == VAR else 0)]
-    root = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
+    root: Any = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
     is_shared = constraints.state_equation.shared[sizes.order :]
-    kept, omitted = [sizes.n_exog] * bool(constraints.free["intercepts"].any()), []
+    kept = [sizes.n_exog] if constraints.free["intercepts"].any() else []
+    omitted: list[int] = []
     for k, column in enumerate(root.T[:-1]):
         # A shared coefficient cannot stand in for one that switches.
         others = root[:, [j for j in kept if is_shared[k] or not is_shared[j]]]

@@ -81,16 +81,21 @@ class HamiltonInference(VarInference):
     def _lagged_inputs(self) -> NDArray:
         rows, order = self.rows, self._order
         exog = rows.inputs[:, :-1]
-        if not exog.size:
+        if not (exog.size and order):
             return rows.inputs
-        lags = [np.roll(exog, lag, axis=0) for lag in range(1, order + 1)]
+        n_inputs = rows.inputs.shape[1]
+        inputs = rows.zeros("lagged", (len(rows), n_inputs + order * exog.shape[1]))
+        inputs[:, :n_inputs] = rows.inputs
+        lags = np.hsplit(inputs[:, n_inputs:], order)
+        for lag, columns in enumerate(lags, 1):
+            columns[lag:] = exog[:-lag]
         if self._carry is not None:
             before = for_each(self._carry.lags[:, :, 1:-1], len(rows.bounds) - 1)
             for lag, columns in enumerate(lags, 1):
                 early = np.flatnonzero(rows.positions < lag)
                 sequences = np.searchsorted(rows.bounds, early, side="right") - 1
                 columns[early] = before[sequences, rows.positions[early] - lag]
-        return np.hstack([rows.inputs, *lags])
+        return inputs
 
     @property
     def proba(self) -> NDArray:
