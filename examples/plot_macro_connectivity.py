@@ -21,7 +21,16 @@ X["unemployment"] = levels["unemp"].diff()
 X["interest rate"] = levels["tbilrate"].diff()
 X = X.iloc[1:]
 
-model = SwitchingStateSpace(model="dynamics", noise_type="diag", random_state=0).fit(X)
+# %%
+# Choose the size of the state
+# ----------------------------
+# The channels are correlated only through the state, so its size shapes every result
+# below. We let BIC choose it.
+
+settings = {"model": "dynamics", "noise_type": "diag", "random_state": 0}
+models = [SwitchingStateSpace(state_dim=size, **settings).fit(X) for size in (2, 3, 4)]
+print({model.state_dim: round(model.bic(X)) for model in models})
+model = min(models, key=lambda model: model.bic(X))
 ConnectivityDisplay.from_estimator(model)
 
 # %%

@@ -54,12 +54,11 @@ print(model.summary().round(2).to_string())
 # %%
 # Compare the dates
 # -----------------
-# With a shared variance, regime 0 is the one with the lower mean. The black bars are
-# the official recessions.
+# With a shared variance, regime 0 is the one with the lower mean. The black bars at the
+# top of the lower panel are the official recessions.
 
 display = RegimeDisplay.from_estimator(model, None, growth)
-marks = np.where(official, 0.9, np.nan)
-display.axes_[-1].plot(growth.index, marks, color="black", lw=5, solid_capstyle="butt")
+display.axes_[-1].bar(growth.index, 0.1 * official, 92, bottom=0.9, color="black")
 
 # %%
 # What was known at the time?
