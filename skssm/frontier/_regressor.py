@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import check_level
@@ -224,7 +223,6 @@ class StochasticFrontierRegressor(BaseFrontier):
             warn(EXPLANATIONS[boundary], BoundaryWarning)
         return self
 
-    @reusing_buffers()
     def _fit_table(
         self, frame: pd.DataFrame, design: Design, target: NDArray, settings: Settings
     ) -> Boundary:

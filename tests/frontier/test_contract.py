@@ -10,7 +10,7 @@ from frontier.oracle import DECAY, PANEL, simulate
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn import config_context
-from sklearn.callback import ProgressBar
+from sklearn.callback import FitCallback, ProgressBar
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -116,7 +116,7 @@ def test_progress_only_on_request(capsys):
 
 
 def test_a_callback_can_stop_the_search():
-    class Stop:
+    class Stop(FitCallback):
         def setup(self, estimator, context): ...
         def teardown(self, estimator, context): ...
         def on_fit_task_begin(self, estimator, context): ...

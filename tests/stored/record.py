@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 import skssm
 from skssm._utils.persistence import FORMAT_VERSION
-from skssm.datasets import make_frontier, make_patches, make_switching
+from skssm.datasets import load_camera, make_frontier, make_patches, make_switching
 from skssm.frontier import Translog
 
 FOLDER = Path(__file__).parent
@@ -57,7 +57,8 @@ def load(path):
 def outputs(model, X, y):
     """Everything that the model says about the data, as arrays."""
     calls = {
-        "predict predict_proba predict_frontier transform score_samples bic": (X,),
+        "predict predict_proba predict_frontier transform score_samples": (X,),
+        "bic": (X,) if y is None else (X, y),
         "score efficiency": (X, y),
         "summary models": (),
     }
@@ -87,6 +88,22 @@ def cases():
         settings = {"sequence_column": "subject", "tol": 1e-4, "random_state": 0}
         yield name, skssm.SwitchingStateSpace(model=name, **settings), series, None
 
+    inputs = series.assign(z=np.sin(np.arange(300) / 9), push=np.cos(np.arange(300)))
+    roles = {
+        "sequence_column": "subject",
+        "transition_columns": ["z"],
+        "random_state": 0,
+    }
+    heavy = {"model": "var", "distribution": "student_t", "exog_columns": ["push"]}
+    yield "var_inputs", skssm.SwitchingStateSpace(**heavy, **roles), inputs, None
+    hamilton = skssm.MarkovSwitchingRegressor(order=1, form="mean", **roles)
+    yield "hamilton", hamilton, inputs[["subject", "b", "z"]], inputs["a"].to_numpy()
+
+    # Small images share the mixtures that fit learns, and so the model stores them.
+    tiles = load_camera()[96:192, 192:288].reshape(12, 8, 12, 8).swapaxes(1, 2)
+    counts = np.random.default_rng(0).poisson(tiles.reshape(-1, 8, 8) / 8) * 1.0
+    yield "denoiser", skssm.ImageDenoiser(quality="fast"), counts, None
+
     patches, _ = make_patches(500, 4, noise_covariance=0.1, random_state=0)
     mixture = skssm.GSMPatchCovariance(2, noise_covariance=0.1, random_state=0)
     yield "patches", mixture, patches, None
@@ -98,6 +115,8 @@ def cases():
     regressor = skssm.StochasticFrontierRegressor(time_decay=True, **panel)
     yield "regressor", regressor, firms, y
     yield "selector", skssm.StochasticFrontierSelector(forced=["a"], **panel), firms, y
+    components = {"panel": "four_component", "noise_determinants": ["c"]}
+    yield "four_component", type(regressor)(**components, **panel), firms, y
     yield "translog", Translog(**panel), firms.assign(**np.exp(firms[[*"abc"]])), None
 
 

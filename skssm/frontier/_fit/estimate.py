@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.buffers import reusing_buffers
 from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_scales
 from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
@@ -84,7 +83,6 @@ def model_cost(sample: Sample, settings: Settings) -> float:
     return cost
 
 
-@reusing_buffers()
 def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:
     """Fit models of equal size, each a row of positions in ``sample.terms``."""
     return fit_from(sample, least_squares(sample, subsets), settings)
