@@ -130,7 +130,7 @@ class RegressionProblem(Problem):
         count = default_n_starts(sizes, len(rows))
         if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
             self.n_candidates = (count + 2) // 3
-            self.n_em_steps, self.n_trial_steps = 2, 7
+            self.n_em_steps, self.n_trial_steps = 2, 5
         elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
             self.n_candidates, self.n_em_steps, self.n_trial_steps = (
                 (count + 3) // 3,
