@@ -2,9 +2,9 @@
 
     python benchmarks/regression.py [part ...]
 
-The parts are cases, long, hmm, methods, coverage and selection; the default is the
-first three. Times are CPU seconds on one thread. "cases" needs the folder of reference
-data in SKSSM_REFERENCE_DATA.
+The parts are cases, long, hmm, methods, coverage, selection and orders; the default is
+the first three. Times are CPU seconds on one thread. "cases" needs the folder of
+reference data in SKSSM_REFERENCE_DATA.
 """
 
 import json
@@ -21,6 +21,7 @@ import pandas as pd
 from _measure import cpu_seconds
 from hmmlearn.hmm import GaussianHMM
 from scipy.special import expit
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from statsmodels.tsa.api import MarkovAutoregression, MarkovRegression
 
 from skssm import MarkovSwitchingRegressor, SwitchingStateSpace
@@ -252,10 +253,40 @@ def selection(n_series=10):
         print(f"form={form}: {hits} of {n_series}")
 
 
+def short_sequences(count, order, seed):
+    """200 sequences of 25 rows and 3 channels, from stationary autoregressions."""
+    rng = np.random.default_rng(seed)
+    lags = np.array([[0.5], [-0.3]] if order == 1 else [[0.4, 0, 0.3], [-0.2, 0, 0.3]])
+    x, regime = np.zeros((200, 125, 3)), rng.integers(count, size=200)
+    for t in range(order, 125):
+        regime = (regime + (rng.random(200) < 0.05)) % count
+        past = np.einsum("sl,slc->sc", lags[regime], x[:, t - order : t][:, ::-1])
+        x[:, t] = past + (1 + regime[:, None]) * rng.normal(size=(200, 3))
+    return np.c_[np.arange(200).repeat(25), x[:, -25:].reshape(-1, 3)]
+
+
+def orders(n_series=20):
+    """How often `bic` and cross-validation pick the true order, from 0 to 4."""
+    for count, order in product((1, 2), (1, 3)):
+        model = SwitchingStateSpace(
+            count, model="var", sequence_column=0, random_state=0
+        )
+        by_bic = by_folds = 0
+        for seed in range(n_series):
+            X = short_sequences(count, order, seed)
+            criteria = [model.set_params(order=p).fit(X).bic(X) for p in range(5)]
+            by_bic += np.argmin(criteria) == order
+            grid = {"order": range(5)}
+            search = GridSearchCV(model, grid, cv=GroupKFold(3), refit=False)
+            by_folds += search.fit(X, groups=X[:, 0]).best_params_["order"] == order
+        hits = f"bic {by_bic}, GroupKFold {by_folds}, of {n_series}"
+        print(f"{count} regime(s), order {order}: {hits}", flush=True)
+
+
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    jobs = cases, long, hmm, methods, coverage, selection
+    jobs = cases, long, hmm, methods, coverage, selection, orders
     parts = {job.__name__: job for job in jobs}
     for part in sys.argv[1:] or ["cases", "long", "hmm"]:
         parts[part]()

@@ -28,7 +28,7 @@ from skssm.switching._input.attributes import ATTRIBUTES, from_attributes, to_at
 from skssm.switching._input.columns import (
     imagined_columns,
 )
-from skssm.switching._input.estimable import check_data
+from skssm.switching._input.estimable import check_data, without_redundant_inputs
 from skssm.switching._input.outliers import screen
 from skssm.switching._input.series import Series
 from skssm.switching._methods import read_channels
@@ -465,7 +465,7 @@ class SwitchingStateSpace(ModelReports):
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=self.n_init)
         constraints = settings.read_constraints(self, sizes)
         check_data(series, constraints)
-        return constraints
+        return without_redundant_inputs(series, constraints, warns=True)
 
     def _warm_start(self, sizes: Sizes, series: Series) -> Parameters:
         if settings.leaves_state_dim_open(self):

@@ -37,6 +37,7 @@ from skssm.switching._fit.problem import Schedule
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
+from skssm.switching._input.estimable import without_redundant_inputs
 from skssm.switching._input.outliers import OutlierWarning
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._model.hamilton import HAMILTON
@@ -60,7 +61,6 @@ _NAMES = {
 }
 # Of y's squared typical step. Regressors may explain nearly all of such a step.
 _VARIANCE_FLOOR = 1e-12
-_COLLINEAR = 1e-12  # a smaller share of a column is rounding error
 _OUTLIER_NATS = 50.0  # below the typical row: ten standard deviations
 
 
@@ -308,7 +308,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         constraints = settings.read_constraints(as_var, sizes)
         constraints = replace(constraints, shared_inputs=tuple(map(exog.index, places)))
         _check_target(series, constraints)
-        return _without_redundant(series, constraints)
+        return without_redundant_inputs(series, constraints, warns=True)
 
     def _store(
         self, fitted: Estimate, series: Series, constraints: Constraints
@@ -646,34 +646,6 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         index = coefficients.entry_index(labels, names, len(self.transmat_))
         errors = np.sqrt(self.covariance_.diagonal())
         return coefficients.coefficient_table(index, values, errors, scales, level)
-
-
-def _without_redundant(series: Series, constraints: Constraints) -> Constraints:
-    """Fix at zero the regressors that the intercept and earlier ones determine."""
-    rows, sizes = series.rows, constraints.sizes
-    if not sizes.n_exog:
-        return constraints
-    inputs = rows.inputs[rows.scored(sizes.order if sizes.kind == VAR else 0)]
-    root: Any = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
-    is_shared = constraints.state_equation.shared[sizes.order :]
-    kept = [sizes.n_exog] if constraints.free["intercepts"].any() else []
-    omitted: list[int] = []
-    for k, column in enumerate(root.T[:-1]):
-        # A shared coefficient cannot stand in for one that switches.
-        others = root[:, [j for j in kept if is_shared[k] or not is_shared[j]]]
-        rest = column - others @ np.linalg.lstsq(others, column)[0]
-        is_new = np.linalg.norm(rest) > _COLLINEAR * np.linalg.norm(column)
-        (kept if is_new else omitted).append(k)
-    if not omitted:
-        return constraints
-    names = series.columns.names([series.columns.exog[k] for k in omitted])
-    warn(
-        f"Columns {names} of X are constant or collinear with earlier ones, so their "
-        "coefficients are set to zero. The model adds its own intercept."
-    )
-    coefs = constraints.fixed.exog_coefs.copy()
-    coefs[:, :, omitted] = 0
-    return replace(constraints, fixed=replace(constraints.fixed, exog_coefs=coefs))
 
 
 def _warn_of_outlier(passes: Passes) -> None:

@@ -21,7 +21,7 @@ from skssm.switching._input import settings
 from skssm.switching._input.columns import (
     read_future,
 )
-from skssm.switching._input.estimable import check_data
+from skssm.switching._input.estimable import check_data, without_redundant_inputs
 from skssm.switching._methods import SeriesMethods
 from skssm.switching._model import responses
 from skssm.switching._model.simulation import Simulator
@@ -52,6 +52,7 @@ class ModelReports(SeriesMethods):
         series = self._read(X).with_regimes(regimes, sizes.n_regimes)
         constraints = settings.read_constraints(self._fit_settings(), sizes)
         check_data(series, constraints)
+        constraints = without_redundant_inputs(series, constraints, warns=False)
         return self._start(series, "conditional"), constraints
 
     def sample(

@@ -1,7 +1,11 @@
 """Checks that a model can be estimated from the data."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
+from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints, fill_rows
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.series import Series
@@ -10,6 +14,8 @@ from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
 
+_COLLINEAR = 1e-12  # a smaller share of a column is rounding error
+
 
 def check_data(series: Series, constraints: Constraints) -> None:
     """Refuse data from which the model cannot be estimated, naming the cause."""
@@ -17,6 +23,38 @@ def check_data(series: Series, constraints: Constraints) -> None:
     _check_length(series.rows, constraints.fixed.sizes, constraints.noise_type)
     if series.rows.known is not None:
         _check_known_path(series, constraints)
+
+
+def without_redundant_inputs(
+    series: Series, constraints: Constraints, warns: bool
+) -> Constraints:
+    """Fix at zero the inputs that the intercept and earlier ones determine."""
+    rows, sizes, free = series.rows, constraints.sizes, constraints.free
+    if not sizes.n_exog:
+        return constraints
+    inputs = rows.inputs[rows.scored(sizes.order if sizes.kind == VAR else 0)]
+    root: Any = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
+    is_shared = np.r_[
+        constraints.is_shared("exog_coefs"), constraints.is_shared("intercepts")[0]
+    ]
+    kept = [sizes.n_exog] if free["intercepts"].all() else []
+    omitted: list[int] = []
+    # A column with fixed coefficients is the user's to identify.
+    for k in np.flatnonzero(free["exog_coefs"].all(axis=(0, 1))).tolist():
+        # A shared coefficient cannot stand in for one that switches.
+        others = root[:, [j for j in kept if is_shared[k] or not is_shared[j]]]
+        rest = root[:, k] - others @ np.linalg.lstsq(others, root[:, k])[0]
+        is_new = np.linalg.norm(rest) > _COLLINEAR * np.linalg.norm(root[:, k])
+        (kept if is_new else omitted).append(k)
+    if omitted and warns:
+        names = series.columns.names([series.columns.exog[k] for k in omitted])
+        warn(
+            f"Columns {names} of X are constant or collinear with earlier ones, so "
+            "their coefficients are set to zero. The model adds its own intercept."
+        )
+    coefs = constraints.fixed.exog_coefs.copy()
+    coefs[:, :, omitted] = 0
+    return replace(constraints, fixed=replace(constraints.fixed, exog_coefs=coefs))
 
 
 def _check_channels(series: Series) -> None:

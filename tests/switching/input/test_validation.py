@@ -174,3 +174,16 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size():
     for job in jobs:
         with pytest.raises(ValueError, match=r"needs about [\d,.]+ GB"):
             job()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_constant_input_changes_nothing(name):
+    series = make_switching(300, 3, model=name, random_state=0)[0]
+    table = np.c_[series, np.full(300, 0.1)]
+    plain = SwitchingStateSpace(model=name, random_state=0).fit(series)
+    model = SwitchingStateSpace(model=name, exog_columns=[3], random_state=0)
+    with pytest.warns(UserWarning, match=r"\['x3'\] of X are constant"):
+        model.fit(table)
+    assert not model.exog_coefs_.any()
+    assert model.n_parameters_ == plain.n_parameters_
+    assert model.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=0.01)
