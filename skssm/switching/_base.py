@@ -134,12 +134,12 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         if "transmat_" not in stored:
             check_is_fitted(self, "transmat_")
         arrays = {
-            name: stored[f"{name}_"]
+            name: array
             for name in self._parameter_attributes
-            if stored.get(f"{name}_") is not None
+            if (array := stored.get(name + "_")) is not None
         }
         key = (
-            *(_fingerprint(name, array) for name, array in arrays.items()),
+            *map(_fingerprint, arrays, arrays.values()),
             self.settings_[self._model_settings[0]],
             self.transition_means_.tobytes(),
             self.starts_stationary_,

@@ -41,11 +41,15 @@ def infer(
     smoother: Smoother | None,
     n_kept: int = 0,
     carry: Carry | None = None,
+    sums_only: bool = False,
 ) -> Inference:
-    """Smooth the rows, or with no smoother filter them, keeping the last states."""
+    """Smooth the rows, or with no smoother filter them, keeping the last states.
+
+    `Inference.statistics` needs `sums_only`, which spoils single rows' likelihoods.
+    """
     if smoother is None:
         return _filter(rows, parameters, n_kept, carry)
-    mode = {"smoothing": True, **smoother._asdict()}
+    mode = {"smoothing": True, "sums_only": sums_only, **smoother._asdict()}
     inference = _filter(rows, parameters, len(rows), carry, **mode)
     inference.smooth()
     return inference
@@ -61,11 +65,9 @@ def expect(
 ) -> Statistics:
     """One E-step. For `diagonal` noise, sums of two channels' products may be wrong."""
     with np.errstate(all="ignore"):
-        mode = {"smoothing": True, "sums_only": True, **smoother._asdict()}
-        inference = _filter(rows, parameters, len(rows), None, **mode)
+        inference = infer(rows, parameters, smoother, sums_only=True)
         if isinstance(inference, VarInference):
             inference.diagonal = diagonal
-        inference.smooth()
         return inference.statistics()
 
 

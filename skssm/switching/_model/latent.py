@@ -49,9 +49,7 @@ class LatentInference:
         n_regimes, width = sizes.n_regimes, sizes.order * sizes.state_dim
         size, n_sequences = self._n_processes * width, len(rows.bounds) - 1
         n_patterns = len(rows.patterns.row_starts) - 1
-        self._design = np.concatenate(
-            [parameters.loadings, parameters.input_coefs], axis=2
-        )
+        self._design = parameters.design
         data = rows.values, rows.inputs, rows.patterns, self._design
         try:
             self._channels = Channels(*data, parameters.noise_covariance)
@@ -79,7 +77,7 @@ class LatentInference:
         if carry is not None and chain.continues:
             self._initial = for_each(carry.states, n_sequences)
         else:
-            self._initial = _first_states(parameters)[None]
+            self._initial = parameters.first_states[None]
         self._final = np.empty((n_sequences, n_regimes, size + 1, size))
         self._pass.forward(self._initial, self._final)
 
@@ -263,23 +261,3 @@ def _nearly_singular_noise(parameters: Parameters) -> NDArray:
         axis=0
     )
     return parameters.noise_covariance + np.diag(_JITTER * variances)
-
-
-def _first_states(parameters: Parameters) -> NDArray:
-    """Each regime's first stacked state, as its covariance with its mean below."""
-    n_regimes, order, dim, _ = parameters.ar_coefs.shape
-    count = parameters.sizes.n_processes
-    size = count * order * dim
-    states = np.zeros((n_regimes, size + 1, size))
-    covariances = parameters.stacked_initial_covariances
-    means = (
-        parameters.initial_means[:, None].repeat(order, axis=1).reshape(n_regimes, -1)
-    )
-    for process in range(count):
-        source = process if count > 1 else slice(None)
-        place = slice(process * order * dim, (process + 1) * order * dim)
-        states[:, place, place], states[:, -1, place] = (
-            covariances[source],
-            means[source],
-        )
-    return states

@@ -126,6 +126,11 @@ class Parameters:
         """The coefficients of `Rows.inputs`: `exog_coefs`, then the intercepts."""
         return np.concatenate([self.exog_coefs, self.intercepts[:, :, None]], axis=2)
 
+    @cached_property
+    def design(self) -> NDArray:
+        """A row's coefficients of the hidden state, then of the inputs."""
+        return np.concatenate([self.loadings, self.input_coefs], axis=2)
+
     @property
     def one_step_covariances(self) -> NDArray:
         """Each regime's covariance of a row, given the state before it."""
@@ -143,6 +148,21 @@ class Parameters:
         distances = np.arange(order) - np.arange(order)[:, None]
         stacked = np.concatenate(blocks, axis=1)[:, distances + order - 1]
         return stacked.transpose(0, 1, 3, 2, 4).reshape(n_regimes, order * dim, -1)
+
+    @cached_property
+    def first_states(self) -> NDArray:
+        """Each regime's first stacked state, as its covariance with its mean below."""
+        n_regimes, order, dim, _ = self.ar_coefs.shape
+        count, width = self.sizes.n_processes, order * dim
+        states = np.zeros((n_regimes, count * width + 1, count * width))
+        covariances = self.stacked_initial_covariances
+        means = self.initial_means[:, None].repeat(order, axis=1).reshape(n_regimes, -1)
+        for process in range(count):
+            source = process if count > 1 else slice(None)
+            place = slice(process * width, (process + 1) * width)
+            states[:, place, place] = covariances[source]
+            states[:, -1, place] = means[source]
+        return states
 
     def permuted(self, order: NDArray) -> Self:
         """The same model, with the old regime ``order[j]`` as regime j."""

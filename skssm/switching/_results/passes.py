@@ -69,7 +69,7 @@ def _one_step(*model: Any) -> tuple[NDArray, ...]:
 
 def _sums(*model: Any, smoother: Smoother) -> Statistics:
     rows, parameters, carry = model
-    inference = infer(rows, parameters, smoother, 0, carry)
+    inference = infer(rows, parameters, smoother, 0, carry, sums_only=True)
     if isinstance(inference, VarInference):  # whose fit has no use for the first rows
         return inference.statistics().with_first(inference.first_sums())
     return inference.statistics()
@@ -133,7 +133,8 @@ class Passes:
             (batch, self.parameters, self.carry(*batch), function, options)
             for batch in batches
         ]
-        with Workers(self.n_jobs, rows) as workers:
+        # To ask joblib for its workers takes a good part of a short call.
+        with Workers(self.n_jobs if len(tasks) > 1 else 1, rows) as workers:
             check_fits_in_memory(rows, sizes, keeps, workers.n_local)
             yield from workers.map(_on_batch, tasks)
 

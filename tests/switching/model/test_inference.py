@@ -87,6 +87,21 @@ def test_var_fills_gaps_in_the_rows_that_it_conditions_on():
     assert_allclose(model.filter(X).states[0], 2)
 
 
+def test_var_smooths_a_gap_beside_a_missing_lag_that_has_no_variance():
+    model = build(
+        "var",
+        transmat=[[1.0]],
+        ar_coefs=[[[[0.5]], [[0.25]]]],
+        state_covariances=[[[1.0]]],
+        initial_means=[[2.0]],
+        initial_covariances=[[[0.0]]],
+    )
+    posterior = model.smooth([[4.0], [np.nan], [np.nan], [4.0]])
+    # The third row is N(2, 1). The last has mean 1.5, variance 1.25 and covariance 0.5.
+    assert_allclose(posterior.states[:, 0], [4, 2, 2 + 0.5 / 1.25 * (4 - 1.5), 4])
+    assert_allclose(posterior.covariances[:, 0, 0], [0, 0, 1 - 0.5**2 / 1.25, 0])
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_approximation_is_close_to_enumeration(name):
     errors = {"kim": [], "lookahead": []}

@@ -218,9 +218,9 @@ cdef class Channels:
                     if index % CHUNK == 0:
                         self.whiten_chunk(index)
                     t = self.rows[index]
-                    self.reduce_row(
-                        t, index % CHUNK, &roots[pattern, 0, 0, 0], &scores[t, 0, 0],
-                        &offsets[t, 0], constant,
+                    reduce_unrolled(
+                        self, t, index % CHUNK, &roots[pattern, 0, 0, 0],
+                        &scores[t, 0, 0], &offsets[t, 0], constant,
                     )
                     poll(&self.work, 50.0 + self.n_channels * self.n_channels)
 
@@ -242,14 +242,14 @@ cdef class Channels:
         )
 
     cdef inline void reduce_row(
-        self, Py_ssize_t t, Py_ssize_t slot, double* roots, double* scores,
-        double* offsets, double constant,
+        self, Py_ssize_t dim, Py_ssize_t width, Py_ssize_t t, Py_ssize_t slot,
+        double* roots, double* scores, double* offsets, double constant,
     ) noexcept nogil:
         """Fit the state and the gaps by least squares, and measure the residual.
 
         As a difference of quadratic forms, it would drown if R were nearly singular.
         """
-        cdef Py_ssize_t a, j, dim = self.dim, width = self.width, n = self.n_channels
+        cdef Py_ssize_t a, j, n = self.n_channels
         cdef Matrix score, root, own, effect
         cdef Matrix row = self.gather(at(self.chunk, slot, 0)), lost = self.fill(0)
         cdef Matrix coefs = matrix(self.scratch, width, 1)
@@ -394,6 +394,20 @@ cdef class Channels:
         for a in range(self.n_missing):
             filled[self.missing[a]] = mean.data[a]
             subtract_multiple(at(out, a, 0), mean.data[a], mean.data, self.n_missing)
+
+
+cdef flattened_void reduce_unrolled(
+    Channels channels, Py_ssize_t t, Py_ssize_t slot, double* roots, double* scores,
+    double* offsets, double constant,
+) noexcept nogil:
+    """The smallest states, without inputs but the ones, get constant sizes."""
+    cdef Py_ssize_t dim = channels.dim, width = channels.width
+    if dim == 1 and width == 2:
+        channels.reduce_row(1, 2, t, slot, roots, scores, offsets, constant)
+    elif dim == 2 and width == 3:
+        channels.reduce_row(2, 3, t, slot, roots, scores, offsets, constant)
+    else:
+        channels.reduce_row(dim, width, t, slot, roots, scores, offsets, constant)
 
 
 cdef inline Matrix after(Matrix a, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:

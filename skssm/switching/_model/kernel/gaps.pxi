@@ -180,20 +180,26 @@ cdef class Gaps:
         cdef Gaussian root = gaussian(&self.roots[source, 0], size)
         cdef Gaussian fit = self.spare(1, size), half = self.spare(2, size)
         cdef Py_ssize_t n_seen = self.n - size + self.n_old
-        set_product(half.covariance, gram.covariance, root.covariance)
-        set_product(fit.covariance, transposed(root.covariance), half.covariance)
+        set_product_as(TRIANGULAR, half.covariance, gram.covariance, root.covariance)
+        set_product_as(
+            SYMMETRIC | TRIANGULAR, fit.covariance, transposed(half.covariance),
+            root.covariance,
+        )
         add_identity(fit.covariance, self.n_old)
         cholesky(fit.covariance)
-        set_product(fit.mean, gram.mean, root.covariance)
-        add_product(fit.mean, 1, root.mean, half.covariance)
-        solve(fit.covariance, transposed(fit.mean))
+        set_product_as(TRIANGULAR, half.mean, gram.mean, root.covariance)
+        add_product(half.mean, 1, root.mean, half.covariance)
+        # One solve gives the new root and, in the row below it, the whitened step.
+        assign(half.covariance, root.covariance)
+        solve_lower(fit.covariance, transposed(rows_of(half.covariance, 0, size + 1)))
+        set_product_as(
+            SYMMETRIC, out.covariance, half.covariance, transposed(half.covariance)
+        )
         assign(out.mean, root.mean)
-        add_product(out.mean, -1, fit.mean, transposed(root.covariance))
-        assign(half.covariance, transposed(root.covariance))
-        solve_lower(fit.covariance, half.covariance)
-        set_product(out.covariance, transposed(half.covariance), half.covariance)
+        add_product(out.mean, -1, half.mean, transposed(half.covariance))
+        solve_upper(fit.covariance, transposed(half.mean))
         self.distances[pair] = self.set_residual(out.mean) + squared_norm(
-            fit.mean.data, self.n_old
+            half.mean.data, self.n_old
         )
         return (
             self.noise.constants[n_seen]
@@ -312,10 +318,6 @@ cdef class Gaps:
         cdef Gaussian part, filtered = self.spare(3, size)
         cdef Gaussian state = self.stored(self.t, j)
         cdef double weight = 0, total = 0, proba = self.chain.proba[self.t, j]
-        cdef Link link
-        link.predicted = self.later_cells(filtered)
-        link.cross = rows_of(filtered.covariance, size - self.n_later, self.n_later)
-        link.gain = matrix(&self.scratch[4, 0], self.n_later, size)
         for pair in range(first, first + self.count):
             part = self.part(pair, size)
             if self.pairs[pair] == 0:
@@ -328,8 +330,8 @@ cdef class Gaps:
             if self.has_later():
                 copy(filtered, part)
                 smooth(
-                    part, filtered, link, gaussian(&self.previous[j, 0], self.n_later),
-                    self.chain.damping, &self.scratch[5, 0],
+                    part, filtered, gaussian(&self.previous[j, 0], self.n_later),
+                    self.chain.damping, &self.scratch[4, 0],
                 )
         self.weights[self.t, j] = weight
         if total > 0:
@@ -577,20 +579,8 @@ cdef inline double collapse_slope(
     return total
 
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define SKSSM_FLATTENED_VOID __attribute__((flatten)) void
-    #else
-    #define SKSSM_FLATTENED_VOID void
-    #endif
-    """
-    # Returned by a function that wants all of its calls inlined.
-    ctypedef void flattened_void "SKSSM_FLATTENED_VOID"
-
-
 cdef enum:
-    SMALL = 4  # up to this many gaps reach the compiler as a constant
+    SMALL = 6  # up to this many gaps reach the compiler as a constant
 
 
 cdef flattened_void observe_unrolled(
@@ -602,6 +592,10 @@ cdef flattened_void observe_unrolled(
         gaps.observe_pairs(2, residuals, skips)
     elif gaps.size == 3:
         gaps.observe_pairs(3, residuals, skips)
+    elif gaps.size == 4:
+        gaps.observe_pairs(4, residuals, skips)
+    elif gaps.size == 5:
+        gaps.observe_pairs(5, residuals, skips)
     elif gaps.size == SMALL:
         gaps.observe_pairs(SMALL, residuals, skips)
     else:

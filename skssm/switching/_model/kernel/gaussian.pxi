@@ -32,33 +32,57 @@ cdef inline void collapse(
             at(out.covariance, j, i)[0] = at(out.covariance, i, j)[0]
 
 
-ctypedef struct Link:
-    # What the filter knew of a later state: its law, and its covariance with the
-    # earlier one. `gain` receives the regression of the earlier state on the later.
-    Gaussian predicted
-    Matrix cross
-    Matrix gain
-
-
 cdef inline void revise(
-    Gaussian out, Gaussian earlier, Link link, Gaussian later, double damping,
-    double* scratch,
+    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
 ) noexcept nogil:
     """The Rauch-Tung-Striebel step, with the later state blurred by `damping`."""
-    cdef Py_ssize_t size = later.mean.columns
+    cdef Py_ssize_t size = later.mean.columns, whole = out.mean.columns
+    cdef Gaussian predicted = marginal(earlier, whole - size, size)
     cdef Gaussian change = gaussian(scratch, size)
-    cdef Matrix half = matrix(scratch + size * (size + 1), size, out.mean.columns)
+    cdef Matrix gain = matrix(scratch + size * (size + 1), size, whole)
+    cdef Matrix half = matrix(gain.data + size * whole, size, whole)
     cdef Matrix factor = change.covariance
-    set_sum(factor, link.predicted.covariance, damping, later.covariance)
+    set_sum(factor, predicted.covariance, damping, later.covariance)
     cholesky(factor)
-    assign(link.gain, link.cross)
-    solve(factor, link.gain)
-    set_sum(change.mean, later.mean, -1, link.predicted.mean)
-    set_sum(change.covariance, link.predicted.covariance, damping - 1, later.covariance)
-    set_product(half, change.covariance, link.gain)
+    assign(gain, rows_of(earlier.covariance, whole - size, size))
+    solve(factor, gain)
+    set_sum(change.mean, later.mean, -1, predicted.mean)
+    set_sum(change.covariance, predicted.covariance, damping - 1, later.covariance)
+    set_product(half, change.covariance, gain)
     copy(out, earlier)
-    add_product(out.mean, 1, change.mean, link.gain)
-    add_product(out.covariance, -1, transposed(link.gain), half)
+    add_product(out.mean, 1, change.mean, gain)
+    add_product(out.covariance, -1, transposed(gain), half)
+
+
+cdef inline bint substitute(
+    Gaussian law, Gaussian later, double* scratch
+) noexcept nogil:
+    """`revise` in place and undamped; return False if the last entries are singular.
+
+    Otherwise their gain is the identity, and only the first entries need a regression.
+    """
+    cdef Py_ssize_t i, size = later.mean.columns, count = law.mean.columns - size
+    cdef Gaussian first = marginal(law, 0, count), last = marginal(law, count, size)
+    cdef Matrix below = columns_of(rows_of(law.covariance, count, size), 0, count)
+    cdef Matrix above = columns_of(rows_of(law.covariance, 0, count), count, size)
+    cdef Matrix factor = matrix(scratch, size, size)
+    cdef Matrix gain = matrix(scratch + size * size, size, count)
+    assign(factor, last.covariance)
+    cholesky(factor)
+    for i in range(size):
+        if at(factor, i, i)[0] == 0:
+            return False
+    if count:
+        assign(gain, below)
+        solve(factor, gain)
+        add(last.mean, -1, later.mean)
+        add_product(first.mean, -1, last.mean, gain)
+        set_product(below, later.covariance, gain)
+        add(above, -1, transposed(below))
+        add_product(first.covariance, -1, above, gain)
+        assign(above, transposed(below))
+    copy(last, later)
+    return True
 
 
 cdef inline bint has_widened(Gaussian smoothed, Gaussian filtered) noexcept nogil:
@@ -70,17 +94,15 @@ cdef inline bint has_widened(Gaussian smoothed, Gaussian filtered) noexcept nogi
 
 
 cdef inline void smooth(
-    Gaussian out, Gaussian earlier, Link link, Gaussian later, double damping,
-    double* scratch,
+    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
 ) noexcept nogil:
-    """Revise a filtered state by the smoothed later one.
+    """Revise a filtered state by the smoothed law of its last entries.
 
-    Exact smoothing never widens a state. Where it does here, the gain is amplifying
-    the error of collapsing and is damped; elsewhere damping would only bias EM.
+    `out` starts as a copy of `earlier`. Exact smoothing never widens a state. Where it
+    does here, the gain is amplifying the error of collapsing and is damped; elsewhere
+    damping would only bias EM.
     """
-    cdef double blur = 0
-    while True:
-        revise(out, earlier, link, later, blur, scratch)
-        if blur != 0 or damping == 0 or not has_widened(out, earlier):
-            return
-        blur = damping
+    if not substitute(out, later, scratch):
+        revise(out, earlier, later, 0, scratch)
+    if damping != 0 and has_widened(out, earlier):
+        revise(out, earlier, later, damping, scratch)

@@ -154,10 +154,12 @@ cdef class LatentPass:
     def smooth(self):
         """Smooth the tape. Return each equation's sums of z z', x z' and x x' by lane.
 
-        Here x is the state and z its stacked lags.
+        Here x is the state and z its stacked lags. Only a chain with `sums_only` gets
+        the sums, and any other an empty list.
         """
         cdef Py_ssize_t sequence, t, dim = self.shape.dim, width = self.shape.width
-        sums = self.make_sums([(width, width), (dim, width), (dim, dim)])
+        shapes = [(width, width), (dim, width), (dim, dim)]
+        sums = self.make_sums(shapes) if self.chain.sums_only else []
         with nogil:
             for sequence in range(self.chain.firsts.shape[0]):
                 t = self.chain.ends[sequence] - 1

@@ -86,10 +86,12 @@ cdef inline void smooth_step(
     LatentPass p, Shape s, Gaussian out, Gaussian earlier, Gaussian later,
     Py_ssize_t j, real weight, real sum_weight,
 ) noexcept nogil:
-    """Smooth one process across a step of equation j, and add to that one's sums."""
+    """Smooth one process across a step of equation j, and add to its sums, if any."""
     cdef Py_ssize_t dim = s.dim, width = s.width
     cdef Matrix gain = revise(p, s, out, earlier, later, j, weight)
     cdef Matrix cross = matrix(scratch(p, s, 4), dim, width)
+    if p.sums[0] == NULL:
+        return
     set_product(cross, rows_of(later.covariance, 0, dim), gain)
     add_moments(
         matrix(p.sums[0] + j * width * width, width, width),

@@ -1,5 +1,17 @@
 # Linear algebra on small matrices of doubles.
 
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define SKSSM_FLATTENED_VOID __attribute__((flatten)) void
+    #else
+    #define SKSSM_FLATTENED_VOID void
+    #endif
+    """
+    # Returned by a function that wants all of its calls inlined.
+    ctypedef void flattened_void "SKSSM_FLATTENED_VOID"
+
+
 ctypedef double real
 
 
@@ -12,6 +24,11 @@ include "views.pxi"
 cdef enum:
     BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
     PANEL = 32  # rows that a large triangular solve takes together
+
+# What a caller may know of a product a b. Either spares half of the multiplications.
+cdef enum:
+    SYMMETRIC = 1  # the result is
+    TRIANGULAR = 2  # b is zero above its diagonal
 
 
 cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
@@ -51,31 +68,41 @@ cdef void blas_product(
 
 
 cdef inline void product(
-    Matrix out, bint keep, double scale, Matrix a, Matrix b
+    Matrix out, bint keep, double scale, Matrix a, Matrix b, int form
 ) noexcept nogil:
     cdef Py_ssize_t i, j, k
     cdef double total
-    if out.rows * out.columns * a.columns >= BLAS_FROM:
+    if out.rows * out.columns * a.columns >= (4 if form else 1) * BLAS_FROM:
         blas_product(out, keep, scale, a, b)
         return
     for i in range(out.rows):
-        for j in range(out.columns):
+        for j in range(i if form & SYMMETRIC else 0, out.columns):
             total = 0
-            for k in range(a.columns):
+            for k in range(j if form & TRIANGULAR else 0, a.columns):
                 total += at(a, i, k)[0] * at(b, k, j)[0]
-            at(out, i, j)[0] = (at(out, i, j)[0] if keep else 0) + scale * total
+            total *= scale
+            at(out, i, j)[0] = at(out, i, j)[0] + total if keep else total
+            if form & SYMMETRIC:
+                at(out, j, i)[0] = at(out, i, j)[0]
 
 
 cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
     """out = a b."""
-    product(out, False, 1, a, b)
+    product(out, False, 1, a, b, 0)
+
+
+cdef inline void set_product_as(
+    int form, Matrix out, Matrix a, Matrix b
+) noexcept nogil:
+    """out = a b, which is SYMMETRIC, TRIANGULAR or both."""
+    product(out, False, 1, a, b, form)
 
 
 cdef inline void add_product(
     Matrix out, double scale, Matrix a, Matrix b
 ) noexcept nogil:
     """out += scale a b."""
-    product(out, True, scale, a, b)
+    product(out, True, scale, a, b, 0)
 
 
 cdef inline void subtract_solved(
@@ -141,10 +168,15 @@ cdef inline void solve_lower(Matrix factor, Matrix x) noexcept nogil:
         divide_row(x, i, at(factor, i, i)[0])
 
 
-cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
-    """x = (factor factor')^-1 x."""
+cdef inline void solve_upper(Matrix factor, Matrix x) noexcept nogil:
+    """x = factor'^-1 x."""
     cdef Py_ssize_t i
-    solve_lower(factor, x)
     for i in range(x.rows - 1, -1, -1):
         subtract_solved(transposed(factor), x, i, i + 1, x.rows - i - 1)
         divide_row(x, i, at(factor, i, i)[0])
+
+
+cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
+    """x = (factor factor')^-1 x."""
+    solve_lower(factor, x)
+    solve_upper(factor, x)
