@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import rich
 from sklearn.base import clone
 from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.model_selection import GridSearchCV
@@ -38,7 +39,7 @@ def test_a_fit_is_silent_until_given_a_bar(case, capsys):
 
 
 def test_the_bar_of_a_search_reaches_its_fits(case, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(rich.get_console(), "width", 200)  # one console per process
     estimator, data = case
     search = GridSearchCV(estimator, {"max_iter": [300]}, cv=2, error_score="raise")
     search.set_callbacks(ProgressBar()).fit(*data)
