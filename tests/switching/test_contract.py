@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 import tracemalloc
 
@@ -173,7 +174,15 @@ def test_progress_is_shown_only_on_request(capsys):
     assert "SwitchingStateSpace" in capsys.readouterr().out
 
 
-def test_ctrl_c_reaches_the_kernel():
+@pytest.fixture
+def ctrl_c():
+    """Python's usual handler, which a process started in the background lacks."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_reaches_the_kernel(ctrl_c):
     """Uninterrupted, this one call into the kernel would run for many minutes."""
     model = random_model("observations", regimes=6, order=12, dim=3)
     X = np.zeros((200_000, 3))
