@@ -11,6 +11,10 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
 _GRID_TOLERANCE = 0.02  # of a grid's step; lets in values stored in single precision
+# Beside other signals, a channel with two values gets this many times a fair coin's
+# variance. Regimes that follow a lasting flag then gain at most 1/32 nat per row; at a
+# quarter of it, they could beat a shift of 1.5 standard deviations in three channels.
+_FLAG_FLOOR = 16
 
 
 def _median(values: NDArray) -> float:
@@ -18,30 +22,30 @@ def _median(values: NDArray) -> float:
     return np.partition(values, middle)[middle]
 
 
-def _channel_units(channel: NDArray) -> tuple[float, float, float]:
-    """A typical value and step, which trends and outliers do not inflate; and a floor.
+def _channel_units(channel: NDArray) -> tuple[float, float, float, bool]:
+    """A typical value and step, a floor, and whether there are over two values.
 
-    The step has the sign of the first change, so that even a channel's direction
-    leaves no trace in the fit. It is zero for a constant channel.
+    Trends and outliers do not inflate the step. It has the sign of the first change,
+    so that even a channel's direction leaves no trace in the fit, and is zero for a
+    constant channel.
     """
     seen = channel[~np.isnan(channel)]
     steps = np.diff(seen)
     steps = steps[steps != 0]
     if not steps.size:
-        return seen[0], 0.0, 0.0
+        return seen[0], 0.0, 0.0, False
     sizes, span, sign = np.abs(steps), np.ptp(seen), np.sign(steps[0])
     # The bound matters when most steps are only rounding errors.
     size = max(_median(sizes), 1e-8 * span)
     floor = _rounding_variance(sizes, span, has_ties=len(steps) < len(seen) - 1)
-    return sign * _median(sign * seen), sign * size, floor
+    return sign * _median(sign * seen), sign * size, floor, sizes.min() < span
 
 
 def _rounding_variance(sizes: NDArray, span: float, has_ties: bool) -> float:
     """The least variance that a channel with steps of these sizes can resolve.
 
     Below it, a regime would gain without bound from rows that repeat a value. Two
-    values get the variance of a fair coin, at which sorting the rows by a random flag
-    gains less than the switches cost.
+    values get the variance of a fair coin.
     """
     grid = sizes.min()
     if grid == span:
@@ -101,7 +105,10 @@ class Scaling:
 
     def _scale_channels(self, rows: Rows, constraints: Constraints) -> NDArray:
         """Set `centre` and `scale`, and return the floors in the new units."""
-        self.centre, scale, floors = np.array([*map(_channel_units, rows.values.T)]).T
+        units = zip(*map(_channel_units, rows.values.T), strict=True)
+        self.centre, scale, floors, is_signal = map(np.array, units)
+        if is_signal.any():
+            floors[~is_signal] *= _FLAG_FLOOR
         varies = scale != 0
         self.scale = np.where(varies, scale, 1)
         if constraints.noise_type == "spherical" and varies.any():

@@ -25,6 +25,12 @@ _MOST_CLOCK_STEPS = 10
 _CLOCK_SLACK = 0.05
 _CLOCK_SHARE = 2 / 3
 _FEWEST_CLOCK_ROWS = 20  # in fewer rows, a coarse signal can move so by chance
+# A logger's steps jitter, and so have many sizes. A population keeps so even a pace
+# only for fewer steps than this.
+_FEWEST_JITTERED_STEPS = 100
+# Seconds since 1970, from 2001 to 2065. Amounts of that size that only ever rise, such
+# as a nominal GDP, gain more than a tenth in 20 rows; Unix time takes five years.
+_UNIX_TIMES, _UNIX_SPAN = (1e9, 3e9), 0.1
 
 
 class OutlierWarning(UserWarning):
@@ -47,7 +53,7 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
         with np.errstate(all="ignore"):  # no step exceeds an overflowed bound
             if len(series.channels) > 1 and _is_clock(values, labels):
                 raise ValueError(
-                    f"Column {name!r} of X counts in even steps, like a date or a row "
+                    f"Column {name!r} of X counts steadily, like a date or a row "
                     "number, and the regimes would follow it. Drop it, or move it to "
                     f"the index: X.set_index({name!r}). If it labels sequences, name "
                     "it in sequence_column; if it is a running total, difference it. "
@@ -80,6 +86,8 @@ def _is_clock(values: NDArray, labels: NDArray) -> bool:
     if len(values) < _FEWEST_CLOCK_ROWS:
         return False
     steps = _steps(values, labels)
+    if _is_unix_time(values, steps):
+        return True
     # Only whole numbers stand still, as a year does. A policy rate is no clock.
     if np.count_nonzero(steps) <= _CLOCK_SHARE * len(steps) and (values % 1).any():
         return False
@@ -95,7 +103,19 @@ def _is_clock(values: NDArray, labels: NDArray) -> bool:
         return False
     moves = np.round(moves / np.median(moves), 3)
     is_usual = np.abs(moves - 1) <= _CLOCK_SLACK
-    return is_usual.mean() > _CLOCK_SHARE and len(np.unique(moves)) <= _MOST_CLOCK_STEPS
+    return is_usual.mean() > _CLOCK_SHARE and (
+        len(moves) >= _FEWEST_JITTERED_STEPS
+        or len(np.unique(moves)) <= _MOST_CLOCK_STEPS
+    )
+
+
+def _is_unix_time(values: NDArray, steps: NDArray) -> bool:
+    """Whether the values stamp events, in seconds or in a thousandth part of those."""
+    if (steps < 0).any() or np.count_nonzero(steps) < _FEWEST_CLOCK_ROWS:
+        return False
+    seconds = values.min() / 1000.0 ** np.arange(4)
+    is_recent = ((_UNIX_TIMES[0] <= seconds) & (seconds < _UNIX_TIMES[1])).any()
+    return bool(is_recent and np.ptp(values) < _UNIX_SPAN * values.min())
 
 
 def _spikes(values: NDArray, labels: NDArray, ratio: float) -> NDArray:

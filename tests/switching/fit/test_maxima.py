@@ -158,6 +158,25 @@ def test_a_two_valued_channel_does_no_harm(name, share):
     assert accuracy(model.fit(frame), frame, regimes) > expected - 0.02
 
 
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("switches", [[300], [40, 90, 130, 250, 280, 420, 500]])
+def test_a_lasting_flag_does_no_harm(name, switches):
+    rng = np.random.default_rng(1)
+    regimes = np.cumsum(rng.random(600) < 0.02) % 2
+    flag = np.searchsorted(switches, np.arange(600)) % 2
+    X = np.c_[rng.normal(size=(600, 3)) + 1.5 * regimes[:, None], flag]
+    model = SwitchingStateSpace(model=name, order=int(name != "var"), random_state=0)
+    assert accuracy(model.fit(X), X, regimes) > 0.97
+
+
+def test_flags_alone_still_tell_the_regimes():
+    rng = np.random.default_rng(0)
+    regimes = np.cumsum(rng.random(600) < 0.02) % 2
+    X = rng.random((600, 4)) < 0.2 + 0.6 * regimes[:, None]
+    model = SwitchingStateSpace(model="var", order=0, random_state=0).fit(X)
+    assert accuracy(model, X, regimes) > 0.95
+
+
 @pytest.mark.parametrize("step", [0.01, 0.015, 0.02])
 def test_rounded_channels_of_deficient_rank_are_no_collapsed_regime(step):
     rng = np.random.default_rng(0)

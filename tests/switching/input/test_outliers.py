@@ -127,16 +127,20 @@ def test_codes_on_both_sides_do_not_hide_each_other():
         (DAYS - DAYS[0]).days,
         10 * (2000 + STEPS // 4) + STEPS % 4 + 1,
         STEPS // 100,
+        STEPS / 10 + NOISE / 1000,
+        np.cumsum(0.1 + NOISE / 500 + 5 * (STEPS % 90 == 0)),  # a logger with pauses
+        1.7e9 + np.cumsum(60 * NOISE**2),  # Unix times of events
+        np.round(1.4e12 + np.cumsum(1e7 * NOISE**2)),
     ],
 )
 def test_a_clock_is_refused_by_name(clock):
-    with pytest.raises(ValueError, match="'when' of X counts in even steps"):
+    with pytest.raises(ValueError, match="'when' of X counts steadily"):
         fit(pd.DataFrame({"y": NOISE, "when": clock}))
 
 
 def test_a_running_count_can_be_fitted_on_request():
     X = np.c_[NOISE, (NOISE[::-1] > 1).cumsum()]
-    with pytest.raises(ValueError, match=r"even steps.*outlier_ratio=None"):
+    with pytest.raises(ValueError, match=r"steadily.*outlier_ratio=None"):
         fit(X)
     assert fit(X, outlier_ratio=None).n_features_in_ == 2
 
@@ -153,7 +157,8 @@ def test_a_running_count_can_be_fitted_on_request():
         STEPS > 200,
         0.25 * (NOISE > 2).cumsum(),  # a policy rate
         np.where(STEPS // 50 % 2, 230 + NOISE, 0),  # a machine that is off at times
-        100 * STEPS + NOISE,
+        10 * STEPS + NOISE,
+        1.1e12 * np.exp(np.abs(NOISE).cumsum() / 100),  # a nominal GDP
         np.abs(NOISE).cumsum().round(1),
         (NOISE.cumsum() + 96).round().clip(max=99),
         np.random.default_rng(0).poisson(0.3, 400),
