@@ -407,7 +407,7 @@ class SwitchingStateSpace(ModelReports):
         frame = as_frame(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
         series = read_channels(frame, self._current_settings())
-        sizes = settings.read_sizes(self, series.rows, self.distribution)
+        sizes = settings.read_sizes(self, settings.read_kind(self.model), series.rows)
         check_aligned(X, regimes, "regimes")
         series = self._set_outliers_aside(series).with_regimes(regimes, sizes.n_regimes)
         schedule = settings.read_schedule(self)

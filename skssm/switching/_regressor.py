@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -263,9 +262,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
         series = check_inputs(series, order if kind == VAR else 0)[0]
-        as_var = SimpleNamespace(model="var", **self.get_params(deep=False))
-        sizes = settings.read_sizes(as_var, series.rows, self.distribution)
-        sizes = replace(sizes, kind=kind)
+        sizes = settings.read_sizes(self, kind, series.rows)
         if isinstance(self.n_init, str):
             check_choice(self.n_init, "n_init, unless a number,", ("auto",))
             n_init = default_n_starts(sizes, len(series.rows))
@@ -297,15 +294,9 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
                 f"shared_columns has {series.columns.names(others)}, which are not "
                 "regressors but the sequence_column or transition_columns."
             )
-        as_var = SimpleNamespace(
-            noise_type="full",
-            shared=shared & sizes.shapes().keys(),
-            fixed=None,
-            fit_intercept=self.fit_intercept,
-            max_spectral_radius=None,
-            reg_covar=_VARIANCE_FLOOR,
+        constraints = settings.plain_constraints(
+            sizes, shared & sizes.shapes().keys(), self.fit_intercept, _VARIANCE_FLOOR
         )
-        constraints = settings.read_constraints(as_var, sizes)
         constraints = replace(constraints, shared_inputs=tuple(map(exog.index, places)))
         _check_target(series, constraints)
         return without_redundant_inputs(series, constraints, warns=True)

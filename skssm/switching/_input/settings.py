@@ -55,12 +55,12 @@ def leaves_state_dim_open(estimator: Any) -> bool:
     return is_hidden and not _given_state_dim(estimator)
 
 
-def read_sizes(estimator: Any, rows: Rows, distribution: str = "normal") -> Sizes:
-    kind, n_channels = read_kind(estimator.model), rows.values.shape[1]
+def read_sizes(estimator: Any, kind: Kind, rows: Rows) -> Sizes:
+    n_channels = rows.values.shape[1]
     n_regimes = check_integer(estimator.n_components, "n_components", 1)
     order, dim = check_integer(estimator.order, "order", 0), n_channels
     laws = ("normal", "student_t")
-    student_t = check_choice(distribution, "distribution", laws) != "normal"
+    student_t = check_choice(estimator.distribution, "distribution", laws) != "normal"
     if kind.has_hidden_state:
         if student_t:
             raise ValueError(
@@ -101,9 +101,7 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     kinds = ("full", "diag", "spherical")
     noise_type = check_choice(estimator.noise_type, "noise_type", kinds)
     shared = _read_shared(estimator.shared, sizes)
-    fixed = _read_fixed(estimator.fixed, sizes)
-    if not check_flag(estimator.fit_intercept, "fit_intercept"):
-        fixed["intercepts"] = np.nan_to_num(fixed["intercepts"])
+    fixed = _read_fixed(estimator.fixed, sizes, estimator.fit_intercept)
     name = sizes.kind.noise_name
     fixed[name] = _agree_with_noise_type(fixed[name], name, noise_type)
     for name in shared - {"noise_covariance"}:
@@ -111,12 +109,6 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
             fixed[name] = _agreed(
                 fixed[name], 0, f"{name} is shared, but fixed[{name!r}]"
             )
-    for name in ("startprob", "transmat"):
-        fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
-    if sizes.n_drivers:
-        fixed["transition_slopes"] = reference_slopes(
-            fixed["transmat"], sizes.n_drivers
-        )
     radius = estimator.max_spectral_radius
     if isinstance(radius, str):
         check_choice(radius, "max_spectral_radius, unless a number or None,", ("auto",))
@@ -124,9 +116,26 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     elif radius is not None:
         radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
     floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _LEAST_FLOOR)
-    return Constraints(
-        Parameters.from_arrays(sizes.kind, fixed), shared, noise_type, floor, radius
-    )
+    return Constraints(_completed(fixed, sizes), shared, noise_type, floor, radius)
+
+
+def plain_constraints(
+    sizes: Sizes, shared: Iterable[str], fit_intercept: Any, floor: float
+) -> Constraints:
+    """Those of a model that fixes at most its intercepts, and may be explosive."""
+    fixed = _read_fixed(None, sizes, fit_intercept)
+    return Constraints(_completed(fixed, sizes), frozenset(shared), "full", floor, None)
+
+
+def _completed(fixed: dict[str, NDArray], sizes: Sizes) -> Parameters:
+    """Check the fixed probabilities, and fix the slopes that they leave no role."""
+    for name in ("startprob", "transmat"):
+        fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
+    if sizes.n_drivers:
+        fixed["transition_slopes"] = reference_slopes(
+            fixed["transmat"], sizes.n_drivers
+        )
+    return Parameters.from_arrays(sizes.kind, fixed)
 
 
 def _read_shared(shared: Any, sizes: Sizes) -> frozenset[str]:
@@ -139,7 +148,7 @@ def _read_shared(shared: Any, sizes: Sizes) -> frozenset[str]:
     return frozenset(names)
 
 
-def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
+def _read_fixed(given: Any, sizes: Sizes, fit_intercept: Any) -> dict[str, NDArray]:
     if not isinstance(given, Mapping | None):
         raise TypeError(f"fixed must be a dict of arrays, or None; got {given!r}.")
     shapes = sizes.shapes()
@@ -162,6 +171,8 @@ def _read_fixed(given: Any, sizes: Sizes) -> dict[str, NDArray]:
         if "covariance" in name:
             definite = name == sizes.kind.noise_name
             fixed[name] = _mirrored(fixed[name], label, definite)
+    if not check_flag(fit_intercept, "fit_intercept"):
+        fixed["intercepts"] = np.nan_to_num(fixed["intercepts"])
     return fixed
 
 

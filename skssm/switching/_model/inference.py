@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._model import transitions
-from skssm.switching._model.kinds import VAR, Inference
+from skssm.switching._model.kinds import Inference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
-from skssm.switching._model.var import VarInference
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
 _MOST_BATCHES = 64
@@ -65,10 +64,7 @@ def expect(
 ) -> Statistics:
     """One E-step. For `diagonal` noise, sums of two channels' products may be wrong."""
     with np.errstate(all="ignore"):
-        inference = infer(rows, parameters, smoother, sums_only=True)
-        if isinstance(inference, VarInference):
-            inference.diagonal = diagonal
-        return inference.statistics()
+        return infer(rows, parameters, smoother, sums_only=True).statistics(diagonal)
 
 
 def differentiate(
@@ -81,12 +77,7 @@ def differentiate(
     with np.errstate(all="ignore"):
         mode = {"smoothing": True, "lookahead": True, "sums_only": True}
         chain = transitions.make_chain(rows, parameters, None, **mode)
-        if diagonal and parameters.kind == VAR:
-            inference = VarInference(rows, parameters, chain, len(rows), None)
-            inference.diagonal = True
-            partials = inference.gradient()
-        else:
-            partials = parameters.kind.gradient(rows, parameters, chain)
+        partials = parameters.kind.gradient(rows, parameters, chain, diagonal)
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()
         return partials | transitions.gradient(chain, rows, parameters)
 

@@ -12,7 +12,7 @@ from skssm.switching._model.latent import LatentInference
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import stationary_means
-from skssm.switching._model.statistics import Predictions, Statistics
+from skssm.switching._model.statistics import Predictions, Regression, Statistics
 from skssm.switching._model.transitions import Carry
 from skssm.switching._model.var import VarInference
 
@@ -29,8 +29,14 @@ class Inference(Protocol):
     def smooth(self) -> None:
         """Go back over the rows. The methods below then answer given all of them."""
 
-    def statistics(self) -> Statistics:
-        """The sums of an E-step. Call `smooth` first."""
+    def statistics(self, diagonal: bool = False) -> Statistics:
+        """The sums of an E-step. Call `smooth` first.
+
+        For `diagonal` noise, the sums of two channels' products may be left out.
+        """
+
+    def first_sums(self) -> Regression:
+        """The sums of each sequence's first state. Call `smooth` first."""
 
     def states(self) -> tuple[NDArray, NDArray]:
         """The mean and covariance of the state in each row."""
@@ -53,11 +59,12 @@ class Inference(Protocol):
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
         """Filter the next complete row in place of the only one; return `states`."""
 
-    def gradient(self) -> dict[str, NDArray]:
+    def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The log-likelihood's derivatives by name; call it in place of `smooth`.
 
         Each entry counts as independent of the others, and those of a covariance are
-        symmetric. The chain's counts are left ready for `transitions.gradient`.
+        symmetric. The chain's counts are left ready for `transitions.gradient`. For
+        `diagonal` noise, the derivatives by its covariances may be wrong.
         """
 
 
@@ -100,10 +107,10 @@ class Kind(ABC):
         """Filter the rows, keeping the states of the last `n_kept`."""
 
     def gradient(
-        self, rows: Rows, parameters: Parameters, chain: Chain
+        self, rows: Rows, parameters: Parameters, chain: Chain, diagonal: bool
     ) -> dict[str, NDArray]:
         """Filter the rows, and go back for `Inference.gradient`."""
-        return self.infer(rows, parameters, chain, len(rows), None).gradient()
+        return self.infer(rows, parameters, chain, len(rows), None).gradient(diagonal)
 
 
 class Var(Kind):
@@ -182,11 +189,10 @@ class _HiddenState(Kind):
         return LatentInference(rows, parameters, chain, n_kept, carry)
 
     def gradient(
-        self, rows: Rows, parameters: Parameters, chain: Chain
+        self, rows: Rows, parameters: Parameters, chain: Chain, diagonal: bool
     ) -> dict[str, NDArray]:
-        return LatentInference(
-            rows, parameters, chain, len(rows), None, True
-        ).gradient()
+        inference = LatentInference(rows, parameters, chain, len(rows), None, True)
+        return inference.gradient(diagonal)
 
 
 class Dynamics(_HiddenState):

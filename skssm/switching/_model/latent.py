@@ -207,10 +207,12 @@ class LatentInference:
         spread = np.einsum("tj,tjab->jab", weights, covariances)
         return regression_on_one(weights, means, spread)
 
-    def statistics(self) -> Statistics:
+    def first_sums(self) -> Regression:
+        return self._process_sums(self.rows.bounds[:-1])
+
+    def statistics(self, diagonal: bool = False) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
-        firsts, dim = self.rows.bounds[:-1], self._dim
-        first = self._process_sums(firsts)
+        firsts, dim, first = self.rows.bounds[:-1], self._dim, self.first_sums()
         channels = self._channel_sums(*self._visible_moments)
         gram, cross, square = (sums.sum(axis=-1) for sums in self._lane_sums)
         steps, sum_next = np.maximum(channels.weight - first.weight, 0), square
@@ -229,7 +231,7 @@ class LatentInference:
             channels,
         )
 
-    def gradient(self) -> dict[str, NDArray]:
+    def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood, from fresh starts."""
         n_regimes, order, dim, _ = self.parameters.ar_coefs.shape
         moments = self._zero_moments()

@@ -1,6 +1,6 @@
 """What an E-step hands to the M-step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -69,9 +69,6 @@ class Statistics:
     def __add__(self, other: Self) -> Self:
         sums = map(_add, vars(self).values(), vars(other).values())
         return type(self)(*sums)
-
-    def with_first(self, first: Regression) -> Self:
-        return replace(self, first=first)
 
     def named(self, order: int) -> dict[str, Any]:
         """The fields of the public record, `SufficientStatistics`."""

@@ -115,7 +115,6 @@ class VarInference:
         carry: Carry | None,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
-        self.diagonal = False  # whether the sums may leave out pairs of channels
         self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
         _, self._order, n_channels, _ = parameters.ar_coefs.shape
         self._n_skipped = self._order if carry is None else 0
@@ -318,12 +317,12 @@ class VarInference:
             spread,
         )
 
-    def _moments(self) -> tuple[NDArray, NDArray]:
+    def _moments(self, diagonal: bool) -> tuple[NDArray, NDArray]:
         """Each state's weighted sum of window window', and of its probabilities."""
         rows, weights, occupancy = self.rows, np.asarray(self.chain.proba), None
         if self.parameters.df < np.inf:
             weights, occupancy = self._pass.heavy_weights()
-        if self.diagonal and not self._order:
+        if diagonal and not self._order:
             values = rows.zero_filled
             squares = np.square(values, out=rows.empty("squares", values.shape))
             moments = _diagonal_moments(values, rows.inputs, weights, squares)
@@ -337,9 +336,9 @@ class VarInference:
             moments += corrections + corrections.mT
         return moments, occupancy
 
-    def statistics(self) -> Statistics:
-        """The sums of an E-step, without `first`. Call `smooth` first."""
-        moments, occupancy = self._moments()
+    def statistics(self, diagonal: bool = False) -> Statistics:
+        """The sums of an E-step, without `first`, for which a fit has no use."""
+        moments, occupancy = self._moments(diagonal)
         dynamics = self._regression(moments)._replace(weight=occupancy)
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
@@ -362,10 +361,10 @@ class VarInference:
         spread = np.einsum("tj,tjab->jab", weights, covariances)
         return regression_on_one(weights, means, spread)
 
-    def gradient(self) -> dict[str, NDArray]:
+    def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood."""
         self._pass.backward(True)
-        moments, occupancy = self._moments()
+        moments, occupancy = self._moments(diagonal)
         whiteners, n_channels = self._whiteners, self.rows.values.shape[1]
         inverse_roots = whiteners[:, :, -n_channels:]
         products = whiteners @ moments

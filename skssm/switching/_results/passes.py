@@ -1,7 +1,7 @@
 """A fitted model's passes over a user's series, each sequence from its own start."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -25,7 +25,6 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
-from skssm.switching._model.var import VarInference
 from skssm.switching._results.one_step import describe
 from skssm.switching._results.records import OneStep, Posterior
 from skssm.switching._results.tables import visits_table
@@ -70,9 +69,7 @@ def _one_step(*model: Any) -> tuple[NDArray, ...]:
 def _sums(*model: Any, smoother: Smoother) -> Statistics:
     rows, parameters, carry = model
     inference = infer(rows, parameters, smoother, 0, carry, sums_only=True)
-    if isinstance(inference, VarInference):  # whose fit has no use for the first rows
-        return inference.statistics().with_first(inference.first_sums())
-    return inference.statistics()
+    return replace(inference.statistics(), first=inference.first_sums())
 
 
 def _on_batch(
