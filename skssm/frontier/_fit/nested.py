@@ -36,25 +36,18 @@ def find_maxima(
     models = np.arange(len(fits.scale))
     if models.size * len(held) * objective.layout.sample.n_rows < SMALL_STACK:
         leaders = np.tile(models, len(held))
-        found = _fit_held(objective, fits, effort, models, held, leaders)
-        best, nested = (
-            found.take(models),
-            found.take(np.arange(len(models), len(found.value))),
-        )
-        _move_to_limits(objective, best, effort)
-    else:  # Knowing the height to beat lets most nested fits stop at once.
-        best = Restarts(objective, fits, effort).best()
-        _move_to_limits(objective, best, effort)
-        models, held = np.flatnonzero(~(best.value < effort.cutoff)), held[1:]
-        eager = replace(objective, to_beat=np.maximum(objective.to_beat, best.value))
-        if models.size and _beats_plain(eager, fits, effort, models):
-            held = held[np.isnan(held[:, _drivers(objective.layout)]).any(axis=1)]
-        if not (models.size and held.size):
-            return best
+        return _fit_held(objective, fits, effort, models, held, leaders).take(models)
+    # Knowing the height to beat lets most nested fits stop at once.
+    best = Restarts(objective, fits, effort).best()
+    _move_to_limits(objective, best, effort)
+    models, held = np.flatnonzero(~(best.value < effort.cutoff)), held[1:]
+    eager = replace(objective, to_beat=np.maximum(objective.to_beat, best.value))
+    if models.size and _beats_plain(eager, fits, effort, models):
+        held = held[np.isnan(held[:, _drivers(objective.layout)]).any(axis=1)]
+    if models.size and held.size:
         nested = _fit_held(eager, fits, effort, models, held)
-    highest = nested.value.reshape(-1, len(models)).argmax(axis=0)
-    nested = nested.take(highest * len(models) + np.arange(len(models)))
-    _ascend_from_higher(objective, effort, best, models, nested)
+        highest = _highest(nested, np.ones((1, len(held)), dtype=bool))
+        _ascend_from_higher(objective, effort, best, models, highest)
     return best
 
 
@@ -127,11 +120,33 @@ def _fit_held(
     held: NDArray,
     leaders: NDArray | None = None,
 ) -> Optimum:
-    """Fit these models under each restriction: the first for all, then the second."""
+    """Fit these models under each restriction: the first for all, then the second.
+
+    From the smallest up, each then ascends from any higher one nested in it, just as
+    it would if it were fitted alone.
+    """
     owners = np.tile(models, len(held))
     restricted = objective.take(owners).holding(held.repeat(len(models), axis=0))
     effort = effort._replace(cutoff=effort.cutoff[owners])
-    return Restarts(restricted, fits.take(owners), effort, leaders).best()
+    found = Restarts(restricted, fits.take(owners), effort, leaders).best()
+    _move_to_limits(restricted, found, effort)
+    if leaders is not None:
+        ahead = np.maximum(restricted.to_beat, found.value[leaders])
+        restricted = replace(restricted, to_beat=ahead)
+    contains = (np.isnan(held[:, None]) | (held[:, None] == held)).all(axis=2)
+    sizes = contains.sum(axis=1)
+    for size in np.unique(sizes[sizes > 1]):
+        outer = np.flatnonzero((sizes == size).repeat(len(models)))
+        highest = _highest(found, contains[sizes == size])
+        _ascend_from_higher(restricted, effort, found, outer, highest)
+    return found
+
+
+def _highest(found: Optimum, among: NDArray) -> Optimum:
+    """Return each model's highest fit, for each set of restrictions in this mask."""
+    values = found.value.reshape(among.shape[1], -1)
+    choice = np.where(among[:, :, None], values, -np.inf).argmax(axis=1)
+    return found.take((choice * values.shape[1] + np.arange(values.shape[1])).ravel())
 
 
 def _ascend_from_higher(

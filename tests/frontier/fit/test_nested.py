@@ -73,6 +73,15 @@ def test_decay_where_the_usual_starts_end_too_low(seed, sigma_u):
     assert first > max(others) - 1e-6
 
 
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+def test_a_nested_fit_that_owes_its_height_to_one_within_it():
+    X, y = make_frontier(60, 4, n_informative=2, sigma_u=0.3, random_state=38)
+    wang = {"determinants": [2], "scale_determinants": [2], "terms": [0, 1]} | TRUNCATED
+    small = StochasticFrontierRegressor(**wang).fit(X, y)
+    large = StochasticFrontierRegressor(**wang, noise_determinants=[3]).fit(X, y)
+    assert large.log_likelihood_ > small.log_likelihood_ - 1e-6
+
+
 def test_without_persistent_inefficiency_four_components_are_true_random():
     X, y = simulate(TRUE_RANDOM, 300)
     y += 0.3 * (X["firm"] % 7 == 0)  # skews the firms' effects the wrong way
