@@ -14,6 +14,8 @@ _SECONDS_PER_DAY = 86_400
 _STRAY = 0.2
 # Uneven months, business days and 53-week years move a date by up to this many days.
 _CALENDAR_SLACK = 10.0
+# Packed periods leap by more than so many steps at a year's end: quarters by 7.
+_LEAP = 6
 
 
 def read_times(
@@ -34,14 +36,8 @@ def read_times(
         times = numeric_values(values.to_frame())[:, 0]
         if unit != "number" and (text := spell_as_dates(times, unit)):
             values, dated = pd.Index(text, name=column.name), True
-        elif unit is None and _crosses_a_century(times):
-            years = f"X[{column.name!r}]"
-            raise ValueError(
-                f"{name} holds numbers such as {times.max():g} and {times.min():g}, "
-                f"which may be years without their century. If so, write {years} = "
-                f"1900 + {years}.astype(int) + 100 * ({years}.astype(int) <= "
-                f"{times[times < 50].max():g}). If not, add 100 to them all."
-            )
+        elif unit is None:
+            _refuse_coded(np.unique(times), column.name)
     if unit is not None and dated == (unit == "number"):
         kind = "numbers" if dated else "dates"
         raise ValueError(f"{name} held {kind} in fit, and must hold {kind} here too.")
@@ -61,13 +57,57 @@ def read_times(
     return times[codes], dated
 
 
-def _crosses_a_century(times: NDArray) -> bool:
+def _refuse_coded(numbers: NDArray, label: object) -> None:
+    """Refuse sorted, distinct numbers whose differences may not be elapsed time."""
+    if len(numbers) < 3 or (numbers % 1).any() or numbers[0] < 0:
+        return
+    column = f"X[{label!r}]"
+    holds = (
+        f"The time_column {label!r} holds numbers such as {numbers[-1]:.0f} and "
+        f"{numbers[0]:.0f}, which may"
+    )
+    if _crosses_a_century(numbers):
+        raise ValueError(
+            f"{holds} be years without their century. If so, write {column} = "
+            f"1900 + {column}.astype(int) + 100 * ({column}.astype(int) <= "
+            f"{numbers[numbers < 50].max():g}). If not, add 100 to them all."
+        )
+    if _is_packed(numbers):
+        raise ValueError(
+            f"{holds} pack a year and a part of it into their digits. If so, write "
+            f"{column} = pd.to_datetime({column}.astype(int).astype(str).str.zfill(6), "
+            "format='%m%Y'). That reads 92001 as September 2001; change the width and "
+            "the format to suit, or number the periods. If they count time already, "
+            f"subtract {numbers[0]:.0f}."
+        )
+
+
+def _crosses_a_century(years: NDArray) -> bool:
     """Tell whether numbers run like 98, 99, 0, 1: evenly, but for one jump."""
-    years = np.unique(times)
-    if len(years) < 3 or (years % 1).any() or not 0 <= years[0] < years[-1] < 100:
-        return False
     gaps = np.sort(np.diff(years))
-    return bool(gaps[-1] > 50 and years[0] + 100 - years[-1] <= gaps[-2])
+    wrap = years[0] + 100 - years[-1]
+    return bool(years[-1] < 100 and gaps[-1] > 50 and wrap <= gaps[-2])
+
+
+def _is_packed(numbers: NDArray) -> bool:
+    """Tell whether numbers hold two fields, as 9211, 9212, 9301 or 122001, 12002 do."""
+    if _are_years(numbers):
+        return False
+    gaps = np.diff(numbers)
+    for base in 10, 100, 1000, 10_000:
+        year, part = np.divmod(numbers, base)
+        within, turns = np.diff(year) == 0, np.diff(year) == 1
+        if np.ptp(year) and np.ptp(part) and _are_years(part):  # the year comes last
+            return True
+        if year[0] and within.any() and turns.any():
+            starts_over = (part[1:][turns] == 1).all() or len(set(part)) < len(part)
+            if starts_over and gaps[turns].min() > _LEAP * gaps[within].max():
+                return True
+    return False
+
+
+def _are_years(numbers: NDArray) -> bool:
+    return bool(numbers.min() >= 1600 and numbers.max() < 2200)
 
 
 def _days(dates: NDArray) -> NDArray:

@@ -31,6 +31,12 @@ def dated(labels):
         [200550, 200551, 200552, 200601, 200602],
         [97, 98, 99, 0, 1],
         ["90", "95", "00", "05", "10"],
+        [92001, 102001, 112001, 122001, 12002],
+        [6302001, 9302001, 12312001, 3312002, 6302002],
+        [9210, 9211, 9212, 9301, 9302],
+        [921, 922, 923, 924, 931],
+        [92003, 92004, 93001, 93002, 93003],
+        [2001364, 2001365, 2002001, 2002002, 2002003],
     ],
     ids=lambda labels: str(labels[0]),
 )
@@ -40,15 +46,36 @@ def test_ambiguous_periods_are_refused_with_the_line_that_settles_them(labels):
 
 
 @pytest.mark.parametrize(
-    "labels", [[97, 98, 99, 0, 1], [200102, 200203, 200304, 200405, 200506]]
+    "labels",
+    [
+        [97, 98, 99, 0, 1],
+        [200102, 200203, 200304, 200405, 200506],
+        [122001, 12002, 22002, 32002, 42002],
+    ],
 )
 def test_a_refusal_quotes_the_column_and_its_line_gives_the_clean_result(labels):
-    scope = {"X": dated(labels)}
+    scope = {"X": dated(labels), "pd": pd}
     with pytest.raises(ValueError, match=f"such as '?(99|{labels[0]})") as caught:
         StochasticFrontierRegressor(**DECAY).fit(scope["X"], y)
     exec(str(caught.value).split("write ")[1].split(". ")[0], scope)
     model = StochasticFrontierRegressor(**DECAY).fit(scope["X"], y)
     assert_allclose(model.eta_, CLEAN.eta_)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [1991, 1992, 2001, 2002, 2003],
+        [1, 2, 11, 12, 13],
+        [98, 99, 100, 101, 102],
+        [36526, 36892, 37257, 37622, 37987],
+        [150, 151, 152, 310, 311],
+    ],
+    ids=str,
+)
+def test_counts_with_gaps_are_numbers(labels):
+    model = StochasticFrontierRegressor(**DECAY).fit(dated(labels), y)
+    assert model.design_["period_unit"] == "number"
 
 
 def test_periods_that_look_like_one_years_quarters_are_numbers():
