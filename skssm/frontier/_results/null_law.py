@@ -36,7 +36,8 @@ _LIGHT_KURTOSIS = 2.7
 _EXCEEDANCES = 100
 _BATCH = 100
 _BATCH_VALUES = 2**21  # bounds the memory of a stack of fits
-# Otherwise it stops after about this much of `model_cost`, within these batches.
+# Otherwise it stops after about this much of `model_cost`, within these batches. With
+# fewer batches it needs fewer exceedances, as many as they hold at a p-value of 5%.
 _WORK = 7e6
 _BATCHES = 4, 20
 # Or at a p-value so small that no decision can turn on it.
@@ -147,7 +148,8 @@ def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> 
             top = simulated[-len(simulated) // 10 :]
             share *= np.exp((top[-1] - statistic) / max(2, top.mean() - top[0]))
         affordable = np.clip(_WORK / (_BATCH * cost), *_BATCHES)
-        if n_larger >= _EXCEEDANCES or share < _DECISIVE or batch >= affordable:
+        enough = _EXCEEDANCES * affordable / _BATCHES[1]
+        if n_larger >= enough or share < _DECISIVE or batch >= affordable:
             break
     return float(share)
 
