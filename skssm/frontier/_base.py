@@ -33,6 +33,7 @@ from skssm.frontier._input.design import (
     read_weights,
     term_names,
 )
+from skssm.frontier._input.logarithm import check_logarithm
 from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.layout import count_error_parameters
@@ -358,7 +359,7 @@ class BaseFrontier(
         if self.specification_["log_target"]:
             shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
             error = np.hypot(self.sigma_v_, shortfall)
-            estimable.check_logarithm(self.design_, error)
+            check_logarithm(self.design_, error)
         else:
             estimable.check_positive_frontier(self._frontier_at(rows))
         return rows, target
@@ -399,7 +400,7 @@ class BaseFrontier(
         sign, intercept = SIGNS[fitted["frontier"]], fitted["fit_intercept"]
         sample = make_sample(rows, target, sign, intercept, fitted["panel"], weights)
         estimable.check_structure(sample, fitted, self._settings().robust)
-        self.design_ = describe(design, sample, target)
+        self.design_ = describe(design, rows, sample, target)
         self.n_samples_, self.n_observations_ = len(frame), sample.n_observations
         return sample
 

@@ -22,13 +22,10 @@ from skssm._utils.labels import (
     learn_levels,
     level_codes,
 )
+from skssm.frontier._input.logarithm import fits_better_logged, is_too_large
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 from skssm.frontier._model.sample import ROLES, Rows, Sample
 
-# No logarithm of an output is this large. Nor has one that is never negative this
-# standard deviation: the middle 95% of firms would span a factor of six million.
-_LARGEST_LOG = 50.0
-_WIDEST_LOG_SPREAD = 4.0
 # A relation that holds exactly in so many rows is no accident.
 _PROBED_ROWS = 8
 
@@ -49,7 +46,8 @@ class Design(TypedDict):
     period_unit: str | None  # None without time decay
     last_period: float  # for dates, in days since 1970
     # What `describe` adds; the moments tell fits to other data apart.
-    looks_unlogged: bool | None
+    is_too_large: bool | None  # of y, like the next two
+    fits_better_logged: bool | None
     target_moments: list[float] | None  # the mean and the standard deviation
     fingerprints: dict[str, list[float]] | None
 
@@ -59,7 +57,9 @@ _SINGLE_ROLES = {
     "time": "time_column",
     "weight": "weight_column",
 }
-UNDESCRIBED = dict.fromkeys(("looks_unlogged", "target_moments", "fingerprints"))
+UNDESCRIBED = dict.fromkeys(
+    ("is_too_large", "fits_better_logged", "target_moments", "fingerprints")
+)
 
 
 def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
@@ -145,11 +145,12 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def describe(design: Design, sample: Sample, target: NDArray) -> Design:
+def describe(design: Design, rows: Rows, sample: Sample, target: NDArray) -> Design:
     """Return the design with a few statistics of the training data."""
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         statistics = {
-            "looks_unlogged": _looks_unlogged(target),
+            "is_too_large": is_too_large(target),
+            "fits_better_logged": fits_better_logged(rows.terms, target),
             "target_moments": [float(target.mean()), float(target.std())],
             "fingerprints": _fingerprints(sample),
         }
@@ -172,11 +173,6 @@ def _fingerprints(sample: Sample) -> dict[str, list[float]]:
         sums = sample.firms.sum(target**2)
         found["entity"] = np.r_[np.sqrt(sums @ sums) / n]
     return {role: np.abs(values).tolist() for role, values in found.items()}
-
-
-def _looks_unlogged(target: NDArray) -> bool:
-    wide = target.min() >= 0 and target.std() > _WIDEST_LOG_SPREAD
-    return bool(wide or np.mean(np.abs(target) > _LARGEST_LOG) > 0.5)
 
 
 def required_columns(design: Mapping[str, Any]) -> list[int]:

@@ -8,9 +8,6 @@ from skssm.frontier._input.settings import Specification, needs_repeated_rows
 from skssm.frontier._model.least_squares import is_redundant
 from skssm.frontier._model.sample import Sample, weighted
 
-# With errors below this, exp(-u) is of use however large y is, as after a shift.
-_HARMLESS_ERROR = 1.0
-
 
 def check_structure(sample: Sample, specification: Specification, robust: bool) -> None:
     """Refuse a sample that has too few firms, periods or rows in a firm."""
@@ -59,19 +56,6 @@ def _refuse_redundant(
         raise ValueError(
             f"The {kind} {names[redundant].tolist()} are {flaw}, duplicated or "
             f"collinear, counting any intercept. Drop one of them. {advice}".rstrip()
-        )
-
-
-def check_logarithm(design: Design, error: float) -> None:
-    """Refuse exp(-u) if y, whose errors are of about this size, is in levels."""
-    moments = design["target_moments"]
-    if moments and design["looks_unlogged"] and error > _HARMLESS_ERROR:
-        mean, spread = moments
-        raise ValueError(
-            "Efficiency is exp(-u) only if y is a natural logarithm, but y had mean "
-            f"{mean:.4g} and standard deviation {spread:.4g} in fit. Fit np.log(y), or "
-            "set log_target=False for efficiency relative to a frontier in levels. "
-            "If y is a logarithm after all, fit y - y.mean()."
         )
 
 

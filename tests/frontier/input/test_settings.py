@@ -182,6 +182,27 @@ def test_levels_in_large_units_are_refused_until_centered():
     assert StochasticFrontierRegressor().fit(X, y).efficiency(X, y).mean() < 0.5
 
 
+@both
+@pytest.mark.parametrize("inputs", [np.exp, np.array])
+@pytest.mark.parametrize("unit", [1e-6, 0.05])
+def test_a_forgotten_logarithm_is_refused_in_small_units(estimator, inputs, unit):
+    X, y = simulate({})
+    X, y = inputs(X), unit * np.exp(y)
+    with pytest.raises(ValueError, match=r"natural logarithm.*log\(y\) far better"):
+        estimator().fit(X, y).efficiency(X, y)
+
+
+@pytest.mark.parametrize("slopes", [0, 1])
+def test_a_skewed_logarithm_just_above_zero_is_not_refused(slopes):
+    settings = {"distribution": "exponential", "frontier": "cost"}
+    X, y = simulate(settings, sigma_v=0.05, sigma_u=1)
+    y = y - (1 - slopes) * (X["a"] + X["b"] / 2)
+    model = StochasticFrontierRegressor(**settings)
+    expected = model.fit(X, y).efficiency(X, y)
+    y += 0.05 - y.min()
+    assert_allclose(model.fit(X, y).efficiency(X, y), expected, rtol=1e-5)
+
+
 def test_in_levels_a_firm_has_its_own_frontier():
     X, y = simulate(TRUE_FIXED, 300)
     level = 20 + 10 * (X["firm"] % 2)
