@@ -32,7 +32,8 @@ class Space(NamedTuple):
         cls, owners: NDArray, forced: NDArray, requires: list[tuple[int, int]]
     ) -> "Space":
         """Make the space in which the first column of each pair needs the second."""
-        first, second = np.array(requires, dtype=int).reshape(-1, 2).T
+        # The graph routines of SciPy 1.13 take only 32-bit indices.
+        first, second = np.array(requires, dtype=np.int32).reshape(-1, 2).T
         graph = csr_array((np.ones(len(first)), (first, second)), (len(forced),) * 2)
         reach = np.isfinite(dijkstra(graph))
         forced = reach[forced].any(axis=0)
