@@ -60,18 +60,6 @@ def floored(covariances: NDArray, floor: float | NDArray) -> NDArray:
     return covariances + symmetric(lack) * units
 
 
-def gaussian_objective(
-    scatter: NDArray, weight: NDArray, covariances: NDArray
-) -> NDArray:
-    """Each regime's log-likelihood of residuals with this scatter, less constants."""
-    try:
-        log_roots = np.log(diagonals(np.linalg.cholesky(covariances))).sum(axis=-1)
-        distances = diagonals(np.linalg.solve(covariances, scatter)).sum(axis=-1)
-    except np.linalg.LinAlgError:
-        return np.full(len(scatter), -np.inf)
-    return -weight * log_roots - distances / 2
-
-
 def principal_axes(covariance: NDArray, count: int) -> tuple[NDArray, NDArray]:
     """The leading eigenvectors, signed alike everywhere, and their deviations."""
     variances, axes = np.linalg.eigh(covariance)
