@@ -138,9 +138,9 @@ def _draw(
     rng: np.random.Generator, name: str, sigma_u: float, mu: float, index: NDArray
 ) -> NDArray:
     if name == "truncated_normal":
-        centre = mu + index
+        center = mu + index
         return truncnorm.ppf(
-            rng.random(len(index)), -centre / sigma_u, np.inf, centre, sigma_u
+            rng.random(len(index)), -center / sigma_u, np.inf, center, sigma_u
         )
     scale = sigma_u * np.exp(index / 2)
     if name == "exponential":

@@ -20,7 +20,7 @@ from skssm._utils.validation import check_choice, check_level
 from skssm._utils.warn import warn
 from skssm.frontier._fit.boundaries import BoundaryWarning
 from skssm.frontier._fit.estimate import Settings
-from skssm.frontier._fit.posterior import draw_over_models, draw_round_estimates
+from skssm.frontier._fit.posterior import draw_round_estimates
 from skssm.frontier._input import estimable
 from skssm.frontier._input.design import (
     UNDESCRIBED,
@@ -33,7 +33,7 @@ from skssm.frontier._input.design import (
     read_weights,
     term_names,
 )
-from skssm.frontier._input.logarithm import check_logarithm
+from skssm.frontier._input.logarithm import evidence_of_levels
 from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.layout import count_error_parameters
@@ -85,6 +85,7 @@ class BaseFrontier(
             "draws_": None,
         }
     }
+    draws_: dict[str, NDArray] | None
     intercept_: float
     sigma_v_: float
     sigma_u_: float
@@ -357,12 +358,21 @@ class BaseFrontier(
         check_choice(component, "component", COMPONENTS)
         rows, target = self._rows_and_target(X, y)
         if self.specification_["log_target"]:
-            shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
-            error = np.hypot(self.sigma_v_, shortfall)
-            check_logarithm(self.design_, error)
+            other = ", or set log_target=False for efficiency relative to the frontier"
+            self._check_logarithm(rows, "Efficiency is exp(-u)", other)
         else:
             estimable.check_positive_frontier(self._frontier_at(rows))
         return rows, target
+
+    def _check_logarithm(self, rows: Rows, claim: str, other_remedy: str) -> None:
+        shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
+        error = np.hypot(self.sigma_v_, shortfall)
+        if evidence := evidence_of_levels(self.design_, error):
+            raise ValueError(
+                f"{claim} only if y is a natural logarithm, but {evidence} in fit. Fit "
+                f"np.log(y){other_remedy}. If y is a logarithm after all, fit "
+                "y - y.mean()."
+            )
 
     def _settings(self, with_prior: bool = False) -> Settings:
         return read_settings(self, with_prior)
@@ -423,12 +433,6 @@ class BaseFrontier(
             setattr(self, f"{name}_", value)
         for role, stem in _STEMS.items():
             setattr(self, f"{stem}_coef_", values[k:][columns.get(role, slice(0))])
-
-    def _store_draws(
-        self, sample: Sample, settings: Settings, terms: NDArray, weights: NDArray
-    ) -> None:
-        """Store draws from weighted models, whose terms are the rows of a mask."""
-        self.draws_ = draw_over_models(sample, settings, terms, weights)
 
     def _estimates(self) -> NDArray:
         errors = [

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from skssm._utils.pipelines import last_step
-from skssm.frontier._base import BaseFrontier
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.null_law import asymptotic_pvalue
+from skssm.frontier._wrappers import unwrap
 
 # Statistics of the same data, summed in another order or other units, agree to this.
 _SAME = 1e-8
@@ -30,8 +29,9 @@ def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
     Parameters
     ----------
     models : dict
-        From a name to a fitted regressor or selector, which may end a Pipeline. A
-        selector shows its averages, and has no likelihood to test.
+        From a name to a fitted regressor or selector, which may be wrapped as in
+        :func:`elasticities`. A selector shows its averages, and has no likelihood to
+        test.
 
     Returns
     -------
@@ -70,10 +70,10 @@ def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare needs a dict from names to fitted frontier models.")
-    fitted = {name: last_step(model)[0] for name, model in models.items()}
-    for name, model in fitted.items():
-        if not isinstance(model, BaseFrontier):
-            raise TypeError(f"The model {name!r} is not a frontier; got {model!r}.")
+    fitted = {
+        name: unwrap(model, f"The model {name!r}").model
+        for name, model in models.items()
+    }
     single = {
         name: model
         for name, model in fitted.items()

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.frames import as_frame
-from skssm._utils.pipelines import steps_of
-from skssm.frontier._base import BaseFrontier
+from skssm.frontier._model.sample import Rows
 from skssm.frontier._translog import Translog
+from skssm.frontier._wrappers import unwrap
 
 # The terms are quadratic, so central differences are exact at any step. A small one
 # also suits a nonlinear step after the Translog.
@@ -64,32 +62,27 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
     >>> table[["x0", "x1", "returns_to_scale"]].mean().round(1).tolist()
     [1.0, 0.5, 1.5]
     """
-    check_is_fitted(pipeline)
+    steps, model, _ = unwrap(pipeline, "pipeline")
     index = as_frame(X).index
-    *steps, model = steps_of(pipeline)
-    if isinstance(model, TransformedTargetRegressor) and model.func is np.log:
-        *steps, model = *steps, *steps_of(model.regressor_)
     while steps and not isinstance(steps[0], Translog):
         X = steps.pop(0).transform(X)
-    if not steps or not isinstance(model, BaseFrontier):
-        raise TypeError(
-            "elasticities needs a fitted Pipeline that has a Translog and ends in a "
-            "frontier regressor or selector."
-        )
+    if not steps:
+        raise TypeError("elasticities needs a fitted Pipeline that has a Translog.")
     if not model.specification_["log_target"]:
         raise ValueError("elasticities needs y in logarithms, not log_target=False.")
     translog, *later = steps
     covariance = _slope_covariance(model)
 
-    def terms(shift: NDArray) -> NDArray:
+    def rows(shift: NDArray) -> Rows:
         table = _shifted(translog, shift).transform(X)
         for step in later:
             table = step.transform(table)
-        return model._rows(table).terms
+        return model._rows(table)
 
     def derivative(direction: NDArray) -> tuple[NDArray, NDArray]:
         """Return the frontier's slope along the logs and the trend, and its error."""
-        change = (terms(_STEP * direction) - terms(-_STEP * direction)) / (2 * _STEP)
+        above, below = rows(_STEP * direction), rows(-_STEP * direction)
+        change = (above.terms - below.terms) / (2 * _STEP)
         variance = np.vecdot(change @ covariance, change)
         return change @ model.coef_, np.sqrt(variance.clip(0))
 
@@ -97,6 +90,7 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
     if names is None:
         names = np.array([f"x{j}" for j in range(translog.n_features_in_)], object)
     *of_logs, of_trend = np.eye(len(translog.log_means_) + 1)
+    model._check_logarithm(rows(0 * of_trend), "Slopes are elasticities", "")
     found = dict(
         zip(np.flatnonzero(translog.logged_), map(derivative, of_logs), strict=True)
     )

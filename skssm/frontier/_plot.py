@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from skssm._utils.frames import as_frame
-from skssm._utils.pipelines import last_step
 from skssm._utils.plotting import COLORS, PLAIN, interval_rows, panels
 from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._input.periods import read_times
+from skssm.frontier._wrappers import unwrap
 
 _MOST_NAMES = 60
 
@@ -73,7 +73,7 @@ class InclusionDisplay:
         InclusionDisplay
             The drawn display.
         """
-        selector, _ = last_step(estimator)
+        selector = unwrap(estimator, "estimator").model
         terms = selector.summary().iloc[int(selector.specification_["fit_intercept"]) :]
         terms = terms.iloc[: len(selector.term_names_)]
         reach = ndtri((1 + check_level(level)) / 2) * terms["std_error"]
@@ -167,7 +167,7 @@ class EfficiencyDisplay:
             changes over time, a firm is drawn in its last period, or without a
             `time_column` once for each row.
         y : array-like of shape (n_samples,)
-            The logarithm of output or cost.
+            As the estimator took it in `fit`.
         component : {"overall", "transient", "persistent"}, default="overall"
             Which efficiency to draw, as in the estimator's `efficiency`.
         level : float, default=0.95
@@ -180,7 +180,10 @@ class EfficiencyDisplay:
         EfficiencyDisplay
             The drawn display.
         """
-        model, X = last_step(estimator, X)
+        steps, model, logs_target = unwrap(estimator, "estimator")
+        for step in steps:
+            X = step.transform(X)
+        y = np.log(y) if logs_target else y
         values = [
             model.efficiency(X, y, component=component),
             model.efficiency_interval(X, y, level, component=component),

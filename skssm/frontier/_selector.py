@@ -29,6 +29,7 @@ from skssm._utils.warn import warn
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import model_cost
+from skssm.frontier._fit.posterior import draw_over_models
 from skssm.frontier._input.design import (
     required_columns,
     restrict_design,
@@ -299,7 +300,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             fits, weights, _ = ranking
             self.coef_covariance_ = self._coef_covariance(ranking, candidates)
             terms = space.terms(fits.columns, sample.fit_intercept)
-            self._store_draws(sample, settings, terms, weights)
+            self.draws_ = draw_over_models(sample, settings, terms, weights)
             self.best_estimator_ = self._fit_best(frame, target)
             troubles = self._troubles(search, outcome, weights @ ~fits.converged)
             self.converged_ = not troubles

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from frontier.oracle import PANEL, simulate
 from scipy.stats import chi2
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import make_pipeline
 
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
@@ -112,6 +113,13 @@ def test_other_data_are_never_tested():
         assert not pairs_tested(compare({"s": small, "l": large}))
     small, large = (fit(t, weighted, weight_column="w") for t in ("a", "ab"))
     assert not pairs_tested(compare({"s": small, "l": large}))
+
+
+def test_a_logged_target_is_seen_through():
+    large = StochasticFrontierRegressor(terms=["a", "b"])
+    logged = TransformedTargetRegressor(large, func=np.log, inverse_func=np.exp)
+    table = compare({"a": fit("a"), "ab": fit(), "logged": logged.fit(X, np.exp(y))})
+    np.testing.assert_allclose(table["logged"], table["ab"], rtol=1e-6)
 
 
 def test_bad_input():

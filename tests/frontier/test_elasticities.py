@@ -90,6 +90,16 @@ def test_cost_shares_and_scale_economies():
     assert "returns_to_scale" not in elasticities(pipeline, X)
 
 
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+@pytest.mark.parametrize("distribution", ["half_normal", "normal"])
+def test_slopes_of_levels_are_no_elasticities(distribution):
+    X, y = simulate()
+    X = X[list("KLM")]
+    pipeline = make_pipeline(Translog(), StochasticFrontierRegressor(distribution))
+    with pytest.raises(ValueError, match="elasticities only if y is a natural log"):
+        elasticities(pipeline.fit(X, np.exp(y) / 100), X)
+
+
 def test_other_steps_and_wrappers_change_nothing():
     X, y = simulate()
     X, regressor = X[list("KLM")].to_numpy(), StochasticFrontierRegressor

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.compose import TransformedTargetRegressor
 
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
@@ -69,3 +70,12 @@ def test_a_component_of_efficiency_is_drawn_once_for_each_firm():
     table = EfficiencyDisplay.from_estimator(model, X, y, component="persistent").table
     expected = model.efficiency(X, y, component="persistent")[::5]
     assert_allclose(table["efficiency"].sort_index(), expected)
+
+
+def test_a_logged_target_is_drawn_like_its_logarithm(panel):
+    X, y = panel
+    model = StochasticFrontierRegressor(**PANEL).fit(X, y)
+    logged = TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
+    display = EfficiencyDisplay.from_estimator(logged.fit(X, np.exp(y)), X, np.exp(y))
+    expected = EfficiencyDisplay.from_estimator(model, X, y)
+    assert_allclose(display.table, expected.table, rtol=1e-6)

@@ -1,4 +1,4 @@
-"""Whether y is plainly in levels, where exp(-u) is no efficiency."""
+"""Whether y is plainly in levels, which leaves no efficiencies or elasticities."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -51,17 +51,11 @@ def fits_better_logged(terms: NDArray, target: NDArray) -> bool:
     )
 
 
-def check_logarithm(design: Mapping[str, Any], error: float) -> None:
-    """Refuse exp(-u) if y, whose errors are of about this size, is in levels."""
+def evidence_of_levels(design: Mapping[str, Any], error: float) -> str | None:
+    """Say what shows that y, whose errors are of about this size, is in levels."""
     if design["is_too_large"] and error > _HARMLESS_ERROR:
         mean, spread = design["target_moments"]
-        sign = f"y had mean {mean:.4g} and standard deviation {spread:.4g}"
-    elif design["fits_better_logged"]:
-        sign = "the terms explained log(y) far better than y"
-    else:
-        return
-    raise ValueError(
-        f"Efficiency is exp(-u) only if y is a natural logarithm, but {sign} in fit. "
-        "Fit np.log(y), or set log_target=False for efficiency relative to a frontier "
-        "in levels. If y is a logarithm after all, fit y - y.mean()."
-    )
+        return f"y had mean {mean:.4g} and standard deviation {spread:.4g}"
+    if design["fits_better_logged"]:
+        return "the terms explained log(y) far better than y"
+    return None

@@ -35,7 +35,7 @@ _LIGHT_KURTOSIS = 2.7
 # leaves the p-value a relative error of 10%.
 _EXCEEDANCES = 100
 _BATCH = 100
-_BATCH_VALUES = 2**21  # bounds the memory of a stack of fits
+_BATCH_VALUES = 2**23  # bounds the memory of a stack of fits
 # Otherwise it stops after about this much of `model_cost`, within these batches. With
 # fewer batches it needs fewer exceedances, as many as they hold at a p-value of 5%.
 _WORK = 7e6
