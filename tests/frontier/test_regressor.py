@@ -300,6 +300,14 @@ def test_a_group_without_inefficiency(distribution):
     assert model.coef_se_[0] < 0.05
 
 
+def test_inefficiency_in_the_most_extreme_rows_alone_is_separation():
+    X, y = make_frontier(80, 3, distribution="normal", random_state=1)
+    model = StochasticFrontierRegressor(determinants=[2], terms=[0, 1, 2])
+    with pytest.warns(BoundaryWarning, match="single out rows"):
+        assert model.fit(X, y).boundary_ == "separation"
+    assert np.median(model.efficiency(X, y)) > 0.999
+
+
 def test_an_extreme_determinant_is_no_separation():
     X, y = make_frontier(400, 1, determinant_coef=[4], random_state=0)
     X[0, 1] = -10

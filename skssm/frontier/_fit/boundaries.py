@@ -136,6 +136,8 @@ def find_boundaries(
     if "decay" in layout:
         boundary[~free[:, layout["decay"]]] = Boundary.ABRUPT_DECAY
     separated = _separated(layout, theta)
+    if "scale" in separated:  # only its floor keeps the slopes from growing further
+        separated["scale"] |= ~free[:, layout["scale"]]
     for name in separated.keys() - {"noise"}:
         boundary[separated[name]] = Boundary.SEPARATION
     if "scale" in vanished:
