@@ -404,6 +404,7 @@ class BaseFrontier(
             "entity_column.",
         )
         rows, weights = read_rows(frame, design), read_weights(frame, design)
+        estimable.check_codes(rows, target, design)
         check_panel(frame, design, rows)
         if weights is not None:
             check_firm_weights(frame, design, rows.firms(fitted["panel"]), weights)

@@ -298,6 +298,6 @@ def test_a_wild_value_and_a_categorical_column_are_named():
     X, y, _ = simulate_regression(300)
     model = MarkovSwitchingRegressor(random_state=0)
     with pytest.warns(OutlierWarning, match="Row 100 lies far"):
-        model.fit(X, y.mask(y.index == 100, -999))
+        model.fit(X, y.mask(y.index == 100, -500))
     with pytest.raises(ValueError, match="'region' of X is categorical"):
         model.fit(X.assign(region=pd.Categorical([1, 2, 3] * 100)), y)

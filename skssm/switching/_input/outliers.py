@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
+from skssm._utils.codes import refuse_nines
 from skssm._utils.warn import warn
 from skssm.switching._input.series import Series
 
@@ -45,6 +46,7 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     """
     if ratio is None:
         return np.empty(0, dtype=int), np.empty(0)
+    screen_inputs(series)
     rows, found = series.rows, []
     sequences = np.repeat(np.arange(len(rows.bounds) - 1), np.diff(rows.bounds))
     for name, channel in zip(series.channel_names, rows.values.T, strict=True):
@@ -66,15 +68,23 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     channels = np.repeat(np.arange(len(found)), [len(spikes) for spikes in found])
     values = np.concatenate(found)
     if channels.size:
-        row = np.argmax(rows.values[:, channels[0]] == values[0])
+        is_spike = rows.values[:, channels] == values
         warn(
-            f"{len(channels)} outlier(s) in X count as missing, such as {values[0]:g} "
+            f"{is_spike.sum()} outlier(s) in X count as missing, such as {values[0]:g} "
             f"in channel {series.channel_names[channels[0]]!r} at row "
-            f"{series.row_label(row)}: each is over {ratio:g} times any other step of "
-            "its channel. To keep them, set outlier_ratio=None.",
+            f"{series.row_label(is_spike[:, 0].argmax())}: each is over {ratio:g} "
+            "times any other step of its channel. To keep them, set "
+            "outlier_ratio=None.",
             OutlierWarning,
         )
     return channels, values
+
+
+def screen_inputs(series: Series) -> None:
+    """Refuse codes among the inputs and drivers, which may be any kind of number."""
+    rows, columns = series.rows, series.columns
+    refuse_nines(rows.inputs[:, :-1], columns.names(columns.exog))
+    refuse_nines(rows.drivers, columns.names(columns.drivers))
 
 
 def _steps(values: NDArray, labels: NDArray) -> NDArray:
