@@ -157,7 +157,7 @@ def _denoise_block(
     if not noise.covariance.sigma.any():
         return values
     rng = np.random.default_rng(seed)
-    recipe = choose_recipe(plan.quality, values.ndim - 2, shared=learned is not None)
+    recipe = choose_recipe(plan.quality, noise.covariance, shared=learned is not None)
     return denoise_values(
         values, noise, recipe, {} if learned is None else learned, rng
     )

@@ -49,11 +49,10 @@ def refine(smooth: NDArray, holes: NDArray, quality: str, seed: int) -> NDArray:
     if not roughness.any():
         return smooth
     rng, estimate = np.random.default_rng(seed), start
-    recipe = choose_recipe("fast", len(spatial))
     misfit, previous = np.zeros_like(start), start
     for level in np.geomspace(_FIRST_LEVEL, _LAST_LEVEL, _N_ROUNDS[quality]):
         covariance = Covariance.white(level * roughness, len(spatial))
-        trial = estimate + misfit
+        trial, recipe = estimate + misfit, choose_recipe("fast", covariance)
         trial += corrections(trial[None], covariance, recipe, {}, rng)[0]
         previous, estimate = estimate, np.where(holes, trial, start)
         misfit = _MEMORY * (misfit + estimate - trial)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from skssm.patches._denoiser.group_pass import find_groups, group_pass
 from skssm.patches._denoiser.mixture_pass import Learned, guided_pass, pilot_pass
 from skssm.patches._denoiser.patching import Patching, box_within
+from skssm.patches._noise.covariance import Covariance
 
 # Variance of a block, noise included, under which its structure is faint: it then
 # takes larger patches to make it out.
@@ -66,6 +67,17 @@ _IMAGES = {
         GroupPass(6, 16, stride=6, window=16, share=0.6),
     ),
 }
+# Correlated noise in several channels makes every pass several times as costly, and a
+# second mixture gains little on it.
+_PHOTOGRAPHS = _IMAGES | {
+    "best": (
+        MixturePass((9, 7, 5), 14, (4096, 8192), stride=2),
+        GroupPass(5, 20, stride=5, window=24, share=0.1, joint=True),
+        GroupPass(12, 24, stride=10, window=40, share=0.25),
+        GroupPass(7, 24, stride=7, window=32, share=0.25),
+        GroupPass(4, 32, stride=4, window=32, share=0.4, joint=True),
+    ),
+}
 # A small image has few matches for a patch, and its stack has much to teach.
 _SMALL_IMAGES = {
     "best": (
@@ -96,9 +108,15 @@ _VOLUMES = {
 QUALITIES = tuple(_IMAGES)
 
 
-def choose_recipe(quality: str, n_axes: int, shared: bool = False) -> Recipe:
-    """Return the recipe for blocks with so many spatial axes."""
-    table = _VOLUMES if n_axes > 2 else _SMALL_IMAGES if shared else _IMAGES
+def choose_recipe(quality: str, noise: Covariance, shared: bool = False) -> Recipe:
+    """Return the recipe for blocks with this noise."""
+    lags = noise.autocorrelation
+    if lags.ndim - 1 > 2:
+        table = _VOLUMES
+    elif shared:
+        table = _SMALL_IMAGES
+    else:
+        table = _PHOTOGRAPHS if 1 < len(lags) < np.count_nonzero(lags) else _IMAGES
     return Recipe(table[quality], shared)
 
 
