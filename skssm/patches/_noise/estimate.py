@@ -30,8 +30,8 @@ _JUDGING_CHANNELS = 3
 # Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
 _ROUNDING_STEPS = 0.6
 # Texture is harder to tell from noise that is correlated, or in cells with a smaller
-# share of known pixels, and then gains this many times more.
-_UNCLEAR_COST, _LEAST_KNOWN = 5.0, 0.9
+# share of known pixels.
+_LEAST_KNOWN = 0.9
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,34 @@ class Candidate:
     # In nats per cell. Under constant noise a picture's own grain gains nearly this
     # much, as it goes with brightness and with place.
     cost: float
+    # The same where texture is harder to tell from the noise.
+    unclear_cost: float
     # One of these must be ahead, if this candidate is only a variant of them.
     after: tuple[str, ...] = ()
 
 
 _CANDIDATES = {
-    "constant": Candidate("gaussian", Field, 0.0),
-    "map": Candidate("gaussian", partial(Field, most_knots=4), 0.3),
-    "magnitude": Candidate("rician", Magnitude, 0.07),
+    "constant": Candidate("gaussian", Field, 0.0, 0.0),
+    "map": Candidate("gaussian", partial(Field, most_knots=4), 0.27, 0.6),
+    # Its dark pixels are tested too. A line fits a dark background a little better.
+    "magnitude": Candidate("rician", Magnitude, -0.05, -0.2),
     "magnitude map": Candidate(
-        "rician", partial(Magnitude, most_knots=4), 0.37, ("map", "magnitude")
+        "rician", partial(Magnitude, most_knots=4), 0.25, 1.85, ("map", "magnitude")
     ),
-    "clipped photons": Candidate("poisson", partial(Line.over, clipped=True), 0.07),
-    "photons": Candidate("poisson", Line.over, 0.07, ("clipped photons",)),
-    "counts": Candidate("poisson", Counts, 0.01),
+    "clipped photons": Candidate(
+        "poisson", partial(Line.over, clipped=True), 0.07, 0.35
+    ),
+    "photons": Candidate("poisson", Line.over, 0.07, 0.35, ("clipped photons",)),
+    "counts": Candidate("poisson", Counts, 0.01, 0.05),
     # A free line owes a small lead over plain counts to texture.
     "counts after all": Candidate(
-        "poisson", Counts, -0.1, ("clipped photons", "photons")
+        "poisson", Counts, -0.1, -0.5, ("clipped photons", "photons")
     ),
-    "curve": Candidate("gaussian", Curve.over, 0.5),
-    "fine map": Candidate("gaussian", partial(Field, most_knots=8), 0.4, ("map",)),
+    "curve": Candidate("gaussian", Curve.over, 0.5, 2.5),
+    # A level that jumps, as in a mosaic, may suit the coarse map no better than none.
+    "fine map": Candidate(
+        "gaussian", partial(Field, most_knots=8), 0.4, 1.2, ("constant", "map")
+    ),
 }
 
 
@@ -115,23 +123,24 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
 def _fit(channels: list[Cells], kind: str) -> tuple[Verdict, list[Fit]]:
     """Choose the spectrum and then the level model; return each channel's fit."""
     verdict = judge_spectrum(channels)
-    fits = _fit_levels(channels, kind, verdict)
-    if verdict.doubtful and not verdict.correlated and len(fits[0].parameters) > 1:
+    if verdict.doubtful and not verdict.correlated:
         # The quiet cells may have differed by their level, and not by texture.
-        verdict = judge_spectrum(channels, fits[0].variances)
-        if verdict.correlated:
-            fits = _fit_levels(channels, kind, verdict)
-    return verdict, fits
+        (fit,) = _fit_levels(channels[:1], kind, verdict, trial=True)
+        if len(fit.parameters) > 1:
+            verdict = judge_spectrum(channels, fit.variances)
+    return verdict, _fit_levels(channels, kind, verdict)
 
 
-def _fit_levels(channels: list[Cells], kind: str, verdict: Verdict) -> list[Fit]:
+def _fit_levels(
+    channels: list[Cells], kind: str, verdict: Verdict, trial: bool = False
+) -> list[Fit]:
     likelihoods = [_likelihood(cells, verdict.correlated) for cells in channels]
     # A camera's level follows none of the models, which would follow its texture.
     if kind == "constant" or (verdict.in_chroma and kind in ("auto", "gaussian")):
         fits = [each.start(Field(each.cells)) for each in likelihoods]
     else:
         unclear = verdict.correlated or channels[0].known.mean() < _LEAST_KNOWN
-        fits = _best_fits(likelihoods, kind, _UNCLEAR_COST if unclear else 1.0)
+        fits = _best_fits(likelihoods, kind, unclear, trial)
     return list(map(Likelihood.refine, likelihoods, fits))
 
 
@@ -143,10 +152,13 @@ def _likelihood(cells: Cells, correlated: bool) -> Likelihood:
     return Likelihood(cells, spectrum)
 
 
-def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[Fit]:
+def _best_fits(
+    likelihoods: list[Likelihood], kind: str, unclear: bool, trial: bool
+) -> list[Fit]:
     """Return each channel's fit of the level model that explains the cells best.
 
-    ``scale`` multiplies the candidates' costs.
+    In a ``trial`` the spectrum is still in doubt, so what looks like texture may be
+    noise, and a map may follow it.
     """
     judges = likelihoods[:: -(-len(likelihoods) // _JUDGING_CHANNELS)]
     best, best_score, best_fits = "", -np.inf, {}
@@ -159,8 +171,9 @@ def _best_fits(likelihoods: list[Likelihood], kind: str, scale: float) -> list[F
         if best and not all(level.may_suit for level in levels):
             continue
         fits = list(map(Likelihood.maximize, judges, levels))
-        # Rician noise is kept in check by its own test of the background.
-        cost = candidate.cost * (1 if name == "magnitude" else scale)
+        if not trial and all(fit.follows_texture for fit in fits):
+            continue
+        cost = candidate.unclear_cost if unclear else candidate.cost
         score = np.mean([_penalized(fit) for fit in fits]) - cost
         if score > best_score and (kind != "auto" or _are_possible(fits)):
             best, best_score = name, score

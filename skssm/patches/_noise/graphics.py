@@ -19,8 +19,10 @@ _LEAST_DRAWN_JUMP = 8
 # As a share of the picture's range. Fainter outlines may be the blocks of a JPEG, and
 # are no sign of a drawing.
 _LEAST_DRAWN_CONTRAST = 1 / 16
-# With a smaller share of its neighbours unequal, a cell holds only outlines.
-_LEAST_UNEQUAL = 0.25
+# With larger shares of equal neighbours, a cell may be hatched, or holds only outlines.
+_HATCHED, _OUTLINED = 0.2, 0.75
+# Strokes have less than this share of their low frequencies' power at the top.
+_SCATTERED = 0.5
 # Graphics have blank or two-tone cells too, so fewer than this share of other spots.
 _MOST_SPOTTED = 0.75
 # Noise leaves more than this share of a cell's variance when its shading is removed,
@@ -53,30 +55,40 @@ def noisy_cells(
     repeats = np.count_nonzero(values[:, 2:] == values[:, :-2], axis=1)
     suspect = np.flatnonzero(repeats >= min(_LEAST_REPEATS, values.shape[1] // 4))
     varied = np.asarray(coefficients.any(axis=1))
-    outlined, spotted, two_tone, faint = np.zeros((4, len(values)), dtype=bool)
+    spotted, two_tone = np.zeros((2, len(values)), dtype=bool)
+    equal, largest = np.zeros((2, len(values)))
     if len(suspect):
         cells = np.ascontiguousarray(values[suspect].T).reshape(*basis.shape, -1)
         jumps = [np.abs(np.diff(cells, axis=axis)) for axis in (0, 1)]
         flat = np.concatenate([part.reshape(-1, len(suspect)) for part in jumps])
-        largest = np.fmax.reduce(flat, axis=0, initial=0)
-        varied[suspect] = largest > 0
-        outlined[suspect] = np.mean(flat == 0, axis=0) > 1 - _LEAST_UNEQUAL
+        largest[suspect] = np.fmax.reduce(flat, axis=0, initial=0)
+        varied[suspect] = largest[suspect] > 0
+        equal[suspect] = np.mean(flat == 0, axis=0)
         spotted[suspect] = _has_flat_spot(*(part == 0 for part in jumps))
-        spotted[suspect] &= largest > _LEAST_DRAWN_JUMP * step
-        faint[suspect] = largest < _LEAST_DRAWN_CONTRAST * _range(values)
         two_tone[suspect] = _is_two_tone(cells)
-    drawn = varied & (outlined | two_tone | spotted)
+    spotted &= largest > _LEAST_DRAWN_JUMP * step
+    drawn = varied & ((equal > _OUTLINED) | two_tone | spotted)
     power = np.square(coefficients)
-    if _are_photons(values[drawn], power[drawn], basis, step):
+    # Clipped noise and sparse photons leave flat spots too, but they are not strokes.
+    scattered = _is_scattered(power, basis)
+    if _are_photons(values[drawn], power[drawn], scattered[drawn], basis, step):
         return (
             varied,
             Look.SPARSE if drawn.sum() > _LEAST_SPARSE * varied.sum() else Look.PLAIN,
         )
     noisy = varied & ~drawn & ~_is_ramp(power, step)
-    drawn &= ~faint
-    if noisy.sum() < max(drawn.sum(), 1) or _is_shading(values, power, basis, noisy):
+    scattered &= ~two_tone
+    span = _range(values)
+    hatched = (equal > _HATCHED) & (largest > span / 3)
+    strokes = (drawn | hatched) & (largest >= _LEAST_DRAWN_CONTRAST * span) & ~scattered
+    speckled = (noisy & ~strokes) | (drawn & scattered)
+    if (
+        not noisy.any()
+        or speckled.sum() < strokes.sum()
+        or _is_shading(values, power, basis, noisy)
+    ):
         noisy[:] = False
-    enlarged = np.mean(spotted & ~two_tone) > _MOST_SPOTTED
+    enlarged = np.mean(spotted & ~two_tone & ~scattered) > _MOST_SPOTTED
     return noisy, Look.ENLARGED if enlarged else Look.PLAIN
 
 
@@ -97,6 +109,13 @@ def _has_flat_spot(down: NDArray, across: NDArray) -> NDArray:
     rows = across[:, 1:] & across[:, :-1]
     columns = down[1:, 1:-1] & down[:-1, 1:-1]
     return (rows[2:] & rows[1:-1] & rows[:-2] & columns).any(axis=(0, 1))
+
+
+def _is_scattered(power: NDArray, basis: Basis) -> NDArray:
+    """Say which cells' spectra are about level, as those of separate points are."""
+    top = basis.radii >= np.quantile(basis.radii, 0.75)
+    low = ~basis.high | basis.high.all()
+    return power[:, top].mean(axis=1) > _SCATTERED * power[:, low].mean(axis=1)
 
 
 def _is_two_tone(cells: NDArray) -> NDArray:
@@ -124,10 +143,12 @@ def _is_shading(values: NDArray, power: NDArray, basis: Basis, noisy: NDArray) -
     return bool(np.mean(smooth | (rough < _FLOAT_ROUNDING * whole)) > 0.5)
 
 
-def _are_photons(values: NDArray, power: NDArray, basis: Basis, step: float) -> bool:
+def _are_photons(
+    values: NDArray, power: NDArray, scattered: NDArray, basis: Basis, step: float
+) -> bool:
     """Say whether cells that look drawn hold counts, whose variance is their mean."""
     if len(np.unique(values[~np.isnan(values)])) <= 2:
         return False
     means = np.nanmean(values, axis=1) - np.nanmin(values)
     misfits = np.abs(power[:, basis.high].mean(axis=1) - step * means)
-    return bool(np.mean(misfits < _PHOTON_TOL * step * means) > 0.5)
+    return bool(np.mean(scattered & (misfits < _PHOTON_TOL * step * means)) > 0.5)

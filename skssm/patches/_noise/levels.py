@@ -54,8 +54,8 @@ _CURVE_KNOTS = 6
 # In nats per cell. Cells with a few photons are so far from normal that a wrong line
 # can fit them better by nearly this much.
 _SPARSE_EVIDENCE = 1.0
-# Cells that miss the variance of plain counts by this factor are not worth fitting.
-_COUNTS_FACTOR = 2.0
+# Range of the finest detail over the variance of plain counts. Texture only adds to it.
+_COUNTS_RATIO = (0.8, 2.0)
 
 
 @dataclass(frozen=True)
@@ -314,9 +314,9 @@ class Counts(Level):
     @property
     def may_suit(self) -> bool:
         """Whether no count is negative, and the detail is about that of counts."""
-        cells = self.cells
-        ratio = np.median(cells.fine / np.exp(self.predict(np.zeros(0))[0]))
-        return cells.darkest >= 0 and 1 / _COUNTS_FACTOR < ratio < _COUNTS_FACTOR
+        cells, (low, high) = self.cells, _COUNTS_RATIO
+        ratio = np.median(cells.fine / np.exp(self.predict(np.zeros(0))[0]) / self.kept)
+        return cells.darkest >= 0 and low < ratio < high
 
     def predict(self, parameters: NDArray) -> tuple[NDArray, NDArray]:
         """Return the cells' log variances before clipping, and their Jacobian."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._noise.cells import Cells
-from skssm.patches._noise.levels import Level
+from skssm.patches._noise.levels import Curve, Field, Level
 
 # Cells with the noise's spectrum at another level: impulses, corners, painted areas.
 # Their weight is fixed, or they could stand in for the noise.
@@ -58,6 +58,17 @@ class Fit:
     def variances(self) -> NDArray:
         """The variance of the noise that is left in each cell."""
         return np.exp(self.level.predict(self.parameters)[0]) * self.level.kept
+
+    @property
+    def follows_texture(self) -> bool:
+        """Whether this is a map that is highest where most cells show no noise.
+
+        There the cells only bound the level, and the map has climbed to that bound.
+        """
+        if not isinstance(self.level, Field | Curve) or len(self.parameters) == 1:
+            return False
+        variances = self.variances
+        return bool(self.flat[variances >= np.quantile(variances, 0.75)].mean() < 0.5)
 
 
 class Likelihood:
@@ -216,12 +227,13 @@ class Likelihood:
 
 
 def _textures(radii: NDArray) -> NDArray:
-    """Return spectra of pictures: three power laws, and a blurred one.
+    """Return spectra of pictures: four power laws, and a blurred one.
 
     ``radii`` are 1 at the middle frequency. Fainter spectra than these would take up
     part of the noise.
     """
     families = [
+        (radii**-1, 3.0 * 3.0 ** np.arange(4)),
         (radii**-2, 1.0 * 3.0 ** np.arange(5)),
         (radii**-3.5, 0.1 * 3.0 ** np.arange(8)),
         (radii**-7, 0.003 * 8.0 ** np.arange(4)),

@@ -125,9 +125,9 @@ class PoissonNoise(NoiseModel):
     def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
         read_noise = self.sigma / self.gain
         counts = list(map(inverse_anscombe, np.moveaxis(denoised, -1, 0), read_noise))
-        for estimated, seen in zip(
-            counts, np.moveaxis(self._counts(values), -1, 0), strict=True
-        ):
+        # Padding may lie below the offset, and would count as negative light.
+        photons = np.where(self._is_exact(values), np.nan, self._counts(values))
+        for estimated, seen in zip(counts, np.moveaxis(photons, -1, 0), strict=True):
             estimated *= _brightness_factor(estimated, seen)
         return self.offset + self.gain * (np.stack(counts, axis=-1) - read_noise**2)
 

@@ -11,6 +11,7 @@ from patches.oracle import SCENE, correlated, white
 from PIL import Image
 from scipy import ndimage
 from skimage import data
+from sklearn.datasets import load_sample_image
 
 from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
@@ -172,6 +173,19 @@ def chart():
     return np.asarray(Image.open(file))
 
 
+def bars(colour, hatch):
+    figure = Figure(figsize=(4, 3))
+    figure.subplots().bar([1, 2, 3], [3, 2, 3], color=colour, hatch=hatch)
+    figure.savefig(file := io.BytesIO(), format="png")
+    return np.asarray(Image.open(file))
+
+
+@pytest.mark.parametrize(("colour", "hatch"), [("grey", "xxxx"), ("tab:blue", "///")])
+def test_hatching_is_neither_noise_nor_photons(colour, hatch):
+    noise = estimate_noise(bars(colour, hatch), channel_axis=-1)
+    assert not np.any([noise.sigma, noise.gain * np.ones(4)])
+
+
 @pytest.mark.parametrize("load", [chart, data.logo, data.colorwheel, data.checkerboard])
 def test_clean_graphics_come_back_unchanged(load):
     image = load()
@@ -212,3 +226,39 @@ def test_a_level_that_follows_brightness_in_another_way_is_a_map(level):
 def test_a_dark_coat_is_no_empty_background(rng):
     noise = estimate_noise(rician(SCENE, 25, rng))
     assert (noise.kind, noise.sigma) == ("rician", pytest.approx(25, rel=0.08))
+
+
+@pytest.mark.parametrize("sigma", [3, 8])
+def test_foliage_beside_a_lake_is_no_map_of_noise(sigma):
+    clean = load_sample_image("china.jpg")[192:384, 224:416].mean(axis=2)
+    noise = estimate_noise(clean + white(clean.shape, sigma))
+    assert noise == Noise("gaussian", noise.sigma)
+    assert noise.sigma == pytest.approx(sigma, rel=0.1)
+
+
+def test_a_level_that_jumps():
+    level = np.where(np.arange(192) > 115, 25, 8)
+    noise = estimate_noise(data.moon()[160:352, 160:352] + level * white((192, 192), 1))
+    assert np.median(noise.sigma[:, :90]) == pytest.approx(8, rel=0.1)
+    assert np.median(noise.sigma[:, 140:]) == pytest.approx(25, rel=0.1)
+
+
+def test_correlated_noise_whose_level_varies():
+    level = np.linspace(4, 29, 172)[:, None]
+    with pytest.warns(UserWarning, match="correlated noise or texture"):
+        noise = estimate_noise(
+            data.text()[:, 128:320] + level * correlated((172, 192), 1)
+        )
+    assert np.median(np.abs(noise.sigma / level - 1)) < 0.15
+
+
+def test_a_photomultiplier_s_sparse_pulses_are_no_drawing(rng):
+    spots = ndimage.gaussian_filter(80.0 * (rng.random((160, 160)) < 0.003), 1.5)
+    noise = estimate_noise(rng.gamma(4 * rng.poisson(0.15 + spots), 5).round())
+    # Pulses of mean 20 and variance 100 have a variance of 25 times their mean.
+    assert (noise.kind, noise.gain) == ("poisson", pytest.approx(25, rel=0.15))
+
+
+def test_a_magnitude_image_whose_background_is_not_quite_empty(rng):
+    noise = estimate_noise(rician(cells(rng, (192, 192), 200) + 2, 15, rng).round())
+    assert (noise.kind, noise.sigma) == ("rician", pytest.approx(15, rel=0.06))

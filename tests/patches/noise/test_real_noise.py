@@ -8,7 +8,7 @@ from patches.oracle import SCENE, psnr, white
 from skimage import data
 
 from skssm import denoise_image
-from skssm.patches import Noise
+from skssm.patches import Noise, estimate_noise
 
 
 def fast(image, sigma=None, **settings):
@@ -116,3 +116,16 @@ def test_the_jpeg_of_a_noisy_furry_picture_keeps_its_fur(sigma, quality):
     clean = data.chelsea()[60:188, 120:248].astype(float)
     noisy = as_jpeg((clean + white(clean.shape, sigma)).clip(0, 255), quality)
     assert psnr(fast(noisy, channel_axis=-1), clean) > psnr(noisy, clean) + 2.5
+
+
+def test_padding_below_the_offset_does_not_darken_photons(rng):
+    padded = np.pad(20.0 + 4 * rng.poisson(10, (48, 48)), 24)
+    result = fast(padded, noise=Noise("poisson", gain=4, offset=20))
+    assert result[24:72, 24:72].mean() == pytest.approx(60, rel=0.02)
+    assert not result[:24].any()
+
+
+def test_the_jpeg_of_a_dark_picture_holds_no_plain_counts(rng):
+    clean = 5 + 250 * (field((128, 128), 2, rng) > 2.5)
+    noisy = as_jpeg((clean + white(clean.shape, 12)).clip(0, 255), 50)
+    assert estimate_noise(noisy).gain != 1
