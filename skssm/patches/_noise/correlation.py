@@ -182,12 +182,17 @@ def _as_camera_noise(
 def _as_grey_noise(
     spectra: list[QuietSpectrum], fits: list[Fit]
 ) -> tuple[list[QuietSpectrum], float]:
-    """Raise uneven spectra as far as is harmless; also return the factor."""
+    """Raise uneven spectra as far as is harmless; also return the factor.
+
+    Where they are too strong for that, texture is taken off them instead.
+    """
     share = np.mean([spectrum.power.mean() for spectrum in spectra]) * np.mean(
         [fit.variances.mean() / fit.level.cells.contrast for fit in fits]
     )
+    if share > _HARMLESS:
+        return [spectrum.without_picture() for spectrum in spectra], 1.0
     factor = np.exp(min(spectrum.unevenness for spectrum in spectra))
-    factor = min(factor, _MOST_UNDERSTATED[0], max(_HARMLESS / share, 1))
+    factor = min(factor, _MOST_UNDERSTATED[0], _HARMLESS / share)
     return [replace(s, power=factor * s.power) for s in spectra], factor
 
 

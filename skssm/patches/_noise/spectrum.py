@@ -1,6 +1,6 @@
 """The spectrum of noise that may be correlated, from the quietest cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,6 +27,11 @@ _EVEN = 1.15
 _MOST_ABOVE_MEDIAN = 4.0
 # Width, in DCT orders, of the ring from which lower frequencies are extrapolated.
 _RING = 2.5
+# The power of texture, and that of shading, fall with these powers of the frequency.
+# A slower fall could not be told from the noise's own.
+_PICTURE_SLOPES = (3.0, 7.0)
+# The noise's power is tried as exp(-k frequency^2), for these k along each axis.
+_FALLS = np.geomspace(1, 100, 9)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,32 @@ class QuietSpectrum:
         logs = np.log(self.power[band] + 1e-4 * self.power.mean())
         fitted = np.linalg.lstsq(design.T, logs)[0] @ design
         return float(np.log(np.mean(np.exp(fitted - fitted.mean()))))
+
+    def without_picture(self) -> Self:
+        """Take off the texture that even the quietest cells hold.
+
+        Its power keeps rising towards the lowest frequencies, where that of noise
+        levels off. So the lower half of the spectrum is fitted as power laws, plus a
+        Gaussian and a constant, by Whittle's likelihood with equal weight on each ring.
+        """
+        low = ~self.basis.high
+        radii, power = self.basis.radii[low], self.power[low]
+        falls = np.reshape(np.meshgrid(_FALLS, _FALLS), (2, -1)).T
+        humps = np.exp(-falls @ self.basis.frequencies[:, low] ** 2)
+        laws = [radii**-slope for slope in _PICTURE_SLOPES]
+        parts = np.stack(np.broadcast_arrays(humps, 1.0, *laws))
+        parts *= (power / parts).min(axis=2, keepdims=True) / 2
+        for _ in range(100):  # multiplicative steps, which keep the parts positive
+            total = parts.sum(axis=0)
+            shares = parts / (total * radii)
+            steps = np.sum(shares * (power / total), axis=2) / shares.sum(axis=2)
+            parts *= steps[..., None]
+        total = parts.sum(axis=0)
+        best = np.argmin((np.log(total) + power / total) @ (1 / radii))
+        result = self.power.copy()
+        # Too low a level costs more than too high, so go only half of the way.
+        result[low] *= np.sqrt(parts[:2, best].sum(axis=0) / total[best])
+        return replace(self, power=result)
 
     def autocovariance(self, lowest: float) -> NDArray:
         """Return the autocovariance at all lags, with lag 0 in the middle.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from patches.noise.scenes import as_jpeg, cells, field, head, photograph, rician
-from patches.oracle import SCENE, psnr, white
+from patches.oracle import SCENE, correlated, psnr, white
 from skimage import data
 
 from skssm import denoise_image
@@ -129,3 +129,11 @@ def test_the_jpeg_of_a_dark_picture_holds_no_plain_counts(rng):
     clean = 5 + 250 * (field((128, 128), 2, rng) > 2.5)
     noisy = as_jpeg((clean + white(clean.shape, 12)).clip(0, 255), 50)
     assert estimate_noise(noisy).gain != 1
+
+
+@pytest.mark.filterwarnings("ignore:The flattest parts")
+@pytest.mark.parametrize(("load", "sigma"), [(data.gravel, 15), (data.chelsea, 5)])
+def test_texture_under_correlated_noise_is_not_made_worse(load, sigma):
+    clean = np.atleast_3d(load())[54:246, 130:322].mean(axis=2)
+    noisy = clean + correlated(clean.shape, sigma)
+    assert psnr(fast(noisy), clean) > psnr(noisy, clean)
