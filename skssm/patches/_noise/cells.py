@@ -32,6 +32,13 @@ _IMPULSE = 7.0
 # In rounding steps. A picture counts as having at least this contrast, so that the
 # faint noise of a blank wall is not taken for its texture.
 _LEAST_CONTRAST = 30.0
+# Fewer images give no useful variance at a single pixel.
+_LEAST_IMAGES = 30
+# More images, or more pixels along a side, would add no useful precision to it.
+_BOUNDING_IMAGES, _BOUNDING_SIDE = 500, 20
+# The ratio of amplitudes at neighbouring frequencies that only a mosaic reaches, and
+# the side of a cell below which those frequencies are no neighbours.
+_MOSAIC, _LEAST_MOSAIC_SIDE = 3.0, 8
 
 
 @dataclass(frozen=True)
@@ -43,17 +50,20 @@ class Grid:
     basis: Basis
     corners: NDArray  # (1 + axes, cells): the image, then the first pixel
     overlap: float  # how many cells carry the information of one
+    pitch: int  # a cell holds every pixel, or with 2 every other one
 
     @classmethod
-    def spread(cls, shape: tuple[int, ...], side: int, count: int) -> Self:
+    def spread(
+        cls, shape: tuple[int, ...], side: int, count: int, pitch: int = 1
+    ) -> Self:
         """Spread up to about ``count`` cells evenly over a stack of this shape."""
         spatial = shape[1:-1]
         rows, columns = np.sort(np.argsort(spatial, kind="stable")[-2:]).tolist()
-        height, width = spatial[rows], spatial[columns]
+        height, width = spatial[rows] // pitch, spatial[columns] // pitch
         long = side * min(side // min(side, height, width), 4)
         cell = (min(height, long), min(width, long))
         room = np.array(shape[:-1])
-        room[[1 + rows, 1 + columns]] -= np.array(cell) - 1
+        room[[1 + rows, 1 + columns]] -= pitch * (np.array(cell) - 1)
         size, area = np.prod(shape[:-1], dtype=float), cell[0] * cell[1]
         count = int(min(count, _MOST_OVERLAP * size / area))
         stride = min(np.sqrt(size / count / area), 0.9) * np.array(cell)
@@ -72,14 +82,19 @@ class Grid:
             corners[axis] += rng.integers(-1, 3, len(drawn))
             np.clip(corners[axis], 0, room[axis] - 1, out=corners[axis])
         overlap = max(len(drawn) * area / size, 1)
-        return cls(spatial, (rows, columns), cell_basis(cell), corners, overlap)
+        return cls(spatial, (rows, columns), cell_basis(cell), corners, overlap, pitch)
 
     @property
     def centres(self) -> NDArray:
         """The cells' centres in their image, (axes, cells)."""
         centres = self.corners[1:].astype(float)
-        centres[list(self.plane)] += (np.array(self.basis.shape)[:, None] - 1) / 2
+        centres[list(self.plane)] += (self.extent[:, None] - 1) / 2
         return centres
+
+    @property
+    def extent(self) -> NDArray:
+        """The pixels that a cell spans along each axis of its plane."""
+        return self.pitch * (np.array(self.basis.shape) - 1) + 1
 
     def with_extremes(self, images: NDArray, side: int) -> Self:
         """Add the cells of most unusual brightness among many more.
@@ -87,7 +102,7 @@ class Grid:
         An even grid meets few of the spots on a dark background, and only they show
         how the noise grows with brightness.
         """
-        many = self.spread(images.shape, side, 4 * self.corners.shape[1])
+        many = self.spread(images.shape, side, 4 * self.corners.shape[1], self.pitch)
         with np.errstate(over="ignore", invalid="ignore"):
             sums = many.read(images[..., images.shape[-1] // 2]).sum(axis=1)
             finite = np.isfinite(sums)
@@ -105,7 +120,8 @@ class Grid:
         axes = tuple(1 + axis for axis in self.plane)
 
         def cut(array: NDArray) -> NDArray:
-            windows = sliding_window_view(array, self.basis.shape, axes)
+            windows = sliding_window_view(array, tuple(self.extent), axes)
+            windows = windows[..., :: self.pitch, :: self.pitch]
             return windows[tuple(self.corners)].reshape(self.corners.shape[1], -1)
 
         values = as_float(cut(np.ma.getdata(channel)))
@@ -192,6 +208,42 @@ class Cells:
         squares += (self.means - np.median(self.means)) ** 2
         variance = np.minimum(squares, np.quantile(squares, 0.98)).mean()
         return variance + (_LEAST_CONTRAST * self.step) ** 2
+
+    @cached_property
+    def most_variance(self) -> float:
+        """A bound on the noise's variance in a stack of images, or infinity.
+
+        Tiny images are all edges. But noise changes every pixel from image to image,
+        also those of a margin that the pictures leave empty.
+        """
+        if len(self.channel) < _LEAST_IMAGES:
+            return np.inf
+        steps = [1 + side // _BOUNDING_SIDE for side in self.channel.shape]
+        steps[0] = 1 + len(self.channel) // _BOUNDING_IMAGES
+        some = self.channel[*(slice(None, None, step) for step in steps)]
+        values = self.normalized(as_float(some)).reshape(len(some), -1)
+        values = values[:, ~np.isnan(values).any(axis=0)]
+        piled = np.mean(values == values.min(axis=0), axis=0)
+        piled += np.mean(values == values.max(axis=0), axis=0)
+        variances = (values.var(axis=0) / kept_variance(piled))[piled <= _MOST_LOST]
+        if len(variances) == 0:
+            return np.inf
+        # The factor makes up for sampling error, which spreads the variances.
+        return float(np.quantile(variances, 0.1) * (1 + 2 * np.sqrt(2 / len(values))))
+
+    @property
+    def is_mosaic(self) -> bool:
+        """Whether alternate pixels differ in gain, as behind a colour filter array.
+
+        The highest frequency along an axis then stands far above the next one.
+        """
+        basis = self.grid.basis
+        if not len(self) or min(basis.shape) < _LEAST_MOSAIC_SIDE:
+            return False
+        sizes = np.zeros(basis.shape)
+        sizes[*basis.orders] = np.median(np.abs(self.coefficients), axis=0)
+        highest = np.array([[-1, -1, 0], [-1, 0, -1]])
+        return bool(np.any(sizes[*highest] > _MOSAIC * sizes[*(2 * highest)]))
 
     def normalized(self, pixels: NDArray) -> NDArray:
         """Return other ``pixels`` of the channel in the cells' unit."""

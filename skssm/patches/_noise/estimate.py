@@ -92,11 +92,9 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     none = Noise("gaussian" if kind in ("auto", "constant") else kind, zeros, 0.0)
     if max(images.shape[1:-1]) < 2:
         return Estimate(none, False)
-    few = n_channels > 1 or kind == "constant"
-    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // (1 + few))
-    if kind in ("auto", "poisson"):
-        grid = grid.with_extremes(images, _SIDE)
-    measured = [Cells.measure(grid, images[..., c]) for c in range(n_channels)]
+    measured = _measure(images, kind, pitch=1)
+    if all(cells.is_mosaic for cells in measured):
+        measured = _measure(images, kind, pitch=2)
     enlarged = any(cells.look is Look.ENLARGED for cells in measured)
     noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
     if not noisy:
@@ -114,10 +112,19 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
         relative = coloured_covariance(found)
     else:
         relative = white_covariance(found)
-    if len(grid.spatial) == 3:
+    if images.ndim == 5:
         relative = along_depth(relative, found[0])
     noise = _record(fits, relative, n_channels, channel_axis)
     return Estimate(noise, enlarged or verdict.doubtful)
+
+
+def _measure(images: NDArray, kind: str, pitch: int) -> list[Cells]:
+    """Return the cells of each channel."""
+    few = images.shape[-1] > 1 or kind == "constant"
+    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // (1 + few), pitch)
+    if kind in ("auto", "poisson"):
+        grid = grid.with_extremes(images, _SIDE)
+    return [Cells.measure(grid, channel) for channel in np.moveaxis(images, -1, 0)]
 
 
 def _fit(channels: list[Cells], kind: str) -> tuple[Verdict, list[Fit]]:

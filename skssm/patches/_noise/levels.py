@@ -138,8 +138,15 @@ class Field(Level):
 
     @property
     def _knots(self) -> list[int]:
-        sides = self.cells.grid.spatial
-        return [min(self.most_knots, 1 + side // _LEAST_SPACING) for side in sides]
+        grid = self.cells.grid
+        # Across the cells' planes, each frame of a short film can have its own knot.
+        return [
+            min(
+                self.most_knots,
+                1 + side // _LEAST_SPACING if axis in grid.plane else side,
+            )
+            for axis, side in enumerate(grid.spatial)
+        ]
 
     @cached_property
     def _design(self) -> NDArray:

@@ -168,7 +168,10 @@ class Likelihood:
                 level, parameters, jacobian, flat * (ratios - 1), flat
             )
         share = self._noise_share(flat, np.exp(level.predict(parameters)[0]) * kept)
-        return Fit(level, parameters + np.log(share), flat)
+        parameters = parameters + np.log(share)
+        if isinstance(level, Field) and len(parameters) == 1:
+            parameters = np.minimum(parameters, np.log(self.cells.most_variance))
+        return Fit(level, parameters, flat)
 
     def _noise_share(self, flat: NDArray, variances: NDArray) -> float:
         """Return how much of the flat cells' finest detail can be noise.

@@ -45,9 +45,11 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
 
     ``levels`` are the relative variances of the first channel's cells, if they vary.
     """
-    basis, masks = channels[0].grid.basis, shared(channels)
+    grid, masks = channels[0].grid, shared(channels)
+    basis = grid.basis
     sparse = all(cells.look is Look.SPARSE for cells in channels)
-    if sparse or basis.high.sum() < _LEAST_FREQUENCIES:
+    # Cells that skip pixels miss the shortest lags.
+    if sparse or grid.pitch > 1 or basis.high.sum() < _LEAST_FREQUENCIES:
         return Verdict(False)
     if not masks[0].any():
         return judge_spectrum(channels[:1], levels)
@@ -60,7 +62,9 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
     rounded = top < _ROUNDING_FLOOR * weights**2 @ [c.step**2 for c in channels]
     gain = quiet.slope_gain(basis.high | rounded)
     gain -= _LEAST_GAIN + _SAMPLING_GAIN / parts.shape[1]
-    if gain <= 0:
+    # Pixels that change far less from image to image show the cells to hold picture.
+    most = np.sum(weights**2) * max(cells.most_variance for cells in channels)
+    if gain <= 0 or quiet.power.mean() > 2 * most:
         return Verdict(False)
     contrast = weights**2 @ [cells.contrast for cells in channels]
     excess = max(1 - top / quiet.power.mean(), 0)

@@ -11,7 +11,7 @@ from patches.oracle import SCENE, correlated, white
 from PIL import Image
 from scipy import ndimage
 from skimage import data
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
 
 from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
@@ -262,3 +262,27 @@ def test_a_photomultiplier_s_sparse_pulses_are_no_drawing(rng):
 def test_a_magnitude_image_whose_background_is_not_quite_empty(rng):
     noise = estimate_noise(rician(cells(rng, (192, 192), 200) + 2, 15, rng).round())
     assert (noise.kind, noise.sigma) == ("rician", pytest.approx(15, rel=0.06))
+
+
+@pytest.mark.parametrize(("side", "sigma"), [(8, 0.5), (8, 2), (12, 0.2)])
+def test_tiny_images_that_are_all_edges(side, sigma):
+    digits = ndimage.zoom(load_digits().images[:400], (1, side / 8, side / 8), order=1)
+    stack = (digits + white(digits.shape, sigma))[..., None]
+    noise = resolve_noise(stack, None, "auto", None, None)
+    assert noise == Noise("gaussian", noise.sigma)
+    assert noise.sigma == pytest.approx(sigma, rel=0.15)
+
+
+def test_the_colour_filters_of_a_raw_frame_are_no_noise(rng):
+    scene = data.coffee()[100:292, 200:392] * [0.5, 1, 0.6]
+    colours = np.add.outer(np.arange(192) % 2, np.arange(192) % 2)
+    raw = np.choose(colours, np.moveaxis(scene, -1, 0))
+    noise = estimate_noise(rng.normal(3 * rng.poisson(raw / 3), 1))
+    assert (noise.kind, noise.autocorrelation) == ("poisson", None)
+    assert noise.gain == pytest.approx(3, rel=0.15)
+
+
+def test_the_frames_of_a_short_film_may_differ_in_level(rng):
+    level = np.array([5, 15, 8, 20, 6])[:, None, None]
+    noise = estimate_noise(rng.normal(40 * field((5, 96, 96), 4, rng), level))
+    assert_allclose(np.median(noise.sigma, axis=(1, 2)), level.ravel(), rtol=0.1)
