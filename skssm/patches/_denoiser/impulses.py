@@ -16,6 +16,8 @@ _RANGE_SHARE = 0.25
 _NEARBY_SIDE = 7
 # Fewer impulses of one value may be chance.
 _LEAST_STUCK = 5
+# Where most impulses are stuck, one of another value is likelier to be a glint.
+_SCORE_BESIDE_STUCK = 2.0
 
 
 def find_impulses(values: NDArray, noise: NoiseModel) -> NDArray:
@@ -25,13 +27,23 @@ def find_impulses(values: NDArray, noise: NoiseModel) -> NDArray:
     ring.flat[ring.size // 2] = False
     if not ring.any():
         return np.zeros(values.shape, bool)
-    with np.errstate(over="ignore", invalid="ignore"):
-        found = _beyond_ring(stable, ring, sigma) | _off_every_line(stable, ring, sigma)
-    return _with_stuck_levels(found & ~np.isnan(values), values, ring)
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        scores = np.fmax(
+            _beyond_ring(stable, ring, sigma), _off_every_line(stable, ring, sigma)
+        )
+    scores[np.isnan(values)] = 0
+    found = scores > 1
+    stuck = _at_stuck_levels(found, values, ring)
+    if 2 * np.count_nonzero(found & stuck) > np.count_nonzero(found):
+        found = scores > _SCORE_BESIDE_STUCK
+    return found | stuck
 
 
 def _beyond_ring(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
-    """Compare with the neighbours' range. One in eight may be an impulse as well."""
+    """Score the excess over the neighbours' range; above 1 it marks an impulse.
+
+    One neighbour in eight may be an impulse as well.
+    """
     spared = ring.sum() // 8
     low, high = (
         ndimage.rank_filter(stable, rank, footprint=ring, mode="mirror")
@@ -41,11 +53,11 @@ def _beyond_ring(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
     far = excess > _RING_SIGMAS * sigma + _RANGE_SHARE * (high - low)
     steps = stable - ndimage.correlate(stable, ring / ring.sum(), mode="mirror")
     roughness = _nearby_mean(np.abs(steps), ~ndimage.maximum_filter(far, ring.shape))
-    return far & (excess > _RING_ROUGHNESS * roughness)
+    return np.where(far, excess / (_RING_ROUGHNESS * roughness), 0)
 
 
 def _off_every_line(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
-    """Compare with each pair of opposite neighbours, since an edge widens the ring."""
+    """Score against each pair of opposite neighbours, since an edge widens the ring."""
     lowest, highest, least = (np.full(stable.shape, s * np.inf) for s in (1, -1, 1))
     for index in range(ring.size // 2):
         pair = np.zeros(ring.shape)
@@ -55,22 +67,23 @@ def _off_every_line(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
         least = np.minimum(least, np.abs(steps))
     excess = np.maximum(lowest, -highest)
     far = excess > _LINE_SIGMAS * sigma
-    return far & (excess > _LINE_ROUGHNESS * _nearby_mean(least, ~far))
+    return np.where(far, excess / (_LINE_ROUGHNESS * _nearby_mean(least, ~far)), 0)
 
 
-def _with_stuck_levels(found: NDArray, values: NDArray, ring: NDArray) -> NDArray:
-    """Add the lone pixels of any value at which most lone pixels are impulses.
+def _at_stuck_levels(found: NDArray, values: NDArray, ring: NDArray) -> NDArray:
+    """Flag the lone pixels of any value at which most lone pixels are impulses.
 
     Faulty pixels are often stuck at one level, which gives them away in texture too.
     """
     levels, counts = np.unique(values[found], return_counts=True)
+    stuck = np.zeros_like(found)
     for level in levels[counts >= _LEAST_STUCK]:
         equal = values == level
         company = ndimage.correlate(equal.astype(np.uint8), ring, mode="constant")
         lone = equal & (company <= ring.sum() // 8)
         if 2 * np.count_nonzero(found & lone) > np.count_nonzero(lone):
-            found = found | lone
-    return found
+            stuck |= lone
+    return stuck
 
 
 def _nearby_mean(terms: NDArray, counted: NDArray) -> NDArray:

@@ -119,6 +119,14 @@ def test_a_stuck_level_is_found_even_where_it_blends_in():
     assert found[~HOT].mean() < 1e-3
 
 
+def test_glints_are_spared_where_the_faulty_pixels_are_stuck():
+    image = data.coffee()[200:328, 300:428].mean(axis=2) + white(HOT.shape, 10)
+    noise = NoiseModel.white(np.array([10.0]), 2)
+    found = find_impulses(np.where(HOT, 255, image)[..., None], noise)[..., 0]
+    assert found[HOT].all()
+    assert found[~HOT].sum() < find_impulses(image[..., None], noise).sum() / 5
+
+
 def test_a_hot_pixel_in_every_frame_is_found_and_noise_is_not():
     film = white((9, 40, 40, 1), 1)
     film[:, 7, 7] = film[3, 20, 20:22] = 30
