@@ -37,8 +37,8 @@ _LEAST_IMAGES = 30
 # More images, or more pixels along a side, would add no useful precision to it.
 _BOUNDING_IMAGES, _BOUNDING_SIDE = 500, 20
 # The ratio of amplitudes at neighbouring frequencies that only a mosaic reaches, and
-# the side of a cell below which those frequencies are no neighbours.
-_MOSAIC, _LEAST_MOSAIC_SIDE = 3.0, 8
+# the number of independent cells below which chance may reach it too.
+_MOSAIC, _LEAST_MOSAIC_CELLS = 3.0, 25
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ class Cells:
         The highest frequency along an axis then stands far above the next one.
         """
         basis = self.grid.basis
-        if not len(self) or min(basis.shape) < _LEAST_MOSAIC_SIDE:
+        if min(basis.shape) < 8 or len(self) < _LEAST_MOSAIC_CELLS * self.grid.overlap:
             return False
         sizes = np.zeros(basis.shape)
         sizes[*basis.orders] = np.median(np.abs(self.coefficients), axis=0)

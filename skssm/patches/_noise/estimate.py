@@ -67,7 +67,7 @@ _CANDIDATES = {
         "poisson", Counts, -0.1, -0.5, ("clipped photons", "photons")
     ),
     "curve": Candidate("gaussian", Curve.over, 0.5, 2.5),
-    # A level that jumps, as in a mosaic, may suit the coarse map no better than none.
+    # A level that jumps, as between tiles, may suit the coarse map no better than none.
     "fine map": Candidate(
         "gaussian", partial(Field, most_knots=8), 0.4, 1.2, ("constant", "map")
     ),
@@ -93,7 +93,7 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     if max(images.shape[1:-1]) < 2:
         return Estimate(none, False)
     measured = _measure(images, kind, pitch=1)
-    if all(cells.is_mosaic for cells in measured):
+    if all(cells.is_mosaic for cells in measured):  # Keep each cell to one colour.
         measured = _measure(images, kind, pitch=2)
     enlarged = any(cells.look is Look.ENLARGED for cells in measured)
     noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}

@@ -81,10 +81,10 @@ def noisy_cells(
     span = _range(values)
     hatched = (equal > _HATCHED) & (largest > span / 3)
     strokes = (drawn | hatched) & (largest >= _LEAST_DRAWN_CONTRAST * span) & ~scattered
-    speckled = (noisy & ~strokes) | (drawn & scattered)
+    grainy = (noisy & ~strokes) | (drawn & scattered)
     if (
         not noisy.any()
-        or speckled.sum() < strokes.sum()
+        or grainy.sum() < strokes.sum()
         or _is_shading(values, power, basis, noisy)
     ):
         noisy[:] = False
