@@ -56,10 +56,11 @@ _IMAGES = {
     "best": (
         MixturePass((9, 7, 6), 14, (4096, 12288), stride=2),
         GroupPass(8, 16, stride=6, window=24),
-        MixturePass((7, 6, 5), 40, (4096, 8192), stride=1, share=0.15),
-        GroupPass(10, 24, stride=6, window=40, share=0.2),
-        GroupPass(7, 24, stride=5, window=32, share=0.3),
-        GroupPass(5, 20, stride=3, window=40, share=0.35, joint=True),
+        MixturePass((7, 6, 5), 40, (4096, 8192), stride=1, share=0.14),
+        GroupPass(10, 24, stride=7, window=64, share=0.23),
+        GroupPass(7, 24, stride=6, window=56, share=0.25),
+        GroupPass(5, 20, stride=4, window=40, share=0.22, joint=True),
+        GroupPass(4, 16, stride=4, window=32, share=0.16, joint=True),
     ),
     "fast": (
         MixturePass((8, 6, 6), 10, (4096, 8192), stride=3),
