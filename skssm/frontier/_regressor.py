@@ -213,13 +213,17 @@ class StochasticFrontierRegressor(BaseFrontier):
         with fit_progress(self, 1, "model", X, y) as step:
             boundary = self._fit_table(*self._read_training(X, y), settings)
             step(lambda fitted: None)  # the attributes are stored already
+        is_cut_short = not self.converged_ and self.n_iter_ >= self.max_iter
         if not self.converged_:
+            advice = "Raise max_iter, or simplify the model."
+            if not is_cut_short:
+                advice = "Rounding errors hide the way up: simplify the model."
             message = (
                 f"The likelihood was still rising after {self.n_iter_} evaluations "
-                f"(max_iter={self.max_iter}). Raise max_iter, or simplify the model."
+                f"(max_iter={self.max_iter}). {advice}"
             )
             warn(message, ConvergenceWarning)
-        elif boundary:
+        if boundary and not is_cut_short:
             warn(EXPLANATIONS[boundary], BoundaryWarning)
         return self
 

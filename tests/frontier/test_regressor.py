@@ -331,3 +331,16 @@ def test_too_few_iterations_warn():
             *make_frontier(random_state=0)
         )
     assert not model.converged_
+
+
+def test_a_fit_that_stalls_on_a_boundary_names_it():
+    truth = {"distribution": "normal", "n_periods": 6}
+    X, y = make_frontier(90, 2, random_state=29, **truth)
+    model = StochasticFrontierRegressor(
+        "truncated_normal", time_decay=True, entity_column=0, time_column=1
+    )
+    with pytest.warns(UserWarning) as caught:
+        model.fit(X, y)
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "can hardly be told from the intercept" in messages
+    assert "Raise max_iter" not in messages

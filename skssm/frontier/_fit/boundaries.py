@@ -71,7 +71,8 @@ EXPLANATIONS = {
     ),
     Boundary.NO_SPREAD: (
         "sigma_u is on the boundary at zero, so inefficiency is a fixed function of "
-        "the determinants or the period. They may belong among the frontier's terms."
+        "the determinants or the period, whose level can hardly be told from the "
+        "intercept. They may belong among the frontier's terms."
     ),
     Boundary.ABRUPT_DECAY: (
         "eta has no finite maximum: it puts all inefficiency in the first or the "
