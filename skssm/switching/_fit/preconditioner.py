@@ -1,5 +1,7 @@
 """A rough inverse of the information, from which L-BFGS learns the rest."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,10 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Statistics
 
 _PRIOR_ROWS = 2  # added to every count, so that an empty regime takes no wild step
+
+
+def as_matrix(precondition: Callable[[NDArray], NDArray], size: int) -> NDArray:
+    return np.array([*map(precondition, np.eye(size))]).T
 
 
 class Preconditioner:

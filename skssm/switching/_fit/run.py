@@ -7,12 +7,14 @@ and moved between workers.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.quasi_newton import InverseHessian, Point, line_search
 from skssm.switching._model.inference import differentiate, expect, total
@@ -28,6 +30,8 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
+# A run applies a preconditioner about this often, so a smaller one is tabulated.
+_MOST_TABULATED = 12
 _NEAR_FLOOR = 10.0  # times the floor
 _MOST_HALVINGS = 7
 
@@ -177,10 +181,10 @@ class _Stepper:
             point = first.point
         sums = run.statistics or self._e_step(parameters, len(run.history)).statistics
         assert sums is not None
-        precondition = problem.preconditioner(parameters, sums)
-        known = run.inverse_hessian or InverseHessian.fresh(
-            precondition, problem.vector.size
-        )
+        precondition: Callable = problem.preconditioner(parameters, sums)
+        if (size := problem.vector.size) <= _MOST_TABULATED:
+            precondition = partial(np.matmul, as_matrix(precondition, size))
+        known = run.inverse_hessian or InverseHessian.fresh(precondition, size)
         known = replace(known, precondition=precondition)
         return replace(run, point=point, inverse_hessian=known, statistics=None)
 

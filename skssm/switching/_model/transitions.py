@@ -1,5 +1,6 @@
 """The Markov chain of the regimes, whose moves are constant or a multinomial logit."""
 
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -210,6 +211,12 @@ def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
     return stationary_gradients(transmat[None], start_counts[None])[0]
 
 
+@lru_cache(maxsize=1)
+def _same_origin(size: int) -> NDArray:
+    """Mark the pairs of moves, in a flat matrix, that leave the same regime."""
+    return np.kron(np.eye(size), np.ones((size, size)))
+
+
 def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The derivatives by the slopes and by the logarithms of the probabilities.
 
@@ -230,8 +237,8 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
         through_starts = stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
         entries = 0 * entries
-    same_origin = np.eye(size).repeat(size, axis=0).repeat(size, axis=1)
-    expected = np.matmul(counts, same_origin, out=rows.empty("expected", counts.shape))
+    expected = rows.empty("expected", counts.shape)
+    np.matmul(counts, _same_origin(size), out=expected)
     expected *= transmats.reshape(counts.shape)
     counts -= expected
     return partials | {

@@ -12,6 +12,7 @@ from skssm._utils.linalg import diagonals, square_root, symmetric
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import check_level
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._fit.vector import LEAST_DF, MOST_DF
@@ -96,7 +97,7 @@ def estimate_errors(
         return Errors(entries, estimates, np.empty((0, 0)))
     with np.errstate(all="ignore"):
         inverse = problem.preconditioner(fitted, expect(rows, fitted, Smoother(True)))
-        units = square_root(symmetric(np.array([*map(inverse, np.eye(vector.size))])))
+        units = square_root(symmetric(as_matrix(inverse, vector.size)))
         middle, slopes = _differences(evaluate, vector.pack(fitted), units.T)
         cuts = np.cumsum([vector.size, len(estimates)])
         hessian, jacobian, scores = np.split(slopes, cuts, axis=1)
