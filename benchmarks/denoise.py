@@ -4,7 +4,7 @@
 
 The sections "targets", "correlated" and "volumes" use images that cannot be
 distributed: set SKSSM_REFERENCE_DATA to a folder that holds them in patches/. "large"
-takes ten minutes and runs only when named. Times are CPU times on one thread.
+takes minutes and runs only when named. Times are CPU times on one thread.
 """
 
 import argparse
@@ -35,8 +35,8 @@ def customary(name):
     return io.imread(folder / f"{name}.png").astype(float)
 
 
-def held_out():
-    """Return central 256 x 256 crops of photographs that no setting was tuned on."""
+def other_crops():
+    """Return central 256 x 256 crops of the photographs in two packages."""
     names = ["brick", "chelsea", "coffee", "coins", "gravel", "hubble_deep_field"]
     names += ["immunohistochemistry", "moon", "rocket"]
     images = {name: getattr(data, name)() for name in names}
@@ -125,17 +125,17 @@ def speed(methods):
 
 def colour(methods):
     table("Colour", {"astronaut": data.astronaut()}, 25, methods)
-    crops = held_out()
+    crops = other_crops()
     names = ["chelsea", "china", "coffee", "motorcycle"]
-    table("Held-out colour crops", {n: crops[n] for n in names}, 25, methods)
+    table("Colour crops", {n: crops[n] for n in names}, 25, methods)
 
 
-def unseen(methods):
-    crops = {name: grey(crop) for name, crop in held_out().items()}
-    table("Held-out crops", crops, 25, methods)
+def others(methods):
+    crops = {name: grey(crop) for name, crop in other_crops().items()}
+    table("Other crops", crops, 25, methods)
     for sigma in [5, 15, 50, 75]:
         names = ["brick", "chelsea", "china", "coins"]
-        table("Held-out crops", {n: crops[n] for n in names}, sigma, methods)
+        table("Other crops", {n: crops[n] for n in names}, sigma, methods)
 
 
 def graphics(methods):
@@ -181,7 +181,7 @@ def volumes(_):
 
 
 def holes(_):
-    rng, crops = np.random.default_rng(0), held_out()
+    rng, crops = np.random.default_rng(0), other_crops()
     half, lines, hot = (rng.random((256, 256)) < share for share in (0.5, 0.02, 0.005))
     lines[rng.choice(256, 4)] = lines[:, rng.choice(256, 4)] = True
     print(
@@ -204,7 +204,7 @@ def holes(_):
 
 
 def stacks(_):
-    crops = np.array([grey(crop) for crop in held_out().values()], dtype=float)
+    crops = np.array([grey(crop) for crop in other_crops().values()], dtype=float)
     tiles = crops[:, :252, :252].reshape(-1, 9, 28, 9, 28).swapaxes(2, 3)
     clean = tiles.reshape(-1, 28, 28)
     noisy, some = clean + noise(clean.shape, 25), np.s_[::9]
@@ -272,7 +272,7 @@ def large(_):
 
 
 if __name__ == "__main__":
-    usual = [targets, speed, calls, colour, unseen, graphics, correlated]
+    usual = [targets, speed, calls, colour, others, graphics, correlated]
     usual += [volumes, holes, stacks, memory]
     sections = {section.__name__: section for section in [*usual, large]}
     parser = argparse.ArgumentParser(description=__doc__)
