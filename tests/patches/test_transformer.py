@@ -57,6 +57,16 @@ def test_small_images_gain_from_sharing(fitted):
     assert psnr(fitted.transform(NOISY), TILES) > psnr(alone, TILES) + 0.1
 
 
+def test_shared_mixtures_serve_a_processor_with_other_eigenvectors(fitted, monkeypatch):
+    def reversed_eigh(matrices):
+        values, vectors = np.linalg.eigh(matrices)
+        return values[..., ::-1], -vectors[..., ::-1]
+
+    expected = fitted.transform(NOISY[:4])
+    monkeypatch.setattr("skssm.patches._denoiser.mixture_pass.eigh", reversed_eigh)
+    assert_allclose(fitted.transform(NOISY[:4]), expected, atol=1e-6)
+
+
 def test_the_noise_is_found_from_the_whole_stack():
     noise = fast(None).fit(NOISY).noise_
     assert noise.kind == "gaussian"

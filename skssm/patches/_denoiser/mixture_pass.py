@@ -108,8 +108,10 @@ class Halves:
         values, vectors = eigh(variance * covariances)
         # The means, and the odd part of a central pixel, are always zero.
         spreads = np.sqrt(np.where(values > 1e-9, values, 0))[:, None]
-        self.whitening = vectors / np.where(spreads > 0, spreads, np.inf)
-        self.colouring = (vectors * spreads).mT
+        # Symmetric roots are unique. Among equal eigenvalues the eigenvectors differ
+        # between processors, and a mixture stored in their terms would not travel.
+        self.whitening = vectors / np.where(spreads > 0, spreads, np.inf) @ vectors.mT
+        self.colouring = vectors * spreads @ vectors.mT
 
     def votes(
         self, mixture: Mixture, corners: NDArray, phases: NDArray, n_draws: int
