@@ -1,3 +1,4 @@
+import inspect
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 from matplotlib import pyplot
+from sklearn.callback import ScoringMonitor
 from threadpoolctl import threadpool_info, threadpool_limits
 
 # The processes of `pytest -n` inherit this, and would otherwise fight over the cores.
@@ -45,6 +47,13 @@ def drawn_text():
         return [element.text for element in texts]
 
     return render
+
+
+@pytest.fixture
+def monitor():
+    """A callback that logs "score". scikit-learn 1.10 renamed its first parameter."""
+    name = next(iter(inspect.signature(ScoringMonitor).parameters))
+    return ScoringMonitor(**{name: {"score": lambda model, X, y: model.score(X, y)}})
 
 
 @pytest.fixture

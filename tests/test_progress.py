@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import rich
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import ProgressBar
 from sklearn.model_selection import GridSearchCV
 
 from skssm import (
@@ -46,11 +46,10 @@ def test_the_bar_of_a_search_reaches_its_fits(case, capsys, monkeypatch):
     assert capsys.readouterr().out.count(f"{type(estimator).__name__} - fit") == 3
 
 
-def test_a_monitor_scores_every_step_and_the_finished_model(case):
+def test_a_monitor_scores_every_step_and_the_finished_model(case, monitor):
     estimator, data = case
-    monitor = ScoringMonitor(scoring={"own": lambda model, *data: model.score(*data)})
     estimator.set_callbacks(monitor).fit(*data)
-    scores = monitor.get_logs().data_as_pandas.set_index("task_name")["own"]
+    scores = monitor.get_logs().data_as_pandas.set_index("task_name")["score"]
     steps = scores.drop("fit")
     assert len(steps) >= 1
     assert np.isfinite(steps).all()

@@ -15,7 +15,6 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import NOISE
 from sklearn.base import clone
-from sklearn.callback import ScoringMonitor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -124,8 +123,7 @@ def test_an_interrupted_fit_stops_its_other_starts(monkeypatch):
 
 
 @pytest.mark.parametrize("n_init", [1, 3])
-def test_a_monitor_scores_every_step(n_init):
-    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X)})
+def test_a_monitor_scores_every_step(n_init, monitor):
     model = clone(QUICK).set_params(n_init=n_init).set_callbacks(monitor).fit(X)
     scores = [entry["score"] for entry in monitor.get_logs().data]
     assert len(scores) == 1 + (model.n_iter_ if n_init == 1 else n_init)

@@ -9,7 +9,6 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import FACE, SCENE, correlated, psnr, white
 from scipy.ndimage import uniform_filter, zoom
-from sklearn.callback import ScoringMonitor
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -136,8 +135,7 @@ def test_it_answers_from_what_fit_stored(fitted):
         assert model.score(NOISY[:8]) == score
 
 
-def test_callbacks_and_progress_bars(capsys):
-    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X)})
+def test_callbacks_and_progress_bars(capsys, monitor):
     model = fast(verbose=1).set_callbacks(monitor).fit(NOISY[:2])
     assert monitor.get_logs().data[0]["score"] == model.score(NOISY[:2])
     assert "2/2" in capsys.readouterr().err
