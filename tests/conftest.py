@@ -50,10 +50,19 @@ def drawn_text():
 
 
 @pytest.fixture
-def monitor():
-    """A callback that logs "score". scikit-learn 1.10 renamed its first parameter."""
-    name = next(iter(inspect.signature(ScoringMonitor).parameters))
-    return ScoringMonitor(**{name: {"score": lambda model, X, y: model.score(X, y)}})
+def monitored_fit():
+    """A function that fits under a ScoringMonitor, and gives its scores by task."""
+    is_1_9 = "scoring" in inspect.signature(ScoringMonitor).parameters
+
+    def fit(estimator, *data):
+        scoring = {"score": lambda model, X, y: model.score(X, y)}
+        monitor = ScoringMonitor(**{"scoring" if is_1_9 else "scoring_train": scoring})
+        estimator.set_callbacks(monitor).fit(*data)
+        log = monitor.get_logs()
+        table = log.data_as_pandas if is_1_9 else log.train_scores_as_pandas
+        return table.set_index("task_name")["score"]
+
+    return fit
 
 
 @pytest.fixture

@@ -46,10 +46,9 @@ def test_the_bar_of_a_search_reaches_its_fits(case, capsys, monkeypatch):
     assert capsys.readouterr().out.count(f"{type(estimator).__name__} - fit") == 3
 
 
-def test_a_monitor_scores_every_step_and_the_finished_model(case, monitor):
+def test_a_monitor_scores_every_step_and_the_finished_model(case, monitored_fit):
     estimator, data = case
-    estimator.set_callbacks(monitor).fit(*data)
-    scores = monitor.get_logs().data_as_pandas.set_index("task_name")["score"]
+    scores = monitored_fit(estimator, *data)
     steps = scores.drop("fit")
     assert len(steps) >= 1
     assert np.isfinite(steps).all()

@@ -123,9 +123,9 @@ def test_an_interrupted_fit_stops_its_other_starts(monkeypatch):
 
 
 @pytest.mark.parametrize("n_init", [1, 3])
-def test_a_monitor_scores_every_step(n_init, monitor):
-    model = clone(QUICK).set_params(n_init=n_init).set_callbacks(monitor).fit(X)
-    scores = [entry["score"] for entry in monitor.get_logs().data]
+def test_a_monitor_scores_every_step(n_init, monitored_fit):
+    model = clone(QUICK).set_params(n_init=n_init)
+    scores = monitored_fit(model, X)
     assert len(scores) == 1 + (model.n_iter_ if n_init == 1 else n_init)
     assert max(scores) == pytest.approx(model.score(X))
 

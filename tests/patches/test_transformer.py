@@ -135,9 +135,9 @@ def test_it_answers_from_what_fit_stored(fitted):
         assert model.score(NOISY[:8]) == score
 
 
-def test_callbacks_and_progress_bars(capsys, monitor):
-    model = fast(verbose=1).set_callbacks(monitor).fit(NOISY[:2])
-    assert monitor.get_logs().data[0]["score"] == model.score(NOISY[:2])
+def test_callbacks_and_progress_bars(capsys, monitored_fit):
+    model = fast(verbose=1)
+    assert monitored_fit(model, NOISY[:2])["fit"] == model.score(NOISY[:2])
     assert "2/2" in capsys.readouterr().err
 
 
