@@ -41,7 +41,7 @@ def test_nines_among_their_like_are_data(column):
 @pytest.mark.parametrize("name", ["y", "x", "z"])
 @pytest.mark.parametrize("is_regressor", [True, False])
 def test_switching_fits_refuse_a_code_in_any_role(name, is_regressor):
-    table = pd.DataFrame(NOISE, columns=[*"yxz"])
+    table = pd.DataFrame(NOISE, columns=[*"yxz"], copy=True)
     table.loc[5::18, name] = -999
     with pytest.raises(ValueError, match=f"'{name}'.* holds -999 in 11 row"):
         if is_regressor:
@@ -56,7 +56,7 @@ def test_switching_fits_refuse_a_code_in_any_role(name, is_regressor):
     "estimator", [StochasticFrontierRegressor, StochasticFrontierSelector]
 )
 def test_frontiers_refuse_a_code_in_any_role(name, estimator):
-    table = pd.DataFrame(NOISE, columns=[*"yxz"])
+    table = pd.DataFrame(NOISE, columns=[*"yxz"], copy=True)
     table.loc[7, name] = -99
     with pytest.raises(ValueError, match=f"'{name}' holds -99 in 1 row"):
         estimator(determinants=["z"]).fit(table[["x", "z"]], table["y"])
