@@ -10,7 +10,7 @@ import pandas as pd
 from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import with_callbacks
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
