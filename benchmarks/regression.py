@@ -44,12 +44,12 @@ def report(work, ours, peer, target, remark=""):
     )
 
 
-def simulate(n_rows, form, has_driver, seed, second_lag=0.0):
+def simulate(n_rows, form, has_covariate, seed, second_lag=0.0):
     """Draw X and y from TRUTH."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(n_rows, 2)), columns=["x", "z"])
     to_first = np.tile(TRUTH["transmat"], (n_rows, 1))
-    if has_driver:
+    if has_covariate:
         logits = np.reshape(TRUTH["transition_coefs"], (2, 2))
         to_first = expit(logits[:, 0] + np.outer(X["z"], logits[:, 1]))
     regimes, uniforms = np.zeros(n_rows, dtype=int), rng.random(n_rows)
@@ -62,13 +62,13 @@ def simulate(n_rows, form, has_driver, seed, second_lag=0.0):
     y = np.sqrt(variances) * rng.normal(size=n_rows) + means * (form == "intercept")
     for t in range(2, n_rows):
         y[t] += lags[t] * y[t - 1] + second_lag * y[t - 2]
-    return X if has_driver else X[["x"]], y + means * (form == "mean")
+    return X if has_covariate else X[["x"]], y + means * (form == "mean")
 
 
 def statsmodels_fit(model, X, y):
     """The peer's default fit of the same model, with Gaussian noise."""
-    y, order, drivers = np.asarray(y), model.order, model.transition_columns
-    exog = X.drop(columns=drivers)
+    y, order, covariates = np.asarray(y), model.order, model.transition_columns
+    exog = X.drop(columns=covariates)
     switches = [name not in (model.shared_columns or ()) for name in exog]
     lags_switch = "ar_coefs" not in model.shared
     first = 0 if model.form == "mean" else order
@@ -76,7 +76,9 @@ def statsmodels_fit(model, X, y):
         "k_regimes": model.n_components,
         "trend": "c" if model.fit_intercept else "n",
         "switching_variance": "variance" not in model.shared,
-        "exog_tvtp": np.c_[np.ones(len(y)), X[drivers]][first:] if drivers else None,
+        "exog_tvtp": np.c_[np.ones(len(y)), X[covariates]][first:]
+        if covariates
+        else None,
     }
     if model.form == "mean":
         options |= {"order": order, "switching_ar": lags_switch}
@@ -131,19 +133,23 @@ def cases():
         time_fit(name, model, X, table[spec["y"]], target, repeat=3)
 
 
-def regressor(form, has_driver, **settings):
+def regressor(form, has_covariate, **settings):
     settings = {"order": 1, "random_state": 0} | settings
     return MarkovSwitchingRegressor(
-        form=form, transition_columns=["z"] * has_driver, **settings
+        form=form, transition_columns=["z"] * has_covariate, **settings
     )
 
 
 def long():
-    for form, has_driver in product(("intercept", "mean"), (False, True)):
-        work = f"fit, 10000 rows, form={form}{', with a driver' * has_driver}"
-        data = simulate(10_000, form, has_driver, 0)
+    for form, has_covariate in product(("intercept", "mean"), (False, True)):
+        work = f"fit, 10000 rows, form={form}{', with a covariate' * has_covariate}"
+        data = simulate(10_000, form, has_covariate, 0)
         time_fit(
-            work, regressor(form, has_driver), *data, "30x", 1 if has_driver else 2
+            work,
+            regressor(form, has_covariate),
+            *data,
+            "30x",
+            1 if has_covariate else 2,
         )
 
 
@@ -219,20 +225,20 @@ def methods():
 
 def coverage(n_series=400):
     """How often 95% intervals hold the truth at 500 rows; the target is 92 to 97%."""
-    for form, has_driver, method in [
+    for form, has_covariate, method in [
         ("intercept", False, "hessian"),
         ("intercept", False, "robust"),
         ("mean", False, "hessian"),
         ("intercept", True, "hessian"),
     ]:
-        model, hits = regressor(form, has_driver, standard_errors=method), []
+        model, hits = regressor(form, has_covariate, standard_errors=method), []
         for seed in range(n_series):
-            table = model.fit(*simulate(500, form, has_driver, seed)).summary()
+            table = model.fit(*simulate(500, form, has_covariate, seed)).summary()
             truth = np.concatenate([TRUTH[name] for name in table.index.unique(0)])
             hits.append((table["lower"] <= truth) & (truth <= table["upper"]))
         shares = pd.DataFrame(hits).mean()
         print(
-            f"form={form}, driver={has_driver}, {method}: {shares.mean():.3f}",
+            f"form={form}, covariate={has_covariate}, {method}: {shares.mean():.3f}",
             shares.groupby(level=0, sort=False).mean().round(3).to_dict(),
         )
 

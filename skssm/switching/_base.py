@@ -18,7 +18,7 @@ from skssm._utils.persistence import FormatVersionMixin
 from skssm._utils.validation import as_numbers, check_choice, check_integer
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.estimate import Estimate, estimate, most_steps
+from skssm.switching._fit.estimate import FitResult, estimate, max_steps
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._input.columns import Columns, read_future
 from skssm.switching._input.series import Series
@@ -81,15 +81,15 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         data: tuple,
         problem_type: type[Problem] = Problem,
     ) -> None:
-        """Fit the series, whose drivers are not yet centred. `data` is the user's."""
+        """Fit the series, and centre its covariates. `data` is what `fit` was given."""
         self._initial_state()
         self.settings_ = self._current_settings()
-        self.transition_means_ = column_means(series.rows.drivers)
+        self.transition_means_ = column_means(series.rows.covariates)
         series = series.centred(self.transition_means_)
-        total = most_steps(len(starts) if isinstance(starts, list) else 1, schedule)
+        total = max_steps(len(starts) if isinstance(starts, list) else 1, schedule)
         with fit_progress(self, total, "iteration", *data) as step:
 
-            def report(best: Callable[[], Estimate]) -> bool:
+            def report(best: Callable[[], FitResult]) -> bool:
                 return step(lambda twin: twin._store(best(), series, constraints))
 
             fitted = estimate(
@@ -101,16 +101,16 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
                 report,
                 problem_type,
             )
-            for trouble in [
-                *fitted.troubles,
+            for message in [
+                *fitted.warnings,
                 *self._store(fitted, series, constraints),
             ]:
-                warn(trouble, ConvergenceWarning)
+                warn(message, ConvergenceWarning)
 
     def _store(
-        self, fitted: Estimate, series: Series, constraints: Constraints
+        self, fitted: FitResult, series: Series, constraints: Constraints
     ) -> list[str]:
-        """Set the fitted attributes. Return any further troubles to warn about."""
+        """Set the fitted attributes. Return any further warning messages."""
         parameters, rows = fitted.parameters, series.rows
         self._store_parameters(parameters)
         self.occupancy_, self.n_parameters_ = fitted.occupancy, fitted.n_parameters
@@ -194,7 +194,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         order = parameters.sizes.n_conditioned if carry is None else 0
         if len(rows) < order:
             raise ValueError(f"X is too short: order={order} needs as many rows.")
-        if len(rows) == order and rows.cells.size:  # no window would know these gaps
+        if len(rows) == order and rows.missing.size:  # no window would know these gaps
             carry, order = self._model().presample, 0
         inference = infer(rows, parameters, None, carry=carry)
         series.check_finite(np.asarray(inference.chain.log_likelihoods))

@@ -20,9 +20,9 @@ from skssm._utils.validation import (
 )
 from skssm.switching._base import plain
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.estimate import Estimate
-from skssm.switching._fit.state_dim import choose_state_dim
-from skssm.switching._fit.vector import FreeParameters
+from skssm.switching._fit.estimate import FitResult
+from skssm.switching._fit.free_parameters import FreeParameters
+from skssm.switching._fit.starts.state_dim import choose_state_dim
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import ATTRIBUTES, from_attributes, to_attributes
 from skssm.switching._input.columns import (
@@ -367,7 +367,7 @@ class SwitchingStateSpace(ModelReports):
         self._initial_state()
         constraints = settings.read_constraints(self, sizes)
         self.settings_ = self._current_settings()
-        self.transition_means_ = np.zeros(sizes.n_drivers)
+        self.transition_means_ = np.zeros(sizes.n_covariates)
         self.exog_means_ = np.zeros(sizes.n_exog)
         self._store_parameters(parameters)
         self.channel_names_ = [f"x{k}" for k in range(sizes.n_channels)]
@@ -476,11 +476,11 @@ class SwitchingStateSpace(ModelReports):
                 "distribution and columns of the current parameters. Turn it off to "
                 "change them."
             )
-        shift = series.rows.drivers.mean(axis=0) - self.transition_means_
+        shift = series.rows.covariates.mean(axis=0) - self.transition_means_
         return replace(current, transmat=matrices(current, shift[None])[0])
 
     def _store(
-        self, fitted: Estimate, series: Series, constraints: Constraints
+        self, fitted: FitResult, series: Series, constraints: Constraints
     ) -> list[str]:
         self.channel_names_ = series.channel_names
         self.exog_means_ = series.rows.inputs[:, :-1].mean(axis=0)

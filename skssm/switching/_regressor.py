@@ -27,13 +27,13 @@ from skssm._utils.validation import (
 from skssm._utils.warn import warn
 from skssm.switching._base import BaseSwitching
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.estimate import Estimate
-from skssm.switching._fit.one_channel import (
+from skssm.switching._fit.estimate import FitResult
+from skssm.switching._fit.problem import Schedule
+from skssm.switching._fit.regressor import (
     HamiltonProblem,
     RegressionProblem,
     default_n_starts,
 )
-from skssm.switching._fit.problem import Schedule
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
@@ -305,7 +305,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         return without_redundant_inputs(series, constraints, warns=True)
 
     def _store(
-        self, fitted: Estimate, series: Series, constraints: Constraints
+        self, fitted: FitResult, series: Series, constraints: Constraints
     ) -> list[str]:
         super()._store(fitted, series, constraints)
         errors = coefficients.estimate_errors(
@@ -317,7 +317,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             _FORMS[self.form][1],
         )
         columns = series.columns
-        names = columns.names(columns.exog), columns.names(columns.drivers)
+        names = columns.names(columns.exog), columns.names(columns.covariates)
         labels = [
             [
                 _NAMES.get(entry.name, [entry.name])[0],

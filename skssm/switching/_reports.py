@@ -28,7 +28,7 @@ from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.transitions import (
     is_irreducible,
 )
-from skssm.switching._results.bootstrap import Design, bootstrap
+from skssm.switching._results.bootstrap import BootstrapDesign, bootstrap
 from skssm.switching._results.coefficients import METHODS, estimate_errors, var_table
 from skssm.switching._results.intervals import Bootstrap
 from skssm.switching._results.passes import Passes
@@ -86,7 +86,7 @@ class ModelReports(SeriesMethods):
         columns = self._known_columns()
         rows = read_future(future, n_samples, 0, columns, self.transition_means_)
         simulator = Simulator(parameters, *self._generators(random_state, 1))
-        X, regimes = simulator.draw(rows.inputs, rows.drivers)
+        X, regimes = simulator.draw(rows.inputs, rows.covariates)
         if not np.isfinite(X).all():
             raise ValueError(
                 "The sample overflows, as a regime is explosive. Lower n_samples."
@@ -203,9 +203,9 @@ class ModelReports(SeriesMethods):
         errors = estimate_errors(
             series.rows, parameters, constraints, self.transition_means_, method
         )
-        table, troubles = var_table(errors, series, parameters.sizes.n_regimes, level)
-        for trouble in troubles:
-            warn(trouble, ConvergenceWarning)
+        table, messages = var_table(errors, series, parameters.sizes.n_regimes, level)
+        for message in messages:
+            warn(message, ConvergenceWarning)
         return table
 
     def summary(self) -> pd.DataFrame:
@@ -279,7 +279,7 @@ class ModelReports(SeriesMethods):
             # From a uniform start, half the replicates would lack their change point.
             proba = series.gather(passes.proba(self._smoother()))
             first_regimes = proba[series.rows.bounds[:-1]]
-        design = Design(
+        design = BootstrapDesign(
             parameters,
             first_regimes,
             constraints,

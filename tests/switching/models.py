@@ -1,4 +1,4 @@
-"""Given models with inputs and drivers, tables to run them on, and regressors."""
+"""Given models with inputs and covariates, tables to run them on, and regressors."""
 
 from itertools import product
 
@@ -13,7 +13,7 @@ from skssm.switching import MarkovSwitchingRegressor
 
 
 def driven_model(name, order=2, regimes=2, channels=2, seed=0, **settings):
-    """A model of the columns x0, x1, ..., with the input "u" and the driver "z"."""
+    """A model of the columns x0, x1, ..., with the input "u" and the covariate "z"."""
     rng = np.random.default_rng(seed)
     arrays = random_parameters(name, seed, regimes, order, channels=channels)
     del arrays["startprob"], arrays["transmat"]

@@ -17,7 +17,7 @@ every_model = pytest.mark.parametrize("name", MODELS)
 
 @every_model
 @pytest.mark.filterwarnings("ignore:Of .* bootstrap")
-def test_inputs_and_drivers_are_estimated(name):
+def test_inputs_and_covariates_are_estimated(name):
     truth = driven_model(name, order=1, channels=3, initial_state="conditional")
     X, _ = driven_table(truth, 700)
     model = clone(truth).set_params(n_init=2, random_state=0).fit(X)
@@ -67,7 +67,7 @@ def test_missing_inputs_are_refused_by_name():
         model.forecast(X, 2, X)
 
 
-def test_a_rows_own_driver_moves_the_chain_into_it():
+def test_a_rows_own_covariate_moves_the_chain_into_it():
     coefs = [[[0.0, -50.0]], [[0.0, -50.0]]]
     model = build(
         "var",
@@ -75,12 +75,12 @@ def test_a_rows_own_driver_moves_the_chain_into_it():
         transition_coefs=coefs,
         transition_columns=[1],
     )
-    drivers = np.array([1, -1, -1, 1, -1, 1, 1])
-    assert (model.sample(7, 0, drivers)[1] == (drivers > 0)).all()
-    assert (model.decode(np.c_[np.zeros(7), drivers]) == (drivers > 0)).all()
+    covariates = np.array([1, -1, -1, 1, -1, 1, 1])
+    assert (model.sample(7, 0, covariates)[1] == (covariates > 0)).all()
+    assert (model.decode(np.c_[np.zeros(7), covariates]) == (covariates > 0)).all()
 
 
-def test_drivers_keep_forbidden_moves_forbidden():
+def test_covariates_keep_forbidden_moves_forbidden():
     rng = np.random.default_rng(0)
     z = rng.normal(size=(60, 20))
     has_moved = np.maximum.accumulate(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._fit.regression import CovarianceRule
+from skssm.switching._fit.gls import CovarianceRule
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters, Sizes
 from skssm.switching._model.stationary import (
     FirstState,
@@ -50,11 +50,11 @@ def _last_allowed(transmat: NDArray) -> tuple[NDArray, NDArray]:
     return rows, rows[-1] - (transmat[:, ::-1] != 0).argmax(axis=1)
 
 
-def reference_slopes(transmat: NDArray, n_drivers: int) -> NDArray:
+def reference_slopes(transmat: NDArray, n_covariates: int) -> NDArray:
     """The fixed slopes: zero for forbidden moves, and each row's last allowed one."""
     slopes = np.where(transmat == 0, 0, np.nan)
     slopes[_last_allowed(transmat)] = 0
-    return np.repeat(slopes[:, :, None], n_drivers, axis=2)
+    return np.repeat(slopes[:, :, None], n_covariates, axis=2)
 
 
 class Equation(NamedTuple):
@@ -253,7 +253,7 @@ class Constraints:
             old = getattr(guess, name)
             stack = old.reshape(-1, *old.shape[-2:])
             new[name] = _completed(name, stack, rule).reshape(old.shape)
-        if self.sizes.n_drivers:  # only the differences within a row matter
+        if self.sizes.n_covariates:  # only the differences within a row matter
             slopes = guess.transition_slopes
             slopes = slopes - slopes[_last_allowed(self.fixed.transmat)][:, None]
             new["transition_slopes"] = self.overlay("transition_slopes", slopes)

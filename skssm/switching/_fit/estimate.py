@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.pilot import MOST_SECOND_STARTS, add_second_starts
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, agreement
 from skssm.switching._fit.run import Run, Seed
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._fit.screening import screened
+from skssm.switching._fit.starts.pilot import MAX_SECOND_STARTS, add_second_starts
 from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -23,12 +23,12 @@ _JOLT_GAIN = 5.0  # nats; a stationary start gains as much in under 1% of series
 
 
 @dataclass(frozen=True)
-class Estimate:
+class FitResult:
     """The winner of a fit, in the units of the data.
 
     `history` has its mean log-likelihood per scored row after each iteration. Each
     start that went on, the winner first, has a total in `start_log_likelihoods`, and in
-    `start_agreements` the share of rows that it labels as the winner does. `troubles`
+    `start_agreements` the share of rows that it labels as the winner does. `warnings`
     holds what to warn about.
     """
 
@@ -40,12 +40,12 @@ class Estimate:
     converged: bool
     start_log_likelihoods: NDArray
     start_agreements: NDArray
-    troubles: list[str]
+    warnings: list[str]
 
 
-def most_steps(n_starts: int, schedule: Schedule) -> int:
+def max_steps(n_starts: int, schedule: Schedule) -> int:
     """A bound on the number of times that `estimate` calls its `step`."""
-    return (n_starts + MOST_SECOND_STARTS + 1) * schedule.max_iter
+    return (n_starts + MAX_SECOND_STARTS + 1) * schedule.max_iter
 
 
 def estimate(
@@ -54,9 +54,9 @@ def estimate(
     schedule: Schedule,
     starts: list[np.random.Generator] | Parameters,
     n_jobs: int | None = 1,
-    step: Callable[[Callable[[], Estimate]], bool] = lambda best: False,
+    step: Callable[[Callable[[], FitResult]], bool] = lambda best: False,
     problem_type: type[Problem] = Problem,
-) -> Estimate:
+) -> FitResult:
     """Maximize the likelihood, from a start per generator or from given parameters.
 
     `step` is called after each iteration with a function that gives the best model so
@@ -67,10 +67,10 @@ def estimate(
     problem = problem_type(rows, scaling.constraints, schedule)
     keeps_order = isinstance(starts, Parameters) or scaling.pins_regimes
 
-    def report(runs: list[Run]) -> Estimate:
+    def report(runs: list[Run]) -> FitResult:
         return _report(runs, scaling, restarts, keeps_order)
 
-    def best_so_far() -> Estimate:
+    def best_so_far() -> FitResult:
         return report([restarts.runs[restarts.ranked()[0]]])
 
     with Workers(n_jobs, rows) as workers:
@@ -116,7 +116,7 @@ def _starts_with_a_jolt(restarts: Restarts) -> bool:
 
 def _report(
     runs: list[Run], scaling: Scaling, restarts: Restarts, keeps_order: bool
-) -> Estimate:
+) -> FitResult:
     winner, problem = runs[0], restarts.problem
     parameters = scaling.restored(winner.parameters)
     sizes = parameters.sizes
@@ -126,7 +126,7 @@ def _report(
     others = [agreement(proba, restarts.proba(run)) for run in runs[1:]]
     totals = np.array([run.log_likelihood for run in runs]) - scaling.log_jacobian
     degenerate = problem.degenerate_regimes(winner.parameters, occupancy)[order]
-    return Estimate(
+    return FitResult(
         parameters.permuted(order),
         occupancy[order] / occupancy.sum(),
         problem.vector.count(winner.parameters),
@@ -135,11 +135,11 @@ def _report(
         bool(winner.converged),
         totals,
         np.array([1.0, *others]),
-        list(_troubles(restarts, winner, np.flatnonzero(degenerate))),
+        list(_warnings(restarts, winner, np.flatnonzero(degenerate))),
     )
 
 
-def _troubles(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[str]:
+def _warnings(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[str]:
     if failures := restarts.failures:
         yield (
             f"{len(failures)} of {restarts.n_starts} starts broke down "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.constraints import Constraints, fill_rows
-from skssm.switching._fit.regression import fit_coefs
+from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Regression, Statistics
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import inverse, symmetric
 from skssm.switching._fit.constraints import Equation
-from skssm.switching._fit.regression import NormalEquations
-from skssm.switching._fit.vector import Covariances, FreeParameters
+from skssm.switching._fit.free_parameters import Covariances, FreeParameters
+from skssm.switching._fit.gls import NormalEquations
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Statistics
 

@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.m_step import m_step
 from skssm.switching._fit.preconditioner import Preconditioner
-from skssm.switching._fit.start import candidate_starts
-from skssm.switching._fit.vector import FreeParameters
+from skssm.switching._fit.starts.guess import candidate_starts
 from skssm.switching._model.inference import Smoother, split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows, Workspace
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
-_MOST_SINGLE_STARTS = 5
+_MAX_SINGLE_STARTS = 5
 # With fewer rows than this beyond its lags, a regime fits them almost exactly.
 _MIN_SPARE_ROWS = 2.5
 # A variance on its floor has collapsed only if the pooled one is this many times more.
@@ -63,7 +63,7 @@ class Problem:
         self.constraints, self.schedule = constraints, schedule
         self.vector = FreeParameters(constraints)
         if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
-            self.n_candidates = self.n_finalists = _MOST_SINGLE_STARTS
+            self.n_candidates = self.n_finalists = _MAX_SINGLE_STARTS
         self.workspace = Workspace()
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())

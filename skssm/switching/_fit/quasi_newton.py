@@ -13,11 +13,11 @@ from scipy.linalg.blas import dtrsv
 from scipy.optimize import nnls
 
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
-_MOST_TRIALS = 10
+_MAX_TRIALS = 10
 # Past steps that are kept. More cost little beside a pass, unless the vector is long.
-_LEAST_MEMORY, _MOST_MEMORY, _MEMORY_CELLS = 10, 100, 500_000
+_MIN_MEMORY, _MAX_MEMORY, _MEMORY_CELLS = 10, 100, 500_000
 # The preconditioner is trusted to within this factor. One odd step must not rescale it.
-_MOST_RESCALING = 20.0
+_MAX_RESCALING = 20.0
 
 
 class Point(NamedTuple):
@@ -43,14 +43,14 @@ class InverseHessian:
         step, drop = new.vector - old.vector, old.gradient - new.gradient
         curvature = step @ drop
         if not curvature > 0:  # the likelihood is convex here: try longer steps
-            return replace(self, scale=min(2 * self.scale, _MOST_RESCALING))
-        n_kept = min(max(_MEMORY_CELLS // len(step), _LEAST_MEMORY), _MOST_MEMORY)
+            return replace(self, scale=min(2 * self.scale, _MAX_RESCALING))
+        n_kept = min(max(_MEMORY_CELLS // len(step), _MIN_MEMORY), _MAX_MEMORY)
         scale = curvature / (drop @ self.precondition(drop))
         return type(self)(
             self.precondition,
             np.concatenate([self.steps[-n_kept:], step[None]]),
             np.concatenate([self.drops[-n_kept:], drop[None]]),
-            min(max(scale, 1 / _MOST_RESCALING), _MOST_RESCALING),
+            min(max(scale, 1 / _MAX_RESCALING), _MAX_RESCALING),
         )
 
     def __call__(self, gradient: NDArray) -> NDArray:
@@ -81,7 +81,7 @@ def line_search(
     evaluate: Callable[[NDArray], tuple[float, Result]], start: Point, step: NDArray
 ) -> Result | None:
     """Shorten the step until it gains enough. Return what `evaluate` found there."""
-    for _ in range(_MOST_TRIALS):
+    for _ in range(_MAX_TRIALS):
         value, result = evaluate(start.vector + step)
         promised, gain = start.gradient @ step, value - start.value
         if gain > _SUFFICIENT_SHARE * promised:

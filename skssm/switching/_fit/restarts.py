@@ -22,7 +22,7 @@ _ROUND_SECONDS = 0.25
 # A run that this many times its recent gain would not bring to the lead ends there.
 # Runs do pause and then rise again, so a much lower value drops winners.
 _LOOK_AHEAD = 10
-_LEAST_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
+_MIN_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
 # More starts raise the numbers that go on, or good ones would be ranked out too early.
 _STARTS_PER_CANDIDATE, _STARTS_PER_FINALIST = 3, 8
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
@@ -152,7 +152,7 @@ class Restarts:
     def _hopeful(self) -> Iterator[int]:
         """The finalists that could still pass the leader, at their present pace."""
         finalists = self.ranked()[: self._n_finalists]
-        margin = _LEAST_LEAD * self.problem.schedule.tol * self.problem.n_scored
+        margin = _MIN_LEAD * self.problem.schedule.tol * self.problem.n_scored
         for number in finalists:
             n_degenerate, value = self._marks[number]
             least, top = self._marks[finalists[0]]

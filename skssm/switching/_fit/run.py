@@ -31,9 +31,9 @@ PATIENCE = 10  # steps over which the gain is measured, as single ones are errat
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
 # A run applies a preconditioner about this often, so a smaller one is tabulated.
-_MOST_TABULATED = 12
+_MAX_TABULATED = 12
 _NEAR_FLOOR = 10.0  # times the floor
-_MOST_HALVINGS = 7
+_MAX_HALVINGS = 7
 
 
 class Seed(NamedTuple):
@@ -182,7 +182,7 @@ class _Stepper:
         sums = run.statistics or self._e_step(parameters, len(run.history)).statistics
         assert sums is not None
         precondition: Callable = problem.preconditioner(parameters, sums)
-        if (size := problem.vector.size) <= _MOST_TABULATED:
+        if (size := problem.vector.size) <= _MAX_TABULATED:
             precondition = partial(np.matmul, as_matrix(precondition, size))
         known = run.inverse_hessian or InverseHessian.fresh(precondition, size)
         known = replace(known, precondition=precondition)
@@ -266,7 +266,7 @@ class _Stepper:
             free.spread(step)["ar_coefs"],
         )
         limits = np.where(radii < 1 - 1e-4, (2 + radii) / 3, np.inf)
-        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+        for share in 0.5 ** np.arange(_MAX_HALVINGS):
             if (spectral_radius(parameters.ar_coefs + share * change) <= limits).all():
                 break
         return share * step

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.start import neutral_parameters
+from skssm.switching._fit.starts.guess import neutral_parameters
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
@@ -66,7 +66,7 @@ def _root_mean_squares(columns: NDArray) -> NDArray:
 class Scaling:
     """A fit's rows and constraints for the channels ``(y - centre) / scale``.
 
-    The exogenous columns are standardized likewise, and the drivers scaled. So is a
+    The exogenous columns are standardized likewise, and the covariates scaled. So is a
     hidden state, where fixed loadings tie it to the channels' units.
     """
 
@@ -83,11 +83,11 @@ class Scaling:
         )
         self._exog_centre = exog.mean(axis=0) * shifts
         self._exog_scale = _root_mean_squares(exog - self._exog_centre)
-        self._driver_scale = _root_mean_squares(rows.drivers)
+        self._covariate_scale = _root_mean_squares(rows.covariates)
         inputs = rows.inputs.copy()
         inputs[:, :-1] = (exog - self._exog_centre) / self._exog_scale
-        drivers = rows.drivers / self._driver_scale
-        self.rows = replace(rows, values=values, inputs=inputs, drivers=drivers)
+        covariates = rows.covariates / self._covariate_scale
+        self.rows = replace(rows, values=values, inputs=inputs, covariates=covariates)
 
         scored = rows.scored(constraints.sizes.n_conditioned)
         n_cells = scored.sum() - np.isnan(values)[scored].sum(axis=0)
@@ -128,7 +128,7 @@ class Scaling:
 
     def _standardized(self, parameters: Parameters) -> Parameters:
         shifted = _with_inputs(
-            parameters, self._exog_centre, self._exog_scale, self._driver_scale
+            parameters, self._exog_centre, self._exog_scale, self._covariate_scale
         )
         return _with_state(shifted, self._state_scale).rescaled(self.centre, self.scale)
 
@@ -149,7 +149,7 @@ class Scaling:
             parameters.rescaled(-self.centre / self.scale, 1 / self.scale),
             -self._exog_centre / self._exog_scale,
             1 / self._exog_scale,
-            1 / self._driver_scale,
+            1 / self._covariate_scale,
         ).arrays()
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
@@ -171,9 +171,9 @@ def _with_state(parameters: Parameters, scale: NDArray) -> Parameters:
 
 
 def _with_inputs(
-    parameters: Parameters, centre: NDArray, scale: NDArray, driver_scale: NDArray
+    parameters: Parameters, centre: NDArray, scale: NDArray, covariate_scale: NDArray
 ) -> Parameters:
-    """The same model for ``(exog - centre) / scale`` and ``drivers / driver_scale``."""
+    """The same model for ``(exog - centre) / scale``, and for scaled covariates."""
     moved = (
         centre != 0
     )  # other unknown (NaN) coefficients must not reach the intercepts
@@ -182,5 +182,5 @@ def _with_inputs(
         intercepts=parameters.intercepts
         + parameters.exog_coefs[..., moved] @ centre[moved],
         exog_coefs=parameters.exog_coefs * scale,
-        transition_slopes=parameters.transition_slopes * driver_scale,
+        transition_slopes=parameters.transition_slopes * covariate_scale,
     )

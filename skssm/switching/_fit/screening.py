@@ -13,11 +13,11 @@ from skssm.switching._model.rows import Rows, starts_of
 
 _STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
 # A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
-_MOST_THINNING = 4
-_LEAST_ROWS, _ROWS_PER_PARAMETER = 2000, 8
+_MAX_THINNING = 4
+_MIN_ROWS, _ROWS_PER_PARAMETER = 2000, 8
 # A stretch's shortfall in likelihood, as a multiple of the one that 5% exceed. Chance
 # stays below it: for normal totals it is five standard deviations.
-_MOST_SHORTFALL = 3.0
+_MAX_SHORTFALL = 3.0
 _ROUGH_TOL = 1e-3  # per row; a sample's own maximum is off by about as much
 
 
@@ -30,8 +30,8 @@ def screened(
     regimes or the order of stages.
     """
     constraints, sizes = problem.constraints, problem.constraints.sizes
-    least = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * problem.vector.size)
-    thinning = min(problem.n_scored // least, _MOST_THINNING)
+    least = max(_MIN_ROWS, _ROWS_PER_PARAMETER * problem.vector.size)
+    thinning = min(problem.n_scored // least, _MAX_THINNING)
     is_free = constraints.free["transmat"].all() and constraints.free["startprob"].all()
     if (
         thinning < 2
@@ -65,7 +65,7 @@ def _explains_all(rows: Rows, stretch: NDArray, parameters: Parameters) -> bool:
     terms = np.asarray(infer(rows, parameters, None).chain.log_likelihoods)
     totals = np.bincount(stretch, terms - terms.mean())
     low, middle = np.quantile(totals, [0.05, 0.5])
-    return bool(middle - totals.min() < _MOST_SHORTFALL * (middle - low))
+    return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
 
 
 def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:
@@ -79,4 +79,6 @@ def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:
     is_chosen[order[::thinning]] = True
     kept = np.flatnonzero(is_chosen[stretch])
     bounds = starts_of(lengths[is_chosen])
-    return Rows(rows.values[kept], bounds, None, rows.inputs[kept], rows.drivers[kept])
+    return Rows(
+        rows.values[kept], bounds, None, rows.inputs[kept], rows.covariates[kept]
+    )

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.validation import as_numbers
 from skssm.switching._input.parameters import check_parameters
-from skssm.switching._model.kinds import Kind
+from skssm.switching._model.kinds import ModelKind
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
 from skssm.switching._model.transitions import from_logit_coefs, logit_coefs
 
@@ -17,7 +17,7 @@ ATTRIBUTES = tuple(
 
 
 def to_attributes(parameters: Parameters, centre: NDArray) -> dict[str, Any]:
-    """Copies of the arrays that the model has. `centre` is that of the drivers."""
+    """Copies of the arrays that the model has. `centre` is that of the covariates."""
     arrays: dict[str, Any] = parameters.arrays()
     if arrays.pop("transition_slopes", None) is not None:
         arrays["transition_coefs"] = logit_coefs(parameters, centre)
@@ -28,7 +28,10 @@ def to_attributes(parameters: Parameters, centre: NDArray) -> dict[str, Any]:
 
 
 def from_attributes(
-    kind: Kind, given: dict[str, Any], centre: NDArray | None = None, suffix: str = ""
+    kind: ModelKind,
+    given: dict[str, Any],
+    centre: NDArray | None = None,
+    suffix: str = "",
 ) -> Parameters:
     """The inverse of `to_attributes`, with checks whose messages add `suffix`."""
     arrays = dict(given)

@@ -24,7 +24,7 @@ class Columns(NamedTuple):
     labels: pd.Index
     channels: list[int]
     exog: list[int]
-    drivers: list[int]
+    covariates: list[int]
     sequence: int | None
 
     def names(self, positions: list[int]) -> list[str]:
@@ -35,28 +35,28 @@ class Columns(NamedTuple):
 
 def read_columns(frame: pd.DataFrame, settings: Mapping[str, Any]) -> Columns:
     """The columns that `settings` names have their roles, and the rest are channels."""
-    exog, drivers = (
+    exog, covariates = (
         column_positions(frame, settings.get(name), name)
         for name in ("exog_columns", "transition_columns")
     )
     sequence = settings["sequence_column"]
     if sequence is not None:
         sequence = column_position(frame, sequence, "sequence_column")
-        if sequence in exog + drivers:
+        if sequence in exog + covariates:
             raise ValueError(
                 f"sequence_column={settings['sequence_column']!r} cannot be an input "
                 "or a transition column too. Copy it, if its values mean something."
             )
-    named = {*exog, *drivers, sequence}
+    named = {*exog, *covariates, sequence}
     channels = [k for k in range(frame.shape[1]) if k not in named]
-    return Columns(frame.columns, channels, exog, drivers, sequence)
+    return Columns(frame.columns, channels, exog, covariates, sequence)
 
 
 def check_roles(columns: Columns, sizes: Sizes) -> None:
     """Refuse columns that are not as many as the parameters have."""
     for found, needed, role in (
         (columns.exog, sizes.n_exog, "exog_columns"),
-        (columns.drivers, sizes.n_drivers, "transition_columns"),
+        (columns.covariates, sizes.n_covariates, "transition_columns"),
         (columns.channels, sizes.n_channels, "channels"),
     ):
         if len(found) != needed:
@@ -119,8 +119,8 @@ def with_ones(exog: NDArray) -> NDArray:
 def read_future(
     future: Any, n_rows: int, n_channels: int, columns: Columns, centre: NDArray
 ) -> Rows:
-    """Rows that are all missing, with the inputs and drivers that `future` gives."""
-    needed = sorted({*columns.exog, *columns.drivers})
+    """Rows that are all missing, with the inputs and covariates that `future` gives."""
+    needed = sorted({*columns.exog, *columns.covariates})
     cells = np.zeros((n_rows, len(columns.labels) if needed else 0))
     if needed:
         cells[:, needed] = _future_values(future, n_rows, columns, needed)
@@ -131,7 +131,7 @@ def read_future(
         starts_of(np.array([n_rows])),
         None,
         with_ones(cells[:, columns.exog]),
-        cells[:, columns.drivers] - centre,
+        cells[:, columns.covariates] - centre,
     )
 
 

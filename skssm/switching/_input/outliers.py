@@ -12,17 +12,17 @@ from skssm._utils.codes import refuse_nines
 from skssm._utils.warn import warn
 from skssm.switching._input.series import Series
 
-_MOST_OUTLIERS = 10  # in a channel; more of them may be a regime
+_MAX_OUTLIERS = 10  # in a channel; more of them may be a regime
 _ROWS_PER_OUTLIER = 25
 # The longest spike. In a sequence's last rows it cannot be told from a lasting shift.
 _SPIKE_ROWS = 2
-_MOST_CODES = 3  # for missing values, on each side of a channel's range
+_MAX_CODES = 3  # for missing values, on each side of a channel's range
 _CODE_GAP = 0.5  # of that range; any nearer, a code may be a reading in the tail
 _FEWEST_READINGS = 5  # with fewer distinct values there is no range to stand out of
 _NINES = re.compile(r"(?!9$)-?9+(\.9+)?")  # a plain 9 is too common a count
 # A clock moves one way, by a few sizes of step, most of which are about the same. The
 # slack admits months of 28 to 31 days, and the share admits 20014 followed by 20021.
-_MOST_CLOCK_STEPS = 10
+_MAX_CLOCK_STEPS = 10
 _CLOCK_SLACK = 0.05
 _CLOCK_SHARE = 2 / 3
 _FEWEST_CLOCK_ROWS = 20  # in fewer rows, a coarse signal can move so by chance
@@ -81,10 +81,10 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
 
 
 def screen_inputs(series: Series) -> None:
-    """Refuse codes among the inputs and drivers, which may be any kind of number."""
+    """Refuse codes among the inputs and covariates, which may be any kind of number."""
     rows, columns = series.rows, series.columns
     refuse_nines(rows.inputs[:, :-1], columns.names(columns.exog))
-    refuse_nines(rows.drivers, columns.names(columns.drivers))
+    refuse_nines(rows.covariates, columns.names(columns.covariates))
 
 
 def _steps(values: NDArray, labels: NDArray) -> NDArray:
@@ -115,7 +115,7 @@ def _is_clock(values: NDArray, labels: NDArray) -> bool:
     is_usual = np.abs(moves - 1) <= _CLOCK_SLACK
     return is_usual.mean() > _CLOCK_SHARE and (
         len(moves) >= _FEWEST_JITTERED_STEPS
-        or len(np.unique(moves)) <= _MOST_CLOCK_STEPS
+        or len(np.unique(moves)) <= _MAX_CLOCK_STEPS
     )
 
 
@@ -134,7 +134,7 @@ def _spikes(values: NDArray, labels: NDArray, ratio: float) -> NDArray:
     A shift of level or a shock that dies away leaves a large step, and so stays.
     """
     steps = np.abs(_steps(values, labels))
-    most = min(len(steps) // _ROWS_PER_OUTLIER, _MOST_OUTLIERS)
+    most = min(len(steps) // _ROWS_PER_OUTLIER, _MAX_OUTLIERS)
     # A spike makes two steps, so this one is no larger than the largest ordinary step.
     rank = len(steps) - 2 * most - 1
     if not most or np.ptp(values) <= ratio * np.partition(steps, rank)[rank]:
@@ -183,7 +183,7 @@ def _refuse_codes(values: NDArray, labels: NDArray, ratio: float, name: str) -> 
 def _ranges(distinct: NDArray) -> Iterator[tuple[int, int]]:
     """The first and last place of each range that only a few values lie well beyond."""
     end = len(distinct) - 1
-    for first, n_above in product(range(_MOST_CODES + 1), repeat=2):
+    for first, n_above in product(range(_MAX_CODES + 1), repeat=2):
         last = end - n_above
         if 0 < last - first < end:
             below = distinct[first] - distinct[first - 1] if first else np.inf

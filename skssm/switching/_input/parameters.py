@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations, diagonals, is_positive_definite
 from skssm._utils.validation import as_numbers, check_covariances
-from skssm.switching._model.kinds import Kind
+from skssm.switching._model.kinds import ModelKind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.stationary import (
     FirstState,
@@ -22,7 +22,7 @@ _SPREAD_STEPS = 1e3  # without data, a trend is taken to spread as in this many 
 
 
 def check_parameters(
-    kind: Kind, given: Mapping[str, Any], suffix: str = ""
+    kind: ModelKind, given: Mapping[str, Any], suffix: str = ""
 ) -> Parameters:
     """Validate a model's arrays, and supply the optional ones that are left out.
 
@@ -80,7 +80,7 @@ def _check_singular_noise(parameters: Parameters, suffix: str) -> None:
             )
 
 
-def _read_sizes(kind: Kind, arrays: dict[str, NDArray], suffix: str) -> Sizes:
+def _read_sizes(kind: ModelKind, arrays: dict[str, NDArray], suffix: str) -> Sizes:
     ranks = {"transmat": 2, "state_covariances": 3}
     if kind.has_hidden_state:
         ranks |= {"noise_covariance": 2, "loadings": 2 + kind.has_process_per_regime}
@@ -98,7 +98,7 @@ def _read_sizes(kind: Kind, arrays: dict[str, NDArray], suffix: str) -> Sizes:
             )
     dim = arrays["state_covariances"].shape[-1]
     order = arrays["ar_coefs"].shape[1] if has_lags else 0
-    n_exog, n_drivers = (
+    n_exog, n_covariates = (
         arrays[name].shape[2] if name in arrays else 0
         for name in ("exog_coefs", "transition_slopes")
     )
@@ -109,7 +109,7 @@ def _read_sizes(kind: Kind, arrays: dict[str, NDArray], suffix: str) -> Sizes:
         dim,
         len(arrays["noise_covariance"]) if kind.has_hidden_state else dim,
         n_exog,
-        n_drivers,
+        n_covariates,
         "df" in arrays and not kind.has_hidden_state,
     )
 

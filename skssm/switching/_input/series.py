@@ -53,11 +53,11 @@ class Series:
         return [level_name(label) for label in self.labels]
 
     def centred(self, centre: NDArray) -> Self:
-        """With `centre` taken from the drivers."""
+        """With `centre` taken from the covariates."""
         if not centre.size:
             return self
         return replace(
-            self, rows=replace(self.rows, drivers=self.rows.drivers - centre)
+            self, rows=replace(self.rows, covariates=self.rows.covariates - centre)
         )
 
     def gather(self, per_row: Any) -> Any:
@@ -147,20 +147,22 @@ def read_series(
 ) -> Series:
     """Group the rows by sequence, keeping their order within each.
 
-    A `target`, with its name, is the one channel. Inputs and drivers may be NaN until
-    `check_inputs`.
+    A `target`, with its name, is the one channel. Inputs and covariates may be NaN
+    until `check_inputs`.
     """
     ids = None if columns.sequence is None else frame.iloc[:, columns.sequence]
-    refuse_categories(frame, [*columns.exog, *columns.drivers])
-    values, exog, drivers = (
+    refuse_categories(frame, [*columns.exog, *columns.covariates])
+    values, exog, covariates = (
         read_numbers(frame, places)
-        for places in (columns.channels, columns.exog, columns.drivers)
+        for places in (columns.channels, columns.exog, columns.covariates)
     )
     names = columns.names(columns.channels)
     if target is not None:
         values, names = target[0][:, None], [target[1]]
     levels = read_index(frame.index)
-    source = _time_steps([values, exog, drivers], lack_labels(levels, len(frame)), ids)
+    source = _time_steps(
+        [values, exog, covariates], lack_labels(levels, len(frame)), ids
+    )
     counts, labels = np.array([len(source)]), np.zeros(1, dtype=int)
     if ids is not None:
         codes, labels = label_codes(ids.iloc[source], "sequence_column")
@@ -169,8 +171,8 @@ def read_series(
         source, counts = source[np.argsort(codes, kind="stable")], np.bincount(codes)
     in_step = ids is None and len(source) == len(frame)
     if not in_step:
-        values, exog, drivers = values[source], exog[source], drivers[source]
-    rows = Rows(values, starts_of(counts), None, with_ones(exog), drivers)
+        values, exog, covariates = values[source], exog[source], covariates[source]
+    rows = Rows(values, starts_of(counts), None, with_ones(exog), covariates)
     if levels:
         check_time_order(levels, source, rows.positions == 0)
     return Series(frame, columns, names, labels, rows, None if in_step else source)
@@ -197,15 +199,15 @@ def _plain_columns(count: int) -> tuple[Columns, list[str]]:
 
 
 def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
-    """Refuse a missing input or driver, except in a sequence's first `n_lags` rows.
+    """Refuse a missing input or covariate, except in a sequence's first `n_lags` rows.
 
     Those take the values of the row after them. Also tells which sequences had any.
     """
     rows, columns = series.rows, series.columns
     lacking = np.zeros(len(rows.bounds) - 1, dtype=bool)
-    if not (columns.exog or columns.drivers):
+    if not (columns.exog or columns.covariates):
         return series, lacking
-    cells = np.hstack([rows.inputs[:, :-1], rows.drivers])
+    cells = np.hstack([rows.inputs[:, :-1], rows.covariates])
     row, column = np.nonzero(np.isnan(cells))
     if not row.size:
         return series, lacking
@@ -216,7 +218,7 @@ def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
     ]
     if (is_missing := np.isnan(cells[row, column])).any():
         first = is_missing.argmax()
-        name = columns.names([*columns.exog, *columns.drivers])[column[first]]
+        name = columns.names([*columns.exog, *columns.covariates])[column[first]]
         raise ValueError(
             f"Column {name!r} of X is missing (NaN) in row "
             f"{series.row_label(row[first])}. The model takes inputs and transition "
@@ -224,8 +226,8 @@ def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
             "the rows if they come first or last."
         )
     lacking[sequences] = True
-    exog, drivers = np.hsplit(cells, [len(columns.exog)])
-    rows = replace(rows, inputs=with_ones(exog), drivers=drivers.copy())
+    exog, covariates = np.hsplit(cells, [len(columns.exog)])
+    rows = replace(rows, inputs=with_ones(exog), covariates=covariates.copy())
     return replace(series, rows=rows), lacking
 
 

@@ -18,7 +18,7 @@ from skssm._utils.validation import (
 from skssm.switching._fit.constraints import SHAREABLE, Constraints, reference_slopes
 from skssm.switching._fit.problem import Schedule
 from skssm.switching._input.parameters import check_probabilities
-from skssm.switching._model.kinds import KINDS, Kind
+from skssm.switching._model.kinds import KINDS, ModelKind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 
@@ -31,10 +31,10 @@ _OF_THE_STATE = (
     "initial_covariances",
 )
 _NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
-_LEAST_FLOOR = 1e-14  # a smaller relative variance is rounding error
+_MIN_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
-def read_kind(model: Any) -> Kind:
+def read_kind(model: Any) -> ModelKind:
     return KINDS[check_choice(model, "model", KINDS)]
 
 
@@ -55,7 +55,7 @@ def leaves_state_dim_open(estimator: Any) -> bool:
     return is_hidden and not _given_state_dim(estimator)
 
 
-def read_sizes(estimator: Any, kind: Kind, rows: Rows) -> Sizes:
+def read_sizes(estimator: Any, kind: ModelKind, rows: Rows) -> Sizes:
     n_channels = rows.values.shape[1]
     n_regimes = check_integer(estimator.n_components, "n_components", 1)
     order, dim = check_integer(estimator.order, "order", 0), n_channels
@@ -72,8 +72,10 @@ def read_sizes(estimator: Any, kind: Kind, rows: Rows) -> Sizes:
                 "model without lags, use model='var' with order=0."
             )
         dim = _given_state_dim(estimator) or min(2, dim)
-    n_exog, n_drivers = rows.inputs.shape[1] - 1, rows.drivers.shape[1]
-    return Sizes(kind, n_regimes, order, dim, n_channels, n_exog, n_drivers, student_t)
+    n_exog, n_covariates = rows.inputs.shape[1] - 1, rows.covariates.shape[1]
+    return Sizes(
+        kind, n_regimes, order, dim, n_channels, n_exog, n_covariates, student_t
+    )
 
 
 def uses_lookahead(estimator: Any) -> bool:
@@ -115,7 +117,7 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
         radius = _HIDDEN_RADIUS if sizes.kind.has_hidden_state else None
     elif radius is not None:
         radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
-    floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _LEAST_FLOOR)
+    floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _MIN_FLOOR)
     return Constraints(_completed(fixed, sizes), shared, noise_type, floor, radius)
 
 
@@ -131,9 +133,9 @@ def _completed(fixed: dict[str, NDArray], sizes: Sizes) -> Parameters:
     """Check the fixed probabilities, and fix the slopes that they leave no role."""
     for name in ("startprob", "transmat"):
         fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
-    if sizes.n_drivers:
+    if sizes.n_covariates:
         fixed["transition_slopes"] = reference_slopes(
-            fixed["transmat"], sizes.n_drivers
+            fixed["transmat"], sizes.n_covariates
         )
     return Parameters.from_arrays(sizes.kind, fixed)
 

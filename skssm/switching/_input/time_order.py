@@ -23,7 +23,7 @@ _STACKED = (
 )
 
 
-class Level(NamedTuple):
+class IndexLevel(NamedTuple):
     """One level of an index, and each way to read it as times, with NaN where none."""
 
     labels: pd.Index
@@ -31,7 +31,7 @@ class Level(NamedTuple):
     may_be_ids: bool
 
 
-def read_index(index: pd.Index) -> list[Level]:
+def read_index(index: pd.Index) -> list[IndexLevel]:
     """Return the levels of the index; none if it plainly has no fault."""
     is_typed = not isinstance(index, pd.MultiIndex) and index.dtype.kind in "iufmM"
     if is_typed and index.is_monotonic_increasing:  # false if a label is missing
@@ -53,24 +53,24 @@ def as_times(labels: pd.Index) -> pd.Index | None:
     return pd.Index(min(readings, key=lambda times: (times[1:] < times[:-1]).sum()))
 
 
-def _read_level(labels: pd.Index) -> Level:
+def _read_level(labels: pd.Index) -> IndexLevel:
     may_be_ids = _part(labels) not in _DATE_PARTS
     if labels.dtype.kind == "m":
-        return Level(labels, [labels.to_numpy()], False)
+        return IndexLevel(labels, [labels.to_numpy()], False)
     numbers = _numbers(labels)
     if numbers is None:
         has_times = labels.dtype.kind == "M" or time_readings(_trial(labels))
         readings = time_readings(labels) if has_times else []
         readings = [times for times in readings if _fits(times, labels)]
-        return Level(labels, readings, may_be_ids and not readings)
+        return IndexLevel(labels, readings, may_be_ids and not readings)
     given = np.unique(numbers[~np.isnan(numbers)])
     is_counted = not (given % 1).any() and given[0] < _BEYOND_ROW_NUMBERS
     if not is_counted or (np.ptp(given) >= len(given) and spell_as_dates(given)):
-        return Level(labels, [numbers], False)
+        return IndexLevel(labels, [numbers], False)
     # Sorting a frame by date shuffles its row numbers, and stacking restarts them.
     if labels.name is None and (labels.dtype.kind != "f" or labels.hasnans):
-        return Level(labels, [], True)
-    return Level(labels, [numbers], may_be_ids)
+        return IndexLevel(labels, [], True)
+    return IndexLevel(labels, [numbers], may_be_ids)
 
 
 def _trial(labels: pd.Index) -> pd.Index:
@@ -103,7 +103,7 @@ def _text_numbers(labels: pd.Index) -> pd.Index:
     return pd.to_numeric(text.str.replace(",", "."), errors="coerce")
 
 
-def lack_labels(levels: list[Level], n_rows: int) -> NDArray:
+def lack_labels(levels: list[IndexLevel], n_rows: int) -> NDArray:
     """Which rows have no label, or a remark where the others have a time."""
     lacking = np.zeros(n_rows, dtype=bool)
     for labels, readings, _ in levels:
@@ -111,7 +111,7 @@ def lack_labels(levels: list[Level], n_rows: int) -> NDArray:
     return lacking
 
 
-def check_time_order(levels: list[Level], rows: NDArray, starts: NDArray) -> None:
+def check_time_order(levels: list[IndexLevel], rows: NDArray, starts: NDArray) -> None:
     """Refuse an index of times that steps back, or that interleaves several series.
 
     `rows` are the table's time steps, sequence after sequence. `starts` marks the
@@ -143,7 +143,9 @@ def check_time_order(levels: list[Level], rows: NDArray, starts: NDArray) -> Non
                 )
 
 
-def _clocks(levels: list[Level], rows: NDArray, starts: NDArray) -> list[Level]:
+def _clocks(
+    levels: list[IndexLevel], rows: NDArray, starts: NDArray
+) -> list[IndexLevel]:
     """The levels that count the time, or else those that may, coarsest first."""
     clocks = [level for level in levels if level.readings]
     if len(levels) > 1:  # one of them may only name the sequences
@@ -154,11 +156,11 @@ def _clocks(levels: list[Level], rows: NDArray, starts: NDArray) -> list[Level]:
     return clocks
 
 
-def _changes(level: Level, rows: NDArray) -> NDArray:
+def _changes(level: IndexLevel, rows: NDArray) -> NDArray:
     return np.diff(pd.factorize(level.labels)[0][rows]) != 0
 
 
-def _check_present(level: Level, rows: NDArray) -> None:
+def _check_present(level: IndexLevel, rows: NDArray) -> None:
     """Refuse values without a time, such as a row of totals.
 
     A label with digits is a time in a spelling that is not known here, and passes.
@@ -172,7 +174,7 @@ def _check_present(level: Level, rows: NDArray) -> None:
                 )
 
 
-def _steps(levels: list[Level], rows: NDArray, starts: NDArray) -> NDArray:
+def _steps(levels: list[IndexLevel], rows: NDArray, starts: NDArray) -> NDArray:
     """Whether time goes on (1), stands (0) or goes back (-1) after each row."""
     steps = starts[1:].astype(int)
     for level in levels:
@@ -187,7 +189,7 @@ def _steps(levels: list[Level], rows: NDArray, starts: NDArray) -> NDArray:
     return steps
 
 
-def _pair(levels: list[Level], rows: NDArray, step: int | np.intp) -> list[str]:
+def _pair(levels: list[IndexLevel], rows: NDArray, step: int | np.intp) -> list[str]:
     """The labels on either side of a step."""
     return [
         " / ".join(str(level.labels[row]) for level in levels)

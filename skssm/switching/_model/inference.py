@@ -16,7 +16,7 @@ from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
-_MOST_BATCHES = 64
+_MAX_BATCHES = 64
 
 
 class Smoother(NamedTuple):
@@ -97,5 +97,5 @@ def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
     else:
         work = regimes**2 * (300 + 4 * sizes.n_processes * (order * dim) ** 3)
         work += channels**2 / 4
-    count = np.clip(len(rows) * work / _BATCH_WORK, 1, _MOST_BATCHES)
+    count = np.clip(len(rows) * work / _BATCH_WORK, 1, _MAX_BATCHES)
     return rows.split(2 ** int(np.log2(count)))

@@ -69,7 +69,7 @@ class Inference(Protocol):
 
 
 @dataclass(frozen=True)
-class Kind(ABC):
+class ModelKind(ABC):
     """What sets one model apart from the others."""
 
     name: ClassVar[str]
@@ -113,7 +113,7 @@ class Kind(ABC):
         return self.infer(rows, parameters, chain, len(rows), None).gradient(diagonal)
 
 
-class Var(Kind):
+class Var(ModelKind):
     """An autoregression of the channels themselves."""
 
     name = "var"
@@ -150,7 +150,7 @@ class Var(Kind):
         return VarInference(rows, parameters, chain, n_kept, carry)
 
 
-class _HiddenState(Kind):
+class _HiddenState(ModelKind):
     """Channels that are a hidden autoregression, seen through noise."""
 
     has_hidden_state = True
@@ -209,4 +209,6 @@ class Observations(_HiddenState):
 
 
 OBSERVATIONS, DYNAMICS, VAR = Observations(), Dynamics(), Var()
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (OBSERVATIONS, DYNAMICS, VAR)}
+KINDS: dict[str, ModelKind] = {
+    kind.name: kind for kind in (OBSERVATIONS, DYNAMICS, VAR)
+}

@@ -167,7 +167,7 @@ class LatentInference:
         """The filled rows, and the missing cells' parts of two sums."""
         filled, cross = self.rows.values, np.zeros(self._design.shape)
         spread = np.zeros(self.parameters.noise_covariance.shape)
-        if self.rows.cells.size:
+        if self.rows.missing.size:
             filled = self.rows.empty("filled", filled.shape)
             filled[:] = self.rows.values
             self._channels.complete(self.proba, first, second, filled, cross, spread)
@@ -192,7 +192,7 @@ class LatentInference:
             weights = self.proba.T if k == width - 1 else self.proba.T * column
             gram[:, k, dim:] = weights @ rows.inputs
             cross[:, :, k] += weights @ rows.zero_filled
-        square = filled.T @ filled + spread if rows.cells.size else rows.square
+        square = filled.T @ filled + spread if rows.missing.size else rows.square
         return Regression(gram, cross, square[None] / n_regimes, gram[:, -1, -1])
 
     def _process_sums(self, rows: NDArray) -> Regression:

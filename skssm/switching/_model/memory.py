@@ -17,7 +17,7 @@ def _state_sizes(rows: Rows, sizes: Sizes, is_fit: bool) -> tuple[float, float]:
         size = (float(sizes.n_processes) * sizes.order * sizes.state_dim + 1) ** 2
         # Only the gradient keeps the covariances between processes.
         return size, size if is_fit else size / sizes.n_processes
-    if not rows.cells.size:
+    if not rows.missing.size:
         return 0.0, 0.0
     totals, span = starts_of(rows.gap_counts), min(sizes.order + 1, len(rows))
     squares = np.square(totals[span:] - totals[:-span] + 1.0)
@@ -49,7 +49,7 @@ def check_fits_in_memory(
     longest = max(int(rows.bounds[end] - rows.bounds[first]) for first, end in batches)
     model = n_states * (width**2 + regimes) + channels**2
     per_row = 3 * channels + n_states * (4 + keeps_states * (regimes + typical))
-    per_row += 2 * regimes**2 * (sizes.n_drivers > 0)
+    per_row += 2 * regimes**2 * (sizes.n_covariates > 0)
     one_pass = 4 * model + (n_states + 3) * (regimes + 3) * largest + longest * per_row
     size = one_pass * min(n_workers, len(batches) * max(n_runs, 1))
     check_memory(

@@ -10,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from skssm.switching._model.kinds import Kind
+    from skssm.switching._model.kinds import ModelKind
 
 
 @dataclass(frozen=True)
 class Sizes:
     """Which model, and how large. Without a hidden state, the state is the row."""
 
-    kind: Kind
+    kind: ModelKind
     n_regimes: int
     order: int
     state_dim: int
     n_channels: int
     n_exog: int = 0
-    n_drivers: int = 0
+    n_covariates: int = 0
     student_t: bool = False
 
     @property
@@ -50,8 +50,8 @@ class Sizes:
         }
         if self.n_exog:
             shapes["exog_coefs"] = (regimes, channels, self.n_exog)
-        if self.n_drivers:
-            shapes["transition_slopes"] = (regimes, regimes, self.n_drivers)
+        if self.n_covariates:
+            shapes["transition_slopes"] = (regimes, regimes, self.n_covariates)
         if self.student_t:
             shapes["df"] = ()
         return shapes
@@ -63,12 +63,12 @@ class Parameters:
 
     `loadings` always has an axis of regimes; without a hidden state it is the
     identity, and `noise_covariance` is zero. The move from regime i to j at row t has
-    odds ``transmat[i, j] * exp(transition_slopes[i, j] @ drivers[t])``. `df` is
+    odds ``transmat[i, j] * exp(transition_slopes[i, j] @ covariates[t])``. `df` is
     infinite for Gaussian noise. `initial_lag_covariances` has the covariances of a
     hidden first state with each of the ``order - 1`` before it.
     """
 
-    kind: Kind
+    kind: ModelKind
     startprob: NDArray
     transmat: NDArray
     ar_coefs: NDArray
@@ -84,7 +84,7 @@ class Parameters:
     initial_lag_covariances: NDArray
 
     @classmethod
-    def from_arrays(cls, kind: Kind, arrays: dict[str, NDArray]) -> Self:
+    def from_arrays(cls, kind: ModelKind, arrays: dict[str, NDArray]) -> Self:
         """Build the record from arrays in the shapes of `Sizes.shapes`."""
         n_regimes, n_channels = arrays["intercepts"].shape
         _, order, dim, _ = arrays["ar_coefs"].shape
@@ -116,9 +116,19 @@ class Parameters:
     def sizes(self) -> Sizes:
         n_regimes, order, dim, _ = self.ar_coefs.shape
         _, n_channels, n_exog = self.exog_coefs.shape
-        n_drivers, student_t = self.transition_slopes.shape[2], bool(self.df != np.inf)
+        n_covariates, student_t = (
+            self.transition_slopes.shape[2],
+            bool(self.df != np.inf),
+        )
         return Sizes(
-            self.kind, n_regimes, order, dim, n_channels, n_exog, n_drivers, student_t
+            self.kind,
+            n_regimes,
+            order,
+            dim,
+            n_channels,
+            n_exog,
+            n_covariates,
+            student_t,
         )
 
     @property

@@ -23,7 +23,7 @@ from skssm.switching._model.transitions import (
 # many nats. Near a unit root that law swings with the last digits of the lags, and with
 # many short sequences those swings would decide between orders.
 _REFUTING_NATS = 5.0
-_MOST_DIRECT = 200  # unknowns; larger systems are solved without forming their matrix
+_MAX_DIRECT = 200  # unknowns; larger systems are solved without forming their matrix
 
 
 def presample(parameters: Parameters, is_stationary: bool) -> Carry | None:
@@ -59,7 +59,9 @@ def starts_look_stationary(rows: Rows, parameters: Parameters) -> bool:
         return True
     head = rows.positions < order
     bounds = starts_of(np.minimum(np.diff(rows.bounds), order))
-    rows = Rows(rows.values[head], bounds, None, rows.inputs[head], rows.drivers[head])
+    rows = Rows(
+        rows.values[head], bounds, None, rows.inputs[head], rows.covariates[head]
+    )
     stationary, flat = (
         np.sum(infer(rows, parameters, None, carry=carry).chain.log_likelihoods)
         for carry in (presample(parameters, True), presample(parameters, False))
@@ -110,7 +112,7 @@ def _solve(parameters: Parameters, back: NDArray) -> tuple[NDArray, NDArray]:
         stepped = steps @ flat.reshape(-1, *steps.shape) @ steps.mT
         return flat - (back @ stepped.reshape(-1, *target.shape)).reshape(flat.shape)
 
-    if target.size <= _MOST_DIRECT:
+    if target.size <= _MAX_DIRECT:
         solution = np.linalg.solve(excess(np.eye(target.size)).T, target.ravel())
     else:
         operator = LinearOperator((target.size, target.size), excess, dtype=float)

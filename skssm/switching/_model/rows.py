@@ -64,19 +64,19 @@ class Rows:
     """Values with NaN for gaps; sequence k is ``bounds[k]:bounds[k + 1]``.
 
     `known` holds the regimes that are given, and -1 elsewhere. `inputs` holds the
-    exogenous columns, followed by a column of ones for the intercept. `drivers` holds
-    the centred columns that drive the move into each row.
+    exogenous columns, followed by a column of ones for the intercept. `covariates`
+    holds the centred columns that drive the move into each row.
     """
 
     values: NDArray
     bounds: NDArray
     known: NDArray | None = None
     inputs: NDArray = field(default_factory=lambda: np.empty(0))
-    drivers: NDArray = field(default_factory=lambda: np.empty(0))
+    covariates: NDArray = field(default_factory=lambda: np.empty(0))
     workspace: Workspace | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, width in (("inputs", 1), ("drivers", 0)):
+        for name, width in (("inputs", 1), ("covariates", 0)):
             if getattr(self, name).ndim == 1:  # left out
                 object.__setattr__(self, name, np.ones((len(self), width)))
 
@@ -97,13 +97,13 @@ class Rows:
         return array
 
     @cached_property
-    def cells(self) -> NDArray:
+    def missing(self) -> NDArray:
         """The flat indices of the missing cells."""
         return np.flatnonzero(np.isnan(self.values))
 
     @cached_property
     def zero_filled(self) -> NDArray:
-        return np.nan_to_num(self.values) if self.cells.size else self.values
+        return np.nan_to_num(self.values) if self.missing.size else self.values
 
     @cached_property
     def square(self) -> NDArray:
@@ -113,7 +113,7 @@ class Rows:
     @cached_property
     def gap_counts(self) -> NDArray:
         """The number of missing cells in each row."""
-        return np.bincount(self.cells // self.values.shape[1], minlength=len(self))
+        return np.bincount(self.missing // self.values.shape[1], minlength=len(self))
 
     @cached_property
     def positions(self) -> NDArray:
@@ -122,7 +122,7 @@ class Rows:
 
     @cached_property
     def patterns(self) -> Patterns:
-        if not self.cells.size:
+        if not self.missing.size:
             of_row, none = (
                 np.zeros(len(self), dtype=np.intp),
                 np.zeros(2, dtype=np.intp),
@@ -163,7 +163,7 @@ class Rows:
         known = None if self.known is None else self.known[rows]
         bounds = self.bounds[first : end + 1] - self.bounds[first]
         return type(self)(
-            self.values[rows], bounds, known, self.inputs[rows], self.drivers[rows]
+            self.values[rows], bounds, known, self.inputs[rows], self.covariates[rows]
         )
 
     def split(self, count: int) -> list[tuple[int, int]]:

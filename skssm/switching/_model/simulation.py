@@ -34,14 +34,14 @@ class Simulator:
     def draw(
         self,
         inputs: NDArray,
-        drivers: NDArray,
+        covariates: NDArray,
         startprob: NDArray | None = None,
         lags: NDArray | None = None,
     ) -> tuple[NDArray, NDArray]:
         """Return a row and a regime for each input. In "var" they follow any `lags`."""
         parameters, length = self.parameters, len(inputs)
         n_regimes, order, dim, _ = parameters.ar_coefs.shape
-        transmats = transitions.matrices(parameters, drivers)
+        transmats = transitions.matrices(parameters, covariates)
         if startprob is None:
             startprob = transitions.start_probabilities(parameters, transmats[:1])[0]
         regimes = walk_chain(transmats, startprob, self.rng.random(length))

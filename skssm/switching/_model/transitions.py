@@ -78,18 +78,18 @@ def expected_durations(transmat: NDArray) -> NDArray:
 
 
 def matrices(
-    parameters: Parameters, drivers: NDArray, out: NDArray | None = None
+    parameters: Parameters, covariates: NDArray, out: NDArray | None = None
 ) -> NDArray:
-    """The one transition matrix or, with drivers, that of the move into each row."""
-    if not drivers.shape[1]:
+    """The one transition matrix or, with covariates, that of the move into each row."""
+    if not covariates.shape[1]:
         return np.ascontiguousarray(parameters.transmat[None])
     return logistic_transmats(
-        parameters.transmat, parameters.transition_slopes, drivers, out
+        parameters.transmat, parameters.transition_slopes, covariates, out
     )
 
 
 def logit_coefs(parameters: Parameters, centre: NDArray) -> NDArray:
-    """The coefficients (M, M - 1, 1 + c) of 1 and the drivers before their centring.
+    """The coefficients (M, M - 1, 1 + c) of 1 and the covariates before their centring.
 
     They give the log odds against the row's last allowed move, and are zero for a
     forbidden one.
@@ -112,7 +112,7 @@ def from_logit_coefs(
     return transmats[0], coefs[:, :, 1:]
 
 
-def _start_follows_drivers(parameters: Parameters) -> bool:
+def _start_follows_covariates(parameters: Parameters) -> bool:
     return (
         parameters.transition_slopes.size > 0
         and starts_stationary(parameters)
@@ -122,7 +122,7 @@ def _start_follows_drivers(parameters: Parameters) -> bool:
 
 def start_probabilities(parameters: Parameters, transmats: NDArray) -> NDArray:
     """The law of a first regime. A stationary one follows that row's own matrix."""
-    if _start_follows_drivers(parameters):
+    if _start_follows_covariates(parameters):
         return stationary_distributions(transmats)
     return parameters.startprob[None]
 
@@ -154,15 +154,17 @@ def make_chain(
     """The chain of the rows. `mode` passes on to `Chain`."""
     sizes = parameters.sizes
     shape = len(rows), sizes.n_regimes, sizes.n_regimes
-    out = rows.empty("transmats", shape) if sizes.n_drivers else None
-    transmats = matrices(parameters, rows.drivers, out)
+    out = rows.empty("transmats", shape) if sizes.n_covariates else None
+    transmats = matrices(parameters, rows.covariates, out)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]
     if carry is not None and carry.log_proba is not None:
         log_starts, mode["continues"] = carry.log_proba, True
     else:
         if carry is None and not sizes.kind.expands_chain:
             firsts = np.minimum(firsts + sizes.n_conditioned, ends)
-        own = transmats[np.minimum(firsts, ends - 1)] if sizes.n_drivers else transmats
+        own = (
+            transmats[np.minimum(firsts, ends - 1)] if sizes.n_covariates else transmats
+        )
         starts = start_probabilities(parameters, own)
         if sizes.kind.expands_chain:
             is_mixed = carry is not None and starts_stationary(parameters)
@@ -229,10 +231,10 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     ones = rows.inputs[: len(counts), -1]
     moves, entries = (ones @ counts).reshape(size, size), starts.sum(axis=0)
     partials = {"occupancy": moves.sum(axis=0) + entries}
-    if not rows.drivers.shape[1]:
+    if not rows.covariates.shape[1]:
         return partials | {"transmat": moves, "startprob": entries}
     transmats = np.asarray(chain.transmats)
-    if _start_follows_drivers(parameters):
+    if _start_follows_covariates(parameters):
         firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
         through_starts = stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
@@ -244,5 +246,5 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     return partials | {
         "transmat": (ones @ counts).reshape(size, size),
         "startprob": entries,
-        "transition_slopes": (counts.T @ rows.drivers).reshape(size, size, -1),
+        "transition_slopes": (counts.T @ rows.covariates).reshape(size, size, -1),
     }

@@ -118,7 +118,7 @@ class VarInference:
         self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
         _, self._order, n_channels, _ = parameters.ar_coefs.shape
         self._n_skipped = self._order if carry is None else 0
-        lags, has_gaps = _NO_LAGS, rows.cells.size > 0
+        lags, has_gaps = _NO_LAGS, rows.missing.size > 0
         if carry is not None:
             lags = for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
             has_gaps |= carry.states.shape[-1] > 0
@@ -255,7 +255,7 @@ class VarInference:
                 rows, gap_counts, weights, means, covariances, self._is_smoothed
             )
         # What is left lies in rows that are conditioned on, and is known by no window.
-        if self.rows.cells.size and self._n_skipped:
+        if self.rows.missing.size and self._n_skipped:
             row, mixture, channel = np.nonzero(np.isnan(means))
             shares = by_regime(weights[row, mixture], len(self.parameters.transmat))
             centres = self.parameters.initial_means.T[channel]

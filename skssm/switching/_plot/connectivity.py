@@ -10,7 +10,7 @@ from skssm._utils.pipelines import last_step
 from skssm._utils.plotting import PLAIN, panels
 from skssm._utils.validation import check_choice
 
-_MOST_TICKS = 32
+_MAX_TICKS = 32
 
 
 @dataclass(eq=False, repr=False)
@@ -89,7 +89,7 @@ class ConnectivityDisplay:
             This display.
         """
         count, n_channels, _ = self.matrices.shape
-        ticks = np.arange(0, n_channels, -(-n_channels // _MOST_TICKS))
+        ticks = np.arange(0, n_channels, -(-n_channels // _MAX_TICKS))
         names = [self.channel_names[tick] for tick in ticks]
         side, margin = max(2.8, 0.18 * len(ticks)), 0.08 * max(map(len, names))
         size = (count * side + margin + 1.3, side + margin + 0.5)

@@ -43,7 +43,7 @@ _OF_THE_CHAIN = {
 }
 
 
-class Design(NamedTuple):
+class BootstrapDesign(NamedTuple):
     """The fitted model, and how each replicate is fitted and described."""
 
     parameters: Parameters
@@ -51,7 +51,7 @@ class Design(NamedTuple):
     constraints: Constraints
     schedule: Schedule
     max_lag: int
-    centre: NDArray  # of the drivers
+    centre: NDArray  # of the covariates
     exog_means: NDArray
 
 
@@ -62,7 +62,9 @@ class Replicate(NamedTuple):
     degenerate: NDArray  # by regime
 
 
-def identified_quantities(parameters: Parameters, design: Design) -> dict[str, NDArray]:
+def identified_quantities(
+    parameters: Parameters, design: BootstrapDesign
+) -> dict[str, NDArray]:
     """What does not depend on the arbitrary basis of a hidden state."""
     quantities = {
         "transmat": parameters.transmat,
@@ -77,7 +79,7 @@ def identified_quantities(parameters: Parameters, design: Design) -> dict[str, N
     sizes = parameters.sizes
     if sizes.n_exog:
         quantities["exog_coefs"] = parameters.exog_coefs
-    if sizes.n_drivers:
+    if sizes.n_covariates:
         quantities["transition_coefs"] = logit_coefs(parameters, design.centre)
     if sizes.student_t:
         quantities["df"] = np.full(sizes.n_regimes, parameters.df)
@@ -85,7 +87,7 @@ def identified_quantities(parameters: Parameters, design: Design) -> dict[str, N
 
 
 def _simulate_like(
-    rows: Rows, design: Design, rng: np.random.Generator
+    rows: Rows, design: BootstrapDesign, rng: np.random.Generator
 ) -> tuple[Rows, NDArray]:
     """New rows with the same sequences, gaps, first lags and labelled places."""
     parameters = design.parameters
@@ -101,7 +103,7 @@ def _simulate_like(
                 lags = np.where(missing[start:first], parameters.initial_means[0], lags)
             drawn = simulator.draw(
                 rows.inputs[first:end],
-                rows.drivers[first:end],
+                rows.covariates[first:end],
                 None if firsts is None else firsts[number],
                 lags,
             )
@@ -122,7 +124,9 @@ def _matched(
     return linear_sum_assignment(overlap, maximize=True)[1]
 
 
-def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicate | str:
+def _replicate(
+    rows: Rows, design: BootstrapDesign, rng: np.random.Generator
+) -> Replicate | str:
     """One replicate, or what went wrong."""
     parameters, _, constraints, schedule, *_ = design
     try:
@@ -149,9 +153,9 @@ def _replicate(rows: Rows, design: Design, rng: np.random.Generator) -> Replicat
 def _resample(
     workers: Workers, generators: list[np.random.Generator], step: Callable[[], bool]
 ) -> tuple[list[Replicate], dict[str, NDArray], str]:
-    """Stack one replicate per generator, and describe any trouble.
+    """Stack one replicate per generator, and describe any failures.
 
-    The workers hold the rows and the `Design`.
+    The workers hold the rows and the `BootstrapDesign`.
     """
     results, failures = [], []
     for result in workers.map(_replicate, [(rng,) for rng in generators]):
@@ -188,13 +192,13 @@ def _resample(
 
 def bootstrap(
     series: Series,
-    design: Design,
+    design: BootstrapDesign,
     generators: Callable[[int], list[np.random.Generator]],
     n_resamples: int,
     n_jobs: int | None,
     verbose: int,
 ) -> Bootstrap:
-    """Fit replicates of the series, and warn of any trouble with them."""
+    """Fit replicates of the series, and warn of those that fail."""
     parameters, columns = design.parameters, series.columns
     estimates = identified_quantities(parameters, design)
     arrays = [*estimates.values(), *parameters.arrays().values()]
@@ -206,12 +210,12 @@ def bootstrap(
         text_progress("bootstrap", n_resamples, verbose) as step,
     ):
         check_fits_in_memory(series.rows, parameters.sizes, True, workers.n_local)
-        results, stacks, trouble = _resample(workers, generators(n_resamples), step)
-    if trouble:
-        warn(trouble, ConvergenceWarning)
+        results, stacks, message = _resample(workers, generators(n_resamples), step)
+    if message:
+        warn(message, ConvergenceWarning)
     labels = {
         "exog_coefs": columns.names(columns.exog),
-        "transition_coefs": ["intercept", *columns.names(columns.drivers)],
+        "transition_coefs": ["intercept", *columns.names(columns.covariates)],
     }
     models = [(parameters, np.zeros(parameters.sizes.n_regimes, dtype=bool))]
     models += [(result.parameters, result.degenerate) for result in results]

@@ -12,10 +12,10 @@ from skssm._utils.linalg import diagonals, square_root, symmetric
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import check_level
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.free_parameters import MAX_DF, MIN_DF
 from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.vector import LEAST_DF, MOST_DF
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
 from skssm.switching._model.parameters import Parameters
@@ -64,7 +64,7 @@ def estimate_errors(
     """Differentiate the fit's likelihood by the vector of free parameters.
 
     The delta method then gives the errors of the entries that users see. `centre` is
-    what was taken from the drivers.
+    what was taken from the covariates.
     """
     scaling = Scaling(rows, constraints)
     rows, fitted = scaling.rows, scaling.start_from(parameters)
@@ -155,7 +155,7 @@ def _covariance(
 def _at_bounds(fitted: Parameters, constraints: Constraints) -> dict[str, NDArray]:
     floors = constraints.rules["state_covariances"].floors
     is_low = diagonals(fitted.state_covariances) < _AT_BOUND * floors
-    is_inside = _AT_BOUND * LEAST_DF < fitted.df < MOST_DF / _AT_BOUND
+    is_inside = _AT_BOUND * MIN_DF < fitted.df < MAX_DF / _AT_BOUND
     is_held = (1 + 1e-6) * spectral_radius(fitted.ar_coefs) > constraints.radius_bounds
     return {
         "ar_coefs": np.broadcast_to(
@@ -180,7 +180,7 @@ def _free_entries(problem: Problem, constraints: Constraints) -> dict[str, NDArr
     moves = free & (free[:, ::-1].cumsum(axis=1)[:, ::-1] > 1)
     moves &= (vector.positions["transmat"] < vector.size).any(axis=1, keepdims=True)
     moves[1:] &= "transmat" not in constraints.shared
-    if not constraints.sizes.n_drivers:
+    if not constraints.sizes.n_covariates:
         return masks | {"transmat": moves}
     slopes = constraints.free["transition_slopes"].copy()
     slopes[1:] &= "transmat" not in constraints.shared
@@ -220,9 +220,7 @@ def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
         elif name == "transmat" and min(estimate, 1 - estimate) < 0.01:
             cause = "a transition probability is at its bound of zero"
         elif name == "df":
-            cause = (
-                f"df is {estimate:.3g}, and is kept from {LEAST_DF:g} to {MOST_DF:g}"
-            )
+            cause = f"df is {estimate:.3g}, and is kept from {MIN_DF:g} to {MAX_DF:g}"
         else:
             cause = (
                 "the likelihood has no interior maximum in them, as when a bound "
@@ -300,7 +298,7 @@ def _shared_last(errors: Errors) -> Errors:
 
 
 def term_of(
-    entry: Entry, sources: list[str], exog: list[str], drivers: list[str]
+    entry: Entry, sources: list[str], exog: list[str], covariates: list[str]
 ) -> str:
     """What an entry multiplies or belongs to, in the user's names, if any."""
     name, _, place = entry
@@ -311,7 +309,7 @@ def term_of(
     if name == "transmat":
         return f"to {place[0]}"
     if name == "transition_coefs":
-        return f"to {place[0]}: {['intercept', *drivers][place[1]]}"
+        return f"to {place[0]}: {['intercept', *covariates][place[1]]}"
     return sources[place[1]] if name == "state_covariances" and sources else ""
 
 
@@ -327,7 +325,7 @@ def var_table(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table of `SwitchingStateSpace.coefficients`, and what to warn about."""
     channels, columns = series.channel_names, series.columns
-    names = channels, columns.names(columns.exog), columns.names(columns.drivers)
+    names = channels, columns.names(columns.exog), columns.names(columns.covariates)
     labels = [
         [e.name, regime_of(e), _channel_of(e, channels), term_of(e, *names)]
         for e in errors.entries

@@ -113,7 +113,7 @@ class Passes:
         """Which of the series' rows hold a value, and are not conditioned on."""
         rows, order = self.series.rows, self.parameters.sizes.n_conditioned
         scored = np.ones(len(rows), dtype=bool)
-        if rows.cells.size:
+        if rows.missing.size:
             scored = rows.gap_counts < rows.values.shape[1]
         if order and self.starts.min() == CONDITIONAL:
             skipped = order * (self.starts == CONDITIONAL)
@@ -140,7 +140,7 @@ class Passes:
         terms, *others = (np.concatenate(c) if len(c) > 1 else c[0] for c in columns)
         self.series.check_finite(terms)
         # An empty row's density is exactly 1; the filter returns that only to rounding.
-        if self.series.rows.cells.size or self.parameters.kind.expands_chain:
+        if self.series.rows.missing.size or self.parameters.kind.expands_chain:
             terms[~self.scored] = 0
         return [self.series.scatter(terms, blank=0), *map(self.series.scatter, others)]
 

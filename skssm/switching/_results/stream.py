@@ -172,11 +172,11 @@ def _no_rows(sizes: Sizes) -> Posterior:
 
 
 def _joined(*parts: Rows) -> Rows:
-    values, inputs, drivers = (
+    values, inputs, covariates = (
         np.concatenate([getattr(part, name) for part in parts])
-        for name in ("values", "inputs", "drivers")
+        for name in ("values", "inputs", "covariates")
     )
-    return Rows(values, starts_of(np.array([len(values)])), None, inputs, drivers)
+    return Rows(values, starts_of(np.array([len(values)])), None, inputs, covariates)
 
 
 class _Shortcut:
@@ -209,24 +209,24 @@ class _Shortcut:
         stream, columns, row = self._stream, self._columns, row.ravel()
         if columns.sequence is not None and row[columns.sequence] != self._label:
             return None
-        values, drivers = row, row[:0]
+        values, covariates = row, row[:0]
         if not self._is_plain:
             values, self._inputs[:-1] = row[columns.channels], row[columns.exog]
-            drivers = row[columns.drivers] - self._centre
+            covariates = row[columns.covariates] - self._centre
         if stream._last is None:
-            stream._last = self._begin(values, drivers)
+            stream._last = self._begin(values, covariates)
             states, spreads = stream._last.states()
         else:
             self._log_start[:] = self._log_end
-            if drivers.size:
+            if covariates.size:
                 self._transmats[:] = transitions.matrices(
-                    stream._parameters, drivers[None]
+                    stream._parameters, covariates[None]
                 )
             states, spreads = stream._last.push(values, self._inputs)
         terms = self._terms.copy()
         return Posterior(self._proba.copy(), states, spreads, terms.item(), terms)
 
-    def _begin(self, values: NDArray, drivers: NDArray) -> Inference:
+    def _begin(self, values: NDArray, covariates: NDArray) -> Inference:
         stream = self._stream
         assert stream._carry is not None
         rows = Rows(
@@ -234,7 +234,7 @@ class _Shortcut:
             np.arange(2),
             None,
             self._inputs[None].copy(),
-            np.array([drivers], dtype=float),
+            np.array([covariates], dtype=float),
         )
         carry = transitions.Carry(*map(np.array, stream._carry))
         inference = infer(rows, stream._parameters, None, 1, carry)

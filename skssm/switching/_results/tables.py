@@ -46,7 +46,7 @@ def labelled(
 ) -> pd.MultiIndex:
     """An index with a row for each entry of a quantity, in the order of `ravel`.
 
-    `others` labels its axis of frequencies, inputs or drivers.
+    `others` labels its axis of frequencies, inputs or covariates.
     """
     names = ("regime", *_AXES[quantity])
     levels: list[Any] = []

@@ -15,11 +15,11 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
 
-def make_case(kind, order, regimes, channels, gaps, df, n_drivers, known=False):
+def make_case(kind, order, regimes, channels, gaps, df, n_covariates, known=False):
     rng = np.random.default_rng(order + regimes)
     arrays = random_parameters("var", 1, regimes, order, channels=channels) | {
         "exog_coefs": rng.normal(size=(regimes, channels, 2)),
-        "transition_slopes": rng.normal(size=(regimes, regimes, n_drivers)),
+        "transition_slopes": rng.normal(size=(regimes, regimes, n_covariates)),
         "df": np.array(df),
     }
     arrays["startprob"] = transitions.start_distribution(arrays["transmat"])
@@ -30,7 +30,7 @@ def make_case(kind, order, regimes, channels, gaps, df, n_drivers, known=False):
         np.array([0, 14, 15, 40]),
         labels if known else None,
         np.c_[rng.normal(size=(40, 2)), np.ones(40)],
-        rng.normal(size=(40, n_drivers)),
+        rng.normal(size=(40, n_covariates)),
     )
     return rows, Parameters.from_arrays(kind, arrays)
 
@@ -65,7 +65,7 @@ def assert_gradient_is_exact(rows, parameters):
 @pytest.mark.parametrize("df", [np.inf, 3.5])
 @pytest.mark.parametrize("gaps", [0, 0.25])
 @pytest.mark.parametrize(
-    ("order", "regimes", "channels", "n_drivers", "known"),
+    ("order", "regimes", "channels", "n_covariates", "known"),
     [
         (0, 3, 2, 0, False),
         (1, 2, 1, 1, False),
@@ -75,20 +75,20 @@ def assert_gradient_is_exact(rows, parameters):
     ],
 )
 def test_the_gradient_is_that_of_the_filter(
-    order, regimes, channels, n_drivers, known, gaps, df
+    order, regimes, channels, n_covariates, known, gaps, df
 ):
-    case = make_case(VAR, order, regimes, channels, gaps, df, n_drivers, known)
+    case = make_case(VAR, order, regimes, channels, gaps, df, n_covariates, known)
     assert_gradient_is_exact(*case)
 
 
 @pytest.mark.parametrize("df", [np.inf, 3.5])
 @pytest.mark.parametrize("gaps", [0, 0.25])
 @pytest.mark.parametrize(
-    ("order", "regimes", "n_drivers"), [(0, 2, 1), (1, 3, 0), (3, 2, 2)]
+    ("order", "regimes", "n_covariates"), [(0, 2, 1), (1, 3, 0), (3, 2, 2)]
 )
-def test_the_gradient_in_hamiltons_form(order, regimes, n_drivers, gaps, df):
+def test_the_gradient_in_hamiltons_form(order, regimes, n_covariates, gaps, df):
     assert_gradient_is_exact(
-        *make_case(HAMILTON, order, regimes, 1, gaps, df, n_drivers)
+        *make_case(HAMILTON, order, regimes, 1, gaps, df, n_covariates)
     )
 
 

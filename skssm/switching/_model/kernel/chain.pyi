@@ -34,7 +34,7 @@ class Chain:
 def logistic_transmats(
     transmat: NDArray,
     slopes: NDArray,
-    drivers: NDArray,
+    covariates: NDArray,
     transmats: NDArray | None = ...,
 ) -> NDArray: ...
 def stationary_distributions(transmats: NDArray) -> NDArray: ...

@@ -15,11 +15,11 @@ from scipy.linalg.cython_lapack cimport dgesv
 
 import numpy as np
 
-# A row is filtered without logarithms while no state's prior is below LEAST_PRIOR.
-# Densities under exp(LEAST_LOG) times the largest then cannot matter, and count as
+# A row is filtered without logarithms while no state's prior is below MIN_PRIOR.
+# Densities under exp(MIN_LOG) times the largest then cannot matter, and count as
 # zero, because subnormal numbers are slow.
-cdef double LEAST_PRIOR = 1e-60
-cdef double LEAST_LOG = -345
+cdef double MIN_PRIOR = 1e-60
+cdef double MIN_LOG = -345
 
 cdef enum:
     BLAS_FROM = 7  # regimes that repay the cost of calling BLAS in every row
@@ -43,12 +43,12 @@ cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t size) noexcept no
 
 
 cdef void exponentiate(double* values, Py_ssize_t size) noexcept nogil:
-    """Take exp of values up to 0, and give 0 below LEAST_LOG.
+    """Take exp of values up to 0, and give 0 below MIN_LOG.
 
     Unlike the C library's, this has no branches, so the compiler can vectorize it.
     """
     cdef Py_ssize_t i
-    cdef double x, rounded, rest, square, total, power, least = LEAST_LOG
+    cdef double x, rounded, rest, square, total, power, least = MIN_LOG
     cdef uint64_t bits, sign
     for i in range(size):
         x = values[i]
@@ -543,7 +543,7 @@ cdef inline Py_ssize_t filter_plainly(
                 priors[j] = mass * transmat[regimes[sources[j]] * count + regimes[j]]
         i = 0
         for j in range(size):
-            i += priors[j] > LEAST_PRIOR
+            i += priors[j] > MIN_PRIOR
         if i < size:
             break
         total = 0
@@ -657,29 +657,29 @@ cdef inline void count_pairs(Chain c, Py_ssize_t t, const double* pairs) noexcep
 def logistic_transmats(
     const double[:, :] transmat,
     const double[:, :, :] slopes,
-    const double[:, :] drivers,
+    const double[:, :] covariates,
     transmats=None,
 ):
-    """Each row's matrix, which is proportional to transmat * exp(slopes @ drivers)."""
+    """Each row's matrix, which is proportional to transmat * exp(slopes @ covariates)."""
     cdef Py_ssize_t t, i, j, k, size = transmat.shape[0]
     if transmats is None:
-        transmats = np.empty((drivers.shape[0], size, size))
+        transmats = np.empty((covariates.shape[0], size, size))
     cdef double[:, :, ::1] out = transmats
     cdef double top, total
     cdef double* row
     with nogil:
-        for t in range(drivers.shape[0]):
+        for t in range(covariates.shape[0]):
             for i in range(size):
                 row, top, total = &out[t, i, 0], -INFINITY, 0
                 for j in range(size):
                     row[j] = 0
-                    for k in range(drivers.shape[1]):
-                        row[j] += slopes[i, j, k] * drivers[t, k]
+                    for k in range(covariates.shape[1]):
+                        row[j] += slopes[i, j, k] * covariates[t, k]
                     if transmat[i, j] > 0:
                         top = max(top, row[j])
-                for j in range(size):  # no driver makes an allowed move impossible
+                for j in range(size):  # no covariate makes an allowed move impossible
                     row[j] = transmat[i, j] * (
-                        1 if row[j] >= top else exp(max(row[j] - top, LEAST_LOG))
+                        1 if row[j] >= top else exp(max(row[j] - top, MIN_LOG))
                     )
                     total += row[j]
                 for j in range(size):

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import correlations
 
 _N_SWEEPS = 3  # each gap's predictors hold gaps too
-_MOST_PARTNERS = 6  # channels that predict another; more add little but time
-_MOST_ROWS = 1000  # that a channel's regression is fitted to
+_MAX_PARTNERS = 6  # channels that predict another; more add little but time
+_MAX_ROWS = 1000  # that a channel's regression is fitted to
 _ROWS_PER_PREDICTOR = 5
 
 
@@ -29,9 +29,9 @@ def fill_gaps(values: NDArray, rng: np.random.Generator) -> None:
         # Rows whose own neighbours were drawn would teach their noise.
         inner = seen[1:-1][seen[2:] - seen[:-2] == 2]
         seen = inner if 4 * len(inner) > len(seen) else seen
-        seen = seen[:: -(-len(seen) // _MOST_ROWS)]
+        seen = seen[:: -(-len(seen) // _MAX_ROWS)]
         room = (len(seen) // _ROWS_PER_PREDICTOR - 3) // 3
-        count = np.clip(room, 0, min(_MOST_PARTNERS, len(likeness) - 1))
+        count = np.clip(room, 0, min(_MAX_PARTNERS, len(likeness) - 1))
         partners = np.argsort(-likeness[k], kind="stable")[:count]
         _draw_channel(values, k, partners, seen, np.flatnonzero(missing[:, k]), rng)
 

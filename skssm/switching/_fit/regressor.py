@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._fit.m_step import fit_dynamics, fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._fit.regression import fit_coefs
-from skssm.switching._fit.start import neutral_parameters, winsorize_and_fill
+from skssm.switching._fit.starts.guess import neutral_parameters, winsorize_and_fill
 from skssm.switching._model.hamilton import Residuals
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
@@ -29,7 +29,7 @@ _RECIPES = (
 # In Hamilton's form a switch is a jump, and two starts first follow the residuals that
 # are above these shares of the largest. Near a unit root, the level does not show it.
 _JUMPS = ((0.55, 0.7), (0.3, 0.5))
-_LEAST_JUMP = 3.5  # deviations of the residuals; noise alone has smaller steps
+_MIN_JUMP = 3.5  # deviations of the residuals; noise alone has smaller steps
 _LITTLE = 1e-3  # of every row, which gives even an empty regime usable parameters
 _LONG_SERIES = 3000  # rows
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
@@ -99,7 +99,7 @@ def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Reg
 
 
 def _is_plain_hamilton(sizes: Sizes) -> bool:
-    is_plain = not (sizes.n_drivers or sizes.n_exog or sizes.student_t)
+    is_plain = not (sizes.n_covariates or sizes.n_exog or sizes.student_t)
     return is_plain and sizes.kind.expands_chain and sizes.n_regimes == 2
 
 
@@ -131,7 +131,9 @@ class RegressionProblem(Problem):
         if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
             self.n_candidates = (count + 2) // 3
             self.n_em_steps, self.n_trial_steps = 2, 5
-        elif sizes.n_drivers:  # EM ignores the drivers, and leads all starts one way
+        elif (
+            sizes.n_covariates
+        ):  # EM ignores the covariates, and leads all starts one way
             self.n_candidates, self.n_em_steps, self.n_trial_steps = (
                 (count + 3) // 3,
                 1,
@@ -237,7 +239,7 @@ class HamiltonProblem(RegressionProblem):
         self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
     ) -> NDArray:
         residuals = scores["residual"][0]
-        has_jumps = np.abs(residuals).max() > _LEAST_JUMP * residuals.std()
+        has_jumps = np.abs(residuals).max() > _MIN_JUMP * residuals.std()
         if index >= (n_jumps := len(_JUMPS) * has_jumps):
             return super()._labels(scores, index - n_jumps, rng)
         count = self.constraints.sizes.n_regimes

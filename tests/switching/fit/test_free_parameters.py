@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from switching.oracle import MODELS, random_parameters, with_gaps
 
 from skssm import SwitchingStateSpace
+from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.preconditioner import Preconditioner
 from skssm.switching._fit.quasi_newton import InverseHessian, Point
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.vector import FreeParameters
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.settings import read_constraints
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
@@ -34,8 +34,8 @@ def problem(name, sizes=None, gaps=0.0, known=False, inputs=False, **settings):
     if inputs:
         arrays["exog_coefs"] = rng.normal(size=(count, X.shape[1], 2)) / 3
         arrays["transition_slopes"] = rng.normal(size=(count, count, 1))
-        exog, drivers = rng.normal(size=(30, 2)) + 1, rng.normal(size=(30, 1))
-        rows = replace(rows, inputs=np.c_[exog, np.ones(30)], drivers=drivers)
+        exog, covariates = rng.normal(size=(30, 2)) + 1, rng.normal(size=(30, 1))
+        rows = replace(rows, inputs=np.c_[exog, np.ones(30)], covariates=covariates)
     parameters = check_parameters(KINDS[name], arrays)
     constraints = read_constraints(model.set_params(**settings), parameters.sizes)
     scaling = Scaling(rows, constraints)

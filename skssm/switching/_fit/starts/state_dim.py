@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import inverse_root
 from skssm._utils.warn import warn
-from skssm.switching._fit.clusters import whitened
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.pilot import pilot_proba
 from skssm.switching._fit.problem import Schedule
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.start import winsorize_and_fill
-from skssm.switching._fit.subspace import (
+from skssm.switching._fit.starts.clusters import whitened
+from skssm.switching._fit.starts.guess import winsorize_and_fill
+from skssm.switching._fit.starts.pilot import pilot_proba
+from skssm.switching._fit.starts.subspace import (
     canonical_correlations,
     leading_components,
     past_and_present,
@@ -21,10 +21,10 @@ from skssm.switching._fit.subspace import (
 )
 from skssm.switching._model.rows import Rows
 
-MOST_STATE_DIM = 8  # a fit's time grows with the cube of it
+MAX_STATE_DIM = 8  # a fit's time grows with the cube of it
 # In nats per row. In a long series weaker directions stand out from chance too, but
 # mostly as the trace of filled gaps and of mistaken regimes.
-_LEAST_GAIN = 0.02
+_MIN_GAIN = 0.02
 # In nats per parameter. Chance gives the best canonical correlation about 1. A stricter
 # rule drops real directions of short series, which costs more than a needless one.
 _CORRELATION_COST = 2.0
@@ -58,7 +58,7 @@ def choose_state_dim(
         count = overall
     else:
         # Regimes may differ in a direction that is loud, though it has no memory.
-        scores = predictable_scores(values, lags, min(overall, MOST_STATE_DIM))
+        scores = predictable_scores(values, lags, min(overall, MAX_STATE_DIM))
         loud = reduced - scores @ np.linalg.lstsq(scores, reduced)[0]
         scores = np.hstack(
             [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
@@ -74,13 +74,13 @@ def choose_state_dim(
                     for part in (reduced, scores)
                 ),
             )
-    if count > MOST_STATE_DIM:
+    if count > MAX_STATE_DIM:
         warn(
             f"X shows {count} or more directions that a hidden state could explain, "
-            f"and state_dim=None takes at most {MOST_STATE_DIM}. The rest count as "
+            f"and state_dim=None takes at most {MAX_STATE_DIM}. The rest count as "
             "white noise. Set state_dim, or use model='var'."
         )
-    return min(max(count, 1), MOST_STATE_DIM)
+    return min(max(count, 1), MAX_STATE_DIM)
 
 
 def _count_directions(
@@ -104,7 +104,7 @@ def _count_directions(
         squares, readers = canonical_correlations(*pooled)
         n_parameters += (len(n_rows) - 1) * lags * width
         least = n_parameters * _CORRELATION_COST / n_rows.sum()
-    stands_out = -np.log1p(-squares) / 2 > np.maximum(least, _LEAST_GAIN)
+    stands_out = -np.log1p(-squares) / 2 > np.maximum(least, _MIN_GAIN)
     predicted = np.broadcast_to(stands_out.cumprod(axis=-1).sum(axis=-1), n_rows.shape)
     readers = np.broadcast_to(readers, covariances.shape)
     counts = list(predicted)
@@ -125,4 +125,4 @@ def _switching_variances(covariances: NDArray, n_rows: NDArray) -> NDArray:
     share = n_rows[0] / total
     gains = (np.log(share * ratios + 1 - share) - share * np.log(ratios)) / 2
     # The regimes were chosen to differ, so this takes the Bayesian criterion's cost.
-    return ratios[gains > max(width * np.log(total) / (2 * total), _LEAST_GAIN)]
+    return ratios[gains > max(width * np.log(total) / (2 * total), _MIN_GAIN)]

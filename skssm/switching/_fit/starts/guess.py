@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
-from skssm.switching._fit.clusters import labellings
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.gaps import fill_gaps
 from skssm.switching._fit.m_step import fit_dynamics
-from skssm.switching._fit.subspace import (
+from skssm.switching._fit.starts.clusters import labellings
+from skssm.switching._fit.starts.gaps import fill_gaps
+from skssm.switching._fit.starts.subspace import (
     Subspace,
     canonical_subspace,
     principal_subspace,
@@ -32,7 +32,7 @@ _STAY_PROBABILITY = 0.95
 _SLOW_ROOT = 0.75
 _FIRST_DF = 8.0
 _LITTLE = 1e-3  # of every row, which gives even an empty cluster usable parameters
-_MOST_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
+_MAX_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
 
 
 def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
@@ -44,11 +44,11 @@ def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
     if sizes.student_t:
         arrays["df"] += _FIRST_DF
     if not sizes.kind.has_hidden_state:
-        missing = rows.cells % sizes.n_channels
+        missing = rows.missing % sizes.n_channels
         seen = len(rows) - np.bincount(missing, minlength=sizes.n_channels)
         means = np.ones(len(rows)) @ rows.zero_filled / seen
         centred = rows.zero_filled - means
-        centred.flat[rows.cells] = 0
+        centred.flat[rows.missing] = 0
         arrays["initial_means"] += means
         arrays["initial_covariances"] += (
             centred.T @ centred / np.sqrt(np.outer(seen, seen))
@@ -67,7 +67,7 @@ def winsorize_and_fill(
     reach = np.maximum(high - low, 3)
     values = np.minimum(rows.values, np.where(last < 0, np.inf, high + reach))
     np.maximum(values, np.where(last < 0, -np.inf, low - reach), out=values)
-    if rows.cells.size:
+    if rows.missing.size:
         fill_gaps(values, rng)
     floors = np.full(values.shape[1], floors)
     for k in np.flatnonzero(floors > 0.01):  # likewise a run of one coarse value
@@ -230,7 +230,7 @@ def _with_lags(
     guess: Parameters, lags: NDArray, sums: Regression, constraints: Constraints
 ) -> Parameters:
     """Take these lags, with innovations that give the states their variance."""
-    lags = constraints.overlay("ar_coefs", stabilized(lags, _MOST_RADIUS))
+    lags = constraints.overlay("ar_coefs", stabilized(lags, _MAX_RADIUS))
     noises = sums.scatter(side_by_side(lags))
     implied = stationary_covariances(lags, noises)
     ridge = 1e-12 * np.eye(lags.shape[2])

@@ -24,8 +24,8 @@ _RECIPES = (
     (6, 16, True),
     (3, 8, False),
 )
-_MOST_COMPONENTS = 6
-_MOST_LABELLINGS = 6
+_MAX_COMPONENTS = 6
+_MAX_LABELLINGS = 6
 
 
 def labellings(
@@ -46,7 +46,7 @@ def labellings(
     if not constraints.pins_regimes:
         return [labels]
     orders = permutations(rng.permutation(sizes.n_regimes))
-    found = [np.take(order, labels) for order in islice(orders, _MOST_LABELLINGS)]
+    found = [np.take(order, labels) for order in islice(orders, _MAX_LABELLINGS)]
     allowed = constraints.fixed.transmat != 0
     return (
         found if allowed.all() else found + _along_allowed(labels, rows, allowed, rng)
@@ -100,7 +100,7 @@ def _cluster(
 ) -> NDArray:
     """Label the usable rows, by the recipe whose turn it is."""
     shortest, longest, with_levels = _RECIPES[index % len(_RECIPES)]
-    count, n_regimes = max(_MOST_COMPONENTS, sizes.n_regimes), sizes.n_regimes
+    count, n_regimes = max(_MAX_COMPONENTS, sizes.n_regimes), sizes.n_regimes
     if sizes.kind.has_hidden_state:
         count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
     scores = whitened(values, count)
@@ -123,7 +123,7 @@ def _cluster(
         return np.searchsorted(cuts * (1 + 1e-9), norms)  # a cut may fall on a row
     features = [current, np.ones((len(current), 1)), *lags[: int(with_levels)]]
     if with_levels and exog.size:
-        features.append(whitened(exog, _MOST_COMPONENTS))
+        features.append(whitened(exog, _MAX_COMPONENTS))
     return _cluster_stretches(np.hstack(features), length, n_regimes, rng)
 
 

@@ -10,18 +10,18 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, agreement
 from skssm.switching._fit.run import Seed
-from skssm.switching._fit.start import canonical_starts, winsorize_and_fill
-from skssm.switching._fit.subspace import predictable_scores
+from skssm.switching._fit.starts.guess import canonical_starts, winsorize_and_fill
+from skssm.switching._fit.starts.subspace import predictable_scores
 from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 
-MOST_SECOND_STARTS = 6
+MAX_SECOND_STARTS = 6
 # Under Gaussian noise, the jumps of the channels at switches would take a regime.
 _PILOT_DF = 4.0
 _PILOT_TOL = 1e-3
 _SAME_LABELS = 0.97  # guesses that agree on this share of rows lead to one maximum
-_LEAST_PILOT_ROWS = 20  # beyond those that its parameters use up
+_MIN_PILOT_ROWS = 20  # beyond those that its parameters use up
 
 
 class _Pilot(Problem):
@@ -40,7 +40,7 @@ def pilot_proba(
     """The regimes that a rough "var" finds in standardized scores, if it finds any."""
     count = scores.shape[1]
     rows = Rows(np.ascontiguousarray(scores), rows.bounds, rows.known)
-    n_needed = 2 * n_regimes * (order + 1) * count + _LEAST_PILOT_ROWS
+    n_needed = 2 * n_regimes * (order + 1) * count + _MIN_PILOT_ROWS
     if rows.scored(order).sum() < n_needed:
         return []
     sizes = Sizes(VAR, n_regimes, order, count, count, student_t=True)

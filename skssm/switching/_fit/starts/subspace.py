@@ -11,9 +11,9 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.var import window_moments
 
 # Canonical correlations among more variables are slow, and mostly chance.
-_MOST_COMPONENTS = 24
+_MAX_COMPONENTS = 24
 _ROWS_PER_VARIABLE = 5
-_LEAST_DEVIATION = 3e-3  # in typical steps; less is the rounding of dependent channels
+_MIN_DEVIATION = 3e-3  # in typical steps; less is the rounding of dependent channels
 _RIDGE = 1e-8  # of the mean variance; for channels of deficient rank
 
 
@@ -68,12 +68,12 @@ def principal_subspace(
 
 def leading_components(values: NDArray, lags: int, least: int) -> NDArray:
     """Orthonormal axes, few enough for the rows to tell how their lags correlate."""
-    count = min(_MOST_COMPONENTS, len(values) // (_ROWS_PER_VARIABLE * (lags + 1)))
+    count = min(_MAX_COMPONENTS, len(values) // (_ROWS_PER_VARIABLE * (lags + 1)))
     centred = values - values.mean(axis=0)
     axes, deviations = principal_axes(
         centred.T @ centred / len(values), max(count, least)
     )
-    return axes[:, : max((deviations > _LEAST_DEVIATION).sum(), least)]
+    return axes[:, : max((deviations > _MIN_DEVIATION).sum(), least)]
 
 
 def past_and_present(

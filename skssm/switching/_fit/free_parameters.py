@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import floored
 from skssm.switching._fit.constraints import Constraints, fill_rows
-from skssm.switching._fit.regression import CovarianceRule
+from skssm.switching._fit.gls import CovarianceRule
 from skssm.switching._model.parameters import Parameters
 
 # Beyond 200 the likelihood no longer tells t noise from Gaussian noise.
-LEAST_DF, MOST_DF = 1.0, 200.0
-_LEAST_LOG_ODDS = -30.0  # keeps every free switch possible
+MIN_DF, MAX_DF = 1.0, 200.0
+_MIN_LOG_ODDS = -30.0  # keeps every free switch possible
 
 
 class Block:
@@ -49,7 +49,7 @@ class Probabilities(Block):
 
     def _weights(self, coordinates: NDArray) -> NDArray:
         log_odds = coordinates - coordinates.max(axis=1, keepdims=True)
-        return np.exp(np.maximum(log_odds, _LEAST_LOG_ODDS)) * self.free
+        return np.exp(np.maximum(log_odds, _MIN_LOG_ODDS)) * self.free
 
     def entries(self, coordinates: NDArray) -> NDArray:
         return fill_rows(self._fixed, self._weights(coordinates))
@@ -110,13 +110,13 @@ class Covariances(Block):
 class DegreesOfFreedom(Block):
     """An angle, whose squared sine takes 1 / df from one of its bounds to the other."""
 
-    _SPAN = 1 / LEAST_DF - 1 / MOST_DF
+    _SPAN = 1 / MIN_DF - 1 / MAX_DF
 
     def entries(self, coordinates: NDArray) -> NDArray:
-        return np.array(1 / (1 / MOST_DF + self._SPAN * np.sin(coordinates) ** 2))
+        return np.array(1 / (1 / MAX_DF + self._SPAN * np.sin(coordinates) ** 2))
 
     def coordinates(self, entries: NDArray) -> NDArray:
-        share = (1 / entries - 1 / MOST_DF) / self._SPAN
+        share = (1 / entries - 1 / MAX_DF) / self._SPAN
         return np.arcsin(np.sqrt(np.clip(share, 1e-12, 1 - 1e-12)))
 
     def gradient(self, coordinates: NDArray, partials: NDArray) -> NDArray:

@@ -1,0 +1,1 @@
+"""Where a fit begins: labellings of the rows, and the parameters they suggest."""
