@@ -4,7 +4,7 @@ from skssm.patches._denoise import denoise_image
 from skssm.patches._estimator import GSMPatchCovariance
 from skssm.patches._extraction import extract_patches, patch_covariance
 from skssm.patches._noise.record import Noise
-from skssm.patches._noise.resolve import estimate_noise, estimate_sigma
+from skssm.patches._noise_estimation.resolve import estimate_noise, estimate_sigma
 from skssm.patches._plot import EigenpatchDisplay
 from skssm.patches._transformer import ImageDenoiser
 

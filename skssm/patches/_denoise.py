@@ -8,8 +8,8 @@ from skssm._utils.validation import Seed
 from skssm.patches._denoiser.denoise import denoise
 from skssm.patches._input.images import check_image
 from skssm.patches._noise.record import Noise, noise_model
-from skssm.patches._noise.resolve import resolve_noise
 from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
+from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
 @reusing_buffers()

@@ -20,8 +20,8 @@ from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.risk import squared_errors
 from skssm.patches._input.images import as_float, check_stack
 from skssm.patches._noise.record import Noise, noise_model
-from skssm.patches._noise.resolve import resolve_noise
 from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
+from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
 class ImageDenoiser(

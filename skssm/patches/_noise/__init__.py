@@ -1,1 +1,1 @@
-"""Models of an image's noise, and their estimation."""
+"""Models of an image's noise, as the denoiser uses them."""

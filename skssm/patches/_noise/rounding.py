@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skssm._utils.warn import warn
-from skssm.patches._noise.cells import Grid
 from skssm.patches._noise.record import Noise, typical_sigma
+from skssm.patches._noise_estimation.cells import Grid
 
 _ROUNDING_VARIANCE = 1 / 12
 # In decibels. A smaller loss is not worth a warning.

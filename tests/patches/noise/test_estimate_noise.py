@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits, load_sample_image
 
 from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
-from skssm.patches._noise.resolve import resolve_noise
+from skssm.patches._noise_estimation.resolve import resolve_noise
 
 SHAPES = [(96, 96), (12, 48, 48)]
 RAMP = np.linspace(3, 30, 96)

@@ -10,13 +10,13 @@ from scipy.stats import norm, poisson, rice
 from skssm.patches import Noise
 from skssm.patches._denoiser.coarse import _halved, _halved_lags
 from skssm.patches._noise.anscombe import anscombe, inverse_anscombe
-from skssm.patches._noise.basis import cell_basis
 from skssm.patches._noise.clipping import clipping_limits, kept_variance, unclip
 from skssm.patches._noise.covariance import stationary_covariance
 from skssm.patches._noise.record import noise_model
 from skssm.patches._noise.rician import rician_amplitude, rician_variance
-from skssm.patches._noise.sample import sampled_noise
-from skssm.patches._noise.spectrum import QuietSpectrum
+from skssm.patches._noise_estimation.basis import cell_basis
+from skssm.patches._noise_estimation.sample import sampled_noise
+from skssm.patches._noise_estimation.spectrum import QuietSpectrum
 
 
 def model_of(noise, values):

@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
-from skssm.patches._noise.resolve import resolve_noise
+from skssm.patches._noise_estimation.resolve import resolve_noise
 
 RNG = np.random.default_rng(0)
 NOISY = FACE + white(FACE.shape)

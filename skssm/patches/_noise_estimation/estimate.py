@@ -7,19 +7,26 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.cells import Cells, Grid
-from skssm.patches._noise.correlation import (
+from skssm.patches._noise.covariance import Covariance
+from skssm.patches._noise.record import Noise, as_given, described
+from skssm.patches._noise_estimation.cells import Cells, Grid
+from skssm.patches._noise_estimation.correlation import (
     along_depth,
     coloured_covariance,
     white_covariance,
 )
-from skssm.patches._noise.covariance import Covariance
-from skssm.patches._noise.graphics import Look
-from skssm.patches._noise.levels import Counts, Curve, Field, Level, Line, Magnitude
-from skssm.patches._noise.likelihood import Fit, Likelihood
-from skssm.patches._noise.record import Noise, as_given, described
-from skssm.patches._noise.spectrum import QuietSpectrum
-from skssm.patches._noise.verdict import Verdict, judge_spectrum
+from skssm.patches._noise_estimation.graphics import Look
+from skssm.patches._noise_estimation.levels import (
+    Counts,
+    Curve,
+    Field,
+    Level,
+    Line,
+    Magnitude,
+)
+from skssm.patches._noise_estimation.likelihood import Fit, Likelihood
+from skssm.patches._noise_estimation.spectrum import QuietSpectrum
+from skssm.patches._noise_estimation.verdict import Verdict, judge_spectrum
 
 _SIDE = 8
 # More cells would add no useful precision. Half as many serve for each of several

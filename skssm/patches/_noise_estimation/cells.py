@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from skssm.patches._input.images import as_float
-from skssm.patches._noise.basis import Basis, cell_basis
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.graphics import Look, noisy_cells
+from skssm.patches._noise_estimation.basis import Basis, cell_basis
+from skssm.patches._noise_estimation.graphics import Look, noisy_cells
 
 # Cells that overlap more than this many times cost time and add no information.
 _MOST_OVERLAP = 6

@@ -5,15 +5,19 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.cells import Cells, Grid, shared
 from skssm.patches._noise.covariance import (
     REACH,
     Covariance,
     channel_directions,
     impulse,
 )
-from skssm.patches._noise.likelihood import Fit
-from skssm.patches._noise.spectrum import CHROMA_DETAIL, UNEVEN, QuietSpectrum
+from skssm.patches._noise_estimation.cells import Cells, Grid, shared
+from skssm.patches._noise_estimation.likelihood import Fit
+from skssm.patches._noise_estimation.spectrum import (
+    CHROMA_DETAIL,
+    UNEVEN,
+    QuietSpectrum,
+)
 
 # Wide cells see longer lags. Fewer independent ones than this give no spectrum.
 _WIDE_SIDE, _WIDE_CELLS, _LEAST_WIDE_CELLS = 16, 1000, 12

@@ -10,9 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.cells import Cells, shared
-from skssm.patches._noise.graphics import Look
-from skssm.patches._noise.spectrum import CHROMA_DETAIL, UNEVEN, QuietSpectrum
+from skssm.patches._noise_estimation.cells import Cells, shared
+from skssm.patches._noise_estimation.graphics import Look
+from skssm.patches._noise_estimation.spectrum import (
+    CHROMA_DETAIL,
+    UNEVEN,
+    QuietSpectrum,
+)
 
 # What a sloping spectrum must gain to be believed. Faint texture under white noise
 # gains up to the first, and sampling error the second over the number of cells.

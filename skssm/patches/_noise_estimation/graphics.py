@@ -10,7 +10,7 @@ from enum import Enum, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.basis import Basis
+from skssm.patches._noise_estimation.basis import Basis
 
 # A flat spot has this many pixels that equal the next but one.
 _LEAST_REPEATS = 3

@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise.cells import Cells
-from skssm.patches._noise.levels import Curve, Field, Level
+from skssm.patches._noise_estimation.cells import Cells
+from skssm.patches._noise_estimation.levels import Curve, Field, Level
 
 # Cells with the noise's spectrum at another level: impulses, corners, painted areas.
 # Their weight is fixed, or they could stand in for the noise.

@@ -9,7 +9,6 @@ from skssm._utils.buffers import reusing_buffers
 from skssm._utils.validation import check_choice
 from skssm._utils.warn import warn
 from skssm.patches._input.images import check_image, overview
-from skssm.patches._noise.estimate import Estimate, estimate
 from skssm.patches._noise.record import (
     KINDS,
     Noise,
@@ -19,7 +18,8 @@ from skssm.patches._noise.record import (
     listed,
     typical_sigma,
 )
-from skssm.patches._noise.sample import sampled_noise
+from skssm.patches._noise_estimation.estimate import Estimate, estimate
+from skssm.patches._noise_estimation.sample import sampled_noise
 
 # Range of estimate / sigma in which an estimate's correlations describe that noise.
 _AGREEMENT = (0.7, 1.2)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from skssm.patches._input.images import as_float
-from skssm.patches._noise.cells import Cells
-from skssm.patches._noise.graphics import Look
 from skssm.patches._noise.rician import BACKGROUND, rician_amplitude, rician_variance
+from skssm.patches._noise_estimation.cells import Cells
+from skssm.patches._noise_estimation.graphics import Look
 
 # Precision of the difference between neighbouring knots, in log variance. It matters
 # only where there are no cells, and carries the level on into such places.

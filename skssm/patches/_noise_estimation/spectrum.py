@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import polygamma
 
-from skssm.patches._noise.basis import Basis
 from skssm.patches._noise.covariance import REACH
+from skssm.patches._noise_estimation.basis import Basis
 
 # A mix of channels with less than this share of the detail is a photograph's chroma.
 CHROMA_DETAIL = 0.25

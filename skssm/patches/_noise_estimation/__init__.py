@@ -1,0 +1,1 @@
+"""Estimating the noise of an image from the image, or from a sample of the noise."""
