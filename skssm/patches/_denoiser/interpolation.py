@@ -27,6 +27,24 @@ def interpolate_whole(values: NDArray) -> NDArray:
     return interpolate(values, enlarge(coarse_surface(values), whole))
 
 
+def fill_from_neighbours(channel: NDArray, known: NDArray) -> None:
+    """Give unknown pixels the mean of their known neighbours, or the nearest such.
+
+    This works in place. Pixels that only pad a patch need no spline, which takes as
+    long as the denoising and leaves their neighbours no better.
+    """
+    if known.all():
+        return
+    weights = ndimage.gaussian_filter(known.astype(np.float64), 1.0)
+    sums = ndimage.gaussian_filter(np.where(known, channel, 0), 1.0)
+    nearest = tuple(
+        ndimage.distance_transform_edt(
+            weights == 0, return_distances=False, return_indices=True
+        )
+    )
+    np.copyto(channel, sums[nearest] / weights[nearest], where=~known)
+
+
 def coarse_surface(pixels: NDArray) -> NDArray:
     """Return a small copy of ``pixels`` (*spatial, channels) that has no holes.
 

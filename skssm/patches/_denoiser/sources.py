@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from skssm.patches._denoiser.coarse import run_at_all_scales
+from skssm.patches._denoiser.interpolation import fill_from_neighbours
 from skssm.patches._denoiser.mixture_pass import Learned
 from skssm.patches._denoiser.recipes import Recipe
 from skssm.patches._model.mixture import resolves_noise_in_float32
@@ -83,21 +83,7 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
     sample = values[:: 1 + values.size // 1000]
     channel -= np.median(sample[1 - sample.size % 2 :])
     noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
-    _fill_gaps(channel, noisy)
-
-
-def _fill_gaps(channel: NDArray, known: NDArray) -> None:
-    """Give unknown pixels the mean of their known neighbours, or the nearest such."""
-    if known.all():
-        return
-    weights = ndimage.gaussian_filter(known.astype(np.float64), 1.0)
-    sums = ndimage.gaussian_filter(np.where(known, channel, 0), 1.0)
-    nearest = tuple(
-        ndimage.distance_transform_edt(
-            weights == 0, return_distances=False, return_indices=True
-        )
-    )
-    np.copyto(channel, sums[nearest] / weights[nearest], where=~known)
+    fill_from_neighbours(channel, noisy)
 
 
 def _principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:

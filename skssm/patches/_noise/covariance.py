@@ -41,10 +41,6 @@ class Covariance:
         units = np.where(self.sigma > 0, self.sigma, np.inf)
         return np.linalg.pinv(self.mixing / units) / units[:, None]
 
-    def scaled(self, factor: float) -> "Covariance":
-        """Return noise that is ``factor`` times as strong."""
-        return Covariance(self.mixing * factor, self.autocorrelation)
-
     def with_sigma(self, sigma: NDArray) -> "Covariance":
         """Return noise of the same shape and another level; none stays none."""
         mixing = self.mixing / np.where(self.sigma > 0, self.sigma, np.inf) * sigma

@@ -38,12 +38,6 @@ class NoiseModel:
     sigma: NDArray  # (channels,) or (*spatial, channels), in the image's units
     limits: NDArray  # (2, channels): where the noise was clipped, or infinite
 
-    @classmethod
-    def white(cls, sigma: NDArray, n_axes: int) -> Self:
-        """Unclipped white noise, with one level for each channel."""
-        limits = np.outer([-np.inf, np.inf], np.ones(len(sigma)))
-        return cls(Covariance.white(sigma, n_axes), sigma, limits)
-
     def crop(self, span: tuple[slice, ...]) -> Self:
         """Return the model for a block of the image."""
         return replace(self, sigma=self.sigma[span]) if self.sigma.ndim > 1 else self

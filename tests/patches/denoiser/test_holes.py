@@ -11,6 +11,7 @@ from skimage.restoration import inpaint_biharmonic
 from skssm import denoise_image
 from skssm.patches._denoiser import interpolation
 from skssm.patches._denoiser.impulses import find_impulses
+from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
 
 CLEAN = SCENE[20:148, 40:168]
@@ -18,6 +19,11 @@ HALF = np.random.default_rng(0).random(CLEAN.shape) < 0.5
 LINES = np.zeros(CLEAN.shape, dtype=bool)
 LINES[[9, 50, 51]] = LINES[:, [0, 30, 77]] = True
 HOT = np.random.default_rng(1).random(CLEAN.shape) < 0.005
+
+
+def white_noise(sigma, n_axes):
+    sigma, unclipped = np.array([sigma]), np.array([[-np.inf], [np.inf]])
+    return NoiseModel(Covariance.white(sigma, n_axes), sigma, unclipped)
 
 
 def fill(image, holes, sigma=0, quality="fast", **settings):
@@ -113,7 +119,7 @@ def test_impulses_are_replaced_but_gaps_stay_without_fill():
 
 
 def test_a_stuck_level_is_found_even_where_it_blends_in():
-    image, noise = CLEAN + white(CLEAN.shape, 10), NoiseModel.white(np.array([10.0]), 2)
+    image, noise = CLEAN + white(CLEAN.shape, 10), white_noise(10.0, 2)
     found = find_impulses(np.where(HOT, 255, image)[..., None], noise)
     assert found[HOT].all()
     assert found[~HOT].mean() < 1e-3
@@ -121,7 +127,7 @@ def test_a_stuck_level_is_found_even_where_it_blends_in():
 
 def test_glints_are_spared_where_the_faulty_pixels_are_stuck():
     image = data.coffee()[200:328, 300:428].mean(axis=2) + white(HOT.shape, 10)
-    noise = NoiseModel.white(np.array([10.0]), 2)
+    noise = white_noise(10.0, 2)
     found = find_impulses(np.where(HOT, 255, image)[..., None], noise)[..., 0]
     assert found[HOT].all()
     assert found[~HOT].sum() < find_impulses(image[..., None], noise).sum() / 5
@@ -130,7 +136,7 @@ def test_glints_are_spared_where_the_faulty_pixels_are_stuck():
 def test_a_hot_pixel_in_every_frame_is_found_and_noise_is_not():
     film = white((9, 40, 40, 1), 1)
     film[:, 7, 7] = film[3, 20, 20:22] = 30
-    assert_array_equal(find_impulses(film, NoiseModel.white(np.ones(1), 3)), film == 30)
+    assert_array_equal(find_impulses(film, white_noise(1.0, 3)), film == 30)
 
 
 @pytest.mark.parametrize("name", ["fill", "remove_impulses"])
