@@ -38,7 +38,8 @@ from skssm.patches._input.parameters import (
     check_rows,
     check_scales,
 )
-from skssm.patches._model.mixture import CHUNK_ROWS
+from skssm.patches._migrations import PATCH_COVARIANCE_ADDED_IN
+from skssm.patches._model.mixture import CHUNK_ROWS, count_parameters
 from skssm.patches._model.scaling import Model, Scaling
 
 # A component with less than this many rows is empty, and does no harm.
@@ -149,13 +150,7 @@ class GSMPatchCovariance(
     True
     """
 
-    _added_in: ClassVar = {
-        2: {
-            "n_parameters_": lambda old: _count_parameters(
-                old["scales_"], old["n_features_in_"], old["assume_centered"]
-            )
-        }
-    }
+    _added_in: ClassVar = PATCH_COVARIANCE_ADDED_IN
 
     def __init__(
         self,
@@ -508,7 +503,7 @@ class GSMPatchCovariance(
         self.log_likelihood_history_ = history
         self.n_iter_, self.converged_ = len(history), converged
         self.n_samples_seen_ = n_rows
-        self.n_parameters_ = _count_parameters(
+        self.n_parameters_ = count_parameters(
             scales, self.n_features_in_, self.assume_centered
         )
 
@@ -532,11 +527,6 @@ class GSMPatchCovariance(
         tasks = [(model, rows[chunk]) for chunk in chunks(0, len(rows), CHUNK_ROWS)]
         with Workers(self.n_jobs) as workers:
             return np.concatenate(list(workers.map(function, tasks)))
-
-
-def _count_parameters(scales: NDArray, n_features: int, assume_centered: bool) -> int:
-    n_covariance = len(scales) * n_features * (n_features + 1) // 2
-    return n_covariance + scales.size - 1 + (0 if assume_centered else n_features)
 
 
 def _warn_of_few_rows(counts: NDArray, n_features: int) -> None:

@@ -118,3 +118,9 @@ def posterior_mean(mixture: Mixture, patches: NDArray, posterior: NDArray) -> ND
         coefficients *= np.dot(posterior[k][:, rows].T, gains[k, :, :rank])
         estimates[rows] += coefficients @ basis
     return estimates
+
+
+def count_parameters(scales: NDArray, n_features: int, assume_centered: bool) -> int:
+    """Return the number of free parameters of a mixture with these (K, J) scales."""
+    n_covariance = len(scales) * n_features * (n_features + 1) // 2
+    return n_covariance + scales.size - 1 + (0 if assume_centered else n_features)

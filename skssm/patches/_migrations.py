@@ -1,0 +1,13 @@
+"""What each stored format added to the estimators, so that older files still open."""
+
+from typing import Any
+
+from skssm.patches._model.mixture import count_parameters
+
+PATCH_COVARIANCE_ADDED_IN: dict[int, dict[str, Any]] = {
+    2: {
+        "n_parameters_": lambda old: count_parameters(
+            old["scales_"], old["n_features_in_"], old["assume_centered"]
+        )
+    }
+}
