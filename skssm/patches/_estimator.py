@@ -31,7 +31,7 @@ from skssm._utils.validation import (
 )
 from skssm._utils.warn import warn
 from skssm.patches._fit import em, online
-from skssm.patches._fit.restarts import Restarts
+from skssm.patches._fit.restarts import MixtureRestarts
 from skssm.patches._input.parameters import (
     check_fitted_arrays,
     check_noise_covariance,
@@ -40,10 +40,10 @@ from skssm.patches._input.parameters import (
 )
 from skssm.patches._migrations import PATCH_COVARIANCE_ADDED_IN
 from skssm.patches._model.mixture import CHUNK_ROWS, count_parameters
-from skssm.patches._model.scaling import Model, Scaling
+from skssm.patches._model.scaling import Model, PatchScaling
 
 # A component with less than this many rows is empty, and does no harm.
-_LEAST_ROWS_HELD = 0.5
+_MIN_ROWS_HELD = 0.5
 
 
 class GSMPatchCovariance(
@@ -202,7 +202,7 @@ class GSMPatchCovariance(
         rows, grid = self._check_fit_input(X, resume)
         scaling = self._new_scaling(rows)
         patches = scaling.whiten(rows)
-        restarts = Restarts(patches, self.max_iter, self.tol, self.n_jobs)
+        restarts = MixtureRestarts(patches, self.max_iter, self.tol, self.n_jobs)
         starts = [
             em.draw_start(patches, self.n_components, grid, rng)
             for rng in spawn_generators(self.random_state, 1 if resume else self.n_init)
@@ -210,7 +210,7 @@ class GSMPatchCovariance(
         if resume:
             starts = [restarts.warm_start(self._model(), scaling, starts[0])]
 
-        def store(run: em.Run, estimator: Self) -> None:
+        def store(run: em.EMRun, estimator: Self) -> None:
             model = Model(scaling, run.mixture if resume else run.mixture.by_weight())
             history = np.array(run.history) - scaling.whitening.log_volume
             estimator._store(model, history, run.converged, len(rows))
@@ -460,9 +460,9 @@ class GSMPatchCovariance(
     def _given_noise(self) -> NDArray:
         return check_noise_covariance(self.noise_covariance, self.n_features_in_)
 
-    def _new_scaling(self, rows: NDArray) -> Scaling:
+    def _new_scaling(self, rows: NDArray) -> PatchScaling:
         noise = self._given_noise()
-        return Scaling.from_rows(rows, noise, self.reg_covar, self.assume_centered)
+        return PatchScaling.from_rows(rows, noise, self.reg_covar, self.assume_centered)
 
     def _start_online(self, rows: NDArray, grid: NDArray, n_before: int) -> Model:
         """Start afresh, from ``rows`` and from stand-ins for the few earlier ones."""
@@ -512,7 +512,7 @@ class GSMPatchCovariance(
         check_is_fitted(self, "weights_")
         check_fitted_arrays(self)
         return Model.from_covariances(
-            Scaling(self.location_, self.noise_covariance_),
+            PatchScaling(self.location_, self.noise_covariance_),
             self.weights_[:, None] * self.scale_weights_,
             self.scales_,
             self.covariances_,
@@ -531,7 +531,7 @@ class GSMPatchCovariance(
 
 def _warn_of_few_rows(counts: NDArray, n_features: int) -> None:
     """Warn of components that hold rows, but too few to span all directions."""
-    few = np.count_nonzero((counts >= _LEAST_ROWS_HELD) & (counts <= n_features))
+    few = np.count_nonzero((counts >= _MIN_ROWS_HELD) & (counts <= n_features))
     if few:
         warn(
             f"{few} of {len(counts)} components rest on no more rows than the "

@@ -17,7 +17,7 @@ _WIDE_AREA = 10.0
 # In noise variances: the mean squared curvature above which halving loses detail.
 _SMOOTH = 0.02
 # An axis shorter than this has too few patches left when it is halved.
-_LEAST_SIDE = 48
+_MIN_SIDE = 48
 # In pixels. Finer detail than this blur leaves is better in the full-size result.
 _BLUR = 1.3
 
@@ -31,7 +31,7 @@ def run_at_all_scales(
 ) -> NDArray:
     """Do as `run_recipe`, with low frequencies from a halved block where that helps."""
     fine = run_recipe(noisy, lags, recipe, learned, rng)
-    axes = [axis for axis in range(2, noisy.ndim) if noisy.shape[axis] >= _LEAST_SIDE]
+    axes = [axis for axis in range(2, noisy.ndim) if noisy.shape[axis] >= _MIN_SIDE]
     if "halve" not in learned:
         learned["halve"] = len(axes) > 1 and _is_coarse(fine, lags, axes)
     if not learned["halve"]:

@@ -22,7 +22,7 @@ _BORDER = 3
 _BULK = (0.001, 0.999)
 _FARTHEST_FROM_BULK = 10.0
 # Relative to the bulk's range. A smoother block is filled exactly as it is.
-_LEAST_ROUGHNESS = 1e-5
+_MIN_ROUGHNESS = 1e-5
 
 
 def refine(smooth: NDArray, holes: NDArray, quality: str, seed: int) -> NDArray:
@@ -65,4 +65,4 @@ def _roughness(channel: NDArray, known: NDArray) -> float:
     """Return how far known pixels lie from their neighbours' mean; 0 if by rounding."""
     steps = ndimage.laplace(channel)[known] / (2 * channel.ndim)
     roughness = np.sqrt(np.square(steps).sum() / max(steps.size, 1))
-    return float(roughness) if roughness > _LEAST_ROUGHNESS else 0.0
+    return float(roughness) if roughness > _MIN_ROUGHNESS else 0.0

@@ -15,7 +15,7 @@ _LINE_SIGMAS, _LINE_ROUGHNESS = 4.0, 10.0
 _RANGE_SHARE = 0.25
 _NEARBY_SIDE = 7
 # Fewer impulses of one value may be chance.
-_LEAST_STUCK = 5
+_MIN_STUCK = 5
 # Where most impulses are stuck, one of another value is likelier to be a glint.
 _SCORE_BESIDE_STUCK = 2.0
 
@@ -77,7 +77,7 @@ def _at_stuck_levels(found: NDArray, values: NDArray, ring: NDArray) -> NDArray:
     """
     levels, counts = np.unique(values[found], return_counts=True)
     stuck = np.zeros_like(found)
-    for level in levels[counts >= _LEAST_STUCK]:
+    for level in levels[counts >= _MIN_STUCK]:
         equal = values == level
         company = ndimage.correlate(equal.astype(np.uint8), ring, mode="constant")
         lone = equal & (company <= ring.sum() // 8)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 
 from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
-from skssm.patches._fit.m_step import Statistics, sparse_m_step
+from skssm.patches._fit.m_step import MixtureStatistics, sparse_m_step
 from skssm.patches._fit.start import draw_seeds, scale_grid
 from skssm.patches._model.eigen import eigh
 from skssm.patches._model.mixture import Mixture
@@ -31,7 +31,7 @@ _GUIDE_VARIANCE = 0.02
 # An estimate averages the filters of this many draws from the patch's posterior.
 _N_DRAWS = 4
 # With fewer, a covariance is mostly sampling error.
-_LEAST_PATCHES_PER_COMPONENT = 150
+_MIN_PATCHES_PER_COMPONENT = 150
 _CANDIDATE_SEEDS = 512
 _N_SCALES = 2
 # Share of the noise in a patch's mean that a wider mean takes for detail.
@@ -148,7 +148,7 @@ class Halves:
         n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
         scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
         counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
-        statistics = Statistics(
+        statistics = MixtureStatistics(
             counts.repeat(2, axis=0), scatter.reshape(-1, n_scales, size, size)
         )
         return sparse_m_step(mixture, statistics, cut)
@@ -198,9 +198,7 @@ def _learn(
 ) -> Mixture:
     """Run stochastic EM: each iteration draws fresh patches, and one label for each."""
     everywhere = halves.patching.corners(halves.patching.lines())
-    n_components = min(
-        n_components, 1 + len(everywhere) // _LEAST_PATCHES_PER_COMPONENT
-    )
+    n_components = min(n_components, 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT)
 
     def draw(size: int) -> NDArray:
         # One from each of equal runs: they cover the block, in the order of memory.

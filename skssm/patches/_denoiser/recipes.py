@@ -16,7 +16,7 @@ _FAINT = 2.5
 # A thin block's patches are lengthened up to this. Longer ones match too few others.
 _LONGEST_SIDE = 16
 # Mean squared step of the signal that an error in the noise's level could fake.
-_LEAST_JUMP = 0.3
+_MIN_JUMP = 0.3
 # With less, unrelated slices share patches, and fare worse than they would alone.
 _ASPECT_POWER = 0.85
 
@@ -170,7 +170,7 @@ def _aspect(noisy: NDArray, lags: NDArray) -> NDArray:
         steps = np.diff(noisy, axis=axis)
         power = np.square(steps).sum(dtype=np.float64) / max(steps.size, 1)
         jumps.append(power - 2 * (lags[*middle] - lags[*(middle + unit)]))
-    return (np.maximum(jumps, 0) + _LEAST_JUMP) ** -_ASPECT_POWER
+    return (np.maximum(jumps, 0) + _MIN_JUMP) ** -_ASPECT_POWER
 
 
 def _filter_groups(

@@ -14,7 +14,7 @@ from skssm.patches._noise.model import NoiseModel
 # tries the denoiser on more noise than there is.
 _PROBE = 0.25
 # With fewer probed pixels, the estimate cannot tell neighbouring settings apart.
-_PROBED_PIXELS, _MOST_PROBES = 2**16, 16
+_PROBED_PIXELS, _MAX_PROBES = 2**16, 16
 
 
 def squared_errors(
@@ -34,7 +34,7 @@ def squared_errors(
     # A probe would turn constant or clipped pixels into noisy ones.
     noisy &= (values > noise.limits[0]) & (values < noise.limits[1])
     variances = np.where(noisy, np.stack(list(map(noise.variance, estimates))), 0)
-    n_probes = min(-(-_PROBED_PIXELS // values.size), _MOST_PROBES)
+    n_probes = min(-(-_PROBED_PIXELS // values.size), _MAX_PROBES)
     errors = np.zeros(values.shape)
     for _ in range(n_probes):
         probe = np.sqrt(variances) * _unit_noise(noise.covariance, values.shape, rng)

@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
-from skssm.patches._fit.m_step import Statistics, accumulate, m_step
+from skssm.patches._fit.m_step import MixtureStatistics, accumulate, m_step
 from skssm.patches._fit.start import initial_mixture
 from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step
 
 # Every task returns K x J scatter matrices, so there must not be many.
-_MOST_TASKS = 16
+_MAX_TASKS = 16
 # More rows than this place a start no better.
 _START_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Run:
+class EMRun:
     """The outcome of EM from one start."""
 
     mixture: Mixture
@@ -53,8 +53,8 @@ def run_em(
     mixture: Mixture,
     max_iter: int,
     tol: float,
-    step: Callable[[Run], bool] | None = None,
-) -> Run:
+    step: Callable[[EMRun], bool] | None = None,
+) -> EMRun:
     """Iterate until the mean log-likelihood of the workers' rows gains under ``tol``.
 
     ``step`` gets the run so far after each iteration, and returns True to stop.
@@ -71,16 +71,16 @@ def run_em(
         if proposed >= current:  # false only at the optimum, by rounding
             mixture, statistics, current = proposal, new_statistics, proposed
         history.append(current)
-        if (step and step(Run(mixture, history, converged))) or converged:
+        if (step and step(EMRun(mixture, history, converged))) or converged:
             break
-    return Run(mixture, history, converged)
+    return EMRun(mixture, history, converged)
 
 
 def sum_statistics(
     workers: Workers, n_rows: int, mixture: Mixture, with_statistics: bool = True
-) -> tuple[Statistics, float]:
+) -> tuple[MixtureStatistics, float]:
     """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
-    n_tasks = min(2 ** ((n_rows - 1) // CHUNK_ROWS).bit_length(), _MOST_TASKS)
+    n_tasks = min(2 ** ((n_rows - 1) // CHUNK_ROWS).bit_length(), _MAX_TASKS)
     spans = chunks(0, n_rows, -(-n_rows // n_tasks))
     parts = workers.map(
         _task_statistics, [(s, mixture, with_statistics) for s in spans]
@@ -95,8 +95,8 @@ def sum_statistics(
 
 def _task_statistics(
     patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
-) -> tuple[Statistics, float]:
-    statistics, total = Statistics.zeros(mixture), 0.0
+) -> tuple[MixtureStatistics, float]:
+    statistics, total = MixtureStatistics.zeros(mixture), 0.0
     for chunk in chunks(rows.start, rows.stop, CHUNK_ROWS):
         posterior, log_density = e_step(mixture, patches[chunk])
         total += float(log_density.sum(dtype=np.float64))

@@ -16,7 +16,7 @@ from skssm.patches._model.mixture import Mixture
 # Posterior probabilities below this are skipped: they cost time and move nothing.
 _NEGLIGIBLE = 1e-4
 # Keeps the weight of an unused scale positive, so that later data can claim it.
-_LEAST_COUNT = 1e-12
+_MIN_COUNT = 1e-12
 _CACHED_ROWS = 1024
 # Time per patch of forming its products once for all pairs (k, j), in units of forming
 # them for one pair. It pays once most pairs are active.
@@ -24,14 +24,14 @@ _SHARED_COST, _SHARED_COST_PER_PAIR = 12, 0.4
 
 
 @dataclass(frozen=True)
-class Statistics:
+class MixtureStatistics:
     """Sufficient statistics of a set of patches; those of disjoint sets add up."""
 
     counts: NDArray  # (K, J)
     scatter: NDArray  # (K, J, d, d)
 
     @classmethod
-    def zeros(cls, mixture: Mixture) -> "Statistics":
+    def zeros(cls, mixture: Mixture) -> "MixtureStatistics":
         """Return the statistics of no patches."""
         shape = mixture.weights.shape
         return cls(np.zeros(shape), np.zeros(shape + mixture.bases.shape[1:]))
@@ -39,13 +39,15 @@ class Statistics:
     @property
     def positive_counts(self) -> NDArray:
         """The counts, with none exactly zero."""
-        return self.counts + _LEAST_COUNT
+        return self.counts + _MIN_COUNT
 
-    def __add__(self, other: "Statistics") -> "Statistics":
-        return Statistics(self.counts + other.counts, self.scatter + other.scatter)
+    def __add__(self, other: "MixtureStatistics") -> "MixtureStatistics":
+        return MixtureStatistics(
+            self.counts + other.counts, self.scatter + other.scatter
+        )
 
 
-def accumulate(patches: NDArray, posterior: NDArray) -> Statistics:
+def accumulate(patches: NDArray, posterior: NDArray) -> MixtureStatistics:
     """Sum the outer products of ``patches`` (n, d) under ``posterior`` (K, J, n)."""
     weights = posterior.reshape(-1, len(patches))
     active = weights > _NEGLIGIBLE
@@ -54,7 +56,7 @@ def accumulate(patches: NDArray, posterior: NDArray) -> Statistics:
     shared = np.count_nonzero(active) / len(patches) > shared_cost
     scatter = (_shared_scatter if shared else _sparse_scatter)(patches, weights)
     counts = weights.sum(axis=1, dtype=np.float64).reshape(posterior.shape[:2])
-    return Statistics(counts, scatter.reshape(counts.shape + scatter.shape[1:]))
+    return MixtureStatistics(counts, scatter.reshape(counts.shape + scatter.shape[1:]))
 
 
 def _sparse_scatter(patches: NDArray, weights: NDArray) -> NDArray:
@@ -88,14 +90,14 @@ def _shared_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     return np.moveaxis(scatter, 2, 0).copy()
 
 
-def expected_statistics(mixture: Mixture, counts: NDArray) -> Statistics:
+def expected_statistics(mixture: Mixture, counts: NDArray) -> MixtureStatistics:
     """Return what ``mixture`` expects of ``counts`` (K, J) of its own patches."""
     signal = mixture.scales[..., None, None] * mixture.covariances[:, None]
     identity = np.eye(signal.shape[-1])
-    return Statistics(counts, counts[..., None, None] * (signal + identity))
+    return MixtureStatistics(counts, counts[..., None, None] * (signal + identity))
 
 
-def m_step(mixture: Mixture, statistics: Statistics) -> Mixture:
+def m_step(mixture: Mixture, statistics: MixtureStatistics) -> Mixture:
     """Update every parameter so that the likelihood cannot fall.
 
     Fisher scoring is fast and can revive a zero eigenvalue, but may overshoot. The
@@ -116,7 +118,9 @@ def m_step(mixture: Mixture, statistics: Statistics) -> Mixture:
     )
 
 
-def sparse_m_step(mixture: Mixture, statistics: Statistics, cut: float) -> Mixture:
+def sparse_m_step(
+    mixture: Mixture, statistics: MixtureStatistics, cut: float
+) -> Mixture:
     """Make a scoring step, and zero the eigenvalues that noise alone would produce.
 
     Sampling error spreads the eigenvalues of pure noise in proportion to
@@ -130,7 +134,7 @@ def sparse_m_step(mixture: Mixture, statistics: Statistics, cut: float) -> Mixtu
     return replace(mixture, variances=mixture.variances * significant)
 
 
-def expected_log_likelihood(mixture: Mixture, statistics: Statistics) -> NDArray:
+def expected_log_likelihood(mixture: Mixture, statistics: MixtureStatistics) -> NDArray:
     """Return the part of EM's objective that depends on each covariance, (K,)."""
     bases, total = mixture.bases[:, None], 1 + mixture.signal
     power = np.einsum("kjab,kjab->kja", bases @ statistics.scatter, bases)
@@ -138,14 +142,16 @@ def expected_log_likelihood(mixture: Mixture, statistics: Statistics) -> NDArray
     return -0.5 * terms.sum(axis=(1, 2))
 
 
-def _weighted_scatter(mixture: Mixture, statistics: Statistics) -> NDArray:
+def _weighted_scatter(mixture: Mixture, statistics: MixtureStatistics) -> NDArray:
     """Return B, (K, d, d)."""
     factors = np.sqrt(mixture.scales)[..., None] / (1 + mixture.signal)
     projections = factors[..., None] * mixture.bases[:, None]
     return (projections @ statistics.scatter @ projections.mT).sum(axis=1)
 
 
-def _scoring(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> NDArray:
+def _scoring(
+    mixture: Mixture, statistics: MixtureStatistics, weighted: NDArray
+) -> NDArray:
     """Return (B - diag(sum_j N_j z_j W_j^2)) / (sum_j N_j z_j^2 W_j W_j')."""
     precisions = 1 / (1 + mixture.signal)
     loads = (statistics.positive_counts * mixture.scales)[..., None] * precisions
@@ -154,7 +160,9 @@ def _scoring(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> NDA
     return (weighted - noise[:, None] * np.eye(noise.shape[1])) / information
 
 
-def _minorized(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> NDArray:
+def _minorized(
+    mixture: Mixture, statistics: MixtureStatistics, weighted: NDArray
+) -> NDArray:
     """Solve C A C = L B L for C, where A = diag(sum_j N_j z_j W_j)."""
     loads = (statistics.positive_counts * mixture.scales)[..., None]
     root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
@@ -164,7 +172,9 @@ def _minorized(mixture: Mixture, statistics: Statistics, weighted: NDArray) -> N
     return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 
 
-def _rotated_back(mixture: Mixture, statistics: Statistics, update: NDArray) -> Mixture:
+def _rotated_back(
+    mixture: Mixture, statistics: MixtureStatistics, update: NDArray
+) -> Mixture:
     """Build the mixture whose covariances are ``update`` in the old eigenbases."""
     weights = statistics.positive_counts / statistics.positive_counts.sum()
     new = Mixture.from_covariances(weights, mixture.scales, update)

@@ -13,7 +13,7 @@ _RATE_DECAY = 0.6
 # In rows per component and feature. With fewer, covariances come out near singular,
 # and their components never claim another row.
 _ROWS_TO_START, _ROWS_TO_REMEMBER = 3, 20
-_MOST_FIRST_ITERATIONS = 10
+_MAX_FIRST_ITERATIONS = 10
 
 
 def rows_to_start(n_components: int, n_features: int) -> int:
@@ -55,7 +55,7 @@ def first_mixture(
         return Mixture(weights / n_components, *rest)
     start = draw_start(patches, n_components, scales, rng)
     with Workers(n_jobs, patches) as workers:
-        n_iter = min(4 * (supply - 1), _MOST_FIRST_ITERATIONS)
+        n_iter = min(4 * (supply - 1), _MAX_FIRST_ITERATIONS)
         return run_em(workers, len(patches), start, n_iter, tol=0).mixture
 
 

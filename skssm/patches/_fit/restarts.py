@@ -8,15 +8,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skssm._utils.parallel import Workers
 from skssm._utils.warn import warn
-from skssm.patches._fit.em import Run, run_em, sum_statistics
+from skssm.patches._fit.em import EMRun, run_em, sum_statistics
 from skssm.patches._model.mixture import Mixture
-from skssm.patches._model.scaling import Model, Scaling
+from skssm.patches._model.scaling import Model, PatchScaling
 
 # In nats per row. A warm start that is no farther behind catches up in EM.
 _CLEAR_GAIN = 0.05
 
 
-class Restarts:
+class MixtureRestarts:
     """Runs EM on whitened ``patches``, spreading starts or else rows over workers.
 
     ``step`` gets the best run so far after each start, or after each iteration of a
@@ -28,7 +28,9 @@ class Restarts:
     ) -> None:
         self._patches, self._limits, self._n_jobs = patches, (max_iter, tol), n_jobs
 
-    def best(self, starts: list[Mixture], step: Callable[[Run | None], bool]) -> Run:
+    def best(
+        self, starts: list[Mixture], step: Callable[[EMRun | None], bool]
+    ) -> EMRun:
         """Return the run with the highest likelihood."""
         best, n_failed = None, 0
         with Workers(self._n_jobs, self._patches) as workers:
@@ -52,7 +54,7 @@ class Restarts:
             warn(message, ConvergenceWarning)
         return best
 
-    def warm_start(self, last: Model, scaling: Scaling, cold: Mixture) -> Mixture:
+    def warm_start(self, last: Model, scaling: PatchScaling, cold: Mixture) -> Mixture:
         """Return the ``last`` fit as a start, unless the data have changed too much.
 
         Far from the data's size, all weight goes to one end of the scales and EM stalls
@@ -76,7 +78,7 @@ class Restarts:
 
 def _run_alone(
     patches: NDArray, start: Mixture, max_iter: int, tol: float
-) -> Run | None:
+) -> EMRun | None:
     """Run EM inside one task. Return None if it breaks down."""
     try:
         with Workers(1, patches) as workers:

@@ -11,7 +11,7 @@ from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.validation import check_integer
 
 # A first or last axis up to this length is as likely to hold channels, as in RGBA.
-_MOST_COLOURS = 4
+_MAX_COLOURS = 4
 
 
 def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArray:
@@ -35,8 +35,8 @@ def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArra
     if channel_axis is not None:
         axis = check_integer(channel_axis, "channel_axis", -array.ndim, array.ndim - 1)
         return np.moveaxis(array, axis, -1)
-    if array.ndim == 3 and min(array.shape[0], array.shape[2]) <= _MOST_COLOURS:
-        axis = -1 if array.shape[2] <= _MOST_COLOURS else 0
+    if array.ndim == 3 and min(array.shape[0], array.shape[2]) <= _MAX_COLOURS:
+        axis = -1 if array.shape[2] <= _MAX_COLOURS else 0
         raise ValueError(
             f"{name} has shape {array.shape}, which could be colours or a thin volume. "
             f"For colours pass channel_axis={axis}; for a volume pass "

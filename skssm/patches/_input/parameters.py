@@ -15,7 +15,7 @@ from skssm.patches._fit.start import scale_grid
 # Covariances hold squares, which must neither overflow nor underflow.
 _LARGEST_VALUE = 1e100
 # Negative eigenvalues up to this relative size are float32 rounding.
-_ROUNDING = 1e-5
+_FLOAT32_TOL = 1e-5
 
 
 def check_rows(estimator: Any, X: ArrayLike, reset: bool) -> NDArray:
@@ -94,6 +94,6 @@ def _finite_array(values: Any, name: str) -> NDArray:
 
 def _check_semidefinite(matrices: NDArray, name: str, noise: ArrayLike = 0) -> None:
     """Allow for float32 rounding, relative to the variances with ``noise`` added."""
-    slack = _ROUNDING * (np.abs(diagonals(matrices)) + noise)
+    slack = _FLOAT32_TOL * (np.abs(diagonals(matrices)) + noise)
     lifted = matrices + slack[..., None] * np.eye(matrices.shape[-1])
     check_covariances(lifted, name, definite=False)

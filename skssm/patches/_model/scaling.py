@@ -18,9 +18,9 @@ from skssm.patches._model.mixture import (
 )
 
 # Whitened covariances span the inverse of the floor, and float64 must resolve them.
-_LEAST_FLOOR = 1e-12
+_MIN_FLOOR = 1e-12
 # Signal below this share of the noise is left by rounding.
-_ROUNDING = 1e-3
+_NEGLIGIBLE_SIGNAL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Whitening:
 
 
 @dataclass(frozen=True)
-class Scaling:
+class PatchScaling:
     """The origin and the noise, which together define the whitened coordinates."""
 
     location: NDArray  # (d,)
@@ -60,7 +60,7 @@ class Scaling:
         cls, location: NDArray, spread: NDArray, noise: NDArray, floor: float
     ) -> Self:
         """Lift ``noise``, for data with the variances ``spread`` (d,)."""
-        given, floor = np.diag(noise), max(floor, _LEAST_FLOOR)
+        given, floor = np.diag(noise), max(floor, _MIN_FLOOR)
         variances = np.where(given > 0, np.maximum(given, floor * spread), spread)
         known = variances > 0
         variances[~known] = variances[known].mean() if known.any() else 1.0
@@ -99,12 +99,16 @@ def _spread(rows: NDArray, location: NDArray) -> NDArray:
 class Model:
     """A whitened mixture, with the scaling that ties it to the data."""
 
-    scaling: Scaling
+    scaling: PatchScaling
     mixture: Mixture
 
     @classmethod
     def from_covariances(
-        cls, scaling: Scaling, weights: NDArray, scales: NDArray, covariances: NDArray
+        cls,
+        scaling: PatchScaling,
+        weights: NDArray,
+        scales: NDArray,
+        covariances: NDArray,
     ) -> Self:
         """Whiten ``covariances`` (K, d, d); ``weights`` and ``scales`` are (K, J)."""
         # Decomposing a root keeps the small eigenvalues exact where whitening
@@ -129,7 +133,7 @@ class Model:
         loads = np.sum(self.mixture.weights * self.mixture.scales, axis=1)
         covariance = np.tensordot(loads, self.covariances, 1)
         # A constant feature must stay so, or its floor would follow rounding errors.
-        varied = np.diag(covariance) > _ROUNDING * np.diag(
+        varied = np.diag(covariance) > _NEGLIGIBLE_SIGNAL * np.diag(
             self.scaling.noise_covariance
         )
         return covariance * varied * varied[:, None]
@@ -141,7 +145,7 @@ class Model:
         noise: NDArray,
         floor: float,
         assume_centered: bool,
-    ) -> Scaling:
+    ) -> PatchScaling:
         """Return the scaling of the data so far, of which ``rows`` are this share."""
         location = self.scaling.location
         location = location + share * (_mean(rows) - location)
@@ -151,9 +155,11 @@ class Model:
             signal > 0, signal + np.diag(self.scaling.noise_covariance), 0
         )
         spread += share * (_spread(rows, location) - spread)
-        return Scaling.from_spread(location, spread, noise, floor)
+        return PatchScaling.from_spread(location, spread, noise, floor)
 
-    def mixture_in(self, scaling: Scaling, stretch: NDArray | float = 1.0) -> Mixture:
+    def mixture_in(
+        self, scaling: PatchScaling, stretch: NDArray | float = 1.0
+    ) -> Mixture:
         """Return the mixture under another scaling, with its features stretched."""
         weights, scales = self.mixture.weights, self.mixture.scales
         covariances = self.covariances * np.outer(stretch, stretch)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 # Unclipped noise puts a single pixel at each extreme, or a few if it is rounded.
-_LEAST_SHARE, _LEAST_COUNT = 1e-3, 8
+_MIN_SHARE, _MIN_COUNT = 1e-3, 8
 
 
 def clipping_limits(
@@ -22,7 +22,7 @@ def clipping_limits(
     def lower_limit(values: NDArray, offset: float, sign: int) -> float:
         lowest = values.min(initial=np.inf)
         piled = np.count_nonzero(values == lowest)
-        if piled < max(_LEAST_SHARE * len(values), _LEAST_COUNT):
+        if piled < max(_MIN_SHARE * len(values), _MIN_COUNT):
             return -np.inf
         light = max(sign * (lowest / 2 - offset / 2), 0)
         level = np.hypot(sigma, np.sqrt(2 * gain) * np.sqrt(light))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 # Longest lag kept, by the number of axes: no patch is wider than this plus one.
 REACH = {2: 15, 3: 7}
 # Weaker correlation between channels is what faint texture alone can produce.
-_LEAST_CHANNEL_CORRELATION = 0.3
+_MIN_CHANNEL_CORRELATION = 0.3
 # Variance, relative to a channel's, under which a mix of channels has no noise.
 _NO_NOISE = 1e-6
 
@@ -74,7 +74,7 @@ def channel_directions(values: NDArray, n_independent: float) -> NDArray:
     """
     covariance = values.T @ values / len(values)
     spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
-    least = _LEAST_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
+    least = _MIN_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
     between = np.abs(covariance * (1 - identity))
     if np.all(between <= least * np.outer(spreads, spreads)):
         return identity

@@ -27,7 +27,7 @@ _DARK_COUNT = 0.5
 # In sigmas. A pixel this far from its estimate is a sentinel, and holds no photons.
 _FAR = 10.0
 # Sentinels are cut to this many counts, so that the transforms cannot overflow.
-_MOST_COUNTS = 1e30
+_MAX_COUNTS = 1e30
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class PoissonNoise(NoiseModel):
         """Return counts, shifted so that their variance equals their mean."""
         with np.errstate(over="ignore"):
             counts = (values - self.offset) / self.gain + (self.sigma / self.gain) ** 2
-        return np.clip(counts, -_MOST_COUNTS, _MOST_COUNTS)
+        return np.clip(counts, -_MAX_COUNTS, _MAX_COUNTS)
 
     def _mean(self, denoised: NDArray, values: NDArray) -> NDArray:
         read_noise = self.sigma / self.gain

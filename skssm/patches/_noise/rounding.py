@@ -5,13 +5,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from skssm._utils.warn import warn
 from skssm.patches._noise.record import Noise, typical_sigma
-from skssm.patches._noise_estimation.cells import Grid
+from skssm.patches._noise_estimation.blocks import Grid
 
 _ROUNDING_VARIANCE = 1 / 12
 # In decibels. A smaller loss is not worth a warning.
-_MOST_LOSS = 1.0
+_MAX_LOSS = 1.0
 # The share of the noise's variance that stays even in a blank image, if it is white.
-_LEAST_LEFT = 0.018
+_MIN_LEFT = 0.018
 
 
 def check_dtype(dtype: DTypeLike | None) -> np.dtype | None:
@@ -37,9 +37,9 @@ def warn_if_rounding_costs(
     if denoised.dtype.kind == "f":
         return
     lags = noise.autocorrelation
-    least = _LEAST_LEFT * (1 if lags is None else max(lags.sum() / len(lags), 1))
+    least = _MIN_LEFT * (1 if lags is None else max(lags.sum() / len(lags), 1))
     loss = _loss(denoised, typical_sigma(noise, denoised, channel_axis), least)
-    if loss > _MOST_LOSS:
+    if loss > _MAX_LOSS:
         warn(
             f"Rounding the result to {denoised.dtype} costs about {loss:.0f} dB, as "
             "the noise that is left is less than one step. Pass dtype='float32'."
@@ -50,7 +50,7 @@ def _loss(denoised: NDArray, sigma: NDArray, least: float) -> float:
     """Estimate the decibels that rounding took from ``denoised``.
 
     The error before rounding is taken to be that of an ideal Wiener filter on the
-    spectra of the result's cells, p v / (p + v) for power p and noise variance v,
+    spectra of the result's blocks, p v / (p + v) for power p and noise variance v,
     plus the share ``least`` of v.
     """
     channels = np.flatnonzero(sigma)

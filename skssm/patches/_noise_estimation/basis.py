@@ -1,4 +1,4 @@
-"""The basis in which the noise of a small cell of pixels is measured."""
+"""The basis in which the noise of a small block of pixels is measured."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-# A cell with fewer pixels cannot spare six of them for its shading.
-_LEAST_SHADED = 24
+# A block with fewer pixels cannot spare six of them for its shading.
+_MIN_SHADED = 24
 
 
 @dataclass(frozen=True)
 class Basis:
-    """An orthonormal basis of a cell: its shading, and the DCT of the rest."""
+    """An orthonormal basis of a block: its shading, and the DCT of the rest."""
 
     shape: tuple[int, int]
     shading: NDArray  # (terms, pixels): a quadratic surface, or only the mean
@@ -36,7 +36,7 @@ class Basis:
         return self.radii >= np.median(self.radii)
 
     def transform(self, values: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the means and the coefficients of cells, (cells, pixels).
+        """Return the means and the coefficients of blocks, (blocks, pixels).
 
         Gaps are filled with the shading of the known pixels, and the coefficients are
         scaled up so that white noise keeps its variance.
@@ -58,10 +58,10 @@ class Basis:
 
 
 @lru_cache(maxsize=8)
-def cell_basis(shape: tuple[int, int]) -> Basis:
-    """Return the basis of cells of this shape."""
+def block_basis(shape: tuple[int, int]) -> Basis:
+    """Return the basis of blocks of this shape."""
     orders = np.indices(shape).reshape(2, -1)
-    low = orders.sum(axis=0) <= (2 if orders.shape[1] >= _LEAST_SHADED else 0)
+    low = orders.sum(axis=0) <= (2 if orders.shape[1] >= _MIN_SHADED else 0)
     cosines = np.kron(*(fft.dct(np.eye(side), axis=0, norm="ortho") for side in shape))
     powers = np.prod(orders[:, None] ** orders[:, low, None], axis=0)
     vectors, triangle = np.linalg.qr(np.vstack([powers, cosines[~low]]).T)

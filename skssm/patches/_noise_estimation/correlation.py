@@ -11,7 +11,7 @@ from skssm.patches._noise.covariance import (
     channel_directions,
     impulse,
 )
-from skssm.patches._noise_estimation.cells import Cells, Grid, shared
+from skssm.patches._noise_estimation.blocks import Blocks, Grid, shared
 from skssm.patches._noise_estimation.likelihood import Fit
 from skssm.patches._noise_estimation.spectrum import (
     CHROMA_DETAIL,
@@ -19,22 +19,22 @@ from skssm.patches._noise_estimation.spectrum import (
     QuietSpectrum,
 )
 
-# Wide cells see longer lags. Fewer independent ones than this give no spectrum.
-_WIDE_SIDE, _WIDE_CELLS, _LEAST_WIDE_CELLS = 16, 1000, 12
+# Wide blocks see longer lags. Fewer independent ones than this give no spectrum.
+_WIDE_SIDE, _WIDE_BLOCKS, _MIN_WIDE_BLOCKS = 16, 1000, 12
 # For luma or grey, and for chroma, which has far less of the picture: the share of the
-# cells that is quiet, and the order up to which wide cells are mostly picture.
+# blocks that is quiet, and the order up to which wide blocks are mostly picture.
 _QUIET_SHARES, _LOWEST_ORDERS = (0.1, 0.3), (4.0, 2.0)
-# The most that the quiet cells are taken to understate the variance: of luma or grey,
+# The most that the quiet blocks are taken to understate the variance: of luma or grey,
 # and of chroma, which JPEG flattens more.
-_MOST_UNDERSTATED = (4.0, 16.0)
+_MAX_UNDERSTATED = (4.0, 16.0)
 # In squared rounding steps. A codec flattens only chroma noise about this weak.
 # Stronger chroma is uneven by its picture, and raised by the second factor at most.
-_FLATTENED, _LEAST_RAISED = 4.0, 2.0
+_FLATTENED, _MIN_RAISED = 4.0, 2.0
 # Luma is raised by at most this power of its own dispersion: not at all if even.
 _LUMA_POWER = 3.0
 # At low frequencies a sensor's colours are about equally noisy, so what luma has beyond
 # this multiple of chroma is texture.
-_MOST_LUMA = 3.0
+_MAX_LUMA = 3.0
 # In a grey image, unevenness may be texture. It raises the noise only up to this share
 # of the picture's variance, where little is lost if so.
 _HARMLESS = 0.01
@@ -50,8 +50,8 @@ _PLANE_DIFFERENCE = (0.01, 0.9)
 
 def white_covariance(fits: list[Fit]) -> Covariance:
     """Return the covariance of white noise between the channels of ``fits``."""
-    white, grid = Covariance.white(np.ones(len(fits)), 2), fits[0].level.cells.grid
-    masks = shared([fit.level.cells for fit in fits])
+    white, grid = Covariance.white(np.ones(len(fits)), 2), fits[0].level.blocks.grid
+    masks = shared([fit.level.blocks for fit in fits])
     if len(fits) == 1 or not masks[0].any():
         return white
     flat = np.mean([fit.flat[m] for fit, m in zip(fits, masks, strict=True)], axis=0)
@@ -67,9 +67,9 @@ def coloured_covariance(fits: list[Fit]) -> Covariance:
     """Return the covariance of correlated noise in the channels of ``fits``.
 
     A camera's noise changes with brightness, and JPEG flattens it in places, so the
-    quiet cells understate it. Their unevenness tells by how much.
+    quiet blocks understate it. Their unevenness tells by how much.
     """
-    grid, values = fits[0].level.cells.grid, _standardized(fits)
+    grid, values = fits[0].level.blocks.grid, _standardized(fits)
     if values.size == 0:
         return white_covariance(fits)
     energies = np.einsum("cnf,cnf->n", values, values)
@@ -92,7 +92,7 @@ def coloured_covariance(fits: list[Fit]) -> Covariance:
             for spectrum, kind in zip(spectra, chroma, strict=True)
         ]
     )
-    # Beside edges a codec keeps the high frequencies that it took from quiet cells.
+    # Beside edges a codec keeps the high frequencies that it took from quiet blocks.
     variances = lags[:, REACH[2], REACH[2]]
     floor = (1 - 1 / factor) * variances.mean()
     return Covariance(
@@ -107,7 +107,7 @@ def along_depth(covariance: Covariance, fit: Fit) -> Covariance:
     What planes share over many lags, as the frames of a still scene do, is picture,
     and is taken off the level.
     """
-    (axis,), reach = {0, 1, 2} - set(fit.level.cells.grid.plane), REACH[3]
+    (axis,), reach = {0, 1, 2} - set(fit.level.blocks.grid.plane), REACH[3]
     variogram = _depth_variogram(fit, axis)
     profile, share = np.append(1.0, np.zeros(reach)), 1.0
     sill = min(variogram.max(initial=0), 1)
@@ -125,22 +125,22 @@ def along_depth(covariance: Covariance, fit: Fit) -> Covariance:
 def _spectra(
     fits: list[Fit], directions: NDArray, chroma: NDArray
 ) -> list[QuietSpectrum]:
-    """Measure each mix of the channels, on wide cells unless picture fills them."""
+    """Measure each mix of the channels, on wide blocks unless picture fills them."""
 
     def measured(fits: list[Fit]) -> list[QuietSpectrum]:
         sources = np.tensordot(directions, _standardized(fits), 1)
-        basis = fits[0].level.cells.grid.basis
+        basis = fits[0].level.blocks.grid.basis
         return [
             QuietSpectrum.measure(source, basis, _QUIET_SHARES[kind])
             for source, kind in zip(sources, chroma, strict=True)
         ]
 
-    channels = [fit.level.cells.channel for fit in fits]
-    grid = Grid.spread((*channels[0].shape, 1), _WIDE_SIDE, _WIDE_CELLS)
-    cells = [Cells.measure(grid, channel) for channel in channels]
-    if shared(cells)[0].sum() < _LEAST_WIDE_CELLS * grid.overlap:
+    channels = [fit.level.blocks.channel for fit in fits]
+    grid = Grid.spread((*channels[0].shape, 1), _WIDE_SIDE, _WIDE_BLOCKS)
+    blocks = [Blocks.measure(grid, channel) for channel in channels]
+    if shared(blocks)[0].sum() < _MIN_WIDE_BLOCKS * grid.overlap:
         return measured(fits)
-    wide = measured(list(map(Fit.at, fits, cells)))
+    wide = measured(list(map(Fit.at, fits, blocks)))
     if chroma.any():
         return wide
     return [
@@ -158,23 +158,21 @@ def _as_camera_noise(
     """
     colours = [spectrum for spectrum, kind in zip(spectra, chroma, strict=True) if kind]
     factor = np.exp(np.mean([spectrum.unevenness for spectrum in colours]))
-    steps = np.mean([fit.level.cells.step**2 / fit.variances.mean() for fit in fits])
+    steps = np.mean([fit.level.blocks.step**2 / fit.variances.mean() for fit in fits])
     flattened = _FLATTENED * steps / np.mean([s.power.mean() for s in colours])
-    factor = min(factor, max(flattened, _LEAST_RAISED))
+    factor = min(factor, max(flattened, _MIN_RAISED))
     lowest = np.argsort(colours[0].basis.radii)[:5]
-    ceiling = _MOST_LUMA * factor * min(s.power[lowest].mean() for s in colours)
+    ceiling = _MAX_LUMA * factor * min(s.power[lowest].mean() for s in colours)
     raised, of_luma = [], 1.0
     for spectrum, kind in zip(spectra, chroma, strict=True):
         if kind:
-            power = spectrum.power * min(factor, _MOST_UNDERSTATED[1])
+            power = spectrum.power * min(factor, _MAX_UNDERSTATED[1])
         else:
             # A codec may have flattened chroma alone, and then luma is even.
             unevenness = QuietSpectrum.measure(
                 spectrum.coefficients, spectrum.basis, _QUIET_SHARES[1]
             ).unevenness
-            of_luma = min(
-                factor, _MOST_UNDERSTATED[0], np.exp(_LUMA_POWER * unevenness)
-            )
+            of_luma = min(factor, _MAX_UNDERSTATED[0], np.exp(_LUMA_POWER * unevenness))
             power = spectrum.power * of_luma
             if unevenness > UNEVEN:
                 top = spectrum.power[spectrum.basis.high].mean()
@@ -191,22 +189,22 @@ def _as_grey_noise(
     Where they are too strong for that, texture is taken off them instead.
     """
     share = np.mean([spectrum.power.mean() for spectrum in spectra]) * np.mean(
-        [fit.variances.mean() / fit.level.cells.contrast for fit in fits]
+        [fit.variances.mean() / fit.level.blocks.contrast for fit in fits]
     )
     if share > _HARMLESS:
         return [spectrum.without_picture() for spectrum in spectra], 1.0
     factor = np.exp(min(spectrum.unevenness for spectrum in spectra))
-    factor = min(factor, _MOST_UNDERSTATED[0], _HARMLESS / share)
+    factor = min(factor, _MAX_UNDERSTATED[0], _HARMLESS / share)
     return [replace(s, power=factor * s.power) for s in spectra], factor
 
 
 def _depth_variogram(fit: Fit, axis: int) -> NDArray:
-    """Return the flat cells' variogram along ``axis``, relative to their variance."""
-    cells = fit.level.cells
-    basis, depth = cells.grid.basis, cells.grid.spatial[axis]
+    """Return the flat blocks' variogram along ``axis``, relative to their variance."""
+    blocks = fit.level.blocks
+    basis, depth = blocks.grid.basis, blocks.grid.spatial[axis]
     chosen = np.flatnonzero(fit.flat >= fit.flat.max() / 2)
     chosen = chosen[:: 1 + len(chosen) // 500]
-    own, grid = cells.coefficients[chosen], cells.grid.select(chosen)
+    own, grid = blocks.coefficients[chosen], blocks.grid.select(chosen)
     variances = fit.variances[chosen]
 
     def typical(coefficients: NDArray) -> float:
@@ -216,17 +214,17 @@ def _depth_variogram(fit: Fit, axis: int) -> NDArray:
     for lag in range(1, min(_DEPTH_LAGS, depth // 2) + 1):
         corners = grid.corners.copy()
         corners[1 + axis] += np.where(corners[1 + axis] + lag < depth, lag, -lag)
-        pixels = cells.normalized(replace(grid, corners=corners).read(cells.channel))
+        pixels = blocks.normalized(replace(grid, corners=corners).read(blocks.channel))
         variogram.append(typical(own - basis.transform(pixels)[1]) / 2 / typical(own))
     return np.array(variogram)
 
 
 def _standardized(fits: list[Fit]) -> NDArray:
-    """Return the shared cells' coefficients over their levels, for each channel."""
-    masks = shared([fit.level.cells for fit in fits])
+    """Return the shared blocks' coefficients over their levels, for each channel."""
+    masks = shared([fit.level.blocks for fit in fits])
     return np.array(
         [
-            fit.level.cells.coefficients[mask] / np.sqrt(fit.variances[mask])[:, None]
+            fit.level.blocks.coefficients[mask] / np.sqrt(fit.variances[mask])[:, None]
             for fit, mask in zip(fits, masks, strict=True)
         ]
     )

@@ -1,4 +1,4 @@
-"""Estimating noise: measure cells, fit each model to them, and keep the best."""
+"""Estimating noise: measure blocks, fit each model to them, and keep the best."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.record import Noise, as_given, described
-from skssm.patches._noise_estimation.cells import Cells, Grid
+from skssm.patches._noise_estimation.blocks import Blocks, Grid
 from skssm.patches._noise_estimation.correlation import (
     along_depth,
     coloured_covariance,
@@ -20,25 +20,25 @@ from skssm.patches._noise_estimation.levels import (
     Counts,
     Curve,
     Field,
-    Level,
+    LevelModel,
     Line,
     Magnitude,
 )
-from skssm.patches._noise_estimation.likelihood import Fit, Likelihood
+from skssm.patches._noise_estimation.likelihood import BlockLikelihood, Fit
 from skssm.patches._noise_estimation.spectrum import QuietSpectrum
-from skssm.patches._noise_estimation.verdict import Verdict, judge_spectrum
+from skssm.patches._noise_estimation.whiteness import WhitenessTest, judge_spectrum
 
 _SIDE = 8
-# More cells would add no useful precision. Half as many serve for each of several
+# More blocks would add no useful precision. Half as many serve for each of several
 # channels, or to check a stated level.
-_MOST_CELLS = 3600
+_MAX_BLOCKS = 3600
 # The model is chosen on at most this many channels, to save time.
 _JUDGING_CHANNELS = 3
 # Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
 _ROUNDING_STEPS = 0.6
-# Texture is harder to tell from noise that is correlated, or in cells with a smaller
+# Texture is harder to tell from noise that is correlated, or in blocks with a smaller
 # share of known pixels.
-_LEAST_KNOWN = 0.9
+_MIN_KNOWN = 0.9
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Candidate:
     """A level model, and what it must gain over a constant level to be chosen."""
 
     kind: str
-    level: Callable[[Cells], Level]
-    # In nats per cell. Under constant noise a picture's own grain gains nearly this
+    level: Callable[[Blocks], LevelModel]
+    # In nats per block. Under constant noise a picture's own grain gains nearly this
     # much, as it goes with brightness and with place.
     cost: float
     # The same where texture is harder to tell from the noise.
@@ -82,14 +82,14 @@ _CANDIDATES = {
 
 
 @dataclass(frozen=True)
-class Estimate:
+class NoiseEstimate:
     """The noise that images show."""
 
     noise: Noise
-    doubtful: bool  # whether texture or enlargement may have hidden the true noise
+    ambiguous: bool  # whether texture or enlargement may have hidden the true noise
 
 
-def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
+def estimate(images: NDArray, kind: str, channel_axis: int | None) -> NoiseEstimate:
     """Estimate the noise of ``images``, (n_images, *spatial, channels).
 
     ``kind`` is that of `Noise`, "auto", or "constant" for Gaussian noise of one level.
@@ -98,78 +98,78 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> Estimate:
     zeros = 0.0 if channel_axis is None else np.zeros(n_channels)
     none = Noise("gaussian" if kind in ("auto", "constant") else kind, zeros, 0.0)
     if max(images.shape[1:-1]) < 2:
-        return Estimate(none, False)
+        return NoiseEstimate(none, False)
     measured = _measure(images, kind, pitch=1)
-    if all(cells.is_mosaic for cells in measured):  # Keep each cell to one colour.
+    if all(blocks.is_mosaic for blocks in measured):  # Keep each block to one colour.
         measured = _measure(images, kind, pitch=2)
-    enlarged = any(cells.look is Look.ENLARGED for cells in measured)
-    noisy = {c: cells for c, cells in enumerate(measured) if len(cells)}
+    enlarged = any(blocks.look is Look.ENLARGED for blocks in measured)
+    noisy = {c: blocks for c, blocks in enumerate(measured) if len(blocks)}
     if not noisy:
-        return Estimate(none, enlarged)
-    verdict, all_fits = _fit(list(noisy.values()), kind)
+        return NoiseEstimate(none, enlarged)
+    whiteness, all_fits = _fit(list(noisy.values()), kind)
     fits = {
         c: fit
         for c, fit in zip(noisy, all_fits, strict=True)
-        if _exceeds_rounding(fit, verdict.correlated)
+        if _exceeds_rounding(fit, whiteness.correlated)
     }
     if not fits:
-        return Estimate(none, enlarged)
+        return NoiseEstimate(none, enlarged)
     found = list(fits.values())
-    if verdict.correlated:
+    if whiteness.correlated:
         relative = coloured_covariance(found)
     else:
         relative = white_covariance(found)
     if images.ndim == 5:
         relative = along_depth(relative, found[0])
     noise = _record(fits, relative, n_channels, channel_axis)
-    return Estimate(noise, enlarged or verdict.doubtful)
+    return NoiseEstimate(noise, enlarged or whiteness.ambiguous)
 
 
-def _measure(images: NDArray, kind: str, pitch: int) -> list[Cells]:
-    """Return the cells of each channel."""
+def _measure(images: NDArray, kind: str, pitch: int) -> list[Blocks]:
+    """Return the blocks of each channel."""
     few = images.shape[-1] > 1 or kind == "constant"
-    grid = Grid.spread(images.shape, _SIDE, _MOST_CELLS // (1 + few), pitch)
+    grid = Grid.spread(images.shape, _SIDE, _MAX_BLOCKS // (1 + few), pitch)
     if kind in ("auto", "poisson"):
         grid = grid.with_extremes(images, _SIDE)
-    return [Cells.measure(grid, channel) for channel in np.moveaxis(images, -1, 0)]
+    return [Blocks.measure(grid, channel) for channel in np.moveaxis(images, -1, 0)]
 
 
-def _fit(channels: list[Cells], kind: str) -> tuple[Verdict, list[Fit]]:
+def _fit(channels: list[Blocks], kind: str) -> tuple[WhitenessTest, list[Fit]]:
     """Choose the spectrum and then the level model; return each channel's fit."""
-    verdict = judge_spectrum(channels)
-    if verdict.doubtful and not verdict.correlated:
-        # The quiet cells may have differed by their level, and not by texture.
-        (fit,) = _fit_levels(channels[:1], kind, verdict, trial=True)
+    whiteness = judge_spectrum(channels)
+    if whiteness.ambiguous and not whiteness.correlated:
+        # The quiet blocks may have differed by their level, and not by texture.
+        (fit,) = _fit_levels(channels[:1], kind, whiteness, trial=True)
         if len(fit.parameters) > 1:
-            verdict = judge_spectrum(channels, fit.variances)
-    return verdict, _fit_levels(channels, kind, verdict)
+            whiteness = judge_spectrum(channels, fit.variances)
+    return whiteness, _fit_levels(channels, kind, whiteness)
 
 
 def _fit_levels(
-    channels: list[Cells], kind: str, verdict: Verdict, trial: bool = False
+    channels: list[Blocks], kind: str, whiteness: WhitenessTest, trial: bool = False
 ) -> list[Fit]:
-    likelihoods = [_likelihood(cells, verdict.correlated) for cells in channels]
+    likelihoods = [_likelihood(blocks, whiteness.correlated) for blocks in channels]
     # A camera's level follows none of the models, which would follow its texture.
-    if kind == "constant" or (verdict.in_chroma and kind in ("auto", "gaussian")):
-        fits = [each.start(Field(each.cells)) for each in likelihoods]
+    if kind == "constant" or (whiteness.in_chroma and kind in ("auto", "gaussian")):
+        fits = [each.start(Field(each.blocks)) for each in likelihoods]
     else:
-        unclear = verdict.correlated or channels[0].known.mean() < _LEAST_KNOWN
+        unclear = whiteness.correlated or channels[0].known.mean() < _MIN_KNOWN
         fits = _best_fits(likelihoods, kind, unclear, trial)
-    return list(map(Likelihood.refine, likelihoods, fits))
+    return list(map(BlockLikelihood.refine, likelihoods, fits))
 
 
-def _likelihood(cells: Cells, correlated: bool) -> Likelihood:
-    spectrum = np.ones(cells.coefficients.shape[1])
+def _likelihood(blocks: Blocks, correlated: bool) -> BlockLikelihood:
+    spectrum = np.ones(blocks.coefficients.shape[1])
     if correlated:
-        quiet = QuietSpectrum.measure(cells.coefficients, cells.grid.basis)
+        quiet = QuietSpectrum.measure(blocks.coefficients, blocks.grid.basis)
         spectrum = quiet.power / quiet.autocovariance(0).max()
-    return Likelihood(cells, spectrum)
+    return BlockLikelihood(blocks, spectrum)
 
 
 def _best_fits(
-    likelihoods: list[Likelihood], kind: str, unclear: bool, trial: bool
+    likelihoods: list[BlockLikelihood], kind: str, unclear: bool, trial: bool
 ) -> list[Fit]:
-    """Return each channel's fit of the level model that explains the cells best.
+    """Return each channel's fit of the level model that explains the blocks best.
 
     In a ``trial`` the spectrum is still in doubt, so what looks like texture may be
     noise, and a map may follow it.
@@ -181,10 +181,10 @@ def _best_fits(
             candidate.after and best not in candidate.after
         ):
             continue
-        levels = [candidate.level(each.cells) for each in judges]
+        levels = [candidate.level(each.blocks) for each in judges]
         if best and not all(level.may_suit for level in levels):
             continue
-        fits = list(map(Likelihood.maximize, judges, levels))
+        fits = list(map(BlockLikelihood.maximize, judges, levels))
         if not trial and all(fit.follows_texture for fit in fits):
             continue
         cost = candidate.unclear_cost if unclear else candidate.cost
@@ -193,7 +193,7 @@ def _best_fits(
             best, best_score = name, score
             best_fits = dict(zip(judges, fits, strict=True))
     return [
-        best_fits.get(each) or each.maximize(_CANDIDATES[best].level(each.cells))
+        best_fits.get(each) or each.maximize(_CANDIDATES[best].level(each.blocks))
         for each in likelihoods
     ]
 
@@ -204,8 +204,8 @@ def _are_possible(fits: list[Fit]) -> bool:
 
 
 def _penalized(fit: Fit) -> float:
-    """Return the log-likelihood per cell, less Schwarz's penalty."""
-    n_independent = len(fit.level.cells) / fit.level.cells.grid.overlap
+    """Return the log-likelihood per block, less Schwarz's penalty."""
+    n_independent = len(fit.level.blocks) / fit.level.blocks.grid.overlap
     # The 8 keeps a parameter from being free in a tiny image.
     penalty = len(fit.parameters) * np.log(n_independent + 8) / (2 * n_independent)
     return fit.log_likelihood + fit.level.evidence(fit.parameters) - penalty
@@ -213,14 +213,14 @@ def _penalized(fit: Fit) -> float:
 
 def _exceeds_rounding(fit: Fit, correlated: bool) -> bool:
     """Say whether there is more noise than rounding makes. Single photons are less."""
-    cells = fit.level.cells
-    # A codec flattens the quiet cells, so correlated noise is judged on all of them.
-    variances = np.mean(cells.coefficients**2, axis=1) if correlated else fit.variances
+    blocks = fit.level.blocks
+    # A codec flattens the quiet blocks, so correlated noise is judged on all of them.
+    variances = np.mean(blocks.coefficients**2, axis=1) if correlated else fit.variances
     level = np.sqrt(np.quantile(variances, 2 / 3))
-    if level > _ROUNDING_STEPS * cells.step:
+    if level > _ROUNDING_STEPS * blocks.step:
         return True
     gain = fit.level.fields(fit.parameters).get("gain", 0)
-    return gain > _ROUNDING_STEPS * cells.step * cells.unit
+    return gain > _ROUNDING_STEPS * blocks.step * blocks.unit
 
 
 def _record(

@@ -1,9 +1,9 @@
-"""Fitting level models to cells that hold noise and, most of them, some picture.
+"""Fitting level models to blocks that hold noise and, most of them, some picture.
 
-A cell's coefficients are independent and normal, with variances v (s + t). The level v
+A block's coefficients are independent and normal, with variances v (s + t). The level v
 comes from a level model, and s is the noise's spectrum. The texture t is drawn from a
 fixed list of spectra that fall with frequency, with weights that are learned. So a
-flat cell tells the level, and a textured one only that the level is no higher than its
+flat block tells the level, and a textured one only that the level is no higher than its
 finest detail. All level models are compared by this one likelihood.
 """
 
@@ -13,26 +13,26 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise_estimation.cells import Cells
-from skssm.patches._noise_estimation.levels import Curve, Field, Level
+from skssm.patches._noise_estimation.blocks import Blocks
+from skssm.patches._noise_estimation.levels import Curve, Field, LevelModel
 
-# Cells with the noise's spectrum at another level: impulses, corners, painted areas.
+# Blocks with the noise's spectrum at another level: impulses, corners, painted areas.
 # Their weight is fixed, or they could stand in for the noise.
 _OUTLIERS, _OUTLIER_SHARE = np.array([1 / 64, 1 / 16, 1 / 4, 4, 16, 100]), 0.01
 # Where correlated noise has less than this share of its mean power, the picture's own
 # grain would decide, so such frequencies are left out.
-_WEAK = 0.15
-# In nats below its best fit at any level. Without a bound, one odd cell could decide.
+_MIN_NOISE_POWER = 0.15
+# In nats below its best fit at any level. Without a bound, one odd block could decide.
 _WORST_MISFIT = 12.0
-# The fit stops after this many steps, or at a smaller gain in nats per cell.
+# The fit stops after this many steps, or at a smaller gain in nats per block.
 _MAX_ITER, _TOL = 20, 3e-3
 # The share of the frequencies that counts as the finest detail. More hold more texture.
 _FINEST = 0.35
 # Texture that adds less than this share to the finest detail leaves it to the noise.
-_FAINT = 0.08
-# The level is read from at least this share of the cells, however textured they are.
-_LEAST_FLAT = 0.05
-# Beyond these ratios to the model, a cell's finest detail is not the same noise.
+_FAINT_TEXTURE = 0.08
+# The level is read from at least this share of the blocks, however textured they are.
+_MIN_FLAT = 0.05
+# Beyond these ratios to the model, a block's finest detail is not the same noise.
 _PLAUSIBLE = (0.15, 3.0)
 
 
@@ -40,30 +40,30 @@ _PLAUSIBLE = (0.15, 3.0)
 class Fit:
     """A level model, with parameters."""
 
-    level: Level
+    level: LevelModel
     parameters: NDArray
-    flat: NDArray  # (cells,): from 0 to 1, how surely the finest detail is noise
-    log_likelihood: float = np.nan  # per cell
+    flat: NDArray  # (blocks,): from 0 to 1, how surely the finest detail is noise
+    log_likelihood: float = np.nan  # per block
 
-    def at(self, cells: Cells) -> "Fit":
-        """Return the same noise, for other ``cells`` of the channel."""
-        shift = 2 * np.log(self.level.cells.unit / cells.unit)
+    def at(self, blocks: Blocks) -> "Fit":
+        """Return the same noise, for other ``blocks`` of the channel."""
+        shift = 2 * np.log(self.level.blocks.unit / blocks.unit)
         return Fit(
-            replace(self.level, cells=cells),
+            replace(self.level, blocks=blocks),
             self.parameters + shift,
-            np.ones(len(cells)),
+            np.ones(len(blocks)),
         )
 
     @property
     def variances(self) -> NDArray:
-        """The variance of the noise that is left in each cell."""
+        """The variance of the noise that is left in each block."""
         return np.exp(self.level.predict(self.parameters)[0]) * self.level.kept
 
     @property
     def follows_texture(self) -> bool:
-        """Whether this is a map that is highest where most cells show no noise.
+        """Whether this is a map that is highest where most blocks show no noise.
 
-        There the cells only bound the level, and the map has climbed to that bound.
+        There the blocks only bound the level, and the map has climbed to that bound.
         """
         if not isinstance(self.level, Field | Curve) or len(self.parameters) == 1:
             return False
@@ -71,15 +71,15 @@ class Fit:
         return bool(self.flat[variances >= np.quantile(variances, 0.75)].mean() < 0.5)
 
 
-class Likelihood:
-    """The likelihood of ``cells`` whose noise has this ``spectrum``, at variance 1."""
+class BlockLikelihood:
+    """The likelihood of ``blocks`` whose noise has this ``spectrum``, at variance 1."""
 
-    def __init__(self, cells: Cells, spectrum: NDArray) -> None:
-        band = spectrum > _WEAK * spectrum.mean()
-        self.cells, self._spectrum = cells, spectrum[band]
-        radii = cells.grid.basis.radii[band]
+    def __init__(self, blocks: Blocks, spectrum: NDArray) -> None:
+        band = spectrum > _MIN_NOISE_POWER * spectrum.mean()
+        self.blocks, self._spectrum = blocks, spectrum[band]
+        radii = blocks.grid.basis.radii[band]
         self._radii, self._half = radii / np.median(radii), len(radii) / 2
-        power = np.square(cells.coefficients[:, band], dtype=np.float32)
+        power = np.square(blocks.coefficients[:, band], dtype=np.float32)
         self._power = power / self._spectrum.astype(np.float32)
         self._top = radii >= np.quantile(radii, 1 - _FINEST)
         self._fine, self._coarse = (
@@ -87,8 +87,8 @@ class Likelihood:
             for part in (self._top, ~self._top | self._top.all())
         )
 
-    def start(self, level: Level) -> Fit:
-        """Regress on the finest detail of the flatter half of the cells, robustly."""
+    def start(self, level: LevelModel) -> Fit:
+        """Regress on the finest detail of the flatter half of the blocks, robustly."""
         roughness = self._coarse / self._fine
         flat = roughness <= np.median(roughness)
         targets = np.log(self._fine / level.kept)
@@ -103,7 +103,7 @@ class Likelihood:
                 break
         return Fit(level, parameters, flat)
 
-    def maximize(self, level: Level) -> Fit:
+    def maximize(self, level: LevelModel) -> Fit:
         """Alternate EM steps for the textures' weights with scoring steps."""
         variances, constants, floors, blurred = self._components
         n_learned = len(constants) - len(_OUTLIERS)
@@ -134,7 +134,7 @@ class Likelihood:
             posterior *= ratios
             means = posterior.sum(axis=0)
             spreads = np.einsum("kn,kn->n", posterior, ratios) - means**2
-            # The unknown texture hides part of what a cell tells of the level.
+            # The unknown texture hides part of what a block tells of the level.
             information = fitting * np.maximum(1 - self._half * spreads, 0.3)
             parameters = parameters + self._step(
                 level, parameters, jacobian, means - fitting, information
@@ -143,15 +143,15 @@ class Likelihood:
         return best
 
     def refine(self, fit: Fit) -> Fit:
-        """Read the level from the finest detail of the flat cells alone.
+        """Read the level from the finest detail of the flat blocks alone.
 
-        The list of textures is too coarse for the last few percent. Choosing cells on
+        The list of textures is too coarse for the last few percent. Choosing blocks on
         other frequencies than are measured needs no such list, and has no bias.
         """
         level, parameters = fit.level, fit.parameters
-        # Cells with gaps or clipping vary more in power, so that the quiet ones read
+        # Blocks with gaps or clipping vary more in power, so that the quiet ones read
         # too low. This correction comes from simulations.
-        kept = level.kept * (3 + self.cells.known * np.sqrt(level.kept)) / 4
+        kept = level.kept * (3 + self.blocks.known * np.sqrt(level.kept)) / 4
         for _ in range(4):
             logs, jacobian = level.predict(parameters)
             variances = np.exp(logs) * kept
@@ -159,10 +159,10 @@ class Likelihood:
             plausible = (ratios > _PLAUSIBLE[0]) & (ratios < _PLAUSIBLE[1])
             if not plausible.any():
                 return fit
-            roughness /= max(1, np.quantile(roughness[plausible], _LEAST_FLAT))
+            roughness /= max(1, np.quantile(roughness[plausible], _MIN_FLAT))
             flat = plausible / (1 + np.minimum(roughness, 100) ** 8)
             if len(parameters) > 1:
-                # A level that varies is also needed where no cell is flat.
+                # A level that varies is also needed where no block is flat.
                 flat = np.maximum(flat, plausible * fit.flat / 3)
             parameters = parameters + self._step(
                 level, parameters, jacobian, flat * (ratios - 1), flat
@@ -170,11 +170,11 @@ class Likelihood:
         share = self._noise_share(flat, np.exp(level.predict(parameters)[0]) * kept)
         parameters = parameters + np.log(share)
         if isinstance(level, Field) and len(parameters) == 1:
-            parameters = np.minimum(parameters, np.log(self.cells.most_variance))
+            parameters = np.minimum(parameters, np.log(self.blocks.most_variance))
         return Fit(level, parameters, flat)
 
     def _noise_share(self, flat: NDArray, variances: NDArray) -> float:
-        """Return how much of the flat cells' finest detail can be noise.
+        """Return how much of the flat blocks' finest detail can be noise.
 
         Texture only adds power. It fades last at the very top of the spectrum, or it
         stands out at a few frequencies, which a median ignores.
@@ -183,7 +183,7 @@ class Likelihood:
         spectrum = (flat / variances) @ self._power / total
         top, high = spectrum[radii >= np.quantile(radii, 0.88)], spectrum[radii >= 1]
         # About the standard error at one frequency.
-        error = 1.5 * np.sqrt(max(self.cells.grid.overlap, 2) / total)
+        error = 1.5 * np.sqrt(max(self.blocks.grid.overlap, 2) / total)
         bounds = [
             top.mean() * (1 + error / np.sqrt(len(top))),
             np.median(high) * (1 + error / np.sqrt(len(high))),
@@ -195,7 +195,7 @@ class Likelihood:
     def _components(self) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """What the density needs of the spectra.
 
-        That is each cell's level under each, their log normalizers, each cell's least
+        That is each block's level under each, their log normalizers, each block's least
         log density, and which spectra leave the finest detail to the noise.
         """
         radii = self._radii
@@ -210,19 +210,19 @@ class Likelihood:
         variances = (1 / relative / len(radii)).astype(np.float32) @ self._power.T
         variances += 1e-20
         best = -constants[:, None] - self._half * (np.log(variances) + 1)
-        blurred = np.abs(relative[:, self._top].mean(axis=1) - 1) < _FAINT
+        blurred = np.abs(relative[:, self._top].mean(axis=1) - 1) < _FAINT_TEXTURE
         return variances, constants, best.max(axis=0) - _WORST_MISFIT, blurred
 
     def _step(
         self,
-        level: Level,
+        level: LevelModel,
         parameters: NDArray,
         jacobian: NDArray,
         gradients: NDArray,
         information: NDArray,
     ) -> NDArray:
         """Return a Fisher scoring step, from derivatives in the log variances."""
-        penalty = level.penalty * self.cells.grid.overlap / self._half
+        penalty = level.penalty * self.blocks.grid.overlap / self._half
         matrix = (jacobian.T * information) @ jacobian + penalty
         matrix += 1e-3 * np.eye(len(matrix))
         step = np.linalg.solve(matrix, gradients @ jacobian - penalty @ parameters)

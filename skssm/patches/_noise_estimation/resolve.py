@@ -18,7 +18,7 @@ from skssm.patches._noise.record import (
     listed,
     typical_sigma,
 )
-from skssm.patches._noise_estimation.estimate import Estimate, estimate
+from skssm.patches._noise_estimation.estimate import NoiseEstimate, estimate
 from skssm.patches._noise_estimation.sample import sampled_noise
 
 # Range of estimate / sigma in which an estimate's correlations describe that noise.
@@ -34,7 +34,7 @@ _FAR_OFF = (1 / 4, 3.0)
 # Where texture hides the noise, only a mistake of units shows.
 _FAR_OFF_IN_TEXTURE = (1 / 50, 3.0)
 # Fewer pixels cannot contradict a stated level.
-_LEAST_PIXELS = 256
+_MIN_PIXELS = 256
 
 
 def estimate_noise(
@@ -42,7 +42,7 @@ def estimate_noise(
 ) -> Noise:
     """Find what kind of noise an image or a volume has, and how much.
 
-    Each model of the noise is fitted to the spectra of the same small cells, and the
+    Each model of the noise is fitted to the spectra of the same small blocks, and the
     one that explains them best is returned, unless a simpler one does almost as well.
     Clipping, missing pixels, hot pixels and padding are allowed for. An image's own
     grain counts as noise.
@@ -163,7 +163,7 @@ def resolve_noise(
         found = estimate(images, "constant", channel_axis)
     elif sigma is None or noise == "poisson":
         found = estimate(images, noise, channel_axis)
-        if found.doubtful and not correlation:
+        if found.ambiguous and not correlation:
             warn(
                 "The flattest parts of this image hold either correlated noise or "
                 f"texture, so the estimate {found.noise} may be far off. Give "
@@ -193,7 +193,7 @@ def _with_read_noise(
 
 
 def _completed(
-    stated: Noise, found: Estimate, images: NDArray, channel_axis: int | None
+    stated: Noise, found: NoiseEstimate, images: NDArray, channel_axis: int | None
 ) -> Noise:
     """Add to a stated level what the images show: silent channels and correlations.
 
@@ -201,7 +201,7 @@ def _completed(
     """
     level = typical_sigma(stated, images, channel_axis)
     ratios = found.noise.sigma / np.where(level > 0, level, np.inf)
-    silent = ratios < (1e-4 if found.doubtful else _SILENT) * min(ratios.max(), 1)
+    silent = ratios < (1e-4 if found.ambiguous else _SILENT) * min(ratios.max(), 1)
     if silent.any():
         sigma = by_channel(stated, images.shape[1:], channel_axis)[0] * ~silent
         stated = replace(stated, sigma=as_given(sigma, channel_axis))
@@ -215,19 +215,19 @@ def _completed(
 
 
 def _warn_if_far_off(
-    stated: Noise, found: Estimate, images: NDArray, channel_axis: int | None
+    stated: Noise, found: NoiseEstimate, images: NDArray, channel_axis: int | None
 ) -> None:
     """Warn if the ``stated`` level is wrong in every channel that has noise."""
     level = typical_sigma(stated, images, channel_axis)
-    if not level.any() or images[..., 0].size < _LEAST_PIXELS:
+    if not level.any() or images[..., 0].size < _MIN_PIXELS:
         return
 
-    def far_off(found: Estimate) -> bool:
+    def far_off(found: NoiseEstimate) -> bool:
         measured = typical_sigma(found.noise, images, channel_axis)
         both = (level > 0) & (measured > 0)
         if not both.any():
             return _exceeds_range(level, images)
-        low, high = _FAR_OFF_IN_TEXTURE if found.doubtful else _FAR_OFF
+        low, high = _FAR_OFF_IN_TEXTURE if found.ambiguous else _FAR_OFF
         ratios = level[both] / measured[both]
         return bool(np.all(ratios < low) or np.all(ratios > high))
 

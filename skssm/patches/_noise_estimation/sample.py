@@ -8,9 +8,9 @@ from skssm.patches._input.images import as_float, check_image
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
 from skssm.patches._noise.covariance import REACH, Covariance, channel_directions
 
-_FEWEST_PIXELS = 256
+_MIN_PIXELS = 256
 # More would add no useful precision.
-_MOST_PIXELS = 512**2
+_MAX_PIXELS = 512**2
 # In units of the 99th percentile of the deviations; 6.4 sigmas for Gaussian noise.
 _HOT = 2.5
 
@@ -30,12 +30,12 @@ def sampled_noise(
             f"noise_sample has {pixels.ndim - 1} spatial axes and {pixels.shape[-1]} "
             f"channel(s), and the image {n_axes} and {n_channels}."
         )
-    while pixels[..., 0].size > 2 * _MOST_PIXELS:
+    while pixels[..., 0].size > 2 * _MAX_PIXELS:
         pixels = np.array_split(pixels, 2, int(np.argmax(pixels.shape[:-1])))[0]
     values = as_float(pixels)
-    if values[..., 0].size < _FEWEST_PIXELS or np.isnan(values).any():
+    if values[..., 0].size < _MIN_PIXELS or np.isnan(values).any():
         raise ValueError(
-            f"noise_sample needs at least {_FEWEST_PIXELS} pixels, without NaN or "
+            f"noise_sample needs at least {_MIN_PIXELS} pixels, without NaN or "
             "infinity: give a larger image of noise alone."
         )
     if not np.ptp(values, axis=tuple(range(n_axes))).any():

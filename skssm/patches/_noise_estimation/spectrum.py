@@ -1,4 +1,4 @@
-"""The spectrum of noise that may be correlated, from the quietest cells."""
+"""The spectrum of noise that may be correlated, from the quietest blocks."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,15 +16,15 @@ from skssm.patches._noise_estimation.basis import Basis
 CHROMA_DETAIL = 0.25
 # An unevenness up to this may be sampling error.
 UNEVEN = 0.15
-# The share of the cells that is taken to hold little but noise.
+# The share of the blocks that is taken to hold little but noise.
 _QUIET = 0.2
 # Where noise is weaker than this share of its mean power, the picture's own grain
 # shows, so such frequencies count for less.
 _WEAK = 0.1
 # The most unevenness that stationary Gaussian noise shows over a real picture.
 _EVEN = 1.15
-# Noise all but never makes a cell this many times as strong as the median one.
-_MOST_ABOVE_MEDIAN = 4.0
+# Noise all but never makes a block this many times as strong as the median one.
+_MAX_ABOVE_MEDIAN = 4.0
 # Width, in DCT orders, of the ring from which lower frequencies are extrapolated.
 _RING = 2.5
 # The power of texture, and that of shading, fall with these powers of the frequency.
@@ -36,22 +36,22 @@ _FALLS = np.geomspace(1, 100, 9)
 
 @dataclass(frozen=True)
 class QuietSpectrum:
-    """The mean power of the quietest cells, at each frequency."""
+    """The mean power of the quietest blocks, at each frequency."""
 
     basis: Basis
-    coefficients: NDArray  # (cells, frequencies)
+    coefficients: NDArray  # (blocks, frequencies)
     power: NDArray  # (frequencies,)
-    chosen: NDArray  # (cells, frequencies): which cells were averaged
+    chosen: NDArray  # (blocks, frequencies): which blocks were averaged
 
     @classmethod
     def measure(
         cls, coefficients: NDArray, basis: Basis, share: float = _QUIET
     ) -> Self:
-        """Measure the cells' ``coefficients``, (cells, frequencies).
+        """Measure the blocks' ``coefficients``, (blocks, frequencies).
 
-        In stationary noise, the parts of a cell that are even and odd under a half
+        In stationary noise, the parts of a block that are even and odd under a half
         turn are independent. Each is measured where the other is quiet, so that the
-        choice of cells causes no bias.
+        choice of blocks causes no bias.
         """
         power = np.square(coefficients)
         odd = basis.orders.sum(axis=0) % 2 == 1
@@ -62,16 +62,16 @@ class QuietSpectrum:
             energies = (halves / (spectrum + _WEAK * spectrum.mean())) @ power.T
             quiet = energies <= np.quantile(energies, share, axis=1, keepdims=True)
             chosen = quiet[::-1]
-            # An edge through the middle of a cell shows in one part only.
-            for own, cells in zip(energies, chosen, strict=True):
-                cells &= own <= _MOST_ABOVE_MEDIAN * np.median(own[cells])
+            # An edge through the middle of a block shows in one part only.
+            for own, blocks in zip(energies, chosen, strict=True):
+                blocks &= own <= _MAX_ABOVE_MEDIAN * np.median(own[blocks])
             means = chosen @ power / chosen.sum(axis=1, keepdims=True)
             spectrum = np.where(odd, means[1], means[0]) + 1e-20
         return cls(basis, coefficients, spectrum, chosen[1 * odd].T)
 
     @cached_property
     def unevenness(self) -> float:
-        """The log of how much more the cells vary than stationary Gaussian noise does.
+        """The log of how much more the blocks vary than stationary Gaussian noise does.
 
         It is 0 for such noise, and more for texture or a camera's JPEG.
         """
@@ -98,7 +98,7 @@ class QuietSpectrum:
         return float(np.log(np.mean(np.exp(fitted - fitted.mean()))))
 
     def without_picture(self) -> Self:
-        """Take off the texture that even the quietest cells hold.
+        """Take off the texture that even the quietest blocks hold.
 
         Its power keeps rising towards the lowest frequencies, where that of noise
         levels off. So the lower half of the spectrum is fitted as power laws, plus a
@@ -126,7 +126,7 @@ class QuietSpectrum:
     def autocovariance(self, lowest: float) -> NDArray:
         """Return the autocovariance at all lags, with lag 0 in the middle.
 
-        Up to the order ``lowest`` even quiet cells are mostly picture, and the
+        Up to the order ``lowest`` even quiet blocks are mostly picture, and the
         spectrum is extrapolated from above, as a Gaussian.
         """
         shape, orders = self.basis.shape, self.basis.orders

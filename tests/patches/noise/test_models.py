@@ -14,7 +14,7 @@ from skssm.patches._noise.clipping import clipping_limits, kept_variance, unclip
 from skssm.patches._noise.covariance import stationary_covariance
 from skssm.patches._noise.record import noise_model
 from skssm.patches._noise.rician import rician_amplitude, rician_variance
-from skssm.patches._noise_estimation.basis import cell_basis
+from skssm.patches._noise_estimation.basis import block_basis
 from skssm.patches._noise_estimation.sample import sampled_noise
 from skssm.patches._noise_estimation.spectrum import QuietSpectrum
 
@@ -102,22 +102,22 @@ def test_zero_counts_are_data_and_padding_is_not():
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (3, 16), (1, 5)])
-def test_cells_keep_the_variance_of_white_noise_despite_gaps(shape):
-    basis = cell_basis(shape)
+def test_blocks_keep_the_variance_of_white_noise_despite_gaps(shape):
+    basis = block_basis(shape)
     whole = np.vstack([basis.shading, basis.vectors])
     assert_allclose(whole @ whole.T, np.eye(len(whole)), atol=1e-12)
-    cells = 50 + white((4000, len(whole)), 1)
-    cells[white(cells.shape, 1, seed=1) > 0.8] = np.nan
-    assert np.mean(basis.transform(cells)[1] ** 2) == pytest.approx(1, abs=0.03)
+    blocks = 50 + white((4000, len(whole)), 1)
+    blocks[white(blocks.shape, 1, seed=1) > 0.8] = np.nan
+    assert np.mean(basis.transform(blocks)[1] ** 2) == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(
     "kernel", [np.outer([1, 2, 1], [1, 1]), np.eye(2), np.eye(2)[::-1]]
 )
-def test_quiet_cells_give_the_autocovariance_without_bias(kernel):
-    cells = signal.fftconvolve(white((3000, 20, 20), 1), kernel[None], "valid")
-    basis = cell_basis((16, 16))
-    coefficients = basis.transform(cells[:, :16, :16].reshape(3000, -1))[1]
+def test_quiet_blocks_give_the_autocovariance_without_bias(kernel):
+    blocks = signal.fftconvolve(white((3000, 20, 20), 1), kernel[None], "valid")
+    basis = block_basis((16, 16))
+    coefficients = basis.transform(blocks[:, :16, :16].reshape(3000, -1))[1]
     quiet, truth = QuietSpectrum.measure(coefficients, basis), kernel_lags(kernel, 15)
     assert quiet.unevenness == 0
     assert quiet.autocovariance(3)[15, 15] == pytest.approx(truth.max(), rel=0.04)

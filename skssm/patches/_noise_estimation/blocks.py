@@ -1,7 +1,7 @@
-"""The measurements from which noise is estimated: the spectra of small cells.
+"""The measurements from which noise is estimated: the spectra of small blocks.
 
-A cell is a square of pixels, or as much of one as the image has room for. In a volume
-the cells lie in the planes of the two longest axes.
+A block is a square of pixels, or as much of one as the image has room for. In a volume
+the blocks lie in the planes of the two longest axes.
 """
 
 from dataclasses import dataclass, replace
@@ -14,59 +14,59 @@ from numpy.typing import NDArray
 
 from skssm.patches._input.images import as_float
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise_estimation.basis import Basis, cell_basis
-from skssm.patches._noise_estimation.graphics import Look, noisy_cells
+from skssm.patches._noise_estimation.basis import Basis, block_basis
+from skssm.patches._noise_estimation.graphics import Look, noisy_blocks
 
-# Cells that overlap more than this many times cost time and add no information.
-_MOST_OVERLAP = 6
-# The share of the cells that counts as of unusual brightness.
+# Blocks that overlap more than this many times cost time and add no information.
+_MAX_OVERLAP = 6
+# The share of the blocks that counts as of unusual brightness.
 _EXTREME = 0.02
 # In typical steps between neighbours. The squares of larger values overflow float32.
-_LARGEST_CONTRAST = 1e12
+_MAX_FLOAT32_CONTRAST = 1e12
 # Larger values mark missing data, and their differences could overflow.
 _SENTINEL = 1e300
-# A cell with a larger share of missing or of clipped pixels says little of the noise.
-_MOST_LOST = 0.75
-# In mean absolute deviations of a cell (5.6 sigmas). Beyond it a pixel is an impulse.
+# A block with a larger share of missing or of clipped pixels says little of the noise.
+_MAX_LOST = 0.75
+# In mean absolute deviations of a block (5.6 sigmas). Beyond it a pixel is an impulse.
 _IMPULSE = 7.0
 # In rounding steps. A picture counts as having at least this contrast, so that the
 # faint noise of a blank wall is not taken for its texture.
-_LEAST_CONTRAST = 30.0
+_MIN_CONTRAST = 30.0
 # Fewer images give no useful variance at a single pixel.
-_LEAST_IMAGES = 30
+_MIN_IMAGES = 30
 # More images, or more pixels along a side, would add no useful precision to it.
 _BOUNDING_IMAGES, _BOUNDING_SIDE = 500, 20
 # The ratio of amplitudes at neighbouring frequencies that only a mosaic reaches, and
-# the number of independent cells below which chance may reach it too.
-_MOSAIC, _LEAST_MOSAIC_CELLS = 3.0, 25
+# the number of independent blocks below which chance may reach it too.
+_MOSAIC, _MIN_MOSAIC_BLOCKS = 3.0, 25
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the cells lie in a stack of images, (n_images, *spatial, channels)."""
+    """Where the blocks lie in a stack of images, (n_images, *spatial, channels)."""
 
     spatial: tuple[int, ...]  # the shape of one image
-    plane: tuple[int, int]  # the spatial axes along which cells extend
+    plane: tuple[int, int]  # the spatial axes along which blocks extend
     basis: Basis
-    corners: NDArray  # (1 + axes, cells): the image, then the first pixel
-    overlap: float  # how many cells carry the information of one
-    pitch: int  # a cell holds every pixel, or with 2 every other one
+    corners: NDArray  # (1 + axes, blocks): the image, then the first pixel
+    overlap: float  # how many blocks carry the information of one
+    pitch: int  # a block holds every pixel, or with 2 every other one
 
     @classmethod
     def spread(
         cls, shape: tuple[int, ...], side: int, count: int, pitch: int = 1
     ) -> Self:
-        """Spread up to about ``count`` cells evenly over a stack of this shape."""
+        """Spread up to about ``count`` blocks evenly over a stack of this shape."""
         spatial = shape[1:-1]
         rows, columns = np.sort(np.argsort(spatial, kind="stable")[-2:]).tolist()
         height, width = spatial[rows] // pitch, spatial[columns] // pitch
         long = side * min(side // min(side, height, width), 4)
-        cell = (min(height, long), min(width, long))
+        block = (min(height, long), min(width, long))
         room = np.array(shape[:-1])
-        room[[1 + rows, 1 + columns]] -= pitch * (np.array(cell) - 1)
-        size, area = np.prod(shape[:-1], dtype=float), cell[0] * cell[1]
-        count = int(min(count, _MOST_OVERLAP * size / area))
-        stride = min(np.sqrt(size / count / area), 0.9) * np.array(cell)
+        room[[1 + rows, 1 + columns]] -= pitch * (np.array(block) - 1)
+        size, area = np.prod(shape[:-1], dtype=float), block[0] * block[1]
+        count = int(min(count, _MAX_OVERLAP * size / area))
+        stride = min(np.sqrt(size / count / area), 0.9) * np.array(block)
         lines = [np.arange(length) for length in room]
         for axis, step in zip((1 + rows, 1 + columns), stride, strict=True):
             number = min(1 + round((room[axis] - 1) / step), room[axis])
@@ -77,27 +77,29 @@ class Grid:
         drawn = rng.choice(total, min(total, count), replace=False)
         places = np.unravel_index(np.sort(drawn), lengths)
         corners = np.array(list(map(np.take, lines, places)))
-        # Shift the cells, to meet every phase of a sensor's or a codec's grid.
+        # Shift the blocks, to meet every phase of a sensor's or a codec's grid.
         for axis in (1 + rows, 1 + columns):
             corners[axis] += rng.integers(-1, 3, len(drawn))
             np.clip(corners[axis], 0, room[axis] - 1, out=corners[axis])
         overlap = max(len(drawn) * area / size, 1)
-        return cls(spatial, (rows, columns), cell_basis(cell), corners, overlap, pitch)
+        return cls(
+            spatial, (rows, columns), block_basis(block), corners, overlap, pitch
+        )
 
     @property
     def centres(self) -> NDArray:
-        """The cells' centres in their image, (axes, cells)."""
+        """The blocks' centres in their image, (axes, blocks)."""
         centres = self.corners[1:].astype(float)
         centres[list(self.plane)] += (self.extent[:, None] - 1) / 2
         return centres
 
     @property
     def extent(self) -> NDArray:
-        """The pixels that a cell spans along each axis of its plane."""
+        """The pixels that a block spans along each axis of its plane."""
         return self.pitch * (np.array(self.basis.shape) - 1) + 1
 
     def with_extremes(self, images: NDArray, side: int) -> Self:
-        """Add the cells of most unusual brightness among many more.
+        """Add the blocks of most unusual brightness among many more.
 
         An even grid meets few of the spots on a dark background, and only they show
         how the noise grows with brightness.
@@ -112,11 +114,11 @@ class Grid:
         return replace(self, corners=np.hstack([self.corners, extremes]))
 
     def select(self, chosen: NDArray) -> Self:
-        """Return the grid of the ``chosen`` cells."""
+        """Return the grid of the ``chosen`` blocks."""
         return replace(self, corners=self.corners[:, chosen])
 
     def read(self, channel: NDArray) -> NDArray:
-        """Return the (cells, pixels) of one ``channel``, (n_images, *spatial)."""
+        """Return the (blocks, pixels) of one ``channel``, (n_images, *spatial)."""
         axes = tuple(1 + axis for axis in self.plane)
 
         def cut(array: NDArray) -> NDArray:
@@ -131,16 +133,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Cells:
-    """The cells of one channel that show noise, in a unit of their own."""
+class Blocks:
+    """The blocks of one channel that show noise, in a unit of their own."""
 
     channel: NDArray  # (n_images, *spatial), as the user holds it
     grid: Grid
-    usable: NDArray  # the mask of these cells among all that were measured
-    values: NDArray  # (cells, pixels), with NaN for gaps
-    means: NDArray  # (cells,)
-    coefficients: NDArray  # (cells, frequencies)
-    clipped: NDArray  # (2, cells): the shares of pixels at the lower and upper limit
+    usable: NDArray  # the mask of these blocks among all that were measured
+    values: NDArray  # (blocks, pixels), with NaN for gaps
+    means: NDArray  # (blocks,)
+    coefficients: NDArray  # (blocks, frequencies)
+    clipped: NDArray  # (2, blocks): the shares of pixels at the lower and upper limit
     unit: float  # in the image's units
     origin: float  # in the image's units
     step: float  # the least difference between pixels
@@ -154,13 +156,13 @@ class Cells:
         limits = clipping_limits(values, sigma=1.0)
         clipped = np.array([np.mean(values == limit, axis=1) for limit in limits])
         means, coefficients = basis.transform(values)
-        usable, look = noisy_cells(values, coefficients, basis, step)
+        usable, look = noisy_blocks(values, coefficients, basis, step)
         clipped[0] *= look is not Look.SPARSE
         hit = _drop_impulses(values, coefficients @ basis.vectors, step)
         means[hit], coefficients[hit] = basis.transform(values[hit])
         gaps = np.isnan(values).mean(axis=1)
-        usable &= (gaps <= _MOST_LOST) & (clipped.sum(axis=0) <= _MOST_LOST)
-        # Cells with gaps are less exact than intact ones, so they are a last resort.
+        usable &= (gaps <= _MAX_LOST) & (clipped.sum(axis=0) <= _MAX_LOST)
+        # Blocks with gaps are less exact than intact ones, so they are a last resort.
         if 4 * np.count_nonzero(usable & (gaps == 0)) > np.count_nonzero(usable):
             usable &= gaps == 0
         means, coefficients = means[usable], coefficients[usable]
@@ -183,17 +185,17 @@ class Cells:
 
     @property
     def brightness(self) -> NDArray:
-        """The cells' means, from the image's zero."""
+        """The blocks' means, from the image's zero."""
         return self.means + self.origin / self.unit
 
     @cached_property
     def fine(self) -> NDArray:
-        """Each cell's mean power at high frequencies."""
+        """Each block's mean power at high frequencies."""
         return np.mean(self.coefficients[:, self.grid.basis.high] ** 2, axis=1)
 
     @cached_property
     def known(self) -> NDArray:
-        """The share of each cell's pixels that are no gap."""
+        """The share of each block's pixels that are no gap."""
         return np.mean(~np.isnan(self.values), axis=1)
 
     @property
@@ -203,11 +205,11 @@ class Cells:
 
     @property
     def contrast(self) -> float:
-        """The variance of the picture, without its few most extreme cells."""
+        """The variance of the picture, without its few most extreme blocks."""
         squares = np.mean(self.coefficients**2, axis=1)
         squares += (self.means - np.median(self.means)) ** 2
         variance = np.minimum(squares, np.quantile(squares, 0.98)).mean()
-        return variance + (_LEAST_CONTRAST * self.step) ** 2
+        return variance + (_MIN_CONTRAST * self.step) ** 2
 
     @cached_property
     def most_variance(self) -> float:
@@ -216,7 +218,7 @@ class Cells:
         Tiny images are all edges. But noise changes every pixel from image to image,
         also those of a margin that the pictures leave empty.
         """
-        if len(self.channel) < _LEAST_IMAGES:
+        if len(self.channel) < _MIN_IMAGES:
             return np.inf
         steps = [1 + side // _BOUNDING_SIDE for side in self.channel.shape]
         steps[0] = 1 + len(self.channel) // _BOUNDING_IMAGES
@@ -225,7 +227,7 @@ class Cells:
         values = values[:, ~np.isnan(values).any(axis=0)]
         piled = np.mean(values == values.min(axis=0), axis=0)
         piled += np.mean(values == values.max(axis=0), axis=0)
-        variances = (values.var(axis=0) / kept_variance(piled))[piled <= _MOST_LOST]
+        variances = (values.var(axis=0) / kept_variance(piled))[piled <= _MAX_LOST]
         if len(variances) == 0:
             return np.inf
         # The factor makes up for sampling error, which spreads the variances.
@@ -238,7 +240,7 @@ class Cells:
         The highest frequency along an axis then stands far above the next one.
         """
         basis = self.grid.basis
-        if min(basis.shape) < 8 or len(self) < _LEAST_MOSAIC_CELLS * self.grid.overlap:
+        if min(basis.shape) < 8 or len(self) < _MIN_MOSAIC_BLOCKS * self.grid.overlap:
             return False
         sizes = np.zeros(basis.shape)
         sizes[*basis.orders] = np.median(np.abs(self.coefficients), axis=0)
@@ -246,19 +248,19 @@ class Cells:
         return bool(np.any(sizes[*highest] > _MOSAIC * sizes[*(2 * highest)]))
 
     def normalized(self, pixels: NDArray) -> NDArray:
-        """Return other ``pixels`` of the channel in the cells' unit."""
+        """Return other ``pixels`` of the channel in the blocks' unit."""
         return _in_unit(pixels, self.unit, self.origin)
 
     def kept(self, lower: bool = True) -> NDArray:
-        """Return the share of the variance that clipping leaves in each cell."""
+        """Return the share of the variance that clipping leaves in each block."""
         share = self.clipped[1] + lower * self.clipped[0]
         return kept_variance(share) if share.any() else np.ones(len(share))
 
 
-def shared(channels: list[Cells]) -> list[NDArray]:
-    """Return, for each channel, the mask of its cells that all channels have."""
-    common = np.all([cells.usable for cells in channels], axis=0)
-    return [common[cells.usable] for cells in channels]
+def shared(channels: list[Blocks]) -> list[NDArray]:
+    """Return, for each channel, the mask of its blocks that all channels have."""
+    common = np.all([blocks.usable for blocks in channels], axis=0)
+    return [common[blocks.usable] for blocks in channels]
 
 
 def _normalized(values: NDArray) -> tuple[NDArray, float, float, float]:
@@ -278,12 +280,12 @@ def _in_unit(values: NDArray, unit: float, origin: float) -> NDArray:
     with np.errstate(over="ignore"):
         values = values - origin
         values /= unit
-    values[np.abs(values) > _LARGEST_CONTRAST] = np.nan
+    values[np.abs(values) > _MAX_FLOAT32_CONTRAST] = np.nan
     return values
 
 
 def _drop_impulses(values: NDArray, residuals: NDArray, step: float) -> NDArray:
-    """Turn hot pixels and stars into gaps, in place; return the cells that had any."""
+    """Turn hot pixels and stars into gaps, in place; return the blocks that had any."""
     sizes = np.abs(residuals, out=residuals)
     impulses = sizes > _IMPULSE * sizes.mean(axis=1, keepdims=True)
     hit = np.flatnonzero(impulses.any(axis=1))

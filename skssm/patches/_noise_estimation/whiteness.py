@@ -1,7 +1,7 @@
 """Is the noise white, or correlated between pixels?
 
-White noise makes the top of the quiet cells' spectrum flat. If it slopes, they hold
-correlated noise or texture. Texture is the likelier the less alike those cells are,
+White noise makes the top of the quiet blocks' spectrum flat. If it slopes, they hold
+correlated noise or texture. Texture is the likelier the less alike those blocks are,
 and the more of the picture they would take for noise.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._noise_estimation.cells import Cells, shared
+from skssm.patches._noise_estimation.blocks import Blocks, shared
 from skssm.patches._noise_estimation.graphics import Look
 from skssm.patches._noise_estimation.spectrum import (
     CHROMA_DETAIL,
@@ -19,42 +19,44 @@ from skssm.patches._noise_estimation.spectrum import (
 )
 
 # What a sloping spectrum must gain to be believed. Faint texture under white noise
-# gains up to the first, and sampling error the second over the number of cells.
-_LEAST_GAIN, _SAMPLING_GAIN = 0.005, 8.0
+# gains up to the first, and sampling error the second over the number of blocks.
+_MIN_GAIN, _SAMPLING_GAIN = 0.005, 8.0
 # What it must gain besides to take the whole picture for noise: if it is all above
 # the white floor, and per unit of unevenness. With less,
 # the ridges of a fingerprint count as noise.
 _TEXTURE_COST = (0.15, 5.0)
 # With a larger gain, no white noise is to be seen under the texture.
-_DOUBTFUL_GAIN = 0.05
+_AMBIGUOUS_GAIN = 0.05
 # With less than this multiple of that cost, much texture may be counted as noise.
 _CLEAR_WIN = 2.0
 # In squared rounding steps. Up to it, a flat top is only the rounding's own noise.
 _ROUNDING_FLOOR = 0.25
 # A slope cannot be judged on fewer frequencies.
-_LEAST_FREQUENCIES = 8
+_MIN_FREQUENCIES = 8
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What the quiet cells say of the noise's spectrum."""
+class WhitenessTest:
+    """What the quiet blocks say of the noise's spectrum."""
 
     correlated: bool
     in_chroma: bool = False  # whether a colour photograph's chroma shows that
-    doubtful: bool = False  # whether texture hides the answer
+    ambiguous: bool = False  # whether texture hides the answer
 
 
-def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verdict:
+def judge_spectrum(
+    channels: list[Blocks], levels: NDArray | None = None
+) -> WhitenessTest:
     """Compare white with correlated noise, in the mix of channels with least picture.
 
-    ``levels`` are the relative variances of the first channel's cells, if they vary.
+    ``levels`` are the relative variances of the first channel's blocks, if they vary.
     """
     grid, masks = channels[0].grid, shared(channels)
     basis = grid.basis
-    sparse = all(cells.look is Look.SPARSE for cells in channels)
-    # Cells that skip pixels miss the shortest lags.
-    if sparse or grid.pitch > 1 or basis.high.sum() < _LEAST_FREQUENCIES:
-        return Verdict(False)
+    sparse = all(blocks.look is Look.SPARSE for blocks in channels)
+    # Blocks that skip pixels miss the shortest lags.
+    if sparse or grid.pitch > 1 or basis.high.sum() < _MIN_FREQUENCIES:
+        return WhitenessTest(False)
     if not masks[0].any():
         return judge_spectrum(channels[:1], levels)
     parts = np.array([c.coefficients[m] for c, m in zip(channels, masks, strict=True)])
@@ -65,12 +67,12 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
     top = quiet.power[basis.high].mean()
     rounded = top < _ROUNDING_FLOOR * weights**2 @ [c.step**2 for c in channels]
     gain = quiet.slope_gain(basis.high | rounded)
-    gain -= _LEAST_GAIN + _SAMPLING_GAIN / parts.shape[1]
-    # Pixels that change far less from image to image show the cells to hold picture.
-    most = np.sum(weights**2) * max(cells.most_variance for cells in channels)
+    gain -= _MIN_GAIN + _SAMPLING_GAIN / parts.shape[1]
+    # Pixels that change far less from image to image show the blocks to hold picture.
+    most = np.sum(weights**2) * max(blocks.most_variance for blocks in channels)
     if gain <= 0 or quiet.power.mean() > 2 * most:
-        return Verdict(False)
-    contrast = weights**2 @ [cells.contrast for cells in channels]
+        return WhitenessTest(False)
+    contrast = weights**2 @ [blocks.contrast for blocks in channels]
     excess = max(1 - top / quiet.power.mean(), 0)
     at_stake = detail * excess * quiet.power.mean() / contrast
     cost = _TEXTURE_COST[0] * excess + _TEXTURE_COST[1] * max(
@@ -79,18 +81,18 @@ def judge_spectrum(channels: list[Cells], levels: NDArray | None = None) -> Verd
     if gain > cost * at_stake:
         in_chroma = detail < CHROMA_DETAIL
         narrowly = gain < _CLEAR_WIN * cost * at_stake
-        return Verdict(
+        return WhitenessTest(
             True,
             in_chroma,
-            doubtful=bool(narrowly and gain > _DOUBTFUL_GAIN and not in_chroma),
+            ambiguous=bool(narrowly and gain > _AMBIGUOUS_GAIN and not in_chroma),
         )
-    return Verdict(False, doubtful=gain > _DOUBTFUL_GAIN)
+    return WhitenessTest(False, ambiguous=gain > _AMBIGUOUS_GAIN)
 
 
 def _plainest_mix(parts: NDArray, high: NDArray) -> tuple[NDArray, float]:
     """Return the channels' weights in the mix with least detail, and its share of it.
 
-    ``parts`` are coefficients, (channels, cells, frequencies). The share is 1 if every
+    ``parts`` are coefficients, (channels, blocks, frequencies). The share is 1 if every
     mix has as much.
     """
     scales = np.sqrt(np.median(parts**2 @ high, axis=1)) + 1e-10
