@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
-from skssm._utils.codes import refuse_nines
+from skssm._utils.codes import refuse_codes
 from skssm._utils.frames import (
     as_frame,
     column_position,
@@ -165,7 +165,7 @@ class Translog(
         with fit_progress(self, 0, "none", X, y):
             self._assign_roles(frame, is_untyped(X))
             inputs = frame.iloc[:, self.logged_]
-            refuse_nines(numeric_values(inputs), inputs.columns.tolist())
+            refuse_codes(numeric_values(inputs), inputs.columns.tolist())
             self.log_means_ = center * self._logs(frame).mean(axis=0)
             self.trend_ = None
             if check_flag(self.trend, "trend"):

@@ -11,7 +11,6 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skssm._utils.codes import refuse_nines
 from skssm._utils.frames import as_frame, check_aligned, column_positions, read_target
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
@@ -38,7 +37,7 @@ from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
 from skssm.switching._input.estimable import without_redundant_inputs
-from skssm.switching._input.outliers import OutlierWarning, screen_inputs
+from skssm.switching._input.outliers import OutlierWarning, screen_inputs, screen_target
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._model.hamilton import HAMILTON
 from skssm.switching._model.inference import Smoother
@@ -263,7 +262,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
         series = check_inputs(series, order if kind == VAR else 0)[0]
-        refuse_nines(series.rows.values, series.channel_names)
+        screen_target(series)
         screen_inputs(series)
         sizes = settings.read_sizes(self, kind, series.rows)
         if isinstance(self.n_init, str):

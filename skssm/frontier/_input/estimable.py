@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.codes import refuse_nines
+from skssm._utils.codes import refuse_codes
 from skssm.frontier._input.design import Design, term_names
 from skssm.frontier._input.settings import Specification, needs_repeated_rows
 from skssm.frontier._model.least_squares import is_redundant
@@ -12,9 +12,9 @@ from skssm.frontier._model.sample import Rows, Sample, weighted
 
 def check_codes(rows: Rows, target: NDArray, design: Design) -> None:
     """Refuse a code for missing values, such as -999, in any column of the model."""
-    refuse_nines(target[:, None], ["y"])
+    refuse_codes(target[:, None], ["y"])
     for role, values in ({"frontier": rows.terms} | rows.determinants).items():
-        refuse_nines(values, term_names(design, role))
+        refuse_codes(values, term_names(design, role))
 
 
 def check_structure(sample: Sample, specification: Specification, robust: bool) -> None:

@@ -1,14 +1,10 @@
-"""Cells and columns that are no signal, and would take a regime for themselves."""
-
-import re
-from collections.abc import Iterator
-from itertools import product
+"""Entries and columns that are no signal, and would take a regime for themselves."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
-from skssm._utils.codes import refuse_nines
+from skssm._utils.codes import find_code, refuse_codes
 from skssm._utils.warn import warn
 from skssm.switching._input.series import Series
 
@@ -16,19 +12,15 @@ _MAX_OUTLIERS = 10  # in a channel; more of them may be a regime
 _ROWS_PER_OUTLIER = 25
 # The longest spike. In a sequence's last rows it cannot be told from a lasting shift.
 _SPIKE_ROWS = 2
-_MAX_CODES = 3  # for missing values, on each side of a channel's range
-_CODE_GAP = 0.5  # of that range; any nearer, a code may be a reading in the tail
-_FEWEST_READINGS = 5  # with fewer distinct values there is no range to stand out of
-_NINES = re.compile(r"(?!9$)-?9+(\.9+)?")  # a plain 9 is too common a count
 # A clock moves one way, by a few sizes of step, most of which are about the same. The
 # slack admits months of 28 to 31 days, and the share admits 20014 followed by 20021.
 _MAX_CLOCK_STEPS = 10
 _CLOCK_SLACK = 0.05
 _CLOCK_SHARE = 2 / 3
-_FEWEST_CLOCK_ROWS = 20  # in fewer rows, a coarse signal can move so by chance
+_MIN_CLOCK_ROWS = 20  # in fewer rows, a coarse signal can move so by chance
 # A logger's steps jitter, and so have many sizes. A population keeps so even a pace
 # only for fewer steps than this.
-_FEWEST_JITTERED_STEPS = 100
+_MIN_JITTERED_STEPS = 100
 # Seconds since 1970, from 2001 to 2065. Amounts of that size that only ever rise, such
 # as a nominal GDP, gain more than a tenth in 20 rows; Unix time takes five years.
 _UNIX_TIMES, _UNIX_SPAN = (1e9, 3e9), 0.1
@@ -63,7 +55,11 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
                 )
             spikes = _spikes(values, labels, ratio)
             kept = ~np.isin(values, spikes) if spikes.size else slice(None)
-            _refuse_codes(values[kept], labels[kept], ratio, name)
+            if code := find_code(values[kept], _follows(labels[kept]), ratio):
+                raise ValueError(
+                    f"Column {name!r} of X {code} If it was measured, set "
+                    "outlier_ratio=None."
+                )
         found.append(spikes)
     channels = np.repeat(np.arange(len(found)), [len(spikes) for spikes in found])
     values = np.concatenate(found)
@@ -83,8 +79,23 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
 def screen_inputs(series: Series) -> None:
     """Refuse codes among the inputs and covariates, which may be any kind of number."""
     rows, columns = series.rows, series.columns
-    refuse_nines(rows.inputs[:, :-1], columns.names(columns.exog))
-    refuse_nines(rows.covariates, columns.names(columns.covariates))
+    refuse_codes(rows.inputs[:, :-1], columns.names(columns.exog))
+    refuse_codes(rows.covariates, columns.names(columns.covariates))
+
+
+def screen_target(series: Series) -> None:
+    """Refuse a code in the y of a regression, by the rule for channels."""
+    rows, (name,) = series.rows, series.channel_names
+    seen = np.flatnonzero(~np.isnan(rows.values))
+    labels = np.searchsorted(rows.bounds, seen, side="right")
+    with np.errstate(all="ignore"):
+        if code := find_code(rows.values[seen, 0], _follows(labels)):
+            raise ValueError(f"The target {name!r} {code}")
+
+
+def _follows(labels: NDArray) -> NDArray:
+    """Which values follow another one of their sequence."""
+    return np.diff(labels, prepend=-1) == 0
 
 
 def _steps(values: NDArray, labels: NDArray) -> NDArray:
@@ -93,7 +104,7 @@ def _steps(values: NDArray, labels: NDArray) -> NDArray:
 
 def _is_clock(values: NDArray, labels: NDArray) -> bool:
     """Whether the values count up or down, perhaps starting again as months do."""
-    if len(values) < _FEWEST_CLOCK_ROWS:
+    if len(values) < _MIN_CLOCK_ROWS:
         return False
     steps = _steps(values, labels)
     if _is_unix_time(values, steps):
@@ -114,14 +125,13 @@ def _is_clock(values: NDArray, labels: NDArray) -> bool:
     moves = np.round(moves / np.median(moves), 3)
     is_usual = np.abs(moves - 1) <= _CLOCK_SLACK
     return is_usual.mean() > _CLOCK_SHARE and (
-        len(moves) >= _FEWEST_JITTERED_STEPS
-        or len(np.unique(moves)) <= _MAX_CLOCK_STEPS
+        len(moves) >= _MIN_JITTERED_STEPS or len(np.unique(moves)) <= _MAX_CLOCK_STEPS
     )
 
 
 def _is_unix_time(values: NDArray, steps: NDArray) -> bool:
     """Whether the values stamp events, in seconds or in a thousandth part of those."""
-    if (steps < 0).any() or np.count_nonzero(steps) < _FEWEST_CLOCK_ROWS:
+    if (steps < 0).any() or np.count_nonzero(steps) < _MIN_CLOCK_ROWS:
         return False
     seconds = values.min() / 1000.0 ** np.arange(4)
     is_recent = ((_UNIX_TIMES[0] <= seconds) & (seconds < _UNIX_TIMES[1])).any()
@@ -134,16 +144,16 @@ def _spikes(values: NDArray, labels: NDArray, ratio: float) -> NDArray:
     A shift of level or a shock that dies away leaves a large step, and so stays.
     """
     steps = np.abs(_steps(values, labels))
-    most = min(len(steps) // _ROWS_PER_OUTLIER, _MAX_OUTLIERS)
+    count = min(len(steps) // _ROWS_PER_OUTLIER, _MAX_OUTLIERS)
     # A spike makes two steps, so this one is no larger than the largest ordinary step.
-    rank = len(steps) - 2 * most - 1
-    if not most or np.ptp(values) <= ratio * np.partition(steps, rank)[rank]:
+    rank = len(steps) - 2 * count - 1
+    if not count or np.ptp(values) <= ratio * np.partition(steps, rank)[rank]:
         return values[:0]
     baseline = median_filter(values, 2 * _SPIKE_ROWS + 1, mode="mirror")
     heights = np.abs(values - baseline)
-    suspects = np.argsort(heights)[-most:]
+    suspects = np.argsort(heights)[-count:]
     is_last = labels != np.r_[labels[_SPIKE_ROWS:], [-1] * _SPIKE_ROWS]
-    for places in (suspects[k:] for k in range(most)):
+    for places in (suspects[k:] for k in range(count)):
         rest = values.copy()
         rest[places] = baseline[places]
         largest = np.abs(_steps(rest[~is_last], labels[~is_last])).max(initial=0)
@@ -151,49 +161,3 @@ def _spikes(values: NDArray, labels: NDArray, ratio: float) -> NDArray:
         if heights[places[0]] > ratio * largest > 0:
             return np.setdiff1d(values[places], values[is_last])
     return values[:0]
-
-
-def _refuse_codes(values: NDArray, labels: NDArray, ratio: float, name: str) -> None:
-    """Refuse a value that lies far from all others, as -999 does for "missing"."""
-    distinct, counts = np.unique(values, return_counts=True)
-    for first, last in _ranges(distinct):
-        low, high = distinct[first], distinct[last]
-        inside = (values >= low) & (values <= high)
-        largest = np.abs(_steps(values[inside], labels[inside])).max(initial=0)
-        has_range = last - first + 1 >= _FEWEST_READINGS
-        for k in *range(first), *range(last + 1, len(distinct)):
-            code, text = distinct[k], str(distinct[k]).removesuffix(".0")
-            is_far = max(low - code, code - high) > ratio * largest > 0
-            recurs = has_range and counts[k] > 1
-            # A row of nines is the customary code, and needs less evidence. In single
-            # precision it shows only when rounded.
-            if _NINES.fullmatch(text) or _NINES.fullmatch(f"{code:g}"):
-                is_code = recurs or (is_far and abs(code) >= 99)
-            else:
-                is_code = is_far and recurs and not _is_idle(values, code, low)
-            if is_code:
-                raise ValueError(
-                    f"Column {name!r} of X holds {text} in {counts[k]} row(s), far "
-                    f"from its other values ({low:g} to {high:g}). If that stands "
-                    f"for a missing value, call X.replace({text}, numpy.nan). If it "
-                    "was measured, set outlier_ratio=None."
-                )
-
-
-def _ranges(distinct: NDArray) -> Iterator[tuple[int, int]]:
-    """The first and last place of each range that only a few values lie well beyond."""
-    end = len(distinct) - 1
-    for first, n_above in product(range(_MAX_CODES + 1), repeat=2):
-        last = end - n_above
-        if 0 < last - first < end:
-            below = distinct[first] - distinct[first - 1] if first else np.inf
-            above = distinct[last + 1] - distinct[last] if last < end else np.inf
-            if min(below, above) > _CODE_GAP * (distinct[last] - distinct[first]):
-                yield first, last
-
-
-def _is_idle(values: NDArray, level: float, low: float) -> bool:
-    """Whether the channel rests at or near zero, as a machine does while it is off."""
-    is_there = values == level
-    n_visits = np.count_nonzero(np.diff(is_there, prepend=False) & is_there)
-    return bool(0 <= level < low and is_there.sum() > _SPIKE_ROWS * n_visits)
