@@ -2,51 +2,36 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import cached_property
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.persistence import FormatVersionMixin
-from skssm._utils.validation import as_numbers, check_choice, check_integer
+from skssm._utils.validation import as_numbers, check_choice
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import FitResult, estimate, max_steps
 from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._input.columns import Columns, read_future
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import infer
-from skssm.switching._model.memory import check_forecast_fits
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.presample import presample, starts_look_stationary
-from skssm.switching._model.transitions import Carry, expected_durations
-from skssm.switching._results.forecast import Forecast, forecast
-from skssm.switching._results.passes import CONDITIONAL, STATIONARY, Passes
+from skssm.switching._model.presample import starts_look_stationary
+from skssm.switching._model.transitions import expected_durations
+from skssm.switching._results.fitted import CheckedModel, FittedModel
 
 _INITIAL_STATES = ("stationary", "conditional", "end_of_fit")
 
 
-class _Model:
-    """An estimator's checked parameters, for as long as its attributes match `key`."""
-
-    def __init__(self, key: tuple, parameters: Parameters, is_stationary: bool) -> None:
-        self.key, self.parameters, self._is_stationary = key, parameters, is_stationary
-
-    @cached_property
-    def presample(self) -> Carry | None:
-        return presample(self.parameters, self._is_stationary)
-
-
 # Checking the arrays costs more than a short filter. The results are kept here, as a
 # method other than `fit` must leave its estimator unchanged.
-_MODELS: WeakKeyDictionary[Any, _Model] = WeakKeyDictionary()
+_MODELS: WeakKeyDictionary[Any, CheckedModel] = WeakKeyDictionary()
 
 
 class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
@@ -128,7 +113,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         }
         return []
 
-    def _model(self) -> _Model:
+    def _model(self) -> CheckedModel:
         """The stored arrays, checked anew if they have been edited."""
         stored = vars(self)
         if "transmat_" not in stored:
@@ -146,7 +131,9 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         )
         model = _MODELS.get(self)
         if model is None or model.key != key:
-            model = _Model(key, self._read_parameters(arrays), self.starts_stationary_)
+            model = CheckedModel(
+                key, self._read_parameters(arrays), self.starts_stationary_
+            )
             _MODELS[self] = model
         return model
 
@@ -156,61 +143,14 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
     def _initial_state(self) -> str:
         return check_choice(self.initial_state, "initial_state", _INITIAL_STATES)
 
-    def _start(
-        self, series: Series, initial_state: str | None = None, lacking: Any = False
-    ) -> Passes:
-        """The passes over a series. Those `lacking` first inputs are conditional."""
-        model, ends = self._model(), None
-        initial_state = initial_state or self._initial_state()
-        start = CONDITIONAL if initial_state == "conditional" else STATIONARY
-        starts = np.full(len(series.labels), start)
-        if initial_state == "end_of_fit" and self.end_of_fit_ is not None:
-            ends = Carry(*(self.end_of_fit_[name] for name in Carry._fields))
-            places = {name: k for k, name in enumerate(self.end_of_fit_["labels"])}
-            starts[:] = [places.get(name, STATIONARY) for name in series.label_names]
-        starts[lacking] = CONDITIONAL
-        before = model.presample if (starts == STATIONARY).any() else None
-        series = series.centred(self.transition_means_)
-        return Passes(series, model.parameters, starts, before, ends, self.n_jobs)
-
-    def _criterion(
-        self, passes: Passes, penalty: Callable[[int], float], extends: bool = True
-    ) -> float:
-        """If it `extends`, rows that are conditioned on get the others' mean score."""
-        n_rows = int((passes.series.rows.scored(0) if extends else passes.scored).sum())
-        total = passes.mean_score(None) * n_rows
-        return float(penalty(n_rows) * self.n_parameters_ - 2 * total)
-
-    def _forecast(
-        self, passes: Passes, steps: int, future: ArrayLike | None
-    ) -> Forecast:
-        series = passes.series
-        if len(series.labels) > 1:
-            raise ValueError(
-                f"X holds {len(series.labels)} sequences in its sequence_column, and a "
-                "forecast continues one. Pass only its rows."
-            )
-        rows, parameters, carry = series.rows, passes.parameters, passes.carry(0, 1)
-        order = parameters.sizes.n_conditioned if carry is None else 0
-        if len(rows) < order:
-            raise ValueError(f"X is too short: order={order} needs as many rows.")
-        if len(rows) == order and rows.missing.size:  # no window would know these gaps
-            carry, order = self._model().presample, 0
-        inference = infer(rows, parameters, None, carry=carry)
-        series.check_finite(np.asarray(inference.chain.log_likelihoods))
-        carry = inference.carry()
-        if len(rows) == order and not parameters.kind.expands_chain:
-            carry = carry._replace(log_proba=None)  # the chain has yet to start
-        return self._forecast_from(carry, series.columns, steps, future)
-
-    def _forecast_from(
-        self, carry: Carry | None, columns: Columns, steps: int, future: Any
-    ) -> Forecast:
-        parameters, steps = self._parameters(), check_integer(steps, "steps", 1)
-        check_forecast_fits(parameters.sizes, steps)
-        n_channels = parameters.sizes.n_channels
-        rows = read_future(future, steps, n_channels, columns, self.transition_means_)
-        return forecast(rows, parameters, carry)
+    def _fitted(self) -> FittedModel:
+        return FittedModel(
+            self._model(),
+            self.transition_means_,
+            self.end_of_fit_,
+            self._initial_state(),
+            self.n_jobs,
+        )
 
     @property
     def expected_durations_(self) -> NDArray:

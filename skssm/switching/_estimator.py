@@ -1,53 +1,75 @@
-"""The switching state-space estimator: its settings and its fit."""
+"""The switching state-space estimator."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, check_aligned
+from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import (
     Seed,
+    check_choice,
     check_flag,
     check_integer,
     check_real,
     spawn_generators,
 )
-from skssm.switching._base import plain
+from skssm._utils.warn import warn
+from skssm.switching import _migrations
+from skssm.switching._base import BaseSwitching
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import FitResult
 from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.starts.state_dim import choose_state_dim
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import ATTRIBUTES, from_attributes, to_attributes
-from skssm.switching._input.columns import (
-    imagined_columns,
-)
+from skssm.switching._input.columns import imagined_columns, read_future
 from skssm.switching._input.estimable import check_data, without_redundant_inputs
 from skssm.switching._input.outliers import screen
+from skssm.switching._input.reader import Reader, read_channels
 from skssm.switching._input.series import Series
-from skssm.switching._methods import read_channels
+from skssm.switching._model import responses
+from skssm.switching._model.inference import Smoother
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.transitions import (
+    is_irreducible,
     matrices,
     start_distribution,
 )
-from skssm.switching._reports import ModelReports
+from skssm.switching._results.bootstrap import BootstrapDesign, bootstrap
+from skssm.switching._results.coefficients import METHODS, estimate_errors, var_table
+from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.intervals import Bootstrap
+from skssm.switching._results.passes import Passes
+from skssm.switching._results.records import (
+    ImpulseResponses,
+    OneStep,
+    Posterior,
+    RegimeMoments,
+    RegimeSpectra,
+    SufficientStatistics,
+)
+from skssm.switching._results.stream import Stream
+from skssm.switching._results.tables import summary_table, warn_of_gaps
 
-_MODEL_SETTINGS = (
-    "model", "fit_intercept", "noise_type", "distribution", "shared", "fixed",
-    "max_spectral_radius", "reg_covar", "exog_columns", "transition_columns",
-    "sequence_column",
-)  # fmt: skip
 
-
-class SwitchingStateSpace(ModelReports):
+class SwitchingStateSpace(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseSwitching
+):
     """A linear model of a series whose parameters switch between regimes.
 
     Rows of `X` are consecutive time steps, columns are channels, and NaN is a missing
@@ -231,24 +253,12 @@ class SwitchingStateSpace(ModelReports):
     (3, 6)
     """
 
-    _added_in: ClassVar = {
-        2: {
-            "state_dim_": lambda old: old["state_covariances_"].shape[-1],
-            "start_log_likelihoods_": np.empty(0),
-            "start_agreements_": np.empty(0),
-            "distribution": "normal",
-            "exog_columns": None,
-            "transition_columns": None,
-            "initial_state": "conditional",
-            "log_likelihood_": np.nan,
-            "transition_means_": np.empty(0),
-            "exog_means_": np.empty(0),
-            "starts_stationary_": True,
-            "end_of_fit_": None,
-            "settings_": lambda old: {n: plain(old[n]) for n in _MODEL_SETTINGS},
-        }
-    }
-    _model_settings = _MODEL_SETTINGS
+    _added_in: ClassVar = _migrations.STATE_SPACE
+    _model_settings = (
+        "model", "fit_intercept", "noise_type", "distribution", "shared", "fixed",
+        "max_spectral_radius", "reg_covar", "exog_columns", "transition_columns",
+        "sequence_column",
+    )  # fmt: skip
     _parameter_attributes = ATTRIBUTES
 
     def __init__(
@@ -450,7 +460,505 @@ class SwitchingStateSpace(ModelReports):
         """
         self.fit(X, regimes=regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
-        return self._start(self._read(X), start).proba(None)
+        return self._fitted().passes(self._reader().read(X), start).proba(None)
+
+    def filter(self, X: ArrayLike) -> Posterior:
+        """Infer each row's regime and state from that row and the earlier ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        Posterior
+            `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`.
+        """
+        return self._passes(X).posterior(None)
+
+    def smooth(self, X: ArrayLike, beta: float = 1.0) -> Posterior:
+        """Infer each row's regime and state from its whole sequence.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+        beta : float, default=1.0
+            The inverse temperature, in (0, 1]. Lower values flatten the regimes'
+            probabilities.
+
+        Returns
+        -------
+        Posterior
+            `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`.
+        """
+        return self._passes(X).posterior(self._smoother(beta))
+
+    def predict_proba(self, X: ArrayLike) -> NDArray:
+        """The smoothed probabilities of the regimes, which use later rows too.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Rows that are conditioned on repeat the row after them.
+        """
+        return self._passes(X).proba(self._smoother())
+
+    def predict(self, X: ArrayLike) -> NDArray:
+        """Each row's most probable regime, given its whole sequence.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The numbers of the regimes.
+        """
+        return self.predict_proba(X).argmax(axis=1)
+
+    def decode(self, X: ArrayLike) -> NDArray:
+        """The most probable path of regimes, by Viterbi's algorithm.
+
+        Unlike the labels of `predict`, it never makes a forbidden move. It is exact in
+        "var" without gaps. Otherwise each surviving path has its own filter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The numbers of the regimes.
+        """
+        return self._passes(X).path()
+
+    def visits(self, X: ArrayLike) -> pd.DataFrame:
+        """How long and how often each sequence is in each regime, on the decoded path.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        DataFrame
+            A row for each sequence and regime: "occupancy" (its share of the rows),
+            "n_stays", and "mean_stay" in rows. Stays that an end cuts short count.
+        """
+        return self._passes(X).visits()
+
+    def one_step(self, X: ArrayLike) -> OneStep:
+        """Predict each row from the earlier ones, to backtest or to check the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        OneStep
+            `mean`, `covariance`, `residuals` and `pit`.
+        """
+        return self._passes(X).one_step()
+
+    def stream(self, history: ArrayLike | None = None) -> Stream:
+        """Start a filter that takes the rows of one sequence as they arrive.
+
+        Parameters
+        ----------
+        history : array-like of shape (n_samples, n_features), default=None
+            The sequence's rows so far. It starts as `initial_state` says.
+
+        Returns
+        -------
+        Stream
+            With `update(rows)` and `forecast(steps)`.
+        """
+        model = deepcopy(self)
+        stream = Stream(model._fitted(), model._reader())
+        if history is not None:
+            stream.update(history)
+        return stream
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        """The filtered probabilities of the regimes, which never see later rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            Rows that are conditioned on have `startprob_`.
+        """
+        return self._passes(X).proba(None)
+
+    def score(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The mean log-likelihood per scored row; higher is better.
+
+        Empty rows are not scored, nor are rows that are conditioned on.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight in the mean. A row with none still informs later ones.
+
+        Returns
+        -------
+        float
+            In nats.
+        """
+        check_aligned(X, sample_weight, "sample_weight")
+        return self._passes(X).mean_score(sample_weight)
+
+    def aic(self, X: ArrayLike) -> float:
+        """Akaike's information criterion; lower is better.
+
+        Rows that are conditioned on count with the mean score of the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        float
+            Minus twice the log-likelihood, plus twice `n_parameters_`.
+        """
+        return self._passes(X).aic(self.n_parameters_)
+
+    def bic(self, X: ArrayLike) -> float:
+        """The Bayesian information criterion; lower is better.
+
+        Rows that are conditioned on count with the mean score of the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+
+        Returns
+        -------
+        float
+            Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
+        """
+        return self._passes(X).bic(self.n_parameters_)
+
+    def sufficient_statistics(
+        self, X: ArrayLike, beta: float = 1.0
+    ) -> SufficientStatistics:
+        """The expected sums of one E-step.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series.
+        beta : float, default=1.0
+            The inverse temperature, in (0, 1]. Lower values flatten the regimes'
+            smoothed probabilities.
+
+        Returns
+        -------
+        SufficientStatistics
+            Transition counts, five sums of moments, and the first state's moments.
+        """
+        passes = self._passes(X)
+        sums = passes.statistics(self._smoother(beta))
+        return SufficientStatistics(**sums.named(passes.parameters.sizes.order))
+
+    def impute(self, X: ArrayLike) -> Any:
+        """Fill each gap with its expectation, given the whole sequence.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series, with NaN for missing values.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_samples, n_features)
+            A copy of `X` without gaps. A DataFrame stays one.
+        """
+        passes = self._passes(X)
+        return passes.series.filled_like(X, passes.filled(self._smoother()))
+
+    def forecast(
+        self, X: ArrayLike, steps: int = 1, future: ArrayLike | None = None
+    ) -> Forecast:
+        """The distribution of the rows that follow `X`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The past of one sequence.
+        steps : int, default=1
+            How many rows to forecast.
+        future : array-like of shape (steps, n_columns), default=None
+            Those rows' inputs and transition columns, if the model has any: by name,
+            or in the order in which `X` has them.
+
+        Returns
+        -------
+        Forecast
+            `mean`, `covariance`, `proba` and `interval(level)`.
+        """
+        return self._fitted().forecast(self._passes(X), steps, future)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Seed = None,
+        future: ArrayLike | None = None,
+    ) -> tuple[NDArray, NDArray]:
+        """Simulate one sequence.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState or Generator, default=None
+            The seed. None takes the estimator's own.
+        future : array-like of shape (n_samples, n_columns), default=None
+            The rows' inputs and transition columns, as in `forecast`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_channels)
+            The channels alone.
+        regimes : ndarray of shape (n_samples,)
+            Each row's regime.
+        """
+        parameters = self._parameters()
+        n_samples = check_integer(n_samples, "n_samples", 1)
+        size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
+        check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
+        columns = self._reader().columns()
+        rows = read_future(future, n_samples, 0, columns, self.transition_means_)
+        simulator = Simulator(parameters, *self._generators(random_state, 1))
+        X, regimes = simulator.draw(rows.inputs, rows.covariates)
+        if not np.isfinite(X).all():
+            raise ValueError(
+                "The sample overflows, as a regime is explosive. Lower n_samples."
+            )
+        return X, regimes
+
+    def regime_moments(self, max_lag: int = 5) -> RegimeMoments:
+        """Each regime's stationary moments of the channels: its connectivity.
+
+        Parameters
+        ----------
+        max_lag : int, default=5
+            The longest lag of the autocorrelations.
+
+        Returns
+        -------
+        RegimeMoments
+            `mean`, `covariance`, `correlation`, `partial_correlation` and
+            `autocorrelation`; NaN, with a warning, for a regime that is not stationary.
+        """
+        max_lag = check_integer(max_lag, "max_lag", 0)
+        moments = responses.regime_moments(
+            self._parameters(), max_lag, self.exog_means_
+        )
+        warn_of_gaps(
+            moments["mean"], moments["partial_correlation"], self.channel_names_
+        )
+        return RegimeMoments(**moments, channel_names=list(self.channel_names_))
+
+    def impulse_responses(self, steps: int = 10) -> ImpulseResponses:
+        """Each regime's response of the channels to a surprise in one of them.
+
+        Parameters
+        ----------
+        steps : int, default=10
+            The last step; the first is 0.
+
+        Returns
+        -------
+        ImpulseResponses
+            `responses` to unit surprises, `orthogonalized` ones, and `to_frame()`.
+        """
+        steps = check_integer(steps, "steps", 0)
+        arrays = responses.impulse_responses(self._parameters(), steps)
+        return ImpulseResponses(**arrays, channel_names=list(self.channel_names_))
+
+    def regime_spectra(
+        self, frequencies: ArrayLike | None = None, sampling_rate: float = 1.0
+    ) -> RegimeSpectra:
+        """Each regime's power spectra of the channels, and their coherences.
+
+        Parameters
+        ----------
+        frequencies : array-like of shape (n_frequencies,), default=None
+            From 0 to half the sampling rate. None takes 129 even steps.
+        sampling_rate : float, default=1.0
+            The number of rows per unit of time, such as per second for hertz.
+
+        Returns
+        -------
+        RegimeSpectra
+            `frequencies`, `power`, `coherence` and `to_frame()`; NaN, with a warning,
+            for a regime that is not stationary.
+        """
+        grid, rate = responses.read_frequencies(frequencies, sampling_rate)
+        arrays = responses.spectra(self._parameters(), grid, rate)
+        warn_of_gaps(arrays["power"][:, 0])
+        return RegimeSpectra(grid, **arrays, channel_names=list(self.channel_names_))
+
+    def coefficients(
+        self,
+        X: ArrayLike,
+        standard_errors: str = "hessian",
+        level: float = 0.95,
+        *,
+        regimes: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """A table of the free parameters of "var", with standard errors and tests.
+
+        A parameter at a bound, or one that the data leave open, gets NaN and a warning.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training data.
+        standard_errors : {"hessian", "robust"}, default="hessian"
+            From the Hessian of the likelihood that `fit` maximizes, or from the
+            sandwich, which does not rely on the law of the noise.
+        level : float, default=0.95
+            The coverage of the intervals. Those of probabilities and variances are
+            symmetric in their logits and logarithms.
+        regimes : array-like of shape (n_samples,), default=None
+            The known regimes that `fit` was given.
+
+        Returns
+        -------
+        DataFrame
+            "estimate", "std_error", "z", "p_value", "lower" and "upper", indexed by
+            quantity, regime ("all" if shared), channel and term.
+        """
+        method = check_choice(standard_errors, "standard_errors", METHODS)
+        if self._parameters().kind.has_hidden_state:
+            raise ValueError(
+                "coefficients needs model='var': the parameters of a hidden state "
+                "depend on its arbitrary basis. Use bootstrap for what does not."
+            )
+        passes, constraints = self._as_fitted(X, regimes)
+        series, parameters = passes.series, passes.parameters
+        errors = estimate_errors(
+            series.rows, parameters, constraints, self.transition_means_, method
+        )
+        table, messages = var_table(errors, series, parameters.sizes.n_regimes, level)
+        for message in messages:
+            warn(message, ConvergenceWarning)
+        return table
+
+    def summary(self) -> pd.DataFrame:
+        """A table that describes each regime.
+
+        Returns
+        -------
+        DataFrame
+            A column for each regime. The rows are its occupancy, expected duration,
+            stay probability and spectral radius, then each channel's stationary mean,
+            standard deviation and autocorrelation at lag 1 (NaN from a radius of 1).
+            Last come the leading starts' log-likelihood and their agreement with the
+            winner, start 0. Close likelihoods that agree little mean arbitrary regimes.
+        """
+        parameters = self._parameters()
+        starts = {
+            "start log-likelihood": self.start_log_likelihoods_,
+            "start agreement": self.start_agreements_,
+        }
+        return summary_table(
+            parameters, self.exog_means_, self.occupancy_, self.channel_names_, starts
+        )
+
+    def bootstrap(
+        self,
+        X: ArrayLike,
+        n_resamples: int = 200,
+        *,
+        regimes: ArrayLike | None = None,
+        max_lag: int = 5,
+        random_state: Seed = None,
+    ) -> Bootstrap:
+        """Measure the uncertainty of the fit by a parametric bootstrap.
+
+        Each replicate is simulated from the model, and fitted from its parameters
+        under the same constraints. If some regime cannot be reached from another,
+        each sequence starts as it did in `X`. It uses `n_jobs` and `verbose`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training data, whose sequences, gaps and inputs the replicates copy.
+        n_resamples : int, default=200
+            The number of replicates.
+        regimes : array-like of shape (n_samples,), default=None
+            The known regimes that `fit` was given. Replicates know the same rows.
+        max_lag : int, default=5
+            The longest lag of the autocorrelations.
+        random_state : int, RandomState or Generator, default=None
+            The seed. None takes the estimator's own.
+
+        Returns
+        -------
+        Bootstrap
+            `estimates`, `replicates`, `interval(quantity)`, `summary(quantity)`,
+            `relative_to(regime)`, `impulse_responses(steps)` and `regime_spectra()`.
+
+        Examples
+        --------
+        >>> from skssm import SwitchingStateSpace
+        >>> from skssm.datasets import make_switching
+        >>> X, _ = make_switching(600, 3, model="var", random_state=0)
+        >>> model = SwitchingStateSpace(model="var", random_state=0).fit(X)
+        >>> lower, upper = model.bootstrap(X, 50).interval("correlation", level=0.9)
+        >>> lower.shape
+        (2, 3, 3)
+        """
+        passes, constraints = self._as_fitted(X, regimes)
+        series, parameters, first_regimes = passes.series, passes.parameters, None
+        if not is_irreducible(parameters.transmat):
+            # From a uniform start, half the replicates would lack their change point.
+            proba = series.gather(passes.proba(self._smoother()))
+            first_regimes = proba[series.rows.bounds[:-1]]
+        design = BootstrapDesign(
+            parameters,
+            first_regimes,
+            constraints,
+            settings.read_schedule(self._fit_settings())._replace(anneal=1.0),
+            check_integer(max_lag, "max_lag", 0),
+            self.transition_means_,
+            self.exog_means_,
+        )
+        n_resamples = check_integer(n_resamples, "n_resamples", 2)
+        generators = partial(self._generators, random_state)
+        return bootstrap(
+            series, design, generators, n_resamples, self.n_jobs, self.verbose
+        )
 
     def _set_outliers_aside(self, series: Series) -> Series:
         ratio = self.outlier_ratio
@@ -496,3 +1004,59 @@ class SwitchingStateSpace(ModelReports):
     def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
         kind = settings.read_kind(self.settings_["model"])
         return from_attributes(kind, arrays, self.transition_means_, "_")
+
+    @property
+    def _is_given(self) -> bool:
+        """Whether the parameters were given, so that no fit has seen any columns."""
+        return not getattr(self, "n_iter_", 0)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        if self._is_given:
+            return self._current_settings() | {"model": self.settings_["model"]}
+        return self.settings_
+
+    def _fit_settings(self) -> SimpleNamespace:
+        """The settings for fitting the same model again."""
+        return SimpleNamespace(**(self.get_params(deep=False) | self._settings))
+
+    def _reader(self) -> Reader:
+        sizes = self._parameters().sizes
+        validate = partial(validate_data, self, reset=False, skip_check_array=True)
+        return Reader(
+            self._settings,
+            sizes,
+            self.n_features_in_,
+            getattr(self, "feature_names_in_", None),
+            self.channel_names_,
+            (self.outlier_channels_, self.outlier_values_),
+            None if self._is_given else validate,
+        )
+
+    def _passes(self, X: ArrayLike, y: None = None) -> Passes:
+        return self._fitted().passes(self._reader().read(X))
+
+    def _smoother(self, beta: float = 1.0) -> Smoother:
+        beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0
+        return Smoother(settings.uses_lookahead(self), beta)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.transmat_)
+
+    def _as_fitted(
+        self, X: ArrayLike, regimes: ArrayLike | None
+    ) -> tuple[Passes, Constraints]:
+        """The training data and the constraints, as `fit` had them."""
+        sizes = self._parameters().sizes
+        check_aligned(X, regimes, "regimes")
+        series = self._reader().read(X).with_regimes(regimes, sizes.n_regimes)
+        constraints = settings.read_constraints(self._fit_settings(), sizes)
+        check_data(series, constraints)
+        constraints = without_redundant_inputs(series, constraints, warns=False)
+        return self._fitted().passes(series, "conditional"), constraints
+
+    def _generators(self, random_state: Seed, count: int) -> list[np.random.Generator]:
+        return spawn_generators(
+            self.random_state if random_state is None else random_state, count
+        )

@@ -278,7 +278,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         starts = spawn_generators(self.random_state, n_init)
         self._estimate(series, constraints, schedule, starts, (X, y), problem_type)
         if not sizes.student_t:
-            _warn_of_outlier(self._start(series, "conditional"))
+            _warn_of_outlier(self._fitted().passes(series, "conditional"))
         return self
 
     def _constraints(self, series: Series, sizes: Sizes) -> Constraints:
@@ -411,7 +411,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         is_new = sizes.kind == VAR and self.initial_state != "end_of_fit"
         series = self._read(X, y, self.settings_)
         series, lacking = check_inputs(series, sizes.order if is_new else 0)
-        return self._start(series, lacking=lacking)
+        return self._fitted().passes(series, lacking=lacking)
 
     def _smoother(self) -> Smoother:
         return Smoother(lookahead=True)
@@ -435,7 +435,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         check_is_fitted(self, "transmat_")
         series = check_inputs(self._read(X, ..., self.settings_))[0]
         start = "stationary" if self.initial_state == "conditional" else None
-        return self._start(series, start).filled(None)[:, 0]
+        return self._fitted().passes(series, start).filled(None)[:, 0]
 
     def score(
         self, X: ArrayLike | None, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -549,7 +549,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     def aic(self, X: ArrayLike | None, y: ArrayLike) -> float:
         """Akaike's information criterion; lower is better.
 
-        It covers the scored rows, which are all rows only if none is conditioned on.
+        Rows that are conditioned on count with the mean score of the others.
 
         Parameters
         ----------
@@ -563,12 +563,12 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        return self._criterion(self._passes(X, y), lambda n_rows: 2, False)
+        return self._passes(X, y).aic(self.n_parameters_)
 
     def bic(self, X: ArrayLike | None, y: ArrayLike) -> float:
         """The Bayesian information criterion; lower is better.
 
-        It covers the scored rows, which are all rows only if none is conditioned on.
+        Rows that are conditioned on count with the mean score of the others.
 
         Parameters
         ----------
@@ -582,7 +582,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        return self._criterion(self._passes(X, y), np.log, False)
+        return self._passes(X, y).bic(self.n_parameters_)
 
     def forecast(
         self,
@@ -610,7 +610,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         Forecast
             `mean`, `covariance`, `proba` and `interval(level)`, with y as one channel.
         """
-        return self._forecast(self._passes(X, y), steps, future)
+        return self._fitted().forecast(self._passes(X, y), steps, future)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A table of the free parameters, with standard errors and tests.

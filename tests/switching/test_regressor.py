@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import (
 )
 from switching.models import path_log_densities, regressor_at, simulate_regression
 
-from skssm import log_likelihood_scorer
+from skssm import SwitchingStateSpace, log_likelihood_scorer
 from skssm.switching import MarkovSwitchingRegressor, OutlierWarning
 
 both_forms = pytest.mark.parametrize("form", ["intercept", "mean"])
@@ -234,9 +234,17 @@ def test_jumps_in_a_persistent_series_are_found(seed):
     assert max(agreement, 1 - agreement) > 0.99
 
 
-def test_conditional_criteria_are_the_usual_ones():
-    model, X, y = fitted(initial_state="conditional")
-    assert_allclose(model.bic(X, y), 10 * np.log(299) - 2 * model.log_likelihood_)
+def test_both_estimators_give_one_model_the_same_criteria():
+    regimes = np.arange(300) // 50 % 2
+    y = 2 * regimes + np.random.default_rng(0).normal(size=300) * (1 + regimes)
+    settings = {"order": 4, "initial_state": "conditional", "random_state": 0}
+    model = MarkovSwitchingRegressor(**settings).fit(None, y)
+    deviance = -2 * model.log_likelihood_ * 300 / 296
+    assert_allclose(model.aic(None, y), deviance + 2 * 14)
+    assert_allclose(model.bic(None, y), deviance + np.log(300) * 14)
+    twin = SwitchingStateSpace(model="var", **settings).fit(y[:, None])
+    assert_allclose(twin.aic(y[:, None]), model.aic(None, y), atol=0.01)
+    assert_allclose(twin.bic(y[:, None]), model.bic(None, y), atol=0.01)
 
 
 def test_a_future_row_is_read_by_name():

@@ -112,7 +112,9 @@ class RegimeDisplay:
         smoother = model._smoother() if probabilities == "smoothed" else None
         proba, forecast = series.gather(passes.proba(smoother)), None
         if steps:
-            forecast = model._forecast(passes, steps, last_step(estimator, future)[1])
+            forecast = model._fitted().forecast(
+                passes, steps, last_step(estimator, future)[1]
+            )
             proba = np.vstack([proba, forecast.proba])
         names = series.channel_names
         drawn = channel_positions(names, channels)

@@ -162,6 +162,23 @@ class Passes:
         terms = self._per_row(_proba, False, smoother=None)[0]
         return float(weights @ terms / weights.sum())
 
+    def aic(self, n_parameters: int) -> float:
+        deviance, _ = self._deviance()
+        return deviance + 2 * n_parameters
+
+    def bic(self, n_parameters: int) -> float:
+        deviance, n_rows = self._deviance()
+        return deviance + float(np.log(n_rows)) * n_parameters
+
+    def _deviance(self) -> tuple[float, int]:
+        """Minus twice the log-likelihood, and the number of rows that hold a value.
+
+        Rows that are conditioned on get the mean score of the others. Otherwise a
+        model would gain by each lag, which takes a row out of the sum.
+        """
+        n_rows = int(self.series.rows.scored(0).sum())
+        return -2 * n_rows * self.mean_score(None), n_rows
+
     def proba(self, smoother: Smoother | None) -> NDArray:
         return self._per_row(_proba, smoother is not None, smoother=smoother)[1]
 

@@ -1,11 +1,12 @@
 """A filter that takes its rows as they arrive."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skssm.switching._input.columns import Columns
+from skssm.switching._input.reader import Reader
 from skssm.switching._input.series import Series
 from skssm.switching._model import transitions
 from skssm.switching._model.inference import infer
@@ -13,11 +14,9 @@ from skssm.switching._model.kinds import Inference
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows, starts_of
+from skssm.switching._results.fitted import FittedModel
 from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.records import Posterior
-
-if TYPE_CHECKING:
-    from skssm.switching._estimator import SwitchingStateSpace
 
 _NUMBERS = (np.ndarray, list, tuple)
 
@@ -49,9 +48,9 @@ class Stream:
     True
     """
 
-    def __init__(self, model: "SwitchingStateSpace") -> None:
+    def __init__(self, model: FittedModel, reader: Reader) -> None:
         self.n_rows, self.log_likelihood = 0, 0.0
-        self._model, self._parameters = model, model._parameters()
+        self._model, self._reader, self._parameters = model, reader, model.parameters
         self._carry: transitions.Carry | None = None
         self._label: Any = None
         self._columns: Columns | None = None
@@ -103,31 +102,29 @@ class Stream:
         Forecast
             `mean`, `covariance`, `proba` and `interval(level)`.
         """
-        model, carry, columns = self._model, self._current_carry(), self._columns
-        ends = model.end_of_fit_ if model.initial_state == "end_of_fit" else None
-        if columns is None and ends and len(ends["labels"]) == 1:
-            carry = transitions.Carry(*(ends[key] for key in transitions.Carry._fields))
-            columns = model._known_columns()
+        carry, columns = self._current_carry(), self._columns
+        if columns is None and (carry := self._model.continued()) is not None:
+            columns = self._reader.columns()
         if columns is None or self._lags is not None:
             raise ValueError(
                 "A forecast continues the rows so far, and this stream has too few: "
                 "call update, or pass a history to stream."
             )
-        return model._forecast_from(carry, columns, steps, future)
+        return self._model.forecast_from(carry, columns, steps, future)
 
     def _current_carry(self) -> transitions.Carry | None:
         return self._carry if self._last is None else self._last.carry()
 
     def _update(self, X: Any) -> Posterior:
-        model, parameters = self._model, self._parameters
+        reader, parameters = self._reader, self._parameters
         if hasattr(X, "__len__") and not len(X):
             return _no_rows(parameters.sizes)
         if isinstance(X, _NUMBERS) and np.ndim(X) == 1:
             X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
-            X = X[:, None] if model.n_features_in_ == 1 else X[None]
+            X = X[:, None] if reader.n_features == 1 else X[None]
         elif getattr(X, "ndim", 2) == 1:  # a row of a DataFrame
-            X = X.to_frame() if X.name in model.channel_names_ else X.to_frame().T
-        passes = model._passes(model._named(X))
+            X = X.to_frame() if X.name in reader.channel_names else X.to_frame().T
+        passes = self._model.passes(reader.read(reader.named(X)))
         series, rows = passes.series, passes.series.rows
         label = self._checked_label(series)
         carry = self._current_carry() if self.n_rows else passes.carry(0, 1)
@@ -186,11 +183,11 @@ class _Shortcut:
         self._stream, self._columns = stream, series.columns
         self._width = len(series.columns.labels)
         self._is_plain = len(series.columns.channels) == self._width
-        self._centre = stream._model.transition_means_
+        self._centre = stream._model.centre
         self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
         self._log_start: Any = None  # these two are the inference's own arrays
         self._transmats: Any = None
-        self._outliers = set(stream._model.outlier_values_.tolist())
+        self._outliers = set(stream._reader.outliers[1].tolist())
         sequence = series.columns.sequence
         self._label = None if sequence is None else series.frame.iat[0, sequence]
 

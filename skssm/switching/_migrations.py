@@ -1,0 +1,36 @@
+"""What each stored format added, and the values that older models get."""
+
+from typing import Any
+
+import numpy as np
+
+from skssm.switching._base import plain
+
+_SETTINGS_OF_FORMAT_2 = (
+    "model", "fit_intercept", "noise_type", "distribution", "shared", "fixed",
+    "max_spectral_radius", "reg_covar", "exog_columns", "transition_columns",
+    "sequence_column",
+)  # fmt: skip
+
+
+def _settings(old: dict[str, Any]) -> dict[str, Any]:
+    return {name: plain(old[name]) for name in _SETTINGS_OF_FORMAT_2}
+
+
+STATE_SPACE: dict[int, dict[str, Any]] = {
+    2: {
+        "state_dim_": lambda old: old["state_covariances_"].shape[-1],
+        "start_log_likelihoods_": np.empty(0),
+        "start_agreements_": np.empty(0),
+        "distribution": "normal",
+        "exog_columns": None,
+        "transition_columns": None,
+        "initial_state": "conditional",
+        "log_likelihood_": np.nan,
+        "transition_means_": np.empty(0),
+        "exog_means_": np.empty(0),
+        "starts_stationary_": True,
+        "end_of_fit_": None,
+        "settings_": _settings,
+    }
+}
