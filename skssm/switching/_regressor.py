@@ -105,8 +105,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         ``TimeSeriesSplit``, or to predict the rows that follow.
     n_init : int or "auto", default="auto"
         The number of starts. All get a short trial, and the best are finished. "auto"
-        is 6 to 12, with fewer on long series; twice that under Student's t; and 28
-        more for each regime beyond two.
+        is 12, or 24 under Student's t, and 28 more for each regime beyond two.
     max_iter : int, default=500
         The most iterations from one start.
     tol : float, default=1e-7
@@ -267,7 +266,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         sizes = settings.read_sizes(self, kind, series.rows)
         if isinstance(self.n_init, str):
             check_choice(self.n_init, "n_init, unless a number,", ("auto",))
-            n_init = default_n_starts(sizes, len(series.rows))
+            n_init = default_n_starts(sizes)
         else:
             n_init = check_integer(self.n_init, "n_init", 1)
         n_workers = Workers(self.n_jobs).n_local

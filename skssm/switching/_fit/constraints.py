@@ -227,10 +227,12 @@ class Constraints:
         through_start = stationary_gradient(transmat, starts)
         partials["transmat"] = partials["transmat"] + through_start
         if self._ties_first_state:
-            slopes = partials["initial_covariances"] * self.free["initial_covariances"]
+            by_first = (
+                partials["initial_covariances"] * self.free["initial_covariances"]
+            )
             first = FirstState(vars(parameters), self.spreads)
-            lag_slopes = partials["initial_lag_covariances"] * self._ties_lags
-            for name, part in first.gradient(slopes, lag_slopes).items():
+            by_lags = partials["initial_lag_covariances"] * self._ties_lags
+            for name, part in first.gradient(by_first, by_lags).items():
                 partials[name] = partials[name] + part
         return partials
 

@@ -19,7 +19,7 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
 
-_JOLT_GAIN = 5.0  # nats; a stationary start gains as much in under 1% of series
+_TRANSIENT_GAIN = 5.0  # nats; a stationary start gains as much in under 1% of series
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def estimate(
             )
             if constraints.sizes.kind.has_hidden_state and not restarts.stopped:
                 add_second_starts(restarts, spare)
-        if _starts_with_a_jolt(restarts):
+        if _has_initial_transient(restarts):
             loose = replace(problem.constraints, has_joint_lags=False)
             restarts.change_problem(problem_type(rows, loose, schedule))
         if runs := restarts.finish():
@@ -97,7 +97,7 @@ def estimate(
     )
 
 
-def _starts_with_a_jolt(restarts: Restarts) -> bool:
+def _has_initial_transient(restarts: Restarts) -> bool:
     """Whether the leader is clearly likelier with independent first lags.
 
     A smooth stationary state cannot explain a transient in the first rows, and the fit
@@ -111,7 +111,7 @@ def _starts_with_a_jolt(restarts: Restarts) -> bool:
         return False
     loose = replace(leader.parameters, initial_lag_covariances=0 * lags)
     total = np.sum(infer(restarts.rows, loose, None).chain.log_likelihoods)
-    return bool(total > leader.log_likelihood + _JOLT_GAIN)
+    return bool(total > leader.log_likelihood + _TRANSIENT_GAIN)
 
 
 def _report(

@@ -13,11 +13,11 @@ MIN_DF, MAX_DF = 1.0, 200.0
 _MIN_LOG_ODDS = -30.0  # keeps every free switch possible
 
 
-class Block:
-    """One parameter, whose free entries are their own coordinates.
+class Link:
+    """The map from the optimizer's coordinates to one parameter's free entries.
 
-    Subclasses put a link between the coordinates and the entries. `labels` is -1
-    where there is no coordinate, and equal where entries have one in common.
+    This one is the identity. `labels` is -1 where there is no coordinate, and equal
+    where entries have one in common.
     """
 
     def __init__(self, fixed: NDArray, shared: NDArray | bool = False) -> None:
@@ -36,7 +36,7 @@ class Block:
         return partials
 
 
-class Probabilities(Block):
+class Probabilities(Link):
     """Log odds against one free entry of the row: staying, if that is free."""
 
     def __init__(self, fixed: NDArray, shared: bool) -> None:
@@ -65,7 +65,7 @@ class Probabilities(Block):
         return partials - weights * totals[:, None]
 
 
-class Covariances(Block):
+class Covariances(Link):
     """The floors plus L L', for triangular L.
 
     A maximum on a floor is then an ordinary one, with a zero on L's diagonal. Where
@@ -107,7 +107,7 @@ class Covariances(Block):
         return 2 * partials @ coordinates if self.has_root else partials
 
 
-class DegreesOfFreedom(Block):
+class DegreesOfFreedom(Link):
     """An angle, whose squared sine takes 1 / df from one of its bounds to the other."""
 
     _SPAN = 1 / MIN_DF - 1 / MAX_DF
@@ -120,8 +120,8 @@ class DegreesOfFreedom(Block):
         return np.arcsin(np.sqrt(np.clip(share, 1e-12, 1 - 1e-12)))
 
     def gradient(self, coordinates: NDArray, partials: NDArray) -> NDArray:
-        slope = self._SPAN * np.sin(2 * coordinates)
-        return -partials * self.entries(coordinates) ** 2 * slope
+        derivative = self._SPAN * np.sin(2 * coordinates)
+        return -partials * self.entries(coordinates) ** 2 * derivative
 
 
 class FreeParameters:
@@ -134,7 +134,7 @@ class FreeParameters:
     def __init__(self, constraints: Constraints) -> None:
         self.constraints, fixed = constraints, constraints.fixed
         shared = "transmat" in constraints.shared
-        self.blocks: dict[str, Block] = {
+        self.blocks: dict[str, Link] = {
             "transmat": Probabilities(fixed.transmat, shared)
         }
         for name in (
@@ -145,7 +145,7 @@ class FreeParameters:
             "intercepts",
         ):
             if constraints.free[name].any():
-                self.blocks[name] = Block(
+                self.blocks[name] = Link(
                     getattr(fixed, name), constraints.is_shared(name)
                 )
         for name, rule in constraints.rules.items():
@@ -196,13 +196,13 @@ class FreeParameters:
     ) -> NDArray:
         """The gradient at `vector`, from what `differentiate` gave for `parameters`."""
         partials = self.constraints.untie(parameters, partials)
-        slopes = {
+        gradients = {
             name: self.blocks[name].gradient(part, partials[name])
             for name, part in self.spread(vector).items()
         }
-        return self.collect(slopes)
+        return self.collect(gradients)
 
-    def is_walled_in(self, parameters: Parameters) -> bool:
+    def at_bound(self, parameters: Parameters) -> bool:
         """Whether a covariance that has no root for coordinates lies on its floor."""
         return any(
             not block.rule.allows(

@@ -116,23 +116,23 @@ class Preconditioner:
 
     def __call__(self, gradient: NDArray) -> NDArray:
         vector = self._vector
-        slopes = self._zeros | vector.spread(gradient / vector.multiplicities)
+        parts = self._zeros | vector.spread(gradient / vector.multiplicities)
         steps = {}
-        for name in slopes.keys() & ("transmat", "transition_slopes"):
-            steps[name] = self._logit_step(name, slopes[name])
+        for name in parts.keys() & ("transmat", "transition_slopes"):
+            steps[name] = self._logit_step(name, parts[name])
         for equation, solver in self._equations:
-            steps |= equation.split(solver.solve(equation.join(slopes)))
+            steps |= equation.split(solver.solve(equation.join(parts)))
         if self._drifts is not None:
-            levels = slopes["intercepts"]
+            levels = parts["intercepts"]
             levels = levels if self._drifts.ndim == 3 else levels.sum(axis=0)
             steps["intercepts"] += (self._drifts @ levels[..., None])[..., 0]
         for name, (units, weights, has_root) in self._units.items():
             if has_root:
-                steps[name] = units @ (units.mT @ slopes[name] * weights)
+                steps[name] = units @ (units.mT @ parts[name] * weights)
             else:
-                steps[name] = units @ slopes[name] @ units * weights
-        if "df" in slopes:
-            steps["df"] = slopes["df"] / (
-                self._rows.sum() * slopes["intercepts"].shape[1]
+                steps[name] = units @ parts[name] @ units * weights
+        if "df" in parts:
+            steps["df"] = parts["df"] / (
+                self._rows.sum() * parts["intercepts"].shape[1]
             )
         return vector.collect(steps) / vector.multiplicities

@@ -14,13 +14,13 @@ from skssm.switching._fit.preconditioner import Preconditioner
 from skssm.switching._fit.starts.guess import candidate_starts
 from skssm.switching._model.inference import Smoother, split_rows
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows, Workspace
+from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
 _MAX_SINGLE_STARTS = 5
-# With fewer rows than this beyond its lags, a regime fits them almost exactly.
-_MIN_SPARE_ROWS = 2.5
+# With fewer rows than this beyond its coefficients, a regime fits them almost exactly.
+MIN_SPARE_ROWS = 1.5
 # A variance on its floor has collapsed only if the pooled one is this many times more.
 # Below that, the channels themselves are of deficient rank, up to their rounding.
 _COLLAPSE_RATIO = 100.0
@@ -47,15 +47,16 @@ class Schedule(NamedTuple):
 class Problem:
     """A likelihood to maximize, in the units of the fit.
 
-    Every start gets `n_em_steps` of EM. The best `n_candidates` go on by L-BFGS until
-    iteration `n_trial_steps`, and the best `n_finalists` of those to the end. A model
-    with other starts or another M-step overrides these and the methods.
+    The starts are thinned by successive halving. Each gets `n_em_steps` of EM. The best
+    `n_survivors` go on by L-BFGS until iteration `n_trial_steps`, and the best
+    `n_finished` of those to the end. A model with other starts or another M-step
+    overrides these and the methods.
     """
 
     n_em_steps = 5
-    n_candidates = 3
+    n_survivors = 3
     n_trial_steps = 18
-    n_finalists = 2
+    n_finished = 2
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule
@@ -63,8 +64,7 @@ class Problem:
         self.constraints, self.schedule = constraints, schedule
         self.vector = FreeParameters(constraints)
         if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
-            self.n_candidates = self.n_finalists = _MAX_SINGLE_STARTS
-        self.workspace = Workspace()
+            self.n_survivors = self.n_finished = _MAX_SINGLE_STARTS
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
 
@@ -107,7 +107,7 @@ class Problem:
         Such a regime buys an unbounded likelihood with repeated values or an outlier.
         """
         sizes = parameters.sizes
-        degenerate = occupancy < sizes.order + sizes.n_exog + _MIN_SPARE_ROWS
+        degenerate = occupancy < sizes.order + sizes.n_exog + 1 + MIN_SPARE_ROWS
         if not sizes.kind.has_hidden_state:
             rule = self.constraints.rules["state_covariances"]
             noises = parameters.state_covariances / np.sqrt(

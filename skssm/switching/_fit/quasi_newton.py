@@ -15,7 +15,7 @@ from scipy.optimize import nnls
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
 _MAX_TRIALS = 10
 # Past steps that are kept. More cost little beside a pass, unless the vector is long.
-_MIN_MEMORY, _MAX_MEMORY, _MEMORY_CELLS = 10, 100, 500_000
+_MIN_MEMORY, _MAX_MEMORY, _MEMORY_ENTRIES = 10, 100, 500_000
 # The preconditioner is trusted to within this factor. One odd step must not rescale it.
 _MAX_RESCALING = 20.0
 
@@ -28,11 +28,14 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class InverseHessian:
-    """A preconditioner, corrected by past `steps` and the `drops` of the gradient."""
+    """A preconditioner, corrected by the s and y pairs of past steps.
+
+    A row of `s` is a step, and that of `y` the gradient before it less the one after.
+    """
 
     precondition: Callable[[NDArray], NDArray]
-    steps: NDArray
-    drops: NDArray
+    s: NDArray
+    y: NDArray
     scale: float = 1.0
 
     @classmethod
@@ -40,38 +43,38 @@ class InverseHessian:
         return cls(precondition, np.empty((0, size)), np.empty((0, size)))
 
     def updated(self, old: Point, new: Point) -> Self:
-        step, drop = new.vector - old.vector, old.gradient - new.gradient
-        curvature = step @ drop
+        s, y = new.vector - old.vector, old.gradient - new.gradient
+        curvature = s @ y
         if not curvature > 0:  # the likelihood is convex here: try longer steps
             return replace(self, scale=min(2 * self.scale, _MAX_RESCALING))
-        n_kept = min(max(_MEMORY_CELLS // len(step), _MIN_MEMORY), _MAX_MEMORY)
-        scale = curvature / (drop @ self.precondition(drop))
+        n_kept = min(max(_MEMORY_ENTRIES // len(s), _MIN_MEMORY), _MAX_MEMORY)
+        scale = curvature / (y @ self.precondition(y))
         return type(self)(
             self.precondition,
-            np.concatenate([self.steps[-n_kept:], step[None]]),
-            np.concatenate([self.drops[-n_kept:], drop[None]]),
+            np.concatenate([self.s[-n_kept:], s[None]]),
+            np.concatenate([self.y[-n_kept:], y[None]]),
             min(max(scale, 1 / _MAX_RESCALING), _MAX_RESCALING),
         )
 
     def __call__(self, gradient: NDArray) -> NDArray:
         """The two-loop recursion, as two triangular solves (Byrd et al., 1994)."""
-        if not len(self.steps):
+        if not len(self.s):
             return self.scale * self.precondition(gradient)
-        products = self.steps @ self.drops.T
-        weights = dtrsv(products, self.steps @ gradient)
-        step = self.scale * self.precondition(gradient - weights @ self.drops)
-        excess = products.diagonal() * weights - self.drops @ step
-        return step + dtrsv(products, excess, trans=1) @ self.steps
+        products = self.s @ self.y.T
+        weights = dtrsv(products, self.s @ gradient)
+        step = self.scale * self.precondition(gradient - weights @ self.y)
+        excess = products.diagonal() * weights - self.y @ step
+        return step + dtrsv(products, excess, trans=1) @ self.s
 
-    def direction(self, gradient: NDArray, normals: NDArray) -> NDArray:
-        """The best step that has no positive product with any of the `normals`."""
+    def direction(self, gradient: NDArray, active: NDArray) -> NDArray:
+        """The best step that crosses no `active` constraint, given by its gradient."""
         step = self(gradient)
-        if not len(normals):
+        if not len(active):
             return step
-        pushes = np.array([self(normal) for normal in normals])
-        gram = normals @ pushes.T
+        pushes = np.array([self(normal) for normal in active])
+        gram = active @ pushes.T
         root = np.linalg.cholesky(gram + np.diag(1e-9 * gram.diagonal() + 1e-300))
-        return step - nnls(root.T, np.linalg.solve(root, normals @ step))[0] @ pushes
+        return step - nnls(root.T, np.linalg.solve(root, active @ step))[0] @ pushes
 
 
 Result = TypeVar("Result")

@@ -11,8 +11,12 @@ from scipy.ndimage import uniform_filter1d
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._fit.m_step import fit_dynamics, fit_transmat
-from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._fit.starts.guess import neutral_parameters, winsorize_and_fill
+from skssm.switching._fit.problem import MIN_SPARE_ROWS, Problem, Schedule
+from skssm.switching._fit.starts.guess import (
+    SMOOTHING,
+    neutral_parameters,
+    winsorize_and_fill,
+)
 from skssm.switching._model.hamilton import Residuals
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
@@ -26,19 +30,12 @@ _RECIPES = (
     ("gain", 1), ("size", 4), ("level", 2), ("gain", 4), ("size", 20), ("gain", 20),
     ("gain", 2), ("chance", 3), ("level", 12), ("size", 2), ("gain", 80), ("gain", 1),
 )  # fmt: skip
-# In Hamilton's form a switch is a jump, and two starts first follow the residuals that
-# are above these shares of the largest. Near a unit root, the level does not show it.
-_JUMPS = ((0.55, 0.7), (0.3, 0.5))
-_MIN_JUMP = 3.5  # deviations of the residuals; noise alone has smaller steps
-_LITTLE = 1e-3  # of every row, which gives even an empty regime usable parameters
-_LONG_SERIES = 3000  # rows
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # A few rows that happen to lie near a line give a maximum with a small variance. A
 # regime is degenerate if it has fewer spare rows than this, at less than this share of
 # the largest variance. Every ten own coefficients call for as many rows again.
 _TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
-_MIN_SPARE_ROWS = 1.5  # with fewer beyond its own coefficients, a regime fits them all
 
 
 class _Pooled(NamedTuple):
@@ -60,7 +57,6 @@ def _pool(rows: Rows, constraints: Constraints, is_own: NDArray) -> _Pooled:
     residuals = (y - (basis @ y) @ basis) * usable
     own = _orthonormal(design[is_own]) * np.sqrt(len(y))
     scores = {"size": np.abs(residuals)[None], "level": y[None]}
-    scores["residual"] = residuals[None]
     scores["gain"] = own * residuals if len(own) else scores["size"]
     neutral = constraints.impose(neutral_parameters(rows, sizes))
     return _Pooled(neutral, values, usable[:, None], scores)
@@ -84,64 +80,30 @@ def _recipe_labels(
     return (score > np.sort(score)[ranks, None] + 1e-9).sum(axis=0)
 
 
-def _jump_labels(residuals: NDArray, count: int, share: float) -> NDArray:
-    """Go a regime up or down at each large residual, as far as there are regimes."""
-    jumps = np.flatnonzero(np.abs(residuals) > share * np.abs(residuals).max())
-    levels = [0 if jumps.size and residuals[jumps[0]] > 0 else count - 1]
-    for is_up in (residuals[jumps] > 0).tolist():
-        levels.append(min(max(levels[-1] + 2 * is_up - 1, 0), count - 1))
-    return np.repeat(levels, np.diff(jumps, prepend=0, append=len(residuals)))
-
-
 def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Regression:
     moments = window_moments(values, inputs, weights, order)
     return lag_regression(moments, order, inputs.shape[1])
 
 
-def _is_plain_hamilton(sizes: Sizes) -> bool:
-    is_plain = not (sizes.n_covariates or sizes.n_exog or sizes.student_t)
-    return is_plain and sizes.kind.expands_chain and sizes.n_regimes == 2
-
-
-def default_n_starts(sizes: Sizes, n_rows: int) -> int:
-    """Long series have fewer maxima, and Hamilton's plain form fewer ways to split."""
-    count = (
-        6
-        if n_rows > _LONG_SERIES
-        else 8
-        if _is_plain_hamilton(sizes)
-        else len(_RECIPES)
-    )
-    extra = _STARTS_PER_REGIME * max(sizes.n_regimes - 2, 0)
-    return count * (1 + sizes.student_t) + extra
+def default_n_starts(sizes: Sizes) -> int:
+    """One start for each recipe and each first `df`, and more for more regimes."""
+    count = 2 * len(_RECIPES) if sizes.student_t else len(_RECIPES)
+    return count + _STARTS_PER_REGIME * max(sizes.n_regimes - 2, 0)
 
 
 class RegressionProblem(Problem):
     """A switching regression of one channel, whose likelihood has many maxima."""
 
-    n_em_steps = 3
-    n_trial_steps = 10
+    n_em_steps, n_trial_steps = 3, 10
+    n_survivors, n_finished = 6, 2
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule
     ) -> None:
         super().__init__(rows, constraints, schedule)
-        sizes, equation = constraints.sizes, constraints.state_equation
-        count = default_n_starts(sizes, len(rows))
-        if len(rows) > _LONG_SERIES or _is_plain_hamilton(sizes):
-            self.n_candidates = (count + 2) // 3
-            self.n_em_steps, self.n_trial_steps = 2, 5
-        elif (
-            sizes.n_covariates
-        ):  # EM ignores the covariates, and leads all starts one way
-            self.n_candidates, self.n_em_steps, self.n_trial_steps = (
-                (count + 3) // 3,
-                1,
-                16,
-            )
-        else:  # maxima within a nat of each other are told apart only near their tops
-            self.n_candidates = min(count, 20)
-        self.n_finalists = (self.n_candidates + 5) // 5
+        if constraints.sizes.n_covariates:  # EM ignores them, and merges the starts
+            self.n_em_steps, self.n_trial_steps = 1, 16
+        equation = constraints.state_equation
         self._is_own = equation.free[0, 0] & ~equation.shared
         self._pooled: _Pooled | None = None
 
@@ -158,8 +120,10 @@ class RegressionProblem(Problem):
             rows, self.constraints, self._is_own
         )
         neutral, count = pooled.neutral, self.constraints.sizes.n_regimes
-        labels = self._labels(pooled.scores, index, rng)
-        weights = (np.eye(count) * (1 - _LITTLE) + _LITTLE / count).take(labels, axis=0)
+        labels = _recipe_labels(pooled.scores, count, index, rng)
+        weights = (np.eye(count) * (1 - SMOOTHING) + SMOOTHING / count).take(
+            labels, axis=0
+        )
         moves = np.bincount(labels[:-1] * count + labels[1:], minlength=count**2)
         new = self._fit_labels(pooled, rows.inputs, weights)
         new["transmat"] = fit_transmat(moves.reshape(count, -1) + 1, self.constraints)
@@ -175,11 +139,6 @@ class RegressionProblem(Problem):
         )
         return fit_dynamics(pooled.neutral, sums, self.constraints)
 
-    def _labels(
-        self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
-    ) -> NDArray:
-        return _recipe_labels(scores, self.constraints.sizes.n_regimes, index, rng)
-
     def penalty(self, parameters: Parameters) -> float:
         """Minus the log of a standard normal prior on the log variances' deviations.
 
@@ -193,7 +152,7 @@ class RegressionProblem(Problem):
         variances = parameters.state_covariances.ravel()
         n_coefs = self._is_own.sum()
         spare, shares = occupancy - n_coefs, variances / variances.max()
-        degenerate = spare < _MIN_SPARE_ROWS
+        degenerate = spare < MIN_SPARE_ROWS
         for n_rows, share in _TOO_TIGHT:
             degenerate |= (spare < n_rows * (1 + n_coefs / 10)) & (shares < share)
         return degenerate & (len(variances) > 1)
@@ -234,16 +193,6 @@ class HamiltonProblem(RegressionProblem):
         )
         sums = Regression(gram[:, :order, :order], cross[:, :, :order], *rest)
         return self._with_lags(neutral, means, sums)
-
-    def _labels(
-        self, scores: dict[str, NDArray], index: int, rng: np.random.Generator
-    ) -> NDArray:
-        residuals = scores["residual"][0]
-        has_jumps = np.abs(residuals).max() > _MIN_JUMP * residuals.std()
-        if index >= (n_jumps := len(_JUMPS) * has_jumps):
-            return super()._labels(scores, index - n_jumps, rng)
-        count = self.constraints.sizes.n_regimes
-        return _jump_labels(residuals, count, rng.uniform(*_JUMPS[index]))
 
     def _with_lags(
         self, old: Parameters, means: NDArray, sums: Regression

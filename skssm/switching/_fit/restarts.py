@@ -24,7 +24,7 @@ _ROUND_SECONDS = 0.25
 _LOOK_AHEAD = 10
 _MIN_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
 # More starts raise the numbers that go on, or good ones would be ranked out too early.
-_STARTS_PER_CANDIDATE, _STARTS_PER_FINALIST = 3, 8
+_STARTS_PER_SURVIVOR, _STARTS_PER_FINISHED = 3, 8
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
 
@@ -88,7 +88,7 @@ class Restarts:
 
     def change_problem(self, problem: Problem) -> None:
         """Begin again from the best runs, under other initial distributions."""
-        best = self._best(problem.n_finalists)
+        best = self._best(problem.n_finished)
         starts = [problem.constraints.tie(self.runs[k].parameters) for k in best]
         self.problem, self.runs = problem, {}
         self.add(starts, [self._families[k] for k in best])
@@ -104,30 +104,31 @@ class Restarts:
         """
         problem = self.problem
         until = self._limit(problem.n_trial_steps)
-        count = max(problem.n_candidates, self.n_starts // _STARTS_PER_CANDIDATE)
+        count = max(problem.n_survivors, self.n_starts // _STARTS_PER_SURVIVOR)
         # One that fails or degenerates makes room for the next in line.
         while due := self._unfinished(self._best(count), until):
             self._advance(due, until)
-        while due := self._unfinished(self._hopeful(), problem.schedule.max_iter):
+        while due := self._unfinished(self._contenders(), problem.schedule.max_iter):
             length = min(len(run.history) for run in due.values()) + PATIENCE
             until = min(length, problem.schedule.max_iter)
             self._advance(self._unfinished(due, until), until)
-        best = self._best(self._n_finalists)
+        best = self._best(self._n_finished)
         return [
             self.runs[k] for k in self.ranked() if k in best or self.runs[k].finished
         ]
 
     @property
-    def _n_finalists(self) -> int:
-        return max(self.problem.n_finalists, self.n_starts // _STARTS_PER_FINALIST)
+    def _n_finished(self) -> int:
+        return max(self.problem.n_finished, self.n_starts // _STARTS_PER_FINISHED)
 
     def _best(self, count: int) -> list[int]:
         """The best runs and, if they are of one family, the best of another."""
         ranked, families = self.ranked(), self._families
         others = [k for k in ranked if families[k] != families[ranked[0]]]
-        return ranked[:count] + [
-            k for k in others[: count > 1] if k not in ranked[:count]
-        ]
+        best = ranked[:count]
+        if count > 1 and others and others[0] not in best:
+            best.append(others[0])  # one run from another labelling, to judge agreement
+        return best
 
     def ranked(self) -> list[int]:
         """Sound runs first, then by likelihood; ties go to the earlier start."""
@@ -149,15 +150,15 @@ class Restarts:
         tasks = [(batch, run.parameters, smoother) for batch in self.problem.batches]
         return np.concatenate(list(self.workers.map(_smoothed_proba, tasks)))
 
-    def _hopeful(self) -> Iterator[int]:
-        """The finalists that could still pass the leader, at their present pace."""
-        finalists = self.ranked()[: self._n_finalists]
+    def _contenders(self) -> Iterator[int]:
+        """The best runs that could still pass the leader, at their present pace."""
+        best = self.ranked()[: self._n_finished]
         margin = _MIN_LEAD * self.problem.schedule.tol * self.problem.n_scored
-        for number in finalists:
+        for number in best:
             n_degenerate, value = self._marks[number]
-            least, top = self._marks[finalists[0]]
+            least, top = self._marks[best[0]]
             reach = _LOOK_AHEAD * self.runs[number].recent_gain
-            if number == finalists[0] or (
+            if number == best[0] or (
                 n_degenerate == least and value + reach > top + margin
             ):
                 yield number

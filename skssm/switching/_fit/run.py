@@ -7,14 +7,12 @@ and moved between workers.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.quasi_newton import InverseHessian, Point, line_search
 from skssm.switching._model.inference import differentiate, expect, total
@@ -30,8 +28,6 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
-# A run applies a preconditioner about this often, so a smaller one is tabulated.
-_MAX_TABULATED = 12
 _NEAR_FLOOR = 10.0  # times the floor
 _MAX_HALVINGS = 7
 
@@ -102,7 +98,6 @@ def advance(
 def _locally(rows: Rows, problem: Problem) -> OverBatches:
     batches = problem.batches
     parts = [rows.part(*batch) for batch in batches] if len(batches) > 1 else [rows]
-    parts = [part.reusing(problem.workspace) for part in parts]
     return lambda function, *arguments: [function(part, *arguments) for part in parts]
 
 
@@ -181,9 +176,8 @@ class _Stepper:
             point = first.point
         sums = run.statistics or self._e_step(parameters, len(run.history)).statistics
         assert sums is not None
-        precondition: Callable = problem.preconditioner(parameters, sums)
-        if (size := problem.vector.size) <= _MAX_TABULATED:
-            precondition = partial(np.matmul, as_matrix(precondition, size))
+        precondition = problem.preconditioner(parameters, sums)
+        size = problem.vector.size
         known = run.inverse_hessian or InverseHessian.fresh(precondition, size)
         known = replace(known, precondition=precondition)
         return replace(run, point=point, inverse_hessian=known, statistics=None)
@@ -195,13 +189,13 @@ class _Stepper:
         point, inverse_hessian, history = run.point, run.inverse_hessian, run.history
         assert point is not None
         assert inverse_hessian is not None
-        normals = self._normals(run.parameters)
+        active = self._active_constraints(run.parameters)
         point = self._held(point) if run.holds_noise else point
-        step = inverse_hessian.direction(point.gradient, normals)
+        step = inverse_hessian.direction(point.gradient, active)
         promised = point.gradient @ step / 2
         is_slow = run.recent_gain < self.tol
         # Where roots meet on their bound it has a corner, and the gradient stays large.
-        is_held = is_slow and len(normals) > 0
+        is_held = is_slow and len(active) > 0
         if is_held or promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
             return _finished(run, converged=True)
         step = self._shortened(run.parameters, step)
@@ -211,9 +205,7 @@ class _Stepper:
             return self._quasi_newton_step(held)
         if new is None and is_fresh:
             is_flat = promised < max(self.tol, _ROUNDING_GAIN)
-            is_held = len(normals) > 0 or self.problem.vector.is_walled_in(
-                run.parameters
-            )
+            is_held = len(active) > 0 or self.problem.vector.at_bound(run.parameters)
             return _finished(run, is_flat or is_held)
         if new is None:
             return self._quasi_newton_step(replace(run, inverse_hessian=None))
@@ -227,7 +219,7 @@ class _Stepper:
         )
 
     def _should_hold_noise(self, run: Run) -> bool:
-        """On its floor, rounding can swamp the noise's slopes and stall the others."""
+        """On its floor, rounding can swamp the noise's gradient and stall the rest."""
         rule = self.problem.constraints.rules.get("noise_covariance")
         if rule is None or run.holds_noise:
             return False
@@ -235,23 +227,23 @@ class _Stepper:
         return not rule.allows(run.parameters.noise_covariance - margin)
 
     def _held(self, point: Point) -> Point:
-        """The point without its slopes by the noise."""
+        """The point without the part of its gradient that moves the noise."""
         gradient = np.append(point.gradient, 0)
         gradient[self.problem.vector.positions["noise_covariance"]] = 0
         return point._replace(gradient=gradient[:-1])
 
-    def _normals(self, parameters: Parameters) -> NDArray:
+    def _active_constraints(self, parameters: Parameters) -> NDArray:
         """The gradients of the roots that lie on their bound."""
         free, constraints = self.problem.vector, self.problem.constraints
         if constraints.max_radius is None or "ar_coefs" not in free.blocks:
             return np.empty((0, free.size))
         bounds, places = constraints.radius_bounds, free.positions["ar_coefs"]
         near = bounds - 1e-6 - 1e-3 * abs(1 - constraints.max_radius)
-        normals = [
-            np.bincount(places[j].ravel(), slopes.ravel(), free.size)[: free.size]
-            for j, slopes in root_gradients(parameters.ar_coefs, near)
+        active = [
+            np.bincount(places[j].ravel(), gradient.ravel(), free.size)[: free.size]
+            for j, gradient in root_gradients(parameters.ar_coefs, near)
         ]
-        return np.reshape(normals, (len(normals), free.size))
+        return np.reshape(active, (len(active), free.size))
 
     def _shortened(self, parameters: Parameters, step: NDArray) -> NDArray:
         """Let a hidden root cover two thirds of its way to the unit circle, at most.

@@ -90,8 +90,8 @@ class Scaling:
         self.rows = replace(rows, values=values, inputs=inputs, covariates=covariates)
 
         scored = rows.scored(constraints.sizes.n_conditioned)
-        n_cells = scored.sum() - np.isnan(values)[scored].sum(axis=0)
-        self.log_jacobian = float(n_cells @ np.log(np.abs(self.scale)))
+        n_seen = scored.sum() - np.isnan(values)[scored].sum(axis=0)
+        self.log_jacobian = float(n_seen @ np.log(np.abs(self.scale)))
         loadings = np.nan_to_num(self._fixed.loadings) / self.scale[:, None]
         sizes = np.abs(loadings).max(axis=(0, 1)) * self._fixed.kind.has_hidden_state
         self._state_scale = 1 / np.where(sizes > 0, sizes, 1)

@@ -51,10 +51,10 @@ def screened(
         restarts = Restarts(sample, rough, workers)
         restarts.add([Seed(number, rng.spawn(1)[0]) for number, rng in seeds])
         restarts.finish()
-    runs = [restarts.runs[k] for k in restarts.ranked()[: problem.n_candidates]]
-    drops = -np.diff([run.log_likelihood for run in runs], prepend=np.inf)
+    runs = [restarts.runs[k] for k in restarts.ranked()[: problem.n_survivors]]
+    margins = -np.diff([run.log_likelihood for run in runs], prepend=np.inf)
     # The second is kept in any case, to show whether the starts agree.
-    kept = [k for k, drop in enumerate(drops) if k < 2 or drop > tol * rough.n_scored]
+    kept = [k for k, gap in enumerate(margins) if k < 2 or gap > tol * rough.n_scored]
     found = [runs[k].parameters for k in kept]
     is_whole = found and _explains_all(rows, stretch, found[0])
     return [*found, *([] if is_whole else seeds)]

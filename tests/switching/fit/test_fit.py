@@ -60,7 +60,7 @@ def free_directions(model):
                 yield name, step
 
 
-def largest_slope(model, X, regimes=None):
+def largest_derivative(model, X, regimes=None):
     """The steepest derivative of the total log-likelihood, by central differences."""
     rows, arrays = Rows(X, np.array([0, len(X)]), regimes), fitted_arrays(model)
     if model.model == "var":
@@ -111,7 +111,7 @@ def test_var_reaches_a_constrained_maximum(settings):
         model="var", tol=1e-13, n_init=1, random_state=0, **settings
     )
     model.fit(X)
-    assert largest_slope(model, X) < 0.05
+    assert largest_derivative(model, X) < 0.05
     assert np.diff(model.log_likelihood_history_).min() > -1e-12
     for name, value in settings.get("fixed", {}).items():
         array = getattr(model, name + "_")
@@ -151,7 +151,7 @@ def test_fit_with_gaps_reaches_a_maximum(name, settings):
     X = with_gaps(X, 0.1)
     model = SwitchingStateSpace(model=name, state_dim=1, tol=1e-13, **settings)
     model.fit(X, regimes=regimes)
-    assert largest_slope(model, X, regimes) < 0.05
+    assert largest_derivative(model, X, regimes) < 0.05
     assert np.diff(model.log_likelihood_history_).min() > -1e-12
 
 
@@ -325,7 +325,7 @@ def test_an_em_step_that_loses_is_not_taken(monkeypatch):
     model = SwitchingStateSpace(model="var", n_init=1, random_state=0).fit(X)
     assert len(calls) == 3
     assert np.diff(model.log_likelihood_history_).min() > 0
-    assert largest_slope(model, X) < 0.5
+    assert largest_derivative(model, X) < 0.5
 
 
 def test_an_unconverged_fit_warns():

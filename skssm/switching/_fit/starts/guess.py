@@ -31,7 +31,7 @@ from skssm.switching._model.var import lag_regression, window_moments
 _STAY_PROBABILITY = 0.95
 _SLOW_ROOT = 0.75
 _FIRST_DF = 8.0
-_LITTLE = 1e-3  # of every row, which gives even an empty cluster usable parameters
+SMOOTHING = 1e-3  # share of each row in every regime, so that none starts empty
 _MAX_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
 
 
@@ -85,7 +85,7 @@ def candidate_starts(
     usable = rows.scored(sizes.n_conditioned)
     for labels in labellings(rows, values, constraints, index, rng):
         weights = labels[:, None] == np.arange(sizes.n_regimes)
-        weights = (weights + _LITTLE * (labels >= 0).mean()) * usable[:, None]
+        weights = (weights + SMOOTHING * (labels >= 0).mean()) * usable[:, None]
         if not sizes.kind.has_hidden_state:
             diagonal = constraints.noise_type != "full"
             moments = window_moments(
@@ -109,7 +109,7 @@ def canonical_starts(
     is a local maximum when the true roots are slow pairs. So other lags are tried too.
     """
     sizes = constraints.sizes
-    weights = (proba + _LITTLE / sizes.n_regimes) * rows.scored(0)[:, None]
+    weights = (proba + SMOOTHING / sizes.n_regimes) * rows.scored(0)[:, None]
     if sizes.kind.has_process_per_regime:  # a switch among the lags hides the past
         shifts = range(-1, 2 * sizes.order + 1)
         weights = np.min([np.roll(weights, shift, axis=0) for shift in shifts], axis=0)

@@ -25,7 +25,7 @@ _MIN_PILOT_ROWS = 20  # beyond those that its parameters use up
 
 
 class _Pilot(Problem):
-    n_candidates, n_finalists = 2, 1
+    n_survivors, n_finished = 2, 1
     n_trial_steps = 12
 
 
