@@ -42,7 +42,7 @@ from skssm.patches._migrations import PATCH_COVARIANCE_ADDED_IN
 from skssm.patches._model.mixture import CHUNK_ROWS, count_parameters
 from skssm.patches._model.scaling import Model, PatchScaling
 
-# A component with less than this many rows is empty, and does no harm.
+# A component that holds fewer rows than this is empty, and needs no warning.
 _MIN_ROWS_HELD = 0.5
 
 
@@ -465,11 +465,11 @@ class GSMPatchCovariance(
         return PatchScaling.from_rows(rows, noise, self.reg_covar, self.assume_centered)
 
     def _start_online(self, rows: NDArray, grid: NDArray, n_before: int) -> Model:
-        """Start afresh, from ``rows`` and from stand-ins for the few earlier ones."""
+        """Start afresh, from ``rows`` and from surrogates of the few earlier ones."""
         (rng,) = spawn_generators(self.random_state, 1)
         if n_before:
             total = self._model().signal_covariance + self._given_noise()
-            earlier = online.stand_ins(total, n_before, self.assume_centered, rng)
+            earlier = online.surrogate_rows(total, n_before, self.assume_centered, rng)
             rows = np.vstack([self.location_ + earlier, rows])
         scaling = self._new_scaling(rows)
         mixture = online.first_mixture(

@@ -251,7 +251,7 @@ class ImageDenoiser(
         self, images: NDArray, dtype: DTypeLike | None, verbose: int
     ) -> NDArray:
         axis = self._layout_[1]
-        # The limits are those of fit, or one image would bear on another.
+        # The clipping limits come from fit, so that no image affects another's result.
         model = replace(
             noise_model(self.noise_, images[:1], axis), limits=self._limits_
         )

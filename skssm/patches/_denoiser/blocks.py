@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 Span = tuple[slice, ...]
 
-# By the number of axes. A block this large has enough patches to learn from, and few
-# kinds of them.
+# Pixels in a block, by the number of axes. That is enough patches to learn a mixture
+# from, and few enough kinds of patch for a small mixture.
 _BLOCK_PIXELS = {2: 256**2, 3: 64**3}
-# Neighbours share twice this many pixels. With fewer, the poorer estimates at a
-# block's edge show as a seam.
+# Pixels by which a block reaches into each neighbour. With fewer, the poorer estimates
+# at a block's edge show as a seam.
 _MARGIN = {2: 10, 3: 4}
 
 

@@ -12,13 +12,14 @@ from scipy import ndimage
 from skssm.patches._denoiser.mixture_pass import Learned
 from skssm.patches._denoiser.recipes import Recipe, run_recipe
 
-# In pixels: the sum of the autocorrelation up to which a patch sees all of the noise.
+# Noise whose autocorrelation sums to more than this is wider than a patch can see.
 _WIDE_AREA = 10.0
-# In noise variances: the mean squared curvature above which halving loses detail.
+# Halving loses detail if the mean squared curvature exceeds this many noise variances.
 _SMOOTH = 0.02
 # An axis shorter than this has too few patches left when it is halved.
 _MIN_SIDE = 48
-# In pixels. Finer detail than this blur leaves is better in the full-size result.
+# Width in pixels of the blur on the coarse correction: finer detail is better at full
+# size.
 _BLUR = 1.3
 
 

@@ -35,8 +35,8 @@ from skssm.patches._denoiser.sources import denoise_values
 from skssm.patches._input.images import as_dtype, as_float
 from skssm.patches._noise.model import NoiseModel
 
-# A larger image teaches itself better than others can. So does a smaller one, unless
-# there are as many others as its side has pixels.
+# Images with more pixels than this learn better mixtures from their own patches than
+# from a stack's. So do smaller ones, unless the stack has sqrt(pixels) images or more.
 _LARGEST_SHARING_IMAGE = 64**2
 # Pixels that shared mixtures are learned from, and that one task applies them to.
 _LEARNED_PIXELS, _TASK_PIXELS = 2**18, 2**16
@@ -102,7 +102,7 @@ def denoise_stack(
         blocks = workers.map(_denoise_block, tasks)
         for batch in batches:
             for span, estimates in stitch(islice(blocks, len(spans)), cuts):
-                # The others keep their very bits: not every integer is a float64.
+                # Copy only what changed, as float64 cannot hold every 64-bit integer.
                 changed = estimates != as_float(images[batch, *span])
                 changed &= ~np.isnan(estimates)
                 result[batch, *span][changed] = as_dtype(estimates[changed], dtype)

@@ -1,7 +1,7 @@
 """The denoiser's passes that give each group of similar patches its own Gaussian."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,13 @@ from skssm.patches._denoiser.patching import Patching
 
 # Share of the noisy block in what is matched: it restores detail that the guide lost.
 _NOISY_SHARE = 0.2
-# A small group overstates its leading variances, so the noise is overstated too.
+# Factor on the noise's variance, which offsets the overstated leading eigenvalues of a
+# small group's covariance.
 _NOISE_VARIANCE = 1.4
 # Variance per pixel at which a group's mean comes half from the guide.
 _FLAT_VARIANCE = 0.038
-# Coarse noise leaves a group fewer independent values, so the last two grow with its
-# grain, by these powers and up to this grain. With more, texture is smoothed away.
+# Correlated noise leaves a group fewer independent values, so the two variances above
+# grow as these powers of `Patching.grain`. Beyond the cap, texture is smoothed away.
 _NOISE_POWER, _FLAT_POWER = 0.4, 1.0
 _COARSEST_GRAIN = 6.0
 
@@ -38,7 +39,8 @@ def find_groups(
     powers = patching.means(np.square(block).sum(axis=0, keepdims=True))
     counts, lines = patching.positions, patching.lines(stride)
     extents = [1, *window]
-    extents[-1] = min(extents[-1] + -extents[-1] % RUN_LENGTH, counts[-1])
+    # The kernel compares whole runs of neighbouring patches along the last axis.
+    extents[-1] = min(RUN_LENGTH * ceil(extents[-1] / RUN_LENGTH), counts[-1])
     origins = [
         np.clip(line - extent // 2, 0, count - extent)
         for line, extent, count in zip(lines, extents, counts, strict=True)

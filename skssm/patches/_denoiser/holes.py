@@ -14,14 +14,14 @@ _FIRST_LEVEL, _LAST_LEVEL = 4.0, 1.3
 _N_ROUNDS = {"best": 8, "fast": 5}
 # Share of the known pixels' misfit that is carried on. At 1 the rounds overshoot.
 _MEMORY = 0.7
-# The smooth surface errs in other places than the patches do, so a little of it helps.
+# Share of the smooth surface in a fill. It errs in other places than the patches do.
 _SMOOTH_SHARE = 0.12
 # Pixels that are mirrored at each border.
 _BORDER = 3
 # Values beyond these quantiles may be sentinels, and must not set the roughness.
 _BULK = (0.001, 0.999)
 _FARTHEST_FROM_BULK = 10.0
-# Relative to the bulk's range. A smoother block is filled exactly as it is.
+# Roughness, relative to that range, under which the smooth surface is already exact.
 _MIN_ROUGHNESS = 1e-5
 
 
@@ -38,7 +38,8 @@ def refine(smooth: NDArray, holes: NDArray, quality: str, seed: int) -> NDArray:
         start = np.nan_to_num(smooth / unit - low / unit - 1)
     np.clip(start, -_FARTHEST_FROM_BULK, _FARTHEST_FROM_BULK, out=start)
     # Mirrored, a hole at the border lies inside patches as any other does.
-    widths = [(_BORDER * (side > _BORDER),) * 2 for side in start.shape[:-1]] + [(0, 0)]
+    borders = [_BORDER if side > _BORDER else 0 for side in start.shape[:-1]]
+    widths = [(border, border) for border in [*borders, 0]]
     inside = tuple(
         slice(w, w + n) for (w, _), n in zip(widths, start.shape, strict=True)
     )

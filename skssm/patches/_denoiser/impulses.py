@@ -8,15 +8,15 @@ from skssm.patches._denoiser.interpolation import interpolate_whole
 from skssm.patches._noise.model import NoiseModel
 
 # Each test asks for a margin in sigmas, and for a multiple of the roughness nearby.
-# With less of the one noise is taken for impulses, and with less of the other glints.
+# The margin keeps noise from being taken for impulses, and the multiple spares glints.
 _RING_SIGMAS, _RING_ROUGHNESS = 3.0, 4.0
 _LINE_SIGMAS, _LINE_ROUGHNESS = 4.0, 10.0
 # Share of the ring's range that adds to its margin, which spares the ends of lines.
 _RANGE_SHARE = 0.25
 _NEARBY_SIDE = 7
-# Fewer impulses of one value may be chance.
+# Impulses that must share a value before it counts as stuck; fewer may be chance.
 _MIN_STUCK = 5
-# Where most impulses are stuck, one of another value is likelier to be a glint.
+# Score that other impulses need where most are stuck, as they are likelier glints.
 _SCORE_BESIDE_STUCK = 2.0
 
 
@@ -58,7 +58,8 @@ def _beyond_ring(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
 
 def _off_every_line(stable: NDArray, ring: NDArray, sigma: NDArray) -> NDArray:
     """Score against each pair of opposite neighbours, since an edge widens the ring."""
-    lowest, highest, least = (np.full(stable.shape, s * np.inf) for s in (1, -1, 1))
+    lowest = least = np.full(stable.shape, np.inf)
+    highest = -lowest
     for index in range(ring.size // 2):
         pair = np.zeros(ring.shape)
         pair.flat[[index, -1 - index]] = 0.5
@@ -88,7 +89,7 @@ def _at_stuck_levels(found: NDArray, values: NDArray, ring: NDArray) -> NDArray:
 
 def _nearby_mean(terms: NDArray, counted: NDArray) -> NDArray:
     sums, counts = np.where(counted, terms, 0), 1.0 * counted
-    for axis in range(terms.ndim - 1):  # running sums would never forget a sentinel
+    for axis in range(terms.ndim - 1):  # a running sum would spread a huge value
         sums, counts = (
             ndimage.correlate1d(part, np.ones(_NEARBY_SIDE), axis)
             for part in (sums, counts)

@@ -13,7 +13,7 @@ from skssm.patches._input.images import as_float
 
 # Each scale is this much coarser than the last.
 _FACTOR = 4
-# Enough to smooth over a few coarse pixels; the coarser scales did the rest.
+# Conjugate-gradient steps at each scale. They need span only a few coarse pixels.
 _ITERATIONS = 40
 # Weight of the slope beside the curvature. Without it, large holes overshoot.
 _TENSION = 0.02

@@ -20,8 +20,8 @@ from skssm.patches._fit.start import draw_seeds, scale_grid
 from skssm.patches._model.eigen import eigh
 from skssm.patches._model.mixture import Mixture
 
-# What a block has taught, by name, as plain values. A pass learns what is missing from
-# it and applies what is there, so that other blocks can be spared the learning.
+# The mixtures and choices learned from a block, by name, as plain values. A pass learns
+# only what is missing from it, so that other images can reuse what is there.
 Learned = dict[str, Any]
 
 # Eigenvalue thresholds for noisy patches and for a guide's, in sampling errors.
@@ -30,7 +30,7 @@ _NOISY_CUT, _GUIDE_CUT = 3.3, 1.4
 _GUIDE_VARIANCE = 0.02
 # An estimate averages the filters of this many draws from the patch's posterior.
 _N_DRAWS = 4
-# With fewer, a covariance is mostly sampling error.
+# With fewer patches, a component's covariance is mostly sampling error.
 _MIN_PATCHES_PER_COMPONENT = 150
 _CANDIDATE_SEEDS = 512
 _N_SCALES = 2
@@ -201,7 +201,7 @@ def _learn(
     n_components = min(n_components, 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT)
 
     def draw(size: int) -> NDArray:
-        # One from each of equal runs: they cover the block, in the order of memory.
+        # A stratified sample covers the block evenly, and reads memory in order.
         size = min(size, len(everywhere))
         spacing = len(everywhere) / size
         return everywhere[((np.arange(size) + rng.random(size)) * spacing).astype(int)]

@@ -79,7 +79,7 @@ class Patching:
         return self._sums(weights, self._tapers, -1).reshape(-1, *self.block_shape)
 
     def _sums(self, values: NDArray, taps: list[NDArray], sign: int) -> NDArray:
-        # What wraps around an edge comes from, or goes to, pixels that are no corners.
+        # Sums that wrap around an edge are harmless: no patch has its corner there.
         values = values.ravel()
         for axis_taps, step in zip(taps[1:], self._steps[2:], strict=True):
             values = window_sums(values, axis_taps.astype(self.dtype), sign * step)

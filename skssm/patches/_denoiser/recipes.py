@@ -13,11 +13,12 @@ from skssm.patches._noise.covariance import Covariance
 # Variance of a block, noise included, under which its structure is faint: it then
 # takes larger patches to make it out.
 _FAINT = 2.5
-# A thin block's patches are lengthened up to this. Longer ones match too few others.
+# Longest side of a thin block's lengthened patches. Longer ones match too few others.
 _LONGEST_SIDE = 16
 # Mean squared step of the signal that an error in the noise's level could fake.
 _MIN_JUMP = 0.3
-# With less, unrelated slices share patches, and fare worse than they would alone.
+# A patch's side falls as this power of the mean squared step along its axis. With a
+# lower one, unrelated slices share patches and fare worse than they would alone.
 _ASPECT_POWER = 0.85
 
 
@@ -79,7 +80,7 @@ _PHOTOGRAPHS = _IMAGES | {
         GroupPass(4, 32, stride=4, window=32, share=0.4, joint=True),
     ),
 }
-# A small image has few matches for a patch, and its stack has much to teach.
+# A small image has few matches for a patch, so mixtures of the whole stack do more.
 _SMALL_IMAGES = {
     "best": (
         MixturePass((8, 6, 6), 24, (8192, 8192, 32768), stride=2),

@@ -1,6 +1,7 @@
 """A denoiser's mean squared error, estimated without the clean images."""
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,8 @@ from scipy.signal import fftconvolve
 from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
 
-# In sigmas. A smaller probe is drowned by the matches that it tips, and a larger one
-# tries the denoiser on more noise than there is.
+# Size of the probe, in sigmas. The response to a smaller one is mostly jumps between
+# matches, and a larger one tries the denoiser on more noise than there is.
 _PROBE = 0.25
 # With fewer probed pixels, the estimate cannot tell neighbouring settings apart.
 _PROBED_PIXELS, _MAX_PROBES = 2**16, 16
@@ -34,7 +35,7 @@ def squared_errors(
     # A probe would turn constant or clipped pixels into noisy ones.
     noisy &= (values > noise.limits[0]) & (values < noise.limits[1])
     variances = np.where(noisy, np.stack(list(map(noise.variance, estimates))), 0)
-    n_probes = min(-(-_PROBED_PIXELS // values.size), _MAX_PROBES)
+    n_probes = min(ceil(_PROBED_PIXELS / values.size), _MAX_PROBES)
     errors = np.zeros(values.shape)
     for _ in range(n_probes):
         probe = np.sqrt(variances) * _unit_noise(noise.covariance, values.shape, rng)

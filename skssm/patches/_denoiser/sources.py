@@ -1,5 +1,7 @@
 """A block of pixels, as channels whose noise is Gaussian with unit variance."""
 
+from math import ceil
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,12 +14,13 @@ from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.model import NoiseModel
 
 _CHANNELS_AT_ONCE = 3
-# In sigmas. Beyond it, float64 covariances lose the noise; such pixels are kept.
+# Pixels this many sigmas from the median are left alone: beside them, float64
+# covariances cannot resolve the noise.
 _LARGEST_CONTRAST = 1e6
-# In sigmas. Gaussian noise is never larger, so neither is a correction.
+# Gaussian noise all but never exceeds this many sigmas, so no correction may.
 _LARGEST_CORRECTION = 6.0
-# In sigmas. Rounding to it hides the last bits, in which a change of units shows,
-# and which could tip a drawn label or a match.
+# Pixels are rounded to this share of sigma. A change of units alters their last bits,
+# which could otherwise tip a drawn label or a match.
 _RESOLUTION = 2.0**-8
 
 
@@ -56,7 +59,7 @@ def corrections(
         learned["rotation"] = _principal_axes(centred, unmixing)
     rotation = learned["rotation"]
     block = np.moveaxis(centred @ (unmixing @ rotation.T), -1, 0).copy()
-    n_parts = -(-len(block) // _CHANNELS_AT_ONCE)
+    n_parts = ceil(len(block) / _CHANNELS_AT_ONCE)
     for noisy, axes, own in zip(
         np.array_split(block, n_parts),
         np.array_split(rotation, n_parts),
@@ -79,9 +82,9 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
     if values.size == 0:
         channel[:] = 0
         return
-    # The median of an odd number is one of the pixels, however far apart they lie.
     sample = values[:: 1 + values.size // 1000]
-    channel -= np.median(sample[1 - sample.size % 2 :])
+    # The median of an even number is a mean of two pixels, and may be near neither.
+    channel -= np.median(sample if sample.size % 2 else sample[1:])
     noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
     fill_from_neighbours(channel, noisy)
 

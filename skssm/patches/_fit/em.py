@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil, log2
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step
 
 # Every task returns K x J scatter matrices, so there must not be many.
 _MAX_TASKS = 16
-# More rows than this place a start no better.
+# Rows that the starting values are computed from. More do not improve them.
 _START_ROWS = 20_000
 
 
@@ -80,8 +81,9 @@ def sum_statistics(
     workers: Workers, n_rows: int, mixture: Mixture, with_statistics: bool = True
 ) -> tuple[MixtureStatistics, float]:
     """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
-    n_tasks = min(2 ** ((n_rows - 1) // CHUNK_ROWS).bit_length(), _MAX_TASKS)
-    spans = chunks(0, n_rows, -(-n_rows // n_tasks))
+    # A power of two divides evenly among the usual numbers of workers.
+    n_tasks = min(2 ** ceil(log2(ceil(n_rows / CHUNK_ROWS))), _MAX_TASKS)
+    spans = chunks(0, n_rows, ceil(n_rows / n_tasks))
     parts = workers.map(
         _task_statistics, [(s, mixture, with_statistics) for s in spans]
     )

@@ -10,8 +10,8 @@ from skssm.patches._model.mixture import Mixture
 
 # Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
 _RATE_DECAY = 0.6
-# In rows per component and feature. With fewer, covariances come out near singular,
-# and their components never claim another row.
+# Rows per component and feature that a start needs, and that each update remembers.
+# With fewer, covariances come out near singular and never claim another row.
 _ROWS_TO_START, _ROWS_TO_REMEMBER = 3, 20
 _MAX_FIRST_ITERATIONS = 10
 
@@ -21,7 +21,7 @@ def rows_to_start(n_components: int, n_features: int) -> int:
     return _ROWS_TO_START * n_components * n_features
 
 
-def stand_ins(
+def surrogate_rows(
     covariance: NDArray, n_rows: int, centred: bool, rng: np.random.Generator
 ) -> NDArray:
     """Draw rows whose mean outer product is ``covariance``, as far as its rank allows.

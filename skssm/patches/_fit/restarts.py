@@ -12,7 +12,7 @@ from skssm.patches._fit.em import EMRun, run_em, sum_statistics
 from skssm.patches._model.mixture import Mixture
 from skssm.patches._model.scaling import Model, PatchScaling
 
-# In nats per row. A warm start that is no farther behind catches up in EM.
+# Nats per row by which another start must beat the last fit. EM makes up a smaller gap.
 _CLEAR_GAIN = 0.05
 
 

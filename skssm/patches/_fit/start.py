@@ -7,8 +7,8 @@ from skssm.patches._fit.m_step import accumulate
 from skssm.patches._model.mixture import Mixture
 
 _CLUSTERING_ROUNDS = 3
-# In logarithms. Wider steps leave gaps between the scales, and a wider span has scales
-# that no patch uses.
+# Limits on the step and the span of the log-scales. Wider steps leave gaps between the
+# scales, and a wider span has scales that no patch uses.
 _LARGEST_STEP, _LARGEST_SPAN = 1.4, 7.0
 
 

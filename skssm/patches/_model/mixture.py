@@ -20,7 +20,8 @@ from skssm.patches._model.eigen import eigh
 CHUNK_ROWS = 4096
 # A component this improbable changes no digit of an estimate.
 _IMPOSSIBLE = 1e-15
-# Subtracting from |y|^2 loses this factor in precision; above it, add up instead.
+# Signal variance above which all directions are projected. The shortcut subtracts from
+# |y|^2, and loses this factor in precision.
 _CANCELLATION_LIMIT = 1e5
 # Smaller exponents would give denormal float32 products, which are very slow.
 _LOWEST_EXPONENT = -60.0

@@ -96,7 +96,7 @@ def match(
             for a in range(size):
                 groups[g, a] = origins[g] + candidates[nearest[a]]
                 has_reference |= groups[g, a] == reference
-            if not has_reference:  # it lost a tie, but its pixels need an estimate
+            if not has_reference:  # left out by a tie, but its pixels need an estimate
                 groups[g, 0] = reference
     return result
 
@@ -197,7 +197,7 @@ def add_filtered_groups(
             )
             # In flat areas the matches overlap, so their noisy mean is the poorer one.
             trust = 1 / (1 + power / (m * d * flat_variance))
-            weight = 1 / ((2 + kept) * (2 + kept))  # by the noise that is kept
+            weight = 1 / ((2 + kept) * (2 + kept))  # less if more noise is kept
             for a in range(d):
                 mean[a] += trust * (mean[d + a] - mean[a])
                 taper[a] = weight * window[a]

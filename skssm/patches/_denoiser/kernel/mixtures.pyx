@@ -17,7 +17,7 @@ cdef enum:
     # Patches at a time, so that their projections stay in the cache.
     BATCH = 128
     # Labels this many nats behind the most probable one are never drawn.
-    HOPELESS = 7
+    NEGLIGIBLE = 7
 
 
 cdef inline void read(
@@ -99,14 +99,16 @@ def draw_labels(
             size = min(BATCH, corners.shape[0] - start)
             for n in range(size):
                 read(block, means, offsets, corners[start + n], 1, &halves[n, 0])
-            product(
-                "NT", n_even, size, h, &directions[0, 0], h, &halves[0, 0], 2 * h,
-                0, &projections[0, 0], BATCH,
-            )
-            product(
-                "NT", rank - n_even, size, h, &directions[n_even, 0], h,
-                &halves[0, h], 2 * h, 0, &projections[n_even, 0], BATCH,
-            )
+            if n_even > 0:  # a half that holds only noise has no directions
+                product(
+                    "NT", n_even, size, h, &directions[0, 0], h, &halves[0, 0], 2 * h,
+                    0, &projections[0, 0], BATCH,
+                )
+            if rank > n_even:
+                product(
+                    "NT", rank - n_even, size, h, &directions[n_even, 0], h,
+                    &halves[0, h], 2 * h, 0, &projections[n_even, 0], BATCH,
+                )
             for label in range(n_labels):
                 odds[label, :] = priors[label // J, label % J]
             for r in range(rank):
@@ -123,7 +125,7 @@ def draw_labels(
                 n_likely, total, drawn = 0, 0, 0
                 for label in range(n_labels):
                     likely[n_likely] = label
-                    n_likely += odds[label, n] - peaks[n] > -HOPELESS
+                    n_likely += odds[label, n] - peaks[n] > -NEGLIGIBLE
                 for r in range(n_likely):
                     total += expf(odds[likely[r], n] - peaks[n])
                     cumulative[r] = total
