@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.compose import TransformedTargetRegressor
 
 from skssm._utils.frames import read_target
-from skssm._utils.pipelines import last_step
+from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_sample_weight
 
 # Balances a central difference's truncation error against its rounding error.
@@ -59,17 +58,19 @@ def log_likelihood_scorer(
 
 
 def _log_densities(estimator: Any, X: Any, y: Any) -> NDArray:
-    estimator, X = last_step(estimator, X)
-    if isinstance(estimator, TransformedTargetRegressor):
-        target = read_target(X, y, len(y), estimator)
-        transformed, slopes = _transform(estimator.transformer_, target)
-        return _log_densities(estimator.regressor_, X, transformed) + np.log(slopes)
-    if not hasattr(estimator, "_log_likelihoods"):
+    steps, model, target_wrappers = unwrap(estimator)
+    if not hasattr(model, "_log_likelihoods"):
         raise TypeError(
             "log_likelihood_scorer needs a stochastic frontier estimator or a "
-            f"MarkovSwitchingRegressor, alone or wrapped; got {estimator!r}."
+            f"MarkovSwitchingRegressor, alone or wrapped; got {model!r}."
         )
-    return estimator._log_likelihoods(X, y)
+    log_jacobian = np.zeros(1)
+    for wrapper in target_wrappers:
+        y, slopes = _transform(wrapper.transformer_, read_target(X, y, len(y), wrapper))
+        log_jacobian = log_jacobian + np.log(slopes)
+    for step in steps:
+        X = step.transform(X)
+    return model._log_likelihoods(X, y) + log_jacobian
 
 
 def _transform(transformer: Any, y: NDArray) -> tuple[NDArray, NDArray]:

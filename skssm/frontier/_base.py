@@ -16,6 +16,7 @@ from skssm._utils.callbacks import CallbackSupportMixin
 from skssm._utils.frames import as_frame, check_aligned, labelled, read_target
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
 from skssm._utils.warn import warn
 from skssm.frontier._fit.boundaries import BoundaryWarning
@@ -446,3 +447,16 @@ class BaseFrontier(
         """Return which of the estimates are parameters, and their names."""
         present, names = name_estimates(self.design_, self.specification_)
         return present, names[present].tolist()
+
+
+def find_frontier(estimator: Any, name: str) -> tuple[list, Any, bool]:
+    """Return the steps before a wrapped frontier, that model, and if y is logged."""
+    steps, model, wrappers = unwrap(estimator)
+    functions = [wrapper.func for wrapper in wrappers]
+    if not isinstance(model, BaseFrontier) or functions not in ([], [np.log]):
+        raise TypeError(
+            f"{name} is not a frontier, and does not end in one; got "
+            f"{type([*wrappers, model][0]).__name__}. A TransformedTargetRegressor "
+            "needs func=np.log."
+        )
+    return steps, model, bool(wrappers)

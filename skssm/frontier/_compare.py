@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from skssm.frontier._base import find_frontier
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.null_law import asymptotic_pvalue
-from skssm.frontier._wrappers import unwrap
 
 # Statistics of the same data, summed in another order or other units, agree to this.
 _SAME = 1e-8
@@ -71,7 +71,7 @@ def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
     if not isinstance(models, Mapping) or not models:
         raise TypeError("compare needs a dict from names to fitted frontier models.")
     fitted = {
-        name: unwrap(model, f"The model {name!r}").model
+        name: find_frontier(model, f"The model {name!r}")[1]
         for name, model in models.items()
     }
     single = {

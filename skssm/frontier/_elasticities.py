@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.pipeline import Pipeline
 
 from skssm._utils.frames import as_frame
+from skssm.frontier._base import find_frontier
 from skssm.frontier._model.sample import Rows
 from skssm.frontier._translog import Translog
-from skssm.frontier._wrappers import unwrap
 
 # The terms are quadratic, so central differences are exact at any step. A small one
 # also suits a nonlinear step after the Translog.
@@ -62,7 +62,7 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
     >>> table[["x0", "x1", "returns_to_scale"]].mean().round(1).tolist()
     [1.0, 0.5, 1.5]
     """
-    steps, model, _ = unwrap(pipeline, "pipeline")
+    steps, model, _ = find_frontier(pipeline, "pipeline")
     index = as_frame(X).index
     while steps and not isinstance(steps[0], Translog):
         X = steps.pop(0).transform(X)

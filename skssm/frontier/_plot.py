@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from skssm._utils.frames import as_frame
 from skssm._utils.plotting import COLORS, PLAIN, interval_rows, panels
 from skssm._utils.validation import check_integer, check_level
+from skssm.frontier._base import find_frontier
 from skssm.frontier._input.periods import read_times
-from skssm.frontier._wrappers import unwrap
 
 _MOST_NAMES = 60
 
@@ -73,7 +73,7 @@ class InclusionDisplay:
         InclusionDisplay
             The drawn display.
         """
-        selector = unwrap(estimator, "estimator").model
+        selector = find_frontier(estimator, "estimator")[1]
         terms = selector.summary().iloc[int(selector.specification_["fit_intercept"]) :]
         terms = terms.iloc[: len(selector.term_names_)]
         reach = ndtri((1 + check_level(level)) / 2) * terms["std_error"]
@@ -180,7 +180,7 @@ class EfficiencyDisplay:
         EfficiencyDisplay
             The drawn display.
         """
-        steps, model, logs_target = unwrap(estimator, "estimator")
+        steps, model, logs_target = find_frontier(estimator, "estimator")
         for step in steps:
             X = step.transform(X)
         y = np.log(y) if logs_target else y

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
-from skssm._utils.validation import check_level
+from skssm._utils.tables import wald_table
 from skssm._utils.warn import warn
 from skssm.frontier._base import BaseFrontier, has_inefficiency
 from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
@@ -22,7 +22,7 @@ from skssm.frontier._input.estimable import check_enough_rows
 from skssm.frontier._model.least_squares import least_squares
 from skssm.frontier._model.parameters import Parameters
 from skssm.frontier._results import null_law
-from skssm.frontier._results.tables import name_estimates, wald_table
+from skssm.frontier._results.tables import name_estimates
 from skssm.frontier._selection.averaging import information_criteria
 
 
@@ -304,10 +304,13 @@ class StochasticFrontierRegressor(BaseFrontier):
         check_is_fitted(self)
         estimate = self._estimates()[self._reported()[0]]
         n_coef = self.specification_["fit_intercept"] + len(self.coef_)
-        variance = np.diag(self.covariance_)
-        return wald_table(
-            self.parameter_names_, estimate, variance, n_coef, check_level(level)
-        )
+        names, variance = self.parameter_names_.tolist(), np.diag(self.covariance_)
+        errors = np.sqrt(np.where(variance > 0, variance, np.nan))
+        scales = ["linear"] * n_coef
+        scales += [
+            "log" if n.startswith("sigma_") else "linear" for n in names[n_coef:]
+        ]
+        return wald_table(pd.Index(names), estimate, errors, scales, level)
 
     @available_if(has_inefficiency)
     def inefficiency_test(self) -> InefficiencyTest:

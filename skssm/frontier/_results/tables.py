@@ -1,9 +1,7 @@
-"""The names of the estimates, and a table of their Wald tests."""
+"""The names of the estimates."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
 
 from skssm.frontier._input.design import Design, term_names
 from skssm.frontier._input.settings import Specification
@@ -46,20 +44,3 @@ def name_estimates(
             rows.append((name, is_parameter[name]))
     names, present = zip(*rows, strict=True)
     return np.array(present, dtype=bool), np.array(names, dtype=object)
-
-
-def wald_table(
-    names: NDArray, estimate: NDArray, variance: NDArray, n_coef: int, level: float
-) -> pd.DataFrame:
-    """Tabulate parameters, of which the first `n_coef` are the frontier's."""
-    width = ndtri((1 + level) / 2) * np.array([[-1], [1]])
-    error = np.sqrt(np.where(variance > 0, variance, np.nan))
-    ends = estimate + width * error
-    scales = [i for i in range(n_coef, len(names)) if names[i].startswith("sigma_")]
-    with np.errstate(over="ignore"):
-        stretch = np.exp(width * error[scales] / estimate[scales])
-    ends[:, scales] = estimate[scales] * stretch
-    z = estimate / error
-    columns = ["estimate", "std_error", "z", "p_value", "lower", "upper"]
-    table = np.column_stack([estimate, error, z, 2 * ndtr(-np.abs(z)), *ends])
-    return pd.DataFrame(table, names.tolist(), columns)
