@@ -37,13 +37,15 @@ cdef class Curvature:
 
     cdef Py_ssize_t size, rest
     cdef double[:, ::1] root  # the block's lower Cholesky factor, its diagonal inverted
-    cdef double[:, ::1] response  # (rest, size): of the block's optimum to the rest
+    cdef double[:, ::1] response  # of the block's optimum to each of the rest
     cdef double[:, ::1] reduced, vectors, corner  # corner is the inverse of reduced
     cdef unsigned char[::1] free
 
     def __init__(self, Py_ssize_t size, Py_ssize_t rest):
         self.size, self.rest = size, rest
-        self.root, self.response = np.zeros((size + 1, size)), np.zeros((rest, size))
+        # A spare entry gives the arrays an address when the block is empty.
+        self.root = np.zeros((size + 1, max(size, 1)))
+        self.response = np.zeros((rest, size + 1))
         self.reduced, self.vectors, self.corner = np.zeros((3, rest, rest))
         self.free = np.zeros(rest, np.uint8)
 
