@@ -1,8 +1,7 @@
 """What the regressor and the selector share: settings, input and predictions."""
 
 from abc import ABC, abstractmethod
-from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,13 +17,10 @@ from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
 from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
-from skssm._utils.warn import warn
-from skssm.frontier._fit.boundaries import BoundaryWarning
+from skssm.frontier import _migrations
 from skssm.frontier._fit.estimate import Settings
-from skssm.frontier._fit.posterior import draw_round_estimates
 from skssm.frontier._input import estimable
 from skssm.frontier._input.design import (
-    UNDESCRIBED,
     Design,
     check_firm_weights,
     check_panel,
@@ -62,30 +58,7 @@ class BaseFrontier(
 ):
     """A frontier estimator whose fit is a mixture of one or more models."""
 
-    _added_in: ClassVar = {
-        2: {
-            "panel": "persistent",
-            "noise_determinants": None,
-            "scale_determinants": None,
-            "terms": None,
-            "weight_column": None,
-            "log_target": True,
-            "specification_": lambda old: read_specification(SimpleNamespace(**old)),
-            "design_": lambda old: (
-                old["design_"]
-                | {"noise_determinants": [], "scale_determinants": [], "weight": None}
-                | UNDESCRIBED
-            ),
-            "n_observations_": lambda old: old["n_samples_"],
-            "sigma_w_": 0.0,
-            "sigma_h_": 0.0,
-            "noise_determinant_coef_": np.empty(0),
-            "noise_determinant_names_": np.empty(0, object),
-            "scale_determinant_coef_": np.empty(0),
-            "scale_determinant_names_": np.empty(0, object),
-            "draws_": None,
-        }
-    }
+    _added_in = _migrations.BASE
     draws_: dict[str, NDArray] | None
     intercept_: float
     sigma_v_: float
@@ -133,10 +106,6 @@ class BaseFrontier(
     @abstractmethod
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         """Return the fitted models' weights and parameters."""
-
-    @abstractmethod
-    def _known_covariance(self) -> pd.DataFrame:
-        """Return the covariance of some or all of the parameters."""
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Return the expected y: the frontier less (cost: plus) mean inefficiency.
@@ -317,21 +286,8 @@ class BaseFrontier(
         )
 
     def _draws(self) -> tuple[NDArray, Parameters]:
-        if draws := self.draws_:
-            return draws["weight"], Parameters(draws["coef"], draws["errors"])
-        # A model from a file of format 1 has only its estimates and their covariance.
-        if not self.sigma_u_:
-            warn(
-                "This model was stored with sigma_u = 0 and without draws of its "
-                "parameters, so its intervals have no width. Fit it again.",
-                BoundaryWarning,
-            )
-        _, names = name_estimates(self.design_, self.specification_)
-        known = self._known_covariance()
-        places = [names.tolist().index(name) for name in known.index]
-        covariance = np.zeros((len(names), len(names)))
-        covariance[np.ix_(places, places)] = known
-        return draw_round_estimates(*self._weighted_models(), covariance)
+        draws = self.draws_ or _migrations.draws_from_covariance(self)
+        return draws["weight"], Parameters(draws["coef"], draws["errors"])
 
     def _frontier_at(self, rows: Rows) -> NDArray:
         return self.intercept_ + rows.terms @ self.coef_

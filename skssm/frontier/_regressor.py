@@ -1,6 +1,6 @@
 """One stochastic frontier model, by maximum likelihood."""
 
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.tables import wald_table
 from skssm._utils.warn import warn
+from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier, has_inefficiency
 from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
 from skssm.frontier._fit.estimate import Settings, fit_from
@@ -22,7 +23,6 @@ from skssm.frontier._input.estimable import check_enough_rows
 from skssm.frontier._model.least_squares import least_squares
 from skssm.frontier._model.parameters import Parameters
 from skssm.frontier._results import null_law
-from skssm.frontier._results.tables import name_estimates
 from skssm.frontier._selection.averaging import information_criteria
 
 
@@ -31,23 +31,6 @@ class InefficiencyTest(NamedTuple):
 
     statistic: float
     pvalue: float
-
-
-def _parameter_names(state: dict) -> NDArray:
-    present, names = name_estimates(state["design_"], state["specification_"])
-    return names[present]
-
-
-def _null_design(state: dict) -> dict | None:
-    """Outline a stored cross-section. The sizes of a panel's firms were not kept."""
-    n_determinants = len(state["determinant_names_"][1:])
-    if state["design_"]["entity"] is not None and not n_determinants:
-        return None
-    return null_law.outline_design(
-        np.ones(state["n_samples_"], dtype=int),
-        np.empty((len(state["coef_"]), 0)),
-        {"determinants": n_determinants} if n_determinants else {},
-    )
 
 
 class StochasticFrontierRegressor(BaseFrontier):
@@ -186,13 +169,7 @@ class StochasticFrontierRegressor(BaseFrontier):
     0.7
     """
 
-    _added_in: ClassVar = {
-        2: {
-            "null_design_": _null_design,
-            "parameter_names_": _parameter_names,
-            "null_log_likelihood_": lambda old: old["least_squares_log_likelihood_"],
-        }
-    }
+    _added_in = _migrations.REGRESSOR
 
     @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -266,9 +243,6 @@ class StochasticFrontierRegressor(BaseFrontier):
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
         return np.ones(1), Parameters(*parts)
-
-    def _known_covariance(self) -> pd.DataFrame:
-        return self.covariance()
 
     def covariance(self) -> pd.DataFrame:
         """Return `covariance_` as a table, labelled like the rows of :meth:`summary`.

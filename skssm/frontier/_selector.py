@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import product
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from skssm._utils.validation import (
     spawn_generators,
 )
 from skssm._utils.warn import warn
+from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import model_cost
@@ -57,12 +58,11 @@ from skssm.frontier._selection.search import (
     Outcome,
     Search,
     Strategy,
-    Window,
 )
 from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
-_SEARCHES = "auto", "exhaustive", "sampler", "window", "forward_backward"
+_SEARCHES = "auto", "exhaustive", "sampler", "forward_backward"
 # "auto" enumerates as many models as the sampler would fit anyway, or up to this much
 # of `model_cost`, which takes no longer than the sampler's own work.
 _FEW_MODELS = 128
@@ -101,14 +101,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         What drives the search, the weights and the choice. The marginal likelihood is
         Laplace's approximation under a unit-free prior that keeps both scales off
         zero; each model then contributes its posterior mode, not its maximum.
-    search : {"auto", "exhaustive", "sampler", "window", "forward_backward"}, \
-            default="auto"
+    search : {"auto", "exhaustive", "sampler", "forward_backward"}, default="auto"
         "exhaustive" fits every model. "sampler" draws models from a least-squares
         stand-in, corrects the draws with exact fits, and searches for the best model.
         "auto" enumerates up to about 2,000 simple models, and otherwise samples.
-        "window" scores all additions, removals and swaps from every model with at
-        least 1/1000 of the best weight. "forward_backward" is greedy. The last two
-        leave out weight, and so understate the inclusion of weak columns.
+        "forward_backward" is greedy. It leaves out weight, and so understates the
+        inclusion of weak columns.
     prior_inclusion : float, default=0.5
         The prior probability that a column belongs in the frontier.
     inclusion_tol : float, default=0.01
@@ -185,19 +183,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     64
     """
 
-    _added_in: ClassVar = {
-        2: {
-            "requires": None,
-            "inclusion_tol": 0.01,
-            "random_state": 0,
-            "inclusion_std_errors_": lambda old: 0 * old["inclusion_probabilities_"],
-            # Format 1 kept no covariances, and no errors of single models.
-            "coef_covariance_": lambda old: np.where(
-                np.eye(len(old["coef_"])), old["coef_se_"] ** 2, np.nan
-            ),
-            "models_": lambda old: old["models_"] | {"best_std_error": np.nan},
-        }
-    }
+    _added_in = _migrations.SELECTOR
 
     def __init__(
         self,
@@ -360,8 +346,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         if name == "forward_backward":
             return name, ForwardBackward()
         start = backward_start(sample, space)
-        if name == "window":
-            return name, Window(start)
         limit = self.max_models
         if name == "auto":
             quick = _QUICK_WORK / model_cost(sample, candidates.settings)
@@ -467,9 +451,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
 
     def _weighted_models(self) -> tuple[NDArray, Parameters]:
         return self._models().weighted()
-
-    def _known_covariance(self) -> pd.DataFrame:
-        return self.best_estimator_.covariance()
 
     def _best_terms(self) -> list[int]:
         frontier = np.array(self.design_["frontier"], dtype=int)

@@ -1,7 +1,7 @@
 """The translog expansion of inputs or prices."""
 
 from itertools import combinations_with_replacement, product
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from skssm._utils.labels import is_untyped, label_codes, learn_levels
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import check_flag
+from skssm.frontier import _migrations
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 
 # y is refused if its slope on the numeraire is nearer 1 than 0 with this confidence.
@@ -115,16 +116,7 @@ class Translog(
     1     8    0.69    -1.1        0.24          -0.76         0.6
     """
 
-    _added_in: ClassVar = {
-        2: {
-            "numeraire": None,
-            "prices": None,
-            "trend": False,
-            "prices_": lambda old: np.zeros_like(old["logged_"]),
-            "numeraire_": None,
-            "trend_": None,
-        }
-    }
+    _added_in = _migrations.TRANSLOG
 
     def __init__(
         self,

@@ -97,7 +97,7 @@ def test_selector_feeds_a_later_step_by_name():
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_workers_give_the_serial_result(backend):
     X, y = simulate(PANEL, n_features=7)
-    selector = StochasticFrontierSelector(**PANEL, search="window")
+    selector = StochasticFrontierSelector(**PANEL, search="sampler")
     serial = selector.fit(X, y).models()
     with joblib.parallel_config(backend=backend):
         parallel = selector.set_params(n_jobs=2).fit(X, y).models()

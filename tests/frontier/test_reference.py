@@ -151,10 +151,9 @@ def test_enumeration(load, name, criterion):
     ("name", "criterion"),
     [(name, "bic") for name in SELECTION] + [(SELECTION[0], "marginal_likelihood")],
 )
-@pytest.mark.parametrize(("search", "atol"), [("window", 0.01), ("auto", 0.005)])
-def test_searches_are_close_to_enumeration(load, name, criterion, search, atol):
+def test_searches_are_close_to_enumeration(load, name, criterion):
     case, X, y, settings = load(name)
-    settings |= {"criterion": criterion, "search": search}
+    settings |= {"criterion": criterion}
     selector = StochasticFrontierSelector(**settings).fit(X, y)
     expected = case[f"enumeration_{criterion}"]["inclusion"]
-    assert_allclose(selector.inclusion_probabilities_, expected, atol=atol)
+    assert_allclose(selector.inclusion_probabilities_, expected, atol=0.005)

@@ -226,12 +226,12 @@ def test_no_candidate_left(wrap):
     kept = selector.transform(wrap(X))
     assert kept.shape == (300, 0)
     assert_allclose(selector.best_estimator_.predict(kept), y.mean(), atol=0.01)
-    all_forced = StochasticFrontierSelector(forced=[0, 1], search="window").fit(X, y)
+    all_forced = StochasticFrontierSelector(forced=[0, 1], search="sampler").fit(X, y)
     assert all_forced.n_models_ == len(all_forced.path()) == 1
     assert_array_equal(all_forced.inclusion_probabilities_, 1)
 
 
-@pytest.mark.parametrize("search", ["exhaustive", "window"])
+@pytest.mark.parametrize("search", ["exhaustive", "sampler"])
 @pytest.mark.parametrize("criterion", ["bic", "marginal_likelihood"])
 def test_singular_subsets_get_no_weight(search, criterion):
     X, y = simulate({})
@@ -272,17 +272,17 @@ def test_categorical_is_selected_as_a_whole():
 
 
 @pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")  # greedy's fit
-def test_window_finds_columns_that_matter_only_together():
+def test_sampler_finds_columns_that_matter_only_together():
     X, y = make_frontier(300, 8, n_informative=1, random_state=0)
     X[:, 0] = 30 * X[:, 1:4].sum(axis=1) + X[:, 0]
-    window, exhaustive, greedy = (
+    sampler, exhaustive, greedy = (
         StochasticFrontierSelector(search=search, prior_inclusion=0.01).fit(X, y)
-        for search in ("window", "exhaustive", "forward_backward")
+        for search in ("sampler", "exhaustive", "forward_backward")
     )
     assert greedy.inclusion_probabilities_.max() < 0.1
     assert exhaustive.inclusion_probabilities_[:4].min() > 0.99
     assert_allclose(
-        window.inclusion_probabilities_, exhaustive.inclusion_probabilities_, atol=0.01
+        sampler.inclusion_probabilities_, exhaustive.inclusion_probabilities_, atol=0.01
     )
 
 
@@ -298,10 +298,11 @@ def test_path_records_a_removal():
 def test_a_hundred_columns_within_a_budget():
     X, y = make_frontier(300, 100, random_state=0)
     with pytest.warns(ConvergenceWarning, match="max_models=1,000") as caught:
-        selector = StochasticFrontierSelector(search="window", max_models=1000)
+        selector = StochasticFrontierSelector(search="sampler", max_models=1000)
         selector.fit(X[:, ::-1], y)
     assert [warning.filename for warning in caught] == [__file__]
-    assert (selector.n_models_, selector.converged_) == (1000, False)
+    assert selector.n_models_ <= 1000
+    assert not selector.converged_
     assert selector.inclusion_probabilities_[97:].min() > 0.99
     assert selector.models()["columns"].is_unique
     with pytest.raises(ValueError, match=rf"{2**100:,} models.*search='sampler'"):
@@ -420,3 +421,13 @@ def test_sampling_weights_do_not_admit_useless_columns(criterion):
     assert_allclose(
         weighted.inclusion_probabilities_, alone.inclusion_probabilities_, atol=0.02
     )
+
+
+def test_a_stored_window_search_refits_with_the_sampler():
+    X, y = simulate({}, n_features=4)
+    fitted = StochasticFrontierSelector().fit(X, y)
+    old = {"search": "window", "search_": "window", "_format_version": 2}
+    stored = object.__new__(StochasticFrontierSelector)
+    stored.__setstate__(fitted.__getstate__() | old)
+    assert_array_equal(stored.predict(X), fitted.predict(X))
+    assert stored.fit(X, y).search_ == "sampler"

@@ -17,7 +17,6 @@ from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.least_squares import LeastSquares, least_squares, matvec
 from skssm.frontier._model.parameters import (
-    Parameters,
     count_reported_errors,
     draws_in_original_units,
 )
@@ -25,8 +24,9 @@ from skssm.frontier._model.sample import Sample
 from skssm.frontier._model.truncated_normal import log_cdf
 
 # With fewer draws, a 95% interval's ends are visibly rough. A large sample leaves its
-# parameters little uncertainty, so there the draws fall to the second number.
-_DRAWS = 256, 32
+# parameters little uncertainty, so there the draws fall toward the minimum.
+MAX_DRAWS = 256
+_MIN_DRAWS = 32
 _DRAWS_TIMES_FIRMS = 2**19
 # The mode is only the center of the draws: this gain moves it 0.3 standard errors.
 _MODE_TOL = 0.05
@@ -45,7 +45,9 @@ _TAIL_LENGTH = 1.5
 
 
 def _count_draws(sample: Sample) -> int:
-    n_draws = np.clip(_DRAWS_TIMES_FIRMS // len(sample.firms.sizes), *_DRAWS[::-1])
+    n_draws = np.clip(
+        _DRAWS_TIMES_FIRMS // len(sample.firms.sizes), _MIN_DRAWS, MAX_DRAWS
+    )
     return int(n_draws) // 2 * 2
 
 
@@ -56,7 +58,7 @@ def resample(weights: NDArray, n_draws: int) -> tuple[NDArray, NDArray]:
 
 
 @lru_cache(maxsize=8)
-def _normal_deviates(n_draws: int, size: int) -> NDArray:
+def normal_deviates(n_draws: int, size: int) -> NDArray:
     """Return the same normal vectors at every call, in pairs of opposite sign."""
     half = np.random.default_rng(0).standard_normal(((n_draws + 1) // 2, size))
     if len(half) > size:  # enough to make their covariance exact
@@ -102,24 +104,6 @@ def _joined(parts: list[tuple[NDArray, NDArray, NDArray]]) -> dict[str, NDArray]
     return {"weight": weights / weights.sum(), "coef": coef, "errors": errors}
 
 
-def draw_round_estimates(
-    weights: NDArray, models: Parameters, covariance: NDArray
-) -> tuple[NDArray, Parameters]:
-    """Return normal draws round weighted models, without the data or a prior."""
-    n_draws, k = _DRAWS[0], models.coef.shape[1]
-    centers = models.take(np.repeat(*resample(weights, n_draws)))
-    # On the scale of correlations, the units of the parameters cost no digits.
-    scale = np.sqrt(np.abs(np.diag(covariance)))
-    unit = np.where(scale > 0, scale, 1.0)
-    root = covariance_root(covariance / unit / unit[:, None]) * scale
-    steps = _normal_deviates(n_draws, len(root)) @ root
-    errors = centers.errors + steps[:, k:] * (centers.errors != 0)
-    errors[:, :2] = np.abs(errors[:, :2])  # sigma_v and sigma_u
-    return np.full(n_draws, 1 / n_draws), Parameters(
-        centers.coef + steps[:, :k], errors
-    )
-
-
 @np.errstate(all="ignore")
 def _draw(
     sample: Sample,
@@ -138,7 +122,7 @@ def _draw(
     inflation = 1.0 if sample.weights is None else np.mean(sample.weights**2)
     skewed = _count_on_frontier(objective, mode.theta) < _FEW_ON_FRONTIER
     if not skewed.any():
-        deviates = _cycled(_normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
+        deviates = _cycled(normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
         curvature, root = _laplace(objective, mode, inflation)
         theta = _displaced(objective, mode, curvature, deviates @ root)
         weights = 1.0 * (np.arange(counts.max()) < counts[:, None])
@@ -235,7 +219,7 @@ def _propose(
     mean = layout.distribution.mean(log_scale, mu).value.mean(axis=1, keepdims=True)
     tail = _TAIL_LENGTH * length * mean / len(layout.sample.firms.sizes)
 
-    deviates = _cycled(_normal_deviates(tries.sum(), layout.size), tries)
+    deviates = _cycled(normal_deviates(tries.sum(), layout.size), tries)
     squares = np.random.default_rng(1).chisquare(freedom, tries.sum() // 2)
     level = np.vecdot(deviates, axis)
     rest = deviates - level[..., None] * axis

@@ -1,8 +1,6 @@
 """Searches over subsets of columns, given any function that scores them."""
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,11 +8,6 @@ from numpy.typing import NDArray
 
 from skssm.frontier._selection.space import Space
 
-# The window holds the models with at least this share of the best one's weight. At
-# 1/100, inclusion probabilities of 14 correlated columns were off by up to 0.08.
-_WINDOW = 1e-3
-# Neighbors are gathered into rounds of about this many, to fill the batches.
-_ROUND = 2048
 # Scores closer than this are tied, so that rounding does not steer a search.
 _TIE = 1e-7
 
@@ -107,45 +100,3 @@ class Exhaustive(NamedTuple):
         search.visit([self.start])
         search.visit(sorted(self.subsets, key=int.bit_count))
         return Outcome(greedy_path(search, space))
-
-
-class Window(NamedTuple):
-    """The neighbors of every model that comes near the best, best model first."""
-
-    start: int  # of a second greedy path
-
-    def run(self, search: Search, space: Space) -> Outcome:
-        path = greedy_path(search, space)
-        greedy_path(search, space, self.start)
-        unexpanded: list[tuple[float, int]] = []
-        n_queued, floor = 0, -np.inf
-        while not search.cut_short:
-            for subset, score in islice(search.scores.items(), n_queued, None):
-                floor = max(floor, score + np.log(_WINDOW))
-                if score > floor:
-                    heapq.heappush(unexpanded, (-round(score, 6), subset))
-            n_queued = len(search.scores)
-            found: dict[int, None] = {}
-            # Early on the best model changes fast, so the rounds are small.
-            while unexpanded and len(found) < min(_ROUND, n_queued):
-                loss, subset = heapq.heappop(unexpanded)
-                if -loss >= floor:
-                    new = (
-                        s for s in _neighbors(space, subset) if s not in search.scores
-                    )
-                    found.update(dict.fromkeys(islice(new, search.n_left + 1)))
-            if not found:
-                break
-            search.visit(list(found))
-        return Outcome(path)
-
-
-def _neighbors(space: Space, subset: int) -> Iterator[int]:
-    """Yield the subsets one addition, removal or swap away."""
-    bits = range(len(space.free))
-    yield from (space.flipped(subset, bit) for bit in bits)
-    absent = [bit for bit in bits if not subset >> bit & 1]
-    for bit in bits:
-        if subset >> bit & 1:
-            smaller = space.flipped(subset, bit)
-            yield from (space.flipped(smaller, other) for other in absent)

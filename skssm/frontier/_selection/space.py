@@ -42,10 +42,6 @@ class Space(NamedTuple):
         reach = reach[np.ix_(free, free)]
         return cls(owners, forced, free, as_subsets(reach), as_subsets(reach.T))
 
-    def allows(self, subset: int) -> bool:
-        """Tell whether each column of the subset has those that it requires."""
-        return self.completed(subset) == subset
-
     def completed(self, subset: int) -> int:
         """Add the columns that those of the subset require."""
         needs = (n for bit, n in enumerate(self.needs) if subset >> bit & 1)

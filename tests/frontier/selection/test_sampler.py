@@ -195,7 +195,7 @@ def test_a_small_budget_is_reported():
 REQUIRES = {"d": ["a", "c"], "e": "d", "f": ["g"], "g": ["f"]}
 
 
-@pytest.mark.parametrize("search", ["exhaustive", "sampler", "window"])
+@pytest.mark.parametrize("search", ["exhaustive", "sampler"])
 def test_requirements_renormalize_the_prior(search):
     values, y = weak_columns(200, 7)
     X = pd.DataFrame(values, columns=list("abcdefg"))
@@ -232,9 +232,9 @@ def test_space_lists_exactly_the_allowed_subsets():
         }
         subsets = space.all_subsets(64)
         assert sorted(map(tuple, space.columns(subsets))) == sorted(expected)
-        assert [s for s in range(2 ** len(space.free)) if space.allows(s)] == sorted(
-            subsets
-        )
+        assert [
+            s for s in range(2 ** len(space.free)) if space.completed(s) == s
+        ] == sorted(subsets)
         assert space.all_subsets(len(subsets) - 1) is None
 
 
