@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.newton import Optimum, maximize
 from skssm.frontier._fit.objective import MAX_SIGMA, FrontierObjective
-from skssm.frontier._fit.restarts import SMALL_STACK, Effort, Restarts
+from skssm.frontier._fit.restarts import Effort, Restarts
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares
 
@@ -33,48 +33,7 @@ def find_maxima(
     held = _nested_models(objective) if objective.prior is None else np.empty(0)
     if len(held) < 2:
         return Restarts(objective, fits, effort).best()
-    models = np.arange(len(fits.scale))
-    if models.size * len(held) * objective.layout.sample.n_rows < SMALL_STACK:
-        leaders = np.tile(models, len(held))
-        return _fit_held(objective, fits, effort, models, held, leaders).take(models)
-    # Knowing the height to beat lets most nested fits stop at once.
-    best = Restarts(objective, fits, effort).best()
-    _move_to_limits(objective, best, effort)
-    models, held = np.flatnonzero(~(best.value < effort.cutoff)), held[1:]
-    eager = replace(objective, to_beat=np.maximum(objective.to_beat, best.value))
-    if models.size and _beats_plain(eager, fits, effort, models):
-        held = held[np.isnan(held[:, _drivers(objective.layout)]).any(axis=1)]
-    if models.size and held.size:
-        nested = _fit_held(eager, fits, effort, models, held)
-        highest = _highest(nested, np.ones((1, len(held)), dtype=bool))
-        _ascend_from_higher(objective, effort, best, models, highest)
-    return best
-
-
-def _drivers(layout: Layout) -> NDArray:
-    """Mark in theta the decay rate and the slopes of all determinants."""
-    marked = np.zeros(layout.size, dtype=bool)
-    for name, block in layout.blocks.items():
-        marked[block.where if name == "decay" else block.slopes] = True
-    return marked
-
-
-def _beats_plain(
-    objective: FrontierObjective, fits: LeastSquares, effort: Effort, models: NDArray
-) -> bool:
-    """Rule out the models without drivers, whose own likelihood is far quicker."""
-    layout, fits, heights = (
-        objective.layout,
-        fits.take(models),
-        objective.to_beat[models],
-    )
-    if not layout.sample.scalings or layout.sample.panel != "persistent":
-        return False
-    sample = replace(layout.sample, determinants={}, ages=None, scalings={})
-    plain = FrontierObjective.around(fits, sample, layout.distribution, False)
-    effort = effort._replace(cutoff=effort.cutoff[models])
-    found = find_maxima(replace(plain, to_beat=heights), fits, effort)
-    return bool(np.all(found.value < heights))
+    return _fit_held(objective, fits, effort, held).take(np.arange(len(fits.scale)))
 
 
 def _nested_models(objective: FrontierObjective) -> NDArray:
@@ -113,30 +72,24 @@ def _held(layout: Layout, restrictions: tuple[Restriction, ...]) -> NDArray:
 
 
 def _fit_held(
-    objective: FrontierObjective,
-    fits: LeastSquares,
-    effort: Effort,
-    models: NDArray,
-    held: NDArray,
-    leaders: NDArray | None = None,
+    objective: FrontierObjective, fits: LeastSquares, effort: Effort, held: NDArray
 ) -> Optimum:
-    """Fit these models under each restriction: the first for all, then the second.
+    """Fit all models under the first restriction (none), then the second, and so on.
 
     From the smallest up, each then ascends from any higher one nested in it, just as
     it would if it were fitted alone.
     """
-    owners = np.tile(models, len(held))
-    restricted = objective.take(owners).holding(held.repeat(len(models), axis=0))
+    n_models = len(fits.scale)
+    owners = np.tile(np.arange(n_models), len(held))
+    restricted = objective.take(owners).holding(held.repeat(n_models, axis=0))
     effort = effort._replace(cutoff=effort.cutoff[owners])
-    found = Restarts(restricted, fits.take(owners), effort, leaders).best()
+    found = Restarts(restricted, fits.take(owners), effort, owners).best()
     _move_to_limits(restricted, found, effort)
-    if leaders is not None:
-        ahead = np.maximum(restricted.to_beat, found.value[leaders])
-        restricted = replace(restricted, to_beat=ahead)
+    restricted = replace(restricted, to_beat=found.value[owners])
     contains = (np.isnan(held[:, None]) | (held[:, None] == held)).all(axis=2)
     sizes = contains.sum(axis=1)
     for size in np.unique(sizes[sizes > 1]):
-        outer = np.flatnonzero((sizes == size).repeat(len(models)))
+        outer = np.flatnonzero((sizes == size).repeat(n_models))
         highest = _highest(found, contains[sizes == size])
         _ascend_from_higher(restricted, effort, found, outer, highest)
     return found

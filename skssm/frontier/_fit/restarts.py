@@ -19,9 +19,6 @@ _SHARES = 0.99, 0.92, 0.6
 _TRUSTED_RATIOS = 0.3, 20.0
 # An ascent whose sigma_v falls to this is on its way to the limit without noise.
 _INTERIOR_SIGMA_V = 5e-3
-# Below this many (model, row) pairs, a step costs little but Python's overhead, and
-# all starts are quicker in one stack than in turn.
-SMALL_STACK = 2500
 
 
 class Effort(NamedTuple):
@@ -53,28 +50,15 @@ class Restarts(NamedTuple):
         if self.leaders is not None:
             is_nested = self.leaders != np.arange(len(start))
             ahead = np.where(is_nested, best.value[self.leaders], -np.inf)
-            objective = replace(objective, to_beat=np.maximum(objective.to_beat, ahead))
+            objective = replace(objective, to_beat=ahead)
         height = best.value
         if objective.prior is not None:
             height = height - objective.prior(best.theta).value
         cutoff = np.maximum(cutoff, objective.to_beat - FAR_BEHIND)
         models = np.flatnonzero(self._is_doubtful(best) & ~(height < cutoff))
         if models.size:
-            self._replace(objective=objective)._restart(best, models)
+            self._replace(objective=objective)._improve(best, models)
         return best
-
-    def _restart(self, best: Optimum, models: NDArray) -> None:
-        others, usual = self._further_starts()
-        if models.size * self.objective.layout.sample.n_rows < SMALL_STACK:
-            self._improve(best, models, others + usual)
-            return
-        for start in others:
-            self._improve(best, models, [start])
-        # These are ordered by u's share of the variance. If one converges to the known
-        # maximum, it has passed the smaller shares, which need not be tried.
-        for start in usual:
-            if models.size:
-                models = models[~self._improve(best, models, [start])]
 
     def _is_doubtful(self, first: Optimum) -> NDArray:
         objective, layout = self.objective, self.objective.layout
@@ -101,8 +85,8 @@ class Restarts(NamedTuple):
             sigma_u = sigma_u / np.maximum(1, -cut)
         return sigma_u * np.exp(-theta[:, layout["noise"]])
 
-    def _further_starts(self) -> tuple[list[NDArray], list[NDArray]]:
-        """Return starts of other shapes, and starts of the usual shape."""
+    def _further_starts(self) -> list[NDArray]:
+        """Return starts of other shapes, and then of the usual shape."""
         objective, layout = self.objective, self.objective.layout
 
         def start(shape: Shape, share: float) -> NDArray:
@@ -114,10 +98,11 @@ class Restarts(NamedTuple):
             for bound in objective.limits("decay"):
                 others.append(start(usual, 0.1))
                 others[-1][:, layout["decay"]] = bound / 4
-        return others, [start(usual, share) for share in _SHARES]
+        return others + [start(usual, share) for share in _SHARES]
 
-    def _improve(self, best: Optimum, models: NDArray, starts: list) -> NDArray:
-        """Keep the better results. Mark where the last start met a known maximum."""
+    def _improve(self, best: Optimum, models: NDArray) -> None:
+        """Ascend from the further starts in one stack, and keep the better results."""
+        starts = self._further_starts()
         (max_iter, tol, _), n = self.effort, len(models)
         at, margin = self.objective.layout["noise"], 10 * tol + self.objective.precision
         floor = self._noise_floor(best.take(models))
@@ -132,9 +117,6 @@ class Restarts(NamedTuple):
             # The margin keeps rounding from choosing between equal maxima.
             better = (gain > margin) & (noise > floor + 1e-6)
             best.put(models[better], found.take(better))
-        passed = (noise > np.log1p(-_SHARES[1]) / 2) & (np.abs(gain) <= margin)
-        ended = objective.heads_for_least_squares(results.theta, results.value)
-        return passed | ended[-n:]
 
     def _noise_floor(self, known: Optimum) -> NDArray:
         """Keep a maximum that shows inefficiency from giving way to sigma_v = 0.
