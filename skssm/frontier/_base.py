@@ -34,10 +34,10 @@ from skssm.frontier._input.logarithm import evidence_of_levels
 from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.layout import count_error_parameters
-from skssm.frontier._model.parameters import Parameters
-from skssm.frontier._model.sample import ROLES, Rows, Sample, make_sample
+from skssm.frontier._model.parameters import FrontierParameters
+from skssm.frontier._model.sample import ROLES, Encoded, Sample, make_sample
 from skssm.frontier._results.intervals import efficiency_interval
-from skssm.frontier._results.predictions import COMPONENTS, Mixture
+from skssm.frontier._results.predictions import COMPONENTS, Ensemble
 from skssm.frontier._results.tables import name_estimates, reported_columns
 
 # The stems of the attributes that hold each role's coefficients and their names.
@@ -104,7 +104,7 @@ class BaseFrontier(
         self.tol = tol
 
     @abstractmethod
-    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         """Return the fitted models' weights and parameters."""
 
     def predict(self, X: ArrayLike) -> NDArray:
@@ -275,9 +275,11 @@ class BaseFrontier(
         rows, target = self._rows_and_target(X, y)
         return self._mixture().log_likelihoods(rows, target)
 
-    def _mixture(self, models: tuple[NDArray, Parameters] | None = None) -> Mixture:
+    def _mixture(
+        self, models: tuple[NDArray, FrontierParameters] | None = None
+    ) -> Ensemble:
         fitted = self.specification_
-        return Mixture(
+        return Ensemble(
             *(models or self._weighted_models()),
             distribution=DISTRIBUTIONS[fitted["distribution"]],
             panel=fitted["panel"],
@@ -285,11 +287,11 @@ class BaseFrontier(
             log_target=fitted["log_target"],
         )
 
-    def _draws(self) -> tuple[NDArray, Parameters]:
+    def _draws(self) -> tuple[NDArray, FrontierParameters]:
         draws = self.draws_ or _migrations.draws_from_covariance(self)
-        return draws["weight"], Parameters(draws["coef"], draws["errors"])
+        return draws["weight"], FrontierParameters(draws["coef"], draws["errors"])
 
-    def _frontier_at(self, rows: Rows) -> NDArray:
+    def _frontier_at(self, rows: Encoded) -> NDArray:
         return self.intercept_ + rows.terms @ self.coef_
 
     def _frame(self, X: Any) -> pd.DataFrame:
@@ -302,16 +304,16 @@ class BaseFrontier(
             validate_data(self, X, reset=False, skip_check_array=True)
         return frame
 
-    def _rows(self, X: ArrayLike) -> Rows:
+    def _rows(self, X: ArrayLike) -> Encoded:
         return read_rows(self._frame(X), self.design_)
 
-    def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Rows, NDArray]:
+    def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Encoded, NDArray]:
         frame = self._frame(X)
         return read_rows(frame, self.design_), read_target(X, y, len(frame), self)
 
     def _rows_for_efficiency(
         self, X: ArrayLike, y: ArrayLike, component: str
-    ) -> tuple[Rows, NDArray]:
+    ) -> tuple[Encoded, NDArray]:
         check_choice(component, "component", COMPONENTS)
         rows, target = self._rows_and_target(X, y)
         if self.specification_["log_target"]:
@@ -321,7 +323,7 @@ class BaseFrontier(
             estimable.check_positive_frontier(self._frontier_at(rows))
         return rows, target
 
-    def _check_logarithm(self, rows: Rows, claim: str, other_remedy: str) -> None:
+    def _check_logarithm(self, rows: Encoded, claim: str, other_remedy: str) -> None:
         shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
         error = np.hypot(self.sigma_v_, shortfall)
         if evidence := evidence_of_levels(self.design_, error):

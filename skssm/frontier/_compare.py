@@ -167,7 +167,7 @@ def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:
     parts: dict[str, Any] = {
         "level": firms if panel == "true_fixed" else str(fitted["fit_intercept"]),
         "terms": prints["frontier"],
-        "noise_drivers": prints.get("noise_determinants"),
+        "noise_determinants": prints.get("noise_determinants"),
         "decay": prints.get("decay"),
     }
     if name == "random_effects" or panel in ("true_random", "four_component"):
@@ -177,7 +177,7 @@ def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:
         family = "half_normal" if law.has_location else name
         own, scale = prints.get("determinants"), prints.get("scale_determinants")
         parts["side"] = fitted["frontier"]
-        parts["scale_drivers"] = scale if law.has_location else own
+        parts["scale_determinants"] = scale if law.has_location else own
         parts["location"] = (own or []) if law.has_location else None
         if panel == "persistent" and firms and not (own or scale):
             parts["firm_inefficiency"], parts["firm_law"] = firms, family

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 from skssm._utils.frames import as_frame
 from skssm.frontier._base import find_frontier
-from skssm.frontier._model.sample import Rows
+from skssm.frontier._model.sample import Encoded
 from skssm.frontier._translog import Translog
 
 # The terms are quadratic, so central differences are exact at any step. A small one
@@ -73,7 +73,7 @@ def elasticities(pipeline: Pipeline, X: ArrayLike) -> pd.DataFrame:
     translog, *later = steps
     covariance = _slope_covariance(model)
 
-    def rows(shift: NDArray) -> Rows:
+    def rows(shift: NDArray) -> Encoded:
         table = _shifted(translog, shift).transform(X)
         for step in later:
             table = step.transform(table)

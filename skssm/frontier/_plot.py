@@ -13,7 +13,7 @@ from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._base import find_frontier
 from skssm.frontier._input.periods import read_times
 
-_MOST_NAMES = 60
+_MAX_NAMES = 60
 
 
 @dataclass(eq=False, repr=False)
@@ -221,7 +221,7 @@ class EfficiencyDisplay:
         EfficiencyDisplay
             This display.
         """
-        table, named = self.table, len(self.table) <= _MOST_NAMES
+        table, named = self.table, len(self.table) <= _MAX_NAMES
         size = (6.5, 1 + 0.17 * len(table) if named else 5)
         self.ax_ = ax = panels(ax, (1, 1), size).item()
         interval_rows(ax, table["efficiency"], table["lower"], table["upper"])

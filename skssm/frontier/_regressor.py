@@ -21,7 +21,7 @@ from skssm.frontier._fit.posterior import draw_from_one
 from skssm.frontier._input.design import Design, term_owners
 from skssm.frontier._input.estimable import check_enough_rows
 from skssm.frontier._model.least_squares import least_squares
-from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._results import null_law
 from skssm.frontier._selection.averaging import information_criteria
 
@@ -209,8 +209,8 @@ class StochasticFrontierRegressor(BaseFrontier):
     ) -> Boundary:
         advice = "StochasticFrontierSelector can choose among such columns."
         # Before the dummies of, say, an undeclared identifier are built.
-        n_least = self.fit_intercept + len(term_owners(design)) + 1
-        check_enough_rows(n_least, len(frame), advice)
+        n_minimum = self.fit_intercept + len(term_owners(design)) + 1
+        check_enough_rows(n_minimum, len(frame), advice)
         sample = self._prepare(frame, design, target)
         terms = np.arange(not sample.fit_intercept, len(sample.terms))
         self._check_estimable(sample, terms, advice)
@@ -240,9 +240,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         self.boundary_ = boundary.name.lower() if boundary else None
         return boundary
 
-    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
-        return np.ones(1), Parameters(*parts)
+        return np.ones(1), FrontierParameters(*parts)
 
     def covariance(self) -> pd.DataFrame:
         """Return `covariance_` as a table, labelled like the rows of :meth:`summary`.

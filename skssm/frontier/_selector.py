@@ -37,7 +37,7 @@ from skssm.frontier._input.design import (
     role_parameters,
     term_owners,
 )
-from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.models import StoredModels, record_models
@@ -103,7 +103,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         zero; each model then contributes its posterior mode, not its maximum.
     search : {"auto", "exhaustive", "sampler", "forward_backward"}, default="auto"
         "exhaustive" fits every model. "sampler" draws models from a least-squares
-        stand-in, corrects the draws with exact fits, and searches for the best model.
+        surrogate, corrects the draws with exact fits, and searches for the best model.
         "auto" enumerates up to about 2,000 simple models, and otherwise samples.
         "forward_backward" is greedy. It leaves out weight, and so understates the
         inclusion of weak columns.
@@ -288,14 +288,16 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             terms = space.terms(fits.columns, sample.fit_intercept)
             self.draws_ = draw_over_models(sample, settings, terms, weights)
             self.best_estimator_ = self._fit_best(frame, target)
-            troubles = self._troubles(search, outcome, weights @ ~fits.converged)
-            self.converged_ = not troubles
+            messages = self._convergence_messages(
+                search, outcome, weights @ ~fits.converged
+            )
+            self.converged_ = not messages
         if candidates.n_diverged:
-            troubles.append(
+            messages.append(
                 f"{candidates.n_diverged:,} models diverged, and were given no weight."
             )
-        if troubles:
-            warn(" ".join(troubles), ConvergenceWarning)
+        if messages:
+            warn(" ".join(messages), ConvergenceWarning)
         warn_about_average(weights, fits.boundary, self.best_estimator_.boundary_)
         return self
 
@@ -407,40 +409,40 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         best._fit_table(frame.iloc[:, kept], design, target, best._settings())
         return best
 
-    def _troubles(
+    def _convergence_messages(
         self, search: Search, outcome: Outcome, unfinished: float
     ) -> list[str]:
         """Say why the fit has not converged, if it has not."""
-        troubles = []
+        messages = []
         error = np.max(outcome.std_errors, initial=0)
         stopped = (
             f"The search stopped after {len(search.scores):,} models "
             f"(max_models={self.max_models:,})"
         )
         if error > self.inclusion_tol:
-            troubles.append(
+            messages.append(
                 f"{stopped} with Monte Carlo errors of up to {error:.2g} in the "
                 f"inclusion probabilities (inclusion_tol={self.inclusion_tol}). Raise "
                 "max_models, or lower prior_inclusion."
             )
         elif np.isnan(error) and outcome.weights is not None:
-            troubles.append(
+            messages.append(
                 f"Under criterion={self.criterion!r} the best model has as many "
                 "parameters as X has rows, so the average means nothing. Use "
                 "criterion='marginal_likelihood', or fewer columns."
             )
         elif search.cut_short and outcome.weights is None:
-            troubles.append(
+            messages.append(
                 f"{stopped} with others still to try, so inclusion probabilities are "
                 "approximate, and too low for weak columns. Raise max_models, or lower "
                 "prior_inclusion."
             )
         if unfinished >= _MUCH_UNFINISHED:
-            troubles.append(
+            messages.append(
                 f"Models with {unfinished:.1%} of the weight did not converge in "
                 f"max_iter={self.max_iter} evaluations. Raise max_iter."
             )
-        return troubles
+        return messages
 
     def _models(self) -> StoredModels:
         check_is_fitted(self)
@@ -449,7 +451,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             self.models_, self.frontier_columns_, owners, self.n_observations_
         )
 
-    def _weighted_models(self) -> tuple[NDArray, Parameters]:
+    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         return self._models().weighted()
 
     def _best_terms(self) -> list[int]:

@@ -103,7 +103,7 @@ class Translog(
     References
     ----------
     .. [1] Christensen, Jorgenson and Lau (1973), Transcendental logarithmic production
-       frontiers, Review of Economics and Statistics 55, 28-45.
+       frontiers, Review of Economics and DensityStatistics 55, 28-45.
 
     Examples
     --------

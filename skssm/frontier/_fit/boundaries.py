@@ -178,8 +178,12 @@ def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
             continue
         noise, scale, mu, *_ = layout.variables(theta, derivatives=False)
         size = noise.exp() if name == "noise" else layout.distribution.mean(scale, mu)
-        drivers = np.r_[sample.terms[:1], sample.determinants[block.role]]
-        gram = (drivers * (size.value > _VANISHED)[:, None]) @ drivers.T / sample.n_rows
+        determinants = np.r_[sample.terms[:1], sample.determinants[block.role]]
+        gram = (
+            (determinants * (size.value > _VANISHED)[:, None])
+            @ determinants.T
+            / sample.n_rows
+        )
         separated[name] = np.any(is_redundant(gram), axis=1)
     return separated
 
@@ -187,16 +191,16 @@ def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
 def warn_about_average(weights: NDArray, boundaries: NDArray, best: str | None) -> None:
     """Warn if many models ended on a limit, or the `best` shows no inefficiency."""
     shares = np.bincount(boundaries, weights, minlength=len(Boundary))
-    troubles = [
+    messages = [
         f"Models with {shares[boundary]:.0%} of the weight are on a boundary. {text}"
         for boundary, text in EXPLANATIONS.items()
         if shares[boundary] >= _MUCH_WEIGHT
     ]
-    if not troubles and best == Boundary.NO_INEFFICIENCY.name.lower():
+    if not messages and best == Boundary.NO_INEFFICIENCY.name.lower():
         text = EXPLANATIONS[Boundary.NO_INEFFICIENCY]
-        troubles.append(
+        messages.append(
             f"For the best model: {text} The averaged sigma_u and efficiencies rest "
             "on the prior, or on other models."
         )
-    if troubles:
-        warn(" ".join(troubles), BoundaryWarning)
+    if messages:
+        warn(" ".join(messages), BoundaryWarning)

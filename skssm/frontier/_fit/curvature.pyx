@@ -32,7 +32,7 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     return total
 
 
-cdef class Curvature:
+cdef class HessianFactors:
     """Minus one Hessian at a time, made positive definite."""
 
     cdef Py_ssize_t size, rest
@@ -178,7 +178,7 @@ def invert(const double[:, :, ::1] hessians, free):
     cdef const unsigned char[:, :] is_free = free.view(np.uint8)
     cdef Py_ssize_t n = hessians.shape[0], d = hessians.shape[1], rest = free.shape[1]
     cdef Py_ssize_t k = d - rest, p, i, j, m
-    cdef Curvature c = Curvature(k, rest)
+    cdef HessianFactors c = HessianFactors(k, rest)
     results = np.zeros((n, d, d)), np.zeros(n), np.zeros((n, k, rest))
     cdef double[:, :, ::1] inverse = results[0], response = results[2]
     cdef double[::1] log_determinant = results[1]
@@ -222,10 +222,10 @@ def bounded_steps(
     """
     cdef Py_ssize_t n = theta.shape[0], k = metrics.shape[1], rest = lower.shape[1]
     cdef Py_ssize_t p, i, j
-    cdef Curvature c = Curvature(k, rest)
+    cdef HessianFactors c = HessianFactors(k, rest)
     results = np.zeros((n, k + rest)), np.zeros(n), np.zeros((n, k, rest))
     cdef double[:, ::1] steps = results[0]
-    cdef double[::1] gains = results[1], slope = np.zeros(rest)
+    cdef double[::1] gains = results[1], gradient = np.zeros(rest)
     cdef double[:, :, ::1] response = results[2]
     cdef double* step
     cdef double* move
@@ -241,18 +241,18 @@ def bounded_steps(
 
             for i in range(rest):
                 at = theta[p, k + i]
-                slope[i] = gradients[p, k + i]
-                slope[i] += dot(&c.response[i, 0], &gradients[p, 0], k)
-                room = upper[p, i] - at if slope[i] > 0 else at - lower[p, i]
+                gradient[i] = gradients[p, k + i]
+                gradient[i] += dot(&c.response[i, 0], &gradients[p, 0], k)
+                room = upper[p, i] - at if gradient[i] > 0 else at - lower[p, i]
                 c.free[i] = room > ON_BOUND
             c.invert_reduced()
             excess = 1
             for i in range(rest):
                 at = theta[p, k + i]
-                move[i] = dot(&c.corner[i, 0], &slope[0], rest)
+                move[i] = dot(&c.corner[i, 0], &gradient[0], rest)
                 room = upper[p, i] - at if move[i] > 0 else at - lower[p, i]
                 move[i] *= room > ON_BOUND
-                gains[p] += slope[i] * move[i] / 2
+                gains[p] += gradient[i] * move[i] / 2
                 reach = min(room, MAX_STEP * max(1, fabs(at) / 2))
                 excess = max(excess, fabs(move[i]) / max(reach, ON_BOUND))
             for i in range(rest):

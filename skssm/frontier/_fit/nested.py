@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.newton import Optimum, maximize
 from skssm.frontier._fit.objective import MAX_SIGMA, FrontierObjective
-from skssm.frontier._fit.restarts import Effort, Restarts
+from skssm.frontier._fit.restarts import Effort, MultiStart
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares
 
@@ -32,7 +32,7 @@ def find_maxima(
     # A prior gives the nested models no weight.
     held = _nested_models(objective) if objective.prior is None else np.empty(0)
     if len(held) < 2:
-        return Restarts(objective, fits, effort).best()
+        return MultiStart(objective, fits, effort).best()
     return _fit_held(objective, fits, effort, held).take(np.arange(len(fits.scale)))
 
 
@@ -83,7 +83,7 @@ def _fit_held(
     owners = np.tile(np.arange(n_models), len(held))
     restricted = objective.take(owners).holding(held.repeat(n_models, axis=0))
     effort = effort._replace(cutoff=effort.cutoff[owners])
-    found = Restarts(restricted, fits.take(owners), effort, owners).best()
+    found = MultiStart(restricted, fits.take(owners), effort, owners).best()
     _move_to_limits(restricted, found, effort)
     restricted = replace(restricted, to_beat=found.value[owners])
     contains = (np.isnan(held[:, None]) | (held[:, None] == held)).all(axis=2)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._fit.curvature import bounded_steps, invert
+from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.least_squares import matvec
-from skssm.frontier._model.loadings import Evaluation
 
 _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
 # Where rounding stops the line search, a promised gain below this counts as none.
@@ -38,7 +38,7 @@ class Objective(Protocol):
 
     def take(self, problems: NDArray) -> Self: ...
 
-    def is_hopeless(
+    def is_pruned(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
         """Mark the problems that cannot reach a known maximum, or `ahead`."""
@@ -59,7 +59,7 @@ class Optimum(NamedTuple):
             kept[problems] = found
 
 
-class Curvature(NamedTuple):
+class InverseHessian(NamedTuple):
     """What follows from minus a stack of Hessians, made positive definite."""
 
     inverse: NDArray  # with zeros for the parameters that are not free
@@ -67,12 +67,12 @@ class Curvature(NamedTuple):
     response: NDArray  # of the block's optimum to the parameters after it
 
     @classmethod
-    def of(cls, hessian: NDArray, free: NDArray) -> "Curvature":
+    def of(cls, hessian: NDArray, free: NDArray) -> "InverseHessian":
         """`free` has a column for each parameter after the block."""
         return cls(*invert(np.ascontiguousarray(hessian), free))
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     direction: NDArray
     gain: NDArray  # what the unshortened Newton step promises
     response: NDArray  # of the block's optimum to the log scales; else zero
@@ -118,11 +118,11 @@ def maximize(
         arrived = accepted & (gain < max(tol, objective.precision / 100))
         stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
         ahead = -np.inf if leaders is None else best.value[leaders[active]]
-        abandoned = objective.is_hopeless(theta, value, gain, ahead)
-        going = ~(arrived | stalled | abandoned)
+        pruned = objective.is_pruned(theta, value, gain, ahead)
+        going = ~(arrived | stalled | pruned)
         if going.all():
             continue
-        best.converged[active] = arrived | abandoned | stalled & (gain < _STALLED_GAIN)
+        best.converged[active] = arrived | pruned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
         last = arrived & (np.abs(direction).max(axis=1) < 1e-2)
         best.theta[active[last]] = trial[last]
@@ -147,7 +147,7 @@ def _try(
 
     Returns which problems moved, and the Hessians where they all now are.
     """
-    value, slope, hessian = objective(theta)
+    value, new_gradient, hessian = objective(theta)
     enough = best.value[active] + 1e-4 * np.vecdot(gradient, direction)
     finite = np.isfinite(value + np.einsum("pij->p", hessian))
     accepted = finite & (value >= enough - objective.precision)
@@ -155,7 +155,7 @@ def _try(
     best.theta[moved] = theta[accepted]
     best.value[moved] = value[accepted]
     best.n_iter[active] += 1
-    gradient[accepted] = slope[accepted]
+    gradient[accepted] = new_gradient[accepted]
     # The Hessians are the largest arrays, and few steps are refused.
     hessian[~accepted] = best.hessian[active[~accepted]]
     best.hessian[active] = hessian
@@ -164,7 +164,7 @@ def _try(
 
 def newton_step(
     objective: Objective, theta: NDArray, gradient: NDArray, hessian: NDArray
-) -> Step:
+) -> NewtonStep:
     """Return Newton's step, shortened to keep within the bounds and a safe length."""
     gradient, hessian, gram = map(
         np.ascontiguousarray, (gradient, hessian, objective.gram)
@@ -173,4 +173,4 @@ def newton_step(
         theta, gradient, hessian, gram, *objective.bounds
     )
     response *= objective.is_log_scale
-    return Step(step, gain, response)
+    return NewtonStep(step, gain, response)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._fit.prior import Prior, unit_free_prior
+from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.layout import MIN_SIGMA_V, Layout
 from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares
 from skssm.frontier._model.likelihood import Likelihood
-from skssm.frontier._model.loadings import Evaluation
 from skssm.frontier._model.sample import Sample, weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
@@ -24,15 +24,15 @@ MAX_SIGMA = 1e5  # here a truncated normal is the exponential to ten digits
 _MAX_LOG_EXPOSURE = 8.0
 # A huge mu that barely decays imitates a trend, along a ridge without end.
 _MAX_LOCATION = 15.0
-# An ascent that gets to this sigma_u without beating least squares never will.
-_HOPELESS_SIGMA_U = 0.1
-# Nor will one reach a height that is this multiple of its promised gain away, and
-# this much log-likelihood more.
-_HOPELESS_GAINS = 4.0
-_HOPELESS_GAP = 3.0
+# An ascent is pruned if sigma_u falls to this while least squares is still higher.
+_PRUNING_SIGMA_U = 0.1
+# It is also pruned if it trails the best log-likelihood by this multiple of its Newton
+# step's predicted gain, plus this gap.
+_PRUNING_GAINS = 4.0
+_PRUNING_GAP = 3.0
 # With fewer rows than this, the likelihood is far from quadratic and has many maxima.
 FEW_ROWS = 250
-# Even then, neither an ascent nor a second start makes up this much.
+# Even there, no ascent or second start makes up this much log-likelihood.
 FAR_BEHIND = 25.0
 # The quadrature's nodes move with the parameters, which roughens the likelihood.
 _QUADRATURE_PRECISION = 1e-8
@@ -47,8 +47,8 @@ class FrontierObjective:
     gram: NDArray
     bounds: tuple[NDArray, NDArray]
     least_squares_value: NDArray
-    wrong_way: NDArray  # whether the residuals' skew, or firm effects, speak against u
-    to_beat: NDArray  # a height below which a maximum is of no interest
+    wrong_skew: NDArray  # whether the residuals' skew, or firm effects, speak against u
+    to_beat: NDArray  # an ascent that cannot reach this value is pruned
 
     @classmethod
     def around(
@@ -65,7 +65,7 @@ class FrontierObjective:
             gram=fits.gram,
             bounds=_bounds(likelihood.layout, fits.scale),
             least_squares_value=_least_squares_value(fits.residuals, sample),
-            wrong_way=_is_wrong_way(fits.residuals, sample),
+            wrong_skew=_is_wrong_skew(fits.residuals, sample),
             to_beat=np.full(len(fits.scale), -np.inf),
         )
 
@@ -83,7 +83,7 @@ class FrontierObjective:
             self.gram[models],
             (self.bounds[0][models], self.bounds[1][models]),
             self.least_squares_value[models],
-            self.wrong_way[models],
+            self.wrong_skew[models],
             self.to_beat[models],
         )
 
@@ -127,21 +127,21 @@ class FrontierObjective:
         """Mark the models for which sigma_u = 0 is known to be a local maximum."""
         layout = self.layout
         plain = layout.size - layout.n_terms == 2 and "scale" in layout
-        return self.wrong_way & (
+        return self.wrong_skew & (
             plain and layout.sample.fit_intercept and self.prior is None
         )
 
     def heads_for_least_squares(self, theta: NDArray, value: NDArray) -> NDArray:
         """Mark ascents toward that maximum, which they would only ever creep up on."""
         heading = self.peaks_at_least_squares & (value < self.least_squares_value)
-        limit = _log_firm_scale(_HOPELESS_SIGMA_U, self.layout.sample)
+        limit = _log_firm_scale(_PRUNING_SIGMA_U, self.layout.sample)
         return heading & (theta[:, -1] < limit)
 
-    def is_hopeless(
+    def is_pruned(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
-        gap = _HOPELESS_GAP if self.layout.sample.n_rows >= FEW_ROWS else FAR_BEHIND
-        reach = value + _HOPELESS_GAINS * gain + gap
+        gap = _PRUNING_GAP if self.layout.sample.n_rows >= FEW_ROWS else FAR_BEHIND
+        reach = value + _PRUNING_GAINS * gain + gap
         behind = reach < np.maximum(self.to_beat, ahead)
         return behind | self.heads_for_least_squares(theta, value)
 
@@ -157,7 +157,7 @@ def _least_squares_value(residuals: NDArray, sample: Sample) -> NDArray:
     return value
 
 
-def _is_wrong_way(residuals: NDArray, sample: Sample) -> NDArray:
+def _is_wrong_skew(residuals: NDArray, sample: Sample) -> NDArray:
     """Mark where the likelihood falls as sigma_u leaves zero."""
     scaled = weighted(residuals, sample.weights)
     if not sample.shares_inefficiency:

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Estimates, Settings
-from skssm.frontier._fit.newton import Curvature, Optimum, maximize, newton_step
+from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.least_squares import LeastSquares, least_squares, matvec
@@ -37,7 +37,7 @@ _FAR_FROM_MODE = 0.5
 _FEW_ON_FRONTIER = 8.0
 # It is then sampled by importance, from this many times as many proposals.
 _OVERSAMPLING = 4
-_LEAST_PROPOSALS = 32
+_MIN_PROPOSALS = 32
 _DEGREES_OF_FREEDOM = 5
 # The frontier's level has a tail of about this many mean inefficiencies, divided by
 # the number of firms. Without it, 95% intervals can cover as little as 90%.
@@ -176,14 +176,19 @@ def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
 
 def _laplace(
     objective: FrontierObjective, mode: Optimum, inflation: float
-) -> tuple[Curvature, NDArray]:
+) -> tuple[InverseHessian, NDArray]:
     """Return the curvature at the mode, and a root of the covariance that it gives."""
-    curvature = Curvature.of(mode.hessian, np.full(objective.bounds[0].shape, True))
+    curvature = InverseHessian.of(
+        mode.hessian, np.full(objective.bounds[0].shape, True)
+    )
     return curvature, covariance_root(inflation * curvature.inverse)
 
 
 def _displaced(
-    objective: FrontierObjective, mode: Optimum, curvature: Curvature, steps: NDArray
+    objective: FrontierObjective,
+    mode: Optimum,
+    curvature: InverseHessian,
+    steps: NDArray,
 ) -> NDArray:
     """Take steps from the mode: (models, draws, parameters)."""
     k = objective.layout.n_terms
@@ -240,7 +245,7 @@ def _by_importance(
     inflation: float,
 ) -> tuple[NDArray, NDArray]:
     assert objective.prior is not None
-    tries = np.maximum(_OVERSAMPLING * counts, _LEAST_PROPOSALS)
+    tries = np.maximum(_OVERSAMPLING * counts, _MIN_PROPOSALS)
     theta, log_proposal = _propose(objective, fits, mode, tries, inflation)
     weights = np.zeros(log_proposal.shape)
     for model, n in enumerate(tries):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares, matvec
-from skssm.frontier._model.loadings import Evaluation
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 

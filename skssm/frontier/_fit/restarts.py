@@ -33,7 +33,7 @@ def has_few_rows(sample: Sample) -> bool:
     return not sample.shares_inefficiency and sample.n_rows < FEW_ROWS
 
 
-class Restarts(NamedTuple):
+class MultiStart(NamedTuple):
     objective: FrontierObjective
     fits: LeastSquares
     effort: Effort
@@ -55,26 +55,26 @@ class Restarts(NamedTuple):
         if objective.prior is not None:
             height = height - objective.prior(best.theta).value
         cutoff = np.maximum(cutoff, objective.to_beat - FAR_BEHIND)
-        models = np.flatnonzero(self._is_doubtful(best) & ~(height < cutoff))
+        models = np.flatnonzero(self._is_ambiguous(best) & ~(height < cutoff))
         if models.size:
             self._replace(objective=objective)._improve(best, models)
         return best
 
-    def _is_doubtful(self, first: Optimum) -> NDArray:
+    def _is_ambiguous(self, first: Optimum) -> NDArray:
         objective, layout = self.objective, self.objective.layout
         ratio = self._ratio(first.theta)
-        doubtful = ~first.converged | (np.clip(ratio, *_TRUSTED_RATIOS) != ratio)
+        ambiguous = ~first.converged | (np.clip(ratio, *_TRUSTED_RATIOS) != ratio)
         if "location" in layout:  # on the ridge toward the exponential
             log_ratio = (
                 first.theta[:, layout["scale"]] - first.theta[:, layout["noise"]]
             )
             wide = log_ratio > np.log(_TRUSTED_RATIOS[1])
-            doubtful |= wide & ~objective.is_held("scale")
+            ambiguous |= wide & ~objective.is_held("scale")
         if objective.prior is None:
             # Wang's model has several maxima in samples of any size.
-            doubtful |= has_few_rows(layout.sample) or "spread" in layout
+            ambiguous |= has_few_rows(layout.sample) or "spread" in layout
         lower, upper = objective.limits("scale")
-        return doubtful & ((lower < upper) | (lower > 0))  # unless held without a u
+        return ambiguous & ((lower < upper) | (lower > 0))  # unless held without a u
 
     def _ratio(self, theta: NDArray) -> NDArray:
         """Return sigma_u / sigma_v; near the exponential limit, that law's."""

@@ -24,7 +24,7 @@ from skssm._utils.labels import (
 )
 from skssm.frontier._input.logarithm import fits_better_logged, is_too_large
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
-from skssm.frontier._model.sample import ROLES, Rows, Sample
+from skssm.frontier._model.sample import ROLES, Encoded, Sample
 
 # A relation that holds exactly in so many rows is no accident.
 _PROBED_ROWS = 8
@@ -79,8 +79,13 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     if estimator.terms is None:
         frontier = _other_columns(frame.shape[1], roles)
     entity, time = roles["entity"], roles["time"]
-    drivers = [j for role in ROLES for j in roles[role]]
-    if entity is not None and entity in (time, roles["weight"], *drivers, *frontier):
+    determinants = [j for role in ROLES for j in roles[role]]
+    if entity is not None and entity in (
+        time,
+        roles["weight"],
+        *determinants,
+        *frontier,
+    ):
         raise ValueError(
             f"The entity_column {frame.columns[entity]!r} cannot also be the "
             "time_column or a determinant, a term or the weight_column."
@@ -89,9 +94,9 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         _refuse_translog_term(frame, roles[role], _SINGLE_ROLES[role], estimator)
     levels: list[list[str] | None] = [None] * frame.shape[1]
     for j, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf" and j in (*frontier, *drivers):
+        if dtype.kind not in "biuf" and j in (*frontier, *determinants):
             levels[j] = learn_levels(frame.iloc[:, j], is_untyped(X))
-    if flat := [frame.columns[j] for j in drivers if len(levels[j] or ()) == 1]:
+    if flat := [frame.columns[j] for j in determinants if len(levels[j] or ()) == 1]:
         raise ValueError(f"The determinants {flat} are constant. Drop them.")
     has_level = estimator.fit_intercept or estimator.panel == "true_fixed"
     learned = {
@@ -145,7 +150,7 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def describe(design: Design, rows: Rows, sample: Sample, target: NDArray) -> Design:
+def describe(design: Design, rows: Encoded, sample: Sample, target: NDArray) -> Design:
     """Return the design with a few statistics of the training data."""
     with np.errstate(all="ignore"):
         statistics = {
@@ -229,7 +234,7 @@ def _first_level(design: Mapping[str, Any], column: int, role: str) -> int:
     return int(role != "frontier" or column != design["baseless"])
 
 
-def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
+def read_rows(frame: pd.DataFrame, design: Design) -> Encoded:
     """Return the table as numbers, coded as in `fit`."""
     entities = ages = None
     if design["entity"] is not None:
@@ -239,8 +244,10 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Rows:
             frame.iloc[:, design["time"]], unit, design["last_period"]
         )
         ages = count_ages(times, design["last_period"], unit)
-    drivers = {role: _encode(frame, design, role) for role in ROLES if design.get(role)}
-    return Rows(_encode(frame, design, "frontier"), drivers, entities, ages)
+    determinants = {
+        role: _encode(frame, design, role) for role in ROLES if design.get(role)
+    }
+    return Encoded(_encode(frame, design, "frontier"), determinants, entities, ages)
 
 
 def read_weights(frame: pd.DataFrame, design: Design) -> NDArray | None:
@@ -303,7 +310,7 @@ def _dummies(
     return (codes[:, None] == np.arange(first, len(levels))).astype(float)
 
 
-def check_panel(frame: pd.DataFrame, design: Design, rows: Rows) -> None:
+def check_panel(frame: pd.DataFrame, design: Design, rows: Encoded) -> None:
     """Refuse a firm that appears twice in one period."""
     if rows.entities is None or design["time"] is None:
         return

@@ -7,10 +7,10 @@ from skssm._utils.codes import refuse_codes
 from skssm.frontier._input.design import Design, term_names
 from skssm.frontier._input.settings import Specification, needs_repeated_rows
 from skssm.frontier._model.least_squares import is_redundant
-from skssm.frontier._model.sample import Rows, Sample, weighted
+from skssm.frontier._model.sample import Encoded, Sample, weighted
 
 
-def check_codes(rows: Rows, target: NDArray, design: Design) -> None:
+def check_codes(rows: Encoded, target: NDArray, design: Design) -> None:
     """Refuse a code for missing values, such as -999, in any column of the model."""
     refuse_codes(target[:, None], ["y"])
     for role, values in ({"frontier": rows.terms} | rows.determinants).items():

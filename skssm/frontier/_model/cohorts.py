@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._model.density import CUT_NORMAL, ZERO, Density
+from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.jet import Jet, compose
 from skssm.frontier._model.kernel import sum_firms
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares, matvec, submatrices
-from skssm.frontier._model.loadings import Evaluation
 from skssm.frontier._model.sample import weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
@@ -99,10 +99,10 @@ class Cohorts:
             np.ascontiguousarray(theta),
             coefficients,
         )
-        m, m2, log_cdf, ratio_m, ratio, bend_m2, bend_m, bend = sums
+        m, m2, log_cdf, ratio_m, ratio, curvature_m2, curvature_m, curvature = sums
         total = constant * cohorts.sum(self.weights) + linear * m + quadratic * m2
         if slope:
-            second = {(0, 0): -bend_m2, (0, 1): -bend_m, (1, 1): -bend}
+            second = {(0, 0): -curvature_m2, (0, 1): -curvature_m, (1, 1): -curvature}
             total += compose((slope, offset), log_cdf, (ratio_m, ratio), second)
 
         for name, derivative in total.first.items():

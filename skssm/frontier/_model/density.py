@@ -19,8 +19,8 @@ class CutNormal:
 
     def log_mass(self, z: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Return log mass(z), its derivative, and minus its second derivative."""
-        value, ratio, bend = truncated_normal.log_cdf(z)
-        return value, ratio, bend
+        value, ratio, curvature = truncated_normal.log_cdf(z)
+        return value, ratio, curvature
 
     def moments(self, z: NDArray) -> tuple[NDArray, NDArray]:
         """Return the mean and the variance."""
@@ -41,10 +41,10 @@ class CutNormal:
 CUT_NORMAL = CutNormal()
 
 
-class Statistics(NamedTuple):
+class DensityStatistics(NamedTuple):
     """The functions of m in which a density's derivatives are linear.
 
-    So their expectations give the expected derivatives. The ratio and the bend are
+    So their expectations give the expected derivatives. The ratio and the curvature are
     the first, and minus the second, derivative of the log mass.
     """
 
@@ -52,9 +52,9 @@ class Statistics(NamedTuple):
     m2: NDArray
     ratio: NDArray
     ratio_m: NDArray
-    bend: NDArray
-    bend_m: NDArray
-    bend_m2: NDArray
+    curvature: NDArray
+    curvature_m: NDArray
+    curvature_m2: NDArray
 
 
 class Density(NamedTuple):
@@ -78,35 +78,37 @@ class Density(NamedTuple):
     def at(self, m: NDArray, derivatives: bool = True) -> Jet:
         """Return log f(m), in which m is the variable "residual"."""
         value = self.constant.value + (self.linear.value + self.quadratic.value * m) * m
-        ratio = bend = np.zeros(1)
+        ratio = curvature = np.zeros(1)
         if self.slope is not None:
-            log_mass, ratio, bend = self.law.log_mass(self.z(m))
+            log_mass, ratio, curvature = self.law.log_mass(self.z(m))
             value += log_mass
         if not derivatives:
             return Jet(value)
-        bend_m = bend * m
-        statistics = Statistics(m, m * m, ratio, ratio * m, bend, bend_m, bend_m * m)
+        curvature_m = curvature * m
+        statistics = DensityStatistics(
+            m, m * m, ratio, ratio * m, curvature, curvature_m, curvature_m * m
+        )
         return self.derivatives(statistics) + value
 
-    def derivatives(self, at: Statistics) -> Jet:
+    def derivatives(self, at: DensityStatistics) -> Jet:
         """Return the derivatives of log f, as a jet of value zero."""
         constant, linear, quadratic, slope, offset, _ = self
         slope = slope or ZERO
         a = slope.value
         first, second = linear.value + 2 * quadratic.value * at.m, 2 * quadratic.value
         if self.slope is not None:
-            first, second = first + a * at.ratio, second - a * a * at.bend
+            first, second = first + a * at.ratio, second - a * a * at.curvature
         gradient = 1.0, at.m, at.m2, at.ratio_m, at.ratio
-        hessian = {(3, 3): -at.bend_m2}
+        hessian = {(3, 3): -at.curvature_m2}
         inputs = [
             Jet(0.0, linear.first),
             Jet(0.0, quadratic.first),
             Jet(0.0, slope.first),
         ]
-        mixed = compose(inputs, 0.0, (1.0, 2 * at.m, at.ratio - a * at.bend_m), {})
+        mixed = compose(inputs, 0.0, (1.0, 2 * at.m, at.ratio - a * at.curvature_m), {})
         if offset.first:
-            hessian |= {(3, 4): -at.bend_m, (4, 4): -at.bend}
-            mixed += Jet(0.0, offset.first) * (-a * at.bend)
+            hessian |= {(3, 4): -at.curvature_m, (4, 4): -at.curvature}
+            mixed += Jet(0.0, offset.first) * (-a * at.curvature)
         jet = compose(
             (constant, linear, quadratic, slope, offset), 0.0, gradient, hessian
         )

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._model.density import ZERO, CutNormal, Density
+from skssm.frontier._model.design_matrices import DesignMatrices
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.jet import Jet, compose
 from skssm.frontier._model.layout import Variables
-from skssm.frontier._model.loadings import Loadings
 from skssm.frontier._model.sample import Runs, weighted
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
@@ -31,7 +31,7 @@ class Inefficiency(NamedTuple):
     law: CutNormal
 
 
-class Posterior(NamedTuple):
+class FirmPosterior(NamedTuple):
     """Each row's inefficiency given y, as a mixture over nodes.
 
     At a node, the "transient" and the "persistent" component are independent.
@@ -49,13 +49,13 @@ class FirmDensity(Protocol):
         """Return the log density of each firm's residuals: (models, firms)."""
 
     def terms(
-        self, residuals: NDArray, variables: Variables, loadings: Loadings
+        self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
         """Return the same with derivatives."""
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> Posterior:
+    ) -> FirmPosterior:
         """Return the law of inefficiency given the residuals.
 
         Nodes that serve for means make too coarse a mixture for quantiles. With
@@ -80,20 +80,20 @@ class OwnDraws(NamedTuple):
         return self._density(variables).at(residuals, derivatives=False).value
 
     def terms(
-        self, residuals: NDArray, variables: Variables, loadings: Loadings
+        self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
         jet = self._density(variables).at(residuals)
         return FirmTerms(jet.value, jet)
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> Posterior:
+    ) -> FirmPosterior:
         if not self.distribution.one_sided:
-            return Posterior(1.0, {})
+            return FirmPosterior(1.0, {})
         variance = np.exp(2 * variables.noise.value)
         z, scale, law = given(self._density(variables), residuals, variance)
         u = Inefficiency(z[:, None], scale[:, None], law)
-        return Posterior(1.0, {"transient": u})
+        return FirmPosterior(1.0, {"transient": u})
 
     def _density(self, variables: Variables) -> Density:
         return self.distribution.density(variables.noise, variables.scale, variables.mu)
@@ -116,7 +116,7 @@ class SharedDraw(NamedTuple):
         return self._without_u(e, variables) + firm.value
 
     def terms(
-        self, residuals: NDArray, variables: Variables, loadings: Loadings
+        self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
         jets = self._rows(Jet.variable(residuals, "residual"), variables)
         e, h = (jet.value for jet in jets)
@@ -126,38 +126,38 @@ class SharedDraw(NamedTuple):
         by_s = self.firms.repeat(firm.first.pop("residual"))
         by_h = self.firms.repeat(2 * firm.first.pop("weight"))
         # A row enters by -e^2 / 2, and by its parts of the two sums.
-        slopes = by_s * h - e, by_s * e + by_h * h
-        rows = compose(jets, 0.0, slopes, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
+        gradient = by_s * h - e, by_s * e + by_h * h
+        rows = compose(jets, 0.0, gradient, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
         rows -= variables.noise
         first_e, first_h = (Jet(0.0, jet.first) for jet in jets)
         gradients = {
-            "residual": loadings.firm_gradients(first_e * h + first_h * e),
-            "weight": 2 * loadings.firm_gradients(first_h * h),
+            "residual": design.firm_gradients(first_e * h + first_h * e),
+            "weight": 2 * design.firm_gradients(first_h * h),
         }
-        coupling = np.zeros((len(residuals), loadings.size, loadings.size))
+        coupling = np.zeros((len(residuals), design.size, design.size))
         for pair in [pair for pair in firm.second if gradients.keys() & pair]:
             left, right = pair if pair[1] in gradients else pair[::-1]
-            part = weighted(firm.second.pop(pair), loadings.sample.firm_weights)
+            part = weighted(firm.second.pop(pair), design.sample.firm_weights)
             part = part[:, None] / (1 + (left == right))
             if left in gradients:
                 coupling += (gradients[left] * part) @ gradients[right].mT
             else:
-                coupling[:, loadings.where[left]] += part @ gradients[right].mT
+                coupling[:, design.where[left]] += part @ gradients[right].mT
         value = self._without_u(e, variables) + firm.value
         return FirmTerms(value, rows, firm, coupling + coupling.mT)
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> Posterior:
+    ) -> FirmPosterior:
         if not self.distribution.one_sided:
-            return Posterior(1.0, {})
+            return FirmPosterior(1.0, {})
         e, h = (part.value for part in self._rows(Jet(residuals), variables))
         density = self._density(Jet(self._sum(h * h)), variables)
         z, scale, law = given(density, self._sum(h * e), np.ones(1))
         z, scale = (part.repeat(self.firms.sizes, axis=1) for part in (z, scale))
         scale *= np.exp(variables.exposure.value)
         u = Inefficiency(z[:, None], scale[:, None], law)
-        return Posterior(1.0, {"persistent": u})
+        return FirmPosterior(1.0, {"persistent": u})
 
     def _rows(self, residuals: Jet, variables: Variables) -> tuple[Jet, Jet]:
         """Return e and h, over sigma_v."""

@@ -64,11 +64,11 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
-    def _scaled(self, value: Any, slope: Any) -> "Jet":
+    def _scaled(self, value: Any, derivative: Any) -> "Jet":
         return Jet(
             value,
-            {key: _product(slope, part) for key, part in self.first.items()},
-            {key: _product(slope, part) for key, part in self.second.items()},
+            {key: _product(derivative, part) for key, part in self.first.items()},
+            {key: _product(derivative, part) for key, part in self.second.items()},
         )
 
     def without(self, name: str) -> "Jet":
@@ -79,17 +79,17 @@ class Jet:
             {key: part for key, part in self.second.items() if name not in key},
         )
 
-    def through(self, value: Any, slope: Any, curvature: Any) -> "Jet":
+    def through(self, value: Any, derivative: Any, curvature: Any) -> "Jet":
         """Apply a function whose value and two derivatives at this point are given."""
-        return compose((self,), value, (slope,), {(0, 0): curvature})
+        return compose((self,), value, (derivative,), {(0, 0): curvature})
 
     def exp(self, rate: float = 1.0, factor: Any = 1.0) -> "Jet":
         """Return ``factor * exp(rate * self)``."""
         value = _product(factor, np.exp(_product(rate, self.value)))
         if not self.first:
             return Jet(value)
-        slope = _product(rate, value)
-        return self.through(value, slope, _product(rate, slope))
+        derivative = _product(rate, value)
+        return self.through(value, derivative, _product(rate, derivative))
 
     def log(self) -> "Jet":
         inverse = 1 / self.value
@@ -110,10 +110,10 @@ def compose(
     """
     first: dict = {}
     second: dict = {}
-    for jet, slope in zip(inputs, gradient, strict=True):
+    for jet, derivative in zip(inputs, gradient, strict=True):
         for total, parts in (first, jet.first), (second, jet.second):
             for key, part in parts.items():
-                term = _product(slope, part)
+                term = _product(derivative, part)
                 total[key] = total[key] + term if key in total else term
     for (p, q), curvature in hessian.items():
         for i, left in inputs[p].first.items():

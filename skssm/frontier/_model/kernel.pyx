@@ -31,16 +31,16 @@ def fill_log_cdf(const double[::1] z, double[:, ::1] out):
 def fill_cumulants(const double[::1] z, double[:, ::1] out):
     """Write log(cdf(z) / pdf(z)) and its two derivatives in the rows of `out`."""
     cdef Py_ssize_t i
-    cdef double value, ratio, bend
+    cdef double value, ratio, curvature
     with nogil:
         for i in range(z.shape[0]):
             if z[i] < <double>TAIL:
                 tail_cumulants(z[i], &out[0, i], &out[1, i], &out[2, i])
             else:
-                log_cdf(z[i], &value, &ratio, &bend)
+                log_cdf(z[i], &value, &ratio, &curvature)
                 out[0, i] = value + z[i] * z[i] / 2 + LOG_ROOT_TWO_PI
                 out[1, i] = z[i] + ratio
-                out[2, i] = 1 - bend
+                out[2, i] = 1 - curvature
 
 
 def sum_firms(
@@ -91,8 +91,8 @@ def sum_firms(
     cdef double* factors = &work[width, 0]
     cdef double* m = &work[width + height, 0]
     cdef double* ratio = m + <int>BLOCK
-    cdef double* bend = ratio + <int>BLOCK
-    cdef double* curvature = bend + <int>BLOCK
+    cdef double* curvature = ratio + <int>BLOCK
+    cdef double* second = curvature + <int>BLOCK
     cdef double one = 1, minus_one = -1, kept
     cdef double[8] totals
     cdef size_t n_bytes
@@ -115,8 +115,9 @@ def sum_firms(
                     last = min(count, ends[cohort] - start)
                     sum_cohort(
                         last - first, &coefficients[model, cohort, 0, 0], n_parts,
-                        &weights[start + first], m + first, ratio + first, bend + first,
-                        curvature + first, factors + k * block + first, totals,
+                        &weights[start + first], m + first, ratio + first,
+                        curvature + first, second + first, factors + k * block + first,
+                        totals,
                     )
                     for i in range(8):
                         sums[i, model, cohort] += totals[i]
@@ -124,7 +125,7 @@ def sum_firms(
                     first = last
                 for j in range(k):
                     for i in range(count):
-                        factors[j * block + i] = x[j * block + i] * curvature[i]
+                        factors[j * block + i] = x[j * block + i] * second[i]
                 if k:
                     kept = start > 0
                     dgemm("T", "N", &width, &height, &count, &one, x, &block, factors,
@@ -144,21 +145,21 @@ cdef inline blas_int padded(blas_int size) noexcept nogil:
 
 cdef void sum_cohort(
     Py_ssize_t count, const double* coefficients, Py_ssize_t n_parts, const double* w,
-    const double* m, double* ratio, double* bend, double* curvature, double* slopes,
-    double* totals,
+    const double* m, double* ratio, double* curvature, double* second,
+    double* gradients, double* totals,
 ) noexcept nogil:
-    """Give the sums, f'', and in rows of `slopes` -f' and its derivatives, weighted."""
+    """Fill the sums, f'', and `gradients` (-f' and its derivatives), all weighted."""
     cdef double quadratic = coefficients[1], slope = coefficients[2]
     cdef double offset = coefficients[3]
     cdef double s_m = 0, s_mm = 0, s_value = 0, s_rm = 0, s_r = 0
     cdef double s_bmm = 0, s_bm = 0, s_b = 0
-    cdef double value, wm, wr, wb, of_one, of_m, of_ratio, of_bend, of_bend_m
+    cdef double value, wm, wr, wb, of_one, of_m, of_ratio, of_curvature, of_curvature_m
     cdef Py_ssize_t i, part
     for i in range(count):
-        log_cdf(slope * m[i] + offset, &value, &ratio[i], &bend[i])
+        log_cdf(slope * m[i] + offset, &value, &ratio[i], &curvature[i])
         s_value += w[i] * value
     for i in range(count):
-        wm, wr, wb = w[i] * m[i], w[i] * ratio[i], w[i] * bend[i]
+        wm, wr, wb = w[i] * m[i], w[i] * ratio[i], w[i] * curvature[i]
         s_m += wm
         s_mm += wm * m[i]
         s_r += wr
@@ -166,7 +167,7 @@ cdef void sum_cohort(
         s_b += wb
         s_bm += wb * m[i]
         s_bmm += wb * m[i] * m[i]
-        curvature[i] = 2 * quadratic * w[i] - slope * slope * wb
+        second[i] = 2 * quadratic * w[i] - slope * slope * wb
     totals[0], totals[1], totals[2], totals[3] = s_m, s_mm, s_value, s_rm
     totals[4], totals[5], totals[6], totals[7] = s_r, s_bmm, s_bm, s_b
 
@@ -174,10 +175,10 @@ cdef void sum_cohort(
         of_one, of_m = coefficients[4 * part], 2 * coefficients[4 * part + 1]
         of_ratio = coefficients[4 * part + 2]
         # A variable also moves the argument of log cdf.
-        of_bend_m = slope * of_ratio if part else 0
-        of_bend = slope * coefficients[4 * part + 3] if part else 0
+        of_curvature_m = slope * of_ratio if part else 0
+        of_curvature = slope * coefficients[4 * part + 3] if part else 0
         for i in range(count):
-            slopes[part * <int>BLOCK + i] = w[i] * (
-                (of_bend_m * m[i] + of_bend) * bend[i]
+            gradients[part * <int>BLOCK + i] = w[i] * (
+                (of_curvature_m * m[i] + of_curvature) * curvature[i]
                 - (of_one + of_m * m[i] + of_ratio * ratio[i])
             )

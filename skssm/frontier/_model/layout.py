@@ -74,12 +74,12 @@ class Variables(NamedTuple):
         return self._replace(scale=scale, mu=mu)
 
 
-class Block(NamedTuple):
+class ParameterBlock(NamedTuple):
     """The parameters of one variable."""
 
     where: slice  # in theta
     role: str | None  # of its determinants
-    loadings: NDArray | None  # (parameters, rows); None for a constant alone
+    matrix: NDArray | None  # (parameters, rows); None for a constant alone
     slopes: slice  # the part of `where` after any constant
 
 
@@ -104,18 +104,20 @@ class Layout:
             "location" if distribution.has_location else "scale": "determinants",
             "spread": "scale_determinants",
         }
-        self.blocks: dict[str, Block] = {}
+        self.blocks: dict[str, ParameterBlock] = {}
         self.size = n_terms
         for name in filter(present.get, present):
             role = roles[name] if roles.get(name) in sample.determinants else None
-            n_constants, loadings = int(name != "spread"), None
+            n_constants, matrix = int(name != "spread"), None
             if role is not None:
                 ones = sample.terms[:n_constants]
-                loadings = np.concatenate([ones, sample.determinants[role]])
+                matrix = np.concatenate([ones, sample.determinants[role]])
             start = self.size
-            self.size += 1 if loadings is None else len(loadings)
+            self.size += 1 if matrix is None else len(matrix)
             slopes = slice(start + n_constants, self.size)
-            self.blocks[name] = Block(slice(start, self.size), role, loadings, slopes)
+            self.blocks[name] = ParameterBlock(
+                slice(start, self.size), role, matrix, slopes
+            )
         self.is_log_scale = np.zeros(self.size, dtype=bool)
         self.is_log_scale[[self[name] for name in LOG_SCALES if name in self]] = True
 
@@ -129,8 +131,8 @@ class Layout:
     def variables(self, theta: NDArray, derivatives: bool = True) -> Variables:
         """Return the variables, with their derivatives in each block's value."""
         jets = {}
-        for name, (where, _, loadings, _) in self.blocks.items():
-            value = theta[:, where] if loadings is None else theta[:, where] @ loadings
+        for name, (where, _, matrix, _) in self.blocks.items():
+            value = theta[:, where] if matrix is None else theta[:, where] @ matrix
             jets[name] = Jet.variable(value, name) if derivatives else Jet(value)
         if "location" in jets:
             jets["mu"] = jets.pop("location") * (jets["scale"].exp(2) + 1.0)

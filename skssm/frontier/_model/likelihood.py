@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
 from skssm.frontier._model.cohorts import Cohorts
+from skssm.frontier._model.design_matrices import DesignMatrices, Evaluation
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.firms import FirmDensity, FirmTerms, OwnDraws, SharedDraw
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares, matvec, submatrices
-from skssm.frontier._model.loadings import Evaluation, Loadings
 from skssm.frontier._model.quadrature import FirmEffects
 from skssm.frontier._model.sample import Runs, Sample, weighted
 
@@ -69,12 +69,12 @@ class Likelihood:
             np.zeros((*theta.shape, theta.shape[1])),
         )
         for models in chunks(0, len(theta), max(1, CHUNK_VALUES // sample.n_rows)):
-            firms, loadings = self._firm_terms(theta, models)
+            firms, design = self._firm_terms(theta, models)
             value, _, hessian = part = Evaluation(*(whole[models] for whole in result))
             value[:] = weighted(firms.value, sample.firm_weights).sum(axis=1)
             hessian += firms.coupling
-            loadings.add_total(firms.rows, part)
-            loadings.add_total(firms.firms, part, by_firm=True)
+            design.add_total(firms.rows, part)
+            design.add_total(firms.firms, part, by_firm=True)
         k = self.layout.n_terms  # a higher frontier means a lower residual
         result.gradient[:, :k] *= -1
         result.hessian[:, :k, k:] *= -1
@@ -83,9 +83,9 @@ class Likelihood:
 
     def scores(self, theta: NDArray) -> NDArray:
         """Return each firm's part of the gradient: (models, parameters, firms)."""
-        firms, loadings = self._firm_terms(theta, slice(None))
-        scores = loadings.firm_gradients(firms.rows)
-        scores += loadings.firm_gradients(firms.firms, by_firm=True)
+        firms, design = self._firm_terms(theta, slice(None))
+        scores = design.firm_gradients(firms.rows)
+        scores += design.firm_gradients(firms.firms, by_firm=True)
         scores[:, : self.layout.n_terms] *= -1
         return weighted(scores, self.layout.sample.firm_weights)
 
@@ -105,12 +105,14 @@ class Likelihood:
             values[chunk] = weighted(firms, sample.firm_weights).sum(axis=1)
         return values
 
-    def _firm_terms(self, theta: NDArray, models: slice) -> tuple[FirmTerms, Loadings]:
+    def _firm_terms(
+        self, theta: NDArray, models: slice
+    ) -> tuple[FirmTerms, DesignMatrices]:
         sample, k = self.layout.sample, self.layout.n_terms
         theta, subsets = theta[models], self.subsets[models]
         whole = k == len(sample.terms)  # then a view spares a large copy
         terms = sample.terms[None] if whole else sample.terms[subsets]
         residuals = self.residuals[self.rows[models]] - matvec(terms.mT, theta[:, :k])
-        loadings = Loadings(self.layout, terms, submatrices(sample.gram, subsets))
+        design = DesignMatrices(self.layout, terms, submatrices(sample.gram, subsets))
         variables = self.layout.variables(theta)
-        return self.density.terms(residuals, variables, loadings), loadings
+        return self.density.terms(residuals, variables, design), design

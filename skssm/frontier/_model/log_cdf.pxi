@@ -51,7 +51,7 @@ cdef void tail_cumulants(
 
 
 cdef inline void log_cdf(
-    double z, double* value, double* ratio, double* bend
+    double z, double* value, double* ratio, double* curvature
 ) noexcept nogil:
     """Give log cdf(z), its derivative, and minus its second derivative."""
     cdef double log_mills, mean, variance
@@ -59,7 +59,7 @@ cdef inline void log_cdf(
         tail_cumulants(z, &log_mills, &mean, &variance)
         value[0] = log_mills - z * z / 2 - LOG_ROOT_TWO_PI
         ratio[0] = mean - z
-        bend[0] = 1 - variance
+        curvature[0] = 1 - variance
         return
     z = min(z, <double>TOP)
     cdef int knot = <int>((z - <double>TAIL) * <double>KNOTS_PER_UNIT + 0.5)
@@ -73,4 +73,4 @@ cdef inline void log_cdf(
         r[0] + h * (r[1] / 2 + h * ((1.0 / 3) * r[2] + h * upper))
     )
     ratio[0] = derivative
-    bend[0] = derivative * (z + derivative)
+    curvature[0] = derivative * (z + derivative)

@@ -10,7 +10,7 @@ from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Layout, Variables
 from skssm.frontier._model.least_squares import LeastSquares
-from skssm.frontier._model.sample import ROLES, Rows, Sample
+from skssm.frontier._model.sample import ROLES, Encoded, Sample
 
 SCALE_NAMES = {
     "noise": "sigma_v",
@@ -25,14 +25,14 @@ _NO_SCALE = 1e-6
 _MAX_LOG_FACTOR = 50.0
 
 
-class Parameters(NamedTuple):
+class FrontierParameters(NamedTuple):
     """The parameters of one or more models, one along each first axis."""
 
     coef: NDArray  # (models, 1 + terms), the intercept first
     errors: NDArray  # (models, reported errors), laid out by `error_columns`
 
-    def take(self, models: NDArray | slice) -> "Parameters":
-        return Parameters(self.coef[models], self.errors[models])
+    def take(self, models: NDArray | slice) -> "FrontierParameters":
+        return FrontierParameters(self.coef[models], self.errors[models])
 
 
 def error_columns(panel: str, n_determinants: Mapping[str, int]) -> dict[str, slice]:
@@ -162,7 +162,7 @@ def _values(jets: list[Jet], n_models: int) -> NDArray:
     return values
 
 
-def split_errors(errors: NDArray, rows: Rows, panel: str) -> dict[str, NDArray]:
+def split_errors(errors: NDArray, rows: Encoded, panel: str) -> dict[str, NDArray]:
     """Name the columns of `errors`, each of which broadcasts against the rows."""
     widths = {role: values.shape[1] for role, values in rows.determinants.items()}
     return {n: errors[:, where] for n, where in error_columns(panel, widths).items()}
@@ -170,7 +170,7 @@ def split_errors(errors: NDArray, rows: Rows, panel: str) -> dict[str, NDArray]:
 
 def row_variables(
     errors: dict[str, NDArray],
-    rows: Rows,
+    rows: Encoded,
     distribution: Distribution,
     derivatives: bool = False,
 ) -> Variables:

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from scipy.special import roots_sh_legendre
 
 from skssm.frontier._model import quadrature_loops
-from skssm.frontier._model.density import ZERO, Density, Statistics
+from skssm.frontier._model.density import ZERO, Density, DensityStatistics
+from skssm.frontier._model.design_matrices import DesignMatrices
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._model.firms import FirmTerms, Inefficiency, Posterior, given
+from skssm.frontier._model.firms import FirmPosterior, FirmTerms, Inefficiency, given
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Variables
-from skssm.frontier._model.loadings import Loadings
 from skssm.frontier._model.sample import Runs
 
 # Gauss-Legendre nodes on each piece of the range. With 16, a log-likelihood can be off
@@ -50,19 +50,19 @@ class FirmEffects(NamedTuple):
         return values + self._constants(densities)
 
     def terms(
-        self, residuals: NDArray, variables: Variables, loadings: Loadings
+        self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
         """Average the derivatives given c, and add the covariance of the scores."""
         rows, effect = densities = self._densities(variables)
         (n_models, n_rows), sizes = residuals.shape, self.firms.sizes
         factors = self._factors(residuals, densities)
-        changes = np.zeros((*factors.shape[:2], len(loadings.where), 4))
-        owners = np.empty(loadings.size, dtype=np.intp)
-        matrix = np.ones((n_models, loadings.size, factors.shape[1]))
-        for i, (name, where) in enumerate(loadings.where.items()):
+        changes = np.zeros((*factors.shape[:2], len(design.where), 4))
+        owners = np.empty(design.size, dtype=np.intp)
+        matrix = np.ones((n_models, design.size, factors.shape[1]))
+        for i, (name, where) in enumerate(design.where.items()):
             owners[where] = i
-            if name in loadings.matrices:
-                matrix[:, where, :n_rows] = loadings.matrices[name]
+            if name in design.matrices:
+                matrix[:, where, :n_rows] = design.matrices[name]
             for density, part in zip(densities, self._parts, strict=True):
                 for j, jet in enumerate(_coefficients(density)):
                     if name in jet.first:
@@ -70,7 +70,7 @@ class FirmEffects(NamedTuple):
         # But for a constant, moving the residual is like changing linear and offset.
         changes[:, :n_rows, 0, 0] = 2 * factors[:, :n_rows, 2]
         changes[:, :n_rows, 0, 3] = factors[:, :n_rows, 3]
-        weights = loadings.sample.firm_weights
+        weights = design.sample.firm_weights
         values, statistics, covariance = quadrature_loops.differentiate(
             factors,
             sizes,
@@ -81,8 +81,8 @@ class FirmEffects(NamedTuple):
             owners,
             np.ones(len(sizes)) if weights is None else weights,
         )
-        by_row = rows.derivatives(Statistics(*statistics[..., :n_rows]))
-        by_firm = effect.derivatives(Statistics(*statistics[..., n_rows:]))
+        by_row = rows.derivatives(DensityStatistics(*statistics[..., :n_rows]))
+        by_firm = effect.derivatives(DensityStatistics(*statistics[..., n_rows:]))
         return FirmTerms(
             values + self._constants(densities),
             by_row,
@@ -92,7 +92,7 @@ class FirmEffects(NamedTuple):
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> Posterior:
+    ) -> FirmPosterior:
         rows, effect = densities = self._densities(variables)
         weights: NDArray | float
         if levels is None:
@@ -110,7 +110,7 @@ class FirmEffects(NamedTuple):
             )
         if effect.slope is not None:
             components["persistent"] = _given(effect, c, variables.effect)
-        return Posterior(weights, components, c)
+        return FirmPosterior(weights, components, c)
 
     @property
     def _n_pieces(self) -> int:

@@ -62,12 +62,12 @@ cdef inline double direction_of(Firm firm, Py_ssize_t t) noexcept nogil:
 
 
 cdef inline double log_factor(
-    const Factor* factor, double m, double* ratio, double* bend
+    const Factor* factor, double m, double* ratio, double* curvature
 ) noexcept nogil:
     cdef double value = 0
-    ratio[0] = bend[0] = 0
+    ratio[0] = curvature[0] = 0
     if factor.slope != 0:
-        log_cdf(factor.slope * m + factor.offset, &value, ratio, bend)
+        log_cdf(factor.slope * m + factor.offset, &value, ratio, curvature)
     return value + (factor.linear + factor.quadratic * m) * m
 
 
@@ -75,14 +75,14 @@ cdef Point evaluate(Firm firm, double c) noexcept nogil:
     """Return the log integrand and its two derivatives."""
     cdef Point point = Point(0, 0, 0)
     cdef const Factor* f
-    cdef double m, direction, ratio, bend
+    cdef double m, direction, ratio, curvature
     cdef Py_ssize_t t
     for t in range(firm.size + 1):
         f, direction = factor_of(firm, t), direction_of(firm, t)
         m = f.residual + direction * c
-        point.value += log_factor(f, m, &ratio, &bend)
+        point.value += log_factor(f, m, &ratio, &curvature)
         point.slope += direction * (f.linear + 2 * f.quadratic * m + f.slope * ratio)
-        point.curvature += 2 * f.quadratic - f.slope * f.slope * bend
+        point.curvature += 2 * f.quadratic - f.slope * f.slope * curvature
     return point
 
 
@@ -159,11 +159,11 @@ cdef void find_cuts(Firm firm, Py_ssize_t n_pieces, double* cuts) noexcept nogil
 
 
 cdef double integrate_firm(
-    Firm firm, Rule rule, double* c, double* p, double* ratios, double* bends
+    Firm firm, Rule rule, double* c, double* p, double* ratios, double* curvatures
 ) noexcept nogil:
     """Return the log integral. Fill in the nodes c and their probabilities p.
 
-    Each factor's ratio and bend at each node are kept too.
+    Each factor's ratio and curvature at each node are kept too.
     """
     cdef Py_ssize_t n = rule.size * rule.n_pieces, piece, i, j, t
     cdef double[4] cuts
@@ -179,7 +179,8 @@ cdef double integrate_firm(
         f, direction = factor_of(firm, t)[0], direction_of(firm, t)
         for j in range(n):
             p[j] += log_factor(
-                &f, f.residual + direction * c[j], ratios + t * n + j, bends + t * n + j
+                &f, f.residual + direction * c[j], ratios + t * n + j,
+                curvatures + t * n + j,
             )
     for j in range(n):
         top = max(top, p[j])
@@ -243,7 +244,7 @@ cdef inline void expect(
     const double* m,
     const double* p,
     const double* ratio,
-    const double* bend,
+    const double* curvature,
     Py_ssize_t n,
     double* out,
     Py_ssize_t stride,
@@ -259,9 +260,9 @@ cdef inline void expect(
         sums[1] += pm2
         sums[2] += p[j] * ratio[j]
         sums[3] += pm * ratio[j]
-        sums[4] += p[j] * bend[j]
-        sums[5] += pm * bend[j]
-        sums[6] += pm2 * bend[j]
+        sums[4] += p[j] * curvature[j]
+        sums[5] += pm * curvature[j]
+        sums[6] += pm2 * curvature[j]
     for j in range(7):
         out[j * stride] = sums[j]
 

@@ -23,7 +23,7 @@ def drives_u(roles: Iterable[str]) -> bool:
     return any(role != "noise_determinants" for role in roles)
 
 
-class Rows(NamedTuple):
+class Encoded(NamedTuple):
     """A table as numbers, in the user's units and row order."""
 
     terms: NDArray  # (rows, terms)
@@ -39,8 +39,8 @@ class Rows(NamedTuple):
             return np.arange(len(self.terms))
         return self.entities
 
-    def take(self, rows: NDArray) -> "Rows":
-        return Rows(
+    def take(self, rows: NDArray) -> "Encoded":
+        return Encoded(
             self.terms[rows],
             {role: values[rows] for role, values in self.determinants.items()},
             None if self.entities is None else self.entities[rows],
@@ -76,7 +76,7 @@ class Runs:
         return np.subtract(values, means, out=means)
 
 
-class Scaling(NamedTuple):
+class Standardization(NamedTuple):
     """``original = center + scale * standardized``, for each variable."""
 
     center: NDArray
@@ -92,7 +92,7 @@ def standardize(
     weights: NDArray | None = None,
     centered: bool = True,
     within: Runs | None = None,
-) -> Scaling:
+) -> Standardization:
     """Give each row of `variables` unit mean square, in place. Constants become 0.
 
     The weights have mean one. With `within`, each run's own mean is removed too.
@@ -113,7 +113,7 @@ def standardize(
     spread[constant] = 1.0
     variables[constant] = 0.0
     variables /= spread[:, None]
-    return Scaling(center * unit, spread * unit)
+    return Standardization(center * unit, spread * unit)
 
 
 @dataclass(frozen=True)
@@ -139,9 +139,11 @@ class Sample:
     clusters: Runs  # of firms, for robust standard errors
     panel: str
     fit_intercept: bool
-    term_scaling: Scaling
-    target_scaling: Scaling  # its scale is negative for a cost frontier
-    scalings: dict[str, Scaling]  # of the determinants by role, and of the "ages"
+    term_scaling: Standardization
+    target_scaling: Standardization  # its scale is negative for a cost frontier
+    scalings: dict[
+        str, Standardization
+    ]  # of the determinants by role, and of the "ages"
 
     @property
     def n_rows(self) -> int:
@@ -180,7 +182,7 @@ class Sample:
 
 
 def make_sample(
-    rows: Rows,
+    rows: Encoded,
     y: NDArray,
     sign: float,
     fit_intercept: bool,
@@ -211,14 +213,16 @@ def make_sample(
     target = y[None, order]
     center, scale = standardize(target, weights, centered, fixed)
     target = sign * target[0]
-    drivers = {
+    determinants = {
         role: np.ascontiguousarray(values[order].T)
         for role, values in rows.determinants.items()
     }
     if rows.ages is not None:
-        drivers["ages"] = rows.ages[None, order]
-    scalings = {name: standardize(values, weights) for name, values in drivers.items()}
-    ages = drivers.pop("ages", [None])[0]
+        determinants["ages"] = rows.ages[None, order]
+    scalings = {
+        name: standardize(values, weights) for name, values in determinants.items()
+    }
+    ages = determinants.pop("ages", [None])[0]
     within_gram = np.zeros((len(terms), len(terms)))
     if not firms.are_single:
         within = firms.demean(terms)
@@ -226,7 +230,7 @@ def make_sample(
     return Sample(
         terms=terms,
         target=target,
-        determinants=drivers,
+        determinants=determinants,
         ages=ages,
         weights=weights,
         gram=weighted(terms, weights) @ terms.T / len(y),
@@ -239,6 +243,6 @@ def make_sample(
         panel=panel,
         fit_intercept=fit_intercept and fixed is None,
         term_scaling=term_scaling,
-        target_scaling=Scaling(center, sign * scale),
+        target_scaling=Standardization(center, sign * scale),
         scalings=scalings,
     )

@@ -9,9 +9,9 @@ from scipy.special import ndtri
 from skssm._utils.buffers import reusing_buffers
 from skssm.frontier._model.density import CUT_NORMAL
 from skssm.frontier._model.firms import Inefficiency
-from skssm.frontier._model.sample import Rows
+from skssm.frontier._model.sample import Encoded
 from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI, upper_quantile
-from skssm.frontier._results.predictions import Firms, Mixture, as_share
+from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 
 # Where a firm has an effect, this many quantiles of it are shared among the models.
 # Without noise each is a step in the distribution function, which bounds the error.
@@ -37,7 +37,7 @@ class _Parts(NamedTuple):
 
 @reusing_buffers()
 def efficiency_interval(
-    mixture: Mixture, rows: Rows, y: NDArray, level: float, component: str
+    mixture: Ensemble, rows: Encoded, y: NDArray, level: float, component: str
 ) -> NDArray:
     """Return equal-tailed intervals of efficiency given y: (rows, 2)."""
     n_models = len(mixture.weights)
@@ -52,20 +52,20 @@ def efficiency_interval(
     return as_share(mixture.efficiency_at(result))
 
 
-def _is_same_within_firms(mixture: Mixture, rows: Rows, component: str) -> bool:
+def _is_same_within_firms(mixture: Ensemble, rows: Encoded, component: str) -> bool:
     one_draw = mixture.panel == "persistent" or component == "persistent"
     return one_draw and rows.ages is None and mixture.log_target
 
 
 def _parts(
-    mixture: Mixture, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
+    mixture: Ensemble, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
 ) -> _Parts | None:
     found = []
-    for kind in mixture.kinds(firms.rows):
-        at = mixture.evaluate(kind, firms)
+    for group in mixture.groups(firms.rows):
+        at = mixture.evaluate(group, firms)
         # Two coordinates of a lattice, which goes on from one model to the next.
-        steps = kind.models[:, None] * n_nodes + np.arange(n_nodes)
-        offsets = (0.5 + kind.models[:, None] * np.sqrt(2)) % 1
+        steps = group.models[:, None] * n_nodes + np.arange(n_nodes)
+        offsets = (0.5 + group.models[:, None] * np.sqrt(2)) % 1
         levels = (np.arange(n_nodes) + offsets) / n_nodes
         components = mixture.posterior(at, component, levels).components
         if not components:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm.frontier._model.parameters import Parameters
+from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._selection.averaging import (
     NEGLIGIBLE_WEIGHT,
     Average,
@@ -59,7 +59,7 @@ class StoredModels(NamedTuple):
         packed = self.record["packed_columns"][models]
         return np.unpackbits(packed, axis=1, count=len(self.names)).view(bool)
 
-    def weighted(self) -> tuple[NDArray, Parameters]:
+    def weighted(self) -> tuple[NDArray, FrontierParameters]:
         """Return the weights and parameters of the models that predictions need."""
         models = self._leading()
         weights = self.record["weight"][: len(models.coef)]
@@ -97,10 +97,10 @@ class StoredModels(NamedTuple):
         table.insert(1, "column", ["", *columns][: len(steps)])
         return table
 
-    def _leading(self) -> Parameters:
+    def _leading(self) -> FrontierParameters:
         errors = self.record["errors"]
         included = np.ones((len(errors), 1 + len(self.owners)), dtype=bool)
         included[:, 1:] = self.columns(slice(len(errors)))[:, self.owners]
         coef = np.zeros(included.shape)
         coef[included] = self.record["coef"]
-        return Parameters(coef, errors)
+        return FrontierParameters(coef, errors)

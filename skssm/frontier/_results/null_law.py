@@ -19,7 +19,7 @@ from skssm._utils.memory import chunks
 from skssm.frontier._fit.estimate import VALUE_TOL, Settings, fit_from, model_cost
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.least_squares import least_squares
-from skssm.frontier._model.sample import Rows, Sample, drives_u, make_sample
+from skssm.frontier._model.sample import Encoded, Sample, drives_u, make_sample
 
 # With fewer rows than this, and so many more for each term, the asymptotic 5% test
 # rejects over 7% of the time.
@@ -186,10 +186,10 @@ def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
         cells = np.array(outline.cells)
         dummies = cells[:, :-1].repeat(cells[:, -1], axis=0)
         terms = np.column_stack([terms, rng.permutation(dummies)])
-    drivers = {
+    determinants = {
         role: rng.standard_normal((n_rows, n)) for role, n in outline.determinants
     }
     ages = np.cumsum(sizes)[entities] - np.arange(1.0, n_rows + 1)
-    rows = Rows(terms, drivers, entities, ages if outline.decays else None)
+    rows = Encoded(terms, determinants, entities, ages if outline.decays else None)
     y = rng.standard_normal(n_rows)
     return make_sample(rows, y, 1.0, outline.fit_intercept, outline.panel)

@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._model.firms import FirmDensity, Posterior
+from skssm.frontier._model.firms import FirmDensity, FirmPosterior
 from skssm.frontier._model.layout import Variables
 from skssm.frontier._model.likelihood import CHUNK_VALUES, firm_density
-from skssm.frontier._model.parameters import Parameters, row_variables, split_errors
+from skssm.frontier._model.parameters import (
+    FrontierParameters,
+    row_variables,
+    split_errors,
+)
 from skssm.frontier._model.quadrature import NODES
-from skssm.frontier._model.sample import Rows, Runs, drives_u
+from skssm.frontier._model.sample import Encoded, Runs, drives_u
 
 COMPONENTS = {
     "overall": ("transient", "persistent"),
@@ -30,12 +34,12 @@ class Firms(NamedTuple):
     """Some whole firms, with each one's rows together."""
 
     positions: NDArray  # of their rows in the call
-    rows: Rows
+    rows: Encoded
     y: NDArray
     runs: Runs
 
 
-class Kind(NamedTuple):
+class ModelGroup(NamedTuple):
     """The models of a mixture that have the same components of inefficiency."""
 
     models: NDArray
@@ -55,17 +59,17 @@ class Evaluated(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Ensemble:
     """Models of one specification, with weights that sum to one."""
 
     weights: NDArray
-    models: Parameters
+    models: FrontierParameters
     distribution: Distribution
     panel: str
     sign: float  # 1 for a production frontier, -1 for a cost frontier
     log_target: bool
 
-    def mean_inefficiency(self, rows: Rows) -> NDArray:
+    def mean_inefficiency(self, rows: Encoded) -> NDArray:
         """Return each row's expected inefficiency, before y is seen."""
         errors = split_errors(self.models.errors, rows, self.panel)
         total = np.zeros(len(rows.terms))
@@ -77,7 +81,7 @@ class Mixture:
             total += _MEAN_H * self.weights @ errors["sigma_h"]
         return total
 
-    def marginal_effects(self, rows: Rows) -> dict[str, NDArray]:
+    def marginal_effects(self, rows: Encoded) -> dict[str, NDArray]:
         """Return the derivatives of E[u], by role: (rows, determinants)."""
         errors = split_errors(self.models.errors, rows, self.panel)
         roles = [role for role in rows.determinants if drives_u([role])]
@@ -89,7 +93,7 @@ class Mixture:
                 total += (factor * mean.first[role]).T @ errors[role][models, 1:]
         return effects
 
-    def log_likelihoods(self, rows: Rows, y: NDArray) -> NDArray:
+    def log_likelihoods(self, rows: Encoded, y: NDArray) -> NDArray:
         """Return each row's equal share of the log density of its firm's y."""
         result = np.empty(len(y))
         for firms in self.firms(rows, y, self._n_nodes):
@@ -107,7 +111,7 @@ class Mixture:
         return result
 
     def efficiency(
-        self, rows: Rows, y: NDArray, method: str, component: str
+        self, rows: Encoded, y: NDArray, method: str, component: str
     ) -> NDArray:
         """Return E[exp(-u) | y], or the efficiency at E[u | y], model by model."""
         result = np.zeros(len(y))
@@ -138,7 +142,7 @@ class Mixture:
 
     def posterior(
         self, at: Evaluated, component: str, levels: NDArray | None = None
-    ) -> Posterior:
+    ) -> FirmPosterior:
         """Return the law of a component, in the units that `efficiency_at` takes."""
         posterior = at.density.posterior(at.residuals, at.variables, levels)
         unit = at.unit[:, None]
@@ -153,7 +157,7 @@ class Mixture:
         }
         return posterior._replace(components=components)
 
-    def firms(self, rows: Rows, y: NDArray, width: int) -> Iterator[Firms]:
+    def firms(self, rows: Encoded, y: NDArray, width: int) -> Iterator[Firms]:
         """Cut the rows into groups of whole firms, for arrays with `width` per row."""
         codes = rows.firms(self.panel)
         order, runs = np.argsort(codes, kind="stable"), Runs(np.bincount(codes))
@@ -164,7 +168,7 @@ class Mixture:
         ):
             yield Firms(positions, rows.take(positions), y[positions], Runs(sizes))
 
-    def kinds(self, rows: Rows) -> Iterator[Kind]:
+    def groups(self, rows: Encoded) -> Iterator[ModelGroup]:
         """Sort the models by the scales that they have at zero."""
         errors = split_errors(self.models.errors, rows, self.panel)
         has_u = errors["sigma_u"][:, 0] > 0
@@ -172,23 +176,23 @@ class Mixture:
         for u, h in product((True, False), repeat=2):
             if (models := np.flatnonzero((has_u == u) & (has_h == h))).size:
                 lost_h = self.panel == "four_component" and not h
-                yield Kind(
+                yield ModelGroup(
                     models,
                     self.distribution if u else DISTRIBUTIONS["normal"],
                     "true_random" if lost_h else self.panel,
                 )
 
-    def evaluate(self, kind: Kind, firms: Firms) -> Evaluated:
-        coef, errors = self.models.take(kind.models)
+    def evaluate(self, group: ModelGroup, firms: Firms) -> Evaluated:
+        coef, errors = self.models.take(group.models)
         rows = firms.rows
         named = split_errors(errors, rows, self.panel)
         frontier = coef[:, :1] + coef[:, 1:] @ rows.terms.T
         shared = rows.firms(self.panel) is rows.entities
         return Evaluated(
-            weights=self.weights[kind.models],
-            density=firm_density(kind.distribution, kind.panel, firms.runs, shared),
+            weights=self.weights[group.models],
+            density=firm_density(group.distribution, group.panel, firms.runs, shared),
             residuals=(firms.y - frontier) * (self.sign / named["sigma_v"]),
-            variables=row_variables(named, rows, kind.distribution),
+            variables=row_variables(named, rows, group.distribution),
             unit=named["sigma_v"],
             frontier=frontier,
         )
@@ -199,12 +203,12 @@ class Mixture:
 
     def _in_chunks(self, firms: Firms) -> Iterator[Evaluated]:
         size = max(1, CHUNK_VALUES // (self._n_nodes * len(firms.y)))
-        for kind in self.kinds(firms.rows):
-            for chunk in chunks(0, len(kind.models), size):
-                yield self.evaluate(kind._replace(models=kind.models[chunk]), firms)
+        for group in self.groups(firms.rows):
+            for chunk in chunks(0, len(group.models), size):
+                yield self.evaluate(group._replace(models=group.models[chunk]), firms)
 
     def _with_u(
-        self, rows: Rows, derivatives: bool
+        self, rows: Encoded, derivatives: bool
     ) -> Iterator[tuple[NDArray, Variables]]:
         errors = split_errors(self.models.errors, rows, self.panel)
         models = np.flatnonzero(errors["sigma_u"][:, 0] > 0)
@@ -218,7 +222,7 @@ class Mixture:
             )
 
 
-def _firm_effect(posterior: Posterior) -> NDArray:
+def _firm_effect(posterior: FirmPosterior) -> NDArray:
     """Return the expected w, which moves a firm's own frontier: (models, 1, rows)."""
     effect = np.array(posterior.effect, ndmin=3)
     if np.ndim(posterior.effect) and (h := posterior.components.get("persistent")):

@@ -25,10 +25,10 @@ def name_estimates(
     A scale or mu that has determinants gives way to their coefficients.
     """
     law, panel = DISTRIBUTIONS[specification["distribution"]], specification["panel"]
-    scale_driven = design["scale_determinants" if law.has_location else "determinants"]
+    scale_varies = design["scale_determinants" if law.has_location else "determinants"]
     is_parameter = {
         "sigma_v": not design["noise_determinants"],
-        "sigma_u": law.has_scale and not scale_driven,
+        "sigma_u": law.has_scale and not scale_varies,
         "mu": law.has_location and not design["determinants"],
         "eta": design["period_unit"] is not None,
         "sigma_w": panel != "true_fixed",

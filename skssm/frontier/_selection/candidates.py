@@ -243,7 +243,7 @@ class Candidates:
         return 1.0 if weights is None else float(np.mean(weights**2))
 
     @property
-    def most_terms(self) -> int:
+    def max_terms(self) -> int:
         """The largest model that the rows can bear."""
         return self.sample.n_observations - self._n_errors
 
@@ -269,7 +269,7 @@ class Candidates:
 
     def _plan(self, sizes: NDArray) -> Iterator[NDArray]:
         """Split models into batches of one size, whatever the number of workers."""
-        for size in np.unique(sizes[sizes <= self.most_terms]):
+        for size in np.unique(sizes[sizes <= self.max_terms]):
             models = np.flatnonzero(sizes == size)
             width = size + self._n_errors
             per_model = self.sample.n_rows * self._row_values(size) + 8 * width**2

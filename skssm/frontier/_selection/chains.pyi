@@ -1,10 +1,10 @@
 from numpy.typing import NDArray
 
 from skssm.frontier._selection.moves import Moves
-from skssm.frontier._selection.stand_in import StandIn
+from skssm.frontier._selection.surrogate import Surrogate
 
-class Chain:
-    def __init__(self, stand_in: StandIn, moves: Moves) -> None: ...
+class GibbsChain:
+    def __init__(self, surrogate: Surrogate, moves: Moves) -> None: ...
     def run(
         self, starts: NDArray, seeds: NDArray, n_draws: int, n_steps: NDArray
     ) -> tuple[NDArray, NDArray]: ...

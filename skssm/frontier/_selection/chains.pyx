@@ -31,10 +31,10 @@ cdef inline double uniform(uint64_t* state) noexcept nogil:
     return (((z ^ (z >> 31)) >> 12) + 0.5) / 4503599627370496.0
 
 
-cdef class Chain:
+cdef class GibbsChain:
     """A subset of columns, with the Gram matrix swept on its terms.
 
-    The fields of `stand_in` and `moves` are described with their records.
+    The fields of `surrogate` and `moves` are described with their records.
     """
 
     cdef const double[:, ::1] gram
@@ -50,22 +50,22 @@ cdef class Chain:
     cdef double[::1] diagonal, cross, row, factors
     cdef bint is_stale
 
-    def __init__(self, stand_in, moves):
-        self.gram, self.first_term = stand_in.gram, stand_in.first_term
-        self.power, self.size_score = stand_in.power, stand_in.size_score
-        self.column_score = stand_in.column_score
-        self.min_pivot, self.min_squares = stand_in.min_pivot, stand_in.min_squares
+    def __init__(self, surrogate, moves):
+        self.gram, self.first_term = surrogate.gram, surrogate.first_term
+        self.power, self.size_score = surrogate.power, surrogate.size_score
+        self.column_score = surrogate.column_score
+        self.min_pivot, self.min_squares = surrogate.min_pivot, surrogate.min_squares
         self.move_starts, self.move_columns = moves.flips
         self.need_starts, self.needs = moves.needs
         self.user_starts, self.users = moves.users
         self.chance = moves.chance
-        width, most = len(stand_in.gram), len(stand_in.power)
+        width, most = len(surrogate.gram), len(surrogate.power)
         self.target = width - 1
-        self.included = np.zeros(len(stand_in.column_score), np.uint8)
+        self.included = np.zeros(len(surrogate.column_score), np.uint8)
         self.slot, self.term_at, self.moved = np.zeros((3, width), np.intp)
         self.diagonal, self.cross, self.row, self.factors = np.zeros((4, width))
         self.rows = np.zeros((most, width))
-        self.trial = np.zeros((moves.most_terms + 1,) * 2)
+        self.trial = np.zeros((moves.max_terms + 1,) * 2)
 
     def run(self, starts, const uint64_t[::1] seeds, Py_ssize_t n_draws,
             const Py_ssize_t[:] n_steps):

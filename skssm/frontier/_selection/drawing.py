@@ -1,4 +1,4 @@
-"""Many chains on a stand-in, run side by side."""
+"""Many chains on a surrogate, run side by side."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.parallel import Workers
 from skssm.frontier._model.sample import Sample
-from skssm.frontier._selection.chains import Chain
+from skssm.frontier._selection.chains import GibbsChain
 from skssm.frontier._selection.moves import Moves
-from skssm.frontier._selection.stand_in import StandIn
+from skssm.frontier._selection.surrogate import Surrogate
 
 # Among this many terms, the sweeps of a move take as long as all the rest of it.
 _MANY_TERMS = 200
@@ -23,12 +23,12 @@ class Chains:
     workers: Workers
     rng: np.random.Generator
 
-    def work(self, stand_in: StandIn) -> float:
+    def work(self, surrogate: Surrogate) -> float:
         """Guess the time of one pass over the columns, in moves among a few terms."""
-        return self.moves.per_pass * (1 + (len(stand_in.gram) / _MANY_TERMS) ** 2)
+        return self.moves.per_pass * (1 + (len(surrogate.gram) / _MANY_TERMS) ** 2)
 
     def advance(
-        self, stand_in: StandIn, states: NDArray, n_draws: int, n_passes: ArrayLike
+        self, surrogate: Surrogate, states: NDArray, n_draws: int, n_passes: ArrayLike
     ) -> tuple[NDArray, NDArray]:
         """Return draws from each state on, (chains, draws, columns), and their scores.
 
@@ -38,24 +38,24 @@ class Chains:
         seeds = self.rng.integers(2**64, size=len(states), dtype=np.uint64)
         passes = np.broadcast_to(n_passes, len(states))
         n_steps = np.ceil(passes * self.moves.per_pass).astype(np.intp)
-        is_shared = n_draws * passes.sum() * self.work(stand_in) > _SHARED_WORK
+        is_shared = n_draws * passes.sum() * self.work(surrogate) > _SHARED_WORK
         n_tasks = min(self.workers.n_workers, len(states)) if is_shared else 1
         tasks = (
-            (stand_in, self.moves, states[part], seeds[part], n_draws, n_steps[part])
+            (surrogate, self.moves, states[part], seeds[part], n_draws, n_steps[part])
             for part in np.array_split(np.arange(len(states)), n_tasks)
         )
         results = zip(*self.workers.map(_run, tasks), strict=True)
         masks, log_squares = map(np.concatenate, results)
-        return masks, stand_in.scores(masks, log_squares)
+        return masks, surrogate.scores(masks, log_squares)
 
 
 def _run(
     _: Sample,
-    stand_in: StandIn,
+    surrogate: Surrogate,
     moves: Moves,
     states: NDArray,
     seeds: NDArray,
     n_draws: int,
     n_steps: NDArray,
 ) -> tuple[NDArray, NDArray]:
-    return Chain(stand_in, moves).run(states, seeds, n_draws, n_steps)
+    return GibbsChain(surrogate, moves).run(states, seeds, n_draws, n_steps)

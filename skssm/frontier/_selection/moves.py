@@ -36,7 +36,7 @@ class Lists(NamedTuple):
 class Moves(NamedTuple):
     flips: Lists  # by move
     chance: NDArray  # that a move is tried when its turn comes
-    most_terms: int  # in any move
+    max_terms: int  # in any move
     needs: Lists  # by column, as in Space
     users: Lists
 
@@ -80,7 +80,7 @@ def make_moves(
     return Moves(
         flips=Lists.of(masks),
         chance=np.minimum(1, (_WIDE_MOVE / n_terms) ** 2),
-        most_terms=int(n_terms.max()),
+        max_terms=int(n_terms.max()),
         needs=Lists.of(needs),
         users=Lists.of(users),
     )

@@ -1,8 +1,8 @@
-"""Averaging by sampling: many draws from a stand-in, corrected by a few exact fits.
+"""Averaging by sampling: many draws from a surrogate, corrected by a few exact fits.
 
-Where the stand-in is close, importance weights correct its draws. Where it is not, as
+Where the surrogate is close, importance weights correct its draws. Where it is not, as
 with more columns than rows, an exact fit accepts or refuses each stretch of a chain.
-Either way the answer tends to that of enumeration, whatever the stand-in's faults.
+Either way the answer tends to that of enumeration, whatever the surrogate's faults.
 """
 
 from collections import Counter
@@ -19,9 +19,9 @@ from skssm.frontier._selection.drawing import Chains
 from skssm.frontier._selection.moves import make_moves
 from skssm.frontier._selection.search import Outcome, Search, greedy_path
 from skssm.frontier._selection.space import Space, as_subsets
-from skssm.frontier._selection.stand_in import StandIn, stand_in_near
+from skssm.frontier._selection.surrogate import Surrogate, surrogate_near
 from skssm.frontier._selection.weights import (
-    Estimate,
+    InclusionEstimate,
     Models,
     Tally,
     effective_share,
@@ -30,8 +30,8 @@ from skssm.frontier._selection.weights import (
 
 # With fewer chains, the error that their spread shows is itself off by over a tenth.
 _CHAINS = 64
-# Beyond this many columns, a greedy step fits only the neighbors that the stand-in
-# ranks first. With fewer, making the stand-in takes longer than fitting them all.
+# Beyond this many columns, a greedy step fits only the neighbors that the surrogate
+# ranks first. With fewer, making the surrogate takes longer than fitting them all.
 _MANY_COLUMNS = 48
 _SHORTLIST = 16
 # Annealing multiplies the scores by each of these in turn.
@@ -49,10 +49,10 @@ _CLOSE, _POOR = 0.9, 0.25
 # Fewer fitted draws would leave rare columns, and their coefficients, to chance.
 _MIN_FITS = 512
 _FITS_PER_COLUMN = 16
-# The first round is small, and its error itself uncertain. It must meet this share of
+# The first round's Monte Carlo error is itself uncertain, so it must meet this share of
 # the tolerance.
 _FIRST_GOAL = 0.6
-# Chains take at least this much work at a time: less would save no time to speak of.
+# Chains run for at least this many moves at a time, below which overhead dominates.
 _LITTLE_WORK = 1e6
 # Draws cost little, so they go on until their own error is this share of the tolerance,
 # or the second share once they have taken `_MUCH_WORK`, which is some seconds.
@@ -65,7 +65,7 @@ _MAX_DRAWS = 32
 _EXACT_CHAINS = 512
 _ROUNDS_PER_CHECK = 6
 _MARGIN = 0.9  # the final weights differ a little from the counts that are checked
-# Stretches have lengths in this range of passes. Long ones mix where the stand-in is
+# Stretches have lengths in this range of passes. Long ones mix where the surrogate is
 # good, and short ones free a chain from a model that it badly underrates.
 _STRETCHES = 0.2, 6.0
 
@@ -86,10 +86,10 @@ class Sampler(NamedTuple):
             return Outcome(path)
         estimate = None
         if search.n_left:
-            stand_in = stand_in_near(self.candidates, best)
-            moves = make_moves(space, stand_in.similarity(), [], self.rng)
+            surrogate = surrogate_near(self.candidates, best)
+            moves = make_moves(space, surrogate.similarity(), [], self.rng)
             chains = Chains(moves, self.candidates.workers, self.rng)
-            run = _Run(self.candidates, search, space, self.rng, stand_in, chains)
+            run = _Run(self.candidates, search, space, self.rng, surrogate, chains)
             estimate = run.estimate([0, path[-1], self.start], self.tol)
         if estimate is None:
             return Outcome(path, std_errors=np.nan)
@@ -105,13 +105,13 @@ class Sampler(NamedTuple):
         candidates, space = self.candidates, self.candidates.space
         terms = space.terms(space.columns([subset]), candidates.sample.fit_intercept)
         is_full = (
-            terms.sum() >= candidates.most_terms and not space.masks([subset]).all()
+            terms.sum() >= candidates.max_terms and not space.masks([subset]).all()
         )
         return is_full and not candidates.settings.with_prior
 
     def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
         masks = self.candidates.space.masks(neighbors)
-        scores = stand_in_near(self.candidates, subset).scores(masks)
+        scores = surrogate_near(self.candidates, subset).scores(masks)
         return [neighbors[i] for i in np.sort(_highest(scores, _SHORTLIST))]
 
 
@@ -123,10 +123,10 @@ class _Run:
     search: Search
     space: Space
     rng: np.random.Generator
-    stand_in: StandIn
+    surrogate: Surrogate
     chains: Chains
 
-    def estimate(self, starts: list[int], tol: float) -> Estimate | None:
+    def estimate(self, starts: list[int], tol: float) -> InclusionEstimate | None:
         """Return the last estimate that the budget allowed, if it allowed any."""
         self._find_modes(starts)
         share = self._calibrate()
@@ -143,10 +143,10 @@ class _Run:
             if excess <= 1 or n_fits > _MAX_DRAWS / tol**2:
                 return estimate
             n_fits *= np.clip(2 * excess**2, 2, 16)
-        return self._accept_or_refuse(tol) or estimate
+        return self._delayed_acceptance(tol) or estimate
 
     def _find_modes(self, starts: list[int]) -> None:
-        """Find the best models. Center the stand-in there, and link them by moves."""
+        """Find the best models. Center the surrogate there, and link them by moves."""
         search, space = self.search, self.space
         starts = [s for s in starts if search.scores.get(s, -np.inf) > -np.inf]
         ends = self._anneal(space.masks((starts * _CHAINS)[:_CHAINS]))
@@ -154,45 +154,45 @@ class _Run:
         modes = [s for s in dict.fromkeys(starts + ends) if s != best]
         near = search.visit(modes) > search.scores[best] - _NEAR_MODE
         jumps = [best ^ mode for mode, keep in zip(modes, near, strict=True) if keep]
-        self.stand_in = stand_in_near(self.candidates, best)
-        similarity = self.stand_in.similarity()
+        self.surrogate = surrogate_near(self.candidates, best)
+        similarity = self.surrogate.similarity()
         self.chains.moves = make_moves(
             space, similarity, jumps[: len(space.free)], self.rng
         )
         self.states = space.masks([best] * _CHAINS)
 
     def _anneal(self, states: NDArray) -> list[int]:
-        """Cool a chain from each state until it rests on a mode of the stand-in."""
+        """Cool a chain from each state until it rests on a mode of the surrogate."""
         for factor in _COOLING:
-            stand_in = self.stand_in.tempered(factor)
-            states = self.chains.advance(stand_in, states, 1, 3)[0][:, 0]
+            surrogate = self.surrogate.tempered(factor)
+            states = self.chains.advance(surrogate, states, 1, 3)[0][:, 0]
         return as_subsets(states)
 
-    def _improve_best(self, hopefuls: list[int]) -> int:
+    def _improve_best(self, contenders: list[int]) -> int:
         """Return the best model, once none of its neighbors beats it."""
-        self.search.visit(hopefuls)
+        self.search.visit(contenders)
         best = self.search.best_of(self.search.scores)
         return greedy_path(self.search, self.space, best)[-1]
 
     def _calibrate(self) -> float:
-        """Bring the stand-in to the exact scores. Return its last effective share."""
+        """Bring the surrogate to the exact scores. Return its last effective share."""
         for _ in range(_MAX_PILOTS):
             self._draw(1, 4 * _PILOT_PASSES)
             masks, drawn = map(_pooled, self._draw(_PILOT_DRAWS, _PILOT_PASSES))
             exact = self.search.visit(as_subsets(masks))
             share = effective_share(exact - drawn)
-            self.stand_in = self.stand_in.calibrated(masks, exact)
+            self.surrogate = self.surrogate.calibrated(masks, exact)
             if share > _CLOSE or self.search.n_left < 2 * _MIN_FITS:
                 break
         self._improve_best(self._anneal(self.states))
         self.chains.moves = self.chains.moves.focused(masks.mean(axis=0))
         return share
 
-    def _weigh_draws(self, n_fits: int, tol: float) -> Estimate | None:
-        """Draw from the stand-in, and correct it by up to `n_fits` of the draws."""
+    def _weigh_draws(self, n_fits: int, tol: float) -> InclusionEstimate | None:
+        """Draw from the surrogate, and correct it by up to `n_fits` of the draws."""
         search = self.search
         n_fits = min(n_fits, search.n_left // 2)
-        # The head must be chosen by other draws than those that measure its share.
+        # Other draws must choose the evaluated models than measure their share.
         masks, drawn = map(_pooled, self._draw(_CHAINS))
         subsets = as_subsets(masks)
         repeated = [s for s, n in Counter(subsets).most_common(n_fits // 2) if n > 1]
@@ -201,110 +201,112 @@ class _Run:
         known = set(search.scores)
 
         masks, drawn, subsets = self._draw_enough(n_fits, tol)
-        in_tail = ~_among(subsets, known)
-        stride = -(-max(in_tail.sum(), 1) // max(n_fits, 1))
-        picked = stride * np.flatnonzero(in_tail[::stride])
+        in_sampled = ~_among(subsets, known)
+        stride = -(-max(in_sampled.sum(), 1) // max(n_fits, 1))
+        picked = stride * np.flatnonzero(in_sampled[::stride])
         search.visit([subsets[i] for i in picked])
         if search.cut_short or n_fits < _CHAINS:
             search.cut_short = True
             return None
-        sampled = self._fitted_since(known)
-        in_head = _among(subsets, search.scores.keys() - sampled)
-        picked = picked[~in_head[picked]]
+        later = self._fitted_since(known)
+        is_known = _among(subsets, search.scores.keys() - later)
+        picked = picked[~is_known[picked]]
         fitted = [subsets[i] for i in picked]
-        tail = Models(
+        sampled = Models(
             fitted, _pooled(masks)[picked], search.visit(fitted), drawn.ravel()[picked]
         )
-        tally = Tally.of(masks, in_head.reshape(drawn.shape))
-        estimate = weigh(tally, self._head(sampled), tail)
+        tally = Tally.of(masks, is_known.reshape(drawn.shape))
+        estimate = weigh(tally, self._evaluated(later), sampled)
         if estimate.std_errors.max() > _FIRST_GOAL * tol:
-            self.stand_in = self.stand_in.calibrated(tail.masks, tail.exact)
+            self.surrogate = self.surrogate.calibrated(sampled.masks, sampled.exact)
         return estimate
 
     def _draw_enough(
         self, n_fits: int, tol: float
     ) -> tuple[NDArray, NDArray, list[int]]:
         """Draw until the chains agree. Return masks, scores and the pooled subsets."""
-        head, known = self._head(set()), self.search.scores
+        evaluated, known = self._evaluated(set()), self.search.scores
         parts: list[tuple[NDArray, ...]] = []
-        work = self.chains.work(self.stand_in)
+        work = self.chains.work(self.surrogate)
         n_draws = 1 + int(max(8 * n_fits, _LITTLE_WORK / work) / _CHAINS)
         while True:
             masks, drawn = self._draw(n_draws)
-            in_head = _among(as_subsets(_pooled(masks)), known).reshape(drawn.shape)
-            parts.append((masks, drawn, in_head))
-            masks, drawn, in_head = (np.hstack(p) for p in zip(*parts, strict=True))
+            is_known = _among(as_subsets(_pooled(masks)), known).reshape(drawn.shape)
+            parts.append((masks, drawn, is_known))
+            masks, drawn, is_known = (np.hstack(p) for p in zip(*parts, strict=True))
             is_long = drawn.size * work > _MUCH_WORK
-            errors = Tally.of(masks, in_head).own_errors(head)
+            errors = Tally.of(masks, is_known).own_errors(evaluated)
             excess = errors.max() / (tol * _DRAW_ERRORS[is_long])
             if excess <= 1 or drawn.size > _MAX_DRAWS / tol**2:
                 return masks, drawn, as_subsets(_pooled(masks))
             n_draws = int(drawn.shape[1] * np.clip(1.1 * excess**2 - 1, 0.25, 2))
 
-    def _accept_or_refuse(self, tol: float) -> Estimate | None:
-        """Run chains on the exact scores, with the stand-in's chains as proposals."""
-        search, head = self.search, self._head(set())
+    def _delayed_acceptance(self, tol: float) -> InclusionEstimate | None:
+        """Run chains on the exact scores, with the surrogate's chains as proposals."""
+        search, evaluated = self.search, self._evaluated(set())
         with self.candidates.maxima_postponed():
-            history = self._run_exact_chains(head, tol)
+            history = self._run_exact_chains(evaluated, tol)
         if len(history) < _ROUNDS_PER_CHECK:
             search.cut_short = True
             return None
-        head = self._head(self._fitted_since(head.subsets))
-        tally, masks = self._tally(history, head)
+        evaluated = self._evaluated(self._fitted_since(evaluated.subsets))
+        tally, masks = self._tally(history, evaluated)
         subsets = as_subsets(masks)
         exact = search.visit(subsets)
-        tail = Models(subsets, masks, exact, exact)
-        return weigh(tally, head._replace(drawn=head.exact), tail)
+        sampled = Models(subsets, masks, exact, exact)
+        return weigh(tally, evaluated._replace(drawn=evaluated.exact), sampled)
 
-    def _run_exact_chains(self, head: Models, tol: float) -> list[NDArray]:
+    def _run_exact_chains(self, evaluated: Models, tol: float) -> list[NDArray]:
         """Return the chains' states after each round."""
         search, rng = self.search, self.rng
-        states = rng.choice(head.masks, _EXACT_CHAINS, p=softmax(head.exact))
+        states = rng.choice(evaluated.masks, _EXACT_CHAINS, p=softmax(evaluated.exact))
         history: list[NDArray] = []
         while search.n_left > _EXACT_CHAINS + len(self.space.free):
             if len(history) == _ROUNDS_PER_CHECK:  # the states are now typical ones
                 exact = search.visit(as_subsets(states))
-                self.stand_in = self.stand_in.calibrated(states, exact)
-            stand_in = self.stand_in
+                self.surrogate = self.surrogate.calibrated(states, exact)
+            surrogate = self.surrogate
             passes = rng.permutation(np.geomspace(*_STRETCHES, _EXACT_CHAINS))
-            masks, drawn = self.chains.advance(stand_in, states, 1, passes)
+            masks, drawn = self.chains.advance(surrogate, states, 1, passes)
             gains = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
-            gains -= search.visit(as_subsets(states)) - stand_in.scores(states)
+            gains -= search.visit(as_subsets(states)) - surrogate.scores(states)
             accepted = gains > -rng.exponential(size=_EXACT_CHAINS)
             history.append(states := np.where(accepted[:, None], masks[:, 0], states))
             n_checks, remainder = divmod(len(history), _ROUNDS_PER_CHECK)
             if n_checks > 2 and not remainder:
-                tally, _ = self._tally(history, head)
-                errors = tally.own_errors(head._replace(drawn=head.exact))
+                tally, _ = self._tally(history, evaluated)
+                errors = tally.own_errors(evaluated._replace(drawn=evaluated.exact))
                 is_stuck = len(history) * _EXACT_CHAINS > _MAX_DRAWS / tol**2
                 if errors.max() <= _MARGIN * tol or is_stuck:
                     break
         return history
 
-    def _tally(self, history: list[NDArray], head: Models) -> tuple[Tally, NDArray]:
-        """Count the states after the burn-in. Return those in the tail too."""
+    def _tally(
+        self, history: list[NDArray], evaluated: Models
+    ) -> tuple[Tally, NDArray]:
+        """Count the states after the burn-in. Return those in the sampled part too."""
         masks = np.stack(history[len(history) // 3 :], axis=1)
-        in_head = _among(as_subsets(_pooled(masks)), set(head.subsets))
-        in_head = in_head.reshape(masks.shape[:2])
-        return Tally.of(masks, in_head), masks[~in_head]
+        is_known = _among(as_subsets(_pooled(masks)), set(evaluated.subsets))
+        is_known = is_known.reshape(masks.shape[:2])
+        return Tally.of(masks, is_known), masks[~is_known]
 
     def _fitted_since(self, known: Iterable[int]) -> set[int]:
-        """Return the models that stand for the tail. The best goes to the head."""
-        sampled = self.search.scores.keys() - known
-        return sampled - {self._improve_best([])}
+        """Return the sampled models. The best model always counts as evaluated."""
+        later = self.search.scores.keys() - known
+        return later - {self._improve_best([])}
 
-    def _head(self, sampled: set[int]) -> Models:
-        """Return the fitted models, other than those that stand for the tail."""
+    def _evaluated(self, later: set[int]) -> Models:
+        """Return the fitted models, other than the sampled ones."""
         scores = self.search.scores
-        subsets = [s for s in scores if s not in sampled and scores[s] > -np.inf]
+        subsets = [s for s in scores if s not in later and scores[s] > -np.inf]
         masks = self.space.masks(subsets)
         exact = self.search.visit(subsets)
-        return Models(subsets, masks, exact, self.stand_in.scores(masks))
+        return Models(subsets, masks, exact, self.surrogate.scores(masks))
 
     def _draw(self, n_draws: int, n_passes: int = 1) -> tuple[NDArray, NDArray]:
-        """Go on with the stand-in's chains."""
+        """Go on with the surrogate's chains."""
         masks, drawn = self.chains.advance(
-            self.stand_in, self.states, n_draws, n_passes
+            self.surrogate, self.states, n_draws, n_passes
         )
         self.states = masks[:, -1]
         return masks, drawn

@@ -1,8 +1,8 @@
 """From the chains' draws to weights for the fitted models, and their Monte Carlo error.
 
-The draws fall in two parts. Within the *head*, the models that were fitted before the
-chains ran, relative weights are known exactly, and the draws tell only their total.
-In the *tail*, a fitted draw stands for the many models that were never fitted.
+The draws fall in two parts. The *evaluated* models were fitted before the chains ran:
+their relative weights are exact, and the draws tell only their total. The others are
+*sampled*: a fitted draw stands for the many models that were never fitted.
 """
 
 from typing import NamedTuple
@@ -27,72 +27,78 @@ class Models(NamedTuple):
     drawn: NDArray  # the scores by which the chains moved
 
 
-class Estimate(NamedTuple):
+class InclusionEstimate(NamedTuple):
     weights: dict[int, float]
     std_errors: NDArray  # of the inclusion probabilities
-    effective_share: float  # of the tail's fitted draws, given their unequal weights
+    effective_share: float  # of the fitted draws, given their unequal weights
 
 
 class Tally(NamedTuple):
     """Counts for each chain."""
 
-    n_head: NDArray  # (chains,)
-    n_tail: NDArray  # (chains,)
-    tail_sums: NDArray  # (chains, columns): the draws in the tail that have the column
+    n_evaluated: NDArray  # (chains,)
+    n_sampled: NDArray  # (chains,)
+    sampled_sums: NDArray  # (chains, columns): the sampled draws with each column
 
     @classmethod
-    def of(cls, masks: NDArray, in_head: NDArray) -> "Tally":
-        sums = masks.sum(axis=1, where=~in_head[..., None])
-        return cls(in_head.sum(axis=1), (~in_head).sum(axis=1), sums)
+    def of(cls, masks: NDArray, in_evaluated: NDArray) -> "Tally":
+        sums = masks.sum(axis=1, where=~in_evaluated[..., None])
+        return cls(in_evaluated.sum(axis=1), (~in_evaluated).sum(axis=1), sums)
 
     @property
-    def tail_mean(self) -> NDArray:
-        return self.tail_sums.sum(axis=0) / max(self.n_tail.sum(), 1)
+    def sampled_mean(self) -> NDArray:
+        return self.sampled_sums.sum(axis=0) / max(self.n_sampled.sum(), 1)
 
-    def std_errors(self, head_mean: NDArray, head_share: float) -> NDArray:
-        """Return the errors that the spread between the independent chains shows."""
-        mean = head_share * head_mean + (1 - head_share) * self.tail_mean
-        head = np.outer(self.n_head, head_mean - mean) / max(self.n_head.sum(), 1)
-        tail = self.tail_sums - np.outer(self.n_tail, mean)
-        parts = head_share * head + (1 - head_share) / max(self.n_tail.sum(), 1) * tail
+    def std_errors(self, evaluated_mean: NDArray, share: float) -> NDArray:
+        """Return the errors that the spread between the independent chains shows.
+
+        The evaluated models have this mean inclusion, and this share of the weight.
+        """
+        mean = share * evaluated_mean + (1 - share) * self.sampled_mean
+        evaluated = np.outer(self.n_evaluated, evaluated_mean - mean)
+        sampled = self.sampled_sums - np.outer(self.n_sampled, mean)
+        parts = share * evaluated / max(self.n_evaluated.sum(), 1)
+        parts += (1 - share) * sampled / max(self.n_sampled.sum(), 1)
         return np.sqrt(len(parts) * parts.var(axis=0, ddof=1))
 
-    def own_errors(self, head: Models) -> NDArray:
+    def own_errors(self, evaluated: Models) -> NDArray:
         """Return those errors for the distribution that the chains drew from."""
-        share = self.n_head.sum() / (self.n_head + self.n_tail).sum()
-        return self.std_errors(softmax(head.drawn) @ head.masks, share)
+        share = self.n_evaluated.sum() / (self.n_evaluated + self.n_sampled).sum()
+        return self.std_errors(softmax(evaluated.drawn) @ evaluated.masks, share)
 
 
-def weigh(tally: Tally, head: Models, tail: Models) -> Estimate:
-    """Weigh the head, and the fitted draws from the tail, which may repeat a model.
+def weigh(tally: Tally, evaluated: Models, sampled: Models) -> InclusionEstimate:
+    """Weigh the evaluated models, and the fitted draws, which may repeat a model.
 
-    Those draws are first made to match the columns' frequencies in the whole tail,
+    Those draws are first made to match the columns' frequencies in all sampled draws,
     which the chains know far better. Only the correction from the drawn scores to the
     exact ones is then left to the few fits.
     """
-    n_head, n_tail = max(tally.n_head.sum(), 1), tally.n_tail.sum()
-    log_head = head.exact - logsumexp(head.drawn) + np.log(n_head)
-    head_mean = softmax(head.exact) @ head.masks
-    if not np.isfinite(tail.exact).any():
-        weights = dict(zip(head.subsets, softmax(log_head).tolist(), strict=True))
-        return Estimate(weights, tally.own_errors(head), 1.0)
+    n_evaluated, n_sampled = max(tally.n_evaluated.sum(), 1), tally.n_sampled.sum()
+    log_evaluated = evaluated.exact - logsumexp(evaluated.drawn) + np.log(n_evaluated)
+    evaluated_mean = softmax(evaluated.exact) @ evaluated.masks
+    if not np.isfinite(sampled.exact).any():
+        shares = softmax(log_evaluated).tolist()
+        weights = dict(zip(evaluated.subsets, shares, strict=True))
+        return InclusionEstimate(weights, tally.own_errors(evaluated), 1.0)
 
-    matched = _columns_to_match(tally.tail_mean, len(tail.masks))
-    design = tail.masks[:, matched] - tally.tail_mean[matched]
-    log_ratios = tail.exact - tail.drawn
-    log_tail = np.log(n_tail * _matching_weights(design)) + log_ratios
-    of_head, of_tail = np.split(softmax(np.r_[log_head, log_tail]), [len(log_head)])
-    weights = dict(zip(head.subsets, of_head.tolist(), strict=True))
-    for subset, weight in zip(tail.subsets, of_tail.tolist(), strict=True):
+    matched = _columns_to_match(tally.sampled_mean, len(sampled.masks))
+    design = sampled.masks[:, matched] - tally.sampled_mean[matched]
+    log_ratios = sampled.exact - sampled.drawn
+    log_sampled = np.log(n_sampled * _matching_weights(design)) + log_ratios
+    joint = softmax(np.r_[log_evaluated, log_sampled])
+    of_evaluated, of_sampled = np.split(joint, [len(log_evaluated)])
+    weights = dict(zip(evaluated.subsets, of_evaluated.tolist(), strict=True))
+    for subset, weight in zip(sampled.subsets, of_sampled.tolist(), strict=True):
         weights[subset] = weights.get(subset, 0.0) + weight
 
-    variance = tally.std_errors(head_mean, of_head.sum()) ** 2
+    variance = tally.std_errors(evaluated_mean, of_evaluated.sum()) ** 2
     ratios = softmax(log_ratios)
-    if len(ratios) < n_tail or np.ptp(ratios):
-        mean = of_head.sum() * head_mean + of_tail @ tail.masks
-        parts = of_tail.sum() * ratios[:, None] * (tail.masks - mean)
+    if len(ratios) < n_sampled or np.ptp(ratios):
+        mean = of_evaluated.sum() * evaluated_mean + of_sampled @ sampled.masks
+        parts = of_sampled.sum() * ratios[:, None] * (sampled.masks - mean)
         variance += _unexplained(parts, design)
-    return Estimate(weights, np.sqrt(variance), effective_share(log_ratios))
+    return InclusionEstimate(weights, np.sqrt(variance), effective_share(log_ratios))
 
 
 def effective_share(log_ratios: NDArray) -> float:

@@ -42,8 +42,8 @@ def test_weighted_derivatives_away_from_the_maximum(name):
     zero = np.zeros(theta.shape[1])
     slopes = jacobian(lambda change: objective(theta + change).value, zero, 1e-4)
     assert_allclose(gradient, slopes.T, rtol=1e-6, atol=1e-5)
-    bends = jacobian(lambda change: objective(theta + change).gradient, zero, 1e-4)
-    assert_allclose(hessian, bends.swapaxes(0, 1), rtol=1e-6, atol=1e-4)
+    curvatures = jacobian(lambda change: objective(theta + change).gradient, zero, 1e-4)
+    assert_allclose(hessian, curvatures.swapaxes(0, 1), rtol=1e-6, atol=1e-4)
     likelihood = objective.likelihood
     value, gradient, _ = likelihood(theta)
     assert_allclose(likelihood.scores(theta).sum(axis=-1), gradient, atol=1e-10)

@@ -75,8 +75,8 @@ def test_derivatives_away_from_the_maximum(name):
     zero = np.zeros(size)
     slopes = jacobian(lambda change: objective(theta + change).value, zero)
     assert_allclose(gradient, slopes.T, atol=1e-6)
-    bends = jacobian(lambda change: objective(theta + change).gradient, zero)
-    assert_allclose(hessian, bends.swapaxes(0, 1), atol=1e-6)
+    curvatures = jacobian(lambda change: objective(theta + change).gradient, zero)
+    assert_allclose(hessian, curvatures.swapaxes(0, 1), atol=1e-6)
     likelihood = objective.likelihood
     scores = likelihood.scores(theta)
     assert_allclose(scores.sum(axis=-1), likelihood(theta).gradient, atol=1e-10)

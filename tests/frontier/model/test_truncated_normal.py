@@ -9,11 +9,11 @@ from skssm.frontier._model.truncated_normal import cumulants, log_cdf
 
 def test_log_cdf_and_its_derivatives():
     z = np.r_[np.linspace(-12, 9, 20_001), -np.logspace(1, 2, 50)]
-    value, ratio, bend = log_cdf(z)
+    value, ratio, curvature = log_cdf(z)
     exact = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
     assert_allclose(value, log_ndtr(z), rtol=1e-14, atol=5e-16)
     assert_allclose(ratio, exact, rtol=1e-13, atol=1e-17)
-    assert_allclose(bend, exact * (z + exact), rtol=2e-11, atol=1e-16)
+    assert_allclose(curvature, exact * (z + exact), rtol=2e-11, atol=1e-16)
 
 
 def test_far_tails():

@@ -1,4 +1,4 @@
-"""The sampler and its stand-in, against enumeration."""
+"""The sampler and its surrogate, against enumeration."""
 
 from itertools import product
 
@@ -14,10 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from skssm import StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier._selection import drawing, sampler
-from skssm.frontier._selection.chains import Chain
+from skssm.frontier._selection.chains import GibbsChain
 from skssm.frontier._selection.moves import make_moves
 from skssm.frontier._selection.space import Space, as_subsets
-from skssm.frontier._selection.stand_in import StandIn
+from skssm.frontier._selection.surrogate import Surrogate
 
 pytestmark = pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
 
@@ -45,13 +45,13 @@ def weak_columns(n_rows, n_columns, seed=0):
     return X, X.sum(axis=1) * 0.8 / np.sqrt(n_rows) + errors
 
 
-def test_chains_draw_from_the_stand_in():
+def test_chains_draw_from_the_surrogate():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(12, 8))
     values[:, 6] = values[:, 0] - values[:, 1]
     owners = np.array([0, 1, 2, 2, 3, 4, 5])
     space = Space.of(owners, np.zeros(6, bool), [(4, 3), (4, 2)])
-    stand_in = StandIn(
+    surrogate = Surrogate(
         gram=values.T @ values,
         first_term=np.array([0, 1, 2, 4, 5, 6, 7]),
         power=np.linspace(3, 2, 6),
@@ -66,15 +66,15 @@ def test_chains_draw_from_the_stand_in():
         k, (coef, _, rank, _) = terms.shape[1], np.linalg.lstsq(terms, values[:, -1])
         if rank == k <= 5 and mask[4] <= mask[2] & mask[3]:
             squares = np.sum((values[:, -1] - terms @ coef) ** 2)
-            scores[subset] = stand_in.size_score[k] + mask @ stand_in.column_score
-            scores[subset] -= stand_in.power[k] * np.log(squares)
-    moves = make_moves(space, stand_in.similarity(), [0b100011], rng)
+            scores[subset] = surrogate.size_score[k] + mask @ surrogate.column_score
+            scores[subset] -= surrogate.power[k] * np.log(squares)
+    moves = make_moves(space, surrogate.similarity(), [0b100011], rng)
     seeds = rng.integers(2**63, size=4, dtype=np.uint64)
-    draws, log_squares = Chain(stand_in, moves).run(
+    draws, log_squares = GibbsChain(surrogate, moves).run(
         masks[[0] * 4], seeds, 10_000, np.full(4, 20)
     )
     subsets = as_subsets(draws.reshape(-1, 6))
-    assert_allclose(stand_in.scores(draws, log_squares).ravel(), scores[subsets])
+    assert_allclose(surrogate.scores(draws, log_squares).ravel(), scores[subsets])
     assert_allclose(
         np.bincount(subsets, minlength=64) / 40_000, softmax(scores), atol=0.007
     )
@@ -100,9 +100,9 @@ def spread_out():
     return X, y, StochasticFrontierSelector(search="exhaustive").fit(X, y)
 
 
-@pytest.mark.parametrize("correction", ["weights", "accept_or_refuse"])
+@pytest.mark.parametrize("correction", ["weights", "delayed_acceptance"])
 def test_weight_spread_over_thousands_of_models(spread_out, correction, monkeypatch):
-    if correction == "accept_or_refuse":
+    if correction == "delayed_acceptance":
         monkeypatch.setattr(sampler, "_POOR", 1.0)
     X, y, exact = spread_out
     sampled = StochasticFrontierSelector().fit(X, y)
@@ -127,11 +127,11 @@ def test_reported_errors_are_the_true_ones(spread_out):
     assert 0.7 < np.sqrt(np.mean(ratios**2)) < 1.35
 
 
-def test_a_wrong_stand_in_is_corrected(spread_out, monkeypatch):
-    def spoiled(stand_in, masks, exact):
-        return stand_in._replace(column_score=np.linspace(-3.5, -2, 13))
+def test_a_wrong_surrogate_is_corrected(spread_out, monkeypatch):
+    def spoiled(surrogate, masks, exact):
+        return surrogate._replace(column_score=np.linspace(-3.5, -2, 13))
 
-    monkeypatch.setattr(StandIn, "calibrated", spoiled)
+    monkeypatch.setattr(Surrogate, "calibrated", spoiled)
     X, y, exact = spread_out
     assert_agrees(StochasticFrontierSelector().fit(X, y), exact, 0.03)
 

@@ -48,6 +48,6 @@ def log_hypot(log_a: Jet, log_b: Jet) -> Jet:
     a2, b2 = np.exp(2 * log_a.value), np.exp(2 * log_b.value)
     total = a2 + b2
     shares = a2 / total, b2 / total
-    bend = 2 * shares[0] * shares[1]
-    hessian = {(0, 0): bend, (0, 1): -bend, (1, 1): bend}
+    curvature = 2 * shares[0] * shares[1]
+    hessian = {(0, 0): curvature, (0, 1): -curvature, (1, 1): curvature}
     return compose((log_a, log_b), np.log(total) / 2, shares, hessian)

@@ -17,7 +17,7 @@ class Evaluation(NamedTuple):
     hessian: NDArray  # (models, parameters, parameters)
 
 
-class Loadings:
+class DesignMatrices:
     """How each variable depends on theta: linearly, through a row's values.
 
     The variable "residual" loads on the terms. That is the wrong sign, which the
@@ -30,8 +30,8 @@ class Loadings:
         self.matrices: dict[str, NDArray] = {"residual": terms}
         for name, block in layout.blocks.items():
             self.where[name] = block.where
-            if block.loadings is not None:
-                self.matrices[name] = block.loadings
+            if block.matrix is not None:
+                self.matrices[name] = block.matrix
 
     def add_total(self, jet: Jet, result: Evaluation, by_firm: bool = False) -> None:
         """Add the derivatives of a jet's weighted sum over the rows, or the firms."""

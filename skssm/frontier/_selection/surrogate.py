@@ -19,7 +19,7 @@ from skssm.frontier._model.least_squares import COLLINEAR, least_squares
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.candidates import Candidates
-from skssm.frontier._selection.chains import Chain
+from skssm.frontier._selection.chains import GibbsChain
 from skssm.frontier._selection.moves import NO_MOVES
 
 # A sum of squares below this share of the total is rounding error.
@@ -33,7 +33,7 @@ _MODE_TOL = 1e-3
 _POWER_FACTORS = 0.5, 2.0
 
 
-class StandIn(NamedTuple):
+class Surrogate(NamedTuple):
     """Scores a subset of k free terms, whose residual sum of squares is S, as
 
     ``size_score[k] - power[k] log S + column_score @ subset``.
@@ -53,9 +53,9 @@ class StandIn(NamedTuple):
 
     def log_squares(self, masks: NDArray) -> NDArray:
         zeros = np.zeros(len(masks), np.intp)
-        return Chain(self, NO_MOVES).run(masks, zeros.astype(np.uint64), 1, zeros)[1][
-            :, 0
-        ]
+        return GibbsChain(self, NO_MOVES).run(masks, zeros.astype(np.uint64), 1, zeros)[
+            1
+        ][:, 0]
 
     def scores(self, masks: NDArray, log_squares: NDArray | None = None) -> NDArray:
         if log_squares is None:
@@ -73,7 +73,7 @@ class StandIn(NamedTuple):
         np.fill_diagonal(shared, self.min_pivot)
         return shared
 
-    def tempered(self, factor: float) -> "StandIn":
+    def tempered(self, factor: float) -> "Surrogate":
         """Multiply all scores by `factor`."""
         return self._replace(
             power=factor * self.power,
@@ -81,8 +81,8 @@ class StandIn(NamedTuple):
             column_score=factor * self.column_score,
         )
 
-    def calibrated(self, masks: NDArray, exact: NDArray) -> "StandIn":
-        """Regress what the stand-in misses on its fit, the size and the columns."""
+    def calibrated(self, masks: NDArray, exact: NDArray) -> "Surrogate":
+        """Regress what the surrogate misses on its fit, the size and the columns."""
         log_squares = self.log_squares(masks)
         usable = np.isfinite(exact - log_squares)
         if not usable.any():
@@ -105,7 +105,7 @@ class StandIn(NamedTuple):
         )
 
 
-def stand_in_near(candidates: Candidates, subset: int) -> StandIn:
+def surrogate_near(candidates: Candidates, subset: int) -> Surrogate:
     """Expand the likelihood about the posterior mode of one model."""
     sample, space = candidates.sample, candidates.space
     forced, included = space.terms(space.columns([0, subset]), sample.fit_intercept)
@@ -128,7 +128,7 @@ def stand_in_near(candidates: Candidates, subset: int) -> StandIn:
     widths = np.bincount(space.owners)[space.free]
     first_term = np.r_[0, np.cumsum(widths)]
 
-    sizes = np.arange(min(first_term[-1], candidates.most_terms - len(held)) + 1)
+    sizes = np.arange(min(first_term[-1], candidates.max_terms - len(held)) + 1)
     deflator = candidates.design_effect
     if candidates.settings.with_prior:
         # A term costs the share of its prior's width that the data leave. That share
@@ -138,7 +138,7 @@ def stand_in_near(candidates: Candidates, subset: int) -> StandIn:
     else:
         costs = np.full(first_term[-1], candidates.term_penalty)
         power = np.full(len(sizes), n_rows / deflator / 2)
-    return StandIn(
+    return Surrogate(
         gram=np.ascontiguousarray(gram[np.ix_(free, free)] - explained),
         first_term=first_term,
         power=power,
