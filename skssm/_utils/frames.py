@@ -95,7 +95,7 @@ def _as_array(X: Any) -> NDArray:
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
     elif isinstance(X, list | tuple):
-        X = np.array(X, dtype=object)  # or one text cell turns all numbers into text
+        X = np.array(X, dtype=object)  # or one text entry turns all numbers into text
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return _in_native_byte_order(array)
 
@@ -164,9 +164,11 @@ def _numbers(column: pd.Series, name: str) -> NDArray:
     if column.dtype.kind in "mM":
         raise ValueError(f"{problem}, not times. Drop it or move it to the index.")
     try:
-        cells = column.astype(object).to_numpy(na_value=np.nan, copy=True)
-        cells[[isinstance(cell, str) and not cell.strip() for cell in cells]] = np.nan
-        return cells.astype(np.float64)
+        entries = column.astype(object).to_numpy(na_value=np.nan, copy=True)
+        entries[[isinstance(entry, str) and not entry.strip() for entry in entries]] = (
+            np.nan
+        )
+        return entries.astype(np.float64)
     except (TypeError, ValueError) as error:
         advice = f"{NUMBER_ADVICE} If they are labels or dates, drop the column."
         raise type(error)(f"{problem}: {error}. {advice}") from error

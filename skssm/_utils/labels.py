@@ -89,10 +89,10 @@ def learn_levels(column: pd.Series, untyped: bool) -> list[str] | None:
         return list(dict.fromkeys(map(level_name, used)))
     if column.dtype.kind in "biuf":
         return None
-    cells = column.dropna()
-    if not any(isinstance(cell, str | bytes) and cell.strip() for cell in cells):
+    entries = column.dropna()
+    if not any(isinstance(entry, str | bytes) and entry.strip() for entry in entries):
         return None
-    values = [value for value in cells.unique() if str(value).strip()]
+    values = [value for value in entries.unique() if str(value).strip()]
     names = sorted(set(map(level_name, values)))
     if _are_numbers(names, column, untyped):
         return None

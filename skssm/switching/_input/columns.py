@@ -121,17 +121,17 @@ def read_future(
 ) -> Rows:
     """Rows that are all missing, with the inputs and covariates that `future` gives."""
     needed = sorted({*columns.exog, *columns.covariates})
-    cells = np.zeros((n_rows, len(columns.labels) if needed else 0))
+    entries = np.zeros((n_rows, len(columns.labels) if needed else 0))
     if needed:
-        cells[:, needed] = _future_values(future, n_rows, columns, needed)
+        entries[:, needed] = _future_values(future, n_rows, columns, needed)
     elif future is not None and np.size(future):
         raise ValueError("The model has no inputs or transition columns for future.")
     return Rows(
         np.full((n_rows, n_channels), np.nan),
         starts_of(np.array([n_rows])),
         None,
-        with_ones(cells[:, columns.exog]),
-        cells[:, columns.covariates] - centre,
+        with_ones(entries[:, columns.exog]),
+        entries[:, columns.covariates] - centre,
     )
 
 

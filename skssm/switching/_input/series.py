@@ -207,16 +207,16 @@ def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
     lacking = np.zeros(len(rows.bounds) - 1, dtype=bool)
     if not (columns.exog or columns.covariates):
         return series, lacking
-    cells = np.hstack([rows.inputs[:, :-1], rows.covariates])
-    row, column = np.nonzero(np.isnan(cells))
+    entries = np.hstack([rows.inputs[:, :-1], rows.covariates])
+    row, column = np.nonzero(np.isnan(entries))
     if not row.size:
         return series, lacking
     sequences = np.searchsorted(rows.bounds, row, side="right") - 1
     later = np.maximum(row, rows.bounds[sequences] + n_lags)
-    cells[row, column] = cells[
+    entries[row, column] = entries[
         np.minimum(later, rows.bounds[sequences + 1] - 1), column
     ]
-    if (is_missing := np.isnan(cells[row, column])).any():
+    if (is_missing := np.isnan(entries[row, column])).any():
         first = is_missing.argmax()
         name = columns.names([*columns.exog, *columns.covariates])[column[first]]
         raise ValueError(
@@ -226,7 +226,7 @@ def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
             "the rows if they come first or last."
         )
     lacking[sequences] = True
-    exog, covariates = np.hsplit(cells, [len(columns.exog)])
+    exog, covariates = np.hsplit(entries, [len(columns.exog)])
     rows = replace(rows, inputs=with_ones(exog), covariates=covariates.copy())
     return replace(series, rows=rows), lacking
 
@@ -244,7 +244,7 @@ def _time_steps(
 
 
 def _by_content(codes: NDArray, values: NDArray) -> NDArray:
-    """Rank sequences by a weighted sum of their cells' standardized sizes.
+    """Rank sequences by a weighted sum of their entries' standardized sizes.
 
     The random starts depend on the order of the sequences. This one is the same under
     any labels, any interleaving and any units. Each position and channel has its own

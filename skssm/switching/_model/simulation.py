@@ -47,7 +47,7 @@ class Simulator:
         regimes = walk_chain(transmats, startprob, self.rng.random(length))
         levels = _by_regime(parameters.input_coefs, regimes, inputs)
         if not parameters.kind.has_hidden_state:
-            if lags is None:  # a flat past, as independent lags would jolt the series
+            if lags is None:  # equal lags, as independent ones would cause a transient
                 lags = self._initial(regimes[0]).repeat(order, axis=0)
             return self._run(lags, regimes, levels)[order:], regimes
         if not parameters.kind.has_process_per_regime:

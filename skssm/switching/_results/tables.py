@@ -81,11 +81,11 @@ def visits_table(
 ) -> pd.DataFrame:
     """Count the rows and the stays of each regime, in each sequence of a path."""
     lengths = np.diff(bounds)
-    cells = np.repeat(np.arange(len(lengths)), lengths) * n_regimes + path
-    is_entry = np.diff(cells, prepend=-1) != 0
+    groups = np.repeat(np.arange(len(lengths)), lengths) * n_regimes + path
+    is_entry = np.diff(groups, prepend=-1) != 0
     rows, stays = (
         np.bincount(counted, minlength=len(lengths) * n_regimes)
-        for counted in (cells, cells[is_entry])
+        for counted in (groups, groups[is_entry])
     )
     columns = {
         "occupancy": rows / lengths.repeat(n_regimes),
