@@ -6,9 +6,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from skssm._utils.buffers import reusing_buffers
 from skssm._utils.validation import Seed
 from skssm.patches._denoiser.denoise import denoise
+from skssm.patches._denoiser.rounding import (
+    check_dtype,
+    default_dtype,
+    warn_if_rounding_costs,
+)
 from skssm.patches._input.images import check_image
 from skssm.patches._noise.record import Noise, noise_model
-from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
@@ -64,8 +68,9 @@ def denoise_image(
         Whether to find hot and dead pixels, and fill them. Stars and other points of
         one or two pixels look the same, and are removed too.
     dtype : data-type, default=None
-        That of the result. None keeps the image's. For photon counts and other
-        integers with weak noise, "float32" is much more exact.
+        That of the result. None keeps the image's, except that integer counts of few
+        photons give float32, as rounding would undo much of the gain. An integer
+        dtype cannot hold NaN or infinite pixels, which then need `fill`.
     n_jobs : int, default=None
         Number of joblib workers for the blocks. The result does not depend on it.
     random_state : int, RandomState, Generator or None, default=0
@@ -120,7 +125,7 @@ def denoise_image(
         quality=quality,
         fill=fill,
         remove_impulses=remove_impulses,
-        dtype=dtype,
+        dtype=default_dtype(images, found, channel_axis) if dtype is None else dtype,
         n_jobs=n_jobs,
         random_state=random_state,
         verbose=verbose,

@@ -37,6 +37,7 @@ from skssm.patches._input.parameters import (
     check_noise_covariance,
     check_rows,
     check_scales,
+    without_outliers,
 )
 from skssm.patches._migrations import PATCH_COVARIANCE_ADDED_IN
 from skssm.patches._model.mixture import CHUNK_ROWS, count_parameters
@@ -189,7 +190,8 @@ class GSMPatchCovariance(
         ----------
         X : array-like of shape (n_samples, d)
             One flattened patch per row. float32 is faster, and is computed with
-            wherever it can resolve the noise.
+            wherever it can resolve the noise. Up to 20 rows that lie very far from
+            all the others are left out, with a warning.
         y : None
             Ignored.
 
@@ -450,7 +452,7 @@ class GSMPatchCovariance(
             f"rows of {n_features:,} features",
             "Use smaller patches, fewer components or scales, or partial_fit.",
         )
-        return rows, grid
+        return without_outliers(rows), grid
 
     def _can_resume(self, grid: NDArray) -> bool:
         if self.scales_.shape != (self.n_components, len(grid)):

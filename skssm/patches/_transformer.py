@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.buffers import reusing_buffers
@@ -18,9 +20,13 @@ from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
 from skssm.patches._denoiser.denoise import denoise_stack, learn_shared
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.risk import squared_errors
+from skssm.patches._denoiser.rounding import (
+    check_dtype,
+    default_dtype,
+    warn_if_rounding_costs,
+)
 from skssm.patches._input.images import as_float, check_stack
 from skssm.patches._noise.record import Noise, noise_model
-from skssm.patches._noise.rounding import check_dtype, warn_if_rounding_costs
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
@@ -56,7 +62,8 @@ class ImageDenoiser(
     remove_impulses : bool, default=False
         Whether to find hot and dead pixels, and fill them.
     dtype : dtype, default=None
-        The dtype of the output. None keeps the input's.
+        The dtype of the output. None keeps the input's, or is float32 if `fit` gets
+        integer counts of few photons.
     image_shape : tuple of int, default=None
         The shape of one image, if `X` holds them as flat rows in C order. Without it,
         each row of a two-dimensional `X` is a line of pixels, such as a spectrum.
@@ -149,13 +156,14 @@ class ImageDenoiser(
             "random_state": int(rng.integers(2**32)),
         }
         self._layout_, self._noise_sample_ = (self.image_shape, axis), self.noise_sample
-        self._dtype_ = None if dtype is None else dtype.str
         self.image_shape_ = _as_given(images, axis).shape[1:]
         with fit_progress(self, 2, "stage", X) as step:
             stated = (self.sigma, self.noise, self.noise_sample)
             noise = resolve_noise(images, *stated, axis)
             model = noise_model(noise, images, axis)
             self._noise_, self._limits_ = noise.to_dict(), model.limits
+            dtype = default_dtype(images, noise, axis) if dtype is None else dtype
+            self._dtype_ = None if dtype is None else dtype.str
             step()
             self._learned_ = learn_shared(images, model, **self._settings_)
             step()
@@ -178,7 +186,8 @@ class ImageDenoiser(
         Returns
         -------
         ndarray
-            The denoised images, with the shape and the units of `X`.
+            The denoised images, with the shape and the units of `X`. A stack stays an
+            array, whatever output scikit-learn is set to.
         """
         images, shape = self._check_images(X)
         result = self._denoise(images, self._dtype_, self.verbose)
@@ -225,6 +234,17 @@ class ImageDenoiser(
             raise ValueError("X has no known pixel to score.")
         return -float(weights @ totals / (weights @ counts))
 
+    def _has_columns(self) -> bool:
+        # Without feature names, scikit-learn leaves a stack's result an array even
+        # where tables are asked for. No table could hold it.
+        return not hasattr(self, "image_shape_") or (
+            self.n_features_in_ == prod(self.image_shape_)
+        )
+
+    get_feature_names_out = available_if(_has_columns)(
+        OneToOneFeatureMixin.get_feature_names_out
+    )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
@@ -244,6 +264,12 @@ class ImageDenoiser(
             raise ValueError(
                 f"X holds images of shape {given}, whose axes or channels differ from "
                 f"those in fit, of shape {self.image_shape_}."
+            )
+        if np.ndim(self.noise_.sigma) > 1 and given != self.image_shape_:
+            raise ValueError(
+                f"X holds images of shape {given}, but the noise in fit has a map of "
+                f"levels, which suits only the shape {self.image_shape_}. Fit on "
+                "images of this shape, or pass one number as sigma."
             )
         return images, shape
 

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from patches.oracle import FACE, SCENE, correlated, psnr, white
+from patches.oracle import BLUR, FACE, SCENE, correlated, psnr, white
 from skimage import data, io
 from skimage.restoration import calibrate_denoiser, denoise_nl_means
 
 from skssm import denoise_image
+from skssm.patches import Noise
 
 NOISY = FACE + white(FACE.shape)
 COLOUR = data.astronaut()[80:144, 180:244].astype(float)
@@ -90,6 +91,39 @@ def test_dtype_and_units_are_kept(dtype, offset, usual):
     result = fast((NOISY.round() + offset).astype(dtype), 25)
     assert result.dtype == dtype
     assert psnr(result.astype(float) - offset, FACE) > psnr(usual, FACE) - 0.1
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">u2", "i8"])
+@pytest.mark.parametrize("peak", [2, 50])
+def test_counts_of_few_photons_are_not_rounded(dtype, peak):
+    counts = np.random.default_rng(0).poisson(SCENE[:128, :128] / 255 * peak)
+    result = fast(counts.astype(dtype))
+    assert result.dtype == np.float32
+    assert_array_equal(result, fast(counts, dtype="float32"))
+
+
+@pytest.mark.filterwarnings("ignore:.*(other units|Rounding):UserWarning")
+@pytest.mark.parametrize(
+    "noise",
+    [
+        Noise("poisson", gain=8),
+        Noise("poisson", gain=0.1),
+        Noise("poisson", gain=0.5, autocorrelation=BLUR[None] * 1.5),
+    ],
+    ids=["strong", "many photons", "photograph"],
+)
+def test_other_integers_with_photon_noise_keep_their_dtype(noise):
+    assert fast(FACE.astype("u1"), noise=noise).dtype == np.uint8
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_integers_cannot_hold_missing_pixels(value):
+    image = np.where(np.eye(64), value, NOISY)
+    with pytest.raises(ValueError, match="fill=True"):
+        fast(image, 25, dtype="u1")
+    assert psnr(fast(image, 25, dtype="u1", fill=True), FACE) > 26
+    masked = fast(np.ma.masked_invalid(image), 25, dtype="u1")
+    assert_array_equal(masked.mask, np.eye(64))
 
 
 @pytest.mark.parametrize("sigma", [None, 25])

@@ -208,6 +208,25 @@ def test_too_few_rows_are_pointed_out_at_the_users_line(n_rows, n_components):
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("cells", [np.s_[7:8], np.s_[7:17], np.s_[7:8, 2]])
+def test_a_few_wild_rows_are_left_out(method, cells):
+    rows = FEW.copy()
+    rows[cells] += 1e5
+    wild, clean = (GSMPatchCovariance(1, random_state=0) for _ in range(2))
+    with pytest.warns(UserWarning, match=r"positions \[7"):
+        getattr(wild, method)(rows)
+    getattr(clean, method)(FEW[(rows == FEW).all(axis=1)])
+    assert_array_equal(wild.covariances_, clean.covariances_)
+
+
+def test_heavy_tails_and_rare_values_are_no_outliers():
+    rows = np.random.default_rng(0).standard_t(2.5, (3000, 4))
+    rows[:60, 0] *= 1e3
+    rows[:, 1] = np.arange(3000) < 3
+    assert fit(rows).n_samples_seen_ == 3000
+
+
 def test_settings_changed_after_fit_change_no_answer(model):
     changed = copy.deepcopy(model).set_params(
         n_components=1, scales=2, noise_covariance=9, assume_centered=True, reg_covar=1
@@ -274,6 +293,7 @@ def test_a_small_batch_barely_moves_a_fitted_model(model):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:.*left out:UserWarning")
 @settings(max_examples=40)
 @given(
     shape=st.tuples(st.integers(1, 60), st.integers(1, 6)),
@@ -301,6 +321,7 @@ def test_any_data_gives_a_sound_fit(
         max_iter=8,
     )
     assert np.all(np.diff(model.log_likelihood_history_) >= 0)
-    assert model.score(rows) == pytest.approx(model.log_likelihood_history_[-1], 1e-3)
+    kept = rows[-model.n_samples_seen_ :]  # the outlier is the first row
+    assert model.score(kept) == pytest.approx(model.log_likelihood_history_[-1], 1e-3)
     assert np.isfinite(model.transform(rows)).all()
     assert_allclose(model.predict_proba(rows).sum(axis=1), 1)

@@ -9,6 +9,7 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import FACE, SCENE, correlated, psnr, white
 from scipy.ndimage import uniform_filter, zoom
+from sklearn import config_context
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -121,6 +122,26 @@ def test_dtype_is_kept_unless_one_is_given():
     X = NOISY[:8].round().astype(np.int16)
     assert fast().fit_transform(X).dtype == np.int16
     assert fast(dtype=np.float32).fit_transform(X).dtype == np.float32
+
+
+def test_counts_of_few_photons_become_float32_in_every_batch():
+    X = np.random.default_rng(0).poisson(TILES / 50)
+    model = fast(None).fit(X)
+    assert model.transform(X[:1]).dtype == model.transform(X).dtype == np.float32
+
+
+def test_a_stack_stays_an_array_where_tables_are_asked_for(fitted):
+    expected = fitted.transform(NOISY)
+    with config_context(transform_output="pandas"):
+        assert_array_equal(fast().fit_transform(NOISY), expected)
+    model = fast().set_output(transform="pandas")
+    assert_array_equal(model.fit_transform(NOISY), expected)
+
+
+def test_a_fitted_map_refuses_other_sizes_in_its_own_words():
+    X = SCENE[:128, :128] + np.linspace(5, 30, 128) * white((2, 128, 128), 1)
+    with pytest.raises(ValueError, match="noise in fit has a map"):
+        fast(None).fit(X).transform(X[:, :96, :96])
 
 
 def test_it_answers_from_what_fit_stored(fitted):

@@ -32,7 +32,7 @@ from skssm.patches._denoiser.interpolation import (
 from skssm.patches._denoiser.mixture_pass import Learned
 from skssm.patches._denoiser.recipes import QUALITIES, choose_recipe
 from skssm.patches._denoiser.sources import denoise_values
-from skssm.patches._input.images import as_dtype, as_float
+from skssm.patches._input.images import as_dtype, as_float, check_representable
 from skssm.patches._noise.model import NoiseModel
 
 # Images with more pixels than this learn better mixtures from their own patches than
@@ -82,6 +82,8 @@ def denoise_stack(
     check_integer(verbose, "verbose", 0)
     dtype = images.dtype if dtype is None else np.dtype(dtype)
     check_memory(images.size * dtype.itemsize, "The result", "Denoise it in parts.")
+    if not plan.fill:
+        check_representable(images, dtype)
     result = images.copy("K") if dtype == images.dtype else as_dtype(images, dtype)
     if np.ma.isMaskedArray(result):
         np.ma.soften_mask(result)

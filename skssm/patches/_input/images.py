@@ -106,10 +106,22 @@ def overview(channel: NDArray) -> NDArray:
     return values[~np.isnan(values)]
 
 
+def check_representable(pixels: NDArray, dtype: np.dtype) -> None:
+    """Refuse an integer ``dtype`` for NaN or infinite pixels that no mask hides."""
+    if dtype.kind == "f" or pixels.dtype.kind != "f":
+        return
+    if not np.ma.filled(np.isfinite(pixels), True).all():
+        raise ValueError(
+            f"The image has NaN or infinite pixels, which dtype={dtype} cannot hold. "
+            "Pass fill=True to estimate them, or mask them, or ask for a float dtype."
+        )
+
+
 def as_dtype(values: NDArray, dtype: np.dtype) -> NDArray:
-    """Convert finite values, clipping to the dtype's range and rounding integers."""
+    """Convert values, clipping to the dtype's range and rounding integers."""
     if dtype.kind == "f":
         return np.clip(values, np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
     # The largest 64-bit integers round up, out of range, as floats.
     highest = np.nextafter(np.iinfo(dtype).max + 1.0, 0)
-    return np.clip(np.rint(values), np.iinfo(dtype).min, highest).astype(dtype)
+    rounded = np.rint(np.nan_to_num(values))
+    return np.clip(rounded, np.iinfo(dtype).min, highest).astype(dtype)

@@ -10,12 +10,18 @@ from sklearn.utils.validation import validate_data
 from skssm._utils.frames import as_frame, numeric_values
 from skssm._utils.linalg import diagonals, symmetric
 from skssm._utils.validation import as_numbers, check_covariances, check_integer
+from skssm._utils.warn import warn
 from skssm.patches._fit.start import scale_grid
 
 # Covariances hold squares, which must neither overflow nor underflow.
 _LARGEST_VALUE = 1e100
 # Negative eigenvalues up to this relative size are float32 rounding.
 _FLOAT32_TOL = 1e-5
+# The bulk of a feature is all but this many values, or this share, at either end.
+_MAX_OUTLIERS, _MAX_OUTLIER_SHARE = 20, 0.02
+# An outlier lies this many widths of the bulk beyond it. Nearer rows cost under 0.1
+# nats a row, and heavy tails reach that far.
+_OUTLIER_WIDTHS = 20
 
 
 def check_rows(estimator: Any, X: ArrayLike, reset: bool) -> NDArray:
@@ -31,6 +37,24 @@ def check_rows(estimator: Any, X: ArrayLike, reset: bool) -> NDArray:
         )
     single = all(dtype == np.float32 for dtype in frame.dtypes)
     return rows.astype(np.float32) if single else rows
+
+
+def without_outliers(rows: NDArray) -> NDArray:
+    """Leave out, with a warning, a few rows that lie very far from all the others.
+
+    No scale reaches such a row, so it would take over the mean and a covariance.
+    """
+    count = min(_MAX_OUTLIERS, int(_MAX_OUTLIER_SHARE * len(rows)))
+    low, high = np.sort(rows, axis=0)[[count, -1 - count]].astype(np.float64)
+    reach = np.where(high > low, _OUTLIER_WIDTHS * (high - low), np.inf)
+    outliers = ((rows < low - reach) | (rows > high + reach)).any(axis=1)
+    if not 0 < outliers.sum() <= count:
+        return rows
+    warn(
+        f"The rows of X at positions {np.flatnonzero(outliers).tolist()} lie far "
+        "beyond all the others, and are left out of the fit. Check them for errors."
+    )
+    return rows[~outliers]
 
 
 def check_scales(scales: Any) -> NDArray:

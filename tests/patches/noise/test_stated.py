@@ -115,7 +115,7 @@ def test_a_deliberately_low_or_high_sigma_is_taken_in_silence(sigma):
 
 def test_costly_rounding_is_pointed_out_and_dtype_avoids_it():
     with pytest.warns(UserWarning, match="dtype="):
-        rounded = fast(COUNTS.astype(np.uint16))
+        rounded = fast(COUNTS.astype(np.uint16), dtype=np.uint16)
     exact = fast(COUNTS.astype(np.uint16), dtype="float32")
     assert (rounded.dtype, exact.dtype) == (np.uint16, np.float32)
     assert_allclose(rounded, exact, atol=0.5001)

@@ -1,4 +1,4 @@
-"""What rounding the denoised image to integers costs."""
+"""The dtype of a result, and what rounding it to integers costs."""
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,6 +12,11 @@ _ROUNDING_VARIANCE = 1 / 12
 _MAX_LOSS = 1.0
 # The share of the noise's variance that stays even in a blank image, if it is white.
 _MIN_LEFT = 0.018
+# Integers count photons if one photon adds this many steps or more, and the noise is
+# nearly white. A photograph's noise is correlated, and its 8 bits are a file format.
+_MIN_GAIN, _MAX_CORRELATION = 0.25, 0.3
+# Under noise of more steps than this, rounding costs even a blank image under 0.2 dB.
+_MAX_SIGMA = 10.0
 
 
 def check_dtype(dtype: DTypeLike | None) -> np.dtype | None:
@@ -28,6 +33,22 @@ def check_dtype(dtype: DTypeLike | None) -> np.dtype | None:
     if checked.kind not in "iuf":
         raise TypeError(message)
     return checked
+
+
+def default_dtype(
+    images: NDArray, noise: Noise, channel_axis: int | None
+) -> np.dtype | None:
+    """Return float32 for integers that count few photons, and otherwise None.
+
+    None keeps the dtype of ``images``, (n_images, *spatial, channels).
+    """
+    is_counts = (
+        images.dtype.kind != "f"
+        and np.max(noise.gain) >= _MIN_GAIN
+        and noise.neighbour_correlation < _MAX_CORRELATION
+        and typical_sigma(noise, images, channel_axis).max() < _MAX_SIGMA
+    )
+    return np.dtype(np.float32) if is_counts else None
 
 
 def warn_if_rounding_costs(
