@@ -11,12 +11,10 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.switching._model.kernel.chain import Chain
-from skssm.switching._model.kinds import Inference, Var
+from skssm.switching._model.kinds import Var
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression
-from skssm.switching._model.transitions import Carry, by_regime, for_each
+from skssm.switching._model.transitions import by_regime, for_each
 from skssm.switching._model.var import VarInference
 
 
@@ -84,7 +82,7 @@ class HamiltonInference(VarInference):
         if not (exog.size and order):
             return rows.inputs
         n_inputs = rows.inputs.shape[1]
-        inputs = rows.zeros("lagged", (len(rows), n_inputs + order * exog.shape[1]))
+        inputs = np.zeros((len(rows), n_inputs + order * exog.shape[1]))
         inputs[:, :n_inputs] = rows.inputs
         lags = np.hsplit(inputs[:, n_inputs:], order)
         for lag, columns in enumerate(lags, 1):
@@ -146,16 +144,6 @@ class Hamilton(Var):
 
     def regime_means(self, parameters: Parameters) -> NDArray:
         return parameters.intercepts.copy()
-
-    def infer(
-        self,
-        rows: Rows,
-        parameters: Parameters,
-        chain: Chain,
-        n_kept: int,
-        carry: Carry | None,
-    ) -> Inference:
-        return HamiltonInference(rows, parameters, chain, n_kept, carry)
 
 
 HAMILTON = Hamilton()

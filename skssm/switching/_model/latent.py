@@ -29,8 +29,8 @@ _JITTER = 1e-9
 class LatentInference:
     """Kim's filter, run on construction, which keeps the last `n_kept` rows' states.
 
-    Only the gradient needs the covariances between processes: `keeps_all` keeps them,
-    and rules out the methods that read states.
+    Only the gradient needs the covariances between processes. They are kept if the
+    chain `differentiates`, which rules out the methods that read states.
     """
 
     def __init__(
@@ -40,7 +40,6 @@ class LatentInference:
         chain: Chain,
         n_kept: int,
         carry: Carry | None,
-        keeps_all: bool = False,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
         self.proba = np.asarray(chain.proba)
@@ -56,16 +55,16 @@ class LatentInference:
         except np.linalg.LinAlgError:
             self._channels = Channels(*data, _nearly_singular_noise(parameters))
         self._reduced = (
-            rows.empty("roots", (n_patterns, n_regimes, self._dim, self._dim)),
-            rows.empty("scores", (len(rows), n_regimes, self._dim)),
-            rows.empty("offsets", (len(rows), n_regimes)),
+            np.empty((n_patterns, n_regimes, self._dim, self._dim)),
+            np.empty((len(rows), n_regimes, self._dim)),
+            np.empty((len(rows), n_regimes)),
         )
         self._channels.reduce(*self._reduced)
         rows.exclude_known(self._reduced[2])
 
-        block = size if keeps_all else width
+        block = size if chain.differentiates else width
         shape = (n_kept, -(-n_regimes // N_LANES), size // block, block + 1, block)
-        self._tape = rows.empty("tape", (*shape, N_LANES))
+        self._tape = np.empty((*shape, N_LANES))
         self._pass = LatentPass(
             chain,
             np.ascontiguousarray(side_by_side(parameters.ar_coefs)),
@@ -153,8 +152,7 @@ class LatentInference:
 
     def _zero_moments(self) -> tuple[NDArray, NDArray]:
         roots, scores, _ = self._reduced
-        zeros = self.rows.zeros
-        return zeros("first", scores.shape), zeros("second", roots.shape)
+        return np.zeros(scores.shape), np.zeros(roots.shape)
 
     @cached_property
     def _visible_moments(self) -> tuple[NDArray, NDArray]:
@@ -164,12 +162,11 @@ class LatentInference:
     def _completed(
         self, first: NDArray, second: NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
-        """The filled rows, and the missing cells' parts of two sums."""
+        """The filled rows, and the missing entries' parts of two sums."""
         filled, cross = self.rows.values, np.zeros(self._design.shape)
         spread = np.zeros(self.parameters.noise_covariance.shape)
         if self.rows.missing.size:
-            filled = self.rows.empty("filled", filled.shape)
-            filled[:] = self.rows.values
+            filled = filled.copy()
             self._channels.complete(self.proba, first, second, filled, cross, spread)
         return filled, cross, spread
 
@@ -212,7 +209,7 @@ class LatentInference:
 
     def statistics(self, diagonal: bool = False) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
-        firsts, dim, first = self.rows.bounds[:-1], self._dim, self.first_sums()
+        dim, first = self._dim, self.first_sums()
         channels = self._channel_sums(*self._visible_moments)
         gram, cross, square = (sums.sum(axis=-1) for sums in self._lane_sums)
         steps, sum_next = np.maximum(channels.weight - first.weight, 0), square
@@ -223,7 +220,6 @@ class LatentInference:
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
             channels.weight,
-            self.proba[firsts].sum(axis=0),
             np.asarray(self.chain.counts).sum(axis=0),
             sum_next,
             Regression(gram, cross, square, steps),

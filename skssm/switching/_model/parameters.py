@@ -1,16 +1,42 @@
-"""The sizes and the parameters of a switching model."""
+"""The kind, the sizes and the parameters of a switching model."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from skssm.switching._model.kinds import ModelKind
+
+@dataclass(frozen=True)
+class ModelKind(ABC):
+    """What sets one model apart from the others."""
+
+    name: ClassVar[str]
+    has_hidden_state: ClassVar[bool] = False
+    has_process_per_regime: ClassVar[bool] = False
+    noise_name: ClassVar[str]  # the covariance that `noise_type` describes
+    # Whether moving the channels' zero changes the intercepts through the lags.
+    intercepts_depend_on_lags: ClassVar[bool] = False
+    # Whether a row's density depends on the regimes of its lags too.
+    expands_chain: ClassVar[bool] = False
+
+    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+        """The parameters that only this kind has."""
+        return {}
+
+    @abstractmethod
+    def rescaled(
+        self, parameters: Parameters, centre: NDArray, scale: NDArray
+    ) -> Parameters:
+        """The same model for the channels ``(y - centre) / scale``."""
+
+    def regime_means(self, parameters: Parameters) -> NDArray:
+        """The channels' means if a regime lasted for ever, with zero inputs."""
+        return parameters.intercepts.copy()
 
 
 @dataclass(frozen=True)

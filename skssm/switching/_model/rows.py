@@ -1,8 +1,5 @@
 """Rows of data, sequence after sequence, with indexes of their gaps."""
 
-import math
-import threading
-from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -39,26 +36,6 @@ def positions_within(counts: NDArray) -> NDArray:
     return np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
 
 
-class Workspace(threading.local):
-    """Arrays that one pass leaves to the next, in the same thread.
-
-    Many allocators give large blocks back to the system at once, and to fault their
-    pages in again takes as long as a light pass.
-    """
-
-    def __init__(self) -> None:
-        self._buffers: dict[str, NDArray] = {}
-
-    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        return type(self), ()
-
-    def empty(self, name: str, shape: tuple[int, ...]) -> NDArray:
-        size = math.prod(shape)
-        if name not in self._buffers or self._buffers[name].size < size:
-            self._buffers[name] = np.empty(size)
-        return self._buffers[name][:size].reshape(shape)
-
-
 @dataclass(frozen=True)
 class Rows:
     """Values with NaN for gaps; sequence k is ``bounds[k]:bounds[k + 1]``.
@@ -73,7 +50,6 @@ class Rows:
     known: NDArray | None = None
     inputs: NDArray = field(default_factory=lambda: np.empty(0))
     covariates: NDArray = field(default_factory=lambda: np.empty(0))
-    workspace: Workspace | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, width in (("inputs", 1), ("covariates", 0)):
@@ -83,22 +59,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def reusing(self, workspace: Workspace) -> Self:
-        """The same rows, for passes whose arrays are dead by the next pass."""
-        object.__setattr__(twin := copy(self), "workspace", workspace)
-        return twin
-
-    def empty(self, name: str, shape: tuple[int, ...]) -> NDArray:
-        """Memory for one of a pass's arrays that grow with the rows."""
-        return self.workspace.empty(name, shape) if self.workspace else np.empty(shape)
-
-    def zeros(self, name: str, shape: tuple[int, ...]) -> NDArray:
-        (array := self.empty(name, shape)).fill(0)
-        return array
-
     @cached_property
     def missing(self) -> NDArray:
-        """The flat indices of the missing cells."""
+        """The flat indices of the missing entries."""
         return np.flatnonzero(np.isnan(self.values))
 
     @cached_property
@@ -112,7 +75,7 @@ class Rows:
 
     @cached_property
     def gap_counts(self) -> NDArray:
-        """The number of missing cells in each row."""
+        """The number of missing entries in each row."""
         return np.bincount(self.missing // self.values.shape[1], minlength=len(self))
 
     @cached_property

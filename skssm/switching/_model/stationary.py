@@ -67,15 +67,15 @@ def stabilized(ar_coefs: NDArray, bounds: float | NDArray) -> NDArray:
     return ar_coefs * powers[:, :, None, None]
 
 
-def root_gradients(ar_coefs: NDArray, least: NDArray) -> Iterator[tuple[int, NDArray]]:
-    """For each root of a modulus above `least`, its regime and direction of growth."""
+def root_gradients(ar_coefs: NDArray, bounds: NDArray) -> Iterator[tuple[int, NDArray]]:
+    """For each root beyond its regime's bound, the regime and the way it grows."""
     _, order, dim, _ = ar_coefs.shape
-    for j in np.flatnonzero(spectral_radius(ar_coefs) > least):
+    for j in np.flatnonzero(spectral_radius(ar_coefs) > bounds):
         roots, left, right = eig(companion(ar_coefs)[j], left=True)
-        for k in np.flatnonzero((np.abs(roots) > least[j]) & (roots.imag >= 0)):
+        for k in np.flatnonzero((np.abs(roots) > bounds[j]) & (roots.imag >= 0)):
             turn = np.conj(roots[k] * np.vdot(left[:, k], right[:, k]))
-            slopes = (turn * np.outer(left[:dim, k].conj(), right[:, k])).real
-            yield int(j), slopes.reshape(dim, order, dim).transpose(1, 0, 2)
+            gradient = (turn * np.outer(left[:dim, k].conj(), right[:, k])).real
+            yield int(j), gradient.reshape(dim, order, dim).transpose(1, 0, 2)
 
 
 def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray:
@@ -124,14 +124,11 @@ class FirstState:
         sizes = diagonals(matrices).mean(axis=-1)[..., None, None]
         return matrices + _UNSEEN_SHARE * sizes * np.eye(self._dim)
 
-    def gradient(self, slopes: NDArray, lag_slopes: NDArray) -> dict[str, NDArray]:
+    def gradient(self, by_own: NDArray, by_lags: NDArray) -> dict[str, NDArray]:
         """Turn derivatives by the two covariances into those by their sources."""
         dim, transitions = self._dim, self._transitions
         stacked = np.zeros(transitions.shape)
-        stacked[:, :dim, :dim], stacked[:, :dim, dim:] = (
-            slopes,
-            side_by_side(lag_slopes),
-        )
+        stacked[:, :dim] = np.concatenate([by_own, side_by_side(by_lags)], axis=2)
         stacked = symmetric(stacked) * ~self._is_diffuse
         adjoint = lyapunov(transitions.mT, stacked)[:, :dim]
         partials = {
@@ -139,7 +136,7 @@ class FirstState:
             "state_covariances": adjoint[:, :, :dim],
         }
         if self._is_diffuse.any():
-            inner = self.covariances @ (slopes * self._is_diffuse) @ self.covariances
+            inner = self.covariances @ (by_own * self._is_diffuse) @ self.covariances
             partials["loadings"] = -2 * self._weighted @ self._padded(inner)
         return partials
 

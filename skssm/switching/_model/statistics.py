@@ -59,7 +59,6 @@ class Statistics:
 
     log_likelihood: float
     occupancy: NDArray
-    start_counts: NDArray
     transition_counts: NDArray
     sum_next: NDArray
     dynamics: Regression

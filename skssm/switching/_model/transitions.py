@@ -23,7 +23,7 @@ class Carry(NamedTuple):
     `log_proba` is the filtered law of the chain's state one row earlier; if it is
     None, the chain starts afresh. `states` has a Gaussian for each state of the chain,
     as its covariance with its mean below: of the hidden state, or else of the missing
-    cells in `lags`, which holds the last rows followed by their inputs.
+    entries in `lags`, which holds the last rows followed by their inputs.
     """
 
     log_proba: NDArray | None
@@ -77,14 +77,12 @@ def expected_durations(transmat: NDArray) -> NDArray:
         return 1 / (transmat * (1 - np.eye(len(transmat)))).sum(axis=1)
 
 
-def matrices(
-    parameters: Parameters, covariates: NDArray, out: NDArray | None = None
-) -> NDArray:
+def matrices(parameters: Parameters, covariates: NDArray) -> NDArray:
     """The one transition matrix or, with covariates, that of the move into each row."""
     if not covariates.shape[1]:
         return np.ascontiguousarray(parameters.transmat[None])
     return logistic_transmats(
-        parameters.transmat, parameters.transition_slopes, covariates, out
+        parameters.transmat, parameters.transition_slopes, covariates
     )
 
 
@@ -153,9 +151,7 @@ def make_chain(
 ) -> Chain:
     """The chain of the rows. `mode` passes on to `Chain`."""
     sizes = parameters.sizes
-    shape = len(rows), sizes.n_regimes, sizes.n_regimes
-    out = rows.empty("transmats", shape) if sizes.n_covariates else None
-    transmats = matrices(parameters, rows.covariates, out)
+    transmats = matrices(parameters, rows.covariates)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]
     if carry is not None and carry.log_proba is not None:
         log_starts, mode["continues"] = carry.log_proba, True
@@ -171,14 +167,15 @@ def make_chain(
             starts = _expanded(starts, own if is_mixed else None, sizes.order)
         log_starts = np.log(starts)
     log_starts = for_each(log_starts, len(ends))
-    return Chain(firsts, ends, log_starts, transmats, len(rows), rows.empty, **mode)  # type: ignore[arg-type]
+    return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
 
 
 def by_regime(proba: NDArray, n_regimes: int) -> NDArray:
     """Sum what the chain's states have on the last axis, by their newest regime."""
     if proba.shape[-1] == n_regimes:
         return proba
-    return proba.reshape(*proba.shape[:-1], n_regimes, -1).sum(axis=-1)
+    span = proba.shape[-1] // n_regimes
+    return proba.reshape(*proba.shape[:-1], n_regimes, span).sum(axis=-1)
 
 
 def pair_priors(chain: Chain) -> NDArray:
@@ -197,13 +194,6 @@ def pair_priors(chain: Chain) -> NDArray:
     if not chain.continues:
         priors[firsts] = starts[:, :, None] * (regimes[:, None] == np.arange(count))
     return priors
-
-
-def start_counts(chain: Chain) -> NDArray:
-    """After the pass back, the first regime's probabilities; zero without rows."""
-    firsts, proba = np.asarray(chain.firsts), np.asarray(chain.proba)
-    starts = proba.take(firsts, axis=0, mode="clip") * (firsts < chain.ends)[:, None]
-    return by_regime(starts, chain.transmats.shape[1])
 
 
 def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
@@ -225,7 +215,9 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     "occupancy" comes with them, as the chain has counted it on the way. The
     chain's counts are used up.
     """
-    starts, size = start_counts(chain), len(parameters.transmat)
+    size, firsts = len(parameters.transmat), np.asarray(chain.firsts)
+    starts = np.asarray(chain.proba).take(firsts, axis=0, mode="clip")
+    starts = by_regime(starts, size) * (firsts < chain.ends)[:, None]
     # Products with flat matrices are faster than sums over their short axes.
     counts = np.asarray(chain.counts).reshape(-1, size**2)
     ones = rows.inputs[: len(counts), -1]
@@ -235,12 +227,11 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
         return partials | {"transmat": moves, "startprob": entries}
     transmats = np.asarray(chain.transmats)
     if _start_follows_covariates(parameters):
-        firsts = np.minimum(chain.firsts, rows.bounds[1:] - 1)
+        firsts = np.minimum(firsts, rows.bounds[1:] - 1)
         through_starts = stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
         entries = 0 * entries
-    expected = rows.empty("expected", counts.shape)
-    np.matmul(counts, _same_origin(size), out=expected)
+    expected = counts @ _same_origin(size)
     expected *= transmats.reshape(counts.shape)
     counts -= expected
     return partials | {

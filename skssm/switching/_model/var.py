@@ -12,7 +12,7 @@ from scipy.special import digamma, gammaln
 from skssm._utils.linalg import diagonals
 from skssm.switching._model.kernel.autoregression import (
     Gaps,
-    Noise,
+    ResidualLaw,
     VarPass,
     Windows,
     whiten,
@@ -32,7 +32,6 @@ from skssm.switching._model.transitions import (
     by_regime,
     for_each,
     pair_priors,
-    start_counts,
 )
 
 _NO_INTEGERS, _NO_LAGS = np.empty(0, np.intp), np.empty((0, 0, 0))
@@ -51,7 +50,7 @@ def window_moments(
     If the noise is `diagonal`, the products of two channels may be left at zero.
     """
     if diagonal and not order:
-        return _diagonal_moments(values, inputs, weights, np.square(values))
+        return _diagonal_moments(values, inputs, weights)
     values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
     bounds = np.array([0, len(values)], np.intp)
     return Windows(values, inputs, bounds, order, _NO_LAGS, _NO_INTEGERS).moments(
@@ -59,9 +58,7 @@ def window_moments(
     )
 
 
-def _diagonal_moments(
-    values: NDArray, inputs: NDArray, weights: NDArray, squares: NDArray
-) -> NDArray:
+def _diagonal_moments(values: NDArray, inputs: NDArray, weights: NDArray) -> NDArray:
     n_inputs, width = inputs.shape[1], inputs.shape[1] + values.shape[1]
     moments = np.zeros((weights.shape[1], width, width))
     for k, column in enumerate(inputs.T):
@@ -70,7 +67,7 @@ def _diagonal_moments(
             [weighted @ inputs, weighted @ values]
         )
     channels = np.arange(n_inputs, width)
-    moments[:, channels, channels] = weights.T @ squares
+    moments[:, channels, channels] = weights.T @ np.square(values)
     return moments
 
 
@@ -84,8 +81,8 @@ def _regression_order(width: int, order: int, n_inputs: int) -> NDArray:
 def lag_regression(moments: NDArray, order: int, n_inputs: int) -> Regression:
     """Read window moments as the regression of a row on (lag 1, ..., lag p, inputs)."""
     count, width, _ = moments.shape
-    cells = _regression_order(width, order, n_inputs)
-    arranged = moments.reshape(count, -1).take(cells, axis=1)
+    entries = _regression_order(width, order, n_inputs)
+    arranged = moments.reshape(count, -1).take(entries, axis=1)
     n_regressors = width - (width - n_inputs) // (order + 1)
     weight = moments[:, n_inputs - 1, n_inputs - 1]
     return Regression.from_moments(arranged, n_regressors, weight)
@@ -129,7 +126,7 @@ class VarInference:
         )
         self._whiteners, log_scales = whiten(self._coefs, parameters.state_covariances)
         df = float(parameters.df)
-        self._noise = Noise(df, _log_peaks(df, n_channels))
+        self._noise = ResidualLaw(df, _log_peaks(df, n_channels))
         self._gaps = self._make_gaps() if self._windows.has_gaps else None
         known = _NO_INTEGERS if rows.known is None else rows.known.astype(np.intp)
         self._pass = VarPass(
@@ -140,7 +137,6 @@ class VarInference:
             self._whiteners,
             log_scales,
             known,
-            rows.empty,
         )
         self._pass.forward()
 
@@ -167,7 +163,6 @@ class VarInference:
             diagonals(self.parameters.initial_covariances).copy(),
             self._final,
             self._n_kept,
-            self.rows.empty,
         )
 
     def _last_lags(self) -> NDArray:
@@ -201,7 +196,7 @@ class VarInference:
         return rows.values.copy(), np.zeros((1, len(values), len(values)))
 
     def smooth(self) -> None:
-        self._pass.backward(False)
+        self._pass.backward()
         self._is_smoothed = True
 
     def _first_scored(self, rows: NDArray) -> NDArray:
@@ -323,9 +318,7 @@ class VarInference:
         if self.parameters.df < np.inf:
             weights, occupancy = self._pass.heavy_weights()
         if diagonal and not self._order:
-            values = rows.zero_filled
-            squares = np.square(values, out=rows.empty("squares", values.shape))
-            moments = _diagonal_moments(values, rows.inputs, weights, squares)
+            moments = _diagonal_moments(rows.zero_filled, rows.inputs, weights)
         else:
             moments = self._windows.moments(weights)
         if occupancy is None:
@@ -343,7 +336,6 @@ class VarInference:
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
             by_regime(occupancy, len(self.parameters.transmat)),
-            start_counts(self.chain).sum(axis=0),
             np.asarray(self.chain.counts).sum(axis=0),
             dynamics.square,
             dynamics,
@@ -363,7 +355,7 @@ class VarInference:
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood."""
-        self._pass.backward(True)
+        self._pass.backward()
         moments, occupancy = self._moments(diagonal)
         whiteners, n_channels = self._whiteners, self.rows.values.shape[1]
         inverse_roots = whiteners[:, :, -n_channels:]
@@ -379,7 +371,7 @@ class VarInference:
             counts = np.bincount(seen)
             seen = np.arange(len(counts))
             peaks = digamma((df + seen) / 2) - digamma(df / 2) - seen / df
-            partials["df"] = counts @ peaks / 2 + self._noise.df_slope
+            partials["df"] = counts @ peaks / 2 + self._noise.df_gradient
         return partials
 
     def _by_name(self, coefs: NDArray, covariances: NDArray) -> dict[str, NDArray]:

@@ -9,8 +9,7 @@ from skssm.switching._input.columns import Columns
 from skssm.switching._input.reader import Reader
 from skssm.switching._input.series import Series
 from skssm.switching._model import transitions
-from skssm.switching._model.inference import infer
-from skssm.switching._model.kinds import Inference
+from skssm.switching._model.inference import Inference, infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows, starts_of

@@ -1,5 +1,3 @@
-from collections.abc import Callable
-
 from numpy.typing import NDArray
 
 from skssm.switching._model.kernel.chain import Chain
@@ -18,8 +16,8 @@ class Windows:
     def to_array(self) -> NDArray: ...
     def moments(self, weights: NDArray) -> NDArray: ...
 
-class Noise:
-    df_slope: float
+class ResidualLaw:
+    df_gradient: float
     def __init__(self, df: float, constants: NDArray) -> None: ...
 
 class Gaps:
@@ -28,14 +26,13 @@ class Gaps:
         self,
         chain: Chain,
         windows: Windows,
-        noise: Noise,
+        noise: ResidualLaw,
         whiteners: NDArray,
         initial: NDArray,
         means: NDArray,
         variances: NDArray,
         final: NDArray,
         n_kept: int,
-        empty: Callable[[str, tuple[int, ...]], NDArray],
     ) -> None: ...
     def fill(
         self,
@@ -60,15 +57,14 @@ class VarPass:
         self,
         chain: Chain,
         windows: Windows,
-        noise: Noise,
+        noise: ResidualLaw,
         gaps: Gaps | None,
         whiteners: NDArray,
         log_scales: NDArray,
         known: NDArray,
-        empty: Callable[[str, tuple[int, ...]], NDArray],
     ) -> None: ...
     def forward(self) -> None: ...
-    def backward(self, differentiate: bool) -> None: ...
+    def backward(self) -> None: ...
     def heavy_weights(self) -> tuple[NDArray, NDArray]: ...
 
 def whiten(coefs: NDArray, covariances: NDArray) -> tuple[NDArray, NDArray]: ...

@@ -7,7 +7,7 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 
 cimport cython
 from blas_types cimport blas_int
-from libc.math cimport INFINITY, NAN, fabs, isnan, log, log1p, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, sqrt
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
 
@@ -15,7 +15,7 @@ from skssm.switching._model.kernel.chain cimport Chain
 
 import numpy as np
 
-include "matrix.pxi"
+include "doubles.pxi"
 include "gaussian.pxi"
 include "windows.pxi"
 include "gaps.pxi"
@@ -26,7 +26,7 @@ cdef enum:
 
 @cython.final
 cdef class VarPass:
-    """A hidden Markov model of windows, in which missing cells are hidden too.
+    """A hidden Markov model of windows, in which missing entries are hidden too.
 
     ``whiteners[j] @ window`` is a standard residual in state j. Its log density is
     ``log_scales[j]`` plus that of `noise`. `known` is empty, or holds each row's
@@ -36,7 +36,7 @@ cdef class VarPass:
 
     cdef Chain chain
     cdef Windows windows
-    cdef Noise noise
+    cdef ResidualLaw noise
     cdef Gaps gaps
     cdef const double[:, :, ::1] whiteners
     cdef const double[::1] log_scales
@@ -52,8 +52,8 @@ cdef class VarPass:
     cdef double work
 
     def __init__(
-        self, Chain chain, Windows windows, Noise noise, Gaps gaps, whiteners,
-        log_scales, known, empty,
+        self, Chain chain, Windows windows, ResidualLaw noise, Gaps gaps, whiteners,
+        log_scales, known,
     ):
         self.chain, self.windows, self.noise, self.gaps = chain, windows, noise, gaps
         self.whiteners, self.log_scales, self.known = whiteners, log_scales, known
@@ -62,13 +62,12 @@ cdef class VarPass:
         cdef Py_ssize_t size = windows.block_size(room)
         self.block_size = size
         self.find_diagonals()
-        self.memory = empty("block", (size * room,))
+        self.memory = np.empty(size * room)
         self.log_densities = &self.memory[0]
         self.design = self.log_densities + size * chain.size
         self.residuals = self.design + size * windows.width
         if chain.smoothing and noise.is_heavy:
-            self.weights = empty("weights", (chain.proba.shape[0], chain.size))
-            self.weights[:, :] = 0
+            self.weights = np.zeros((chain.proba.shape[0], chain.size))
 
     cdef int find_diagonals(self) except -1:
         cdef Py_ssize_t j, a, b, n = self.windows.n_channels
@@ -125,7 +124,7 @@ cdef class VarPass:
                 out[j] = self.residuals[j] * self.residuals[j]
         else:
             for j in range(count * size):
-                out[j] = dot(self.residuals + j * n, self.residuals + j * n, n)
+                out[j] = squared_norm(self.residuals + j * n, n)
         if self.noise.is_heavy:
             for j in range(count * size):
                 if self.chain.smoothing:
@@ -183,10 +182,10 @@ cdef class VarPass:
             for sequence in range(self.chain.firsts.shape[0]):
                 self.filter_sequence(sequence)
 
-    def backward(self, bint differentiate):
-        """Smooth, or else take the exact derivatives of the filter back.
+    def backward(self):
+        """Smooth or, if the chain `differentiates`, take the derivatives back.
 
-        The two differ only where a mixture over missing cells was collapsed.
+        The two differ only where a mixture over missing entries was collapsed.
         """
         cdef Py_ssize_t sequence, first, t, start
         with nogil:
@@ -200,18 +199,17 @@ cdef class VarPass:
                             and not self.windows.n_gaps(start - 1)
                         ):
                             start -= 1
-                        self.smooth_rows(max(start, first + 1), t + 1, differentiate)
-                    elif differentiate:
+                        self.smooth_rows(max(start, first + 1), t + 1)
+                    elif self.chain.differentiates:
                         self.gaps.reverse(sequence, t)
                     else:
                         self.gaps.smooth(sequence, t)
                     t = start - 1
 
-    cdef int smooth_rows(
-        self, Py_ssize_t start, Py_ssize_t stop, bint differentiate
-    ) except -1 nogil:
+    cdef int smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         cdef Py_ssize_t t
-        if differentiate and self.windows.has_gaps:  # derivatives may pass 0 and 1
+        # With gaps, the derivatives may lie outside the range of probabilities.
+        if self.chain.differentiates and self.windows.has_gaps:
             for t in range(stop - 1, start - 1, -1):
                 self.chain.reverse(t, False, NULL)
         else:
@@ -265,7 +263,7 @@ def whiten(const double[:, :, :] coefs, const double[:, :, :] covariances):
         dtrsm(
             "R", "U", "N", "N", &span, &n, &one, factor.data, &n, &out[j, 0, 0], &span
         )
-        scales[j] = NAN if failed else -log_diagonal(factor)
+        scales[j] = NAN if failed else -log_diagonal(factor, 0)
     return whiteners, log_scales
 
 

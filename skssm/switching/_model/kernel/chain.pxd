@@ -25,7 +25,7 @@ cdef class Chain:
     cdef double* ratios
     cdef double* run
     cdef Py_ssize_t size, n_regimes, row
-    cdef readonly bint continues, varies, smoothing
+    cdef readonly bint continues, varies, smoothing, differentiates
     cdef bint lookahead, viterbi, sums_only, logs_are_stale
     cdef double beta, damping
 
@@ -38,6 +38,6 @@ cdef class Chain:
     ) noexcept nogil
     cdef void retreat(self, Py_ssize_t t) noexcept nogil
     cdef void reverse(
-        self, Py_ssize_t t, bint first, const double* slopes
+        self, Py_ssize_t t, bint first, const double* by_weight
     ) noexcept nogil
     cdef void smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil

@@ -1,5 +1,3 @@
-from collections.abc import Callable
-
 from numpy.typing import NDArray
 
 class Chain:
@@ -14,6 +12,7 @@ class Chain:
     continues: bool
     varies: bool
     smoothing: bool
+    differentiates: bool
     def __init__(
         self,
         firsts: NDArray,
@@ -21,21 +20,18 @@ class Chain:
         log_starts: NDArray,
         transmats: NDArray,
         n_rows: int,
-        empty: Callable[[str, tuple[int, ...]], NDArray],
         continues: bool = ...,
         smoothing: bool = ...,
         lookahead: bool = ...,
         beta: float = ...,
         viterbi: bool = ...,
         sums_only: bool = ...,
+        differentiates: bool = ...,
     ) -> None: ...
     def best_path(self) -> NDArray: ...
 
 def logistic_transmats(
-    transmat: NDArray,
-    slopes: NDArray,
-    covariates: NDArray,
-    transmats: NDArray | None = ...,
+    transmat: NDArray, slopes: NDArray, covariates: NDArray
 ) -> NDArray: ...
 def stationary_distributions(transmats: NDArray) -> NDArray: ...
 def stationary_gradients(transmats: NDArray, counts: NDArray) -> NDArray: ...

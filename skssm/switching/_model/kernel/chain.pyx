@@ -111,11 +111,11 @@ cdef class Chain:
     Sequence k runs from row ``firsts[k]`` up to ``ends[k]``. `log_starts` holds the
     law of its first state or, if the chain `continues`, of the state before that.
     `transmats` has one matrix, or that of the move into each row; so has `counts`.
-    ``empty(name, shape)`` supplies the arrays that grow with the rows.
 
     A caller whose densities depend on the state alone uses `filter_rows`, and any
     other `step_pairs`. Under `viterbi` only the best source of each state survives.
     Under `sums_only`, only the sum of `log_likelihoods` is right, which is faster.
+    A chain that `differentiates` goes back by `reverse`.
     """
 
     def __init__(
@@ -125,13 +125,13 @@ cdef class Chain:
         log_starts,
         const double[:, :, ::1] transmats,
         Py_ssize_t n_rows,
-        empty,
         bint continues=False,
         bint smoothing=False,
         bint lookahead=False,
         double beta=1,
         bint viterbi=False,
         bint sums_only=False,
+        bint differentiates=False,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
         cdef Py_ssize_t j, k, t, size = self.log_starts.shape[1]
@@ -140,19 +140,19 @@ cdef class Chain:
         self.transmats, self.varies = transmats, transmats.shape[0] > 1
         self.continues, self.viterbi, self.sums_only = continues, viterbi, sums_only
         self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
-        self.proba = empty("proba", (n_rows, size))
-        self.log_likelihoods = empty("log_likelihoods", (n_rows,))
+        self.differentiates = differentiates
+        self.proba = np.empty((n_rows, size))
+        self.log_likelihoods = np.empty(n_rows)
         for k in range(self.firsts.shape[0]):  # the rows that the chain leaves out
             for t in range(self.ends[k - 1] if k else 0, self.firsts[k]):
                 self.log_likelihoods[t] = 0
                 self.proba[t, :] = 0
         self.last_log_proba = np.empty((self.firsts.shape[0], size))
-        self.priors = empty("priors", (n_rows if self.smoothing else 2, size))
-        self.origins = empty("origins", (n_rows if self.smoothing else 1, size, count))
+        self.priors = np.empty((n_rows if self.smoothing else 2, size))
+        self.origins = np.empty((n_rows if self.smoothing else 1, size, count))
         if self.smoothing:
             self.has_origins = np.zeros(n_rows, np.uint8)
-            self.counts = counts = empty("counts", (transmats.shape[0], count, count))
-            counts.fill(0)
+            self.counts = np.zeros((transmats.shape[0], count, count))
             self.pairs, self.shares = np.zeros((size, count)), np.zeros((size, count))
         self.memory = np.zeros(3 * size + (count + RUN) * count)
         self.log_proba, self.log_joint = &self.memory[0], &self.memory[size]
@@ -271,15 +271,15 @@ cdef class Chain:
             earlier[i] = min(earlier[i], 1.0)
 
     cdef void reverse(
-        self, Py_ssize_t t, bint first, const double* slopes
+        self, Py_ssize_t t, bint first, const double* by_weight
     ) noexcept nogil:
         """Step the log-likelihood's derivatives back over row t, like `retreat`.
 
-        ``slopes[j, i]`` is the derivative by the weight that `step_pairs` gave source i
-        of state j. `pairs` and `proba` become the derivatives by the log densities,
-        which are the smoothed probabilities if all slopes are zero.
+        ``by_weight[j, i]`` is the derivative by the weight that `step_pairs` gave
+        source i of state j. `pairs` and `proba` become the derivatives by the log
+        densities, which are the smoothed probabilities if `by_weight` is all zero.
         """
-        set_pairs(self, t, slopes)
+        set_pairs(self, t, by_weight)
         if not first:
             count_pairs(self, t, &self.pairs[0, 0])
 
@@ -623,7 +623,7 @@ cdef Py_ssize_t smooth_many(Chain c, Py_ssize_t start, Py_ssize_t last) noexcept
     return t + 1
 
 
-cdef void set_pairs(Chain c, Py_ssize_t t, const double* slopes) noexcept nogil:
+cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nogil:
     cdef Py_ssize_t i, j, source, count = c.n_regimes
     cdef double mean
     cdef double* origins
@@ -634,11 +634,11 @@ cdef void set_pairs(Chain c, Py_ssize_t t, const double* slopes) noexcept nogil:
             origins[i] = c.proba[t - 1, source] / c.priors[t, j] * transmat_of(c, t)[
                 c.regimes[source] * count + c.regimes[j]
             ]
-        for i in range(count if slopes else 0):
-            mean += origins[i] * slopes[j * count + i]
+        for i in range(count if by_weight else 0):
+            mean += origins[i] * by_weight[j * count + i]
         for i in range(count):
             c.pairs[c.sources[j] + i, c.regimes[j]] = origins[i] * (
-                c.proba[t, j] + (slopes[j * count + i] - mean if slopes else 0)
+                c.proba[t, j] + (by_weight[j * count + i] - mean if by_weight else 0)
             )
 
 
@@ -658,12 +658,10 @@ def logistic_transmats(
     const double[:, :] transmat,
     const double[:, :, :] slopes,
     const double[:, :] covariates,
-    transmats=None,
 ):
-    """Each row's matrix, which is proportional to transmat * exp(slopes @ covariates)."""
+    """Each row's matrix, proportional to transmat * exp(slopes @ covariates)."""
     cdef Py_ssize_t t, i, j, k, size = transmat.shape[0]
-    if transmats is None:
-        transmats = np.empty((covariates.shape[0], size, size))
+    transmats = np.empty((covariates.shape[0], size, size))
     cdef double[:, :, ::1] out = transmats
     cdef double top, total
     cdef double* row

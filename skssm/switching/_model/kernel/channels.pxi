@@ -12,23 +12,12 @@ cdef inline void subtract_multiple(
         out[i] -= scale * x[i]
 
 
-cdef inline double sum_of_squares(const double* x, Py_ssize_t size) noexcept nogil:
-    """In four running sums, which do not wait for each other."""
-    cdef Py_ssize_t i, rest = size % 4
-    cdef double a = squared_norm(x, rest), b = 0, c = 0, d = 0
-    x += rest
-    for i in range(size // 4):
-        a, b = a + x[4 * i] * x[4 * i], b + x[4 * i + 1] * x[4 * i + 1]
-        c, d = c + x[4 * i + 2] * x[4 * i + 2], d + x[4 * i + 3] * x[4 * i + 3]
-    return a + b + c + d
-
-
 @cython.final
 cdef class Channels:
     """The observation equation y = C x + D z + N(0, R), for rows with gaps.
 
-    `design` is each regime's [C, D]. With K = R^-1, and anything in the missing cells
-    m, leaving those cells out takes (K .)_m' K_mm^-1 (K .)_m from each quadratic form.
+    `design` is each regime's [C, D]. With K = R^-1, and anything in the missing entries
+    m, leaving those out takes (K .)_m' K_mm^-1 (K .)_m from each quadratic form.
     So a pattern costs the cube of its number of gaps, not of its number of channels.
     """
 
@@ -102,7 +91,7 @@ cdef class Channels:
             info |= not noise[a, a] * at(self.whitener, a, a)[0] ** 2 < 1e13
         if info:
             raise np.linalg.LinAlgError("the noise's covariance is singular")
-        self.log_root = -log_diagonal(self.whitener)
+        self.log_root = -log_diagonal(self.whitener, 0)
         if self.precision.rows:
             set_product(self.precision, self.whitener, transposed(self.whitener))
         return 0
@@ -143,7 +132,7 @@ cdef class Channels:
         cdef Py_ssize_t a, b, j, start = self.channel_starts[pattern]
         cdef Py_ssize_t count = self.channel_starts[pattern + 1] - start
         cdef Matrix column
-        self.missing, self.n_missing = &self.channels[start], count
+        self.missing, self.n_missing = &self.channels[start] if count else NULL, count
         self.factor = matrix(self.factor.data, count, count)
         for a in range(count):
             for b in range(count):
@@ -238,7 +227,7 @@ cdef class Channels:
             cholesky(root)
         return (
             -0.5 * (self.n_channels - self.n_missing) * LOG_2PI
-            - log_diagonal(self.factor) - self.log_root
+            - log_diagonal(self.factor, 0) - self.log_root
         )
 
     cdef inline void reduce_row(
@@ -268,9 +257,9 @@ cdef class Channels:
                 assign(lost, row)
                 add_product(lost, -1, columns_of(effect, dim, width - dim), inputs)
                 add_product(score, -1, transposed(columns_of(effect, 0, dim)), lost)
-            substitute(root, score.data, False)
+            solve_lower(root, score)
             assign(state, score)
-            substitute(root, state.data, True)
+            solve_upper(root, state)
             for a in range(n):
                 residual[a] = self.white_chunk.data[slot * n + a]
             for a in range(width):
@@ -279,12 +268,12 @@ cdef class Channels:
                 )
             if self.n_missing:
                 add_product(lost, -1, columns_of(effect, 0, dim), state)
-                substitute(self.factor, lost.data, True)
+                solve_upper(self.factor, lost)
             for a in range(self.n_missing):
                 subtract_multiple(
                     residual, lost.data[a], at(self.whitener, self.missing[a], 0), n
                 )
-            offsets[j] = constant - 0.5 * sum_of_squares(residual, n)
+            offsets[j] = constant - 0.5 * squared_norm(residual, n)
             if self.n_missing == n:
                 offsets[j] = 0
 
@@ -297,10 +286,10 @@ cdef class Channels:
         double[:, :, ::1] cross,
         double[:, ::1] spread,
     ):
-        """Write each missing cell's expectation into `filled`.
+        """Write each missing entry's expectation into `filled`.
 
         The state has the weighted moments of `LatentPass.visible_moments`. Each
-        regime's `cross` gains the missing cells' part of E[y (x, z)'], and `spread`
+        regime's `cross` gains the missing entries' part of E[y (x, z)'], and `spread`
         their covariance.
         """
         cdef Py_ssize_t pattern, index, t, start, end
@@ -328,7 +317,7 @@ cdef class Channels:
     cdef inline Matrix cross_of(
         self, double* cross, Py_ssize_t j, Py_ssize_t a
     ) noexcept nogil:
-        """Regime j's sums for missing cell a."""
+        """Regime j's sums for missing entry a."""
         cdef Py_ssize_t row = j * self.n_channels + self.missing[a]
         return matrix(cross + row * self.width, 1, self.width)
 
@@ -363,7 +352,7 @@ cdef class Channels:
         self, Py_ssize_t t, const double* weights, const double* first, double* filled,
         double* cross,
     ) noexcept nogil:
-        """Each regime's missing cells are their slopes times x, plus a level."""
+        """Each regime's missing entries are their slopes times x, plus a level."""
         cdef Py_ssize_t a, b, j, dim = self.dim, n_inputs = self.width - self.dim
         cdef Matrix inputs = self.inputs_of(t), state, sums
         self.centre_row(self.chunk.data, t)
@@ -396,7 +385,7 @@ cdef class Channels:
             subtract_multiple(at(out, a, 0), mean.data[a], mean.data, self.n_missing)
 
 
-cdef flattened_void reduce_unrolled(
+cdef inlining_void reduce_unrolled(
     Channels channels, Py_ssize_t t, Py_ssize_t slot, double* roots, double* scores,
     double* offsets, double constant,
 ) noexcept nogil:
@@ -408,20 +397,3 @@ cdef flattened_void reduce_unrolled(
         channels.reduce_row(2, 3, t, slot, roots, scores, offsets, constant)
     else:
         channels.reduce_row(dim, width, t, slot, roots, scores, offsets, constant)
-
-
-cdef inline Matrix after(Matrix a, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
-    """The matrix that follows a in memory."""
-    return matrix(a.data + a.rows * a.columns, rows, columns)
-
-
-cdef inline void substitute(Matrix factor, double* x, bint transpose) noexcept nogil:
-    """x = factor^-1 x for one vector, or the same with the factor's transpose."""
-    cdef Py_ssize_t i, k, step, n = factor.rows
-    cdef double entry, pivot
-    for step in range(n):
-        i = n - 1 - step if transpose else step
-        entry, pivot = x[i], factor.data[i * (n + 1)]
-        for k in range(i + 1 if transpose else 0, n if transpose else i):
-            entry -= factor.data[k * n + i if transpose else i * n + k] * x[k]
-        x[i] = entry * (1 / pivot if pivot != 0 else 0)

@@ -1,10 +1,10 @@
-# The missing cells of an autoregression, which are its only hidden state.
+# The missing entries of an autoregression, which are its only hidden state.
 
 @cython.final
 cdef class Gaps:
-    """One Gaussian per state over the missing cells of a window, in their order.
+    """One Gaussian per state over the missing entries of a window, in their order.
 
-    The old cells are those of the lags. In a sequence's first window, source i gives
+    The old entries are those of the lags. In a sequence's first window, source i gives
     them the law ``initial[sequence, i]`` if they precede the sequence. Otherwise they
     are independent, with the `means` and `variances` of their channels. The Gaussians
     of the last `n_kept` rows are stored, and `final` receives those that would
@@ -13,7 +13,7 @@ cdef class Gaps:
 
     cdef Chain chain
     cdef Windows windows
-    cdef Noise noise
+    cdef ResidualLaw noise
     cdef const double[:, :, ::1] whiteners
     cdef const double[:, :, :, :] initial
     cdef const double[:, ::1] means, variances
@@ -28,15 +28,15 @@ cdef class Gaps:
     cdef double work
 
     def __init__(
-        self, Chain chain, Windows windows, Noise noise, whiteners, initial, means,
-        variances, final, Py_ssize_t n_kept, empty,
+        self, Chain chain, Windows windows, ResidualLaw noise, whiteners, initial,
+        means, variances, final, Py_ssize_t n_kept,
     ):
         self.chain, self.windows, self.noise = chain, windows, noise
         self.whiteners, self.initial, self.final = whiteners, initial, final
         self.means, self.variances = means, variances
         self.n, self.count = windows.n_channels, chain.n_regimes
         cdef Py_ssize_t t, size, n_rows = windows.values.shape[0]
-        cdef Py_ssize_t most = windows.most_gaps, n_pairs = chain.size * self.count
+        cdef Py_ssize_t most = windows.max_gaps, n_pairs = chain.size * self.count
         self.step = most * (most + 1)
         self.previous, self.roots = np.zeros((2, chain.size, self.step))
         self.parts = np.zeros((n_pairs, self.step))
@@ -50,10 +50,10 @@ cdef class Gaps:
         for t in range(n_rows - n_kept, n_rows):
             size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
             self.state_starts[t + 1] = self.state_starts[t] + size
-        self.states = empty("gaps", (self.state_starts[n_rows] + 1,))
+        self.states = np.empty(self.state_starts[n_rows] + 1)
         if chain.smoothing:
             self.corrections = np.zeros((chain.size, windows.width, windows.width))
-            self.weights = empty("gap_weights", (n_rows, chain.size))
+            self.weights = np.empty((n_rows, chain.size))
 
     cdef int select(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
         """Load row t's window with zeros in its gaps, and note where those are."""
@@ -74,8 +74,8 @@ cdef class Gaps:
         size *= self.n * size + size * size
         return poll(&self.work, self.chain.size * self.count * (50 + size))
 
-    cdef inline Py_ssize_t channel(self, Py_ssize_t cell) noexcept nogil:
-        return self.channels[self.positions[cell]]
+    cdef inline Py_ssize_t channel(self, Py_ssize_t entry) noexcept nogil:
+        return self.channels[self.positions[entry]]
 
     cdef inline bint is_fresh(self) noexcept nogil:
         """Whether no state of the chain comes before the selected row."""
@@ -97,7 +97,7 @@ cdef class Gaps:
     cdef void load_lags(
         self, Gaussian out, Py_ssize_t i, bint from_store
     ) noexcept nogil:
-        """The filtered law of the old cells, after state i."""
+        """The filtered law of the old entries, after state i."""
         cdef Py_ssize_t a, b, size, old = self.n_old
         cdef Gaussian law
         if old and not self.is_first:
@@ -119,7 +119,7 @@ cdef class Gaps:
                 at(out.covariance, a, a)[0] = self.variances[i, self.channel(a)]
 
     cdef inline void load_roots(self, Py_ssize_t size, bint from_store) noexcept nogil:
-        """Write the cells as mean + root z: z is standard if old, and free if new."""
+        """Write the entries as mean + root z: z is standard if old, and free if new."""
         cdef Py_ssize_t i, a
         cdef Gaussian root
         for i in range(self.chain.size):
@@ -156,22 +156,22 @@ cdef class Gaps:
                 )
         mirror(gram.covariance)
 
-    cdef inline double set_residual(self, Matrix cells) noexcept nogil:
+    cdef inline double set_residual(self, Matrix entries) noexcept nogil:
         """Set `residual` for these values of the gaps; return its squared length."""
         cdef Py_ssize_t a, k, n = self.n
         cdef const double* slopes = &self.slopes[0, 0]
         cdef double total
         for k in range(n):
-            total = slopes[cells.columns * n + k]
-            for a in range(cells.columns):
-                total += cells.data[a] * slopes[a * n + k]
+            total = slopes[entries.columns * n + k]
+            for a in range(entries.columns):
+                total += entries.data[a] * slopes[a * n + k]
             self.residual[k] = total
         return dot(&self.residual[0], &self.residual[0], n)
 
     cdef inline double observe(
         self, Py_ssize_t size, Py_ssize_t pair, Py_ssize_t source
     ) noexcept nogil:
-        """Condition the cells on the loaded row, into `part`; return its log density.
+        """Condition the entries on the loaded row, into `part`; return its log density.
 
         This is least squares for z, which needs no inverse of the lags' covariance.
         The state's scale is left out. Student's t takes the Gaussian gain.
@@ -182,7 +182,7 @@ cdef class Gaps:
         cdef Py_ssize_t n_seen = self.n - size + self.n_old
         set_product_as(TRIANGULAR, half.covariance, gram.covariance, root.covariance)
         set_product_as(
-            SYMMETRIC | TRIANGULAR, fit.covariance, transposed(half.covariance),
+            LOWER | TRIANGULAR, fit.covariance, transposed(half.covariance),
             root.covariance,
         )
         add_identity(fit.covariance, self.n_old)
@@ -193,8 +193,9 @@ cdef class Gaps:
         assign(half.covariance, root.covariance)
         solve_lower(fit.covariance, transposed(rows_of(half.covariance, 0, size + 1)))
         set_product_as(
-            SYMMETRIC, out.covariance, half.covariance, transposed(half.covariance)
+            LOWER, out.covariance, half.covariance, transposed(half.covariance)
         )
+        mirror(out.covariance)
         assign(out.mean, root.mean)
         add_product(out.mean, -1, half.mean, transposed(half.covariance))
         solve_upper(fit.covariance, transposed(half.mean))
@@ -203,7 +204,7 @@ cdef class Gaps:
         )
         return (
             self.noise.constants[n_seen]
-            - log_diagonal(fit.covariance)
+            - log_diagonal(fit.covariance, 0)
             - 0.5 * self.noise.penalty(self.distances[pair], n_seen)
         )
 
@@ -257,7 +258,7 @@ cdef class Gaps:
         return 0
 
     cdef void keep_last(self, Py_ssize_t sequence) noexcept nogil:
-        """After a sequence's last row, put the cells of its last lags in `final`."""
+        """After a sequence's last row, put the entries of its last lags in `final`."""
         cdef Py_ssize_t j, size = self.final.shape[3]
         cdef Gaussian state
         if size and self.size and self.t == self.chain.ends[sequence] - 1:
@@ -265,36 +266,36 @@ cdef class Gaps:
                 state = gaussian(&self.final[sequence, j, 0, 0], size)
                 copy(
                     marginal(state, 0, self.n_later),
-                    self.later_cells(gaussian(&self.previous[j, 0], self.size)),
+                    self.later_entries(gaussian(&self.previous[j, 0], self.size)),
                 )
 
-    cdef inline Gaussian later_cells(self, Gaussian law) noexcept nogil:
-        """The part of a window's law that the next row has as its old cells."""
+    cdef inline Gaussian later_entries(self, Gaussian law) noexcept nogil:
+        """The part of a window's law that the next row has as its old entries."""
         return marginal(law, self.size - self.n_later, self.n_later)
 
     cdef inline bint has_later(self) noexcept nogil:
         return self.n_later and self.t + 1 < self.chain.ends[self.sequence]
 
-    cdef void observe_again(self, double least, bint is_adjoint) noexcept nogil:
-        """Recompute the parts that matter by more than `least`.
+    cdef void observe_again(self, double cutoff, bint is_adjoint) noexcept nogil:
+        """Recompute the parts that matter by more than `cutoff`.
 
         `pairs` gets their shares of their states, and zero for the others.
         """
-        cdef Py_ssize_t i, j, n_slopes = is_adjoint * self.has_later() * self.n_later
+        cdef Py_ssize_t i, j, later = is_adjoint * self.has_later() * self.n_later
         cdef double origin, weight
         for j in range(self.chain.size):
             weight = fabs(self.chain.proba[self.t, j])
-            for i in range(n_slopes * (n_slopes + 1)):
+            for i in range(later * (later + 1)):
                 weight += fabs(self.previous[j, i])
             for i in range(self.count):
                 origin = self.chain.origins[self.t, j, i]
-                if origin * weight <= least:
+                if origin * weight <= cutoff:
                     origin = 0
                 self.pairs[j * self.count + i] = origin
         observe_unrolled(self, NULL, True)
 
     cdef int smooth(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
-        """Smooth row t's window, and pass its old cells on in `previous`."""
+        """Smooth row t's window, and pass its old entries on in `previous`."""
         cdef Py_ssize_t i, j, count = self.count, span = self.chain.size // self.count
         self.select(sequence, t)
         if t > self.chain.firsts[sequence]:
@@ -329,7 +330,7 @@ cdef class Gaps:
             )
             if self.has_later():
                 copy(filtered, part)
-                smooth(
+                smooth_window(
                     part, filtered, gaussian(&self.previous[j, 0], self.n_later),
                     self.chain.damping, &self.scratch[4, 0],
                 )
@@ -364,8 +365,8 @@ cdef class Gaps:
     cdef int reverse(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
         """The adjoint of `filter`.
 
-        `previous` holds the derivatives by each state's later cells on entry, and by
-        the old cells on return, laid out as Gaussians.
+        `previous` holds the derivatives by each state's later entries on entry, and by
+        the old entries on return, laid out as Gaussians.
         """
         cdef Py_ssize_t i, j, pair, count = self.count
         cdef Gaussian part, state
@@ -381,13 +382,13 @@ cdef class Gaps:
             clear(state.covariance)
             if self.has_later():
                 part = gaussian(&self.previous[j, 0], self.n_later)
-                copy(self.later_cells(state), part)
+                copy(self.later_entries(state), part)
             for pair in range(j * count, (j + 1) * count):
                 self.by_weight[pair] = 0
                 if self.pairs[pair] != 0:
                     part = self.part(pair, self.size)
                     set_sum(shift, part.mean, -1, self.stored(t, j).mean)
-                    self.by_weight[pair] = collapse_slope(state, shift, part.covariance)
+                    self.by_weight[pair] = by_weight_of(state, shift, part.covariance)
         self.chain.reverse(t, t == self.chain.firsts[sequence], &self.by_weight[0])
         for i in range(self.chain.size):
             clear(matrix(&self.previous[i, 0], self.n_old + 1, self.n_old))
@@ -405,7 +406,7 @@ cdef class Gaps:
         """The adjoint of `observe`, whose result N(m, V) has the derivatives a and B.
 
         With g the derivative by the log density, the parameters get their gradient
-        from the sums of EM, in which the cells have the signed moments g, V a and
+        from the sums of EM, in which the entries have the signed moments g, V a and
         g V + 2 V B V about m. With H = S S', h = -S residual(m) and G = I - H V, the
         lags' mean gets g h + G a, and their covariance G B G' plus half of
         G a h' + h a' G' + g (h h' - G H). Student's t reweights the terms in h and m.
@@ -468,14 +469,14 @@ cdef class Gaps:
         Only the first window after it knows a row that is conditioned on, and only
         once smoothed. If none does, the result is -1.
         """
-        cdef Py_ssize_t cell = 0, home = max(t, self.windows.first_scored(sequence))
+        cdef Py_ssize_t entry = 0, home = max(t, self.windows.first_scored(sequence))
         if home >= self.chain.ends[sequence] or (home > t and not is_smoothed):
             return -1
         self.select(sequence, home)
         cdef Py_ssize_t start = self.windows.width - (home - t + 1) * self.n
-        while cell < self.size and self.positions[cell] < start:
-            cell += 1
-        return cell
+        while entry < self.size and self.positions[entry] < start:
+            entry += 1
+        return entry
 
     def fill(
         self,
@@ -492,28 +493,28 @@ cdef class Gaps:
         ``[k, m]``. Cells that no window knows are left alone, as are `covariances` if
         it is empty.
         """
-        cdef Py_ssize_t k, m, j, a, b, cell, size, sequence = 0
+        cdef Py_ssize_t k, m, j, a, b, entry, size, sequence = 0
         cdef Gaussian mixed
         with nogil:
             for k in range(rows.shape[0]):
                 while self.chain.ends[sequence] <= rows[k]:
                     sequence += 1
                 size = gap_counts[rows[k]]
-                cell = self.locate(sequence, rows[k], is_smoothed) if size else -1
-                for m in range(weights.shape[1] if cell >= 0 else 0):
+                entry = self.locate(sequence, rows[k], is_smoothed) if size else -1
+                for m in range(weights.shape[1] if entry >= 0 else 0):
                     for j in range(self.chain.size):
                         self.pairs[j] = weights[k, m, j]
                     mixed = self.spare(0, size)
                     collapse(
-                        mixed, marginal(self.stored(self.t, 0), cell, size),
+                        mixed, marginal(self.stored(self.t, 0), entry, size),
                         self.size * (self.size + 1),
                         matrix(&self.pairs[0], 1, self.chain.size),
                     )
                     for a in range(size):
-                        j = self.channel(cell + a)
+                        j = self.channel(entry + a)
                         means[k, m, j] = mixed.mean.data[a]
                         for b in range(size if covariances.shape[0] else 0):
-                            covariances[k, m, j, self.channel(cell + b)] = at(
+                            covariances[k, m, j, self.channel(entry + b)] = at(
                                 mixed.covariance, a, b
                             )[0]
 
@@ -564,26 +565,55 @@ cdef class Gaps:
                     variances[i * n + k] += self.slopes[a, k] * scratch[a * n + k]
 
 
-cdef inline double collapse_slope(
-    Gaussian slopes, Matrix shift, Matrix covariance
+cdef inline bint substitute(
+    Gaussian law, Gaussian later, double* scratch
 ) noexcept nogil:
-    """The derivative by a part's weight, from those by the collapsed Gaussian."""
-    cdef Py_ssize_t a, b
-    cdef double total = 0
-    for a in range(shift.columns):
-        total += slopes.mean.data[a] * shift.data[a]
-        for b in range(shift.columns):
-            total += at(slopes.covariance, a, b)[0] * (
-                at(covariance, a, b)[0] + shift.data[a] * shift.data[b]
-            )
-    return total
+    """Give the last entries their `later` law; return False if theirs is singular.
+
+    This is `revise` without damping, at less cost: the last entries' gain is the
+    identity, and only the first ones need a regression.
+    """
+    cdef Py_ssize_t i, size = later.mean.columns, count = law.mean.columns - size
+    cdef Gaussian first = marginal(law, 0, count), last = marginal(law, count, size)
+    cdef Matrix below = columns_of(rows_of(law.covariance, count, size), 0, count)
+    cdef Matrix above = columns_of(rows_of(law.covariance, 0, count), count, size)
+    cdef Matrix factor = matrix(scratch, size, size)
+    cdef Matrix gain = matrix(scratch + size * size, size, count)
+    assign(factor, last.covariance)
+    cholesky(factor)
+    for i in range(size):
+        if at(factor, i, i)[0] == 0:
+            return False
+    if count:
+        assign(gain, below)
+        solve(factor, gain)
+        add(last.mean, -1, later.mean)
+        add_product(first.mean, -1, last.mean, gain)
+        set_product(below, later.covariance, gain)
+        add(above, -1, transposed(below))
+        add_product(first.covariance, -1, above, gain)
+        assign(above, transposed(below))
+    copy(last, later)
+    return True
+
+
+cdef inline void smooth_window(
+    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
+) noexcept nogil:
+    """Revise `out`, a copy of `earlier`, by the smoothed law of its last entries."""
+    cdef Py_ssize_t size = later.mean.columns, start = out.mean.columns - size
+    if not substitute(out, later, scratch) or widened(out, earlier, damping) != 0:
+        revise(
+            out, earlier, marginal(earlier, start, size),
+            rows_of(earlier.covariance, start, size), later, damping, scratch,
+        )
 
 
 cdef enum:
     SMALL = 6  # up to this many gaps reach the compiler as a constant
 
 
-cdef flattened_void observe_unrolled(
+cdef inlining_void observe_unrolled(
     Gaps gaps, const double* residuals, bint skips
 ) noexcept nogil:
     if gaps.size == 1:

@@ -1,108 +1,108 @@
-# Collapsing and smoothing Gaussians.
+# Collapsing and smoothing Gaussians, for doubles and for lanes alike.
+
+cdef inline void add_spread(
+    Gaussian mixed, real weight, Matrix covariance, Matrix mean
+) noexcept nogil:
+    """Add a part's second moment about the mixture's mean, in the lower triangle."""
+    cdef Py_ssize_t i, j
+    cdef real deviation
+    for i in range(mixed.mean.columns):
+        deviation = at(mean, 0, i)[0] - mixed.mean.data[i]
+        for j in range(i + 1):
+            at(mixed.covariance, i, j)[0] += weight * (
+                at(covariance, i, j)[0]
+                + deviation * (at(mean, 0, j)[0] - mixed.mean.data[j])
+            )
+
 
 cdef inline void collapse(
     Gaussian out, Gaussian first, Py_ssize_t step, Matrix weights
 ) noexcept nogil:
-    """Match the moments of a mixture whose parts lie `step` numbers apart.
+    """Match the moments of a mixture whose parts lie `step` entries apart.
 
     Parts without weight are not read. The result is exactly symmetric, which stops
     rounding errors from growing under unstable dynamics.
     """
-    cdef Py_ssize_t part, i, j, size = out.mean.columns
-    cdef double weight, deviation
-    cdef double* centre = out.mean.data
-    cdef const double* mean
+    cdef Py_ssize_t k
+    cdef Gaussian part = first
     clear(out.mean)
     clear(out.covariance)
-    for part in range(weights.columns):
-        weight, mean = weights.data[part], first.mean.data + part * step
-        if weight != 0:
-            add(out.mean, weight, matrix(mean, 1, size))
-    for part in range(weights.columns):
-        weight, mean = weights.data[part], first.mean.data + part * step
-        for i in range(size if weight != 0 else 0):
-            deviation = mean[i] - centre[i]
-            for j in range(i + 1):
-                at(out.covariance, i, j)[0] += weight * (
-                    at(first.covariance, i, j)[part * step]
-                    + deviation * (mean[j] - centre[j])
-                )
-    for i in range(size):
-        for j in range(i):
-            at(out.covariance, j, i)[0] = at(out.covariance, i, j)[0]
+    for k in range(weights.columns):
+        if lane_sum(weights.data[k]) != 0:
+            add_scaled(out.mean, weights.data[k], part.mean)
+        part.mean.data += step
+    for k in range(weights.columns):
+        if lane_sum(weights.data[k]) != 0:
+            add_spread(out, weights.data[k], first.covariance, first.mean)
+        first.covariance.data += step
+        first.mean.data += step
+    mirror(out.covariance)
 
 
-cdef inline void revise(
-    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
+cdef inline real by_weight_of(
+    Gaussian gradient, Matrix deviation, Matrix covariance
 ) noexcept nogil:
-    """The Rauch-Tung-Striebel step, with the later state blurred by `damping`."""
-    cdef Py_ssize_t size = later.mean.columns, whole = out.mean.columns
-    cdef Gaussian predicted = marginal(earlier, whole - size, size)
-    cdef Gaussian change = gaussian(scratch, size)
-    cdef Matrix gain = matrix(scratch + size * (size + 1), size, whole)
-    cdef Matrix half = matrix(gain.data + size * whole, size, whole)
-    cdef Matrix factor = change.covariance
-    set_sum(factor, predicted.covariance, damping, later.covariance)
-    cholesky(factor)
-    assign(gain, rows_of(earlier.covariance, whole - size, size))
-    solve(factor, gain)
-    set_sum(change.mean, later.mean, -1, predicted.mean)
-    set_sum(change.covariance, predicted.covariance, damping - 1, later.covariance)
-    set_product(half, change.covariance, gain)
-    copy(out, earlier)
-    add_product(out.mean, 1, change.mean, gain)
-    add_product(out.covariance, -1, transposed(gain), half)
+    """The derivative by a part's weight, from the `gradient` by the collapsed Gaussian.
 
-
-cdef inline bint substitute(
-    Gaussian law, Gaussian later, double* scratch
-) noexcept nogil:
-    """`revise` in place and undamped; return False if the last entries are singular.
-
-    Otherwise their gain is the identity, and only the first entries need a regression.
+    `deviation` is the part's mean less the collapsed one. A term that is the same for
+    all parts is left out.
     """
-    cdef Py_ssize_t i, size = later.mean.columns, count = law.mean.columns - size
-    cdef Gaussian first = marginal(law, 0, count), last = marginal(law, count, size)
-    cdef Matrix below = columns_of(rows_of(law.covariance, count, size), 0, count)
-    cdef Matrix above = columns_of(rows_of(law.covariance, 0, count), count, size)
-    cdef Matrix factor = matrix(scratch, size, size)
-    cdef Matrix gain = matrix(scratch + size * size, size, count)
-    assign(factor, last.covariance)
-    cholesky(factor)
-    for i in range(size):
-        if at(factor, i, i)[0] == 0:
-            return False
-    if count:
-        assign(gain, below)
-        solve(factor, gain)
-        add(last.mean, -1, later.mean)
-        add_product(first.mean, -1, last.mean, gain)
-        set_product(below, later.covariance, gain)
-        add(above, -1, transposed(below))
-        add_product(first.covariance, -1, above, gain)
-        assign(above, transposed(below))
-    copy(last, later)
-    return True
+    cdef Py_ssize_t a, b
+    cdef real result = splat(0)
+    for a in range(deviation.columns):
+        result = result + gradient.mean.data[a] * deviation.data[a]
+        for b in range(deviation.columns):
+            result = result + at(gradient.covariance, a, b)[0] * (
+                at(covariance, a, b)[0] + deviation.data[a] * deviation.data[b]
+            )
+    return result
 
 
-cdef inline bint has_widened(Gaussian smoothed, Gaussian filtered) noexcept nogil:
+cdef inline real widened(Gaussian smoothed, Gaussian filtered, real x) noexcept nogil:
+    """Return x where some variance has more than doubled, and 0 elsewhere."""
     cdef Py_ssize_t i
+    cdef real count = splat(0)
     for i in range(smoothed.mean.columns):
-        if at(smoothed.covariance, i, i)[0] > 2 * at(filtered.covariance, i, i)[0]:
-            return True
-    return False
+        count = count + where_above(
+            at(smoothed.covariance, i, i)[0],
+            splat(2) * at(filtered.covariance, i, i)[0],
+            splat(1),
+        )
+    return where_above(count, splat(0), x)
 
 
-cdef inline void smooth(
-    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
+cdef inline Matrix revise(
+    Gaussian out, Gaussian earlier, Gaussian predicted, Matrix cross, Gaussian later,
+    real damping, real* scratch,
 ) noexcept nogil:
-    """Revise a filtered state by the smoothed law of its last entries.
+    """The Rauch-Tung-Striebel step. Returns its gain, which lies first in `scratch`.
 
-    `out` starts as a copy of `earlier`. Exact smoothing never widens a state. Where it
-    does here, the gain is amplifying the error of collapsing and is damped; elsewhere
-    damping would only bias EM.
+    `cross` is the covariance of the `predicted` state with the `earlier` one. Exact
+    smoothing never widens a state. Where it does here, the gain is amplifying the error
+    of collapsing, and the step is taken again with the later state blurred by
+    `damping`. Elsewhere that would only bias EM.
     """
-    if not substitute(out, later, scratch):
-        revise(out, earlier, later, 0, scratch)
-    if damping != 0 and has_widened(out, earlier):
-        revise(out, earlier, later, damping, scratch)
+    cdef Py_ssize_t _attempt, size = cross.rows, whole = cross.columns
+    cdef Matrix gain = matrix(scratch, size, whole), half = after(gain, size, whole)
+    cdef Gaussian change = gaussian(half.data + size * whole, size)
+    cdef Matrix factor = matrix(half.data, size, size)
+    cdef real blur = splat(0)
+    for _attempt in range(2):
+        assign(factor, predicted.covariance)
+        if lane_sum(blur) != 0:
+            add_scaled(factor, blur, later.covariance)
+        set_sum(change.covariance, factor, -1, later.covariance)
+        cholesky(factor)
+        assign(gain, cross)
+        solve(factor, gain)
+        set_product(half, change.covariance, gain)
+        assign(out.covariance, earlier.covariance)
+        add_product_as(LOWER, out.covariance, splat(-1), transposed(gain), half)
+        mirror(out.covariance)
+        blur = widened(out, earlier, damping)
+        if lane_sum(blur) == 0:
+            break
+    set_sum(change.mean, later.mean, -1, predicted.mean)
+    set_product(out.mean, change.mean, gain)
+    add(out.mean, 1, earlier.mean)
+    return gain

@@ -6,13 +6,14 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
-from libc.math cimport INFINITY, log
+from libc.math cimport INFINITY
 
 from skssm.switching._model.kernel.chain cimport Chain
 
 import numpy as np
 
 include "lanes.pxi"
+include "gaussian.pxi"
 
 N_LANES = LANES
 
@@ -73,6 +74,7 @@ cdef class LatentPass:
     cdef real* parts
     cdef real* spread_out  # by regime: its Gaussian or derivatives in all lanes
     cdef real* scratch
+    cdef real* weights  # of a mixture's parts
     cdef real* sums[3]
     cdef double* pairs  # [j, i]
     cdef double* masses
@@ -99,7 +101,7 @@ cdef class LatentPass:
         cdef Py_ssize_t part = 2 * (dim + 1) * (size + 1)
         self.memory = np.zeros(
             LANES * (
-                2 * n_coefs + n_pairs * part + count * (count + 2)
+                2 * n_coefs + n_pairs * part + count * (count + 3)
                 + (self.n_groups + n_priors + count + N_SCRATCH) * room
             )
         )
@@ -110,7 +112,8 @@ cdef class LatentPass:
         self.parts = self.priors + n_priors * room
         self.spread_out = self.parts + n_pairs * part
         self.scratch = self.spread_out + count * room
-        self.pairs = <double*> (self.scratch + N_SCRATCH * room)
+        self.weights = self.scratch + N_SCRATCH * room
+        self.pairs = <double*> (self.weights + count)
         self.masses = self.pairs + count * count
         spread(self.coefs, &coefs[0, 0, 0], 1, n_coefs)
         spread(self.noises, &noises[0, 0, 0], 1, count * dim * dim)

@@ -32,15 +32,15 @@ cdef inline Gaussian on_tape(
 
 
 cdef inline real gather(
-    LatentPass p, const double* values, Py_ssize_t step, Py_ssize_t group, double least
+    LatentPass p, const double* values, Py_ssize_t step, Py_ssize_t group, double cutoff
 ) noexcept nogil:
-    """The weights of a group's regimes, with zeros up to `least`."""
+    """The weights of a group's regimes, with zeros up to `cutoff`."""
     cdef Py_ssize_t i
     cdef real result = splat(0)
     for i in range(LANES):
         if group * LANES + i < p.n_regimes:
             lane(&result, i)[0] = values[(group * LANES + i) * step]
-    return where_above(result, splat(least), result)
+    return where_above(result, splat(cutoff), result)
 
 
 cdef void load_states(LatentPass p, Py_ssize_t sequence) noexcept nogil:
@@ -129,105 +129,83 @@ cdef inline Matrix load_row(
 cdef inline Matrix innovate(
     LatentPass p, Shape s, Matrix out, Matrix visible, Py_ssize_t start, Matrix row
 ) noexcept nogil:
-    """Return the factors of the score's covariance, from the visible state's law.
+    """Return the factor of the score's covariance, from the visible state's law.
 
     `visible` has a row for each state's covariance with it, its own from `start`, and
     then its mean. `out` gets their covariances with the score, and then its error.
     """
-    cdef Py_ssize_t a, dim = s.dim, last = out.rows - 1
+    cdef Py_ssize_t dim = s.dim, last = out.rows - 1
     cdef Matrix root = rows_of(row, 0, dim), factor = matrix(scratch(p, s, 2), dim, dim)
-    set_product(out, visible, root)
+    set_product_as(TRIANGULAR, out, visible, root)
     set_sum(rows_of(out, last, 1), rows_of(row, dim, 1), -1, rows_of(out, last, 1))
-    set_product(factor, transposed(root), rows_of(out, start, dim))
-    for a in range(dim):
-        at(factor, a, a)[0] += splat(1)
-    factorize(factor)
+    set_product_as(
+        LOWER | TRIANGULAR, factor, transposed(rows_of(out, start, dim)), root
+    )
+    add_identity(factor, dim)
+    cholesky(factor)
     return factor
 
 
-ctypedef struct Part:
-    # A pair's posterior covariance is the prior's less `left` times `right` transposed,
-    # over all but their last columns. Those are for its mean.
-    Matrix left
-    Matrix right
-
-
-cdef inline Part part_of(
+cdef inline Matrix part_of(
     LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group
 ) noexcept nogil:
+    """What a pair learns from the row: a matrix G, with the mean as one more column.
+
+    The posterior covariance is the prior's less G G'.
+    """
     cdef Py_ssize_t size = size_of(s), room = (size + 1) * (s.dim + 1)
-    cdef Part part
-    part.left = matrix(p.parts + 2 * (j * p.n_groups + group) * room, size, s.dim + 1)
-    part.right = matrix(part.left.data + room, size, s.dim + 1)
-    return part
+    return matrix(p.parts + (j * p.n_groups + group) * room, size, s.dim + 1)
 
 
 cdef inline void observe(
     LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group, Matrix row, double offset
 ) noexcept nogil:
     """Condition a group's priors on the row; put their log densities in `pairs`."""
-    cdef Py_ssize_t a, c, i, dim = s.dim, size = size_of(s), start = visible_start(s, j)
+    cdef Py_ssize_t i, dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian prior = prior_of(p, s, j, group)
-    cdef Part part = part_of(p, s, j, group)
-    cdef Matrix whitened = columns_of(rows_of(part.right, 0, size + 1), 0, dim)
+    cdef Matrix part = part_of(p, s, j, group), mean = columns_of(part, dim, 1)
+    cdef Matrix whitened = columns_of(rows_of(part, 0, size + 1), 0, dim)
     cdef Matrix visible = columns_of(rows_of(prior.covariance, 0, size + 1), start, dim)
     cdef Matrix factor = innovate(p, s, whitened, visible, start, row)
     cdef Matrix error = transposed(rows_of(whitened, size, 1))
     solve_lower(factor, transposed(whitened))
-    for a in range(size + 1):
-        for c in range(dim):
-            at(part.left, a, c)[0] = at(whitened, a, c)[0] * at(factor, c, c)[0]
-    cdef Matrix gain = columns_of(part.left, 0, dim)
-    for a in range(size):
-        at(part.right, a, dim)[0] = prior.mean.data[a] + dot(gain, a, error, 0)
-    cdef real distance = dot(gain, size, error, 0)
+    assign(mean, transposed(prior.mean))
+    add_product(mean, splat(1), rows_of(whitened, 0, size), error)
+    cdef real distance = inner(transposed(error), transposed(error))
     for i in range(min(<Py_ssize_t> LANES, p.n_regimes - group * LANES)):
-        p.pairs[j * p.n_regimes + group * LANES + i] = offset - 0.5 * (
-            lane(&distance, i)[0] + log_determinant(factor, i)
+        p.pairs[j * p.n_regimes + group * LANES + i] = (
+            offset - 0.5 * lane(&distance, i)[0] - log_diagonal(factor, i)
         )
 
 
-cdef inline void collapse(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
-    """Match the moments of regime j's mixture over the earlier regimes.
-
-    The result is exactly symmetric, which stops rounding errors from growing under
-    unstable dynamics.
-    """
+cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
+    """`collapse` regime j's posteriors, which lie across the lanes as in `part_of`."""
     cdef Py_ssize_t a, b, group, dim = s.dim, size = size_of(s)
     cdef Gaussian mixed = gaussian(p.scratch, size)
     cdef Gaussian out = nth(p.states, j // LANES, size)
-    cdef Matrix prior
-    cdef Part part
-    cdef real weight, gap
+    cdef Matrix prior, part, gain
+    cdef real weight
     cdef double entry
-    cdef double* weights = p.pairs + j * p.n_regimes
     clear(rows_of(mixed.covariance, 0, size + 1))
     for group in range(p.n_groups):
-        weight = gather(p, weights, 1, group, NEGLIGIBLE * NEGLIGIBLE)
-        if total(weight) != 0:
-            part = part_of(p, s, j, group)
-            add_scaled(mixed.mean, weight, transposed(columns_of(part.right, dim, 1)))
+        weight = gather(p, p.pairs + j * p.n_regimes, 1, group, NEGLIGIBLE * NEGLIGIBLE)
+        p.weights[group], part = weight, part_of(p, s, j, group)
+        if lane_sum(weight) != 0:
+            add_scaled(mixed.mean, weight, transposed(columns_of(part, dim, 1)))
     for a in range(size):
-        entry = total(mixed.mean.data[a])
+        entry = lane_sum(mixed.mean.data[a])
         lane(out.mean.data + a, j % LANES)[0] = entry
         mixed.mean.data[a] = splat(entry)
     for group in range(p.n_groups):
-        weight = gather(p, weights, 1, group, NEGLIGIBLE * NEGLIGIBLE)
-        part, prior = part_of(p, s, j, group), prior_of(p, s, j, group).covariance
-        if total(weight) == 0:
+        weight, part = p.weights[group], part_of(p, s, j, group)
+        if lane_sum(weight) == 0:
             continue
-        for a in range(size):
-            gap = at(part.right, a, dim)[0] - mixed.mean.data[a]
-            at(part.right, a, dim)[0] = gap
-            at(part.left, a, dim)[0] = -gap
-            for b in range(a + 1):
-                at(mixed.covariance, a, b)[0] += weight * at(prior, a, b)[0]
-        add_part_of_product(
-            mixed.covariance, -weight, part.left, transposed(part.right), True
-        )
+        prior, gain = prior_of(p, s, j, group).covariance, columns_of(part, 0, dim)
+        add_spread(mixed, weight, prior, transposed(columns_of(part, dim, 1)))
+        add_product_as(LOWER, mixed.covariance, -weight, gain, transposed(gain))
     for a in range(size):
         for b in range(a + 1):
-            entry = total(at(mixed.covariance, a, b)[0])
+            entry = lane_sum(at(mixed.covariance, a, b)[0])
             lane(at(out.covariance, a, b), j % LANES)[0] = entry
             lane(at(out.covariance, b, a), j % LANES)[0] = entry
 
@@ -252,7 +230,7 @@ cdef inline void filter_row(
             observe(p, s, j, group, row, p.offsets[t, j])
     p.chain.step_pairs(t, first, p.pairs)
     for j in range(p.n_regimes):
-        collapse(p, s, j)
+        collapse_lanes(p, s, j)
     for group in range(p.n_groups if slot >= 0 else 0):
         state = nth(p.states, group, size)
         if p.tape.shape[2] == 1:

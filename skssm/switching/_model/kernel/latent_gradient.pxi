@@ -1,7 +1,7 @@
 # The filter's steps in reverse, for the exact gradient of its log-likelihood.
 #
-# A "slope" is that log-likelihood's derivative. Those by a Gaussian's covariance and
-# mean are laid out as a Gaussian too, and `states` holds those by the collapsed ones.
+# The gradient by a Gaussian's covariance and mean is laid out as a Gaussian too, and
+# `states` holds those by the collapsed ones.
 
 cdef void begin_reverse(LatentPass p, Py_ssize_t t) noexcept nogil:
     """Nothing depends on a sequence's last states."""
@@ -19,33 +19,33 @@ cdef inline void propagate_back(Matrix out, Matrix coefs, Matrix x) noexcept nog
 
 
 cdef inline void reverse_predict(
-    LatentPass p, Shape s, Gaussian out, Gaussian slopes, Gaussian state,
+    LatentPass p, Shape s, Gaussian out, Gaussian gradient, Gaussian state,
     Py_ssize_t equation,
 ) noexcept nogil:
-    """Pass a prediction's `slopes` on to the equations, and add the state's to `out`.
+    """Pass a prediction's `gradient` on to the equations, and add the state's to `out`.
 
     The scratch memory must still hold the cross-covariance from `predict`.
     """
     cdef Py_ssize_t k, j, start, dim = s.dim, width = s.width, size = size_of(s)
     cdef Matrix cross = matrix(p.scratch, size, size + 1), by_coefs
     cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1)
-    cdef Matrix both = transposed(rows_of(slopes.covariance, 0, size + 1))
+    cdef Matrix both = transposed(rows_of(gradient.covariance, 0, size + 1))
     clear(half)
     for k in range(s.n_processes):
         j, start = equation + k, k * width
         by_coefs = matrix(p.sums[0] + j * dim * width, dim, width)
         add_product(
             by_coefs, splat(2),
-            rows_of(slopes.covariance, start, dim), columns_of(cross, start, width),
+            rows_of(gradient.covariance, start, dim), columns_of(cross, start, width),
         )
         add_product(
             by_coefs, splat(1),
-            transposed(columns_of(slopes.mean, start, dim)),
+            transposed(columns_of(gradient.mean, start, dim)),
             columns_of(state.mean, start, width),
         )
         add(
             matrix(p.sums[1] + j * dim * dim, dim, dim),
-            1, marginal(slopes, start, dim).covariance,
+            1, marginal(gradient, start, dim).covariance,
         )
         propagate_back(
             rows_of(half, start, width), coefs_of(p, s, j), rows_of(both, start, width)
@@ -93,9 +93,9 @@ cdef inline real reverse_observe(
     LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
     real weight,
 ) noexcept nogil:
-    """Add the slopes by a group's priors to `out`, and return those by its weights."""
+    """Add the gradient by a group's priors to `out`; return that by its weights."""
     cdef Py_ssize_t a, b, dim = s.dim, size = size_of(s), start = visible_start(s, j)
-    cdef Gaussian slopes = nth(p.spread_out, j, size)
+    cdef Gaussian gradient = nth(p.spread_out, j, size)
     cdef Update update = update_of(p, s, prior, t, j)
     cdef const double* collapsed = taped(p, t, j, 0) + size * size * LANES
 
@@ -110,22 +110,22 @@ cdef inline real reverse_observe(
     for a in range(size):
         mean.data[a] += prior.mean.data[a]
         at(gap, a, 0)[0] = mean.data[a] - splat(collapsed[a * LANES])
-    set_product(turned, slopes.covariance, directions)
-    add(by_mean, 1, transposed(slopes.mean))
-    cdef real by_weight = dot(transposed(by_mean), 0, gap, 0)
+    set_product(turned, gradient.covariance, directions)
+    add(by_mean, 1, transposed(gradient.mean))
+    cdef real by_weight = inner(transposed(by_mean), transposed(gap))
     set_sum(by_mean, by_mean, 1, by_mean)
-    add(by_mean, -1, transposed(slopes.mean))
+    add(by_mean, -1, transposed(gradient.mean))
     cdef Matrix seen = matrix(scratch(p, s, 4), dim, dim + 1)
     set_product(seen, transposed(update.columns), turned)
     by_weight = by_weight - inner(update.gain, columns_of(seen, 0, dim))
-    by_weight = by_weight + inner(slopes.covariance, prior.covariance)
-    # The weights sum to 1, so only their slopes' differences count.
+    by_weight = by_weight + inner(gradient.covariance, prior.covariance)
+    # The weights sum to 1, so only their gradient' differences count.
     by_weight = where_above(
         splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
     )
     cdef real by_density = weight * (splat(p.chain.proba[t, j]) + by_weight)
 
-    # The update. What it adds to the slopes by the covariance is a border B + B'.
+    # The update. What it adds to the gradient by the covariance is a border B + B'.
     cdef Matrix absorbed = matrix(scratch(p, s, 6), dim, dim + 1)
     cdef Matrix border = matrix(scratch(p, s, 2), size, dim)
     cdef Matrix corner = rows_of(border, start, dim), gain = update.gain
@@ -144,7 +144,7 @@ cdef inline real reverse_observe(
             at(corner, a, b)[0] += (
                 splat(0.25) * by_density * (shift[a] * shift[b] - at(gain, a, b)[0])
             )
-    add_scaled(out.covariance, weight, slopes.covariance)
+    add_scaled(out.covariance, weight, gradient.covariance)
     add(columns_of(out.covariance, start, dim), 1, border)
     add(rows_of(out.covariance, start, dim), 1, transposed(border))
     add_visible_moments(
@@ -157,9 +157,9 @@ cdef inline void add_visible_moments(
     LatentPass p, Shape s, Py_ssize_t t, Py_ssize_t j, Update update, real* mean,
     Matrix seen, Matrix absorbed, real weight, real by_density,
 ) noexcept nogil:
-    """Add the moments under which Fisher's identity gives the channels' slopes.
+    """Add the moments under which Fisher's identity gives the channels' gradient.
 
-    The slopes by a posterior's mass, mean and covariance amount to weighing it by a
+    The gradient by a posterior's mass, mean and covariance amount to weighing it by a
     quadratic function of the state, so these are its moments of orders 1 and 2.
     """
     cdef Py_ssize_t a, b, dim = s.dim
@@ -172,17 +172,17 @@ cdef inline void add_visible_moments(
     set_product(taken, own, update.gain)
     add_product(seen, splat(-1), own, absorbed)
     for a in range(dim):
-        first[a] += total(by_density * mean[a] + weight * at(seen, a, dim)[0])
+        first[a] += lane_sum(by_density * mean[a] + weight * at(seen, a, dim)[0])
         for b in range(dim):
             at(inside, a, b)[0] = (
                 splat(2) * weight * at(seen, a, b)[0] + by_density * at(own, a, b)[0]
             )
     cdef Matrix moment = matrix(scratch(p, s, 6), dim, dim)
     assign(moment, inside)
-    add_part_of_product(moment, splat(-1), inside, transposed(taken), True)
+    add_product_as(LOWER, moment, splat(-1), inside, transposed(taken))
     for a in range(dim):
         for b in range(a + 1):
-            entry = total(
+            entry = lane_sum(
                 at(moment, a, b)[0]
                 + (by_density * mean[a] + weight * at(seen, a, dim)[0]) * mean[b]
                 + weight * mean[a] * at(seen, b, dim)[0]
@@ -192,19 +192,19 @@ cdef inline void add_visible_moments(
                 second[b * dim + a] += entry
 
 
-cdef inline void spread_slopes(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
-    """Put each regime's slopes in all lanes, and find the mean slope by its weights."""
+cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
+    """Put each regime's gradient in all lanes; find the mean of that by its weights."""
     cdef Py_ssize_t j, a, b, size = size_of(s)
-    cdef Gaussian slopes, out
+    cdef Gaussian gradient, out
     cdef const double* law
     cdef double entry, mean
     for j in range(p.n_regimes):
-        slopes, out = nth(p.states, j // LANES, size), nth(p.spread_out, j, size)
+        gradient, out = nth(p.states, j // LANES, size), nth(p.spread_out, j, size)
         law, mean = taped(p, t, j, 0), 0
         for a in range(size if p.masses[j] > NEGLIGIBLE else 0):
-            out.mean.data[a] = splat(lane(slopes.mean.data + a, j % LANES)[0])
+            out.mean.data[a] = splat(lane(gradient.mean.data + a, j % LANES)[0])
             for b in range(a + 1):
-                entry = lane(at(slopes.covariance, a, b), j % LANES)[0]
+                entry = lane(at(gradient.covariance, a, b), j % LANES)[0]
                 at(out.covariance, a, b)[0] = splat(entry)
                 at(out.covariance, b, a)[0] = splat(entry)
                 mean += (1 if a == b else 2) * entry * law[(a * size + b) * LANES]
@@ -215,18 +215,18 @@ cdef inline void spread_slopes(LatentPass p, Shape s, Py_ssize_t t) noexcept nog
 cdef inline void reverse_row(
     LatentPass p, Shape s, Py_ssize_t t, bint first
 ) noexcept nogil:
-    """Step the slopes back over row t, and put those by the weights in `pairs`.
+    """Step the gradient back over row t, and put those by the weights in `pairs`.
 
     `masses` follows the smoothed probabilities, to tell which pairs are negligible.
     """
     cdef Py_ssize_t i, j, k, group, count = p.n_regimes, size = size_of(s)
     cdef Py_ssize_t n_alike = 1 if s.n_processes == 1 else count  # share a prediction
-    cdef Gaussian slopes = gaussian(scratch(p, s, 7), size), state, prior
+    cdef Gaussian gradient = gaussian(scratch(p, s, 7), size), state, prior
     cdef real* earlier_masses = p.parts
     cdef real weight, by_weight
     cdef Matrix initial
     cdef bint is_reached
-    spread_slopes(p, s, t)
+    spread_gradient(p, s, t)
     for group in range(p.n_groups):
         state = on_tape(p, t if first else t - 1, group, 0, size)
         earlier_masses[group] = splat(0)
@@ -237,20 +237,20 @@ cdef inline void reverse_row(
                     p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
                 )
                 by_weight = splat(0)
-                if total(weight) != 0:
+                if lane_sum(weight) != 0:
                     if not is_reached:
-                        clear(rows_of(slopes.covariance, 0, size + 1))
+                        clear(rows_of(gradient.covariance, 0, size + 1))
                     if not (is_reached or first):
                         predict(p, s, prior, state, k)
                     is_reached = True
-                    by_weight = reverse_observe(p, s, slopes, prior, t, j, weight)
+                    by_weight = reverse_observe(p, s, gradient, prior, t, j, weight)
                     earlier_masses[group] += splat(p.masses[j]) * weight
                 for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
                     p.pairs[j * count + group * LANES + i] = lane(&by_weight, i)[0]
             if is_reached and first:
                 initial = matrix(p.sums[2] + k * size * size, size, size)
-                add(initial, 1, slopes.covariance)
+                add(initial, 1, gradient.covariance)
             elif is_reached:
-                reverse_predict(p, s, nth(p.states, group, size), slopes, state, k)
+                reverse_predict(p, s, nth(p.states, group, size), gradient, state, k)
     for i in range(count):
         p.masses[i] = lane(earlier_masses, i)[0]

@@ -8,7 +8,7 @@ are not: NaN or a singular matrix spoils the result but never an index.
 
 cimport cython
 from blas_types cimport blas_int
-from libc.math cimport log, sqrt
+from libc.math cimport sqrt
 from scipy.linalg.cython_blas cimport dgemm
 from scipy.linalg.cython_lapack cimport dpotrf, dtrtri
 
@@ -16,6 +16,6 @@ import numpy as np
 
 cdef double LOG_2PI = np.log(2 * np.pi)
 
-include "matrix.pxi"
+include "doubles.pxi"
 include "channels.pxi"
 include "recursion.pxi"

@@ -1,182 +1,158 @@
-# Linear algebra on small matrices of doubles.
+# Products, Cholesky factors and solves, for doubles and for lanes alike. The includer
+# defines `large_product`, and when that is faster than the plain loops.
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define SKSSM_FLATTENED_VOID __attribute__((flatten)) void
-    #else
-    #define SKSSM_FLATTENED_VOID void
-    #endif
-    """
-    # Returned by a function that wants all of its calls inlined.
-    ctypedef void flattened_void "SKSSM_FLATTENED_VOID"
-
-
-ctypedef double real
-
-
-cdef inline real splat(double value) noexcept nogil:
-    return value
-
-
-include "views.pxi"
+from libc.math cimport log
 
 cdef enum:
-    BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
     PANEL = 32  # rows that a large triangular solve takes together
 
-# What a caller may know of a product a b. Either spares half of the multiplications.
+# What a caller may say of a product a b. Either spares half of the multiplications.
 cdef enum:
-    SYMMETRIC = 1  # the result is
+    LOWER = 1  # only the result's lower triangle is wanted; the rest is spoiled
     TRIANGULAR = 2  # b is zero above its diagonal
 
 
-cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
-    """Add 1 to the first `count` diagonal entries."""
-    cdef Py_ssize_t i
-    for i in range(count):
-        at(out, i, i)[0] += 1
-
-
-cdef inline double squared_norm(const double* x, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double total = 0
-    for i in range(size):
-        total += x[i] * x[i]
-    return total
-
-
-cdef inline int leading_dimension(Matrix a) noexcept nogil:
-    return <int> (max(a.row_step, a.columns) if a.column_step == 1 else a.column_step)
-
-
-cdef void blas_product(
-    Matrix out, double keep, double scale, Matrix a, Matrix b
+cdef inline real row_times_column(
+    Matrix a, Py_ssize_t i, Matrix b, Py_ssize_t j, Py_ssize_t start
 ) noexcept nogil:
-    if out.column_step != 1:
-        out, a, b = transposed(out), transposed(b), transposed(a)
-    cdef char flip_a = c"N" if a.column_step == 1 else c"T"
-    cdef char flip_b = c"N" if b.column_step == 1 else c"T"
-    cdef blas_int m = <int> out.columns, n = <int> out.rows, k = <int> a.columns
-    cdef blas_int lda = leading_dimension(a), ldb = leading_dimension(b)
-    cdef blas_int ldc = leading_dimension(out)
-    # BLAS reads by columns, so it is asked for out' = b' a'.
-    dgemm(
-        &flip_b, &flip_a, &m, &n, &k, &scale, b.data, &ldb, a.data, &lda,
-        &keep, out.data, &ldc,
-    )
+    """Entry (i, j) of a b, without its first `start` terms."""
+    cdef Py_ssize_t k
+    cdef real result = splat(-0.0)  # the compiler may drop an addition to -0, not to 0
+    for k in range(start, a.columns):
+        result = result + at(a, i, k)[0] * at(b, k, j)[0]
+    return result
+
+
+cdef inline real inner(Matrix a, Matrix b) noexcept nogil:
+    """The sum of the entries' products."""
+    cdef Py_ssize_t i
+    cdef real result = splat(-0.0)
+    for i in range(a.rows):
+        result = result + row_times_column(a, i, transposed(b), i, 0)
+    return result
 
 
 cdef inline void product(
-    Matrix out, bint keep, double scale, Matrix a, Matrix b, int form
+    Matrix out, bint adds, real scale, Matrix a, Matrix b, int form
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, k
-    cdef double total
-    if out.rows * out.columns * a.columns >= (4 if form else 1) * BLAS_FROM:
-        blas_product(out, keep, scale, a, b)
+    """Set `out` to scale a b, or add that to it."""
+    cdef Py_ssize_t i, j
+    cdef real entry
+    if is_large_product(a, b, form):
+        large_product(out, adds, scale, a, b, form)
         return
     for i in range(out.rows):
-        for j in range(i if form & SYMMETRIC else 0, out.columns):
-            total = 0
-            for k in range(j if form & TRIANGULAR else 0, a.columns):
-                total += at(a, i, k)[0] * at(b, k, j)[0]
-            total *= scale
-            at(out, i, j)[0] = at(out, i, j)[0] + total if keep else total
-            if form & SYMMETRIC:
-                at(out, j, i)[0] = at(out, i, j)[0]
+        for j in range(i + 1 if form & LOWER else out.columns):
+            entry = scale * row_times_column(a, i, b, j, j if form & TRIANGULAR else 0)
+            at(out, i, j)[0] = at(out, i, j)[0] + entry if adds else entry
 
 
 cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
     """out = a b."""
-    product(out, False, 1, a, b, 0)
+    product(out, False, splat(1), a, b, 0)
 
 
 cdef inline void set_product_as(
     int form, Matrix out, Matrix a, Matrix b
 ) noexcept nogil:
-    """out = a b, which is SYMMETRIC, TRIANGULAR or both."""
-    product(out, False, 1, a, b, form)
+    product(out, False, splat(1), a, b, form)
 
 
-cdef inline void add_product(
-    Matrix out, double scale, Matrix a, Matrix b
-) noexcept nogil:
+cdef inline void add_product(Matrix out, real scale, Matrix a, Matrix b) noexcept nogil:
     """out += scale a b."""
     product(out, True, scale, a, b, 0)
 
 
-cdef inline void subtract_solved(
-    Matrix triangle, Matrix x, Py_ssize_t i, Py_ssize_t start, Py_ssize_t count
+cdef inline void add_product_as(
+    int form, Matrix out, real scale, Matrix a, Matrix b
 ) noexcept nogil:
-    """Take from row i of x what its `count` solved rows from `start` explain."""
+    product(out, True, scale, a, b, form)
+
+
+cdef inline void eliminate(
+    Matrix triangle, Matrix x, Py_ssize_t i, Py_ssize_t start, Py_ssize_t count,
+    real scale,
+) noexcept nogil:
+    """Take from row i of x what `count` solved rows from `start` explain; scale it."""
+    cdef Py_ssize_t j
+    cdef Matrix row = rows_of(x, i, 1), solved = rows_of(x, start, count)
     cdef Matrix weights = columns_of(rows_of(triangle, i, 1), start, count)
-    if count:
-        add_product(rows_of(x, i, 1), -1, weights, rows_of(x, start, count))
+    if is_large_product(weights, solved, 0):
+        large_product(row, True, splat(-1), weights, solved, 0)
+        weights.columns = 0
+    for j in range(x.columns):
+        at(row, 0, j)[0] = scale * (
+            at(row, 0, j)[0] - row_times_column(weights, 0, solved, j, 0)
+        )
 
 
-cdef inline void subtract_above(Matrix factor, Matrix x, Py_ssize_t i) noexcept nogil:
-    """Take the rows above i from row i of x; going by panels lets BLAS run at speed."""
+cdef inline void eliminate_above(
+    Matrix factor, Matrix x, Py_ssize_t i, real scale
+) noexcept nogil:
+    """`eliminate` the rows above i. Whole panels of them make large products."""
     cdef Py_ssize_t start = i - i % PANEL
     cdef Matrix panel
     if start == i and i > 0:
         panel = rows_of(x, i, min(<Py_ssize_t> PANEL, x.rows - i))
-        factor = columns_of(rows_of(factor, i, panel.rows), 0, i)
-        blas_product(panel, 1, -1, factor, rows_of(x, 0, i))
-    else:
-        subtract_solved(factor, x, i, start, i - start)
+        large_product(
+            panel, True, splat(-1), columns_of(rows_of(factor, i, panel.rows), 0, i),
+            rows_of(x, 0, i), 0,
+        )
+    eliminate(factor, x, i, start, i - start, scale)
 
 
 cdef inline void cholesky(Matrix a) noexcept nogil:
-    """Replace a semi-definite matrix by its lower factor.
+    """Replace a semi-definite matrix, given by its lower triangle, by its lower factor.
 
     A pivot lost in rounding leaves a zero column, which the solvers skip: they then
-    apply a generalised inverse.
+    apply a generalized inverse.
     """
     cdef Py_ssize_t i, j, n = a.rows
-    cdef double pivot, scale
+    cdef Matrix done
+    cdef real pivot, scale
     for j in range(n):
-        subtract_above(a, transposed(rows_of(a, j, n - j)), j)
-        pivot = at(a, j, j)[0]
-        scale = 0 if pivot <= 1e-14 * squared_norm(at(a, j, 0), j) else 1 / sqrt(pivot)
-        for i in range(n):
-            at(a, i, j)[0] = at(a, i, j)[0] * scale if i >= j else 0
+        eliminate_above(a, transposed(rows_of(a, j, n - j)), j, splat(1))
+        pivot, done = at(a, j, j)[0], columns_of(rows_of(a, j, 1), 0, j)
+        scale = where_above(
+            pivot, splat(1e-14) * inner(done, done), splat(1) / square_root(pivot)
+        )
+        for i in range(j):
+            at(a, i, j)[0] = splat(0)
+        for i in range(j, n):
+            at(a, i, j)[0] *= scale
 
 
-cdef inline double log_diagonal(Matrix factor) noexcept nogil:
-    """Half the log determinant of factor factor'."""
-    cdef Py_ssize_t i
-    cdef double total = 0, running = 1
-    for i in range(factor.rows):
-        running *= at(factor, i, i)[0]
-        if not 1e-100 < running < 1e100:
-            total, running = total + log(running), 1
-    return total + log(running)
-
-
-cdef inline void divide_row(Matrix x, Py_ssize_t i, double pivot) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double scale = 1 / pivot if pivot != 0 else 0
-    for j in range(x.columns):
-        at(x, i, j)[0] *= scale
+cdef inline real inverse_pivot(Matrix factor, Py_ssize_t i) noexcept nogil:
+    cdef real pivot = at(factor, i, i)[0]
+    return where_above(pivot, splat(0), splat(1) / pivot)
 
 
 cdef inline void solve_lower(Matrix factor, Matrix x) noexcept nogil:
     """x = factor^-1 x."""
     cdef Py_ssize_t i
     for i in range(x.rows):
-        subtract_above(factor, x, i)
-        divide_row(x, i, at(factor, i, i)[0])
+        eliminate_above(factor, x, i, inverse_pivot(factor, i))
 
 
 cdef inline void solve_upper(Matrix factor, Matrix x) noexcept nogil:
     """x = factor'^-1 x."""
-    cdef Py_ssize_t i
-    for i in range(x.rows - 1, -1, -1):
-        subtract_solved(transposed(factor), x, i, i + 1, x.rows - i - 1)
-        divide_row(x, i, at(factor, i, i)[0])
+    cdef Py_ssize_t i, n = x.rows
+    for i in range(n - 1, -1, -1):
+        eliminate(transposed(factor), x, i, i + 1, n - i - 1, inverse_pivot(factor, i))
 
 
 cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
     """x = (factor factor')^-1 x."""
     solve_lower(factor, x)
     solve_upper(factor, x)
+
+
+cdef inline double log_diagonal(Matrix factor, Py_ssize_t index) noexcept nogil:
+    """Half the log determinant of factor factor', in one lane."""
+    cdef Py_ssize_t i
+    cdef double result = 0, running = 1
+    for i in range(factor.rows):
+        running *= lane(at(factor, i, i), index)[0]
+        if not 1e-100 < running < 1e100:
+            result, running = result + log(running), 1
+    return result + log(running)

@@ -1,8 +1,22 @@
 # Small dense matrices and Gaussians, as views on the caller's memory. The includer
-# defines the type of an entry, `real`, and `splat`, which makes one from a double.
+# defines an entry, `real`, which has one double in each of its lanes, and `splat`.
 # A Gaussian of size n is stored as n + 1 rows: the covariance, then the mean.
 
 from cpython.exc cimport PyErr_CheckSignals
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define SKSSM_INLINING_VOID __attribute__((flatten, noinline)) void
+    #define SKSSM_OUTLINED_VOID __attribute__((noinline)) void
+    #else
+    #define SKSSM_INLINING_VOID void
+    #define SKSSM_OUTLINED_VOID void
+    #endif
+    """
+    # Returned by a function that wants all of its calls inlined, or to be spared that.
+    ctypedef void inlining_void "SKSSM_INLINING_VOID"
+    ctypedef void outlined_void "SKSSM_OUTLINED_VOID"
 
 cdef enum:
     WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
@@ -27,6 +41,15 @@ cdef inline Matrix matrix(
 
 cdef inline real* at(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return a.data + i * a.row_step + j * a.column_step
+
+
+cdef inline double* lane(const real* x, Py_ssize_t index) noexcept nogil:
+    return <double*> x + index
+
+
+cdef inline Matrix after(Matrix a, Py_ssize_t rows, Py_ssize_t columns) noexcept nogil:
+    """The matrix that follows a in memory."""
+    return matrix(a.data + a.rows * a.columns, rows, columns)
 
 
 cdef inline Matrix transposed(Matrix a) noexcept nogil:
@@ -74,6 +97,29 @@ cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept 
 cdef inline void add(Matrix out, double scale, Matrix b) noexcept nogil:
     """out += scale b."""
     set_sum(out, out, scale, b)
+
+
+cdef inline void add_scaled(Matrix out, real scale, Matrix a) noexcept nogil:
+    """Like `add`, with a scale for each lane."""
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(out.columns):
+            at(out, i, j)[0] += scale * at(a, i, j)[0]
+
+
+cdef inline void add_identity(Matrix out, Py_ssize_t count) noexcept nogil:
+    """Add 1 to the first `count` diagonal entries."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        at(out, i, i)[0] += splat(1)
+
+
+cdef inline void mirror(Matrix out) noexcept nogil:
+    """Copy the lower triangle to the upper."""
+    cdef Py_ssize_t i, j
+    for i in range(out.rows):
+        for j in range(i):
+            at(out, j, i)[0] = at(out, i, j)[0]
 
 
 ctypedef struct Gaussian:

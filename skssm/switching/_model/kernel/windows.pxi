@@ -1,12 +1,11 @@
 # The windows of an autoregression, the law of its residuals, and sums over windows.
 
-cdef double LOG_2PI = np.log(2 * np.pi)
 # A smaller probability is lost in rounding when added to those of the other rows.
 cdef double NEGLIGIBLE = 1e-16
 
 cdef enum:
-    BLOCK_CELLS = 8192  # a block of windows and their products stay in the cache
-    LEAST_BLOCK = 128  # rows, below which BLAS does not reach its speed
+    BLOCK_ENTRIES = 8192  # a block of windows and their products stay in the cache
+    MIN_BLOCK = 128  # rows, below which BLAS does not reach its speed
 
 
 @cython.final
@@ -14,14 +13,14 @@ cdef class Windows:
     """Each row's window: its inputs, the `order` rows before it, and itself.
 
     ``lags[k]`` holds the rows before sequence k. If `lags` is empty, a sequence's
-    first `order` rows have no window. `gap_counts` is empty if no cell is missing.
+    first `order` rows have no window. `gap_counts` is empty if no entry is missing.
     """
 
     cdef const double[:, ::1] values, inputs
     cdef const double[:, :, :] lags
     cdef const Py_ssize_t[::1] bounds
-    cdef Py_ssize_t[::1] sizes  # the number of missing cells in each window
-    cdef Py_ssize_t order, n_channels, n_inputs, width, most_gaps
+    cdef Py_ssize_t[::1] sizes  # the number of missing entries in each window
+    cdef Py_ssize_t order, n_channels, n_inputs, width, max_gaps
     cdef readonly bint has_gaps
 
     def __init__(self, values, inputs, bounds, Py_ssize_t order, lags, gap_counts):
@@ -44,8 +43,8 @@ cdef class Windows:
                         size += gap_counts[lag]
                     else:
                         size += self.gaps_before(sequence, lag - first + self.order)
-                self.sizes[t], self.most_gaps = size, max(self.most_gaps, size)
-        self.has_gaps = self.most_gaps > 0
+                self.sizes[t], self.max_gaps = size, max(self.max_gaps, size)
+        self.has_gaps = self.max_gaps > 0
 
     cdef Py_ssize_t gaps_before(self, Py_ssize_t sequence, Py_ssize_t row) noexcept:
         cdef Py_ssize_t channel, count = 0
@@ -116,9 +115,9 @@ cdef class Windows:
         rows = matrix(&self.inputs[start, 0], count, self.n_inputs)
         copy_long_side(columns_of(windows, 0, self.n_inputs), rows)
 
-    cdef inline Py_ssize_t block_size(self, Py_ssize_t cells) noexcept:
-        """How many rows to take at a time, if each needs this many cells."""
-        cdef Py_ssize_t size = max(BLOCK_CELLS // cells, <Py_ssize_t> LEAST_BLOCK)
+    cdef inline Py_ssize_t block_size(self, Py_ssize_t entries) noexcept:
+        """How many rows to take at a time, if each needs this many entries."""
+        cdef Py_ssize_t size = max(BLOCK_ENTRIES // entries, <Py_ssize_t> MIN_BLOCK)
         return min(size, self.values.shape[0])
 
     def to_array(self):
@@ -155,17 +154,17 @@ cdef class Windows:
 
 
 @cython.final
-cdef class Noise:
+cdef class ResidualLaw:
     """The law of a standard residual: Student's t, or normal if `df` is infinite.
 
-    ``constants[n]`` is its log density at zero in n dimensions. `df_slope` sums the
+    ``constants[n]`` is its log density at zero in n dimensions. `df_gradient` sums the
     derivatives by `df` of the rest of the log densities that were weighed.
     """
 
     cdef const double[::1] constants
     cdef double df
     cdef bint is_heavy
-    cdef readonly double df_slope
+    cdef readonly double df_gradient
 
     def __init__(self, double df, constants):
         self.df, self.is_heavy, self.constants = df, df < INFINITY, constants
@@ -179,26 +178,13 @@ cdef class Noise:
     cdef inline double weigh(
         self, double proba, double distance, Py_ssize_t n
     ) noexcept nogil:
-        """`proba` times the slope of `penalty`, which is small for an outlier."""
+        """`proba` times the derivative of `penalty`, which is small for an outlier."""
         if not self.is_heavy:
             return proba
-        cdef double slope = (self.df + n) / (self.df + distance)
+        cdef double weight = (self.df + n) / (self.df + distance)
         distance /= self.df
-        self.df_slope += 0.5 * proba * (slope * distance - log1p(distance))
-        return proba * slope
-
-
-cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    """Four running sums let the additions overlap."""
-    cdef Py_ssize_t k = 0
-    cdef double a = 0, b = 0, c = 0, d = 0
-    while k + 4 <= n:
-        a, b = a + x[k] * y[k], b + x[k + 1] * y[k + 1]
-        c, d = c + x[k + 2] * y[k + 2], d + x[k + 3] * y[k + 3]
-        k += 4
-    while k < n:
-        a, k = a + x[k] * y[k], k + 1
-    return (a + c) + (b + d)
+        self.df_gradient += 0.5 * proba * (weight * distance - log1p(distance))
+        return proba * weight
 
 
 cdef inline void copy_long_side(Matrix out, Matrix a) noexcept nogil:
@@ -207,14 +193,6 @@ cdef inline void copy_long_side(Matrix out, Matrix a) noexcept nogil:
         assign(transposed(out), transposed(a))
     else:
         assign(out, a)
-
-
-cdef inline void mirror(Matrix a) noexcept nogil:
-    """Copy the lower triangle to the upper."""
-    cdef Py_ssize_t i, j
-    for i in range(a.rows):
-        for j in range(i):
-            at(a, j, i)[0] = at(a, i, j)[0]
 
 
 cdef void add_outer_products(

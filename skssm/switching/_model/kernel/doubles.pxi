@@ -1,0 +1,69 @@
+# Matrices whose entries are doubles. Large products go to BLAS.
+
+ctypedef double real
+
+cdef enum:
+    BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
+
+
+cdef inline real splat(double value) noexcept nogil:
+    return value
+
+
+cdef inline double lane_sum(real x) noexcept nogil:
+    return x
+
+
+cdef inline real where_above(real a, real b, real x) noexcept nogil:
+    return x if a > b else 0
+
+
+cdef inline real square_root(real x) noexcept nogil:
+    return sqrt(x)
+
+
+include "views.pxi"
+include "matrix.pxi"
+
+
+cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
+    """Four running sums let the additions overlap."""
+    cdef Py_ssize_t k = 0
+    cdef double a = 0, b = 0, c = 0, d = 0
+    while k + 4 <= n:
+        a, b = a + x[k] * y[k], b + x[k + 1] * y[k + 1]
+        c, d = c + x[k + 2] * y[k + 2], d + x[k + 3] * y[k + 3]
+        k += 4
+    while k < n:
+        a, k = a + x[k] * y[k], k + 1
+    return (a + c) + (b + d)
+
+
+cdef inline double squared_norm(const double* x, Py_ssize_t n) noexcept nogil:
+    return dot(x, x, n)
+
+
+cdef inline bint is_large_product(Matrix a, Matrix b, int form) noexcept nogil:
+    return a.rows * a.columns * b.columns >= (4 if form else 1) * BLAS_FROM
+
+
+cdef inline int leading_dimension(Matrix a) noexcept nogil:
+    return <int> (max(a.row_step, a.columns) if a.column_step == 1 else a.column_step)
+
+
+cdef outlined_void large_product(
+    Matrix out, bint adds, double scale, Matrix a, Matrix b, int _form
+) noexcept nogil:
+    if out.column_step != 1:
+        out, a, b = transposed(out), transposed(b), transposed(a)
+    cdef char flip_a = c"N" if a.column_step == 1 else c"T"
+    cdef char flip_b = c"N" if b.column_step == 1 else c"T"
+    cdef blas_int m = <int> out.columns, n = <int> out.rows, k = <int> a.columns
+    cdef blas_int lda = leading_dimension(a), ldb = leading_dimension(b)
+    cdef blas_int ldc = leading_dimension(out)
+    cdef double keep = adds
+    # BLAS reads by columns, so it is asked for out' = b' a'.
+    dgemm(
+        &flip_b, &flip_a, &m, &n, &k, &scale, b.data, &ldb, a.data, &lda,
+        &keep, out.data, &ldc,
+    )
