@@ -29,8 +29,10 @@ def extension(source):
     # errno cannot be vectorized.
     flags = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno"]
     name = ".".join(source.with_suffix("").parts)
+    # Left to itself, NumPy 2.0 to 2.2 targets an API without memory handlers.
+    macros = [("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")]
     return Extension(
-        name, [source.as_posix()], [get_include()], extra_compile_args=flags
+        name, [source.as_posix()], [get_include()], macros, extra_compile_args=flags
     )
 
 

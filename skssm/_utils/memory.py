@@ -20,14 +20,25 @@ def check_memory(n_bytes: float, what: str, advice: str) -> None:
     Windows refuses them itself, with a MemoryError.
     """
     if n_bytes > _ALWAYS_FITS and sys.platform != "win32":
-        physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        limit = min([physical, *_group_limits()])
+        limit, owner = min(_limits())
         if n_bytes > limit:
-            owner = "machine has" if limit == physical else "container or job may use"
             raise ValueError(
                 f"{what} needs about {n_bytes / 1e9:,.1f} GB of memory, and this "
                 f"{owner} {limit / 1e9:,.1f} GB. {advice}"
             )
+
+
+def _limits() -> Iterator[tuple[int, str]]:
+    """Yield each limit on memory, in bytes, with the words that name it."""
+    import resource  # Windows has no such module
+
+    yield os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), "machine has"
+    for limit in _group_limits():
+        yield limit, "container or job may use"
+    for kind in resource.RLIMIT_DATA, resource.RLIMIT_AS:
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
+            yield limit, "process's ulimit is"
 
 
 def _group_limits() -> Iterator[int]:

@@ -119,7 +119,7 @@ class Workers:
     ) -> Iterator[Result]:
         """Yield ``function(*shared, *task)`` for each task, in order, as they finish.
 
-        `function` must be importable, and should return its troubles, not warn.
+        `function` must be importable, and should return its warnings, not issue them.
         """
         tasks = iter(tasks)
         head = list(islice(tasks, min(2, self.n_workers)))

@@ -35,6 +35,11 @@ def check_integer(value: Any, name: str, low: int, high: int | None = None) -> i
     return int(check_scalar(value, name, Integral, min_val=low, max_val=high))
 
 
+def check_n_init(value: Any) -> int:
+    """Return a number of starts. Millions would fill the memory with seeds alone."""
+    return check_integer(value, "n_init", 1, 10_000)
+
+
 def check_real(
     value: Any,
     name: str,

@@ -25,6 +25,7 @@ from skssm._utils.validation import (
     Seed,
     check_flag,
     check_integer,
+    check_n_init,
     check_real,
     check_sample_weight,
     spawn_generators,
@@ -431,7 +432,7 @@ class GSMPatchCovariance(
     def _check_fit_input(self, X: ArrayLike, resume: bool) -> tuple[NDArray, NDArray]:
         """Check the settings; return the rows and the grid of scales."""
         check_integer(self.n_components, "n_components", 1)
-        check_integer(self.n_init, "n_init", 1)
+        check_n_init(self.n_init)
         check_integer(self.max_iter, "max_iter", 1)
         check_integer(self.verbose, "verbose", 0)
         check_real(self.tol, "tol", 0)

@@ -23,6 +23,7 @@ from skssm._utils.validation import (
     check_choice,
     check_flag,
     check_integer,
+    check_n_init,
     check_real,
     spawn_generators,
 )
@@ -421,7 +422,7 @@ class SwitchingStateSpace(
         check_aligned(X, regimes, "regimes")
         series = self._set_outliers_aside(series).with_regimes(regimes, sizes.n_regimes)
         schedule = settings.read_schedule(self)
-        n_init = check_integer(self.n_init, "n_init", 1)
+        n_init = check_n_init(self.n_init)
         starts: list[np.random.Generator] | Parameters
         if is_warm:
             starts = self._warm_start(sizes, series)

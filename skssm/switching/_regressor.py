@@ -19,6 +19,7 @@ from skssm._utils.validation import (
     as_numbers,
     check_choice,
     check_integer,
+    check_n_init,
     check_real,
     check_sample_weight,
     spawn_generators,
@@ -268,7 +269,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             check_choice(self.n_init, "n_init, unless a number,", ("auto",))
             n_init = default_n_starts(sizes)
         else:
-            n_init = check_integer(self.n_init, "n_init", 1)
+            n_init = check_n_init(self.n_init)
         n_workers = Workers(self.n_jobs).n_local
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
         constraints = self._constraints(series, sizes)

@@ -36,5 +36,21 @@ def test_a_control_group_lowers_the_limit(membership, files, tmp_path, monkeypat
         check_memory(3e8, "This", "")
 
 
+@refuses
+@pytest.mark.parametrize("name", ["RLIMIT_DATA", "RLIMIT_AS"])
+def test_the_process_may_have_a_lower_limit(name, monkeypatch):
+    import resource
+
+    def getrlimit(kind):
+        soft = 200_000_000 if kind == getattr(resource, name) else unlimited
+        return soft, unlimited
+
+    unlimited = resource.RLIM_INFINITY
+    monkeypatch.setattr(resource, "getrlimit", getrlimit)
+    check_memory(1e8, "This", "")
+    with pytest.raises(ValueError, match=r"ulimit is 0\.2 GB"):
+        check_memory(3e8, "This", "")
+
+
 def test_chunks_cover_the_range_once():
     assert chunks(2, 9, 3) == [slice(2, 5), slice(5, 8), slice(8, 9)]

@@ -19,6 +19,12 @@ def blas_threads():
     return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
 
 
+has_limits = pytest.mark.skipif(
+    not blas_threads(),
+    reason="threadpoolctl cannot limit this BLAS, such as Accelerate",
+)
+
+
 @pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
 def test_results_come_in_order_round_after_round(backend):
     with joblib.parallel_config(backend), Workers(2, 100) as workers:
@@ -39,6 +45,7 @@ def test_a_round_may_be_abandoned():
             assert next(workers.map(operator.add, [(i,) for i in range(50)])) == 1
 
 
+@has_limits
 def test_no_limit_or_filter_outlives_a_failing_call(two_blas_threads):
     before = blas_threads(), list(warnings.filters)
     with pytest.raises(ZeroDivisionError), Workers(2) as workers:
@@ -47,12 +54,14 @@ def test_no_limit_or_filter_outlives_a_failing_call(two_blas_threads):
     assert (blas_threads(), warnings.filters) == before
 
 
+@has_limits
 def test_serial_work_limits_nothing(two_blas_threads):
     with Workers(None) as workers:
         assert list(workers.map(blas_threads, [()] * 2)) == [blas_threads()] * 2
     assert blas_threads() == {2}
 
 
+@has_limits
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_limits_of_two_threads_may_end_in_any_order(order, two_blas_threads):
     limits = [one_blas_thread(), one_blas_thread()]
@@ -66,6 +75,14 @@ def test_limits_of_two_threads_may_end_in_any_order(order, two_blas_threads):
         assert blas_threads() == {2}
 
 
+def test_work_goes_on_where_no_blas_can_be_limited(monkeypatch):
+    without = parallel._controller().select(user_api="none of them")
+    monkeypatch.setattr(parallel, "_controller", lambda: without)
+    with Workers(2, 100) as workers:
+        assert list(workers.map(operator.sub, [(1,), (2,)])) == [99, 98]
+
+
+@has_limits
 def test_workers_are_limited_where_limits_are_per_thread(monkeypatch):
     library = parallel._controller().select(user_api="blas").lib_controllers[0]
     local = threading.local()

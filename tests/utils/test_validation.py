@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import skssm
 from skssm._utils import validation
 
 
@@ -35,3 +36,12 @@ def test_generators_repeat_and_differ_from_each_other(seed):
     )
     assert first == second
     assert len(set(first)) == 3
+
+
+@pytest.mark.parametrize(
+    "name", ["SwitchingStateSpace", "MarkovSwitchingRegressor", "GSMPatchCovariance"]
+)
+def test_an_absurd_number_of_starts_is_refused_at_once(name):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.raises(ValueError, match="n_init == 10000000, must be <= 10000"):
+        getattr(skssm, name)(n_init=10**7).fit(X, X[:, 0] ** 2)
