@@ -11,6 +11,7 @@ from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import with_callbacks
 
 FORMAT_VERSION = 3
+ABSENT = object()  # what a migration returns for an attribute that this model lacks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -68,7 +69,7 @@ class FormatVersionMixin:
                 for name, new in vars(base).get("_added_in", {}).get(newer, {}).items():
                     if is_fitted or not name.endswith("_"):
                         state[name] = new(state) if callable(new) else copy(new)
-        vars(self).update(state)
+        vars(self).update({k: v for k, v in state.items() if v is not ABSENT})
 
 
 def _without_pandas(value: Any) -> Any:

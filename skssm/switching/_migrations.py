@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from skssm._utils.persistence import ABSENT
 from skssm.switching._base import plain
 
 _SETTINGS_OF_FORMAT_2 = (
@@ -15,6 +16,13 @@ _SETTINGS_OF_FORMAT_2 = (
 
 def _settings(old: dict[str, Any]) -> dict[str, Any]:
     return {name: plain(old[name]) for name in _SETTINGS_OF_FORMAT_2}
+
+
+def _independent_lags(old: dict[str, Any]) -> Any:
+    n_regimes, order, dim, _ = old["ar_coefs_"].shape
+    if order < 2 or "loadings_" not in old:
+        return ABSENT
+    return np.zeros((n_regimes, order - 1, dim, dim))
 
 
 STATE_SPACE: dict[int, dict[str, Any]] = {
@@ -32,5 +40,6 @@ STATE_SPACE: dict[int, dict[str, Any]] = {
         "starts_stationary_": True,
         "end_of_fit_": None,
         "settings_": _settings,
+        "initial_lag_covariances_": _independent_lags,
     }
 }

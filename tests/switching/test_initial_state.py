@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 from statsmodels.tsa.api import VARMAX
-from switching.oracle import MODELS, random_parameters, with_gaps
+from switching.oracle import MODELS, random_model, random_parameters, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
@@ -110,3 +110,15 @@ def test_the_model_answers_from_what_fit_stored():
     model.set_params(exog_columns=[0], noise_type="diag", distribution="student_t")
     for old, new in zip(before, answers(), strict=True):
         assert_allclose(new, old)
+
+
+def test_a_hidden_state_of_format_1_starts_with_independent_lags():
+    model = random_model("dynamics", order=2)
+    X = model.sample(20, random_state=0)[0]
+    state = model.__getstate__() | {"_format_version": 1}
+    del state["initial_lag_covariances_"]
+    old = object.__new__(type(model))
+    old.__setstate__(state)
+    model.initial_lag_covariances_ = np.zeros_like(model.initial_lag_covariances_)
+    assert old.score(X) == model.score(X)
+    assert not old.initial_lag_covariances_.any()

@@ -51,10 +51,6 @@ def check_parameters(
             arrays[name] = check_covariances(array, label, definite)
         elif name == "df" and not array > 0:
             raise ValueError(f"{label} must be positive; got {array}.")
-    if suffix and "initial_lag_covariances" in shapes:  # older models lack them
-        arrays.setdefault(
-            "initial_lag_covariances", np.zeros(shapes["initial_lag_covariances"])
-        )
     parameters = Parameters.from_arrays(kind, _with_defaults(arrays, sizes))
     if "initial_lag_covariances" in given:
         label = f"initial_covariances{suffix} with initial_lag_covariances{suffix}"
