@@ -23,6 +23,8 @@ class ModelKind(ABC):
     intercepts_depend_on_lags: ClassVar[bool] = False
     # Whether a row's density depends on the regimes of its lags too.
     expands_chain: ClassVar[bool] = False
+    # How many rows together count as one observation, in choosing the regimes.
+    temperature: float = 1.0
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         """The parameters that only this kind has."""

@@ -167,6 +167,7 @@ def make_chain(
             starts = _expanded(starts, own if is_mixed else None, sizes.order)
         log_starts = np.log(starts)
     log_starts = for_each(log_starts, len(ends))
+    mode["temperature"] = sizes.kind.temperature
     return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
 
 
@@ -223,6 +224,9 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     ones = rows.inputs[: len(counts), -1]
     moves, entries = (ones @ counts).reshape(size, size), starts.sum(axis=0)
     partials = {"occupancy": moves.sum(axis=0) + entries}
+    if (temperature := parameters.kind.temperature) != 1:
+        for array in counts, starts, moves, entries:
+            array *= temperature
     if not rows.covariates.shape[1]:
         return partials | {"transmat": moves, "startprob": entries}
     transmats = np.asarray(chain.transmats)

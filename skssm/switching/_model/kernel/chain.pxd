@@ -27,14 +27,13 @@ cdef class Chain:
     cdef Py_ssize_t size, n_regimes, row
     cdef readonly bint continues, varies, smoothing, differentiates
     cdef bint lookahead, viterbi, sums_only, logs_are_stale
-    cdef double beta, damping
+    cdef double beta, damping, power
 
     cdef bint begin(self, Py_ssize_t sequence) noexcept nogil
     cdef void end(self, Py_ssize_t sequence) noexcept nogil
     cdef void step_pairs(self, Py_ssize_t t, bint first, double* pairs) noexcept nogil
     cdef void filter_rows(
-        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
-        const double* log_densities,
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, double* log_densities
     ) noexcept nogil
     cdef void retreat(self, Py_ssize_t t) noexcept nogil
     cdef void reverse(

@@ -27,6 +27,7 @@ class Chain:
         viterbi: bool = ...,
         sums_only: bool = ...,
         differentiates: bool = ...,
+        temperature: float = ...,
     ) -> None: ...
     def best_path(self) -> NDArray: ...
 

@@ -116,6 +116,10 @@ cdef class Chain:
     other `step_pairs`. Under `viterbi` only the best source of each state survives.
     Under `sums_only`, only the sum of `log_likelihoods` is right, which is faster.
     A chain that `differentiates` goes back by `reverse`.
+
+    Densities are raised to the power ``1 / temperature``, so that a switch needs that
+    many times the evidence. `log_likelihoods` are multiplied by the temperature
+    again, so that their gradient by the densities keeps its size.
     """
 
     def __init__(
@@ -132,11 +136,13 @@ cdef class Chain:
         bint viterbi=False,
         bint sums_only=False,
         bint differentiates=False,
+        double temperature=1,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
         cdef Py_ssize_t j, k, t, size = self.log_starts.shape[1]
         cdef Py_ssize_t count = transmats.shape[1]
         self.size, self.n_regimes, self.beta = size, count, beta
+        self.power = 1 / temperature
         self.transmats, self.varies = transmats, transmats.shape[0] > 1
         self.continues, self.viterbi, self.sums_only = continues, viterbi, sums_only
         self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
@@ -177,7 +183,10 @@ cdef class Chain:
 
     cdef void end(self, Py_ssize_t sequence) noexcept nogil:
         """Finish a sequence, keeping the logarithms that would continue it."""
-        cdef Py_ssize_t j
+        cdef Py_ssize_t j, t
+        if self.power != 1:
+            for t in range(self.firsts[sequence], self.ends[sequence]):
+                self.log_likelihoods[t] /= self.power
         prepare(self, self.ends[sequence])
         for j in range(self.size):
             self.last_log_proba[sequence, j] = self.log_proba[j]
@@ -188,6 +197,7 @@ cdef class Chain:
         Each becomes P(source i | j, rows to t). Impossible ones are not read.
         """
         cdef Py_ssize_t j
+        temper(self, pairs, self.size * self.n_regimes)
         prepare(self, t)
         if self.n_regimes == 2:
             weigh_sources(self, 2, first, pairs)
@@ -202,12 +212,12 @@ cdef class Chain:
         finish(self, t)
 
     cdef void filter_rows(
-        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first,
-        const double* log_densities,
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, double* log_densities
     ) noexcept nogil:
-        """Filter rows of the sequence that begins at `first`, by states' densities."""
+        """Filter rows of the sequence that begins at `first`; use up the densities."""
         cdef Py_ssize_t j, t = start, size = self.size
         cdef const double* row
+        temper(self, log_densities, (stop - start) * size)
         if size == 2 and not self.viterbi:
             scale_densities(self, 2, start, stop, log_densities)
         elif size == 4 and not self.viterbi:
@@ -334,6 +344,13 @@ cdef inline void multiply(
         flip, &size, &size, &one, <double*> transmat, &size, <double*> x, &step, &zero,
         out, &step,
     )
+
+
+cdef inline void temper(Chain c, double* log_densities, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t j
+    if c.power != 1:
+        for j in range(size):
+            log_densities[j] *= c.power
 
 
 cdef inline const double* transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
@@ -625,7 +642,7 @@ cdef Py_ssize_t smooth_many(Chain c, Py_ssize_t start, Py_ssize_t last) noexcept
 
 cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nogil:
     cdef Py_ssize_t i, j, source, count = c.n_regimes
-    cdef double mean
+    cdef double mean, excess
     cdef double* origins
     for j in range(c.size):
         origins, mean = &c.origins[t, j, 0], 0
@@ -637,8 +654,9 @@ cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nog
         for i in range(count if by_weight else 0):
             mean += origins[i] * by_weight[j * count + i]
         for i in range(count):
+            excess = c.power * (by_weight[j * count + i] - mean) if by_weight else 0
             c.pairs[c.sources[j] + i, c.regimes[j]] = origins[i] * (
-                c.proba[t, j] + (by_weight[j * count + i] - mean if by_weight else 0)
+                c.proba[t, j] + excess
             )
 
 

@@ -123,7 +123,9 @@ cdef inline real reverse_observe(
     by_weight = where_above(
         splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
     )
-    cdef real by_density = weight * (splat(p.chain.proba[t, j]) + by_weight)
+    cdef real by_density = weight * (
+        splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weight
+    )
 
     # The update. What it adds to the gradient by the covariance is a border B + B'.
     cdef Matrix absorbed = matrix(scratch(p, s, 6), dim, dim + 1)
