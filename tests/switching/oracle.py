@@ -104,12 +104,13 @@ def collapse(weights, means, covariances):
     return mean, np.tensordot(weights, covariances, 1) + (weights * spread.T) @ spread
 
 
-def kim(model, parameters, X, lookahead=False):
+def kim(model, parameters, X, lookahead=False, factored=False):
     """Kim's filter and undamped smoother for the two models with a hidden state."""
     s, Z = stacked_form(model, parameters), parameters["transmat"]
     T, M, D = len(X), len(Z), len(s.m[0])
     f, u = np.zeros((T, M)), np.zeros((T, M, M))
     m, V, rows = np.zeros((T, M, D)), np.zeros((T, M, D, D)), np.zeros(T)
+    blocks = np.kron(np.eye(D // s.d), np.ones((s.d, s.d)))
     for t in range(T):
         g, pair_m, pair_V = (
             np.zeros((M, M)),
@@ -130,8 +131,9 @@ def kim(model, parameters, X, lookahead=False):
         f[t], u[t] = f[t] + 1e-100, u[t] + 1e-100  # no weights may all vanish
         for j in range(M):
             m[t, j], V[t, j] = collapse(u[t, :, j], pair_m[:, j], pair_V[:, j])
+        V[t] *= blocks if factored else 1
     # Covariances between the processes of "observations" are dropped going back.
-    V = V * np.kron(np.eye(D // s.d), np.ones((s.d, s.d)))
+    V = V * blocks
     gamma, ms, Vs = f.copy(), m.copy(), V.copy()
     for t in reversed(range(T - 1)):
         b = u[t + 1] if lookahead else f[t, :, None] * Z / (f[t] @ Z)

@@ -160,7 +160,7 @@ def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
     if not sizes.kind.has_hidden_state:
         work = regimes * (40 + (order + 1) * channels**2 / 4)
     else:
-        work = regimes**2 * (300 + 4 * sizes.n_processes * (order * dim) ** 3)
+        work = regimes**2 * (300 + 4 * sizes.block_size * (order * dim) ** 2)
         work += channels**2 / 4
     count = np.clip(len(rows) * work / _BATCH_WORK, 1, _MAX_BATCHES)
     return rows.split(2 ** int(np.log2(count)))

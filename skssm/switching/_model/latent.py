@@ -1,6 +1,6 @@
 """Inference in the two models with a hidden state."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,14 @@ from skssm.switching._model.transitions import Carry, for_each, pair_priors
 _JITTER = 1e-9
 
 
+@cache
+def _block_entries(n_blocks: int, size: int) -> NDArray:
+    """Where the diagonal blocks of a flat Gaussian lie, each with its mean below."""
+    whole, places = n_blocks * size, np.arange(n_blocks * size).reshape(n_blocks, size)
+    rows = np.c_[places, np.full(n_blocks, whole)]
+    return (rows[:, :, None] * whole + places[:, None]).reshape(-1, size)
+
+
 class LatentInference:
     """Kim's filter, run on construction, which keeps the last `n_kept` rows' states.
 
@@ -46,7 +54,7 @@ class LatentInference:
         sizes = parameters.sizes
         self._dim, self._n_processes = sizes.state_dim, sizes.n_processes
         n_regimes, width = sizes.n_regimes, sizes.order * sizes.state_dim
-        size, n_sequences = self._n_processes * width, len(rows.bounds) - 1
+        size, n_sequences = sizes.block_size, len(rows.bounds) - 1
         n_patterns = len(rows.patterns.row_starts) - 1
         self._design = parameters.design
         data = rows.values, rows.inputs, rows.patterns, self._design
@@ -63,27 +71,33 @@ class LatentInference:
         rows.exclude_known(self._reduced[2])
 
         block = size if chain.differentiates else width
-        shape = (n_kept, -(-n_regimes // N_LANES), size // block, block + 1, block)
-        self._tape = np.empty((*shape, N_LANES))
+        n_groups, n_taped = -(-n_regimes // N_LANES), self._n_processes * width // block
+        self._tape = np.empty((n_kept, n_groups, n_taped, block + 1, block, N_LANES))
         self._pass = LatentPass(
             chain,
             np.ascontiguousarray(side_by_side(parameters.ar_coefs)),
             np.ascontiguousarray(parameters.state_covariances),
             self._n_processes,
+            sizes.n_blocks,
             (rows.patterns.of_row, *self._reduced),
             self._tape,
         )
         if carry is not None and chain.continues:
-            self._initial = for_each(carry.states, n_sequences)
+            states = carry.states
         else:
-            self._initial = parameters.first_states[None]
-        self._final = np.empty((n_sequences, n_regimes, size + 1, size))
+            states = parameters.first_states[None]
+        self._entries = _block_entries(sizes.n_blocks, size)
+        blocks = states.reshape(len(states), n_regimes, -1).take(self._entries, axis=2)
+        self._initial = for_each(blocks, n_sequences)
+        self._final = np.empty(self._initial.shape)
         self._pass.forward(self._initial, self._final)
 
     def carry(self) -> Carry:
         """What would continue each sequence."""
         log_proba = np.array(self.chain.last_log_proba)
-        return Carry(log_proba, self._final.copy(), np.empty((len(log_proba), 0, 0)))
+        states = np.zeros((len(log_proba), *self.parameters.first_states.shape))
+        states.reshape(*log_proba.shape, -1)[:, :, self._entries] = self._final
+        return Carry(log_proba, states, np.empty((len(log_proba), 0, 0)))
 
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
         """Filter the next complete row in place of the only one; return `states`."""
@@ -235,7 +249,7 @@ class LatentInference:
         design, noise = self._channel_sums(*moments).gradient(
             self._design, self.parameters.noise_covariance
         )
-        count = self._n_processes
+        count = self._n_processes // self.parameters.sizes.n_blocks  # in a block
         first = first.reshape(n_regimes, count, order, dim, count, order, dim)
         first = np.einsum("jklakmb->jlmab" if count == 1 else "jklakmb->klmab", first)
         by_distance = np.stack([first.trace(lag, 1, 2) for lag in range(order)], axis=1)

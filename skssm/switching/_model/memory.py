@@ -14,9 +14,9 @@ def _state_sizes(rows: Rows, sizes: Sizes, is_fit: bool) -> tuple[float, float]:
     It covers the stacked lags of the hidden processes, or else a window's gaps.
     """
     if sizes.kind.has_hidden_state:
-        size = (float(sizes.n_processes) * sizes.order * sizes.state_dim + 1) ** 2
-        # Only the gradient keeps the covariances between processes.
-        return size, size if is_fit else size / sizes.n_processes
+        size = sizes.n_blocks * (sizes.block_size + 1.0) ** 2
+        # Only the gradient keeps the covariances between a block's processes.
+        return size, size if is_fit else size * sizes.n_blocks / sizes.n_processes
     if not rows.missing.size:
         return 0.0, 0.0
     totals, span = starts_of(rows.gap_counts), min(sizes.order + 1, len(rows))

@@ -25,6 +25,9 @@ class ModelKind(ABC):
     expands_chain: ClassVar[bool] = False
     # How many rows together count as one observation, in choosing the regimes.
     temperature: float = 1.0
+    # Whether the filter drops the covariances between the regimes' processes. A row
+    # then costs about the square of the number of regimes, not its fourth power.
+    is_factored: bool = False
 
     def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         """The parameters that only this kind has."""
@@ -57,6 +60,15 @@ class Sizes:
     @property
     def n_processes(self) -> int:
         return self.n_regimes if self.kind.has_process_per_regime else 1
+
+    @property
+    def n_blocks(self) -> int:
+        """Into how many independent Gaussians the filter parts the hidden state."""
+        return self.n_processes if self.kind.is_factored else 1
+
+    @property
+    def block_size(self) -> int:
+        return self.n_processes // self.n_blocks * self.order * self.state_dim
 
     @property
     def n_conditioned(self) -> int:

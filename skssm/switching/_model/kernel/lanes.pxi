@@ -63,7 +63,7 @@ cdef outlined_void large_product(
                 right[row] = at(b, 0, min(j + row, out.columns - 1))
                 for column in range(3):
                     sums[row][column] = splat(0)
-            for k in range(a.columns):
+            for k in range(j if form & TRIANGULAR else 0, a.columns):
                 for row in range(3):
                     for column in range(3):
                         sums[row][column] += (

@@ -14,6 +14,7 @@ class LatentPass:
         coefs: NDArray,
         noises: NDArray,
         n_processes: int,
+        n_blocks: int,
         reduced: tuple[NDArray, ...],
         tape: NDArray,
     ) -> None: ...

@@ -20,12 +20,14 @@ N_LANES = LANES
 # Pairs of regimes with a smaller probability are skipped. It must be lost in rounding,
 # as a nearly singular noise magnifies whatever the channels' sums lack.
 cdef double NEGLIGIBLE = 1e-17
+# A collapse skips parts with a smaller share. Their squared distances may be vast.
+cdef double MIN_SHARE = NEGLIGIBLE * NEGLIGIBLE
 
 
 ctypedef struct Shape:
     Py_ssize_t dim  # of one process
     Py_ssize_t width  # of its stacked lags
-    Py_ssize_t n_processes
+    Py_ssize_t n_processes  # in one block
 
 
 cdef inline Py_ssize_t size_of(Shape s) noexcept nogil:
@@ -49,15 +51,20 @@ cdef class LatentPass:
     per regime, and the regime picks the visible one. A row enters as `Channels.reduce`
     left it: score = root' x + N(0, I) for the visible x, and a log density's offset.
 
+    The Gaussian has `n_blocks` independent blocks: one that holds all processes, or one
+    for each. The latter is the factored filter of Boyen and Koller, whose collapse
+    drops the covariances between processes. Blocks lie one below the other.
+
     Each step is taken from every earlier regime i to every later regime j. The earlier
     ones lie in the lanes of vectors, in as many groups as it takes. `tape` has the axes
-    (row, group, block, entry, entry, lane) and receives the last rows' Gaussians: each
-    process's own block for the smoother, or the whole as one block for the gradient.
+    (row, group, block, entry, entry, lane) and receives the last rows' Gaussians: in a
+    block for each process for the smoother, or in their own blocks for the gradient.
     """
 
     cdef Chain chain
     cdef Shape shape
-    cdef Py_ssize_t n_regimes, n_groups
+    cdef Py_ssize_t n_regimes, n_groups, n_blocks
+    cdef Py_ssize_t n_priors  # several processes in a block step alike in all regimes
     cdef const Py_ssize_t[::1] pattern_of_row
     cdef const double[:, ::1] offsets
     cdef const double[:, :, ::1] scores
@@ -69,10 +76,11 @@ cdef class LatentPass:
     cdef double[::1] memory
     cdef real* coefs  # by regime, like all sums
     cdef real* noises
-    cdef real* states  # by group
+    cdef real* states  # by group and block
     cdef real* priors  # by regime and group, like `parts`
     cdef real* parts
-    cdef real* spread_out  # by regime: its Gaussian or derivatives in all lanes
+    cdef real* spread_out  # by regime and block: a Gaussian or gradient in all lanes
+    cdef real* by_priors  # the gradients by a group's priors
     cdef real* scratch
     cdef real* weights  # of a mixture's parts
     cdef real* sums[3]
@@ -86,34 +94,40 @@ cdef class LatentPass:
         const double[:, :, ::1] coefs,
         const double[:, :, ::1] noises,
         Py_ssize_t n_processes,
+        Py_ssize_t n_blocks,
         reduced,
         tape,
     ):
         cdef Py_ssize_t count = coefs.shape[0], dim = coefs.shape[1]
         self.chain, self.tape = chain, tape
         self.pattern_of_row, self.roots, self.scores, self.offsets = reduced
-        self.shape = Shape(dim, coefs.shape[2], n_processes)
+        self.shape = Shape(dim, coefs.shape[2], n_processes // n_blocks)
         self.n_regimes, self.n_groups = count, self.tape.shape[1]
+        self.n_blocks = n_blocks
+        self.n_priors = count if self.shape.n_processes == 1 else 1
         cdef Py_ssize_t size = size_of(self.shape), room = room_of(size + 1)
         cdef Py_ssize_t n_pairs = count * self.n_groups
-        cdef Py_ssize_t n_priors = n_pairs if n_processes == 1 else self.n_groups
         cdef Py_ssize_t n_coefs = count * dim * self.shape.width
-        cdef Py_ssize_t part = 2 * (dim + 1) * (size + 1)
+        cdef Py_ssize_t part = (dim + 1) * (size + 1)
+        cdef Py_ssize_t n_gaussians = (
+            (self.n_groups + count) * n_blocks + (self.n_groups + 1) * self.n_priors
+        )
         self.memory = np.zeros(
             LANES * (
-                2 * n_coefs + n_pairs * part + count * (count + 3)
-                + (self.n_groups + n_priors + count + N_SCRATCH) * room
+                2 * n_coefs + n_pairs * (part + 1) + count * (count + 3)
+                + (n_gaussians + N_SCRATCH) * room
             )
         )
         self.coefs = <real*> &self.memory[0]
         self.noises = self.coefs + n_coefs
         self.states = self.noises + n_coefs
-        self.priors = self.states + self.n_groups * room
-        self.parts = self.priors + n_priors * room
+        self.priors = self.states + self.n_groups * n_blocks * room
+        self.by_priors = self.priors + self.n_groups * self.n_priors * room
+        self.parts = self.by_priors + self.n_priors * room
         self.spread_out = self.parts + n_pairs * part
-        self.scratch = self.spread_out + count * room
+        self.scratch = self.spread_out + count * n_blocks * room
         self.weights = self.scratch + N_SCRATCH * room
-        self.pairs = <double*> (self.weights + count)
+        self.pairs = <double*> (self.weights + n_pairs + count)
         self.masses = self.pairs + count * count
         spread(self.coefs, &coefs[0, 0, 0], 1, n_coefs)
         spread(self.noises, &noises[0, 0, 0], 1, count * dim * dim)
@@ -204,7 +218,7 @@ cdef class LatentPass:
             for t in range(self.tape.shape[0]):
                 for j in range(self.n_regimes):
                     weight = self.chain.proba[t, j]
-                    law = taped(self, t, j, j if self.shape.n_processes > 1 else 0)
+                    law = taped(self, t, j, j if self.tape.shape[2] > 1 else 0)
                     out = &second[self.pattern_of_row[t], j, 0, 0]
                     for a in range(dim if weight > NEGLIGIBLE else 0):
                         first[t, j, a] = weight * law[(width * width + a) * LANES]
@@ -219,7 +233,7 @@ cdef class LatentPass:
         cdef Py_ssize_t t, k
         with nogil:
             for t in range(self.tape.shape[0]):
-                for k in range(self.shape.n_processes):
+                for k in range(self.tape.shape[2]):
                     mix_process(self, t, k, &means[t, k, 0], &covariances[t, k, 0, 0])
 
 
@@ -283,13 +297,15 @@ cdef inlining_void filter_unrolled(
 cdef inlining_void smooth_unrolled(LatentPass p, Py_ssize_t t) noexcept nogil:
     cdef Shape s = p.shape
     if s.width == 1:
-        smooth_row(p, Shape(1, 1, s.n_processes), t)
+        smooth_row(p, Shape(1, 1, 1), t)
     elif s.dim == 2 and s.width == 2:
-        smooth_row(p, Shape(2, 2, s.n_processes), t)
+        smooth_row(p, Shape(2, 2, 1), t)
     elif s.width == 4:
-        smooth_row(p, Shape(s.dim, 4, s.n_processes), t)
+        smooth_row(p, Shape(s.dim, 4, 1), t)
+    elif s.width == 6:
+        smooth_row(p, Shape(s.dim, 6, 1), t)
     else:
-        smooth_row(p, s, t)
+        smooth_row(p, Shape(s.dim, s.width, 1), t)
 
 
 cdef inlining_void reverse_unrolled(

@@ -17,10 +17,21 @@ cdef inline Matrix coefs_of(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
     return matrix(p.coefs + j * s.dim * s.width, s.dim, s.width)
 
 
+cdef inline Py_ssize_t block_of(LatentPass p, Py_ssize_t j) noexcept nogil:
+    """The block that regime j's equation steps, and that its rows show."""
+    return j if p.n_blocks > 1 else 0
+
+
+cdef inline Gaussian state_of(
+    LatentPass p, Shape s, Py_ssize_t group, Py_ssize_t block
+) noexcept nogil:
+    return nth(p.states, group * p.n_blocks + block, size_of(s))
+
+
 cdef inline Gaussian prior_of(
     LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group
 ) noexcept nogil:
-    """A step's prediction. Several processes step alike whatever the later regime."""
+    """The prediction of regime j's block, from a group of earlier regimes."""
     group += j * p.n_groups if s.n_processes == 1 else 0
     return nth(p.priors, group, size_of(s))
 
@@ -44,17 +55,17 @@ cdef inline real gather(
 
 
 cdef void load_states(LatentPass p, Py_ssize_t sequence) noexcept nogil:
-    cdef Py_ssize_t j, a, b, size = size_of(p.shape)
+    cdef Py_ssize_t j, a, b
+    cdef Matrix blocks
     for j in range(p.n_regimes):
-        for a in range(size + 1):
-            for b in range(size):
-                lane(
-                    at(nth(p.states, j // LANES, size).covariance, a, b), j % LANES
-                )[0] = p.initial[sequence, j, a, b]
+        blocks = state_of(p, p.shape, j // LANES, 0).covariance
+        for a in range(p.initial.shape[2]):
+            for b in range(blocks.columns):
+                lane(at(blocks, a, b), j % LANES)[0] = p.initial[sequence, j, a, b]
 
 
 cdef void save_states(LatentPass p, double* out) noexcept nogil:
-    cdef Py_ssize_t j, a, room = room_of(size_of(p.shape))
+    cdef Py_ssize_t j, a, room = p.n_blocks * room_of(size_of(p.shape))
     for j in range(p.n_regimes):
         for a in range(room):
             out[j * room + a] = lane(p.states + j // LANES * room + a, j % LANES)[0]
@@ -62,20 +73,13 @@ cdef void save_states(LatentPass p, double* out) noexcept nogil:
 
 cdef void load_priors(LatentPass p) noexcept nogil:
     """A sequence's first row is observed without a step before it."""
-    cdef Py_ssize_t j, group
-    for j in range(p.n_regimes if p.shape.n_processes == 1 else 1):
+    cdef Py_ssize_t j, group, room = room_of(size_of(p.shape))
+    for j in range(p.n_priors):
         for group in range(p.n_groups):
             spread(
                 prior_of(p, p.shape, j, group).covariance.data,
-                &p.initial[0, j, 0, 0], 1, room_of(size_of(p.shape)),
+                &p.initial[0, j, 0, 0] + block_of(p, j) * room, 1, room,
             )
-
-
-cdef inline void propagate(Matrix out, Matrix coefs, Matrix x) noexcept nogil:
-    """out = F x for the companion matrix F, whose other rows only shift the lags."""
-    cdef Py_ssize_t dim = coefs.rows, older = coefs.columns - coefs.rows
-    set_product(rows_of(out, 0, dim), coefs, x)
-    assign(rows_of(out, dim, older), rows_of(x, 0, older))
 
 
 cdef inline Matrix predict(
@@ -83,36 +87,28 @@ cdef inline Matrix predict(
 ) noexcept nogil:
     """Step the processes by the equations from this one on.
 
-    Returns the covariance of the new state with the old; the new mean follows it as
-    one more column.
+    Only a process's first `dim` entries take a product; the others shift its lags.
+    Returns the covariance of the new state with the old.
     """
-    cdef Py_ssize_t k, end, dim = s.dim, width = s.width, size = size_of(s)
-    cdef Matrix cross = matrix(p.scratch, size, size + 1), rows
+    cdef Py_ssize_t k, start, dim = s.dim, width = s.width, size = size_of(s)
+    cdef Matrix cross = matrix(p.scratch, size, size + 1), old, new, coefs
     state.covariance.rows += 1  # the mean, which lies below, goes along
     for k in range(s.n_processes):
-        propagate(
-            rows_of(cross, k * width, width),
-            coefs_of(p, s, equation + k),
-            transposed(columns_of(state.covariance, k * width, width)),
-        )
+        start, coefs = k * width, coefs_of(p, s, equation + k)
+        old = transposed(columns_of(state.covariance, start, width))
+        set_product(rows_of(cross, start, dim), coefs, old)
+        assign(rows_of(cross, start + dim, width - dim), rows_of(old, 0, width - dim))
+        # The same step on the other side gives the lower triangle of the new state's.
+        old = transposed(columns_of(rows_of(cross, 0, start + width), start, width))
+        new = rows_of(out.covariance, start, dim)
+        set_product(columns_of(new, 0, start), coefs, columns_of(old, 0, start))
+        new = columns_of(new, start, dim)
+        assign(new, matrix(p.noises + (equation + k) * dim * dim, dim, dim))
+        add_product_as(LOWER, new, splat(1), coefs, columns_of(old, start, dim))
+        new = rows_of(out.covariance, start + dim, width - dim)
+        assign(columns_of(new, 0, start + width), rows_of(old, 0, width - dim))
+    mirror(out.covariance)
     assign(out.mean, transposed(columns_of(cross, size, 1)))
-    for k in range(s.n_processes):
-        end = (k + 1) * width
-        rows = columns_of(rows_of(out.covariance, k * width, width), 0, end)
-        propagate(
-            rows,
-            coefs_of(p, s, equation + k),
-            transposed(columns_of(rows_of(cross, 0, end), k * width, width)),
-        )
-        assign(
-            columns_of(rows_of(out.covariance, 0, k * width), k * width, width),
-            transposed(columns_of(rows, 0, k * width)),
-        )
-        add(
-            marginal(out, k * width, dim).covariance,
-            1,
-            matrix(p.noises + (equation + k) * dim * dim, dim, dim),
-        )
     return columns_of(cross, 0, size)
 
 
@@ -182,13 +178,13 @@ cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept no
     """`collapse` regime j's posteriors, which lie across the lanes as in `part_of`."""
     cdef Py_ssize_t a, b, group, dim = s.dim, size = size_of(s)
     cdef Gaussian mixed = gaussian(p.scratch, size)
-    cdef Gaussian out = nth(p.states, j // LANES, size)
+    cdef Gaussian out = state_of(p, s, j // LANES, block_of(p, j))
     cdef Matrix prior, part, gain
     cdef real weight
     cdef double entry
     clear(rows_of(mixed.covariance, 0, size + 1))
     for group in range(p.n_groups):
-        weight = gather(p, p.pairs + j * p.n_regimes, 1, group, NEGLIGIBLE * NEGLIGIBLE)
+        weight = gather(p, p.pairs + j * p.n_regimes, 1, group, MIN_SHARE)
         p.weights[group], part = weight, part_of(p, s, j, group)
         if lane_sum(weight) != 0:
             add_scaled(mixed.mean, weight, transposed(columns_of(part, dim, 1)))
@@ -210,6 +206,28 @@ cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept no
             lane(at(out.covariance, b, a), j % LANES)[0] = entry
 
 
+cdef outlined_void collapse_unseen(LatentPass p) noexcept nogil:
+    """Collapse each block's priors for every regime, as if the row showed no block."""
+    cdef Shape s = p.shape
+    cdef Py_ssize_t i, k, group, count = p.n_regimes, room = room_of(s.width)
+    cdef Matrix weights = matrix(p.weights, p.n_groups, count)
+    for group in range(p.n_groups):
+        for i in range(count):
+            at(weights, group, i)[0] = gather(p, p.pairs + i, count, group, MIN_SHARE)
+    for k in range(p.n_blocks):
+        for i in range(count):
+            spread(
+                p.spread_out + i * room,
+                lane(prior_of(p, s, k, i // LANES).covariance.data, i % LANES),
+                LANES, room,
+            )
+        for group in range(p.n_groups):
+            collapse(
+                state_of(p, s, group, k), nth(p.spread_out, 0, s.width), room,
+                rows_of(weights, group, 1),
+            )
+
+
 cdef inline void filter_row(
     LatentPass p, Shape s, Py_ssize_t t, bint first
 ) noexcept nogil:
@@ -217,9 +235,10 @@ cdef inline void filter_row(
     cdef Py_ssize_t slot = t + p.tape.shape[0] - p.scores.shape[0]
     cdef Matrix row
     cdef Gaussian state
-    for j in range(0 if first else p.n_regimes if s.n_processes == 1 else 1):
+    for j in range(0 if first else p.n_priors):
         for group in range(p.n_groups):
-            predict(p, s, prior_of(p, s, j, group), nth(p.states, group, size), j)
+            state = state_of(p, s, group, block_of(p, j))
+            predict(p, s, prior_of(p, s, j, group), state, j)
     for j in range(p.n_regimes):
         if p.offsets[t, j] == -INFINITY:  # the row is known to be in another regime
             for i in range(p.n_regimes):
@@ -229,18 +248,17 @@ cdef inline void filter_row(
         for group in range(p.n_groups):
             observe(p, s, j, group, row, p.offsets[t, j])
     p.chain.step_pairs(t, first, p.pairs)
+    if p.n_blocks > 1:
+        collapse_unseen(p)
     for j in range(p.n_regimes):
         collapse_lanes(p, s, j)
     for group in range(p.n_groups if slot >= 0 else 0):
-        state = nth(p.states, group, size)
-        if p.tape.shape[2] == 1:
-            copy(on_tape(p, slot, group, 0, size), state)
-        else:
-            for k in range(s.n_processes):
-                copy(
-                    on_tape(p, slot, group, k, s.width),
-                    marginal(state, k * s.width, s.width),
-                )
+        for k in range(p.tape.shape[2]):
+            if p.tape.shape[2] == p.n_blocks:
+                copy(on_tape(p, slot, group, k, size), state_of(p, s, group, k))
+            else:
+                state = marginal(state_of(p, s, group, 0), k * s.width, s.width)
+                copy(on_tape(p, slot, group, k, s.width), state)
 
 
 cdef void save_predictions(LatentPass p, double* out) noexcept nogil:

@@ -6,7 +6,7 @@
 cdef void begin_reverse(LatentPass p, Py_ssize_t t) noexcept nogil:
     """Nothing depends on a sequence's last states."""
     cdef Py_ssize_t j
-    clear(matrix(p.states, p.n_groups, room_of(size_of(p.shape))))
+    clear(matrix(p.states, p.n_groups * p.n_blocks, room_of(size_of(p.shape))))
     for j in range(p.n_regimes):
         p.masses[j] = p.chain.proba[t, j]
 
@@ -22,21 +22,22 @@ cdef inline void reverse_predict(
     LatentPass p, Shape s, Gaussian out, Gaussian gradient, Gaussian state,
     Py_ssize_t equation,
 ) noexcept nogil:
-    """Pass a prediction's `gradient` on to the equations, and add the state's to `out`.
-
-    The scratch memory must still hold the cross-covariance from `predict`.
-    """
+    """Pass a prediction's `gradient` to the equations, and add the state's to `out`."""
     cdef Py_ssize_t k, j, start, dim = s.dim, width = s.width, size = size_of(s)
-    cdef Matrix cross = matrix(p.scratch, size, size + 1), by_coefs
-    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1)
+    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1), by_coefs
     cdef Matrix both = transposed(rows_of(gradient.covariance, 0, size + 1))
     clear(half)
     for k in range(s.n_processes):
         j, start = equation + k, k * width
+        propagate_back(
+            rows_of(half, start, width), coefs_of(p, s, j), rows_of(both, start, width)
+        )
+    for k in range(s.n_processes):
+        j, start = equation + k, k * width
         by_coefs = matrix(p.sums[0] + j * dim * width, dim, width)
         add_product(
-            by_coefs, splat(2),
-            rows_of(gradient.covariance, start, dim), columns_of(cross, start, width),
+            by_coefs, splat(2), transposed(columns_of(half, start, dim)),
+            columns_of(state.covariance, start, width),
         )
         add_product(
             by_coefs, splat(1),
@@ -47,17 +48,12 @@ cdef inline void reverse_predict(
             matrix(p.sums[1] + j * dim * dim, dim, dim),
             1, marginal(gradient, start, dim).covariance,
         )
-        propagate_back(
-            rows_of(half, start, width), coefs_of(p, s, j), rows_of(both, start, width)
-        )
-    add(out.mean, 1, transposed(columns_of(half, size, 1)))
-    for k in range(s.n_processes):  # the blocks of the lower half
-        start = k * width
-        propagate_back(
+        propagate_back(  # the blocks of the lower half
             columns_of(rows_of(out.covariance, start, width), 0, start + width),
-            coefs_of(p, s, equation + k),
+            coefs_of(p, s, j),
             transposed(columns_of(rows_of(half, 0, start + width), start, width)),
         )
+    add(out.mean, 1, transposed(columns_of(half, size, 1)))
 
 
 ctypedef struct Update:
@@ -89,15 +85,34 @@ cdef inline Update update_of(
     return update
 
 
+cdef inline real reverse_unseen(
+    LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
+    Py_ssize_t block, real weight,
+) noexcept nogil:
+    """Like `reverse_observe` for a block that regime j does not show."""
+    cdef Py_ssize_t size = size_of(s)
+    cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block, size)
+    cdef Matrix deviation = matrix(scratch(p, s, 1), 1, size)
+    spread(deviation.data, taped(p, t, j, block) + size * size * LANES, LANES, size)
+    set_sum(deviation, prior.mean, -1, deviation)
+    add_scaled(out.covariance, weight, gradient.covariance)
+    add_scaled(out.mean, weight, gradient.mean)
+    add_product(out.mean, splat(2) * weight, deviation, gradient.covariance)
+    return by_weight_of(gradient, deviation, prior.covariance)
+
+
 cdef inline real reverse_observe(
     LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
-    real weight,
+    real weight, real by_weight,
 ) noexcept nogil:
-    """Add the gradient by a group's priors to `out`; return that by its weights."""
+    """Add the gradient by a group's priors to `out`; return that by its weights.
+
+    `by_weight` is the part of the latter that comes from other blocks.
+    """
     cdef Py_ssize_t a, b, dim = s.dim, size = size_of(s), start = visible_start(s, j)
-    cdef Gaussian gradient = nth(p.spread_out, j, size)
+    cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block_of(p, j), size)
     cdef Update update = update_of(p, s, prior, t, j)
-    cdef const double* collapsed = taped(p, t, j, 0) + size * size * LANES
+    cdef const double* collapsed = taped(p, t, j, block_of(p, j)) + size * size * LANES
 
     # The collapse: the pair's mean counts in the mixture's mean, and in its spread.
     cdef Matrix mean = matrix(scratch(p, s, 1), size, 1)
@@ -112,7 +127,7 @@ cdef inline real reverse_observe(
         at(gap, a, 0)[0] = mean.data[a] - splat(collapsed[a * LANES])
     set_product(turned, gradient.covariance, directions)
     add(by_mean, 1, transposed(gradient.mean))
-    cdef real by_weight = inner(transposed(by_mean), transposed(gap))
+    by_weight = by_weight + inner(transposed(by_mean), transposed(gap))
     set_sum(by_mean, by_mean, 1, by_mean)
     add(by_mean, -1, transposed(gradient.mean))
     cdef Matrix seen = matrix(scratch(p, s, 4), dim, dim + 1)
@@ -196,63 +211,93 @@ cdef inline void add_visible_moments(
 
 cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
     """Put each regime's gradient in all lanes; find the mean of that by its weights."""
-    cdef Py_ssize_t j, a, b, size = size_of(s)
+    cdef Py_ssize_t j, k, a, b, size = size_of(s)
     cdef Gaussian gradient, out
     cdef const double* law
     cdef double entry, mean
     for j in range(p.n_regimes):
-        gradient, out = nth(p.states, j // LANES, size), nth(p.spread_out, j, size)
-        law, mean = taped(p, t, j, 0), 0
-        for a in range(size if p.masses[j] > NEGLIGIBLE else 0):
-            out.mean.data[a] = splat(lane(gradient.mean.data + a, j % LANES)[0])
-            for b in range(a + 1):
-                entry = lane(at(gradient.covariance, a, b), j % LANES)[0]
-                at(out.covariance, a, b)[0] = splat(entry)
-                at(out.covariance, b, a)[0] = splat(entry)
-                mean += (1 if a == b else 2) * entry * law[(a * size + b) * LANES]
+        mean = 0
+        for k in range(p.n_blocks if p.masses[j] > NEGLIGIBLE else 0):
+            gradient, law = state_of(p, s, j // LANES, k), taped(p, t, j, k)
+            out = nth(p.spread_out, j * p.n_blocks + k, size)
+            spread(out.mean.data, lane(gradient.mean.data, j % LANES), LANES, size)
+            for a in range(size):
+                for b in range(a + 1):
+                    entry = lane(at(gradient.covariance, a, b), j % LANES)[0]
+                    at(out.covariance, a, b)[0] = splat(entry)
+                    at(out.covariance, b, a)[0] = splat(entry)
+                    mean += (1 if a == b else 2) * entry * law[(a * size + b) * LANES]
         p.masses[p.n_regimes + j] = mean
-    clear(matrix(p.states, p.n_groups, room_of(size)))
+    clear(matrix(p.states, p.n_groups * p.n_blocks, room_of(size)))
+
+
+cdef inline real reverse_group(
+    LatentPass p, Shape s, Py_ssize_t t, bint first, Py_ssize_t group
+) noexcept nogil:
+    """Go back from all regimes at row t to a group before it; return its masses."""
+    cdef Py_ssize_t i, j, k, count = p.n_regimes, size = size_of(s)
+    cdef Py_ssize_t before = t if first else t - 1
+    cdef real* weights = p.weights
+    cdef real* by_weights = p.weights + count
+    cdef real masses = splat(0)
+    cdef Gaussian prior, by_prior, state
+    for j in range(count):
+        weights[j] = gather(
+            p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
+        )
+        by_weights[j], masses = splat(0), masses + splat(p.masses[j]) * weights[j]
+    for k in range(p.n_priors):
+        if not is_reached(p, k, masses):
+            continue
+        prior, by_prior = prior_of(p, s, k, group), nth(p.by_priors, k, size)
+        if not first:
+            predict(p, s, prior, on_tape(p, before, group, block_of(p, k), size), k)
+        clear(rows_of(by_prior.covariance, 0, size + 1))
+        for j in range(count if p.n_blocks > 1 else 0):
+            if j != k and lane_sum(weights[j]) != 0:
+                by_weights[j] += reverse_unseen(
+                    p, s, by_prior, prior, t, j, k, weights[j]
+                )
+    for j in range(count):
+        if lane_sum(weights[j]) != 0:
+            by_prior = nth(p.by_priors, j if s.n_processes == 1 else 0, size)
+            by_weights[j] = reverse_observe(
+                p, s, by_prior, prior_of(p, s, j, group), t, j, weights[j],
+                by_weights[j],
+            )
+        for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
+            p.pairs[j * count + group * LANES + i] = lane(by_weights + j, i)[0]
+    for k in range(p.n_priors):
+        if not is_reached(p, k, masses):
+            continue
+        by_prior = nth(p.by_priors, k, size)
+        if first:
+            add(matrix(p.sums[2] + k * size * size, size, size), 1, by_prior.covariance)
+        else:
+            state = on_tape(p, before, group, block_of(p, k), size)
+            reverse_predict(
+                p, s, state_of(p, s, group, block_of(p, k)), by_prior, state, k
+            )
+    return masses
+
+
+cdef inline bint is_reached(LatentPass p, Py_ssize_t k, real masses) noexcept nogil:
+    """Whether a group's prior k counts: a single process steps by k only into k."""
+    cdef bint is_single = p.shape.n_processes * p.n_blocks == 1
+    return lane_sum(p.weights[k] if is_single else masses) != 0
 
 
 cdef inline void reverse_row(
     LatentPass p, Shape s, Py_ssize_t t, bint first
 ) noexcept nogil:
-    """Step the gradient back over row t, and put those by the weights in `pairs`.
+    """Step the gradient back over row t, and put that by the weights in `pairs`.
 
     `masses` follows the smoothed probabilities, to tell which pairs are negligible.
     """
-    cdef Py_ssize_t i, j, k, group, count = p.n_regimes, size = size_of(s)
-    cdef Py_ssize_t n_alike = 1 if s.n_processes == 1 else count  # share a prediction
-    cdef Gaussian gradient = gaussian(scratch(p, s, 7), size), state, prior
+    cdef Py_ssize_t i, group
     cdef real* earlier_masses = p.parts
-    cdef real weight, by_weight
-    cdef Matrix initial
-    cdef bint is_reached
     spread_gradient(p, s, t)
     for group in range(p.n_groups):
-        state = on_tape(p, t if first else t - 1, group, 0, size)
-        earlier_masses[group] = splat(0)
-        for k in range(count // n_alike):
-            prior, is_reached = prior_of(p, s, k, group), False
-            for j in range(k, k + n_alike):
-                weight = gather(
-                    p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
-                )
-                by_weight = splat(0)
-                if lane_sum(weight) != 0:
-                    if not is_reached:
-                        clear(rows_of(gradient.covariance, 0, size + 1))
-                    if not (is_reached or first):
-                        predict(p, s, prior, state, k)
-                    is_reached = True
-                    by_weight = reverse_observe(p, s, gradient, prior, t, j, weight)
-                    earlier_masses[group] += splat(p.masses[j]) * weight
-                for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
-                    p.pairs[j * count + group * LANES + i] = lane(&by_weight, i)[0]
-            if is_reached and first:
-                initial = matrix(p.sums[2] + k * size * size, size, size)
-                add(initial, 1, gradient.covariance)
-            elif is_reached:
-                reverse_predict(p, s, nth(p.states, group, size), gradient, state, k)
-    for i in range(count):
+        earlier_masses[group] = reverse_group(p, s, t, first, group)
+    for i in range(p.n_regimes):
         p.masses[i] = lane(earlier_masses, i)[0]

@@ -19,7 +19,7 @@ cdef inline void smooth_step(
     """Smooth one process across a step of equation j, and add to its sums, if any."""
     cdef Py_ssize_t dim = s.dim, width = s.width
     cdef Gaussian predicted = gaussian(scratch(p, s, 1), width)
-    cdef Matrix cross = predict(p, Shape(dim, width, 1), predicted, earlier, j)
+    cdef Matrix cross = predict(p, s, predicted, earlier, j)
     cdef real damping = where_above(weight, splat(0), splat(p.chain.damping))
     cdef Matrix gain = revise(
         out, earlier, predicted, cross, later, damping, scratch(p, s, 2)
@@ -49,15 +49,15 @@ cdef inline void smooth_row(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
     the process, whose gain ignores the later regime: that is mixed beforehand.
     """
     cdef Py_ssize_t j, k, group, width = s.width, room = room_of(s.width)
-    cdef Py_ssize_t count = p.n_regimes
-    cdef bint is_single = s.n_processes == 1
+    cdef Py_ssize_t count = p.n_regimes, n_processes = p.tape.shape[2]
+    cdef bint is_single = n_processes == 1
     cdef Gaussian earlier, later, out
     cdef Matrix shares = matrix(p.weights, 1, count)
     cdef real weight, sum_weight, proba
     for j in range(count):
-        for k in range(s.n_processes):
+        for k in range(n_processes):
             spread(
-                p.spread_out + (j * s.n_processes + k) * room,
+                p.spread_out + (j * n_processes + k) * room,
                 taped(p, t, j, k), LANES, room,
             )
     for group in range(p.n_groups):

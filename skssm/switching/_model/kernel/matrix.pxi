@@ -113,9 +113,8 @@ cdef inline void cholesky(Matrix a) noexcept nogil:
     for j in range(n):
         eliminate_above(a, transposed(rows_of(a, j, n - j)), j, splat(1))
         pivot, done = at(a, j, j)[0], columns_of(rows_of(a, j, 1), 0, j)
-        scale = where_above(
-            pivot, splat(1e-14) * inner(done, done), splat(1) / square_root(pivot)
-        )
+        scale = square_root(pivot) * (splat(1) / pivot)  # these two run side by side
+        scale = where_above(pivot, splat(1e-14) * inner(done, done), scale)
         for i in range(j):
             at(a, i, j)[0] = splat(0)
         for i in range(j, n):
