@@ -75,7 +75,7 @@ def time_readings(labels: pd.Index) -> list[NDArray]:
     They are fit for ordering only: a missing year or century is made up. Zones are
     taken into account, so that time goes on when the clocks go back.
     """
-    return [reading.times for reading in _readings(labels, local=False)]
+    return [reading.times for reading in read_labels(labels)]
 
 
 def parse_dates(
@@ -92,7 +92,7 @@ def parse_dates(
     they were `written`, if the caller has spelled them out.
     """
     labels = pd.Index(values)
-    readings = _readings(labels, local=True, near=near)
+    readings = read_labels(labels, local=True, near=near)
     if not readings or np.isnat(readings[0].times).any():
         return None
     allowed = _WHOLE if near is None else _WHOLE_GIVEN_CENTURY
@@ -161,7 +161,10 @@ def spell_as_dates(numbers: NDArray, unit: str | None = None) -> list[str] | Non
     return None
 
 
-def _readings(labels: pd.Index, local: bool, near: int | None = None) -> list[Reading]:
+def read_labels(
+    labels: pd.Index, local: bool = False, near: int | None = None
+) -> list[Reading]:
+    """Return the readings that fit the most labels, in UTC unless `local`."""
     if isinstance(labels, pd.CategoricalIndex) or labels.dtype == object:
         labels = pd.Index(labels.tolist(), tupleize_cols=False)
     if isinstance(labels, pd.PeriodIndex):

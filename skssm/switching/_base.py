@@ -20,8 +20,9 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import FitResult, estimate, max_steps
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._input.series import Series
+from skssm.switching._input.time_grid import ANY_GRID
 from skssm.switching._model.inference import infer
-from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.presample import starts_look_stationary
 from skssm.switching._model.transitions import expected_durations
 from skssm.switching._results.fitted import CheckedModel, FittedModel
@@ -56,6 +57,14 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
 
     def _current_settings(self) -> dict[str, Any]:
         return {name: plain(getattr(self, name)) for name in self._model_settings}
+
+    def _with_gaps(self, series: Series, sizes: Sizes) -> Series:
+        """Find the grid of the training rows' times, and fill its skipped points."""
+        self.time_grid_: Any = None if series.readings else ANY_GRID
+        series = series.with_gaps(sizes, None)
+        if series.timeline is not None:
+            self.time_grid_ = tuple(series.timeline.grid)
+        return series
 
     def _estimate(
         self,
@@ -109,7 +118,8 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         ends = infer(rows, model.parameters, None, carry=model.presample).carry()
         self.end_of_fit_: dict[str, Any] | None = {
             "labels": series.label_names,
-            **ends._asdict(),
+            "clocks": series.end_clocks,
+            **ends.take(series.lasts)._asdict(),
         }
         return []
 
@@ -148,6 +158,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             self._model(),
             self.transition_means_,
             self.end_of_fit_,
+            vars(self).get("time_grid_"),
             self._initial_state(),
             self.n_jobs,
         )

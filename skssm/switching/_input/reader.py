@@ -15,6 +15,7 @@ from skssm.switching._input.columns import (
     read_columns,
 )
 from skssm.switching._input.series import Series, check_inputs, read_plain, read_series
+from skssm.switching._input.trials import stack_trials
 from skssm.switching._model.parameters import Sizes
 
 
@@ -37,10 +38,11 @@ class Reader(NamedTuple):
     def read(self, X: Any) -> Series:
         series = read_plain(X, self.sizes.n_channels) if self._is_plain else None
         if series is None:
+            X, trials = stack_trials(X)
             frame = as_frame(X)
             if self.validate is not None:
                 self.validate(X)
-            series = read_channels(frame, self.roles)
+            series = read_channels(frame, self.roles, trials)
             check_roles(series.columns, self.sizes)
         return series.without(*self.outliers)
 
@@ -65,11 +67,13 @@ class Reader(NamedTuple):
         return imagined_columns(self.roles, self.sizes, self.feature_names)
 
 
-def read_channels(frame: pd.DataFrame, roles: dict[str, Any]) -> Series:
+def read_channels(
+    frame: pd.DataFrame, roles: dict[str, Any], trials: NDArray | None = None
+) -> Series:
     columns = read_columns(frame, roles)
     if not columns.channels:
         raise ValueError(
             f"X has {frame.shape[1]} feature(s) and no channel: all are its "
             "sequence_column, exog_columns or transition_columns."
         )
-    return check_inputs(read_series(frame, columns))[0]
+    return check_inputs(read_series(frame, columns, None, trials))[0]

@@ -1,6 +1,6 @@
 """A user's table, read as sequences of rows and written back in its own order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -16,12 +16,20 @@ from skssm.switching._input.columns import (
     refuse_categories,
     with_ones,
 )
+from skssm.switching._input.regimes import read_regimes
+from skssm.switching._input.time_grid import TimeGrid, Timeline, find_timeline
 from skssm.switching._input.time_order import (
     check_time_order,
     lack_labels,
     read_index,
+    read_times,
 )
-from skssm.switching._model.rows import Rows, starts_of
+from skssm.switching._model.parameters import Sizes
+from skssm.switching._model.rows import Rows, positions_within, starts_of
+
+# A longer gap, in rows, starts a new stretch. That bounds the memory, and by then the
+# filter has forgotten all but a trend or a very long stay.
+_MAX_GAP = 250
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,11 @@ class Series:
 
     Blank rows of the table, with neither a label nor a value, are not among `rows`.
     `labels` has those of the sequences, or a single 0 without a sequence column.
+
+    `readings` has each way to read the rows' times, until `with_gaps` has chosen a
+    `timeline`. The rows that it inserts are `skipped`, and have the source of the next
+    row. It may cut a sequence into stretches, which `rows.bounds` then delimits: each
+    belongs to one of the `sequences`, and `restarts` unless it continues earlier rows.
     """
 
     table: pd.DataFrame | NDArray
@@ -38,11 +51,51 @@ class Series:
     labels: NDArray
     rows: Rows
     source: NDArray | None
+    sequences: NDArray
+    restarts: NDArray
+    readings: list[pd.Index] = field(default_factory=list)
+    timeline: Timeline | None = None
+    skipped: NDArray | None = None
+    trials: NDArray | None = None  # each row's place in a list of tables
+    regime_names: NDArray | None = None
 
     @property
     def frame(self) -> pd.DataFrame:
         table = self.table
         return table if isinstance(table, pd.DataFrame) else as_frame(table)
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the table's rows, under their sequence's number in a list."""
+        if not isinstance(self.table, pd.DataFrame):
+            return pd.RangeIndex(len(self.table))
+        index = self.table.index
+        if self.trials is None:
+            return index
+        if isinstance(index, pd.RangeIndex):  # of arrays, which were stacked
+            index = pd.Index(positions_within(np.bincount(self.trials)))
+        levels = map(index.get_level_values, range(index.nlevels))
+        names = ["sequence", *index.names]
+        return pd.MultiIndex.from_arrays([self.trials, *levels], names=names)
+
+    @property
+    def given(self) -> NDArray | slice:
+        """Which of `rows` are in the table."""
+        return slice(None) if self.skipped is None else ~self.skipped
+
+    @property
+    def lasts(self) -> NDArray:
+        """The last stretch of each sequence."""
+        return np.flatnonzero(np.diff(self.sequences, append=-1))
+
+    @property
+    def end_clocks(self) -> NDArray:
+        """The clock at each sequence's last row; NaN without a timeline."""
+        if self.timeline is None:
+            return np.full(len(self.labels), np.nan)
+        clock = np.empty(len(self.rows))
+        clock[self.given] = self.timeline.clock
+        return clock[self.rows.bounds[self.lasts + 1] - 1]
 
     @property
     def channels(self) -> list[int]:
@@ -60,9 +113,54 @@ class Series:
             self, rows=replace(self.rows, covariates=self.rows.covariates - centre)
         )
 
-    def gather(self, per_row: Any) -> Any:
-        """Put an array in the order of `rows`."""
-        return per_row if self.source is None else per_row[self.source]
+    def with_gaps(
+        self, sizes: Sizes, grid: TimeGrid | None, before: Any = np.nan
+    ) -> Self:
+        """Insert an empty row for each skipped time, or else start a new stretch.
+
+        `grid` is tried first, and `before` has the clock that each sequence continues.
+        """
+        if not self.readings:
+            return self
+        rows, firsts = self.rows, self.rows.bounds[:-1]
+        timeline = find_timeline(self.readings, firsts, grid, before)
+        series = replace(self, readings=[], timeline=timeline)
+        if timeline is None or (timeline.steps == 1).all():
+            return series
+        # An empty row's inputs matter only through the chain, or as part of a lag.
+        lags_inputs = (
+            sizes.n_exog and sizes.order and sizes.kind.intercepts_depend_on_lags
+        )
+        longest = 0 if sizes.n_covariates or lags_inputs else _MAX_GAP
+        is_break = timeline.steps > longest + 1
+        copies = np.where(is_break, 1, timeline.steps).astype(np.intp)
+        origins = np.repeat(np.arange(len(rows)), copies)
+        skipped = positions_within(copies) < copies[origins] - 1
+        starts = np.union1d(firsts, np.flatnonzero(is_break))
+        rows = Rows(
+            np.where(skipped[:, None], np.nan, rows.values[origins]),
+            starts_of(np.add.reduceat(copies, starts)),
+            None if rows.known is None else np.where(skipped, -1, rows.known[origins]),
+            rows.inputs[origins],
+            rows.covariates[origins],
+        )
+        return replace(
+            series,
+            rows=rows,
+            source=origins if self.source is None else self.source[origins],
+            sequences=np.searchsorted(firsts, starts, side="right") - 1,
+            restarts=is_break[starts],
+            skipped=skipped,
+        )
+
+    def gather(self, per_row: Any, skipped: float | None = None) -> Any:
+        """Put an array in the order of `rows`, with `skipped` or the next in a gap."""
+        if self.source is None:
+            return per_row
+        result = per_row[self.source]
+        if skipped is not None and self.skipped is not None:
+            result[self.skipped] = skipped
+        return result
 
     def scatter(self, per_row: NDArray, blank: float | None = None) -> NDArray:
         """Put an array back in the order of the table.
@@ -72,7 +170,7 @@ class Series:
         if self.source is None:
             return per_row
         places = np.full(len(self.frame), -1)
-        places[self.source] = np.arange(len(self.source))
+        places[self.source[self.given]] = np.arange(len(self.source))[self.given]
         steps = np.flatnonzero(places >= 0)
         above = np.maximum(np.cumsum(places >= 0) - 1, 0)
         result = per_row[places[steps[above]]]
@@ -81,42 +179,28 @@ class Series:
         return result
 
     def row_label(self, row: int | np.intp) -> Any:
-        return self.frame.index[row if self.source is None else self.source[row]]
+        return self.index[row if self.source is None else self.source[row]]
 
-    def check_finite(self, log_likelihoods: NDArray) -> None:
-        """Refuse the results of a filter that has overflowed."""
+    def check_finite(self, log_likelihoods: NDArray, first: int = 0) -> None:
+        """Refuse the results of a filter that has overflowed, from row `first` on."""
         if not np.isfinite(log_likelihoods).all():
-            broken = ~np.isfinite(log_likelihoods)
+            row = first + np.isfinite(log_likelihoods).argmin()
             raise ValueError(
-                f"The likelihood overflows at row {self.row_label(broken.argmax())} of "
+                f"The likelihood overflows at row {self.row_label(row)} of "
                 "X. Its values are far beyond the model's range, or it lies in a long "
                 "gap under explosive dynamics, which max_spectral_radius=1 prevents."
             )
 
-    def with_regimes(self, regimes: Any, n_regimes: int) -> Self:
-        """Attach the known regimes, one for each row of the table."""
-        if regimes is None:
-            return self
-        if np.shape(regimes) != (len(self.frame),):
-            raise ValueError(
-                f"regimes must have shape ({len(self.frame)},), one label per row of "
-                f"X; got {np.shape(regimes)}."
-            )
-        column = pd.DataFrame({"regimes": np.asarray(regimes)})
-        known = numeric_values(column, allow_nan=True, name="the labels")[:, 0]
-        known = np.nan_to_num(known, nan=-1)
-        wrong = ~np.isin(known, np.arange(-1, n_regimes))
-        if wrong.any():
-            raise ValueError(
-                f"regimes must be integers from 0 to {n_regimes - 1}, "
-                f"or -1 where unknown; row {self.frame.index[wrong.argmax()]} has "
-                f"{known[wrong.argmax()]:g}."
-            )
-        if (known < 0).all():
-            return self
-        return replace(
-            self, rows=replace(self.rows, known=self.gather(known.astype(int)))
-        )
+    def with_regimes(
+        self, regimes: Any, n_regimes: int, names: NDArray | None = None
+    ) -> Self:
+        """Attach the known regimes: numbers, or words among the regimes' `names`."""
+        rows = self.rows
+        if regimes is not None:
+            known, names = read_regimes(regimes, self.index, n_regimes, names)
+            if (known >= 0).any():
+                rows = replace(rows, known=self.gather(known, -1))
+        return replace(self, rows=rows, regime_names=names)
 
     def without(self, channels: NDArray, values: NDArray) -> Self:
         """Make a gap wherever one of these channels has the matching value."""
@@ -126,6 +210,10 @@ class Series:
         for channel, value in zip(channels, values, strict=True):
             kept[kept[:, channel] == value, channel] = np.nan
         return replace(self, rows=replace(self.rows, values=kept))
+
+    def without_values(self) -> Self:
+        empty = np.full(self.rows.values.shape, np.nan)
+        return replace(self, rows=replace(self.rows, values=empty))
 
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
@@ -139,18 +227,29 @@ class Series:
         frame = self.frame.copy()
         for position, values in columns.items():
             frame.isetitem(position, values)
+        X = X if self.trials is None else X[0]
         return like(X, frame, {k: k for k in range(frame.shape[1]) if k not in columns})
 
 
 def read_series(
-    frame: pd.DataFrame, columns: Columns, target: tuple[NDArray, str] | None = None
+    frame: pd.DataFrame,
+    columns: Columns,
+    target: tuple[NDArray, str] | None = None,
+    trials: NDArray | None = None,
 ) -> Series:
     """Group the rows by sequence, keeping their order within each.
 
     A `target`, with its name, is the one channel. Inputs and covariates may be NaN
-    until `check_inputs`.
+    until `check_inputs`. `trials` stands in for a sequence column.
     """
     ids = None if columns.sequence is None else frame.iloc[:, columns.sequence]
+    if trials is not None:
+        if ids is not None:
+            raise ValueError(
+                "X is a list of sequences, so sequence_column must be None. To use "
+                "that column, stack them into one table."
+            )
+        ids = pd.Series(trials)
     refuse_categories(frame, [*columns.exog, *columns.covariates])
     values, exog, covariates = (
         read_numbers(frame, places)
@@ -173,9 +272,15 @@ def read_series(
     if not in_step:
         values, exog, covariates = values[source], exog[source], covariates[source]
     rows = Rows(values, starts_of(counts), None, with_ones(exog), covariates)
+    readings = []
     if levels:
         check_time_order(levels, source, rows.positions == 0)
-    return Series(frame, columns, names, labels, rows, None if in_step else source)
+        readings = read_times(levels, source)
+    whole = np.arange(len(labels)), np.zeros(len(labels), dtype=bool)
+    places = None if in_step else source
+    return Series(
+        frame, columns, names, labels, rows, places, *whole, readings, trials=trials
+    )
 
 
 def read_plain(X: Any, n_channels: int) -> Series | None:
@@ -189,7 +294,8 @@ def read_plain(X: Any, n_channels: int) -> Series | None:
         return None
     columns, names = _plain_columns(n_channels)
     rows = Rows(np.ascontiguousarray(X), np.array([0, len(X)], dtype=np.intp))
-    return Series(X, columns, list(names), np.zeros(1, dtype=int), rows, None)
+    zero = np.zeros(1, dtype=int)
+    return Series(X, columns, list(names), zero, rows, None, zero, zero > 0)
 
 
 @lru_cache

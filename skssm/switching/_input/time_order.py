@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import spell_as_dates, time_readings
+from skssm._utils.dates import Reading, read_labels, spell_as_dates
 
 # Text that is no date is slow to rule out, so this many labels are tried first.
 _TRIAL_LABELS = 20
@@ -15,6 +15,7 @@ _BEYOND_ROW_NUMBERS = 1e8
 # Under a year, no values can tell quarters 1 to 4 from firms 1 to 4. Such an index is
 # refused as stacked series, unless its levels are named as pandas names a date's parts.
 _DATE_PARTS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
+_TIME_NAMES = ("t", "time", "period", "date", "step", "frame", "sample")
 
 _STACKED = (
     "If X stacks several series, make what tells them apart a column "
@@ -27,14 +28,13 @@ class IndexLevel(NamedTuple):
     """One level of an index, and each way to read it as times, with NaN where none."""
 
     labels: pd.Index
-    readings: list[NDArray]
+    readings: list[Reading]
     may_be_ids: bool
 
 
 def read_index(index: pd.Index) -> list[IndexLevel]:
-    """Return the levels of the index; none if it plainly has no fault."""
-    is_typed = not isinstance(index, pd.MultiIndex) and index.dtype.kind in "iufmM"
-    if is_typed and index.is_monotonic_increasing:  # false if a label is missing
+    """Return the levels of the index; none if it only numbers the rows."""
+    if isinstance(index, pd.RangeIndex) and index.name is None:
         return []
     levels = [_read_level(index.get_level_values(k)) for k in range(index.nlevels)]
     # Grouping by dates.year and dates.month gives both levels the name of the dates.
@@ -48,29 +48,87 @@ def as_times(labels: pd.Index) -> pd.Index | None:
     if labels.dtype.kind in "mM":
         return labels
     readings = [] if labels.nlevels > 1 else _read_level(labels).readings
-    if not readings or pd.isna(readings[0]).any():
+    if not readings or pd.isna(readings[0].times).any():
         return None
-    return pd.Index(min(readings, key=lambda times: (times[1:] < times[:-1]).sum()))
+    options = (reading.times for reading in readings)
+    return pd.Index(min(options, key=lambda times: (times[1:] < times[:-1]).sum()))
+
+
+def read_times(levels: list[IndexLevel], rows: NDArray) -> list[pd.Index]:
+    """Each way to read how much time lies between `rows`: as dates or as numbers."""
+    parts = {_part(level.labels): level.labels for level in levels}
+    if len(levels) > 1 and "year" in parts and parts.keys() & _DATE_PARTS[1:]:
+        return _assembled({name: labels[rows] for name, labels in parts.items()})
+    clocks = [level for level in levels if level.readings and _is_time(level)]
+    if len(clocks) > 1:  # years may also name the sequences
+        clocks = [level for level in clocks if not level.may_be_ids]
+    if len(clocks) == 2:  # a date, and the time of day
+        days, hours = (level.readings[0].times[rows] for level in clocks)
+        is_hour = _part(clocks[1].labels) == "hour" and hours.dtype.kind == "f"
+        if days.dtype.kind == "M" and (is_hour or hours.dtype.kind == "m"):
+            times = pd.Index(days) + pd.to_timedelta(hours, "h")
+            return [] if times.hasnans else [times]
+    if len(clocks) != 1:
+        return []
+    labels, readings, _ = clocks[0]
+    if labels.dtype.kind in "mM":  # these keep their time zone
+        return [labels[rows]]
+    found = [times[rows] for times, _ in readings]
+    if found[0].dtype.kind == "f":
+        numbers, places = np.unique(found[0], return_inverse=True)
+        if not (text := spell_as_dates(numbers)):
+            return [pd.Index(found[0])]
+        readings = read_labels(pd.Index(text))
+        found = [times[places] for times, _ in readings]
+    options = []
+    for times, (_, meanings) in zip(map(pd.Index, found), readings, strict=True):
+        if not any("c" in meaning for meaning in meanings):
+            options.append(times)
+        elif times.day_of_year.max() <= 5:  # 2001:3 counts quarters or half-years
+            months = 12 * (times.year - 1970), times.day_of_year - 2
+            for length in 3, 6:
+                starts = (months[0] + length * months[1]).to_numpy("datetime64[M]")
+                options.append(pd.Index(starts))
+    return [times for times in options if not times.hasnans]
+
+
+def _is_time(level: IndexLevel) -> bool:
+    """Whole numbers may be row numbers, unless they are years or named as times."""
+    if not level.may_be_ids or _part(level.labels) in _TIME_NAMES:
+        return True
+    numbers = level.readings[0].times
+    return bool(np.nanmin(numbers) >= 1600 and np.nanmax(numbers) < 2200)
+
+
+def _assembled(parts: dict[str, pd.Index]) -> list[pd.Index]:
+    """Dates from levels such as year and quarter, if those are numbers."""
+    numbers = {name: _numbers(parts[name]) for name in _DATE_PARTS if name in parts}
+    if "week" in numbers or any(values is None for values in numbers.values()):
+        return []
+    table = pd.DataFrame({"quarter": 1, "day": 1} | numbers)
+    table["month"] = table.get("month", 3 * table.pop("quarter") - 2)
+    dates = pd.Index(pd.to_datetime(table, errors="coerce"))
+    return [] if dates.hasnans else [dates]
 
 
 def _read_level(labels: pd.Index) -> IndexLevel:
     may_be_ids = _part(labels) not in _DATE_PARTS
     if labels.dtype.kind == "m":
-        return IndexLevel(labels, [labels.to_numpy()], False)
+        return IndexLevel(labels, [Reading(labels.to_numpy())], False)
     numbers = _numbers(labels)
     if numbers is None:
-        has_times = labels.dtype.kind == "M" or time_readings(_trial(labels))
-        readings = time_readings(labels) if has_times else []
-        readings = [times for times in readings if _fits(times, labels)]
+        has_times = labels.dtype.kind == "M" or read_labels(_trial(labels))
+        readings = read_labels(labels) if has_times else []
+        readings = [reading for reading in readings if _fits(reading.times, labels)]
         return IndexLevel(labels, readings, may_be_ids and not readings)
     given = np.unique(numbers[~np.isnan(numbers)])
     is_counted = not (given % 1).any() and given[0] < _BEYOND_ROW_NUMBERS
     if not is_counted or (np.ptp(given) >= len(given) and spell_as_dates(given)):
-        return IndexLevel(labels, [numbers], False)
+        return IndexLevel(labels, [Reading(numbers)], False)
     # Sorting a frame by date shuffles its row numbers, and stacking restarts them.
     if labels.name is None and (labels.dtype.kind != "f" or labels.hasnans):
         return IndexLevel(labels, [], True)
-    return IndexLevel(labels, [numbers], may_be_ids)
+    return IndexLevel(labels, [Reading(numbers)], may_be_ids)
 
 
 def _trial(labels: pd.Index) -> pd.Index:
@@ -107,7 +165,7 @@ def lack_labels(levels: list[IndexLevel], n_rows: int) -> NDArray:
     """Which rows have no label, or a remark where the others have a time."""
     lacking = np.zeros(n_rows, dtype=bool)
     for labels, readings, _ in levels:
-        lacking |= pd.isna(readings[0] if readings else labels)
+        lacking |= pd.isna(readings[0].times if readings else labels)
     return lacking
 
 
@@ -117,6 +175,10 @@ def check_time_order(levels: list[IndexLevel], rows: NDArray, starts: NDArray) -
     `rows` are the table's time steps, sequence after sequence. `starts` marks the
     first of each sequence.
     """
+    labels = levels[0].labels
+    is_typed = len(levels) == 1 and labels.dtype.kind in "iufmM"
+    if is_typed and labels.is_monotonic_increasing:  # false if a label is missing
+        return
     for level in levels:
         _check_present(level, rows)
     clocks = _clocks(levels, rows, starts)
@@ -166,7 +228,7 @@ def _check_present(level: IndexLevel, rows: NDArray) -> None:
     A label with digits is a time in a spelling that is not known here, and passes.
     """
     if level.readings:
-        for label in level.labels[rows[pd.isna(level.readings[0][rows])]]:
+        for label in level.labels[rows[pd.isna(level.readings[0].times[rows])]]:
             if not any(map(str.isdigit, str(label))):
                 raise ValueError(
                     f"The time index of X has missing times: a row with values is "
@@ -180,7 +242,7 @@ def _steps(levels: list[IndexLevel], rows: NDArray, starts: NDArray) -> NDArray:
     for level in levels:
         # A later level, such as the time of day, orders the ties of the earlier ones.
         options = []
-        for times in level.readings:
+        for times, _ in level.readings:
             ranks = pd.factorize(times[rows], sort=True)[0]
             is_read = (ranks[1:] >= 0) & (ranks[:-1] >= 0)
             moves = np.where(is_read, np.sign(np.diff(ranks)), 1)

@@ -73,5 +73,6 @@ def _time_axis(index: pd.Index, steps: int) -> NDArray:
         known = times.tz_localize(None).to_numpy("datetime64[us]")
     else:
         known = times.to_numpy(float)
-    spacing = np.median(np.diff(known)) if len(known) > 1 else 1
+    moves = np.diff(np.unique(known))  # the rows of a gap repeat the time after it
+    spacing = np.median(moves) if len(moves) else 1
     return np.append(known, known[-1] + spacing * np.arange(1, steps + 1))

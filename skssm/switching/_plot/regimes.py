@@ -19,6 +19,8 @@ from skssm.switching._plot.axes import (
 )
 from skssm.switching._results.forecast import Forecast
 
+_FAN = [0.25, 0.75, 0.1, 0.9, 0.025, 0.975]  # the ends of the 50, 80 and 95% intervals
+
 
 @dataclass(eq=False, repr=False)
 class RegimeDisplay:
@@ -138,10 +140,15 @@ class RegimeDisplay:
         self.axes_ = panels(ax, (len(heights), 1), size, height_ratios=heights)[:, 0]
         *upper, bottom = self.axes_
         colors = regime_colors(self.proba.shape[1])
+        fan = None if self.forecast is None else self.forecast._quantiles(_FAN)
         for panel, channel in zip(upper, self.channels, strict=True):
             panel.sharex(bottom)
             panel.tick_params(labelbottom=False)
             self._draw_channel(panel, channel, colors)
+            if self.forecast is not None and fan is not None:
+                self._draw_fan(
+                    panel, self.forecast.mean[:, channel], fan[:, :, channel]
+                )
         labels = [f"regime {k}" for k in range(len(colors))]
         handles = bottom.stackplot(self.times, self.proba.T, colors=colors, lw=0)
         bottom.set(ylabel="probability", ylim=(0, 1), xlim=self.times[[0, -1]])
@@ -157,7 +164,7 @@ class RegimeDisplay:
         return self
 
     def _draw_channel(self, ax: Any, channel: int, colors: Sequence) -> None:
-        past, future = np.split(self.times, [len(self.values)])
+        past = self.times[: len(self.values)]
         regimes = self.proba[: len(past)].argmax(axis=1)
         starts = np.flatnonzero(np.diff(regimes, prepend=-1))
         # A change of regime is drawn half way between two rows.
@@ -175,10 +182,9 @@ class RegimeDisplay:
             )
         ax.plot(past, self.values[:, channel], color="black", lw=0.8)
         ax.set_ylabel(self.channel_names[channel], **PLAIN)
-        if self.forecast is not None:
-            ax.plot(
-                future, self.forecast.mean[:, channel], color="black", ls="--", lw=1
-            )
-            for level in (0.5, 0.8, 0.95):
-                ends = [end[:, channel] for end in self.forecast.interval(level)]
-                ax.fill_between(future, *ends, color="black", alpha=0.15, lw=0)
+
+    def _draw_fan(self, ax: Any, mean: NDArray, quantiles: NDArray) -> None:
+        future = self.times[len(self.values) :]
+        ax.plot(future, mean, color="black", ls="--", lw=1)
+        for ends in quantiles.reshape(-1, 2, len(future)):
+            ax.fill_between(future, *ends, color="black", alpha=0.15, lw=0)

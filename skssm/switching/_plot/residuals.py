@@ -106,7 +106,8 @@ class ResidualDisplay:
             read_passes(estimator, X, y)[1],
         )
         series, result = passes.series, passes.one_step()
-        residuals, pit = map(series.gather, (result.quantile_residuals, result.pit))
+        residuals = series.gather(result.quantile_residuals, np.nan)
+        pit = series.gather(result.pit, np.nan)
         times = times_of(X, passes) if len(series.labels) == 1 else np.arange(len(pit))
         correlations = [
             _autocorrelations(x, series.rows.positions, max_lag)

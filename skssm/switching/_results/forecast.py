@@ -1,21 +1,50 @@
-"""Forecasts: the filter, run on into rows that are all missing."""
+"""Forecasts: moments from the filter, and intervals from the model's own paths."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
-from skssm._utils.validation import check_level
+from skssm._utils.memory import check_memory
+from skssm._utils.validation import Seed, check_integer, check_level, spawn_generators
 from skssm.switching._model.inference import infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import variance_ratio, with_gaussian_noise
 from skssm.switching._model.rows import Rows
+from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.statistics import mix
 from skssm.switching._model.transitions import Carry
-from skssm.switching._results.one_step import cdf, quantile, without_variance
+from skssm.switching._results.one_step import mixture_quantile, without_variance
 from skssm.switching._results.records import Interval
+from skssm.switching._results.tables import by_row
+
+_N_PATHS = 20_000  # an interval's coverage then has a standard error of at most 0.0035
+
+
+class Origin(NamedTuple):
+    """Empty `rows` that follow the `carry`. The forecast is of the last of them."""
+
+    rows: Rows
+    parameters: Parameters
+    carry: Carry
+
+    def paths(self, n_paths: int, seed: Seed) -> Iterator[NDArray]:
+        simulator = Simulator(self.parameters, *spawn_generators(seed, 1))
+        return simulator.continuations(self.carry, self.rows, n_paths)
+
+    @property
+    def n_exact(self) -> int:
+        """How many of the rows have a law that the filter gives exactly."""
+        sizes = self.parameters.sizes
+        if not sizes.order or not (sizes.n_regimes > 1 or sizes.student_t):
+            return len(self.rows)
+        return 0 if sizes.student_t and np.isnan(self.carry.lags).any() else 1
 
 
 @dataclass(frozen=True)
@@ -32,13 +61,13 @@ class Forecast:
         The probabilities of the regimes.
     regime_means, regime_variances : ndarray of shape (steps, n_components, n_channels)
         Each channel's mean and variance, given the regime at that step.
-    regime_scales : ndarray of shape (steps, n_components, n_channels)
-        Likewise the scales that `interval` uses: the standard deviations, or those
-        of the t law. Beyond one step, that law is an approximation: after 20 steps with
-        df = 4 and a lag of 0.95, the 50, 80 and 95% intervals hold 42, 74 and 95%.
     df : float
         The degrees of freedom; infinite for Gaussian noise. Variances are infinite up
         to 2.
+    index : pandas.Index of shape (steps,)
+        The dates or numbers that follow those of X, or else the steps from 1.
+    channel_names : list of str
+        The labels of the channels.
     """
 
     mean: NDArray
@@ -46,11 +75,16 @@ class Forecast:
     proba: NDArray
     regime_means: NDArray
     regime_variances: NDArray
-    regime_scales: NDArray
     df: float
+    index: pd.Index
+    channel_names: list[str]
+    _origin: Origin = field(repr=False)
 
     def interval(self, level: float = 0.95) -> Interval:
-        """Equal-tailed prediction intervals, from the mixture over the regimes.
+        """Equal-tailed prediction intervals.
+
+        They are exact for one step, and at all steps without lags or with one Gaussian
+        regime. Otherwise they are quantiles of 20,000 paths, the same at every call.
 
         Parameters
         ----------
@@ -63,38 +97,86 @@ class Forecast:
             The ends of the intervals.
         """
         tail = (1 - check_level(level)) / 2
-        mixture = self.proba[:, :, None], self.regime_scales.clip(1e-300), self.df
-        return Interval(
-            _quantile(tail, self.regime_means, *mixture),
-            -_quantile(tail, -self.regime_means, *mixture),
-        )
+        return Interval(*self._quantiles([tail, 1 - tail]))
+
+    def _quantiles(self, probabilities: list[float]) -> NDArray:
+        origin, n_exact = self._origin, self._origin.n_exact
+        rows, parameters, carry = origin
+        ends = np.empty((len(probabilities), *rows.values.shape))
+        with np.errstate(all="ignore"):
+            if n_exact:
+                law = infer(rows, parameters, None, len(rows), carry).predictions()
+                weights, means, variances = (x[:n_exact] for x in law[:3])
+                for end, share in zip(ends, probabilities, strict=True):
+                    end[:n_exact] = mixture_quantile(
+                        share, weights, means, variances, self.df
+                    )
+            if n_exact < len(rows):
+                ranks = np.round(np.multiply(probabilities, _N_PATHS - 1)).astype(int)
+                paths = enumerate(origin.paths(_N_PATHS, 0))
+                for step, values in islice(paths, n_exact, None):
+                    ends[:, step] = np.sort(values)[:, ranks].T
+        return ends[:, -len(self.mean) :]
+
+    def sample(self, n_paths: int, random_state: Seed = None) -> NDArray:
+        """Draw whole paths, to judge sums over steps and joint events.
+
+        Parameters
+        ----------
+        n_paths : int
+            The number of independent paths.
+        random_state : int, RandomState or Generator, default=None
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n_paths, steps, n_channels)
+            Each path has regimes and shocks of its own.
+        """
+        n_paths, origin = check_integer(n_paths, "n_paths", 1), self._origin
+        width = 2 * self.mean.size + 4 * origin.carry.states.shape[-1]
+        width += 4 * origin.carry.lags.size + 4 * self.mean.shape[1]
+        check_memory(8.0 * n_paths * width, f"{n_paths:,} paths", "Lower n_paths.")
+        first = len(origin.rows) - len(self.mean)
+        with np.errstate(all="ignore"):
+            steps = list(islice(origin.paths(n_paths, random_state), first, None))
+        return np.stack([values.T for values in steps], axis=1)
+
+    def to_frame(self, level: float = 0.9) -> pd.DataFrame:
+        """Label the means and intervals with the channels' names and the coming dates.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The probability that a value falls inside its interval.
+
+        Returns
+        -------
+        DataFrame
+            A row for each step. "mean", "lower" and "upper" each pick a column for
+            each channel.
+        """
+        arrays = {"mean": self.mean, **self.interval(level)._asdict()}
+        return by_row(arrays, self.index, self.channel_names)
 
 
-def _quantile(
-    tail: float, means: NDArray, weights: NDArray, deviations: NDArray, df: float
-) -> NDArray:
-    """Bisect between the quantiles of the parts, which bracket the mixture's."""
-    parts = means + quantile(tail, df) * deviations
-    low = parts.min(axis=1, where=weights > 0, initial=np.inf)
-    high = parts.max(axis=1, where=weights > 0, initial=-np.inf)
-    for _ in range(60):
-        middle = (low + high) / 2
-        with np.errstate(over="ignore"):
-            below = (weights * cdf((middle[:, None] - means) / deviations, df)).sum(1)
-        low, high = np.where(below < tail, (middle, high), (low, middle))
-    return high
-
-
-def forecast(rows: Rows, parameters: Parameters, carry: Carry | None) -> Forecast:
-    """The distribution of `rows`, which are all missing and follow the `carry`."""
+def forecast(origin: Origin, index: pd.Index, names: list[str]) -> Forecast:
+    """The distribution of the origin's last rows, one for each label of `index`."""
+    rows, parameters, carry = origin
     check_fits_in_memory(rows, parameters.sizes, keeps_states=True, n_workers=1)
-    proba, means, covariances = _moments(rows, with_gaussian_noise(parameters), carry)
-    scales, ratio = np.sqrt(diagonals(covariances)), variance_ratio(parameters.df)
-    if 1 < ratio < np.inf:
-        covariances = _moments(rows, with_gaussian_noise(parameters, ratio), carry)[2]
+    ratio = variance_ratio(parameters.df)
+    # A Gaussian model with the same moments. The carry holds squared scales too.
+    factor, states = ratio if ratio < np.inf else 1.0, carry.states.copy()
+    states[..., :-1, :] *= factor
+    gaussian = with_gaussian_noise(parameters, factor)
+    inference = infer(rows, gaussian, None, len(index), carry._replace(states=states))
+    proba = inference.proba[-len(index) :]
     with np.errstate(all="ignore"):
+        means, covariances = inference.regime_rows()
         mean, covariance = mix(proba, means, covariances)
-    if not np.isfinite(covariance).all():
+    if not all(
+        np.isfinite(x).all() for x in (covariance, inference.chain.log_likelihoods)
+    ):
         raise ValueError(
             "The forecast overflows: X is far beyond the model's range, or a regime is "
             "explosive. Forecast fewer steps, or fit with max_spectral_radius=1."
@@ -103,15 +185,6 @@ def forecast(rows: Rows, parameters: Parameters, carry: Carry | None) -> Forecas
     if ratio == np.inf:
         variances[:], covariance[:] = np.inf, without_variance(mean.shape[1])
     df = float(parameters.df)
-    return Forecast(mean, covariance, proba, means, variances, scales, df)
-
-
-def _moments(
-    rows: Rows, parameters: Parameters, carry: Carry | None
-) -> tuple[NDArray, NDArray, NDArray]:
-    inference = infer(rows, parameters, None, len(rows), carry)
-    with np.errstate(all="ignore"):
-        means, covariances = inference.regime_rows()
-    if not np.isfinite(inference.chain.log_likelihoods).all():
-        covariances[:] = np.nan
-    return inference.proba, means, covariances
+    return Forecast(
+        mean, covariance, proba, means, variances, df, index, list(names), origin
+    )

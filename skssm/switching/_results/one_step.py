@@ -12,8 +12,22 @@ def cdf(standardized: NDArray, df: float) -> NDArray:
     return ndtr(standardized) if df == np.inf else stdtr(df, standardized)
 
 
-def quantile(level: float, df: float) -> float:
-    return ndtri(level) if df == np.inf else stdtrit(df, level)
+def mixture_quantile(
+    probability: float, weights: NDArray, means: NDArray, variances: NDArray, df: float
+) -> NDArray:
+    """Bisect between the quantiles of the parts, which bracket the mixture's."""
+    if probability > 0.5:  # the lower tail keeps its digits
+        return -mixture_quantile(1 - probability, weights, -means, variances, df)
+    weights, scales = weights[:, :, None], np.sqrt(variances).clip(1e-300)
+    standard = ndtri(probability) if df == np.inf else stdtrit(df, probability)
+    parts = means + standard * scales
+    low = parts.min(axis=1, where=weights > 0, initial=np.inf)
+    high = parts.max(axis=1, where=weights > 0, initial=-np.inf)
+    for _ in range(60):
+        middle = (low + high) / 2
+        below = (weights * cdf((middle[:, None] - means) / scales, df)).sum(axis=1)
+        low, high = np.where(below < probability, (middle, high), (low, middle))
+    return high
 
 
 def without_variance(n_channels: int) -> NDArray:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from skssm._utils.parallel import Workers
 from skssm._utils.validation import check_sample_weight
 from skssm.switching._input.series import Series
+from skssm.switching._input.trials import stack_per_row
 from skssm.switching._model.inference import (
     Smoother,
     decode,
@@ -21,7 +22,7 @@ from skssm.switching._model.inference import (
     total,
 )
 from skssm.switching._model.memory import check_fits_in_memory
-from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
@@ -86,11 +87,20 @@ def _on_batch(
     return tuple(map(np.asarray, result)) if isinstance(result, tuple) else result
 
 
+def posterior_of(
+    series: Series, sizes: Sizes, terms: NDArray, *moments: NDArray
+) -> Posterior:
+    proba, states, covariances = moments
+    names = None if sizes.kind.has_hidden_state else list(series.channel_names)
+    total = float(terms.sum())
+    return Posterior(proba, states, covariances, total, terms, series.index, names)
+
+
 @dataclass(frozen=True)
 class Passes:
     """Results come in the order of the user's table.
 
-    ``starts[k]`` is CONDITIONAL, STATIONARY, or the sequence of `ends` that sequence k
+    ``starts[k]`` is CONDITIONAL, STATIONARY, or the sequence of `ends` that stretch k
     continues. `presample` is what a stationary start knows.
     """
 
@@ -135,13 +145,18 @@ class Passes:
             check_fits_in_memory(rows, sizes, keeps, workers.n_local)
             yield from workers.map(_on_batch, tasks)
 
-    def _per_row(self, output: Output, keeps: bool, **options: Any) -> list[NDArray]:
+    def _columns(self, output: Output, keeps: bool, **options: Any) -> list[NDArray]:
+        """The outputs in the order of the series' rows."""
         columns = zip(*self._map(output, keeps, **options), strict=True)
         terms, *others = (np.concatenate(c) if len(c) > 1 else c[0] for c in columns)
         self.series.check_finite(terms)
         # An empty row's density is exactly 1; the filter returns that only to rounding.
         if self.series.rows.missing.size or self.parameters.kind.expands_chain:
             terms[~self.scored] = 0
+        return [terms, *others]
+
+    def _per_row(self, output: Output, keeps: bool, **options: Any) -> list[NDArray]:
+        terms, *others = self._columns(output, keeps, **options)
         return [self.series.scatter(terms, blank=0), *map(self.series.scatter, others)]
 
     def log_likelihoods(self) -> np.ma.MaskedArray:
@@ -152,7 +167,9 @@ class Passes:
     def mean_score(self, sample_weight: ArrayLike | None) -> float:
         """The mean log-likelihood per scored row."""
         scored = self.series.scatter(self.scored, blank=False)
-        weights = check_sample_weight(sample_weight, len(scored)) * scored
+        weights = (
+            check_sample_weight(stack_per_row(sample_weight), len(scored)) * scored
+        )
         if not weights.any():
             raise ValueError(
                 "X has no row to score: each is all NaN, has no weight, or is among "
@@ -183,8 +200,8 @@ class Passes:
         return self._per_row(_proba, smoother is not None, smoother=smoother)[1]
 
     def posterior(self, smoother: Smoother | None) -> Posterior:
-        terms, proba, states, spreads = self._per_row(_states, True, smoother=smoother)
-        return Posterior(proba, states, spreads, float(terms.sum()), terms)
+        terms, *moments = self._per_row(_states, True, smoother=smoother)
+        return posterior_of(self.series, self.parameters.sizes, terms, *moments)
 
     def filled(self, smoother: Smoother | None) -> NDArray:
         return self._per_row(_filled, True, smoother=smoother)[1]
@@ -193,15 +210,15 @@ class Passes:
         return self._per_row(_path, True)[1]
 
     def visits(self) -> pd.DataFrame:
-        series, n_regimes = self.series, self.parameters.sizes.n_regimes
-        path = series.gather(self.path())
-        return visits_table(path, series.rows.bounds, series.labels, n_regimes)
+        path = self._columns(_path, True)[1]
+        return visits_table(path, self.series, self.parameters.sizes.n_regimes)
 
     def one_step(self) -> OneStep:
         _, mean, covariance, residuals, pit = self._per_row(_one_step, True)
         is_blank = ~self.series.scatter(np.ones(len(self.series.rows), bool), False)
         residuals[is_blank] = pit[is_blank] = np.nan
-        return OneStep(mean, covariance, residuals, pit, self.series.channel_names)
+        names, index = list(self.series.channel_names), self.series.index
+        return OneStep(mean, covariance, residuals, pit, names, index)
 
     def statistics(self, smoother: Smoother) -> Statistics:
         sums = total(self._map(_sums, True, smoother=smoother))

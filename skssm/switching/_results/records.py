@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from skssm._utils.linalg import diagonals
 from skssm._utils.validation import check_choice
-from skssm.switching._results.tables import by_channel
+from skssm.switching._results.tables import by_channel, by_row
 
 
 class Interval(NamedTuple):
@@ -37,6 +38,10 @@ class Posterior:
         The sum of `log_likelihoods`.
     log_likelihoods : ndarray of shape (n_samples,)
         Each row's log density given the earlier rows; 0 if it is not scored.
+    index : pandas.Index of shape (n_samples,), or None
+        The labels of the rows. A stream gives None for single rows of numbers.
+    channel_names : list of str, or None
+        The labels of the channels, if those are the state.
     """
 
     proba: NDArray
@@ -44,6 +49,33 @@ class Posterior:
     covariances: NDArray
     log_likelihood: float
     log_likelihoods: NDArray
+    index: pd.Index | None = None
+    channel_names: list[str] | None = None
+
+    def to_frame(self, quantity: str = "proba") -> pd.DataFrame:
+        """Label the probabilities, the states or the log densities with X's index.
+
+        Parameters
+        ----------
+        quantity : {"proba", "states", "log_likelihoods"}, default="proba"
+            The name of the attribute.
+
+        Returns
+        -------
+        DataFrame
+            A column for each regime, or for each channel or entry of a hidden state.
+        """
+        check_choice(quantity, "quantity", ("proba", "states", "log_likelihoods"))
+        array = getattr(self, quantity)
+        if quantity == "proba":
+            columns = pd.RangeIndex(array.shape[1], name="regime")
+        elif array.ndim == 3:
+            axes = [range(size) for size in array.shape[1:]]
+            columns = pd.MultiIndex.from_product(axes, names=["regime", "state"])
+            array = array.reshape(len(array), len(columns))
+        else:
+            columns = self.channel_names if quantity == "states" else [quantity]
+        return pd.DataFrame(array, self.index, columns)
 
 
 @dataclass(frozen=True)
@@ -154,6 +186,8 @@ class OneStep:
         the true model, each channel's are uniform and independent over time.
     channel_names : list of str
         The labels of the channels.
+    index : pandas.Index of shape (n_samples,)
+        The labels of the rows.
     """
 
     mean: NDArray
@@ -161,11 +195,25 @@ class OneStep:
     residuals: NDArray
     pit: NDArray
     channel_names: list[str]
+    index: pd.Index
 
     @property
     def quantile_residuals(self) -> NDArray:
         """The normal quantiles of `pit`, which are standard under the true model."""
         return ndtri(self.pit.clip(1e-16, 1 - 1e-16))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Label the predictions and their errors with X's index and names.
+
+        Returns
+        -------
+        DataFrame
+            "mean", "std" (of the error), "residuals" and "pit" each pick a column for
+            each channel.
+        """
+        arrays = {"mean": self.mean, "std": np.sqrt(diagonals(self.covariance))}
+        arrays |= {"residuals": self.residuals, "pit": self.pit}
+        return by_row(arrays, self.index, self.channel_names)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,29 @@
 """A filter that takes its rows as they arrive."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from skssm._utils.frames import has_names
 from skssm.switching._input.columns import Columns
 from skssm.switching._input.reader import Reader
 from skssm.switching._input.series import Series
+from skssm.switching._input.time_grid import ANY_GRID, Timeline, find_grid, following
 from skssm.switching._model import transitions
 from skssm.switching._model.inference import Inference, infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Sizes
-from skssm.switching._model.rows import Rows, starts_of
-from skssm.switching._results.fitted import FittedModel
+from skssm.switching._model.rows import Rows
+from skssm.switching._results.fitted import FittedModel, joined
 from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.passes import posterior_of
 from skssm.switching._results.records import Posterior
 
 _NUMBERS = (np.ndarray, list, tuple)
+_N_TIMES = 100  # the last so many show their grid, if the model knows none
 
 
 class Stream:
@@ -53,6 +59,10 @@ class Stream:
         self._carry: transitions.Carry | None = None
         self._label: Any = None
         self._columns: Columns | None = None
+        # The last rows' labels and times, for as long as the rows have any.
+        self._index: pd.Index | None = None
+        self._times: pd.Index | None = None
+        self._timeline: Timeline | None = None
         self._lags: Rows | None = None  # rows that are still only conditioned on
         # The filter of the last row, whose buffers the next single row can reuse.
         self._last: Inference | None = None
@@ -71,8 +81,9 @@ class Stream:
         Parameters
         ----------
         rows : array-like of shape (n_rows, n_features) or (n_features,)
-            With the columns of `X`, and NaN for missing values. Single rows are
-            fastest as NumPy arrays.
+            With the columns of `X`, and NaN for missing values. If they and the last
+            rows have times, those skipped are a gap. Single rows are fastest as NumPy
+            arrays.
 
         Returns
         -------
@@ -82,6 +93,8 @@ class Stream:
         shortcut = self._shortcut
         if shortcut is None or (posterior := shortcut.update(rows)) is None:
             posterior = self._update(rows)
+        else:
+            self._index = self._times = self._timeline = None
         self.n_rows += len(posterior.proba)
         self.log_likelihood += posterior.log_likelihood
         return posterior
@@ -99,17 +112,20 @@ class Stream:
         Returns
         -------
         Forecast
-            `mean`, `covariance`, `proba` and `interval(level)`.
+            `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`.
         """
         carry, columns = self._current_carry(), self._columns
         if columns is None and (carry := self._model.continued()) is not None:
             columns = self._reader.columns()
-        if columns is None or self._lags is not None:
+        if columns is None or carry is None or self._lags is not None:
             raise ValueError(
                 "A forecast continues the rows so far, and this stream has too few: "
                 "call update, or pass a history to stream."
             )
-        return self._model.forecast_from(carry, columns, steps, future)
+        last = pd.RangeIndex(self.n_rows) if self._index is None else self._index
+        index = following(last, self._timeline, self._model.check_steps(steps))
+        names = columns.names(columns.channels)
+        return self._model.forecast_from(carry, columns, names, index, future)
 
     def _current_carry(self) -> transitions.Carry | None:
         return self._carry if self._last is None else self._last.carry()
@@ -123,32 +139,77 @@ class Stream:
             X = X[:, None] if reader.n_features == 1 else X[None]
         elif getattr(X, "ndim", 2) == 1:  # a row of a DataFrame
             X = X.to_frame() if X.name in reader.channel_names else X.to_frame().T
-        passes = self._model.passes(reader.read(reader.named(X)))
-        series, rows = passes.series, passes.series.rows
-        label = self._checked_label(series)
-        carry = self._current_carry() if self.n_rows else passes.carry(0, 1)
-        n_new, skipped = len(rows), parameters.sizes.n_conditioned * (carry is None)
-        if self._lags is not None:
-            rows = _joined(self._lags, rows)
-        check_fits_in_memory(rows, parameters.sizes, True, 1)
-        inference = infer(rows, parameters, None, len(rows), carry)
-        terms = np.array(inference.chain.log_likelihoods)[-n_new:]
-        series.check_finite(terms)
-        terms[~rows.scored(skipped)[-n_new:]] = 0
-        with np.errstate(all="ignore"):
-            arrays = inference.proba, *inference.states()
-        proba, states, spreads = (series.scatter(x[-n_new:].copy()) for x in arrays)
+        series = reader.read(reader.named(X))
+        label, times = self._checked_label(series), self._checked_times(series)
+        passes = self._model.passes(self._with_gaps(series, times))
+        series, parts = passes.series, []
+        carry, lags = self._current_carry(), self._lags
+        for k, restarts in enumerate(series.restarts):
+            if restarts or not self.n_rows:
+                carry, lags = passes.carry(k, k + 1), None
+            rows = series.rows.part(k, k + 1)
+            n_new, skipped = len(rows), parameters.sizes.n_conditioned * (carry is None)
+            rows = rows if lags is None else joined(lags, rows)
+            check_fits_in_memory(rows, parameters.sizes, True, 1)
+            inference = infer(rows, parameters, None, len(rows), carry)
+            terms = np.array(inference.chain.log_likelihoods)
+            series.check_finite(terms[-n_new:], series.rows.bounds[k])
+            terms[~rows.scored(skipped)] = 0
+            with np.errstate(all="ignore"):
+                parts.append(
+                    [x[-n_new:] for x in (terms, inference.proba, *inference.states())]
+                )
+        terms, *moments = map(np.concatenate, zip(*parts, strict=True))
 
-        self._label, self._columns = label, series.columns
-        self._last = self._shortcut = self._lags = None
+        self._label, self._columns, self._timeline = (
+            label,
+            series.columns,
+            series.timeline,
+        )
+        self._index = series.index[-2:] if has_names(X) else None
+        self._times = None if times is None else times[-_N_TIMES:]
+        self._carry = self._last = self._shortcut = self._lags = None
         if len(rows) <= skipped:
-            self._lags = _joined(rows)
+            self._lags = joined(rows)
         else:
             self._carry = inference.carry()
             if not np.isnan(self._carry.lags).any():
                 self._shortcut = _Shortcut(self, series)
-        total = float(terms.sum())
-        return Posterior(proba, states, spreads, total, series.scatter(terms, blank=0))
+        terms = series.scatter(terms, blank=0)
+        return posterior_of(
+            series, parameters.sizes, terms, *map(series.scatter, moments)
+        )
+
+    def _checked_times(self, series: Series) -> pd.Index | None:
+        """The recent times followed by the new ones, if they can be read in one way."""
+        if len(series.readings) != 1:
+            return None
+        times, earlier = series.readings[0], self._times
+        if earlier is None or (both := earlier.append(times)).dtype == object:
+            return times
+        if times[0] < earlier[-1]:
+            raise ValueError(
+                f"Rows must arrive in time order, but {times[0]} comes after "
+                f"{earlier[-1]}. To start again, make a new stream. If the index holds "
+                "no times, call reset_index(drop=True)."
+            )
+        return both
+
+    def _with_gaps(self, series: Series, times: pd.Index | None) -> Series:
+        """Count the time since the last row. The first rows are left to the model."""
+        model = self._model
+        before: Any = np.nan
+        if not self.n_rows:
+            return series
+        if model.grid == ANY_GRID and times is not None:
+            if (grid := find_grid(times, np.zeros(1, dtype=int))) is None:
+                return replace(series, readings=[])
+            if self._times is not None:
+                before = grid.clock(self._times[-1:])
+            return series.with_gaps(model.parameters.sizes, grid, before)
+        if self._timeline is not None and self._timeline.grid == model.grid:
+            before = self._timeline.clock[-1]
+        return model.with_gaps(series, before)
 
     def _checked_label(self, series: Series) -> Any:
         labels = {*series.label_names, self._label} - {None}
@@ -167,14 +228,6 @@ def _no_rows(sizes: Sizes) -> Posterior:
     return Posterior(np.empty((0, sizes.n_regimes)), states, spreads, 0.0, np.empty(0))
 
 
-def _joined(*parts: Rows) -> Rows:
-    values, inputs, covariates = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("values", "inputs", "covariates")
-    )
-    return Rows(values, starts_of(np.array([len(values)])), None, inputs, covariates)
-
-
 class _Shortcut:
     """Filters single, complete rows of numbers in the buffers of one inference."""
 
@@ -182,6 +235,8 @@ class _Shortcut:
         self._stream, self._columns = stream, series.columns
         self._width = len(series.columns.labels)
         self._is_plain = len(series.columns.channels) == self._width
+        has_state = stream._parameters.kind.has_hidden_state
+        self._names = None if has_state else series.channel_names
         self._centre = stream._model.centre
         self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
         self._log_start: Any = None  # these two are the inference's own arrays
@@ -220,7 +275,8 @@ class _Shortcut:
                 )
             states, spreads = stream._last.push(values, self._inputs)
         terms = self._terms.copy()
-        return Posterior(self._proba.copy(), states, spreads, terms.item(), terms)
+        proba, total = self._proba.copy(), terms.item()
+        return Posterior(proba, states, spreads, total, terms, None, self._names)
 
     def _begin(self, values: NDArray, covariates: NDArray) -> Inference:
         stream = self._stream

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.linalg import diagonals
 from skssm._utils.warn import warn
+from skssm.switching._input.series import Series
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import regime_moments
 from skssm.switching._model.stationary import spectral_radius
@@ -69,6 +70,15 @@ def by_channel(
     return pd.DataFrame(array.reshape(len(rows), -1), rows, channels)
 
 
+def by_row(
+    arrays: dict[str, NDArray], index: pd.Index, channels: list[str]
+) -> pd.DataFrame:
+    """Quantities side by side, each with a column for each channel."""
+    labels = [(quantity, channel) for quantity in arrays for channel in channels]
+    columns = ordered_index(labels, ["quantity", "channel"])
+    return pd.DataFrame(np.hstack([*arrays.values()]), index, columns)
+
+
 def ordered_index(labels: Sequence[Sequence], names: list[str]) -> pd.MultiIndex:
     """An index whose levels keep their order of appearance, so lookups do not warn."""
     columns = (pd.Index(x, dtype=object) for x in zip(*labels, strict=True))
@@ -76,13 +86,14 @@ def ordered_index(labels: Sequence[Sequence], names: list[str]) -> pd.MultiIndex
     return pd.MultiIndex(levels, codes, names=names)
 
 
-def visits_table(
-    path: NDArray, bounds: NDArray, labels: NDArray, n_regimes: int
-) -> pd.DataFrame:
+def visits_table(path: NDArray, series: Series, n_regimes: int) -> pd.DataFrame:
     """Count the rows and the stays of each regime, in each sequence of a path."""
-    lengths = np.diff(bounds)
-    groups = np.repeat(np.arange(len(lengths)), lengths) * n_regimes + path
-    is_entry = np.diff(groups, prepend=-1) != 0
+    sequences, labels = (
+        series.sequences.repeat(np.diff(series.rows.bounds)),
+        series.labels,
+    )
+    lengths, groups = np.bincount(sequences), sequences * n_regimes + path
+    is_entry = (np.diff(groups, prepend=-1) != 0) | (series.rows.positions == 0)
     rows, stays = (
         np.bincount(counted, minlength=len(lengths) * n_regimes)
         for counted in (groups, groups[is_entry])

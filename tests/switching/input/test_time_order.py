@@ -146,7 +146,7 @@ def test_stacked_series_need_a_sequence_column(levels):
     "levels",
     [
         {"year": YEARS[:12], "Quarter": [1, 2, 3, 4]},
-        {"date": MONTHS[:2], "hour": range(24)},
+        {"date": pd.date_range("1967", periods=2), "hour": range(24)},
         {"date": MONTHS[:16], "when": ["8:00", "12:30", "16:00"]},
         {"date": MONTHS, "id": ["only"]},
     ],
