@@ -138,6 +138,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             self.settings_[self._model_settings[0]],
             self.transition_means_.tobytes(),
             self.starts_stationary_,
+            stored.get("collapse_"),
         )
         model = _MODELS.get(self)
         if model is None or model.key != key:

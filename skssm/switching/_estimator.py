@@ -129,6 +129,12 @@ class SwitchingStateSpace(
         Kim's classic smoother, or a more accurate one that reuses the filter's
         weights and is damped where it would diverge. Both are exact in "var" without
         gaps.
+    collapse : {"auto", "joint", "factored"}, default="auto"
+        The filter of "observations". "joint" is Kim's, with one Gaussian over all
+        regimes' processes. "factored" drops the covariances between processes, which
+        is about as accurate and far faster with many regimes. "auto" takes it for more
+        than 3 regimes if ``n_components * order * state_dim`` exceeds 12, unless
+        ``smoother="kim"``.
     anneal : float, default=1.0
         The first inverse temperature, in (0, 1]. It reaches 1 after ten iterations.
     sequence_column : str or int, default=None
@@ -189,6 +195,8 @@ class SwitchingStateSpace(
         The degrees of freedom of Student's t, from 1 to 200. Absent for normal noise.
     state_dim_ : int
         The dimension of the state.
+    collapse_ : {"joint", "factored"}
+        The filter that the model was fitted with, and that all its methods use.
     initial_means_ : ndarray of shape (n_components, state_dim)
         The mean of a sequence's first state: zero. In "var" it is the mean of the
         training data, used for gaps in the first `order` rows and by `sample`.
@@ -280,6 +288,7 @@ class SwitchingStateSpace(
         reg_covar: float = 1e-6,
         outlier_ratio: float | None = 10.0,
         smoother: str = "lookahead",
+        collapse: str = "auto",
         anneal: float = 1.0,
         sequence_column: str | int | None = None,
         initial_state: str = "stationary",
@@ -306,6 +315,7 @@ class SwitchingStateSpace(
         self.reg_covar = reg_covar
         self.outlier_ratio = outlier_ratio
         self.smoother = smoother
+        self.collapse = collapse
         self.anneal = anneal
         self.sequence_column = sequence_column
         self.initial_state = initial_state
@@ -376,6 +386,7 @@ class SwitchingStateSpace(
         self = cls(model=model, **(options | implied))
         settings.read_schedule(self)
         self._initial_state()
+        parameters = replace(parameters, kind=settings.choose_filter(self, sizes))
         constraints = settings.read_constraints(self, sizes)
         self.settings_ = self._current_settings()
         self.transition_means_ = np.zeros(sizes.n_covariates)
@@ -431,9 +442,11 @@ class SwitchingStateSpace(
             generators = spawn_generators(self.random_state, 2 * n_init)
             starts, spare = generators[:n_init], generators[n_init:]
             if settings.leaves_state_dim_open(self):
+                sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
                 constraints = self._checked_constraints(series, sizes)
                 dim = choose_state_dim(series.rows, constraints, schedule, spare)
                 sizes = replace(sizes, state_dim=dim)
+            sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
         constraints = self._checked_constraints(series, sizes)
         self._estimate(series, constraints, schedule, starts, (X,))
         return self
@@ -979,14 +992,17 @@ class SwitchingStateSpace(
     def _warm_start(self, sizes: Sizes, series: Series) -> Parameters:
         if settings.leaves_state_dim_open(self):
             sizes = replace(sizes, state_dim=self.state_dim_)
-        if (current := self._parameters()).sizes != sizes:
+        current = self._parameters()
+        kind = replace(current.kind, is_factored=False)
+        if replace(current.sizes, kind=kind) != sizes:
             raise ValueError(
                 "warm_start=True needs the model, n_components, order, state_dim, "
                 "distribution and columns of the current parameters. Turn it off to "
                 "change them."
             )
         shift = series.rows.covariates.mean(axis=0) - self.transition_means_
-        return replace(current, transmat=matrices(current, shift[None])[0])
+        kind = settings.choose_filter(self, sizes)
+        return replace(current, kind=kind, transmat=matrices(current, shift[None])[0])
 
     def _store(
         self, fitted: FitResult, series: Series, constraints: Constraints
@@ -1001,9 +1017,11 @@ class SwitchingStateSpace(
         for name, value in to_attributes(parameters, self.transition_means_).items():
             setattr(self, f"{name}_", value)
         self.state_dim_ = parameters.sizes.state_dim
+        self.collapse_ = "factored" if parameters.kind.is_factored else "joint"
 
     def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
         kind = settings.read_kind(self.settings_["model"])
+        kind = replace(kind, is_factored=self.collapse_ == "factored")
         return from_attributes(kind, arrays, self.transition_means_, "_")
 
     @property

@@ -41,5 +41,6 @@ STATE_SPACE: dict[int, dict[str, Any]] = {
         "end_of_fit_": None,
         "settings_": _settings,
         "initial_lag_covariances_": _independent_lags,
-    }
+    },
+    3: {"collapse": "joint", "collapse_": "joint"},
 }

@@ -1,6 +1,7 @@
 """The estimator's settings, checked against each other and against the data."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _OF_THE_STATE = (
     "initial_covariances",
 )
 _NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
+# Up to either size, the joint filter takes at most about twice the factored one's time.
+_MAX_JOINT_REGIMES, _MAX_JOINT_STATE = 3, 12
 _MIN_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
@@ -76,6 +79,16 @@ def read_sizes(estimator: Any, kind: ModelKind, rows: Rows) -> Sizes:
     return Sizes(
         kind, n_regimes, order, dim, n_channels, n_exog, n_covariates, student_t
     )
+
+
+def choose_filter(estimator: Any, sizes: Sizes) -> ModelKind:
+    """The kind of a model of these sizes, with the filter that `collapse` asks for."""
+    choice = check_choice(estimator.collapse, "collapse", ("auto", "joint", "factored"))
+    is_factored = choice == "factored"
+    if choice == "auto" and uses_lookahead(estimator):
+        size = sizes.n_processes * sizes.order * sizes.state_dim
+        is_factored = sizes.n_regimes > _MAX_JOINT_REGIMES and size > _MAX_JOINT_STATE
+    return replace(sizes.kind, is_factored=is_factored and sizes.n_processes > 1)
 
 
 def uses_lookahead(estimator: Any) -> bool:
