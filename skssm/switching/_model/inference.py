@@ -151,16 +151,24 @@ def total(parts: Iterable[Statistics]) -> Statistics:
     return reduce(add, parts)
 
 
+def pass_work(rows: Rows, sizes: Sizes) -> float:
+    """Roughly how many multiplications a pass takes, with overheads counted as such."""
+    regimes, order = sizes.n_regimes, sizes.order
+    dim, channels = sizes.state_dim, sizes.n_channels
+    if sizes.kind.has_hidden_state:
+        per_pair = 300 + 4 * sizes.block_size * (order * dim) ** 2
+        return len(rows) * (regimes**2 * per_pair + channels**2 / 4)
+    work = len(rows) * regimes * (40 + (order + 1) * channels**2 / 4)
+    if n_gaps := (order + 1) * rows.missing.size / len(rows):  # in a typical window
+        n_pairs = regimes**2 if order else regimes
+        per_pair = 300 * min(n_gaps, 1) + 4 * n_gaps * (channels + n_gaps * n_gaps)
+        work += len(rows) * n_pairs * per_pair
+    return work
+
+
 def split_rows(rows: Rows, sizes: Sizes) -> list[tuple[int, int]]:
     """Cut the sequences into batches, alike for any number of workers."""
     if len(rows.bounds) == 2:
         return [(0, 1)]
-    regimes, order = sizes.n_regimes, sizes.order
-    dim, channels = sizes.state_dim, sizes.n_channels
-    if not sizes.kind.has_hidden_state:
-        work = regimes * (40 + (order + 1) * channels**2 / 4)
-    else:
-        work = regimes**2 * (300 + 4 * sizes.block_size * (order * dim) ** 2)
-        work += channels**2 / 4
-    count = np.clip(len(rows) * work / _BATCH_WORK, 1, _MAX_BATCHES)
+    count = np.clip(pass_work(rows, sizes) / _BATCH_WORK, 1, _MAX_BATCHES)
     return rows.split(2 ** int(np.log2(count)))
