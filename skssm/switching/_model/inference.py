@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from skssm.switching._model import transitions
 from skssm.switching._model.hamilton import Hamilton, HamiltonInference
 from skssm.switching._model.kernel.chain import Chain
-from skssm.switching._model.kinds import Dynamics, Observations, Var
+from skssm.switching._model.kinds import Dynamics, Observations, Poisson, Var
 from skssm.switching._model.latent import LatentInference
 from skssm.switching._model.parameters import ModelKind, Parameters, Sizes
+from skssm.switching._model.poisson import PoissonInference
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Predictions, Regression, Statistics
 from skssm.switching._model.transitions import Carry
@@ -81,6 +82,7 @@ _FILTERS: dict[type[ModelKind], Callable[..., Inference]] = {
     Dynamics: LatentInference,
     Var: VarInference,
     Hamilton: HamiltonInference,
+    Poisson: PoissonInference,
 }
 
 

@@ -36,6 +36,12 @@ class Var(ModelKind):
         return stationary_means(parameters.ar_coefs, parameters.intercepts)
 
 
+class Poisson(Var):
+    """Counts that are independent, given the regime. They have no units."""
+
+    has_counts = True
+
+
 class _HiddenState(ModelKind):
     """Channels that are a hidden autoregression, seen through noise."""
 

@@ -23,6 +23,8 @@ class ModelKind(ABC):
     intercepts_depend_on_lags: ClassVar[bool] = False
     # Whether a row's density depends on the regimes of its lags too.
     expands_chain: ClassVar[bool] = False
+    # Whether the channels are Poisson counts, with the intercepts as their rates.
+    has_counts: ClassVar[bool] = False
     # How many rows together count as one observation, in choosing the regimes.
     temperature: float = 1.0
     # Whether the filter drops the covariances between the regimes' processes. A row

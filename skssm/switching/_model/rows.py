@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 
 class Patterns(NamedTuple):
@@ -72,6 +73,11 @@ class Rows:
     def square(self) -> NDArray:
         """The sum of y y' over the rows."""
         return self.values.T @ self.values
+
+    @cached_property
+    def log_factorials(self) -> NDArray:
+        """Each row's sum of log(y!), for counts."""
+        return gammaln(self.zero_filled + 1).sum(axis=1)
 
     @cached_property
     def gap_counts(self) -> NDArray:

@@ -313,6 +313,25 @@ cdef class Chain:
                 smooth_plainly(self, size, self.n_regimes, t)
             t -= 1
 
+    def filter_all(self, double[:, ::1] log_densities):
+        """Filter every sequence by its states' log densities, which are used up."""
+        cdef Py_ssize_t sequence, first
+        with nogil:
+            for sequence in range(self.firsts.shape[0]):
+                first = self.firsts[sequence]
+                self.begin(sequence)
+                self.filter_rows(
+                    first, self.ends[sequence], first, &log_densities[first, 0]
+                )
+                self.end(sequence)
+
+    def smooth_all(self):
+        """Smooth every sequence, after `filter_all`."""
+        cdef Py_ssize_t sequence
+        with nogil:
+            for sequence in range(self.firsts.shape[0]):
+                self.smooth_rows(self.firsts[sequence] + 1, self.ends[sequence])
+
     def best_path(self):
         """After a Viterbi filter, each row's regime on the most probable path."""
         regimes = np.zeros(self.priors.shape[0], np.intp)
