@@ -61,12 +61,11 @@ def select_frontier():
     print("\n3. A production frontier for US states\n")
     states, output = load_produc(return_X_y=True, as_frame=True)
     names = {"pc": "private", "pcap": "public", "emp": "labour"}
-    X, y = states[["state", *names]].rename(columns=names), np.log(output)
-    translog = Translog(entity_column="state")
+    X, y = states[["state", "year", *names]].rename(columns=names), np.log(output)
+    panel = {"entity_column": "state", "time_column": "year"}
+    translog = Translog(**panel)
     # A square or a product may enter only together with its factors.
-    selector = StochasticFrontierSelector(
-        entity_column="state", requires=translog.requirements(X)
-    )
+    selector = StochasticFrontierSelector(**panel, requires=translog.requirements(X))
     pipeline = make_pipeline(translog, selector).fit(X, y)
     print(f"Averaged over {selector.n_models_} models:")
     print(selector.summary().round(3).to_string())
