@@ -119,6 +119,8 @@ def _are_numbers(names: list[str], column: pd.Series, untyped: bool) -> bool:
         )
     # A mark such as "." stands for a missing value, and is evidence of neither.
     words = [word for word in text if any(map(str.isalnum, word))]
+    if all(len(word) == 1 and word.isalnum() for word in text):
+        return False  # digits and letters together are codes, such as 1, 2 and z
     if _count_amounts(words) > len(words) / 2:
         raise ValueError(
             f"Column {column.name!r} of X looks numeric, but holds text such as "

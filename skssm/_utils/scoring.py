@@ -14,7 +14,10 @@ _RELATIVE_STEP = 1e-5
 
 
 def log_likelihood_scorer(
-    estimator: Any, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    estimator: Any,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mean log density of y per row, for ``scoring=``.
 
@@ -29,7 +32,8 @@ def log_likelihood_scorer(
         search, a ``FrozenEstimator`` or a ``TransformedTargetRegressor``. With the
         last, the density is still that of y, so that transformations compare fairly.
     X : table of shape (n_samples, n_features)
-    y : array-like of shape (n_samples,)
+    y : array-like of shape (n_samples,), default=None
+        None only for a distance function, which has no target.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights of the rows, each of which has an equal share of its firm's score.
 

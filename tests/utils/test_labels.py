@@ -88,6 +88,7 @@ def test_text_that_may_be_numbers_is_refused_at_any_length(values, named, repeat
 @pytest.mark.parametrize(
     "values",
     [
+        ["1", "2", "z"],
         ["0", "1-9", "10-49", "50+"],
         ["01", "02", "13"],
         ["0", "1"],
