@@ -76,7 +76,7 @@ class ImpulseResponseDisplay:
             Whether a surprise is orthogonalized and of one standard deviation, or of
             one unit in one channel alone.
         bootstrap : Bootstrap, default=None
-            The result of this model's `bootstrap`, for pointwise percentile bands.
+            The result of this model's `bootstrap`, for pointwise bands.
         level : float, default=0.9
             The coverage of the bands.
         channels : list of labels or ints, default=None
@@ -191,7 +191,7 @@ class SpectrumDisplay:
         sampling_rate : float, default=1.0
             The number of rows per unit of time.
         bootstrap : Bootstrap, default=None
-            The result of this model's `bootstrap`, for pointwise percentile bands.
+            The result of this model's `bootstrap`, for pointwise bands.
         level : float, default=0.9
             The coverage of the bands.
         channels : list of labels or ints, default=None

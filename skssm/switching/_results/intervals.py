@@ -32,6 +32,21 @@ _RANGES = {
     "coherence": (0, 1),
     "df": (0, np.inf),
 }
+_METHODS = ("conservative", "percentile", "basic", "normal")
+# Scales on which an estimate's error hardly depends on its value, with their inverses.
+_Scale = tuple[Callable[[NDArray], NDArray], Callable[[NDArray], NDArray]]
+_LOG: _Scale = np.log, np.exp
+_FISHER: _Scale = lambda r: np.arctanh(r.clip(-1 + 1e-15, 1 - 1e-15)), np.tanh
+_ARCSINE: _Scale = (
+    lambda p: np.arcsin(np.sqrt(p.clip(0, 1))),
+    lambda angle: np.sin(angle.clip(0, np.pi / 2)) ** 2,
+)
+_SCALES: dict[str, _Scale] = {
+    **dict.fromkeys(("transmat", "stationary_proba", "coherence"), _ARCSINE),
+    **dict.fromkeys(("covariance", "state_covariances", "power", "df"), _LOG),
+    **dict.fromkeys(("correlation", "partial_correlation"), _FISHER),
+    "expected_durations": (lambda d: _ARCSINE[0](1 / d), lambda a: 1 / _ARCSINE[1](a)),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -168,7 +183,7 @@ class Bootstrap:
         return np.where(np.isinf(estimate), 0, errors.reshape(estimate.shape))
 
     def interval(
-        self, quantity: str, level: float = 0.95, method: str = "percentile"
+        self, quantity: str, level: float = 0.95, method: str = "conservative"
     ) -> Interval:
         """Pointwise confidence intervals, cut to the quantity's possible range.
 
@@ -178,20 +193,23 @@ class Bootstrap:
             A key of `estimates`.
         level : float, default=0.95
             The nominal coverage.
-        method : {"percentile", "basic", "normal"}, default="percentile"
-            The replicates' quantiles; those quantiles mirrored about the estimate; or
-            the estimate plus and minus a multiple of the standard error.
+        method : str, default="conservative"
+            "percentile" takes the replicates' quantiles, "basic" mirrors those about
+            the estimate, and "normal" adds a multiple of the standard error to either
+            side of it. These cover too little where estimates are biased, as lags and
+            variances are. "conservative" spans the percentile interval and a normal one
+            that is widened by the bias, on a scale that suits the quantity.
 
         Returns
         -------
         lower, upper : ndarray
             In the shape and units of the estimate.
         """
-        check_choice(method, "method", ("percentile", "basic", "normal"))
+        check_choice(method, "method", _METHODS)
         tail, draws = (1 - check_level(level)) / 2, self._draws(quantity)
         estimate = self.estimates[quantity]
         # A regime that is never left lasts for ever.
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             if method == "normal":
                 reach = ndtri(1 - tail) * self.standard_error(quantity)
                 ends = np.stack([estimate - reach, estimate + reach])
@@ -199,16 +217,37 @@ class Bootstrap:
                 quantiles = draws.quantile([tail, 1 - tail]).to_numpy()
                 ends = quantiles.reshape(2, *estimate.shape)
                 ends = 2 * estimate - ends[::-1] if method == "basic" else ends
+            if method == "conservative":
+                spans = np.r_[ends, self._bias_widened(quantity, ndtri(1 - tail))]
+                ends = np.stack([np.fmin.reduce(spans), np.fmax.reduce(spans)])
         ends = np.where(np.isfinite(estimate), ends, estimate)
         if self.baseline is None and quantity in _RANGES:
             ends = ends.clip(*_RANGES[quantity])
         return Interval(*ends)
 
+    def _bias_widened(self, quantity: str, reach: float) -> NDArray:
+        """The ends of two normal intervals: at the replicates' mean, and against it.
+
+        The second is twice the bias from the estimate. Replicates of a model that is
+        too calm and too little persistent understate both the bias and the spread.
+        """
+        estimate, draws = self.estimates[quantity], self.replicates[quantity]
+        is_scaled: Any = quantity in _SCALES and self.baseline is None
+        if is_scaled and "covariance" in quantity:
+            is_scaled = np.eye(estimate.shape[-1], dtype=bool)
+        forth, back = _SCALES.get(quantity, _LOG)
+        centre, draws = (np.where(is_scaled, forth(x), x) for x in (estimate, draws))
+        errors = pd.DataFrame((draws - centre).reshape(len(draws), -1))
+        bias, spread = errors.mean().to_numpy(), reach * errors.std().to_numpy()
+        shifts = [k * bias + sign * spread for k in (1, -2) for sign in (-1, 1)]
+        ends = centre + np.reshape(shifts, (4, *centre.shape))
+        return np.where(is_scaled, back(ends), ends)
+
     def summary(
         self,
         quantity: str = "correlation",
         level: float = 0.95,
-        method: str = "percentile",
+        method: str = "conservative",
     ) -> pd.DataFrame:
         """A table of one quantity's estimates, standard errors and intervals.
 
@@ -218,7 +257,7 @@ class Bootstrap:
             A key of `estimates`.
         level : float, default=0.95
             The nominal coverage.
-        method : {"percentile", "basic", "normal"}, default="percentile"
+        method : str, default="conservative"
             As in `interval`.
 
         Returns

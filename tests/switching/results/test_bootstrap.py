@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 from switching.oracle import MODELS, simulate, with_gaps
 
@@ -97,17 +98,57 @@ def test_a_regime_that_a_replicate_misses_is_left_out():
     assert_allclose(np.array(result.interval("mean"))[:, 1], 50, atol=1.5)
 
 
-def test_the_three_methods():
+def test_the_four_methods():
     draws = np.append(np.arange(101.0), np.nan).reshape(-1, 1, 1)
     result = Bootstrap({"mean": np.array([[40.0]])}, {"mean": draws}, ["a"])
-    assert_allclose(np.ravel(result.interval("mean", 0.9)), [5, 95])
+    assert_allclose(np.ravel(result.interval("mean", 0.9, "percentile")), [5, 95])
     assert_allclose(np.ravel(result.interval("mean", 0.9, "basic")), [-15, 75])
     reach = 1.6448536 * np.arange(101).std(ddof=1)
     assert_allclose(
         np.ravel(result.interval("mean", 0.9, "normal")), [40 - reach, 40 + reach]
     )
+    assert_allclose(np.ravel(result.interval("mean", 0.9)), [20 - reach, 50 + reach])
     with pytest.raises(ValueError, match="quantity must be one of 'mean'"):
         result.interval("loadings")
+
+
+@pytest.mark.parametrize(
+    ("quantity", "back"),
+    [
+        ("state_covariances", np.exp),
+        ("correlation", np.tanh),
+        ("transmat", lambda angle: np.sin(angle) ** 2),
+        ("expected_durations", lambda angle: np.sin(angle) ** -2),
+    ],
+)
+def test_the_default_is_symmetric_on_the_scale_of_its_quantity(quantity, back):
+    scaled = np.linspace(0.4, 0.6, 21).reshape(-1, 1, 1, 1)
+    result = Bootstrap({quantity: back(scaled[10])}, {quantity: back(scaled)}, ["a"])
+    ends = back(0.5 + 1.959964 * scaled.std(ddof=1) * np.array([-1, 1]))
+    assert_allclose(np.ravel(result.interval(quantity)), np.sort(ends), rtol=1e-6)
+
+
+def test_the_default_allows_for_the_bias_of_a_persistent_lag():
+    """Replicates of an AR(1) by least squares, which are those of `bootstrap`."""
+    rng, hits = np.random.default_rng(0), []
+
+    def lags(coef, count):
+        X = lfilter([1], [1, -coef], rng.normal(size=(count, 100)))
+        past = X[:, :-1] - X[:, :-1].mean(axis=1, keepdims=True)
+        return (past * X[:, 1:]).sum(axis=1, keepdims=True) / (past**2).sum(axis=1)[
+            :, None
+        ]
+
+    for estimate in lags(0.95, 100):
+        draws = {"spectral_radius": lags(estimate.item(), 100)}
+        result = Bootstrap({"spectral_radius": estimate}, draws, ["a"])
+        ends = (
+            result.interval("spectral_radius"),
+            result.interval("spectral_radius", method="percentile"),
+        )
+        hits.append([lower < 0.95 < upper for lower, upper in ends])
+    default, percentile = np.mean(hits, axis=0)
+    assert default > 0.9 > 0.8 > percentile
 
 
 def test_trouble_is_reported_once(monkeypatch, capsys):
