@@ -148,18 +148,3 @@ def level_name(value: Any) -> str:
         return value.decode() if isinstance(value, bytes) else str(value)
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if whole else value)
-
-
-def level_codes(column: pd.Series, levels: list[str]) -> NDArray:
-    """Return each row's place among the `levels` that `learn_levels` found."""
-    codes, labels = factorize(column, "column")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        labels = column.unique().sort_values()  # as in learn_levels
-    names = [level_name(label) for label in labels]
-    places = pd.Index(levels).get_indexer(names)
-    if places.min() < 0:
-        raise ValueError(
-            f"Column {column.name!r} has the level {names[places.argmin()]!r}, which "
-            "fit did not see. Drop such rows, or merge rare levels before fitting."
-        )
-    return places[codes]

@@ -6,6 +6,7 @@ from skssm.frontier._elasticities import elasticities
 from skssm.frontier._fit.boundaries import BoundaryWarning
 from skssm.frontier._plot import EfficiencyDisplay, InclusionDisplay
 from skssm.frontier._regressor import StochasticFrontierRegressor
+from skssm.frontier._results.diagnostics import ResidualWarning
 from skssm.frontier._selector import StochasticFrontierSelector
 from skssm.frontier._translog import Translog
 
@@ -13,6 +14,7 @@ __all__ = [
     "BoundaryWarning",
     "EfficiencyDisplay",
     "InclusionDisplay",
+    "ResidualWarning",
     "StochasticFrontierRegressor",
     "StochasticFrontierSelector",
     "Translog",

@@ -1,6 +1,9 @@
 """What the regressor and the selector share: settings, input and predictions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
 from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
+from skssm._utils.warn import warn
 from skssm.frontier import _migrations
 from skssm.frontier._fit.estimate import Settings
 from skssm.frontier._input import estimable
@@ -31,14 +35,21 @@ from skssm.frontier._input.design import (
     term_names,
 )
 from skssm.frontier._input.logarithm import evidence_of_levels
+from skssm.frontier._input.periods import count_steps, learn_clock
 from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.layout import count_error_parameters
+from skssm.frontier._model.least_squares import NOISE_FLOOR
 from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._model.sample import ROLES, Encoded, Sample, make_sample
+from skssm.frontier._results.diagnostics import ResidualWarning, residual_notes
 from skssm.frontier._results.intervals import efficiency_interval
 from skssm.frontier._results.predictions import COMPONENTS, Ensemble
-from skssm.frontier._results.tables import name_estimates, reported_columns
+from skssm.frontier._results.tables import (
+    name_estimates,
+    omitted_estimates,
+    reported_columns,
+)
 
 # The stems of the attributes that hold each role's coefficients and their names.
 _STEMS = {role: role.removesuffix("s") for role in ROLES}
@@ -65,6 +76,10 @@ class BaseFrontier(
     sigma_u_: float
     sigma_w_: float
     sigma_h_: float
+    residual_notes_: list[str]
+    # What intervals and tests take from the model with AR(1) noise, or the job that
+    # fits it. That takes longer than `fit` itself, so it waits until it is needed.
+    _serial_fit_: dict[str, Any] | Callable[[], dict[str, Any]] | None
 
     def __init__(
         self,
@@ -81,7 +96,8 @@ class BaseFrontier(
         terms: Any = None,
         weight_column: Any = None,
         log_target: bool = True,
-        standard_errors: str = "hessian",
+        standard_errors: str = "auto",
+        serial_correlation: bool = False,
         fit_intercept: bool = True,
         max_iter: int = 200,
         tol: float = 1e-10,
@@ -99,9 +115,14 @@ class BaseFrontier(
         self.weight_column = weight_column
         self.log_target = log_target
         self.standard_errors = standard_errors
+        self.serial_correlation = serial_correlation
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._serial_fit()  # so that no training rows are stored
+        return super().__getstate__()
 
     @abstractmethod
     def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
@@ -217,8 +238,10 @@ class BaseFrontier(
         component : {"overall", "transient", "persistent"}, default="overall"
             As in :meth:`efficiency`.
         parameters : {"uncertain", "known"}, default="uncertain"
-            "uncertain" averages over the parameters' posterior, from draws that `fit`
-            stored, and stretches an interval where needed to hold :meth:`efficiency`.
+            "uncertain" averages over the parameters' posterior, and stretches an
+            interval where needed to hold :meth:`efficiency`.
+            In a persistent panel with a `time_column` it allows for AR(1) noise too,
+            unless ``standard_errors="hessian"``.
             "known" takes the estimates as true (Horrace and Schmidt, 1996), as other
             packages do; such intervals cover far less often than they claim.
 
@@ -232,9 +255,16 @@ class BaseFrontier(
         check_choice(parameters, "parameters", ("uncertain", "known"))
         rows, target = self._rows_for_efficiency(X, y, component)
         fitted = self._mixture()
-        mixture = fitted if parameters == "known" else self._mixture(self._draws())
-        ends = efficiency_interval(mixture, rows, target, level, component)
-        if parameters == "uncertain":
+        if parameters == "known":
+            ends = efficiency_interval(fitted, rows, target, level, component)
+        else:
+            serial = self._serial_fit()
+            draws = serial.get("draws") or self.draws_
+            draws = draws or _migrations.draws_from_covariance(self)
+            models = FrontierParameters(draws["coef"], draws["errors"])
+            drawn = replace(fitted, weights=draws["weight"], models=models)
+            timed = self._with_periods(rows, self._frame(X)) if serial else rows
+            ends = efficiency_interval(drawn, timed, target, level, component, True)
             # The prior keeps the scales off zero, where an estimate may lie.
             estimate = fitted.efficiency(rows, target, "battese_coelli", component)
             ends = np.c_[ends[:, 0].clip(max=estimate), ends[:, 1].clip(min=estimate)]
@@ -275,21 +305,20 @@ class BaseFrontier(
         rows, target = self._rows_and_target(X, y)
         return self._mixture().log_likelihoods(rows, target)
 
-    def _mixture(
-        self, models: tuple[NDArray, FrontierParameters] | None = None
-    ) -> Ensemble:
+    def _mixture(self) -> Ensemble:
         fitted = self.specification_
         return Ensemble(
-            *(models or self._weighted_models()),
+            *self._weighted_models(),
             distribution=DISTRIBUTIONS[fitted["distribution"]],
             panel=fitted["panel"],
             sign=SIGNS[fitted["frontier"]],
             log_target=fitted["log_target"],
         )
 
-    def _draws(self) -> tuple[NDArray, FrontierParameters]:
-        draws = self.draws_ or _migrations.draws_from_covariance(self)
-        return draws["weight"], FrontierParameters(draws["coef"], draws["errors"])
+    def _serial_fit(self) -> dict[str, Any]:
+        if callable(found := getattr(self, "_serial_fit_", None)):
+            self._serial_fit_ = found = found()
+        return found or {}
 
     def _frontier_at(self, rows: Encoded) -> NDArray:
         return self.intercept_ + rows.terms @ self.coef_
@@ -305,22 +334,31 @@ class BaseFrontier(
         return frame
 
     def _rows(self, X: ArrayLike) -> Encoded:
-        return read_rows(self._frame(X), self.design_)
+        rows = read_rows(frame := self._frame(X), self.design_)
+        is_serial = self.specification_["serial_correlation"]
+        return self._with_periods(rows, frame) if is_serial else rows
+
+    def _with_periods(self, rows: Encoded, frame: pd.DataFrame) -> Encoded:
+        design: Any = self.design_
+        periods = count_steps(frame.iloc[:, design["time"]], design["clock"])
+        return rows._replace(periods=periods)
 
     def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Encoded, NDArray]:
-        frame = self._frame(X)
-        return read_rows(frame, self.design_), read_target(X, y, len(frame), self)
+        rows = self._rows(X)
+        return rows, read_target(X, y, len(rows.terms), self)
 
     def _rows_for_efficiency(
         self, X: ArrayLike, y: ArrayLike, component: str
     ) -> tuple[Encoded, NDArray]:
         check_choice(component, "component", COMPONENTS)
         rows, target = self._rows_and_target(X, y)
+        frontier = self._frontier_at(rows)
         if self.specification_["log_target"]:
             other = ", or set log_target=False for efficiency relative to the frontier"
             self._check_logarithm(rows, "Efficiency is exp(-u)", other)
         else:
-            estimable.check_positive_frontier(self._frontier_at(rows))
+            estimable.check_positive_frontier(frontier)
+        estimable.check_scale(target - frontier, self.design_)
         return rows, target
 
     def _check_logarithm(self, rows: Encoded, claim: str, other_remedy: str) -> None:
@@ -347,8 +385,10 @@ class BaseFrontier(
             design = learn_design(X, frame, self)
         return frame, design, target
 
-    def _prepare(self, frame: pd.DataFrame, design: Design, target: NDArray) -> Sample:
-        """Store the design, and return the sample once it can support the model."""
+    def _prepare(
+        self, frame: pd.DataFrame, design: Design, target: NDArray
+    ) -> tuple[Encoded, Sample]:
+        """Store the design, and return the data once they can support the model."""
         self.specification_ = fitted = read_specification(self)
         self.term_names_ = np.array(term_names(design, "frontier"), object)
         width = len(self.term_names_)
@@ -367,28 +407,70 @@ class BaseFrontier(
         check_panel(frame, design, rows)
         if weights is not None:
             check_firm_weights(frame, design, rows.firms(fitted["panel"]), weights)
+        is_serial, errors = fitted["serial_correlation"], self.standard_errors
+        is_timed = design["time"] is not None and (is_serial or errors != "hessian")
+        if is_timed and rows.entities is not None:
+            # Periods such as "wave 1" are fine where nothing asks for their order.
+            with nullcontext() if is_serial else suppress(ValueError):
+                column = frame.iloc[:, design["time"]]
+                design["clock"], periods = learn_clock(column, rows.entities)
+                rows = rows._replace(periods=periods)
         sign, intercept = SIGNS[fitted["frontier"]], fitted["fit_intercept"]
-        sample = make_sample(rows, target, sign, intercept, fitted["panel"], weights)
-        estimable.check_structure(sample, fitted, self._settings().robust)
+        sample = make_sample(
+            rows, target, sign, intercept, fitted["panel"], weights, is_serial
+        )
+        estimable.check_structure(sample, fitted, errors)
         self.design_ = describe(design, rows, sample, target)
         self.n_samples_, self.n_observations_ = len(frame), sample.n_observations
+        self._serial_fit_, self.residual_notes_ = None, []
+        return rows, sample
+
+    def _estimable(self, sample: Sample, terms: NDArray, advice: str) -> Sample:
+        """Omit what is redundant in a model of these terms, and count its rows."""
+        sample, self.design_["omitted"] = estimable.omit_redundant(sample, terms)
+        count = len(terms) - len(self.design_["omitted"].get("frontier", ()))
+        count += count_error_parameters(sample, DISTRIBUTIONS[self.distribution])
+        count += sample.n_rows - sample.n_observations  # the fixed effects
+        estimable.check_enough_rows(count, sample.n_rows, advice)
         return sample
 
-    def _check_estimable(self, sample: Sample, terms: NDArray, advice: str) -> None:
-        """Refuse a model of these terms that has too few rows, or redundant columns."""
-        n_errors = count_error_parameters(sample, DISTRIBUTIONS[self.distribution])
-        if sample.panel == "true_fixed":
-            n_errors += len(sample.firms.sizes)
-        estimable.check_enough_rows(len(terms) + n_errors, sample.n_rows, advice)
-        estimable.check_columns(sample, self.design_, terms, advice)
+    def _allow_for_noise(
+        self, rows: Encoded, target: NDArray, sample: Sample, fit_serial: Callable
+    ) -> None:
+        """Look at the residuals, and plan the fit with AR(1) noise if there is one."""
+        residuals = (target - self._frontier_at(rows))[sample.order]
+        extent = residuals.min(), residuals.max(), residuals.std()
+        self.design_["residual_range"] = list(map(float, extent))
+        if self.standard_errors == "hessian":
+            return
+        needs = DISTRIBUTIONS[self.distribution].one_sided and not sample.is_serial
+        can = sample.shares_inefficiency and sample.gaps is not None
+        if needs and can:
+            self._serial_fit_ = fit_serial
+        if residuals.std() > NOISE_FLOOR * target.std() > 0:
+            self.residual_notes_ = residual_notes(
+                residuals, sample, self.term_names_, needs and not can
+            )
+
+    def _warn_about_data(self) -> None:
+        names = name_estimates(self.design_, self.specification_)[1]
+        if omitted := names[self._omitted()].tolist():
+            is_fixed = self.specification_["panel"] == "true_fixed"
+            warn(
+                f"The terms {omitted} are constant{' within firms' * is_fixed}, or "
+                "collinear with earlier ones, so their coefficients are held at 0."
+            )
+        if self.residual_notes_:
+            warn(" ".join(self.residual_notes_), ResidualWarning)
 
     def _store_estimates(self, values: NDArray, std_errors: NDArray) -> None:
         """Store the intercept, the slopes and the error parameters, in that order."""
         k = 1 + len(self.term_names_)
+        std_errors = np.where(self._omitted(), np.nan, std_errors)
         self.intercept_, self.intercept_se_ = float(values[0]), float(std_errors[0])
         self.coef_, self.coef_se_ = values[1:k], std_errors[1:k]
         columns = reported_columns(self.design_, self.specification_)
-        for name in "sigma_v", "sigma_u", "mu", "eta", "sigma_w", "sigma_h":
+        for name in "sigma_v", "sigma_u", "mu", "eta", "sigma_w", "sigma_h", "rho":
             value = values[k:][columns[name]].item() if name in columns else 0.0
             setattr(self, f"{name}_", value)
         for role, stem in _STEMS.items():
@@ -400,6 +482,9 @@ class BaseFrontier(
             for name in reported_columns(self.design_, self.specification_)
         ]
         return np.hstack([self.intercept_, self.coef_, *errors])
+
+    def _omitted(self) -> NDArray:
+        return omitted_estimates(self.design_, self.specification_)
 
     def _reported(self) -> tuple[NDArray, list[str]]:
         """Return which of the estimates are parameters, and their names."""

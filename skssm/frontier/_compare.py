@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from skssm.frontier._base import find_frontier
+from skssm.frontier._fit.sandwich import design_effect
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.null_law import asymptotic_pvalue
@@ -17,6 +18,7 @@ from skssm.frontier._results.null_law import asymptotic_pvalue
 _SAME = 1e-8
 # The scales, which a smaller model holds on their boundary at zero.
 _COMPONENTS = "row_inefficiency", "firm_inefficiency", "firm_effect"
+_FREEDOM_FACTOR = 2
 
 
 def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
@@ -111,7 +113,7 @@ def _statistics(model: Any) -> dict[str, float]:
     prefix = "within_" if model.specification_["panel"] == "true_fixed" else ""
     return {
         "n_samples": model.n_samples_,
-        "n_parameters": len(model.parameter_names_),
+        "n_parameters": model._n_parameters(),
         "on_boundary": model.boundary_ is not None,
         f"{prefix}log_likelihood": model.log_likelihood_,
         f"{prefix}aic": model.aic_,
@@ -123,7 +125,7 @@ def _test(
     small: StochasticFrontierRegressor, large: StochasticFrontierRegressor
 ) -> dict[str, float]:
     """Return the test of `small` within `large`, or nothing if it does not nest."""
-    df = len(large.parameter_names_) - len(small.parameter_names_)
+    df = large._n_parameters() - small._n_parameters()
     if df <= 0 or not _share_data(small, large):
         return {}
     inner, outer = _structure(small), _structure(large)
@@ -133,16 +135,52 @@ def _test(
         return {}
 
     statistic = max(2 * (large.log_likelihood_ - small.log_likelihood_), 0.0)
+    effect, freedom = _design_effect(small, large)
     if "side" in outer and "side" not in inner:
         is_null = np.isclose(small.log_likelihood_, large.null_log_likelihood_, 0, 1e-5)
         p_value = large.inefficiency_test().pvalue if is_null else np.nan
     elif {small.boundary_, large.boundary_} & {"no_noise", "exact_fit"}:
         p_value = np.nan
     elif statistic > 0 and (outer.keys() - inner.keys()).intersection(_COMPONENTS):
-        p_value = asymptotic_pvalue(statistic, df)
-    else:
+        p_value = asymptotic_pvalue(statistic / effect, df)
+    elif np.isinf(freedom):
         p_value = chdtrc(df, statistic)
-    return {"statistic": statistic, "df": df, "p_value": p_value}
+    else:
+        p_value = fdtrc(df, _FREEDOM_FACTOR * freedom, statistic / (effect * df))
+    adjusted = {} if np.isinf(freedom) else {"design_effect": effect}
+    return adjusted | {"statistic": statistic, "df": df, "p_value": p_value}
+
+
+def _design_effect(
+    small: StochasticFrontierRegressor, large: StochasticFrontierRegressor
+) -> tuple[float, float]:
+    """Return that of the parameters that `small` lacks, and its degrees of freedom."""
+    first, names = int(large.specification_["fit_intercept"]), large.parameter_names_
+    own, shared = (np.array(_prints(model)["frontier"]) for model in (large, small))
+    is_new = ~(np.abs(np.subtract.outer(own, shared)) < _SAME).any(axis=1)
+    terms = first + np.flatnonzero(~large._omitted()[1 : 1 + len(large.coef_)])
+    # The constants of the errors are scales, of which the sandwich tells little.
+    errors = [
+        j
+        for j in range(first + len(large.coef_), len(names))
+        if names[j] not in small.parameter_names_
+        and not names[j].startswith("sigma_")
+        and not names[j].endswith("[intercept]")
+    ]
+    dropped, found = np.r_[terms[is_new], errors].astype(int), large.covariances_
+    if "robust" not in found or not dropped.size:
+        return 1.0, np.inf
+    effect = design_effect(found["hessian"], found["robust"], dropped)
+    return effect, large.degrees_of_freedom_[dropped].mean()
+
+
+def _prints(model: Any) -> dict[str, list[float]]:
+    """Return the fingerprints of the columns that the model does not omit."""
+    omitted = model.design_["omitted"]
+    return {
+        role: np.delete(values, omitted.get(role, [])).tolist()
+        for role, values in model.design_["fingerprints"].items()
+    }
 
 
 def _share_data(*models: StochasticFrontierRegressor) -> bool:
@@ -160,8 +198,7 @@ def _share_data(*models: StochasticFrontierRegressor) -> bool:
 
 def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:
     """List a model's parts: each is a word, or the fingerprints of its columns."""
-    fitted, prints = model.specification_, model.design_["fingerprints"]
-    assert prints is not None
+    fitted, prints = model.specification_, _prints(model)
     name, panel = fitted["distribution"], fitted["panel"]
     law, firms = DISTRIBUTIONS[name], prints.get("entity")
     parts: dict[str, Any] = {
@@ -169,6 +206,7 @@ def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:
         "terms": prints["frontier"],
         "noise_determinants": prints.get("noise_determinants"),
         "decay": prints.get("decay"),
+        "serial": firms if fitted["serial_correlation"] else None,
     }
     if name == "random_effects" or panel in ("true_random", "four_component"):
         parts["firm_effect"] = firms

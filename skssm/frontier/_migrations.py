@@ -47,7 +47,9 @@ BASE: Additions = {
         "terms": None,
         "weight_column": None,
         "log_target": True,
-        "specification_": lambda old: read_specification(SimpleNamespace(**old)),
+        "specification_": lambda old: read_specification(
+            SimpleNamespace(**old, serial_correlation=False)
+        ),
         "design_": lambda old: (
             old["design_"]
             | {"noise_determinants": [], "scale_determinants": [], "weight": None}
@@ -61,14 +63,32 @@ BASE: Additions = {
         "scale_determinant_coef_": np.empty(0),
         "scale_determinant_names_": np.empty(0, object),
         "draws_": None,
-    }
+    },
+    3: {
+        "serial_correlation": False,
+        "specification_": lambda old: (
+            old["specification_"]
+            | {"serial_correlation": False, "standard_errors": "hessian"}
+        ),
+        "design_": lambda old: (
+            old["design_"] | {"clock": None, "omitted": {}, "residual_range": None}
+        ),
+        "rho_": 0.0,
+        "design_effect_": 1.0,
+        "residual_notes_": [],
+        "_serial_fit_": None,
+    },
 }
 REGRESSOR: Additions = {
     2: {
         "null_design_": _null_design,
         "parameter_names_": _parameter_names,
         "null_log_likelihood_": lambda old: old["least_squares_log_likelihood_"],
-    }
+    },
+    3: {
+        "covariances_": lambda old: {"hessian": old["covariance_"]},
+        "degrees_of_freedom_": lambda old: np.full(len(old["covariance_"]), np.inf),
+    },
 }
 SELECTOR: Additions = {
     2: {

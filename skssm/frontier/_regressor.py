@@ -1,6 +1,8 @@
 """One stochastic frontier model, by maximum likelihood."""
 
-from typing import NamedTuple, Self
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,14 +18,25 @@ from skssm._utils.warn import warn
 from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier, has_inefficiency
 from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
-from skssm.frontier._fit.estimate import Settings, fit_from
+from skssm.frontier._fit.estimate import Estimates, Settings, fit_from, needs_sandwich
 from skssm.frontier._fit.posterior import draw_from_one
+from skssm.frontier._fit.sandwich import (
+    bias_reduced_sandwich,
+    design_effect,
+    wider_covariance,
+)
 from skssm.frontier._input.design import Design, term_owners
 from skssm.frontier._input.estimable import check_enough_rows
 from skssm.frontier._model.least_squares import least_squares
-from skssm.frontier._model.parameters import FrontierParameters
+from skssm.frontier._model.parameters import FrontierParameters, reported_places
+from skssm.frontier._model.sample import Sample
 from skssm.frontier._results import null_law
+from skssm.frontier._results.diagnostics import with_notes
+from skssm.frontier._results.tables import name_estimates
 from skssm.frontier._selection.averaging import information_criteria
+
+# The scales on which intervals are symmetric, by the start of a parameter's name.
+_SCALES = {"sigma": "log", "rho": "atanh"}
 
 
 class InefficiencyTest(NamedTuple):
@@ -31,6 +44,20 @@ class InefficiencyTest(NamedTuple):
 
     statistic: float
     pvalue: float
+
+
+def _fit_with_serial_noise(
+    sample: Sample, terms: NDArray, settings: Settings
+) -> dict[str, Any]:
+    """Return what intervals and the test need of the same model with AR(1) noise."""
+    sample = replace(sample, is_serial=True)
+    fits = least_squares(sample, terms[None])
+    result = fit_from(sample, fits, settings)
+    return {
+        "draws": draw_from_one(sample, fits, settings, result),
+        "gain": float(result.log_likelihood[0] - result.null_log_likelihood[0]),
+        "null_design": null_law.outline_sample(sample, fits),
+    }
 
 
 class StochasticFrontierRegressor(BaseFrontier):
@@ -202,6 +229,7 @@ class StochasticFrontierRegressor(BaseFrontier):
             warn(message, ConvergenceWarning)
         if boundary and not is_cut_short:
             warn(EXPLANATIONS[boundary], BoundaryWarning)
+        self._warn_about_data()
         return self
 
     def _fit_table(
@@ -211,34 +239,69 @@ class StochasticFrontierRegressor(BaseFrontier):
         # Before the dummies of, say, an undeclared identifier are built.
         n_minimum = self.fit_intercept + len(term_owners(design)) + 1
         check_enough_rows(n_minimum, len(frame), advice)
-        sample = self._prepare(frame, design, target)
-        terms = np.arange(not sample.fit_intercept, len(sample.terms))
-        self._check_estimable(sample, terms, advice)
+        rows, given = self._prepare(frame, design, target)
+        terms = np.arange(not given.fit_intercept, len(given.terms))
+        sample = self._estimable(given, terms, advice)
+        terms = terms[~self._omitted()[terms]]
         fits = least_squares(sample, terms[None])
         result = fit_from(sample, fits, settings)
         if not result.is_finite[0]:
             raise ValueError(
                 "The estimates overflow. Rescale y and the columns of X toward 1."
             )
-        self._store_estimates(result.values[0], result.std_errors[0])
-        self.draws_ = draw_from_one(sample, fits, settings, result)
-        present, names = self._reported()
-        self.parameter_names_ = np.array(names, dtype=object)
-        self.covariance_ = result.covariance[0][np.ix_(present, present)]
+        self._store_result(result, sample, terms, settings)
+        self.draws_ = None
+        self._allow_for_noise(
+            rows,
+            target,
+            given,
+            partial(_fit_with_serial_noise, sample, terms, settings),
+        )
+        if self._serial_fit_ is None:
+            self.draws_ = draw_from_one(sample, fits, settings, result)
         self.log_likelihood_ = float(result.log_likelihood[0])
         self.least_squares_log_likelihood_ = float(
             result.least_squares_log_likelihood[0]
         )
         self.null_log_likelihood_ = float(result.null_log_likelihood[0])
-        self.null_design_ = null_law.outline_sample(sample)
+        self.null_design_ = null_law.outline_sample(sample, fits)
         criteria = information_criteria(
-            self.log_likelihood_, len(names), self.n_observations_
+            self.log_likelihood_, self._n_parameters(), self.n_observations_
         )
         self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
         self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
         boundary = Boundary(result.boundary[0])
         self.boundary_ = boundary.name.lower() if boundary else None
         return boundary
+
+    def _store_result(
+        self, result: Estimates, sample: Sample, terms: NDArray, settings: Settings
+    ) -> None:
+        """Store the estimates and their covariances, with zeros for omitted terms."""
+        present, names = self._reported()
+        placed = np.eye(len(present))[:, reported_places(sample, terms[None])[0]]
+        covariances, freedom = {"hessian": result.covariance[0]}, np.inf
+        self.design_effect_ = sample.weight_effect
+        if needs_sandwich(sample, settings):
+            sandwich = bias_reduced_sandwich(result.expansion)
+            covariances["robust"] = sandwich.robust
+            freedom = np.nan_to_num(placed @ sandwich.freedom).clip(1)
+            slopes = 1 + np.arange(np.count_nonzero(terms))
+            effect = design_effect(sandwich.nominal, sandwich.robust, slopes)
+            self.design_effect_ = max(self.design_effect_, effect)
+        chosen = covariances.get(settings.standard_errors)
+        if chosen is None:
+            chosen = reduce(wider_covariance, covariances.values())
+        errors = np.sqrt(np.abs(np.diag(chosen)))
+        self._store_estimates(placed @ result.values[0], placed @ errors)
+        self.parameter_names_ = np.array(names, dtype=object)
+        self.degrees_of_freedom_ = np.broadcast_to(freedom, len(present))[present]
+        shown = placed[present]
+        self.covariance_ = shown @ chosen @ shown.T
+        self.covariances_ = {k: shown @ v @ shown.T for k, v in covariances.items()}
+
+    def _n_parameters(self) -> int:
+        return len(self.parameter_names_) - int(self._omitted().sum())
 
     def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
@@ -278,13 +341,24 @@ class StochasticFrontierRegressor(BaseFrontier):
         check_is_fitted(self)
         estimate = self._estimates()[self._reported()[0]]
         n_coef = self.specification_["fit_intercept"] + len(self.coef_)
-        names, variance = self.parameter_names_.tolist(), np.diag(self.covariance_)
-        errors = np.sqrt(np.where(variance > 0, variance, np.nan))
-        scales = ["linear"] * n_coef
-        scales += [
-            "log" if n.startswith("sigma_") else "linear" for n in names[n_coef:]
-        ]
-        return wald_table(pd.Index(names), estimate, errors, scales, level)
+        names = pd.Index(self.parameter_names_.tolist())
+        scales = ["linear"] * n_coef + [_SCALES.get(n[:5], "") for n in names[n_coef:]]
+
+        def tabulate(covariance: NDArray, freedom: Any) -> pd.DataFrame:
+            variance = np.diag(covariance)
+            errors = np.sqrt(np.where(variance > 0, variance, np.nan))
+            return wald_table(names, estimate, errors, scales, level, freedom)
+
+        if self.specification_["standard_errors"] != "auto":
+            table = tabulate(self.covariance_, self.degrees_of_freedom_)
+            return with_notes(table, self.residual_notes_)
+        table = tabulate(self.covariance_, np.inf)
+        if "robust" in self.covariances_:  # Student's law can make its interval wider
+            robust = tabulate(self.covariances_["robust"], self.degrees_of_freedom_)
+            table["lower"] = np.fmin(table["lower"], robust["lower"])
+            for column in "p_value", "upper":
+                table[column] = np.fmax(table[column], robust[column])
+        return with_notes(table, self.residual_notes_)
 
     @available_if(has_inefficiency)
     def inefficiency_test(self) -> InefficiencyTest:
@@ -309,17 +383,22 @@ class StochasticFrontierRegressor(BaseFrontier):
                 "inefficiency_test cannot be combined with weight_column: a ratio of "
                 "weighted likelihoods has no known law. Test an unweighted fit."
             )
-        statistic = 2 * (self.log_likelihood_ - self.null_log_likelihood_)
-        if statistic <= 0:
+        gain = self.log_likelihood_ - self.null_log_likelihood_
+        serial = self._serial_fit() if gain > 0 else {}
+        statistic = 2 * serial.get("gain", gain)
+        if not statistic > 0:
             return InefficiencyTest(0.0, 1.0)
         fitted = self.specification_
-        names = self.parameter_names_[fitted["fit_intercept"] + len(self.coef_) :]
-        of_null = "sigma_v", "sigma_w", "log_var_v"
+        present, names = name_estimates(self.design_, fitted)
+        names = names[1 + len(self.coef_) :][
+            (present & ~self._omitted())[1 + len(self.coef_) :]
+        ]
+        of_null = "sigma_v", "sigma_w", "log_var_v", "rho"
         spread = np.hypot(self.sigma_v_, self.sigma_u_)
         pvalue = null_law.pvalue(
             statistic,
             sum(not name.startswith(of_null) for name in names),
-            self.null_design_,
+            serial.get("null_design", self.null_design_),
             distribution=fitted["distribution"],
             panel=fitted["panel"],
             fit_intercept=fitted["fit_intercept"],

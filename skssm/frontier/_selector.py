@@ -1,6 +1,7 @@
 """Choice of, and averaging over, the columns of a stochastic frontier."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, Self
@@ -40,6 +41,7 @@ from skssm.frontier._input.design import (
 from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
+from skssm.frontier._results.diagnostics import with_notes
 from skssm.frontier._results.models import StoredModels, record_models
 from skssm.frontier._selection.averaging import (
     NEGLIGIBLE_WEIGHT,
@@ -50,6 +52,7 @@ from skssm.frontier._selection.candidates import (
     Candidates,
     Ranking,
     average_fits,
+    widest_model_effects,
 )
 from skssm.frontier._selection.sampler import Sampler
 from skssm.frontier._selection.search import (
@@ -71,6 +74,10 @@ _QUICK_WORK = 2.4e6
 _COVARIANCE_MODELS = 128
 # Unconverged models with less weight than this cannot move an average noticeably.
 _MUCH_UNFINISHED = 1e-3
+
+
+def _draw_with_serial_noise(sample: Sample, *models: Any) -> dict[str, Any]:
+    return {"draws": draw_over_models(replace(sample, is_serial=True), *models)}
 
 
 class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
@@ -200,7 +207,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         terms: Any = None,
         weight_column: Any = None,
         log_target: bool = True,
-        standard_errors: str = "hessian",
+        standard_errors: str = "auto",
+        serial_correlation: bool = False,
         fit_intercept: bool = True,
         max_iter: int = 200,
         tol: float = 1e-7,
@@ -229,6 +237,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             weight_column=weight_column,
             log_target=log_target,
             standard_errors=standard_errors,
+            serial_correlation=serial_correlation,
             fit_intercept=fit_intercept,
             max_iter=max_iter,
             tol=tol,
@@ -265,9 +274,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         check_real(self.inclusion_tol, "inclusion_tol", 0, 1, "neither")
         check_integer(self.verbose, "verbose", 0)
         frame, design, target = self._read_training(X, y)
-        sample = self._prepare(frame, design, target)
-        space = self._space(frame, sample)
+        rows, given = self._prepare(frame, design, target)
+        sample, space = self._space(frame, given)
         self._check_budget(sample, space)
+        self.design_effect_, inflation = widest_model_effects(sample, space, settings)
 
         def store_so_far(twin: Self) -> None:
             twin._store_models(candidates, Outcome([]), visits=())
@@ -277,16 +287,27 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         with fit_progress(self, None, "batch", X, y) as step, workers:
             report = partial(step, store_so_far)
             candidates = Candidates(
-                sample, space, settings, criterion, logit(prior), workers, report
+                sample,
+                space,
+                settings,
+                criterion,
+                logit(prior),
+                workers,
+                report,
+                self.design_effect_,
+                inflation,
             )
             search = Search(candidates, self.max_models)
             self.search_, strategy = self._strategy(candidates)
             outcome = strategy.run(search, space)
             ranking = self._store_models(candidates, outcome, search.scores)
-            fits, weights, _ = ranking
+            fits, weights, *_ = ranking
             self.coef_covariance_ = self._coef_covariance(ranking, candidates)
             terms = space.terms(fits.columns, sample.fit_intercept)
-            self.draws_ = draw_over_models(sample, settings, terms, weights)
+            serial = partial(_draw_with_serial_noise, sample, settings, terms, weights)
+            self._allow_for_noise(rows, target, given, serial)
+            if self._serial_fit_ is None:
+                self.draws_ = draw_over_models(sample, settings, terms, weights)
             self.best_estimator_ = self._fit_best(frame, target)
             messages = self._convergence_messages(
                 search, outcome, weights @ ~fits.converged
@@ -299,9 +320,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         if messages:
             warn(" ".join(messages), ConvergenceWarning)
         warn_about_average(weights, fits.boundary, self.best_estimator_.boundary_)
+        self._warn_about_data()
         return self
 
-    def _space(self, frame: pd.DataFrame, sample: Sample) -> Space:
+    def _space(self, frame: pd.DataFrame, sample: Sample) -> tuple[Sample, Space]:
         frontier = self.design_["frontier"]
 
         def places(columns: Any, parameter: str) -> list[int]:
@@ -327,10 +349,19 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             )
         ]
         forced = np.isin(range(len(frontier)), places(self.forced, "forced"))
-        space = Space.of(term_owners(self.design_), forced, pairs)
+        owners = term_owners(self.design_)
+        space = Space.of(owners, forced, pairs)
         smallest = np.flatnonzero(space.terms(space.forced[None], sample.fit_intercept))
-        self._check_estimable(sample, smallest, "Forced columns are in every model.")
-        return space
+        sample = self._estimable(sample, smallest, "Forced columns are in every model.")
+        # A level that the rows lack must not make its whole column singular.
+        is_omitted = self._omitted()[1 : 1 + len(owners)]
+        is_omitted |= (np.diag(sample.gram)[1:] == 0) & (
+            np.bincount(owners)[owners] > 1
+        )
+        self.design_["omitted"]["frontier"] = np.flatnonzero(is_omitted).tolist()
+        return sample, Space.of(
+            np.where(is_omitted, len(forced), owners), forced, pairs
+        )
 
     def _check_budget(self, sample: Sample, space: Space) -> None:
         limit = check_integer(self.max_models, "max_models", 1)
@@ -368,7 +399,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     def _store_models(
         self, candidates: Candidates, outcome: Outcome, visits: Iterable[int]
     ) -> Ranking:
-        fits, weights, _ = ranking = candidates.ranked(outcome.weights)
+        fits, weights, *_ = ranking = candidates.ranked(outcome.weights)
         mean = average_fits(weights, fits, len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
         self.draws_ = None  # until the search ends
@@ -381,16 +412,21 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self.inclusion_std_errors_ = np.zeros(len(names))
         self.inclusion_std_errors_[candidates.space.free] = outcome.std_errors
         self.n_models_, self.n_iter_ = len(weights), int(fits.n_iter.max())
-        self.models_ = record_models(candidates, ranking, mean, outcome.path, visits)
+        owners = term_owners(self.design_)
+        self.models_ = record_models(
+            ranking, mean, owners, outcome.path, visits, candidates.settings.with_prior
+        )
         return ranking
 
     def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
-        fits, weights, _ = ranking
+        fits, weights, *_ = ranking
         few = thinned(weights, _COVARIANCE_MODELS)
         chosen = few > NEGLIGIBLE_WEIGHT
         within = candidates.mean_covariance(fits.columns[chosen], few[chosen])
+        inflation = ranking.inflation[1 : 1 + len(self.coef_)]
+        within *= np.outer(inflation, inflation)
         slopes = fits.values[:, 1 : 1 + len(self.coef_)]
-        return total_covariance(weights, slopes, within, self.coef_se_)
+        return total_covariance(weights, slopes, within, np.nan_to_num(self.coef_se_))
 
     def _fit_best(
         self, frame: pd.DataFrame, target: NDArray
@@ -509,8 +545,9 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 "prob_positive": self.models_["averaged_prob_positive"],
             }
         )
+        table.loc[self._omitted(), ["std_error", "abs_t"]] = np.nan
         present, names = self._reported()
-        return table[present].set_axis(names)
+        return with_notes(table[present].set_axis(names), self.residual_notes_)
 
     def best_summary(self) -> pd.DataFrame:
         """Tabulate the best model, as it entered the average.

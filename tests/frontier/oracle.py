@@ -9,6 +9,7 @@ from skssm.datasets import make_frontier
 
 PANEL = {"entity_column": "firm", "time_column": "year"}
 DECAY = PANEL | {"time_decay": True}
+SERIAL = PANEL | {"serial_correlation": True}
 DRIVEN = {"determinants": ["z"]}
 ONE_SIDED = "half_normal", "exponential", "truncated_normal"
 # Every structure that the estimators accept, by name.

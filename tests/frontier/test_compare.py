@@ -98,6 +98,7 @@ def test_a_scale_at_zero_halves_the_p_value():
     assert p_value == pytest.approx(chi2.sf(statistic, 1) / 2)
 
 
+@pytest.mark.filterwarnings("ignore::skssm.frontier.ResidualWarning")
 def test_other_data_are_never_tested():
     weighted = X.assign(w=1 + (X["z"] > 0))
     large = fit("abz", **PANEL)

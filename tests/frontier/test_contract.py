@@ -26,6 +26,7 @@ ESTIMATORS = [StochasticFrontierRegressor, StochasticFrontierSelector]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.filterwarnings("ignore::skssm.frontier.ResidualWarning")
 def test_estimator_checks(estimator):
     estimator_checks.check_estimator(estimator(), on_skip=None)
     estimator_checks.check_dataframe_column_names_consistency("frontier", estimator())

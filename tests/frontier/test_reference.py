@@ -48,6 +48,7 @@ def load(reference_data):
             "time_column": case.get("time"),
             "time_decay": case.get("time_decay", False),
             "determinants": case.get("Z"),
+            "standard_errors": "hessian",
         }
         return case, X, data.eval(case["y"]), settings
 

@@ -64,14 +64,16 @@ def test_case(reference_data, name):
     rtol = 1e-2 if name == "rice_two_inputs_four_component" else rtol  # flat in sigma_w
     k = len(expected["coef"])
 
-    def fit():
+    def fit(X=X, **settings):
         on_limit = pytest.warns(BoundaryWarning, match="sigma_w = 0")
         with on_limit if "boundary" in case else nullcontext():
-            return model.fit(X, y).summary()
+            return model.set_params(**settings).fit(X, y).summary()
 
-    robust = model.set_params(standard_errors="robust") and fit()
+    # Weights, even equal ones, give the plain sandwich.
+    weights, model.standard_errors = model.weight_column, "hessian"
+    robust = fit() if weights else fit(X.assign(one=1), weight_column="one")
     assert_allclose(robust["std_error"][:k], expected["coef_se_robust"], rtol)
-    table = model.set_params(standard_errors="hessian") and fit()
+    table = fit(weight_column=weights)
     assert model.converged_
     weight = X[case["weights"]].mean() if "weights" in case else 1
     assert model.log_likelihood_ * weight == pytest.approx(expected["loglik"], abs=1e-6)

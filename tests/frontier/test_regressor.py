@@ -19,6 +19,7 @@ from frontier.oracle import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from skssm import StochasticFrontierRegressor
@@ -29,7 +30,8 @@ from skssm.frontier import BoundaryWarning, log_likelihood_scorer
 @cache
 def fitted(name):
     X, y = simulate(MODELS[name], 250)
-    return StochasticFrontierRegressor(**MODELS[name]).fit(X, y), X, y
+    model = StochasticFrontierRegressor(**MODELS[name], standard_errors="hessian")
+    return model.fit(X, y), X, y
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -52,9 +54,9 @@ def test_likelihood_and_robust_errors_match_quadrature(name):
     assert_allclose(scores.sum(axis=1), 0, atol=1e-4)
     if name.endswith("clustered-determinants"):
         scores = scores @ pd.get_dummies(X["firm"]).to_numpy()
-    robust = StochasticFrontierRegressor(**MODELS[name], standard_errors="robust")
+    robust = clone(model).set_params(weight_column="one").fit(X.assign(one=1), y)
     influence = model.covariance_ @ scores
-    assert_allclose(robust.fit(X, y).covariance_, influence @ influence.T, 1e-3, 1e-8)
+    assert_allclose(robust.covariance_, influence @ influence.T, 1e-3, 1e-8)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +128,8 @@ def test_marginal_effects_are_derivatives_of_the_mean(distribution):
 def test_normal_model_is_least_squares(clustered):
     X, y = simulate(PANEL)
     settings = PANEL if clustered else {}
-    model = StochasticFrontierRegressor("normal", standard_errors="robust", **settings)
-    model.fit(X if clustered else X[["a", "b"]], y)
+    model = StochasticFrontierRegressor("normal", terms=["a", "b"], **settings)
+    model.set_params(standard_errors="hessian", weight_column="w").fit(X.assign(w=1), y)
     groups = {"groups": X["firm"].astype(int), "use_correction": False}
     options = (
         {"cov_type": "cluster", "cov_kwds": groups}

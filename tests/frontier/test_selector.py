@@ -30,19 +30,19 @@ def fit_each(settings, X, y, free, forced=()):
 
 
 @pytest.mark.parametrize(
-    ("name", "criterion", "errors"),
+    ("name", "criterion"),
     [
-        ("half_normal-rows", "aic", "hessian"),
-        ("exponential-panel", "bic", "robust"),
-        ("truncated_normal-decay", "aic", "hessian"),
-        ("truncated_normal-determinants", "bic", "hessian"),
-        ("half_normal-clustered-determinants", "aic", "robust"),
-        ("cost-decay", "bic", "robust"),
-        ("no-intercept", "aic", "hessian"),
+        ("half_normal-rows", "aic"),
+        ("exponential-panel", "bic"),
+        ("truncated_normal-decay", "aic"),
+        ("truncated_normal-determinants", "bic"),
+        ("half_normal-clustered-determinants", "aic"),
+        ("cost-decay", "bic"),
+        ("no-intercept", "aic"),
     ],
 )
-def test_average_of_separate_fits(name, criterion, errors):
-    settings = MODELS[name] | {"standard_errors": errors}
+def test_average_of_separate_fits(name, criterion):
+    settings = MODELS[name] | {"standard_errors": "hessian"}
     X, y = simulate(settings, n_features=3, n_informative=1)
     selector = StochasticFrontierSelector(
         **settings, criterion=criterion, forced=["a"], prior_inclusion=0.7
@@ -417,6 +417,7 @@ def test_sampling_weights_do_not_admit_useless_columns(criterion):
     settings = {"criterion": criterion, "forced": [0], "search": "exhaustive"}
     alone = StochasticFrontierSelector(**settings).fit(X[sampled], y[sampled])
     weighted = StochasticFrontierSelector(**settings, weight_column=8)
+    weighted.set_params(standard_errors="hessian")
     weighted.fit(np.c_[X, np.where(sampled, 1, 1e-9)], y)
     assert_allclose(
         weighted.inclusion_probabilities_, alone.inclusion_probabilities_, atol=0.02

@@ -40,6 +40,7 @@ class Boundary(IntEnum):
     NO_PERSISTENT_INEFFICIENCY = 10
     NO_TRANSIENT_INEFFICIENCY = 11
     POOLED = 12
+    UNIT_ROOT = 13
 
 
 EXPLANATIONS = {
@@ -102,6 +103,10 @@ EXPLANATIONS = {
         "The maximum lies on the boundary sigma_w = sigma_h = 0: the data show no "
         "lasting differences between firms. The estimates are those of a cross-section."
     ),
+    Boundary.UNIT_ROOT: (
+        "rho is on its boundary: the noise never fades, and so cannot be told from "
+        "inefficiency. Look for a term that is missing, such as a trend."
+    ),
 }
 
 
@@ -134,6 +139,8 @@ def find_boundaries(
     if "persistent" in vanished:
         boundary[vanished["persistent"]] = Boundary.NO_PERSISTENT_INEFFICIENCY
         boundary[vanished["persistent"] & vanished["effect"]] = Boundary.POOLED
+    if "serial" in layout:
+        boundary[~free[:, layout["serial"]]] = Boundary.UNIT_ROOT
     if "decay" in layout:
         boundary[~free[:, layout["decay"]]] = Boundary.ABRUPT_DECAY
     separated = _separated(layout, theta)

@@ -12,6 +12,7 @@ from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.prior import Prior
 from skssm.frontier._fit.restarts import Effort, has_few_rows
+from skssm.frontier._fit.sandwich import Expansion
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
 from skssm.frontier._model.least_squares import LeastSquares, least_squares
@@ -35,7 +36,7 @@ _OVERHEAD_ROWS = 600
 
 class Settings(NamedTuple):
     distribution: Distribution
-    robust: bool
+    standard_errors: str
     with_prior: bool
     max_iter: int
     tol: float
@@ -57,6 +58,7 @@ class Estimates(NamedTuple):
     n_iter: NDArray
     converged: NDArray
     optimum: Optimum  # in terms of theta
+    expansion: Expansion  # of the likelihood that gave the covariance
 
     @property
     def std_errors(self) -> NDArray:
@@ -76,7 +78,7 @@ def model_cost(sample: Sample, settings: Settings) -> float:
         cost *= 8
     if sample.panel != "persistent":  # dozens of nodes for each row
         cost *= 60 if sample.panel == "four_component" else 20
-    elif sample.scalings:  # derivatives by row
+    elif sample.scalings or sample.is_serial:  # derivatives by row
         cost *= 8
     if not settings.with_prior and has_few_rows(sample):  # several starts
         cost *= 5
@@ -93,7 +95,7 @@ def fit_from(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimate
     """Fit the models whose least-squares fits these are."""
     estimates = _fit(sample, fits, settings)
     if settings.distribution.has_scale and not settings.with_prior:
-        _fall_back_on_null(estimates, sample, fits, settings)
+        return _fall_back_on_null(estimates, sample, fits, settings)
     return estimates
 
 
@@ -113,8 +115,8 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     if sample.panel != "persistent":
         _report_panel(objective, fits, theta, values, jacobian)
     spread = jacobian @ curvature.inverse
-    if settings.robust:
-        influence = spread @ sample.clusters.sum(objective.likelihood.scores(theta))
+    if sample.weights is not None:  # a weighted likelihood's curvature is no variance
+        influence = spread @ sample.sum_by_entity(objective.likelihood.scores(theta))
         covariance = influence @ influence.mT
     else:
         covariance = spread @ jacobian.mT
@@ -147,6 +149,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         n_iter=optimum.n_iter,
         converged=optimum.converged,
         optimum=optimum,
+        expansion=Expansion(objective.likelihood, optimum, curvature, jacobian),
     )
 
 
@@ -200,7 +203,7 @@ def _likelihood_maxima(
 
 def _fall_back_on_null(
     estimates: Estimates, sample: Sample, fits: LeastSquares, settings: Settings
-) -> None:
+) -> Estimates:
     """Put in the model without inefficiency where it wins.
 
     Where there is no noise, put in its standard errors: the frontier then rests on a
@@ -214,10 +217,12 @@ def _fall_back_on_null(
         gain = estimates.log_likelihood - estimates.null_log_likelihood
         return exact | (np.isfinite(gain) & (gain < _MARGIN))
 
-    is_least_squares = plain.panel != "true_random" and not plain.determinants
+    is_least_squares = not (
+        plain.panel == "true_random" or plain.determinants or plain.is_serial
+    )
     needed = is_beaten() | noiseless | (not is_least_squares)
     if not needed.any():
-        return
+        return estimates
     normal = settings._replace(distribution=DISTRIBUTIONS["normal"], cutoff=-np.inf)
     null = _fit(plain, fits.take(needed), normal)
     if not is_least_squares:
@@ -236,3 +241,19 @@ def _fall_back_on_null(
     estimates.log_likelihood[beaten] = estimates.null_log_likelihood[beaten]
     estimates.boundary[beaten & ~exact] = Boundary.NO_INEFFICIENCY
     estimates.converged[exact] = True
+    if not (beaten | noiseless).all():
+        return estimates
+    # The sandwich, which is taken of single models, follows the covariance.
+    own, rows = null.expansion.jacobian, places if beaten.all() else every[:k]
+    jacobian = np.zeros((len(own), len(every), own.shape[2]))
+    jacobian[:, rows] = own[:, : len(rows)]
+    return estimates._replace(expansion=null.expansion._replace(jacobian=jacobian))
+
+
+def needs_sandwich(sample: Sample, settings: Settings) -> bool:
+    """Tell whether the standard errors need the bias-reduced sandwich."""
+    if settings.standard_errors != "auto":
+        return settings.standard_errors == "robust"
+    entities = sample.entities
+    is_panel = not entities.are_single and len(entities.sizes) > 1
+    return is_panel or sample.weights is not None

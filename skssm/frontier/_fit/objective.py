@@ -22,6 +22,8 @@ _MAX_TRUNCATED_SIGMA_U = 100.0
 MAX_SIGMA = 1e5  # here a truncated normal is the exponential to ten digits
 # Decay may change a row's inefficiency by at most the exponential of this.
 _MAX_LOG_EXPOSURE = 8.0
+# Beyond this, AR(1) noise is a random walk over any panel's length.
+_MAX_RHO = 0.999
 # A huge mu that barely decays imitates a trend, along a ridge without end.
 _MAX_LOCATION = 15.0
 # An ascent is pruned if sigma_u falls to this while least squares is still higher.
@@ -185,6 +187,9 @@ def _bounds(layout: Layout, scale: NDArray) -> tuple[NDArray, NDArray]:
             lower[:, layout["scale"]] = _log_firm_scale(_MIN_SIGMA_U, sample)
     if "location" in layout:
         upper[:, layout["scale"]] = np.log(_MAX_TRUNCATED_SIGMA_U)
+    if sample.is_serial:
+        upper[:, layout["serial"]] = np.arctanh(_MAX_RHO)
+        lower[:, layout["serial"]] = -np.arctanh(_MAX_RHO)
     if sample.ages is not None:
         upper[:, layout["decay"]] = _MAX_LOG_EXPOSURE / np.abs(sample.ages).max()
         lower[:, layout["decay"]] = -upper[:, layout["decay"]]

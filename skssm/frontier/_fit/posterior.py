@@ -118,8 +118,7 @@ def _draw(
     """
     objective = FrontierObjective.around(fits, sample, settings.distribution, True)
     mode = _find_mode(objective, fits, settings, maxima)
-    # Unequal sampling weights make the data worth fewer rows (Kish's design effect).
-    inflation = 1.0 if sample.weights is None else np.mean(sample.weights**2)
+    inflation = sample.weight_effect
     skewed = _count_on_frontier(objective, mode.theta) < _FEW_ON_FRONTIER
     if not skewed.any():
         deviates = _cycled(normal_deviates(counts.sum(), mode.theta.shape[1]), counts)

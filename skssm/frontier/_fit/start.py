@@ -13,6 +13,7 @@ from skssm.frontier._model.sample import Sample, weighted
 _FIRST_SHARES = 0.05, 0.9
 _NO_SHARE = 1e-3  # where least squares is a local maximum
 _PRIOR_SHARE = 0.1  # about what the prior gives u if the data do not
+_FIRST_RHO = 0.95  # the likelihood flattens in artanh rho beyond this
 
 
 def first_start(objective: FrontierObjective, fits: LeastSquares) -> NDArray:
@@ -35,6 +36,25 @@ def _within_moment(residuals: NDArray, sample: Sample, order: int) -> NDArray:
     powers = within if order == 2 else within * within
     total = np.vecdot(weighted(within, sample.weights), powers)
     return total / max(weighted(counts, sample.firm_weights).sum(), 1e-300)
+
+
+def lag_correlation(residuals: NDArray, sample: Sample, within: bool) -> NDArray:
+    """Return the correlation of an entity's successive rows; zero if independent.
+
+    With `within`, each entity's own mean is removed first.
+    """
+    runs, follows = sample.entities, np.ones(sample.n_rows)
+    follows[runs.starts] = 0
+    bias = 0.0
+    if within:  # which by itself makes the correlation -1 / (T - 1)
+        residuals, bias = (
+            runs.demean(residuals),
+            runs.repeat(1 / (runs.sizes - 1).clip(1)),
+        )
+    lagged = np.roll(residuals, 1, axis=-1)
+    squares = (residuals**2 + lagged**2) / 2
+    products = residuals * lagged + bias * squares
+    return products @ follows / np.maximum(squares @ follows, 1e-300)
 
 
 def _moment_share(residuals: NDArray, sample: Sample, shape: Shape) -> NDArray:
@@ -76,6 +96,9 @@ def start_at(
             theta[:, layout["location"]] = np.where(exponential, -1 / spread, location)
             mean_u = np.where(exponential, spread, mean_u)
         own, mean = own * (1 - share), mean + mean_u
+    if "serial" in layout:
+        rho = lag_correlation(fits.residuals, layout.sample, within="scale" in layout)
+        theta[:, layout["serial"]] = np.arctanh(rho.clip(-_FIRST_RHO, _FIRST_RHO))
     theta[:, layout["noise"]] = np.log(own) / 2
     theta[:, : layout.n_terms] = fits.lift * mean[:, None]
     return objective.clip(theta)

@@ -20,8 +20,9 @@ from skssm._utils.labels import (
     is_untyped,
     label_codes,
     learn_levels,
-    level_codes,
+    level_name,
 )
+from skssm._utils.warn import warn
 from skssm.frontier._input.logarithm import fits_better_logged, is_too_large
 from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 from skssm.frontier._model.sample import ROLES, Encoded, Sample
@@ -45,6 +46,9 @@ class Design(TypedDict):
     baseless: int | None  # the categorical column that keeps its first level, if any
     period_unit: str | None  # None without time decay
     last_period: float  # for dates, in days since 1970
+    clock: dict | None  # how to count periods, where their order matters
+    omitted: dict[str, list[int]]  # by role, the redundant terms that are held at zero
+    residual_range: list[float] | None  # their least, greatest and standard deviation
     # What `describe` adds; the moments tell fits to other data apart.
     is_too_large: bool | None  # of y, like the next two
     fits_better_logged: bool | None
@@ -95,17 +99,23 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     levels: list[list[str] | None] = [None] * frame.shape[1]
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf" and j in (*frontier, *determinants):
-            levels[j] = learn_levels(frame.iloc[:, j], is_untyped(X))
+            levels[j] = _levels(frame.iloc[:, j], is_untyped(X))
     if flat := [frame.columns[j] for j in determinants if len(levels[j] or ()) == 1]:
         raise ValueError(f"The determinants {flat} are constant. Drop them.")
     has_level = estimator.fit_intercept or estimator.panel == "true_fixed"
+    baseless = None if has_level else _baseless(frame, frontier, levels)
+    if baseless is not None:  # a level held at zero would have no constant at all
+        levels[baseless] = learn_levels(frame.iloc[:, baseless], is_untyped(X))
     learned = {
         "names": column_names(X, frame),
         "frontier": frontier,
         "levels": levels,
-        "baseless": None if has_level else _baseless(frame, frontier, levels),
+        "baseless": baseless,
         "period_unit": None,
         "last_period": 0.0,
+        "clock": None,
+        "omitted": {},
+        "residual_range": None,
     }
     design = cast(Design, learned | roles | UNDESCRIBED)
     if estimator.time_decay:
@@ -114,6 +124,19 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         design["period_unit"] = calendar_unit(times, firms) if dated else "number"
         design["last_period"] = float(times.max())
     return design
+
+
+def _levels(column: pd.Series, untyped: bool) -> list[str] | None:
+    """Return the levels, with the declared ones that these rows lack after the first.
+
+    Folds and bootstrap samples then have the same terms. If most declared levels are
+    missing, they are those of a larger table, and are dropped.
+    """
+    levels = learn_levels(column, untyped)
+    if levels and isinstance(column.dtype, pd.CategoricalDtype):
+        declared = dict.fromkeys([levels[0], *map(level_name, column.cat.categories)])
+        return list(declared) if len(declared) <= 2 * len(levels) else levels
+    return levels
 
 
 def _refuse_translog_term(
@@ -306,8 +329,17 @@ def _dummies(
 ) -> NDArray:
     levels = design["levels"][position] or []
     first = _first_level(design, position, role)
-    codes = level_codes(frame.iloc[:, position], levels)
-    return (codes[:, None] == np.arange(first, len(levels))).astype(float)
+    codes, labels = factorize(column := frame.iloc[:, position], "column")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        labels = column.unique().sort_values()  # as in learn_levels
+    names = np.array([level_name(label) for label in labels])
+    places = pd.Index(levels).get_indexer(names)
+    if unseen := names[places < 0].tolist():
+        warn(
+            f"Column {column.name!r} has the levels {unseen[:10]}, which fit did not "
+            f"see. Their effect is held at 0, so they count as {levels[0]!r}."
+        )
+    return 1.0 * (places.clip(0)[codes, None] == np.arange(first, len(levels)))
 
 
 def check_panel(frame: pd.DataFrame, design: Design, rows: Encoded) -> None:

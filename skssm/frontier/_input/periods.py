@@ -127,6 +127,27 @@ def _first_unread(values: pd.Index, numbers: pd.Index) -> object:
     return values[unread.argmax()]
 
 
+def learn_clock(column: pd.Series, firms: NDArray) -> tuple[dict, NDArray]:
+    """Return how to count the panel's steps in this column, and the rows' counts.
+
+    A step is the usual short gap between a firm's rows, in any units.
+    """
+    times, dated = read_times(column)
+    order = np.lexsort((times, firms))
+    gaps = np.diff(times[order])[np.diff(firms[order]) == 0]
+    gaps, step = np.sort(gaps[gaps > 0]), 1.0
+    if gaps.size:  # a few stray dates make no step, and months of any length make one
+        short = gaps[len(gaps) // 10]
+        step = float(gaps[(short <= gaps) & (gaps < 1.5 * short)].mean())
+    unit = "month" if abs(step / _DAYS["month"] - 1) < _STRAY else "day"
+    clock = {"unit": unit if dated else "number", "last": float(times.max())}
+    return clock | {"step": step}, times / step
+
+
+def count_steps(column: pd.Series, clock: dict) -> NDArray:
+    return read_times(column, clock["unit"], clock["last"])[0] / clock["step"]
+
+
 def calendar_unit(days: NDArray, firms: NDArray) -> str:
     """Return the longest unit by which each firm's dates step, about."""
     dates = pd.DataFrame({"firm": firms, "day": days}).drop_duplicates()

@@ -10,6 +10,7 @@ from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.sample import PANELS, ROLES
 
 SIGNS = {"production": 1.0, "cost": -1.0}
+_ERRORS = "auto", "hessian", "robust"
 
 
 class Specification(TypedDict):
@@ -20,6 +21,8 @@ class Specification(TypedDict):
     panel: str
     fit_intercept: bool  # whether the intercept is a parameter
     log_target: bool
+    serial_correlation: bool
+    standard_errors: str
 
 
 def read_specification(estimator: Any) -> Specification:
@@ -33,17 +36,21 @@ def read_specification(estimator: Any) -> Specification:
         panel=panel,
         fit_intercept=fit_intercept and panel != "true_fixed",
         log_target=check_flag(estimator.log_target, "log_target"),
+        serial_correlation=check_flag(
+            estimator.serial_correlation, "serial_correlation"
+        ),
+        standard_errors=check_choice(
+            estimator.standard_errors, "standard_errors", _ERRORS
+        ),
     )
 
 
 def read_settings(estimator: Any, with_prior: bool) -> Settings:
     specification = read_specification(estimator)
     _check_combination(estimator, specification["distribution"], specification["panel"])
-    errors = estimator.standard_errors
-    check_choice(errors, "standard_errors", ("hessian", "robust"))
     return Settings(
         distribution=DISTRIBUTIONS[specification["distribution"]],
-        robust=errors == "robust" or estimator.weight_column is not None,
+        standard_errors=specification["standard_errors"],
         with_prior=with_prior,
         max_iter=check_integer(estimator.max_iter, "max_iter", 1),
         tol=check_real(estimator.tol, "tol", 0),
@@ -84,15 +91,17 @@ def _check_combination(estimator: Any, name: str, panel: str) -> None:
             "scale_determinants needs distribution='truncated_normal'. Under "
             f"distribution={name!r}, `determinants` drive the scale."
         )
-    if decay and (driven or panel != "persistent"):
-        other = driven[0] if driven else f"panel={panel!r}"
-        raise ValueError(
-            f"time_decay and {other} cannot be combined: with {other} each row has "
-            "its own inefficiency. Make the period a determinant."
-        )
-    if decay and (estimator.entity_column is None or estimator.time_column is None):
-        raise ValueError("time_decay needs both entity_column and time_column.")
-    if (
-        setting := needs_repeated_rows(name, panel)
-    ) and estimator.entity_column is None:
+    asked = {"time_decay": decay, "serial_correlation": estimator.serial_correlation}
+    for parameter in filter(asked.get, asked):
+        if driven or panel != "persistent":
+            other = driven[0] if driven else f"panel={panel!r}"
+            advice = " Make the period a determinant." if decay else ""
+            raise ValueError(
+                f"{parameter} and {other} cannot be combined: with {other} each row "
+                f"has its own inefficiency.{advice}"
+            )
+        if estimator.entity_column is None or estimator.time_column is None:
+            raise ValueError(f"{parameter} needs both entity_column and time_column.")
+    setting = needs_repeated_rows(name, panel)
+    if setting and estimator.entity_column is None:
         raise ValueError(f"{setting} needs entity_column.")

@@ -48,7 +48,7 @@ class Cohorts:
     def can_serve(layout: Layout) -> bool:
         sample = layout.sample
         plain = sample.panel == "persistent" and not sample.scalings
-        return plain and layout.distribution.law is CUT_NORMAL
+        return plain and not sample.is_serial and layout.distribution.law is CUT_NORMAL
 
     @classmethod
     def around(cls, fits: LeastSquares, layout: Layout) -> "Cohorts":

@@ -21,13 +21,17 @@ class DesignMatrices:
     """How each variable depends on theta: linearly, through a row's values.
 
     The variable "residual" loads on the terms. That is the wrong sign, which the
-    likelihood mends once in the result, rather than in a copy of the terms.
+    likelihood mends once in the result, rather than in a copy of the terms. So does
+    "lagged", the previous row's residual.
     """
 
     def __init__(self, layout: Layout, terms: NDArray, gram: NDArray) -> None:
         self.sample, self.size, self.gram = layout.sample, layout.size, gram
         self.where = {"residual": slice(0, layout.n_terms)}
         self.matrices: dict[str, NDArray] = {"residual": terms}
+        if layout.sample.is_serial:
+            self.where["lagged"] = self.where["residual"]
+            self.matrices["lagged"] = np.roll(terms, 1, axis=-1)
         for name, block in layout.blocks.items():
             self.where[name] = block.where
             if block.matrix is not None:
@@ -59,7 +63,7 @@ class DesignMatrices:
             loaded = _full(part, length)[:, None]
             if name in self.matrices:
                 loaded = loaded * self.matrices[name]
-            gradients[:, self.where[name]] = loaded if by_firm else firms.sum(loaded)
+            gradients[:, self.where[name]] += loaded if by_firm else firms.sum(loaded)
         return gradients
 
     def _sum(self, name: str, values: NDArray) -> NDArray:

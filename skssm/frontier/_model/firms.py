@@ -21,6 +21,8 @@ class FirmTerms(NamedTuple):
     rows: Jet  # derivatives in each row's variables
     firms: Jet = ZERO  # derivatives in the variables that only a firm has
     coupling: NDArray | float = 0.0  # what rows add to the Hessian jointly, weighted
+    # The share of the information on a firm's level that its own draw takes up.
+    absorbed: NDArray | float = 0.0
 
 
 class Inefficiency(NamedTuple):
@@ -104,31 +106,36 @@ class SharedDraw(NamedTuple):
 
     Divide e and h by each row's sigma_v. Then u shows only in ``S = sum(h e)`` and
     ``H = sum(h^2)``: the mean residual S / H has noise of variance 1 / H.
+
+    With `gaps`, the noise is AR(1). Taking ``rho^gap`` times the previous row off e and
+    off h leaves independent innovations, and so the same form.
     """
 
     distribution: Distribution
     firms: Runs
+    gaps: NDArray | None = None
 
     def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        e, h = (part.value for part in self._rows(Jet(residuals), variables))
+        e, h, noise = (part.value for part in self._rows(residuals, variables))
         density = self._density(Jet(self._sum(h * h)), variables)
         firm = density.at(self._sum(h * e), derivatives=False)
-        return self._without_u(e, variables) + firm.value
+        return self._without_u(e, noise) + firm.value
 
     def terms(
         self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
-        jets = self._rows(Jet.variable(residuals, "residual"), variables)
+        *jets, noise = self._rows(residuals, variables, derivatives=True)
         e, h = (jet.value for jet in jets)
         # The firm's jet calls S "residual" and H "weight".
         weight = Jet.variable(self._sum(h * h), "weight")
         firm = self._density(weight, variables).at(self._sum(h * e))
+        absorbed = firm.second["residual", "residual"] * weight.value
         by_s = self.firms.repeat(firm.first.pop("residual"))
         by_h = self.firms.repeat(2 * firm.first.pop("weight"))
         # A row enters by -e^2 / 2, and by its parts of the two sums.
         gradient = by_s * h - e, by_s * e + by_h * h
         rows = compose(jets, 0.0, gradient, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
-        rows -= variables.noise
+        rows -= noise
         first_e, first_h = (Jet(0.0, jet.first) for jet in jets)
         gradients = {
             "residual": design.firm_gradients(first_e * h + first_h * e),
@@ -143,15 +150,15 @@ class SharedDraw(NamedTuple):
                 coupling += (gradients[left] * part) @ gradients[right].mT
             else:
                 coupling[:, design.where[left]] += part @ gradients[right].mT
-        value = self._without_u(e, variables) + firm.value
-        return FirmTerms(value, rows, firm, coupling + coupling.mT)
+        value = self._without_u(e, noise.value) + firm.value
+        return FirmTerms(value, rows, firm, coupling + coupling.mT, absorbed)
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
     ) -> FirmPosterior:
         if not self.distribution.one_sided:
             return FirmPosterior(1.0, {})
-        e, h = (part.value for part in self._rows(Jet(residuals), variables))
+        e, h, _ = (part.value for part in self._rows(residuals, variables))
         density = self._density(Jet(self._sum(h * h)), variables)
         z, scale, law = given(density, self._sum(h * e), np.ones(1))
         z, scale = (part.repeat(self.firms.sizes, axis=1) for part in (z, scale))
@@ -159,15 +166,26 @@ class SharedDraw(NamedTuple):
         u = Inefficiency(z[:, None], scale[:, None], law)
         return FirmPosterior(1.0, {"persistent": u})
 
-    def _rows(self, residuals: Jet, variables: Variables) -> tuple[Jet, Jet]:
-        """Return e and h, over sigma_v."""
-        noise = variables.noise
-        return residuals * noise.exp(-1), (variables.exposure - noise).exp()
+    def _rows(
+        self, residuals: NDArray, variables: Variables, derivatives: bool = False
+    ) -> tuple[Jet, Jet, Jet]:
+        """Return e and h over the innovation's standard deviation, and its log."""
+        e = Jet(residuals, {"residual": 1.0} if derivatives else None)
+        h, noise = variables.exposure.exp(), variables.noise
+        if self.gaps is not None:
+            previous = np.arange(-1, len(self.gaps) - 1)
+            lagged = Jet(residuals[:, previous], {"lagged": 1.0} if derivatives else {})
+            gaps, places = np.unique(self.gaps, return_inverse=True)
+            carry = _power(variables.rho, gaps) * (gaps > 0)
+            noise += (((-carry * carry) + 1.0).log() * 0.5).take(places)
+            carry = carry.take(places)
+            e, h = e - carry * lagged, h - carry * h.take(previous)
+        precision = noise.exp(-1)
+        return e * precision, h * precision, noise
 
-    def _without_u(self, e: NDArray, variables: Variables) -> NDArray:
+    def _without_u(self, e: NDArray, log_noise: NDArray) -> NDArray:
         """Return each firm's log density if its u were zero."""
-        constant = self._sum(variables.noise.value + LOG_ROOT_TWO_PI)
-        return -self._sum(e * e) / 2 - constant
+        return -self._sum(e * e) / 2 - self._sum(log_noise + LOG_ROOT_TWO_PI)
 
     def _sum(self, rows: NDArray) -> NDArray:
         return rows * self.firms.sizes if rows.shape[1] == 1 else self.firms.sum(rows)
@@ -183,3 +201,9 @@ class SharedDraw(NamedTuple):
             quadratic=(mean.quadratic * variance + 0.5) * variance,
             slope=mean.slope and mean.slope * variance,
         )
+
+
+def _power(base: Jet, n: NDArray) -> Jet:
+    """Raise to whole powers, which a negative base allows."""
+    value, first, second = (base.value ** (n - k).clip(0) for k in range(3))
+    return base.through(value, n * first, n * (n - 1) * second)

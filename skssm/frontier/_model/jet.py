@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class Jet:
@@ -94,6 +95,22 @@ class Jet:
     def log(self) -> "Jet":
         inverse = 1 / self.value
         return self.through(np.log(self.value), inverse, -inverse * inverse)
+
+    def tanh(self) -> "Jet":
+        value = np.tanh(self.value)
+        return self.through(value, 1 - value**2, -2 * value * (1 - value**2))
+
+    def take(self, positions: NDArray) -> "Jet":
+        """Pick along the last axis, of the parts that do not broadcast along it."""
+
+        def take(part: Any) -> Any:
+            return part if np.shape(part)[-1:] in ((), (1,)) else part[..., positions]
+
+        first, second = (
+            {key: take(part) for key, part in parts.items()}
+            for parts in (self.first, self.second)
+        )
+        return Jet(take(self.value), first, second)
 
     def clip(self, low: float, high: float) -> "Jet":
         clipped = np.clip(self.value, low, high)

@@ -13,6 +13,8 @@ the model has:
     a u without spread, and in these terms the ridge toward each is straight.
 ``decay``
     The decay rate, per standard deviation of the periods.
+``serial``
+    artanh rho, the correlation of a firm's noise in successive periods.
 ``effect``, ``persistent``
     log sigma_w and log sigma_h.
 ``spread``
@@ -53,6 +55,7 @@ class Variables(NamedTuple):
     exposure: Jet = ZERO  # the logarithm of the factor that time decay puts on u
     effect: Jet = ZERO  # log sigma_w
     persistent: Jet = ZERO  # log sigma_h
+    rho: Jet = ZERO
 
     def with_bounded_ratio(self) -> "Variables":
         ratio = (self.scale - self.noise).clip(*_ROW_LOG_RATIOS)
@@ -95,6 +98,7 @@ class Layout:
             "scale": distribution.has_scale,
             "location": distribution.has_location,
             "decay": sample.ages is not None,
+            "serial": sample.is_serial,
             "effect": sample.panel in ("true_random", "four_component"),
             "persistent": sample.panel == "four_component",
             "spread": "scale_determinants" in sample.determinants,
@@ -140,6 +144,8 @@ class Layout:
             jets["scale"] += jets.pop("spread")
         if "decay" in jets:
             jets["exposure"] = jets.pop("decay") * self.sample.ages
+        if "serial" in jets:
+            jets["rho"] = jets.pop("serial").tanh()
         if self.blocks["noise"].role:
             jets["noise"] = jets["noise"].clip(np.log(MIN_SIGMA_V), np.inf)
         variables = Variables(**jets)

@@ -1,6 +1,7 @@
 """Least squares for a stack of models: the origin and the unit of every fit."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from skssm.frontier._model.sample import Sample, weighted
 NOISE_FLOOR = 1e-8
 # A term is redundant if the others leave less than this share of its variance.
 COLLINEAR = 1e-11
+WELL_DETERMINED = 1e-4  # a share of its standard deviation that is safely above that
 
 
 class LeastSquares(NamedTuple):
@@ -42,6 +44,21 @@ def is_redundant(gram: NDArray) -> NDArray:
     ridge = COLLINEAR * 1e-3 * np.eye(gram.shape[-1])
     inflation = np.diagonal(np.linalg.inv(gram + ridge), axis1=-2, axis2=-1)
     return ~(np.abs(inflation) < 1 / COLLINEAR)
+
+
+def gram_schmidt(
+    values: NDArray, sample: Sample, tol: float
+) -> tuple[NDArray, NDArray]:
+    """Mark the variables that add to earlier ones. Return the R of their QR too."""
+    weights = weighted(np.full(sample.n_rows, 1 / sample.n_rows), sample.weights)
+    qr: Any = partial(np.linalg.qr, mode="r")
+    root = qr((values * np.sqrt(weights)).T)
+    rest, is_new = root.copy(), np.zeros(len(values), dtype=bool)
+    for j in range(len(values)):
+        if (size := np.linalg.norm(rest[:, j])) > tol:
+            is_new[j], axis = True, rest[:, j] / size
+            rest -= np.outer(axis, axis @ rest)
+    return is_new, qr(root[:, is_new])
 
 
 def least_squares(

@@ -20,13 +20,17 @@ CHUNK_VALUES = 16_000
 
 
 def firm_density(
-    distribution: Distribution, panel: str, firms: Runs, shared: bool
+    distribution: Distribution,
+    panel: str,
+    firms: Runs,
+    shared: bool,
+    gaps: NDArray | None,
 ) -> FirmDensity:
     if panel != "persistent":
         return FirmEffects(distribution, panel, firms)
     if not shared:
         return OwnDraws(distribution)
-    return SharedDraw(distribution, firms)
+    return SharedDraw(distribution, firms, gaps)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class Likelihood:
     ) -> "Likelihood":
         layout = Layout(sample, distribution, fits.subsets.shape[1])
         shared = sample.shares_inefficiency or sample.ages is not None
-        density = firm_density(distribution, sample.panel, sample.firms, shared)
+        gaps = sample.gaps if sample.is_serial else None
+        density = firm_density(distribution, sample.panel, sample.firms, shared, gaps)
         cohorts = Cohorts.around(fits, layout) if Cohorts.can_serve(layout) else None
         rows = np.arange(len(fits.subsets))
         return cls(layout, density, fits.subsets, fits.residuals, rows, cohorts)
@@ -69,7 +74,7 @@ class Likelihood:
             np.zeros((*theta.shape, theta.shape[1])),
         )
         for models in chunks(0, len(theta), max(1, CHUNK_VALUES // sample.n_rows)):
-            firms, design = self._firm_terms(theta, models)
+            firms, design = self.firm_terms(theta, models)
             value, _, hessian = part = Evaluation(*(whole[models] for whole in result))
             value[:] = weighted(firms.value, sample.firm_weights).sum(axis=1)
             hessian += firms.coupling
@@ -83,7 +88,9 @@ class Likelihood:
 
     def scores(self, theta: NDArray) -> NDArray:
         """Return each firm's part of the gradient: (models, parameters, firms)."""
-        firms, design = self._firm_terms(theta, slice(None))
+        return self.scores_of(*self.firm_terms(theta))
+
+    def scores_of(self, firms: FirmTerms, design: DesignMatrices) -> NDArray:
         scores = design.firm_gradients(firms.rows)
         scores += design.firm_gradients(firms.firms, by_firm=True)
         scores[:, : self.layout.n_terms] *= -1
@@ -105,8 +112,8 @@ class Likelihood:
             values[chunk] = weighted(firms, sample.firm_weights).sum(axis=1)
         return values
 
-    def _firm_terms(
-        self, theta: NDArray, models: slice
+    def firm_terms(
+        self, theta: NDArray, models: slice = slice(None)
     ) -> tuple[FirmTerms, DesignMatrices]:
         sample, k = self.layout.sample, self.layout.n_terms
         theta, subsets = theta[models], self.subsets[models]

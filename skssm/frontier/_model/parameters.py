@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Layout, Variables
-from skssm.frontier._model.least_squares import LeastSquares
+from skssm.frontier._model.least_squares import LeastSquares, submatrices
 from skssm.frontier._model.sample import ROLES, Encoded, Sample
 
 SCALE_NAMES = {
@@ -35,7 +35,9 @@ class FrontierParameters(NamedTuple):
         return FrontierParameters(self.coef[models], self.errors[models])
 
 
-def error_columns(panel: str, n_determinants: Mapping[str, int]) -> dict[str, slice]:
+def error_columns(
+    panel: str, n_determinants: Mapping[str, int], is_serial: bool
+) -> dict[str, slice]:
     """Return where each error parameter is reported. One that a model lacks is zero.
 
     Each role of determinants has a constant, and then its slopes.
@@ -43,6 +45,8 @@ def error_columns(panel: str, n_determinants: Mapping[str, int]) -> dict[str, sl
     widths = dict.fromkeys(("sigma_v", "sigma_u", "mu", "eta"), 1)
     if panel != "persistent":
         widths |= {"sigma_w": 1, "sigma_h": 1}
+    if is_serial:
+        widths["rho"] = 1
     widths |= {role: 1 + n for role in ROLES if (n := n_determinants.get(role))}
     columns, start = {}, 0
     for name, width in widths.items():
@@ -51,12 +55,19 @@ def error_columns(panel: str, n_determinants: Mapping[str, int]) -> dict[str, sl
 
 
 def reported_errors(sample: Sample) -> dict[str, slice]:
-    widths = {role: len(values) for role, values in sample.determinants.items()}
-    return error_columns(sample.panel, widths)
+    widths = {role: len(sample.scalings[role].scale) for role in sample.determinants}
+    return error_columns(sample.panel, widths, sample.is_serial)
 
 
 def count_reported_errors(sample: Sample) -> int:
     return max(where.stop for where in reported_errors(sample).values())
+
+
+def reported_places(sample: Sample, subsets: NDArray) -> NDArray:
+    """Return where each model's values go among those of a model with all terms."""
+    errors = len(sample.terms) + np.arange(count_reported_errors(sample))
+    slopes = subsets[:, int(sample.fit_intercept) :]
+    return np.c_[np.zeros(len(subsets), int), slopes, np.tile(errors, (len(slopes), 1))]
 
 
 def residual_unit(fits: LeastSquares, sample: Sample) -> NDArray:
@@ -108,6 +119,8 @@ def _coefficient_map(fits: LeastSquares, sample: Sample) -> tuple[NDArray, NDArr
     mapping[:, 0, :first] = 1
     mapping[:, 0, first:] = -center / scale
     mapping[:, 1:, first:] = np.eye(k - first) / scale[:, None]
+    if sample.basis is not None:
+        mapping[..., first:] @= submatrices(sample.basis, slopes + 1)
     mapping *= sample.target_scaling.scale
     origin = np.vecdot(mapping, fits.coef[:, None])
     origin[:, 0] += sample.target_scaling.center
@@ -137,6 +150,8 @@ def _errors(
         found["eta"] = [eta := at(layout["decay"]) * (1 / age_scale)]
         for name in found.keys() & {"sigma_u", "mu"}:
             found[name] = [found[name][0] * eta.exp(-mean_age)]
+    if "serial" in layout:
+        found["rho"] = [at(layout["serial"]).tanh()]
     for name, block in layout.blocks.items():
         if block.role is None:
             continue
@@ -145,10 +160,12 @@ def _errors(
         else:  # the determinants drive the logarithm of a variance
             log_scale = at(layout["scale" if name == "spread" else name])
             constant, factor = (log_scale + np.log(unit)) * 2.0, Jet(2.0)
-        slopes = []
-        for j, (center, scale) in enumerate(np.transpose(sample.scalings[block.role])):
-            slopes.append(at(block.slopes.start + j) * factor * (1 / scale))
-            constant -= slopes[-1] * center
+        center, scale = sample.scalings[block.role]
+        slopes = [Jet(0.0)] * len(scale)
+        kept = sample.kept.get(block.role, range(len(scale)))
+        for position, j in enumerate(kept, block.slopes.start):
+            slopes[j] = at(position) * factor * (1 / scale[j])
+            constant -= slopes[j] * center[j]
         found[block.role] = [constant, *slopes]
     return [
         jet for name in reported_errors(sample) for jet in found.get(name, [Jet(0.0)])
@@ -163,9 +180,13 @@ def _values(jets: list[Jet], n_models: int) -> NDArray:
 
 
 def split_errors(errors: NDArray, rows: Encoded, panel: str) -> dict[str, NDArray]:
-    """Name the columns of `errors`, each of which broadcasts against the rows."""
+    """Name the columns of `errors`, each of which broadcasts against the rows.
+
+    Rows have periods only for models with AR(1) noise.
+    """
     widths = {role: values.shape[1] for role, values in rows.determinants.items()}
-    return {n: errors[:, where] for n, where in error_columns(panel, widths).items()}
+    columns = error_columns(panel, widths, rows.periods is not None)
+    return {name: errors[:, where] for name, where in columns.items()}
 
 
 def row_variables(
@@ -179,7 +200,7 @@ def row_variables(
     Derivatives are in the sums that the determinants form, and are named by role.
     """
     unit, limit = errors["sigma_v"], _MAX_LOG_FACTOR
-    jets = {"mu": Jet(errors["mu"] / unit)}
+    jets = {"mu": Jet(errors["mu"] / unit), "rho": Jet(errors.get("rho", 0.0))}
     for name, reported in SCALE_NAMES.items():
         if reported in errors:
             ratio = errors[reported] / unit

@@ -83,12 +83,12 @@ class FirmEffects(NamedTuple):
         )
         by_row = rows.derivatives(DensityStatistics(*statistics[..., :n_rows]))
         by_firm = effect.derivatives(DensityStatistics(*statistics[..., n_rows:]))
-        return FirmTerms(
-            values + self._constants(densities),
-            by_row,
-            by_firm.without("residual"),
-            covariance,
-        )
+        # The curvatures in c: of the rows' log densities, and of the effect's own.
+        own = by_firm.second["residual", "residual"]
+        total = self.firms.sum(by_row.second["residual", "residual"] + 0 * residuals)
+        values += self._constants(densities)
+        by_firm = by_firm.without("residual")
+        return FirmTerms(values, by_row, by_firm, covariance, total / (total + own))
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None

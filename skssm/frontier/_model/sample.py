@@ -1,7 +1,8 @@
 """Observations, and their standardized form that all candidate models share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Encoded(NamedTuple):
     determinants: dict[str, NDArray]  # (rows, determinants), for the ROLES in use
     entities: NDArray | None  # codes 0, 1, ... of the entity column
     ages: NDArray | None  # periods before the last one, under time decay
+    periods: NDArray | None = None  # in the panel's steps, where their order matters
 
     def firms(self, panel: str) -> NDArray:
         """Return codes for the sets of rows that share a random draw."""
@@ -40,12 +42,14 @@ class Encoded(NamedTuple):
         return self.entities
 
     def take(self, rows: NDArray) -> "Encoded":
-        return Encoded(
-            self.terms[rows],
-            {role: values[rows] for role, values in self.determinants.items()},
-            None if self.entities is None else self.entities[rows],
-            None if self.ages is None else self.ages[rows],
-        )
+        determinants = {role: part[rows] for role, part in self.determinants.items()}
+        others = (None if part is None else part[rows] for part in self[2:])
+        return Encoded(self.terms[rows], determinants, *others)
+
+    def sorted_by(self, *keys: NDArray) -> NDArray:
+        """Return the order of the rows by these keys, and then by period."""
+        by_period = () if self.periods is None else (self.periods,)
+        return np.lexsort((*by_period, *keys[::-1]))
 
 
 class Runs:
@@ -62,7 +66,8 @@ class Runs:
             return values
         if self.are_equal:  # several times as fast
             size = self.sizes[0]
-            return values.reshape(*values.shape[:-1], -1, size) @ np.ones(size)
+            shape = *values.shape[:-1], len(self.sizes), size
+            return values.reshape(shape) @ np.ones(size)
         return np.add.reduceat(values, self.starts, axis=-1)
 
     def repeat(self, values: Any) -> Any:
@@ -74,6 +79,12 @@ class Runs:
     def demean(self, values: NDArray) -> NDArray:
         means = np.repeat(self.sum(values) / self.sizes, self.sizes, axis=-1)
         return np.subtract(values, means, out=means)
+
+    def gaps(self, periods: NDArray) -> NDArray:
+        """Count the whole periods since a run's previous member: 0 for its first."""
+        gaps = np.diff(periods, prepend=0).round().clip(1)
+        gaps[self.starts] = 0
+        return gaps
 
 
 class Standardization(NamedTuple):
@@ -130,13 +141,11 @@ class Sample:
     determinants: dict[str, NDArray]  # (determinants, rows), for the ROLES in use
     ages: NDArray | None  # (rows,)
     weights: NDArray | None  # (rows,), with mean one, and equal within firms
-    gram: NDArray  # mean products of the terms
-    cross: NDArray  # mean products of the terms with the target
-    firm_terms: NDArray  # (1 + terms, firms): means of the terms
-    within_gram: NDArray  # summed products of the terms less those means
+    order: NDArray  # (rows,): each row's position in the user's table
+    gaps: NDArray | None  # (rows,): periods since the entity's previous row
     firms: Runs  # of rows
+    entities: Runs  # of rows; they differ from firms if each row has its own draw
     cohorts: Runs  # of firms with equally many rows
-    clusters: Runs  # of firms, for robust standard errors
     panel: str
     fit_intercept: bool
     term_scaling: Standardization
@@ -144,6 +153,33 @@ class Sample:
     scalings: dict[
         str, Standardization
     ]  # of the determinants by role, and of the "ages"
+    is_serial: bool = False  # whether the noise is AR(1) within firms
+    # Redundant determinants are left out. By role, these are the ones that remain.
+    kept: dict[str, NDArray] = field(default_factory=dict)
+    # If nearly collinear terms were made orthogonal, the map back to their slopes.
+    basis: NDArray | None = None
+
+    @cached_property
+    def gram(self) -> NDArray:
+        """The mean products of the terms."""
+        return weighted(self.terms, self.weights) @ self.terms.T / self.n_rows
+
+    @cached_property
+    def cross(self) -> NDArray:
+        """The mean products of the terms with the target."""
+        return self.terms @ weighted(self.target, self.weights) / self.n_rows
+
+    @cached_property
+    def firm_terms(self) -> NDArray:
+        """The firms' means of the terms: (1 + terms, firms)."""
+        firms = self.firms
+        return self.terms if firms.are_single else firms.sum(self.terms) / firms.sizes
+
+    @cached_property
+    def within_gram(self) -> NDArray:
+        """The summed products of the terms less those means."""
+        within = self.firms.demean(self.terms)
+        return weighted(within, self.weights) @ within.T
 
     @property
     def n_rows(self) -> int:
@@ -164,6 +200,14 @@ class Sample:
         if self.panel != "true_fixed":
             return self.n_rows
         return weighted(self.firms.sizes - 1, self.firm_weights).sum()
+
+    @property
+    def weight_effect(self) -> float:
+        """How many times over unequal sampling weights count the evidence (Kish)."""
+        return 1.0 if self.weights is None else float(np.mean(self.weights**2))
+
+    def sum_by_entity(self, by_firm: NDArray) -> NDArray:
+        return by_firm if self.firms is self.entities else self.entities.sum(by_firm)
 
     @property
     def shares_inefficiency(self) -> bool:
@@ -188,17 +232,15 @@ def make_sample(
     fit_intercept: bool,
     panel: str = "persistent",
     weights: NDArray | None = None,
+    is_serial: bool = False,
 ) -> Sample:
     """Standardize and sort the data. `sign` is 1 for production and -1 for cost."""
     codes = rows.firms(panel)
     entities = codes if rows.entities is None else rows.entities
     counts = np.bincount(entities)
-    order = np.lexsort((entities, counts[entities]))
+    order = rows.sorted_by(counts[entities], entities)
     by_entity = Runs(np.sort(counts))
-    if codes is entities:
-        firms, clusters = by_entity, Runs(np.ones_like(counts))
-    else:
-        firms, clusters = Runs(np.ones_like(order)), by_entity
+    firms = by_entity if codes is entities else Runs(np.ones_like(order))
     if weights is not None:
         weights = weights[order] / weights.max()
         weights /= weights.mean()
@@ -223,26 +265,21 @@ def make_sample(
         name: standardize(values, weights) for name, values in determinants.items()
     }
     ages = determinants.pop("ages", [None])[0]
-    within_gram = np.zeros((len(terms), len(terms)))
-    if not firms.are_single:
-        within = firms.demean(terms)
-        within_gram = weighted(within, weights) @ within.T
     return Sample(
         terms=terms,
         target=target,
         determinants=determinants,
         ages=ages,
         weights=weights,
-        gram=weighted(terms, weights) @ terms.T / len(y),
-        cross=terms @ weighted(target, weights) / len(y),
-        firm_terms=terms if firms.are_single else firms.sum(terms) / firms.sizes,
-        within_gram=within_gram,
+        order=order,
+        gaps=None if rows.periods is None else by_entity.gaps(rows.periods[order]),
         firms=firms,
+        entities=by_entity,
         cohorts=Runs(np.unique(firms.sizes, return_counts=True)[1]),
-        clusters=clusters,
         panel=panel,
         fit_intercept=fit_intercept and fixed is None,
         term_scaling=term_scaling,
         target_scaling=Standardization(center, sign * scale),
         scalings=scalings,
+        is_serial=is_serial,
     )

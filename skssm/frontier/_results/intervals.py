@@ -16,6 +16,7 @@ from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 # Where a firm has an effect, this many quantiles of it are shared among the models.
 # Without noise each is a step in the distribution function, which bounds the error.
 _EFFECT_NODES = 1024
+_NODES_PER_DRAW = 4  # drawn parameters smooth those steps, and need fewer in all
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # In standard deviations of u: a Newton step this short leaves an error of its square,
 # and a bisection ends at the second number.
@@ -37,11 +38,17 @@ class _Parts(NamedTuple):
 
 @reusing_buffers()
 def efficiency_interval(
-    mixture: Ensemble, rows: Encoded, y: NDArray, level: float, component: str
+    mixture: Ensemble,
+    rows: Encoded,
+    y: NDArray,
+    level: float,
+    component: str,
+    is_drawn: bool = False,
 ) -> NDArray:
     """Return equal-tailed intervals of efficiency given y: (rows, 2)."""
     n_models = len(mixture.weights)
-    n_nodes = 1 if mixture.panel == "persistent" else -(-_EFFECT_NODES // n_models)
+    n_nodes = _NODES_PER_DRAW if is_drawn else -(-_EFFECT_NODES // n_models)
+    n_nodes = 1 if mixture.panel == "persistent" else n_nodes
     result = np.zeros((len(y), 2))
     for firms in mixture.firms(rows, y, n_models * n_nodes):
         alike = _is_same_within_firms(mixture, rows, component)

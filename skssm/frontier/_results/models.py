@@ -13,20 +13,21 @@ from skssm.frontier._selection.averaging import (
     Average,
     information_criteria,
 )
-from skssm.frontier._selection.candidates import Candidates, Ranking
+from skssm.frontier._selection.candidates import Ranking
 
 
 def record_models(
-    candidates: Candidates,
     ranking: Ranking,
     mean: Average,
+    owners: NDArray,
     path: list[int],
     visits: Iterable[int],
+    with_prior: bool,
 ) -> dict[str, NDArray]:
     """Return the selector's `models_`. `path` and `visits` are subsets, in order."""
-    fits, weights, places = ranking
+    fits, weights, places, _ = ranking
     n_kept = 1 + np.searchsorted(np.cumsum(weights), 1 - NEGLIGIBLE_WEIGHT)
-    coef, errors = np.hsplit(fits.values[:n_kept], [len(candidates.sample.terms)])
+    coef, errors = np.hsplit(fits.values[:n_kept], [1 + len(owners)])
     record = {
         "packed_columns": np.packbits(fits.columns, axis=1),
         "weight": weights,
@@ -35,13 +36,13 @@ def record_models(
         "path": np.array([places[s] for s in path if s in places], int),
         "visit": np.argsort([places[s] for s in visits if s in places]),
         # Of the leading models only: the intercept and included slopes, end to end.
-        "coef": coef[candidates.space.terms(fits.columns[:n_kept], True)],
+        "coef": coef[_included(fits.columns[:n_kept], owners)],
         "errors": errors.copy(),
         "best_std_error": fits.std_errors[0].copy(),
         "averaged_std_error": mean.std_error,
         "averaged_prob_positive": mean.prob_positive,
     }
-    if candidates.settings.with_prior:
+    if with_prior:
         record["log_posterior"] = fits.log_posterior
         record["log_marginal_likelihood"] = fits.log_marginal_likelihood
     return record
@@ -99,8 +100,11 @@ class StoredModels(NamedTuple):
 
     def _leading(self) -> FrontierParameters:
         errors = self.record["errors"]
-        included = np.ones((len(errors), 1 + len(self.owners)), dtype=bool)
-        included[:, 1:] = self.columns(slice(len(errors)))[:, self.owners]
+        included = _included(self.columns(slice(len(errors))), self.owners)
         coef = np.zeros(included.shape)
         coef[included] = self.record["coef"]
         return FrontierParameters(coef, errors)
+
+
+def _included(columns: NDArray, owners: NDArray) -> NDArray:
+    return np.c_[np.ones(len(columns), dtype=bool), columns[:, owners]]

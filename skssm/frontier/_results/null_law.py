@@ -17,8 +17,9 @@ from scipy.special import chdtrc
 
 from skssm._utils.memory import chunks
 from skssm.frontier._fit.estimate import VALUE_TOL, Settings, fit_from, model_cost
+from skssm.frontier._fit.start import lag_correlation
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.least_squares import least_squares
+from skssm.frontier._model.least_squares import LeastSquares, least_squares
 from skssm.frontier._model.sample import Encoded, Sample, drives_u, make_sample
 
 # With fewer rows than this, and so many more for each term, the asymptotic 5% test
@@ -45,7 +46,7 @@ _DECISIVE = 1e-5
 
 
 class Outline(NamedTuple):
-    """What the law depends on. A fitted model keeps the first seven, as lists."""
+    """What the law depends on. A fitted model keeps the design's part, as lists."""
 
     firms: tuple  # pairs of a number of rows, and how many firms have it
     cells: tuple  # each pattern of the two-valued terms, and then its number of rows
@@ -58,17 +59,21 @@ class Outline(NamedTuple):
     panel: str
     fit_intercept: bool
     effect: float  # the firms' effects' standard deviation, over the rows' errors'
+    rho: float | None = None  # of AR(1) noise
 
 
-def outline_sample(sample: Sample) -> dict[str, Any] | None:
+def outline_sample(sample: Sample, fits: LeastSquares) -> dict[str, Any] | None:
     """Return the design's part of an `Outline`, or None if the chi-squares hold."""
-    return outline_design(
-        sample.firms.sizes,
-        sample.terms[1:],
-        {role: len(values) for role, values in sample.determinants.items()},
-        sample.ages is not None,
-        sample.panel,
-    )
+    terms = sample.terms[1:]
+    if len(used := fits.subsets[0, int(sample.fit_intercept) :]) < len(terms):
+        terms = sample.terms[used]
+    widths = {role: n for role, part in sample.determinants.items() if (n := len(part))}
+    decays = sample.ages is not None
+    design = outline_design(sample.firms.sizes, terms, widths, decays, sample.panel)
+    if design and sample.is_serial:
+        (rho,) = lag_correlation(fits.residuals, sample, within=False)
+        design["rho"] = round(float(rho.clip(-0.99, 0.99)), 2)
+    return design
 
 
 def outline_design(
@@ -160,11 +165,16 @@ def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
     rng = np.random.default_rng(seed)
     sample = _make_design(outline, rng)
     settings = Settings(
-        DISTRIBUTIONS[outline.distribution], False, False, 200, VALUE_TOL
+        DISTRIBUTIONS[outline.distribution], "hessian", False, 200, VALUE_TOL
     )
     terms = np.arange(not sample.fit_intercept, len(sample.terms))
     errors, firms = rng.standard_normal((_BATCH, sample.n_rows)), sample.firms
-    if outline.panel == "true_fixed":
+    if (rho := outline.rho) is not None:
+        for step in range(1, firms.sizes.max()):
+            rows = firms.starts[firms.sizes > step] + step
+            errors[:, rows] *= np.sqrt(1 - rho**2)
+            errors[:, rows] += rho * errors[:, rows - 1]
+    elif outline.panel == "true_fixed":
         errors = firms.demean(errors)
     elif outline.effect:
         effects = rng.normal(0, outline.effect, (_BATCH, len(firms.sizes)))
@@ -190,6 +200,11 @@ def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
         role: rng.standard_normal((n_rows, n)) for role, n in outline.determinants
     }
     ages = np.cumsum(sizes)[entities] - np.arange(1.0, n_rows + 1)
-    rows = Encoded(terms, determinants, entities, ages if outline.decays else None)
+    rows = Encoded(
+        terms, determinants, entities, ages if outline.decays else None, -ages
+    )
     y = rng.standard_normal(n_rows)
-    return make_sample(rows, y, 1.0, outline.fit_intercept, outline.panel)
+    is_serial = outline.rho is not None
+    return make_sample(
+        rows, y, 1, outline.fit_intercept, outline.panel, None, is_serial
+    )

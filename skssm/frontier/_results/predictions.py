@@ -160,7 +160,7 @@ class Ensemble:
     def firms(self, rows: Encoded, y: NDArray, width: int) -> Iterator[Firms]:
         """Cut the rows into groups of whole firms, for arrays with `width` per row."""
         codes = rows.firms(self.panel)
-        order, runs = np.argsort(codes, kind="stable"), Runs(np.bincount(codes))
+        order, runs = rows.sorted_by(codes), Runs(np.bincount(codes))
         groups = runs.starts // max(1, CHUNK_VALUES // width)
         cuts = np.flatnonzero(np.diff(groups)) + 1
         for positions, sizes in zip(
@@ -188,9 +188,13 @@ class Ensemble:
         named = split_errors(errors, rows, self.panel)
         frontier = coef[:, :1] + coef[:, 1:] @ rows.terms.T
         shared = rows.firms(self.panel) is rows.entities
+        gaps = None if rows.periods is None else firms.runs.gaps(rows.periods)
+        density = firm_density(
+            group.distribution, group.panel, firms.runs, shared, gaps
+        )
         return Evaluated(
             weights=self.weights[group.models],
-            density=firm_density(group.distribution, group.panel, firms.runs, shared),
+            density=density,
             residuals=(firms.y - frontier) * (self.sign / named["sigma_v"]),
             variables=row_variables(named, rows, group.distribution),
             unit=named["sigma_v"],

@@ -14,7 +14,9 @@ _PREFIXES = dict(zip(ROLES, ("delta", "log_var_v", "log_var_u"), strict=True))
 
 def reported_columns(design: Design, specification: Specification) -> dict[str, slice]:
     widths = {role: len(term_names(design, role)) for role in ROLES}
-    return error_columns(specification["panel"], widths)
+    return error_columns(
+        specification["panel"], widths, specification["serial_correlation"]
+    )
 
 
 def name_estimates(
@@ -31,6 +33,7 @@ def name_estimates(
         "sigma_u": law.has_scale and not scale_varies,
         "mu": law.has_location and not design["determinants"],
         "eta": design["period_unit"] is not None,
+        "rho": True,
         "sigma_w": panel != "true_fixed",
         "sigma_h": panel == "four_component",
     }
@@ -44,3 +47,14 @@ def name_estimates(
             rows.append((name, is_parameter[name]))
     names, present = zip(*rows, strict=True)
     return np.array(present, dtype=bool), np.array(names, dtype=object)
+
+
+def omitted_estimates(design: Design, specification: Specification) -> NDArray:
+    """Mark, among all estimates, the redundant terms and determinants held at zero."""
+    k = 1 + len(term_names(design, "frontier"))
+    columns = reported_columns(design, specification)
+    marked = np.zeros(k + max(where.stop for where in columns.values()), dtype=bool)
+    for role, omitted in design["omitted"].items():
+        constant = 0 if role == "frontier" else k + columns[role].start
+        marked[constant + 1 :][omitted] = True
+    return marked

@@ -12,11 +12,17 @@ from scipy.special import softmax
 
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
-from skssm.frontier._fit.estimate import Settings, fit_models
+from skssm.frontier._fit.estimate import Settings, fit_models, needs_sandwich
+from skssm.frontier._fit.sandwich import Sandwich, bias_reduced_sandwich, design_effect
 from skssm.frontier._model.cohorts import Cohorts
 from skssm.frontier._model.layout import Layout, count_error_parameters
-from skssm.frontier._model.least_squares import is_redundant, submatrices
-from skssm.frontier._model.parameters import count_reported_errors
+from skssm.frontier._model.least_squares import (
+    WELL_DETERMINED,
+    gram_schmidt,
+    is_redundant,
+    submatrices,
+)
+from skssm.frontier._model.parameters import count_reported_errors, reported_places
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.averaging import Average, average, information_criteria
 from skssm.frontier._selection.space import Space
@@ -83,14 +89,8 @@ def fit_batch(
     subsets = subsets[regular]
     result = fit_models(sample, subsets, settings._replace(cutoff=cutoffs[regular]))
     n_models, k = subsets.shape
-    n_terms = len(sample.terms)
-    errors = n_terms + np.arange(count_reported_errors(sample))
-    places = np.c_[
-        np.zeros(n_models, dtype=int),
-        subsets[:, int(sample.fit_intercept) :],
-        np.tile(errors, (n_models, 1)),
-    ]
-    values, std_errors = np.zeros((2, n_models, n_terms + len(errors)))
+    places = reported_places(sample, subsets)
+    values, std_errors = np.zeros((2, n_models, places.max() + 1))
     np.put_along_axis(values, places, result.values, axis=1)
     np.put_along_axis(std_errors, places, result.std_errors, axis=1)
     n_parameters = k + count_error_parameters(sample, settings.distribution)
@@ -129,12 +129,50 @@ def find_log_likelihoods(
     return fit_models(sample, subsets, settings).log_likelihood
 
 
+def widest_model_effects(
+    sample: Sample, space: Space, settings: Settings
+) -> tuple[float, NDArray]:
+    """Return the design effect of the free slopes, and the errors' inflation."""
+    inflation = np.ones(len(sample.terms) + count_reported_errors(sample))
+    if not needs_sandwich(sample, settings):
+        return sample.weight_effect, inflation
+    every = np.ones_like(space.forced)
+    forced, terms = space.terms(np.array([space.forced, every]), sample.fit_intercept)
+    terms = np.r_[np.flatnonzero(forced), np.flatnonzero(terms & ~forced)]
+    if is_redundant(sample.gram[np.ix_(terms, terms)]).any():
+        terms = terms[gram_schmidt(sample.terms[terms], sample, WELL_DETERMINED)[0]]
+    # Half of the rows are left to show the noise.
+    terms = np.sort(terms[: (sample.n_observations + forced.sum()) // 2])
+    sandwich = _inflate(sample, terms, settings, inflation)
+    free = 1 + np.flatnonzero(~forced[terms[terms > 0]])
+    effect = design_effect(sandwich.nominal, sandwich.robust, free) if sandwich else 1
+    return max(effect, sample.weight_effect), inflation
+
+
+def _inflate(
+    sample: Sample, terms: NDArray, settings: Settings, inflation: NDArray
+) -> Sandwich | None:
+    """Write into `inflation` how the sandwich changes one model's standard errors."""
+    if not needs_sandwich(sample, settings):
+        return None
+    result = fit_models(sample, terms[None], settings._replace(with_maxima=False))
+    if not result.is_finite[0]:
+        return None
+    sandwich, (errors,) = bias_reduced_sandwich(result.expansion), result.std_errors
+    ratios = np.sqrt(np.diag(sandwich.robust)) / np.where(errors > 0, errors, np.inf)
+    floor = settings.standard_errors == "auto"
+    places = reported_places(sample, terms[None])[0]
+    inflation[places[ratios > 0]] = np.maximum(ratios[ratios > 0], floor)
+    return sandwich
+
+
 class Ranking(NamedTuple):
     """The fitted models, best first."""
 
     fits: Fits
     weights: NDArray
     places: dict[int, int]  # of each subset
+    inflation: NDArray  # by which the sandwich has multiplied each standard error
 
 
 @dataclass
@@ -148,6 +186,10 @@ class Candidates:
     log_odds: float  # the prior's, for including a column
     workers: Workers
     step: Callable[[], bool]  # reports a batch, and tells whether to stop
+    # The scores divide the log-likelihood and the number of rows by this, or chance
+    # would admit useless columns.
+    design_effect: float
+    inflation: NDArray  # of the widest model's standard errors, by the sandwich
     subsets: list[int] = field(default_factory=list)  # those fitted, as in `batches`
     scores: list[float] = field(default_factory=list)
     batches: list[Fits] = field(default_factory=list)
@@ -200,7 +242,13 @@ class Candidates:
             shares = softmax(scores[order])
         else:
             shares = np.array([weights.get(subset, 0.0) for subset in places])
-        return Ranking(fits.take(order), shares, places)
+        # A sandwich for each model would cost several times its fit. So all take their
+        # inflation from the best model or, for its other terms, from the widest.
+        fits, inflation = fits.take(order), self.inflation.copy()
+        (best,) = self.space.terms(fits.columns[:1], self.sample.fit_intercept)
+        _inflate(self.sample, np.flatnonzero(best), self.settings, inflation)
+        fits = fits._replace(std_errors=fits.std_errors * inflation)
+        return Ranking(fits, shares, places, inflation)
 
     def mean_covariance(self, columns: NDArray, weights: NDArray) -> NDArray:
         """Fit these models again, for the weighted sum of their slopes' covariances."""
@@ -231,16 +279,6 @@ class Candidates:
         tasks = ((_positions(terms[batch]), settings) for batch in plan)
         results = self.workers.map(find_log_likelihoods, tasks)
         fits.log_likelihood[np.concatenate(plan)] = np.concatenate(list(results))
-
-    @property
-    def design_effect(self) -> float:
-        """How many times over unequal sampling weights count the evidence (Kish).
-
-        The scores divide the log-likelihood and the number of rows by this, or chance
-        would admit useless columns.
-        """
-        weights = self.sample.weights
-        return 1.0 if weights is None else float(np.mean(weights**2))
 
     @property
     def max_terms(self) -> int:

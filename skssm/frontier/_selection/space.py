@@ -19,7 +19,8 @@ class Space(NamedTuple):
     any number of them.
     """
 
-    owners: NDArray  # (terms,): the column to which each term belongs
+    # (terms,): the column to which each term belongs, or one past the last if none.
+    owners: NDArray
     forced: NDArray  # (columns,), boolean
     free: NDArray  # positions of the columns that a subset's bits stand for
     # For each bit, as subsets that include it: all that it requires, directly or not,
@@ -38,7 +39,7 @@ class Space(NamedTuple):
         reach = np.isfinite(dijkstra(graph))
         forced = reach[forced].any(axis=0)
         # A categorical with a single level has no term, and would only double models.
-        free = np.unique(owners[~forced[owners]])
+        free = np.intersect1d(owners, np.flatnonzero(~forced))
         reach = reach[np.ix_(free, free)]
         return cls(owners, forced, free, as_subsets(reach), as_subsets(reach.T))
 
@@ -88,7 +89,8 @@ class Space(NamedTuple):
     def terms(self, columns: NDArray, fit_intercept: bool) -> NDArray:
         """Mark the models' terms, the intercept first."""
         intercept = np.full((len(columns), 1), fit_intercept)
-        return np.concatenate([intercept, columns[:, self.owners]], axis=1)
+        padded = np.c_[columns, np.zeros(len(columns), dtype=bool)]
+        return np.concatenate([intercept, padded[:, self.owners]], axis=1)
 
 
 def as_subsets(masks: NDArray) -> list[int]:
@@ -108,7 +110,7 @@ def backward_start(sample: Sample, space: Space) -> int:
     Columns that matter only jointly are out of reach from the empty model. Pruning
     finds them without a single frontier fit.
     """
-    kept = np.r_[sample.fit_intercept, np.ones(len(space.owners), dtype=bool)]
+    kept = np.r_[sample.fit_intercept, space.owners < len(space.forced)]
     n = sample.n_rows
     if kept.sum() > n:  # any full model would fit exactly
         return 0

@@ -103,7 +103,9 @@ def test_without_lasting_differences_the_fit_is_the_pooled_one(settings, boundar
     residuals = y - X["a"] - X["b"] / 2
     y -= 0.3 * residuals.groupby(X["firm"]).transform("mean").to_numpy()
     with pytest.warns(BoundaryWarning, match="no lasting differences"):
-        model = StochasticFrontierRegressor(**settings).fit(X, y)
+        model = StochasticFrontierRegressor(**settings, standard_errors="hessian").fit(
+            X, y
+        )
     pooled = StochasticFrontierRegressor(**TERMS).fit(X, y)
     assert (model.boundary_, model.sigma_w_, model.sigma_h_) == (boundary, 0, 0)
     assert model.log_likelihood_ == pytest.approx(pooled.log_likelihood_, abs=1e-6)

@@ -177,13 +177,14 @@ def test_text_equals_its_dummies(dtype):
     assert list(model.term_names_) == ["a", "b", "soil[loam]", "soil[sand]"]
     assert_allclose(model.coef_, plain.coef_)
     assert_allclose(model.predict(table[:1]), plain.predict(dummies[:1]))
-    with pytest.raises(ValueError, match=r"'soil' has the level 'peat'"):
-        model.predict(X.assign(soil="peat"))
+    with pytest.warns(UserWarning, match=r"'soil' has the levels \['peat'\]"):
+        unseen = model.predict(X.assign(soil="peat"))
+    assert_allclose(unseen, model.predict(X.assign(soil="clay")))
 
 
 def test_categories_keep_their_order_and_need_not_be_text():
-    size = pd.cut(X["b"], [-9, 0, 1, 9, 99])
-    code = pd.Categorical(np.resize([10, 2], len(X)), [10, 5, 2])
+    size = pd.cut(X["b"], [-9, 0, 1, 9])
+    code = pd.Categorical(np.resize([10, 2], len(X)), [10, 5, 6, 7, 2])
     table = X.assign(b=size, code=code)
     model = StochasticFrontierRegressor(**PANEL).fit(table, y)
     assert list(model.term_names_) == ["a", "b[(0, 1]]", "b[(1, 9]]", "code[2]"]
@@ -255,7 +256,6 @@ def spoil(column, value):
         (X, DECAY | {"determinants": ["b"]}, "cannot be combined"),
         (X, {"distribution": "normal", "determinants": ["b"]}, "no inefficiency"),
         (X, PANEL | {"determinants": ["firm"]}, "cannot also be"),
-        (X.assign(b=2), {"determinants": ["b"]}, r"determinants \['b'\] are constant"),
         (
             X.assign(firm=1),
             {"entity_column": 0, "standard_errors": "robust"},
@@ -275,20 +275,11 @@ def test_refusals_name_the_cause_and_leave_nothing(estimator, table, settings, m
         check_is_fitted(model)
 
 
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        (X.assign(twin=X["a"]), r"\['a', 'twin'\]"),
-        (X.assign(ones=1), r"\['ones'\]"),
-        (X.assign(total=X["a"] + X["b"]), r"\['a', 'b', 'total'\]"),
-        (X.assign(low=X["a"] < 0, high=X["a"] >= 0), r"\['low', 'high'\]"),
-        (X.assign(name=X["a"].map("#{}".format)), "more than the rows"),
-    ],
-)
-def test_redundant_columns_are_named(table, message):
-    with pytest.raises(ValueError, match=message):
+def test_more_columns_than_rows_are_refused():
+    table = X.assign(name=X["a"].map("#{}".format))
+    with pytest.raises(ValueError, match="more than the rows"):
         StochasticFrontierRegressor().fit(table, y)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match="more than the rows"):
         StochasticFrontierSelector(forced=table.columns).fit(table, y)
 
 

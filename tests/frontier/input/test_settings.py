@@ -10,6 +10,7 @@ from frontier.oracle import (
     FOUR,
     NOISY,
     PANEL,
+    SERIAL,
     TRUE_FIXED,
     TRUE_RANDOM,
     WANG,
@@ -38,10 +39,6 @@ both = pytest.mark.parametrize(
         ({"panel": "fixed"}, "panel"),
         ({"panel": "true_random"}, "panel='true_random' needs entity_column"),
         (TRUE_FIXED | {"entity_column": "z"}, "needs an entity with several rows"),
-        (
-            TRUE_FIXED | {"terms": ["a", "size"]},
-            r"\['size'\] are constant within firms",
-        ),
         (TRUE_RANDOM | DECAY, "time_decay and panel='true_random' cannot be combined"),
         (
             FOUR | {"distribution": "rayleigh"},
@@ -50,7 +47,11 @@ both = pytest.mark.parametrize(
         (TRUE_FIXED | {"distribution": "normal"}, "true_fixed.*distribution='normal'"),
         ({"scale_determinants": ["z"]}, "scale_determinants needs.*truncated_normal"),
         (WANG | DECAY | {"determinants": None}, "time_decay and scale_determinants"),
-        ({"noise_determinants": ["one"]}, r"noise_determinants \['one'\] are constant"),
+        ({"serial_correlation": True}, "serial_correlation needs both entity_column"),
+        (FOUR | SERIAL, "serial_correlation and panel='four_component' cannot be"),
+        (DRIVEN | SERIAL, "serial_correlation and determinants cannot be combined"),
+        (SERIAL | {"entity_column": "z"}, "needs an entity with several rows"),
+        ({"standard_errors": "cluster"}, "standard_errors must be one of"),
         (PANEL | {"terms": ["firm"]}, "entity_column 'firm' cannot also be"),
         ({"terms": ["c"]}, "terms='c' is not a column"),
         ({"weight_column": "z"}, "weight_column 'z' must hold weights that are"),
@@ -60,10 +61,7 @@ both = pytest.mark.parametrize(
 )
 def test_refusals(estimator, settings, message):
     X, y = simulate(PANEL | DRIVEN | NOISY, 60)
-    X = X.assign(size=X["firm"] % 3, one=1)
     model = estimator(**{"terms": ["a", "b"]} | settings)
-    if hasattr(model, "forced") and "size" in model.terms:
-        model.forced = ["size"]
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(X, y)
 
@@ -144,12 +142,15 @@ def test_whole_weights_are_repeated_firms(settings):
         model.inefficiency_test()
 
 
-def test_weights_always_give_the_sandwich():
+@pytest.mark.parametrize(("errors", "kind"), [("hessian", "HC0"), ("robust", "HC2")])
+def test_weights_always_give_a_sandwich(errors, kind):
     X, y = simulate({})
     weights = np.exp(X["a"])
-    model = StochasticFrontierRegressor("normal", weight_column="w")
+    model = StochasticFrontierRegressor(
+        "normal", weight_column="w", standard_errors=errors
+    )
     table = model.fit(X.assign(w=weights), y).summary()[:3]
-    peer = sm.WLS(y, sm.add_constant(X), weights).fit(cov_type="HC0")
+    peer = sm.WLS(y, sm.add_constant(X), weights).fit(cov_type=kind)
     assert_allclose(table[["estimate", "std_error"]], np.c_[peer.params, peer.bse])
 
 

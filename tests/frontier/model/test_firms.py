@@ -25,7 +25,7 @@ def weighted_objective(settings):
     X, y = simulate(settings, 60, 3)
     X["w"] = 1 + X["firm"] % 3 if "firm" in X else np.linspace(0.5, 2, len(X))
     model = StochasticFrontierRegressor(**settings, weight_column="w")
-    sample = model._prepare(*model._read_training(X, y))
+    _, sample = model._prepare(*model._read_training(X, y))
     subsets = np.array([[0, 1, 2], [0, 2, 3]])[:, not sample.fit_intercept :]
     objective = FrontierObjective.around(
         least_squares(sample, subsets), sample, DISTRIBUTIONS[model.distribution], True

@@ -62,7 +62,7 @@ def test_starting_shapes_have_the_right_cumulants(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_derivatives_away_from_the_maximum(name):
     model = StochasticFrontierRegressor(**MODELS[name])
-    sample = model._prepare(*model._read_training(*simulate(MODELS[name], 60, 3)))
+    _, sample = model._prepare(*model._read_training(*simulate(MODELS[name], 60, 3)))
     fits = least_squares(
         sample, np.array([[0, 1, 2], [0, 2, 3]])[:, not model.fit_intercept :]
     )
