@@ -159,7 +159,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             self._model(),
             self.transition_means_,
             self.end_of_fit_,
-            vars(self).get("time_grid_"),
+            self.time_grid_,
             self._initial_state(),
             self.n_jobs,
         )

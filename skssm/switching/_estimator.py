@@ -35,12 +35,19 @@ from skssm.switching._fit.estimate import FitResult
 from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.starts.state_dim import choose_state_dim
 from skssm.switching._input import settings
-from skssm.switching._input.attributes import ATTRIBUTES, from_attributes, to_attributes
+from skssm.switching._input.attributes import (
+    ATTRIBUTES,
+    from_attributes,
+    implied_centre,
+    to_attributes,
+)
 from skssm.switching._input.columns import imagined_columns, read_future
 from skssm.switching._input.estimable import check_data, without_redundant_inputs
 from skssm.switching._input.outliers import screen
 from skssm.switching._input.reader import Reader, read_channels
 from skssm.switching._input.series import Series
+from skssm.switching._input.time_grid import ANY_GRID
+from skssm.switching._input.trials import refuse_lengths, stack_trials
 from skssm.switching._model import responses
 from skssm.switching._model.inference import Smoother
 from skssm.switching._model.memory import check_fits_in_memory
@@ -73,8 +80,11 @@ class SwitchingStateSpace(
 ):
     """A linear model of a series whose parameters switch between regimes.
 
-    Rows of `X` are consecutive time steps, columns are channels, and NaN is a missing
-    value. The regime follows a Markov chain. Kim's filter [1]_ gives the likelihood,
+    Rows of `X` are time steps, columns are channels, and NaN is a missing value, as is
+    a date that the index skips. `X` may also be a list with an array or table for each
+    sequence; results are then for the stacked rows.
+
+    The regime follows a Markov chain. Kim's filter [1]_ gives the likelihood,
     as in [2]_, and a few steps of EM followed by L-BFGS maximize it. See the
     :doc:`guide </switching>`. To explain a target y, use
     :class:`~skssm.MarkovSwitchingRegressor`: this class ignores y.
@@ -233,6 +243,12 @@ class SwitchingStateSpace(
         `initial_covariances_`, as it does when there is no such law.
     end_of_fit_ : dict or None
         The filter's state at the end of each training sequence.
+    time_grid_ : tuple, "auto" or None
+        The unit and size of the training index's step, such as ``("month", 3.0)``. If
+        that had no times, it is "auto", and each series shows its own. If its times
+        lay on no grid, it is None, and rows always count as consecutive.
+    regime_names_ : ndarray of shape (n_components,), or None
+        The words of the regimes, if `fit` was given known regimes as words.
     settings_ : dict
         The settings that define the model, as `fit` saw them.
     channel_names_ : list of str
@@ -348,7 +364,9 @@ class SwitchingStateSpace(
             `startprob`, `initial_means` and `initial_covariances` to the stationary
             ones. "var" without `ar_coefs` has no lags. `exog_coefs` and
             `transition_coefs` go with their columns' settings; the second makes
-            `transmat` optional, and only its zeros then count.
+            `transmat` optional, and unless it is the logit's at some values of the
+            columns, only its zeros then count. To rebuild a fitted "var", also pass
+            its `starts_stationary`.
 
         Returns
         -------
@@ -370,7 +388,11 @@ class SwitchingStateSpace(
         options = dict(arrays_and_settings)
         given = {name: options.pop(name, None) for name in ATTRIBUTES}
         arrays = {name: array for name, array in given.items() if array is not None}
-        parameters = from_attributes(settings.read_kind(model), arrays)
+        centre, is_stationary = (
+            implied_centre(arrays),
+            options.pop("starts_stationary", True),
+        )
+        parameters = from_attributes(settings.read_kind(model), arrays, centre)
         sizes = parameters.sizes
         implied: dict[str, Any] = {
             "n_components": sizes.n_regimes,
@@ -389,7 +411,7 @@ class SwitchingStateSpace(
         parameters = replace(parameters, kind=settings.choose_filter(self, sizes))
         constraints = settings.read_constraints(self, sizes)
         self.settings_ = self._current_settings()
-        self.transition_means_ = np.zeros(sizes.n_covariates)
+        self.transition_means_ = centre
         self.exog_means_ = np.zeros(sizes.n_exog)
         self._store_parameters(parameters)
         self.channel_names_ = [f"x{k}" for k in range(sizes.n_channels)]
@@ -399,7 +421,9 @@ class SwitchingStateSpace(
         self.outlier_channels_, self.outlier_values_ = np.empty(0, int), np.empty(0)
         self.log_likelihood_, self.log_likelihood_history_ = np.nan, np.empty(0)
         self.start_log_likelihoods_, self.start_agreements_ = np.empty(0), np.empty(0)
-        self.starts_stationary_, self.end_of_fit_ = True, None
+        self.starts_stationary_ = check_flag(is_stationary, "starts_stationary")
+        self.end_of_fit_ = None
+        self.time_grid_, self.regime_names_ = ANY_GRID, None
         self.n_iter_, self.converged_ = 0, False
         return self
 
@@ -412,11 +436,12 @@ class SwitchingStateSpace(
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The series, in time order, with NaN for missing values.
+            The series, in time order, with NaN for missing values; or a list of them.
         y : None
-            Ignored.
+            Ignored, but refused if its length is wrong.
         regimes : array-like of shape (n_samples,), default=None
-            Known regimes, from 0 to ``n_components - 1``, and -1 where unknown.
+            Known regimes, from 0 to ``n_components - 1``, and -1 where unknown. Or
+            words, and None where unknown; `regime_names_` then has their order.
 
         Returns
         -------
@@ -426,12 +451,16 @@ class SwitchingStateSpace(
         is_warm = check_flag(self.warm_start, "warm_start")
         is_warm &= hasattr(self, "transmat_")
         reset = not is_warm or self._is_given
+        X, trials = stack_trials(X)
         frame = as_frame(X)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        series = read_channels(frame, self._current_settings())
+        refuse_lengths(y, len(frame), trials)
+        series = read_channels(frame, self._current_settings(), trials)
         sizes = settings.read_sizes(self, settings.read_kind(self.model), series.rows)
         check_aligned(X, regimes, "regimes")
-        series = self._set_outliers_aside(series).with_regimes(regimes, sizes.n_regimes)
+        series = self._with_gaps(self._set_outliers_aside(series), sizes)
+        names = self.regime_names_ if is_warm else None
+        series = series.with_regimes(regimes, sizes.n_regimes, names)
         schedule = settings.read_schedule(self)
         n_init = check_n_init(self.n_init)
         starts: list[np.random.Generator] | Parameters
@@ -472,7 +501,7 @@ class SwitchingStateSpace(
         ndarray of shape (n_samples, n_components)
             As from `transform`.
         """
-        self.fit(X, regimes=regimes)
+        self.fit(X, y, regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
         return self._fitted().passes(self._reader().read(X), start).proba(None)
 
@@ -644,7 +673,9 @@ class SwitchingStateSpace(
             In nats.
         """
         check_aligned(X, sample_weight, "sample_weight")
-        return self._passes(X).mean_score(sample_weight)
+        passes = self._passes(X)
+        refuse_lengths(y, len(passes.series.table), passes.series.trials)
+        return passes.mean_score(sample_weight)
 
     def aic(self, X: ArrayLike) -> float:
         """Akaike's information criterion; lower is better.
@@ -736,7 +767,7 @@ class SwitchingStateSpace(
         Returns
         -------
         Forecast
-            `mean`, `covariance`, `proba` and `interval(level)`.
+            `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`.
         """
         return self._fitted().forecast(self._passes(X), steps, future)
 
@@ -1008,7 +1039,8 @@ class SwitchingStateSpace(
         self, fitted: FitResult, series: Series, constraints: Constraints
     ) -> list[str]:
         self.channel_names_ = series.channel_names
-        self.exog_means_ = series.rows.inputs[:, :-1].mean(axis=0)
+        self.regime_names_ = series.regime_names
+        self.exog_means_ = series.rows.inputs[series.given, :-1].mean(axis=0)
         return super()._store(fitted, series, constraints)
 
     def _store_parameters(self, parameters: Parameters) -> None:
@@ -1069,7 +1101,8 @@ class SwitchingStateSpace(
         """The training data and the constraints, as `fit` had them."""
         sizes = self._parameters().sizes
         check_aligned(X, regimes, "regimes")
-        series = self._reader().read(X).with_regimes(regimes, sizes.n_regimes)
+        series = self._fitted().with_gaps(self._reader().read(X))
+        series = series.with_regimes(regimes, sizes.n_regimes, self.regime_names_)
         constraints = settings.read_constraints(self._fit_settings(), sizes)
         check_data(series, constraints)
         constraints = without_redundant_inputs(series, constraints, warns=False)

@@ -42,5 +42,11 @@ STATE_SPACE: dict[int, dict[str, Any]] = {
         "settings_": _settings,
         "initial_lag_covariances_": _independent_lags,
     },
-    3: {"collapse": "joint", "collapse_": "joint"},
+    3: {
+        "collapse": "joint",
+        "collapse_": "joint",
+        "time_grid_": None,
+        "regime_names_": None,
+    },
 }
+REGRESSOR: dict[int, dict[str, Any]] = {3: {"time_grid_": None}}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from skssm._utils.validation import (
     spawn_generators,
 )
 from skssm._utils.warn import warn
+from skssm.switching import _migrations
 from skssm.switching._base import BaseSwitching
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import FitResult
@@ -40,6 +41,7 @@ from skssm.switching._input.columns import read_columns
 from skssm.switching._input.estimable import without_redundant_inputs
 from skssm.switching._input.outliers import OutlierWarning, screen_inputs, screen_target
 from skssm.switching._input.series import Series, check_inputs, read_series
+from skssm.switching._input.trials import stack_per_row, stack_regression
 from skssm.switching._model.hamilton import HAMILTON
 from skssm.switching._model.inference import Smoother
 from skssm.switching._model.kinds import VAR
@@ -67,7 +69,8 @@ _OUTLIER_NATS = 50.0  # below the typical row: ten standard deviations
 class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     """A linear regression whose coefficients and variance switch between regimes.
 
-    Rows are consecutive time steps, and the regime s follows a Markov chain. With
+    Rows are time steps, and a date that the index skips is a gap. `X` and `y` may be
+    lists with an entry for each sequence. The regime s follows a Markov chain. With
     ``form="intercept"``, ``y = intercept[s] + coef[s] @ x + ar_coefs[s] @ (lags of y) +
     noise``. With ``form="mean"``, the lags are those of the deviation ``y -
     intercept[s] - coef[s] @ x``, each under its own row's regime [1]_. The likelihood
@@ -164,6 +167,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         not, or if there is none, the lags before a sequence get those two moments.
     end_of_fit_ : dict
         The filter's state at the end of each training sequence.
+    time_grid_ : tuple, "auto" or None
+        The step of the training index, as in :class:`~skssm.SwitchingStateSpace`.
     settings_ : dict
         The settings that define the model, as `fit` saw them.
     n_features_in_ : int
@@ -194,6 +199,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     True
     """
 
+    _added_in: ClassVar = _migrations.REGRESSOR
     _model_settings = ("form", "transition_columns", "sequence_column")
     _parameter_attributes = (
         "intercept", "coef", "ar_coefs", "variances", "df", "transmat",
@@ -265,6 +271,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         screen_target(series)
         screen_inputs(series)
         sizes = settings.read_sizes(self, kind, series.rows)
+        series = self._with_gaps(series, sizes)
         if isinstance(self.n_init, str):
             check_choice(self.n_init, "n_init, unless a number,", ("auto",))
             n_init = default_n_starts(sizes)
@@ -367,6 +374,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         self, X: Any, y: Any, roles: dict[str, Any], reset: bool = False
     ) -> Series:
         """The series of y, or of missing values if y is `...`."""
+        X, y, trials = stack_regression(X, y)
         frame = self._frame(X, y, reset)
         target = np.full(len(frame), np.nan)
         if y is not ...:
@@ -377,7 +385,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         columns = read_columns(frame, roles)
         columns = columns._replace(exog=columns.channels, channels=[])
         name = getattr(y, "name", None)
-        return read_series(frame, columns, (target, "y" if name is None else str(name)))
+        name = "y" if name is None else str(name)
+        return read_series(frame, columns, (target, name), trials)
 
     def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
         if X is None and y is ...:
@@ -433,7 +442,10 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             The means over the regimes and over the unseen lags.
         """
         check_is_fitted(self, "transmat_")
-        series = check_inputs(self._read(X, ..., self.settings_))[0]
+        return self._expected(self._read(X, ..., self.settings_))
+
+    def _expected(self, series: Series) -> NDArray:
+        series = check_inputs(series)[0]
         start = "stationary" if self.initial_state == "conditional" else None
         return self._fitted().passes(series, start).filled(None)[:, 0]
 
@@ -460,13 +472,12 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             At most 1; higher is better.
         """
         check_is_fitted(self, "transmat_")
-        if X is None:
-            X = self._read(X, y, self.settings_).frame
-        predicted = self.predict(X)
-        target = read_target(X, y, len(predicted), self, allow_nan=True)
+        series = self._read(X, y, self.settings_)
+        target = series.scatter(series.rows.values[:, 0], np.nan)
+        predicted = self._expected(series.without_values())
         check_aligned(X, sample_weight, "sample_weight")
         weights, seen = (
-            check_sample_weight(sample_weight, len(target)),
+            check_sample_weight(stack_per_row(sample_weight), len(target)),
             ~np.isnan(target),
         )
         return float(
@@ -608,7 +619,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         Returns
         -------
         Forecast
-            `mean`, `covariance`, `proba` and `interval(level)`, with y as one channel.
+            `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`, with y
+            as one channel.
         """
         return self._fitted().forecast(self._passes(X, y), steps, future)
 

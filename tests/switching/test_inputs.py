@@ -10,6 +10,7 @@ from switching.models import driven_model, driven_table
 from switching.oracle import MODELS, random_parameters
 
 from skssm import SwitchingStateSpace
+from skssm.switching._input.attributes import ATTRIBUTES
 
 build = SwitchingStateSpace.from_parameters
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -142,3 +143,21 @@ def test_noise_without_a_variance_still_has_intervals():
         == np.inf
     )
     assert_allclose(forecast.interval(0.5).upper, 2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("columns", [["z"], ["z", "u", "w"]])
+def test_the_zero_of_a_transition_column_does_not_matter(columns):
+    table = driven_table(driven_model("var"), 150)[0]
+    X = table.assign(w=table["u"] ** 2)[["x0", "x1", *columns]]
+    settings = {"model": "var", "transition_columns": columns}
+    model = SwitchingStateSpace(n_init=1, random_state=0, **settings)
+    expected = model.fit(X).transform(X)
+    for shifted in X, X.assign(z=X["z"] + 1e7):
+        arrays = vars(model.fit(shifted))
+        arrays = {name: arrays.get(name + "_") for name in ATTRIBUTES}
+        rebuilt = SwitchingStateSpace.from_parameters(
+            **arrays, **settings, starts_stationary=model.starts_stationary_
+        )
+        assert_allclose(model.transform(shifted), expected, atol=1e-6)
+        assert_allclose(rebuilt.transform(shifted), expected, atol=1e-6)

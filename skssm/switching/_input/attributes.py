@@ -28,28 +28,58 @@ def to_attributes(parameters: Parameters, centre: NDArray) -> dict[str, Any]:
 
 
 def from_attributes(
-    kind: ModelKind,
-    given: dict[str, Any],
-    centre: NDArray | None = None,
-    suffix: str = "",
+    kind: ModelKind, given: dict[str, Any], centre: NDArray, suffix: str = ""
 ) -> Parameters:
     """The inverse of `to_attributes`, with checks whose messages add `suffix`."""
     arrays = dict(given)
     if "transition_coefs" in arrays:
-        label = f"transition_coefs{suffix}"
-        coefs = as_numbers(arrays.pop("transition_coefs"), label)
-        size = len(coefs) if coefs.ndim == 3 else 0
-        allowed = as_numbers(arrays.get("transmat", np.ones((size, size))), "transmat")
-        if centre is None:
-            centre = np.zeros(max(coefs.shape[2] - 1, 0) if size else 0)
-        shape = (size, size - 1, 1 + len(centre))
-        is_sound = coefs.shape == shape and allowed.shape == (size, size)
-        if not (is_sound and len(centre) and np.isfinite(coefs).all()):
-            raise ValueError(
-                f"{label} must be finite, with shape (n_components, n_components - 1, "
-                f"1 + the number of transition_columns); got {coefs.shape}."
-            )
-        arrays["transmat"], arrays["transition_slopes"] = from_logit_coefs(
-            coefs, centre, allowed > 0
+        coefs, stated = _read_logit(arrays, suffix, len(centre))
+        transmat, arrays["transition_slopes"] = from_logit_coefs(
+            coefs, centre, stated > 0
         )
+        # The stated matrix has the digits that a large centre takes from the logit.
+        arrays["transmat"] = stated if _agree(stated, coefs, centre) else transmat
+        del arrays["transition_coefs"]
     return check_parameters(kind, arrays, suffix)
+
+
+def implied_centre(given: dict[str, Any]) -> NDArray:
+    """The covariates at which the logit gives `transmat`, if any do; or else zeros.
+
+    A fitted model's `transmat_` and `startprob_` are those at its training means.
+    """
+    if "transition_coefs" not in given:
+        return np.empty(0)
+    coefs, stated = _read_logit(given, "")
+    allowed = stated > 0
+    last = len(stated) - 1 - allowed[:, ::-1].argmax(axis=1)
+    logs = np.log(np.where(allowed, stated, 1))
+    odds = (logs - np.take_along_axis(logs, last[:, None], axis=1))[:, :-1]
+    moves = coefs[allowed[:, :-1]]
+    centre = np.linalg.lstsq(moves[:, 1:], odds[allowed[:, :-1]] - moves[:, 0])[0]
+    return centre if _agree(stated, coefs, centre) else np.zeros(len(centre))
+
+
+def _agree(transmat: NDArray, coefs: NDArray, centre: NDArray) -> bool:
+    """Whether the logit gives `transmat` at `centre`, to its rounding error."""
+    slack = 1e-13 * (1 + np.abs(coefs) @ np.abs(np.r_[1, centre])).max(initial=1)
+    implied = from_logit_coefs(coefs, centre, transmat > 0)[0]
+    return np.allclose(implied, transmat, rtol=slack, atol=0)
+
+
+def _read_logit(
+    given: dict[str, Any], suffix: str, n_columns: int | None = None
+) -> tuple[NDArray, NDArray]:
+    """`transition_coefs`, and `transmat` or else ones."""
+    label = f"transition_coefs{suffix}"
+    coefs = as_numbers(given["transition_coefs"], label)
+    size, width = coefs.shape[::2] if coefs.ndim == 3 else (0, 0)
+    stated = as_numbers(given.get("transmat", np.ones((size, size))), "transmat")
+    shape = (size, size - 1, width if n_columns is None else 1 + n_columns)
+    is_sound = coefs.shape == shape and stated.shape == (size, size) and width > 1
+    if not (is_sound and np.isfinite(coefs).all()):
+        raise ValueError(
+            f"{label} must be finite, with shape (n_components, n_components - 1, "
+            f"1 + the number of transition_columns); got {coefs.shape}."
+        )
+    return coefs, stated

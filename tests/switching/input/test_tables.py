@@ -147,8 +147,10 @@ def test_an_unsorted_time_index_is_refused(index):
     model = random_model("var")
     frame = pd.DataFrame(model.sample(60, random_state=0)[0], index)
     with_holes = frame.iloc[np.r_[:20, 40:60]]  # as cross-validation makes them
+    with_nan = frame.to_numpy(copy=True)
+    with_nan[20:40] = np.nan
     assert_array_equal(
-        model.transform(with_holes), model.transform(with_holes.to_numpy())
+        model.transform(with_holes), model.transform(with_nan)[np.r_[:20, 40:60]]
     )
     for method in (quick().fit, model.transform):
         with pytest.raises(ValueError, match="time index of X is not sorted"):

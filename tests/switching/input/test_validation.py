@@ -150,7 +150,7 @@ def test_bad_settings_are_named(changes, message):
         ([0, 1], "shape"),
         ([0] * 59 + [2], "row 59 has 2"),
         ([0.5] * 60, "integers"),
-        (["calm"] * 60, "real numbers"),
+        (["calm", "wild", "odd"] * 20, "3 labels.*n_components=2"),
         ([1] * 10 + [-1] * 30 + [0] * 20, "impossible at row 40"),
     ],
 )
