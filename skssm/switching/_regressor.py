@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skssm._utils.frames import as_frame, check_aligned, column_positions, read_target
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
+from skssm._utils.tables import wald_table
 from skssm._utils.validation import (
     Seed,
     as_numbers,
@@ -650,7 +651,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         names = ["quantity", "regime", "term"]
         index = coefficients.entry_index(labels, names, len(self.transmat_))
         errors = np.sqrt(self.covariance_.diagonal())
-        return coefficients.coefficient_table(index, values, errors, scales, level)
+        return wald_table(index, values, errors, scales, level)
 
 
 def _warn_of_outlier(passes: Passes) -> None:

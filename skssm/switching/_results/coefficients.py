@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit, logit, ndtr, ndtri
 
 from skssm._utils.linalg import diagonals, square_root, symmetric
 from skssm._utils.memory import check_memory
-from skssm._utils.validation import check_level
+from skssm._utils.tables import wald_table
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.free_parameters import MAX_DF, MIN_DF
 from skssm.switching._fit.preconditioner import as_matrix
@@ -245,36 +244,6 @@ def scale_of(entry: Entry) -> str:
     return "log" if is_variance or entry.name == "df" else "linear"
 
 
-def coefficient_table(
-    index: pd.Index,
-    estimates: NDArray,
-    errors: NDArray,
-    scales: list[str],
-    level: float,
-) -> pd.DataFrame:
-    """Wald's tests and intervals. Those of probabilities and variances fit in range."""
-    reach = ndtri((1 + check_level(level)) / 2) * errors * np.array([[-1], [1]])
-    with np.errstate(all="ignore"):
-        z = estimates / errors
-        lower, upper = np.select(
-            [np.array(scales) == "logit", np.array(scales) == "log"],
-            [
-                expit(logit(estimates) + reach / (estimates * (1 - estimates))),
-                estimates * np.exp(reach / estimates),
-            ],
-            estimates + reach,
-        )
-    columns = {
-        "estimate": estimates,
-        "std_error": errors,
-        "z": z,
-        "p_value": 2 * ndtr(-np.abs(z)),
-        "lower": lower,
-        "upper": upper,
-    }
-    return pd.DataFrame(columns, index)
-
-
 def entry_index(labels: list[list], names: list[str], n_regimes: int) -> pd.MultiIndex:
     """An index of (quantity, regime, ...), where a shared entry's regime is "all"."""
     columns = [pd.Index(x, dtype=object) for x in zip(*labels, strict=True)]
@@ -330,7 +299,7 @@ def var_table(
         [e.name, regime_of(e), _channel_of(e, channels), term_of(e, *names)]
         for e in errors.entries
     ]
-    table = coefficient_table(
+    table = wald_table(
         entry_index(labels, ["quantity", "regime", "channel", "term"], n_regimes),
         errors.estimates,
         np.sqrt(errors.covariance.diagonal()),
