@@ -1,5 +1,6 @@
 """The grid on which a series' times lie, and how many of its steps each row takes."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +106,8 @@ def _on_grid(
 def find_grid(times: pd.Index, firsts: NDArray) -> TimeGrid | None:
     """The grid of the commonest step, if every other step is a multiple of it."""
     if not isinstance(times, pd.DatetimeIndex):
-        return _commonest_step("number", times, firsts)
+        grid = _commonest_step("number", times, firsts)
+        return None if grid is None or _is_packed(times, grid) else grid
     grid = _commonest_step("second", times, firsts)
     if grid is not None and grid.size == _DAY:
         return _trading_days(times) or grid
@@ -132,6 +134,21 @@ def _commonest_step(unit: str, times: pd.Index, firsts: NDArray) -> TimeGrid | N
     return grid if is_common else None
 
 
+def _is_packed(times: pd.Index, grid: TimeGrid) -> bool:
+    """Whether numbers leap at every carry of some digit, as from 800131 to 800201."""
+    if times.dtype.kind != "f":
+        return False
+    numbers = times.to_numpy()
+    moves = np.diff(numbers)
+    for base in 10.0 ** (np.ceil(np.log10(2 * grid.size)) + np.arange(3)):
+        is_carry = np.diff(numbers // base) == 1
+        if is_carry.sum() > 1 and moves[is_carry].min() > max(
+            0.4 * base, 1.5 * grid.size
+        ):
+            return True
+    return False
+
+
 def _trading_days(days: pd.DatetimeIndex) -> TimeGrid | None:
     """The grid of daily rows that leave out some days of every week."""
     counts = np.bincount(days.day_of_week, minlength=7)
@@ -144,24 +161,30 @@ def _trading_days(days: pd.DatetimeIndex) -> TimeGrid | None:
 
 def following(index: pd.Index, timeline: Timeline | None, count: int) -> pd.Index:
     """The labels of the `count` rows after those of `index`, or else their steps."""
-    steps = np.arange(1, count + 1)
-    if timeline is None:
-        is_counted = len(index) and index.dtype.kind in "iu"
-        if is_counted and (np.diff(index[-2:]) == 1).all():
-            return pd.RangeIndex(index[-1] + 1, index[-1] + 1 + count, name=index.name)
-        return pd.RangeIndex(1, count + 1, name="step")
-    grid, times = timeline.grid, timeline.times
-    if isinstance(times, pd.DatetimeIndex):
-        later = pd.date_range(times[-1], periods=count + 1, freq=_offset(timeline))[1:]
-        later = later.as_unit(times.unit)
-        if isinstance(index, pd.PeriodIndex):
-            later = later.to_period(index.freq)
-    elif isinstance(times, pd.TimedeltaIndex):
-        later = times[-1] + pd.to_timedelta(grid.size * steps, "s")
-    else:
-        later = pd.Index(times[-1] + grid.size * steps)
-        later = later.astype(index.dtype) if index.dtype.kind in "iu" else later
-    return later.rename(index.name or times.name)
+    if timeline is not None:
+        with suppress(OverflowError, ValueError):  # beyond the years that pandas knows
+            name = index.name or timeline.times.name
+            return _later_times(index, timeline, count).rename(name)
+    elif index.dtype.kind in "iu" and len(index) > 1 and index[-1] - index[-2] == 1:
+        return pd.RangeIndex(
+            int(index[-1]) + 1, int(index[-1]) + 1 + count, name=index.name
+        )
+    return pd.RangeIndex(1, count + 1, name="step")
+
+
+def _later_times(index: pd.Index, timeline: Timeline, count: int) -> pd.Index:
+    (unit, size), last = timeline.grid, timeline.times[-1]
+    elapsed = size * np.arange(1, count + 1)
+    if isinstance(last, pd.Timedelta) or (unit == "second" and size % _DAY):
+        later = last + pd.TimedeltaIndex(np.round(1e6 * elapsed).astype("m8[us]"))
+    elif unit == "number":
+        later = pd.Index(last + elapsed, int if index.dtype.kind in "iu" else float)
+    else:  # days and months keep their time of day when the clocks change
+        later = pd.date_range(
+            last.tz_localize(None), None, count + 1, _offset(timeline)
+        )
+        later = later[1:].tz_localize(last.tz, np.ones(count, bool), "shift_forward")
+    return later.to_period(index.freq) if isinstance(index, pd.PeriodIndex) else later
 
 
 def _offset(timeline: Timeline) -> Any:
@@ -170,9 +193,8 @@ def _offset(timeline: Timeline) -> Any:
         return times.freq  # it may know the holidays
     if timeline.grid.is_trading:
         return pd.offsets.CustomBusinessDay(weekmask=unit)
-    if unit == "second":  # whole days keep their time of day when the clocks change
-        step = pd.Timedelta(microseconds=round(size * 1e6))
-        return step if size % _DAY else pd.DateOffset(days=step.days)
+    if unit == "second":
+        return pd.offsets.Day(round(size / _DAY))
     for offset in _MONTHLY:
         if all(map(offset().is_on_offset, times[-12:])):
             return offset(int(size))

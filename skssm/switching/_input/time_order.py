@@ -72,10 +72,12 @@ def read_times(levels: list[IndexLevel], rows: NDArray) -> list[pd.Index]:
         return []
     labels, readings, _ = clocks[0]
     if labels.dtype.kind in "mM":  # these keep their time zone
-        return [labels[rows]]
+        return [labels.take(rows)]
     found = [times[rows] for times, _ in readings]
     if found[0].dtype.kind == "f":
         numbers, places = np.unique(found[0], return_inverse=True)
+        if not np.isfinite(numbers).all():
+            return []
         if not (text := spell_as_dates(numbers)):
             return [pd.Index(found[0])]
         readings = read_labels(pd.Index(text))
@@ -113,15 +115,17 @@ def _assembled(parts: dict[str, pd.Index]) -> list[pd.Index]:
 
 def _read_level(labels: pd.Index) -> IndexLevel:
     may_be_ids = _part(labels) not in _DATE_PARTS
-    if labels.dtype.kind == "m":
-        return IndexLevel(labels, [Reading(labels.to_numpy())], False)
+    if isinstance(labels.dtype, pd.ArrowDtype) and labels.dtype.kind in "mM":
+        labels = pd.Index(labels.tolist(), name=labels.name)
+    if labels.dtype.kind == "m" or (labels.dtype.kind == "M" and not labels.hasnans):
+        return IndexLevel(labels, [Reading(labels.to_numpy(labels.dtype.base))], False)
     numbers = _numbers(labels)
     if numbers is None:
         has_times = labels.dtype.kind == "M" or read_labels(_trial(labels))
         readings = read_labels(labels) if has_times else []
         readings = [reading for reading in readings if _fits(reading.times, labels)]
         return IndexLevel(labels, readings, may_be_ids and not readings)
-    given = np.unique(numbers[~np.isnan(numbers)])
+    given = np.unique(numbers[np.isfinite(numbers)])
     is_counted = not (given % 1).any() and given[0] < _BEYOND_ROW_NUMBERS
     if not is_counted or (np.ptp(given) >= len(given) and spell_as_dates(given)):
         return IndexLevel(labels, [Reading(numbers)], False)

@@ -90,8 +90,8 @@ class FittedModel(NamedTuple):
                 f"X holds {len(series.labels)} sequences in its sequence_column or its "
                 "list, and a forecast continues one. Pass only its rows."
             )
-        rows, parameters = series.rows.part(last, last + 1), passes.parameters
-        carry = passes.carry(last, last + 1)
+        rows = series.rows.part(last, last + 1) if last else series.rows
+        parameters, carry = passes.parameters, passes.carry(last, last + 1)
         order = parameters.sizes.n_conditioned if carry is None else 0
         if len(series.rows) < order:
             raise ValueError(f"X is too short: order={order} needs as many rows.")
@@ -99,8 +99,12 @@ class FittedModel(NamedTuple):
             carry, order = self.model.presample, 0  # no window would know these lags
         # The filter sums up empty rows in a few Gaussians, so those at the end are
         # forecast instead. It keeps a row beyond the lags, to start the chain.
-        end = max(len(np.trim_zeros(rows.scored(0), "b")), min(order + 1, len(rows)))
-        past, empty = _cut(rows, slice(end)), _cut(rows, slice(end, None))
+        past, empty = rows, []
+        if np.isnan(rows.values[-1]).all():
+            end = max(
+                len(np.trim_zeros(rows.scored(0), "b")), min(order + 1, len(rows))
+            )
+            past, empty = _cut(rows, slice(end)), [_cut(rows, slice(end, None))]
         inference = infer(past, parameters, None, carry=carry)
         terms = np.asarray(inference.chain.log_likelihoods)
         series.check_finite(terms, series.rows.bounds[last])
@@ -110,7 +114,7 @@ class FittedModel(NamedTuple):
         steps = self.check_steps(steps)
         index = following(series.index, series.timeline, steps)
         names = series.channel_names
-        return self.forecast_from(carry, series.columns, names, index, future, empty)
+        return self.forecast_from(carry, series.columns, names, index, future, *empty)
 
     def check_steps(self, steps: int) -> int:
         steps = check_integer(steps, "steps", 1)
@@ -134,7 +138,7 @@ class FittedModel(NamedTuple):
 
 
 def joined(*parts: Rows) -> Rows:
-    """The parts as one sequence."""
+    """The parts as one sequence, in arrays of its own."""
     values, inputs, covariates = (
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("values", "inputs", "covariates")

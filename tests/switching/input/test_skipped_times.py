@@ -98,8 +98,21 @@ def test_a_forecast_carries_the_index_on(name):
         pd.to_datetime(np.random.default_rng(0).geometric(0.03, N).cumsum(), unit="s"),
         pd.to_datetime(np.random.default_rng(0).poisson(1, N).cumsum(), unit="D"),
         pd.Index([f"{2000 + k // 52}-W{k % 52 + 1:02}" for k in range(N)]),
+        pd.Index(dates("B")[:N].strftime("%y%m%d").astype(int), name="date"),
+        pd.Index(dates("min")[:N].shift(30).strftime("%H%M").astype(int), name="time"),
+        pd.Index(np.float32(MONTHS.year + MONTHS.month / 100)[:N]),
     ],
-    ids=["rows", "ids", "uneven", "events", "ties", "weeks"],
+    ids=[
+        "rows",
+        "ids",
+        "uneven",
+        "events",
+        "ties",
+        "weeks",
+        "yymmdd",
+        "hhmm",
+        "yyyy.mm",
+    ],
 )
 def test_rows_on_no_grid_are_consecutive(index):
     assert MODEL.score(dated(VALUES, index)[KEPT]) == MODEL.score(VALUES[KEPT])
@@ -269,3 +282,17 @@ def test_a_model_of_format_2_still_joins_its_rows():
     del state["time_grid_"], state["end_of_fit_"]["clocks"]
     model.__setstate__(state)
     assert model.score(X) == model.score(X.to_numpy())
+
+
+def test_times_may_have_arrow_types():
+    pytest.importorskip("pyarrow")
+    for dtype in "timestamp[us][pyarrow]", "date32[pyarrow]":
+        X = dated(VALUES, pd.Index(MONTHS, dtype=dtype))[KEPT]
+        assert MODEL.score(X) == pytest.approx(MODEL.score(WITH_NAN))
+
+
+def test_no_date_stops_a_forecast():
+    nights = pd.date_range(end="2021-03-27 02:30", periods=N, tz="Europe/Paris")
+    assert MODEL.forecast(dated(VALUES, nights), 2).index.hour.tolist() == [3, 2]
+    last = pd.date_range(end="2262-04-10", periods=N, unit="ns")
+    assert len(MODEL.forecast(dated(VALUES, last), 5).index) == 5
