@@ -45,14 +45,15 @@ print(model.summary().round(2))
 # Regimes are numbered from calm to turbulent. These probabilities use the whole series.
 
 RegimeDisplay.from_estimator(model, X, steps=16)
+print(model.forecast(X, steps=4).to_frame(level=0.9).round(1).to_string())
 
 # %%
 # What could have been known at the time?
 # ---------------------------------------
-# A backtest needs parameters from the past, and the filtered probabilities of
-# ``transform``, which use no later row.
+# A backtest needs parameters from the past, and the probabilities of
+# ``filter``, which use no later row.
 
 early = SwitchingStateSpace(model="var", random_state=0).fit(X.loc[:"2005"])
-turbulent = pd.Series(early.transform(X)[:, 1], X.index)
+turbulent = early.filter(X).to_frame()[1]
 print(turbulent.loc["2007":].round(2))
 plt.show()

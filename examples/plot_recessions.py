@@ -9,7 +9,6 @@ Bureau of Economic Research (NBER).
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 from skssm import MarkovSwitchingRegressor
 from skssm.datasets import load_macrodata
@@ -66,8 +65,8 @@ display.axes_[-1].bar(growth.index, 0.1 * official, 92, bottom=0.9, color="black
 # Filtered probabilities use no later quarter. Here the parameters do not either.
 
 early = model.fit(None, growth[:"2006"])
-recession = pd.Series(early.filter(None, growth).proba[:, 0], quarters)
-print(recession["2007Q3":].round(2))
+recession = early.filter(None, growth).to_frame()[0]
+print(recession["2007-07":].round(2))
 
 # %%
 # What does the model miss?
