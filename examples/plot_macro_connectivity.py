@@ -39,7 +39,7 @@ ConnectivityDisplay.from_estimator(model)
 # The bootstrap refits simulated copies of the series, and matches their regimes.
 
 bootstrap = model.bootstrap(X, 50)
-differences = bootstrap.relative_to(0).summary("correlation", method="normal")
+differences = bootstrap.relative_to(0).summary("correlation")
 print(differences.xs("output", level="channel").round(2))
 
 # %%

@@ -64,6 +64,12 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         series = series.with_gaps(sizes, None)
         if series.timeline is not None:
             self.time_grid_ = tuple(series.timeline.grid)
+        if series.restarts.any() and np.diff(series.rows.bounds).max() <= sizes.order:
+            raise ValueError(
+                "The index skips times that the model cannot bridge, and no stretch "
+                f"between them has more than order={sizes.order} rows. Lower order, or "
+                "call reset_index(drop=True) if the rows are consecutive."
+            )
         return series
 
     def _estimate(

@@ -30,7 +30,7 @@ def read_regimes(
     try:
         known = numeric_values(column.to_frame(), allow_nan=True, name="the labels")
     except ValueError:
-        if column.dtype.kind != "O":
+        if column.dtype.kind not in "OS":
             raise
         return _number_words(column, n_regimes, names)
     known = np.nan_to_num(known[:, 0], nan=-1)

@@ -73,7 +73,7 @@ def refuse_lengths(y: Any, n_rows: int, trials: NDArray | None) -> None:
     """Refuse an ignored y, unless it has an entry for each row or for each table."""
     if y is None:
         return
-    count = len(y) if _is_list(y) else len(np.atleast_1d(np.asarray(y)))
+    count = len(y if _is_list(y) else np.atleast_1d(np.asarray(y)))
     if count != n_rows and (trials is None or count != trials[-1] + 1):
         raise ValueError(
             f"y has {count} entries, but X has {n_rows} rows. If y holds the lengths "
@@ -84,4 +84,7 @@ def refuse_lengths(y: Any, n_rows: int, trials: NDArray | None) -> None:
 
 
 def _is_list(values: Any) -> bool:
+    """An array of objects counts, as `scipy.io.loadmat` gives for a cell array."""
+    if isinstance(values, np.ndarray):
+        return values.dtype == object and values.ndim == 1 and len(values) > 0
     return isinstance(values, list | tuple) and len(values) > 0

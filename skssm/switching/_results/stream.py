@@ -134,7 +134,7 @@ class Stream:
         reader, parameters = self._reader, self._parameters
         if hasattr(X, "__len__") and not len(X):
             return _no_rows(parameters.sizes)
-        if isinstance(X, _NUMBERS) and np.ndim(X) == 1:
+        if isinstance(X, _NUMBERS) and np.ndim(X[0]) == 0:
             X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
             X = X[:, None] if reader.n_features == 1 else X[None]
         elif getattr(X, "ndim", 2) == 1:  # a row of a DataFrame

@@ -241,6 +241,12 @@ def test_a_regression_bridges_a_gap_unless_its_lags_need_the_regressors(form, or
     assert found == pytest.approx(model.log_likelihood_, abs=1e-3)
 
 
+def test_stretches_that_are_all_too_short_are_named():
+    X = dated(VALUES)[np.arange(N) % 3 > 0]
+    with pytest.raises(ValueError, match=r"index skips times.*order=2"):
+        MarkovSwitchingRegressor(order=2).fit(X[[0]], X[1])
+
+
 @pytest.mark.parametrize("name", ["var", "dynamics"])
 def test_end_of_fit_counts_the_time_since_the_training_rows(name):
     X, cv = dated(VALUES), TimeSeriesSplit(2, gap=4, test_size=1)

@@ -48,6 +48,16 @@ def test_a_list_of_trials_is_a_table_with_a_sequence_column(convert):
         model.forecast(trials)
 
 
+def test_a_matlab_cell_array_is_a_list():
+    trials = np.split(X, CUTS)
+    model = quick().fit(
+        np.array(trials, dtype=object), regimes=WORDS.astype("S")[REGIMES]
+    )
+    assert model.score(trials) == quick().fit(trials, regimes=1 - REGIMES).score(trials)
+    with pytest.raises(ValueError, match="A stream follows one sequence"):
+        model.stream(trials)
+
+
 def test_cross_validation_splits_a_list_by_trial():
     trials = np.split(X, CUTS)
     scores = cross_val_score(quick(), trials, ["a", "b", "c"], cv=3)
