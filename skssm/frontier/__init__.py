@@ -9,6 +9,7 @@ from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.diagnostics import ResidualWarning
 from skssm.frontier._selector import StochasticFrontierSelector
 from skssm.frontier._translog import Translog
+from skssm.frontier._translog_frontier import TranslogFrontier
 
 __all__ = [
     "BoundaryWarning",
@@ -18,6 +19,7 @@ __all__ = [
     "StochasticFrontierRegressor",
     "StochasticFrontierSelector",
     "Translog",
+    "TranslogFrontier",
     "compare",
     "elasticities",
     "log_likelihood_scorer",

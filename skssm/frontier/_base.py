@@ -492,9 +492,14 @@ class BaseFrontier(
         return present, names[present].tolist()
 
 
-def find_frontier(estimator: Any, name: str) -> tuple[list, Any, bool]:
-    """Return the steps before a wrapped frontier, that model, and if y is logged."""
+def find_frontier(estimator: Any, name: str) -> tuple[list, Any, Callable]:
+    """Return the steps before a wrapped frontier, that model, and an encoder.
+
+    The encoder takes the steps' output and the user's y to the model's X and y.
+    """
     steps, model, wrappers = unwrap(estimator)
+    if hasattr(model, "translog_") and not wrappers:
+        return steps, model.estimator_, model._encode
     functions = [wrapper.func for wrapper in wrappers]
     if not isinstance(model, BaseFrontier) or functions not in ([], [np.log]):
         raise TypeError(
@@ -502,4 +507,4 @@ def find_frontier(estimator: Any, name: str) -> tuple[list, Any, bool]:
             f"{type([*wrappers, model][0]).__name__}. A TransformedTargetRegressor "
             "needs func=np.log."
         )
-    return steps, model, bool(wrappers)
+    return steps, model, lambda X, y: (X, np.log(y) if wrappers else y)

@@ -205,6 +205,8 @@ def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:
         "level": firms if panel == "true_fixed" else str(fitted["fit_intercept"]),
         "terms": prints["frontier"],
         "noise_determinants": prints.get("noise_determinants"),
+        # Against a free model, the statistic would hold the constraints' cost too.
+        "constraints": "monotonic" if "monotonic" in fitted else None,
         "decay": prints.get("decay"),
         "serial": firms if fitted["serial_correlation"] else None,
     }

@@ -114,7 +114,8 @@ TRANSLOG: Additions = {
         "prices_": lambda old: np.zeros_like(old["logged_"]),
         "numeraire_": None,
         "trend_": None,
-    }
+    },
+    3: {"numeraire_slope_": None},
 }
 
 

@@ -60,7 +60,7 @@ class InclusionDisplay:
         Parameters
         ----------
         estimator : StochasticFrontierSelector, or a Pipeline that ends in one
-            The fitted selector.
+            The fitted selector, which may be in a :class:`TranslogFrontier`.
         level : float, default=0.95
             The coverage of the intervals.
         max_terms : int, default=40
@@ -150,7 +150,7 @@ class EfficiencyDisplay:
         cls,
         estimator: Any,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         component: str = "overall",
         level: float = 0.95,
@@ -161,12 +161,12 @@ class EfficiencyDisplay:
         Parameters
         ----------
         estimator : frontier regressor or selector, or a Pipeline that ends in one
-            The fitted model.
+            The fitted model, which may be in a :class:`TranslogFrontier`.
         X : table of shape (n_samples, n_features)
             Firms are named by `entity_column`, or else by the index. Where efficiency
             changes over time, a firm is drawn in its last period, or without a
             `time_column` once for each row.
-        y : array-like of shape (n_samples,)
+        y : array-like of shape (n_samples,), default=None
             As the estimator took it in `fit`.
         component : {"overall", "transient", "persistent"}, default="overall"
             Which efficiency to draw, as in the estimator's `efficiency`.
@@ -180,10 +180,10 @@ class EfficiencyDisplay:
         EfficiencyDisplay
             The drawn display.
         """
-        steps, model, logs_target = find_frontier(estimator, "estimator")
+        steps, model, encode = find_frontier(estimator, "estimator")
         for step in steps:
             X = step.transform(X)
-        y = np.log(y) if logs_target else y
+        X, y = encode(X, y)
         values = [
             model.efficiency(X, y, component=component),
             model.efficiency_interval(X, y, level, component=component),

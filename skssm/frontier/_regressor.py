@@ -27,6 +27,7 @@ from skssm.frontier._fit.sandwich import (
 )
 from skssm.frontier._input.design import Design, term_owners
 from skssm.frontier._input.estimable import check_enough_rows
+from skssm.frontier._model.constraints import LinearConstraints
 from skssm.frontier._model.least_squares import least_squares
 from skssm.frontier._model.parameters import FrontierParameters, reported_places
 from skssm.frontier._model.sample import Sample
@@ -198,7 +199,6 @@ class StochasticFrontierRegressor(BaseFrontier):
 
     _added_in = _migrations.REGRESSOR
 
-    @fit_method
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Maximize the likelihood.
 
@@ -213,9 +213,14 @@ class StochasticFrontierRegressor(BaseFrontier):
         -------
         self : StochasticFrontierRegressor
         """
+        return self._fit(X, y)
+
+    @fit_method
+    def _fit(self, X: Any, y: Any, limits: LinearConstraints | None = None) -> Self:
+        """Maximize the likelihood within any limits on the first terms' slopes."""
         settings = self._settings()
         with fit_progress(self, 1, "model", X, y) as step:
-            boundary = self._fit_table(*self._read_training(X, y), settings)
+            boundary = self._fit_table(*self._read_training(X, y), settings, limits)
             step(lambda fitted: None)  # the attributes are stored already
         is_cut_short = not self.converged_ and self.n_iter_ >= self.max_iter
         if not self.converged_:
@@ -233,7 +238,12 @@ class StochasticFrontierRegressor(BaseFrontier):
         return self
 
     def _fit_table(
-        self, frame: pd.DataFrame, design: Design, target: NDArray, settings: Settings
+        self,
+        frame: pd.DataFrame,
+        design: Design,
+        target: NDArray,
+        settings: Settings,
+        limits: LinearConstraints | None = None,
     ) -> Boundary:
         advice = "StochasticFrontierSelector can choose among such columns."
         # Before the dummies of, say, an undeclared identifier are built.
@@ -242,6 +252,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         rows, given = self._prepare(frame, design, target)
         terms = np.arange(not given.fit_intercept, len(given.terms))
         sample = self._estimable(given, terms, advice)
+        if limits:
+            sample, self.specification_["monotonic"] = sample.constrained(limits), True
         terms = terms[~self._omitted()[terms]]
         fits = least_squares(sample, terms[None])
         result = fit_from(sample, fits, settings)

@@ -32,6 +32,8 @@ from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
 _CONFIDENCE = 0.975
 # A numeraire with less variance than this, given the terms, says nothing about y.
 _ROUNDING = 1e-16
+# Centering a constant leaves less than this, which a fit would take for variation.
+_LOG_ROUNDING = 1e-13
 
 
 class Trend(TypedDict):
@@ -93,6 +95,8 @@ class Translog(
         Which of those columns are prices.
     numeraire_ : int or None
         The numeraire's position.
+    numeraire_slope_ : list of float, or None
+        The slope of y on its logarithm, given the terms, and that slope's 95% margin.
     trend_ : dict or None
         The time ``column``'s position, the ``period_unit``, the ``last_period``, and
         the trend's ``last`` value, which it has in that period.
@@ -103,7 +107,7 @@ class Translog(
     References
     ----------
     .. [1] Christensen, Jorgenson and Lau (1973), Transcendental logarithmic production
-       frontiers, Review of Economics and DensityStatistics 55, 28-45.
+       frontiers, Review of Economics and Statistics 55, 28-45.
 
     Examples
     --------
@@ -160,6 +164,7 @@ class Translog(
             refuse_codes(numeric_values(inputs), inputs.columns.tolist())
             self.log_means_ = center * self._logs(frame).mean(axis=0)
             self.trend_ = None
+            self.numeraire_slope_: list[float] | None = None
             if check_flag(self.trend, "trend"):
                 self.trend_ = self._learn_trend(frame, center)
             if self.numeraire_ is not None and y is not None:
@@ -198,7 +203,7 @@ class Translog(
         """Refuse a y that, given the terms, rises one for one with the numeraire."""
         numeraire = frame.iloc[:, [self.numeraire_]]
         design = np.c_[np.ones(len(frame)), self._terms(frame)]
-        both = np.c_[_logarithms(numeraire), target]
+        both = np.c_[logarithms(numeraire), target]
         coef, _, rank, _ = np.linalg.lstsq(design, both)
         price, cost = (both - design @ coef).T
         freedom, squares = len(frame) - rank - 1, price @ price
@@ -206,7 +211,9 @@ class Translog(
             return
         slope = price @ cost / squares
         error = np.sqrt(np.sum((cost - slope * price) ** 2) / freedom / squares)
-        if 0.5 + stdtrit(freedom, _CONFIDENCE) * error < slope < 1.5:
+        margin = stdtrit(freedom, _CONFIDENCE) * error
+        self.numeraire_slope_ = [float(slope), float(margin)]
+        if 0.5 + margin < slope < 1.5:
             name = numeraire.columns[0]
             raise ValueError(
                 f"y rises with the numeraire {name!r} (elasticity {slope:.2f}, where "
@@ -270,6 +277,9 @@ class Translog(
         names : ndarray of str objects
         """
         names = super().get_feature_names_out(input_features)
+        return np.array([*names[self._passed()], *self._term_names(names)], object)
+
+    def _term_names(self, names: Any) -> list[str]:
         per = "" if self.numeraire_ is None else f"/{names[self.numeraire_]}"
         logs = [
             f"log({names[j]}{per if self.prices_[j] else ''})"
@@ -281,7 +291,7 @@ class Translog(
         if self.trend_ is not None:
             trend = f"trend({names[self.trend_['column']]})"
             terms += [trend, *(_product(trend, other) for other in (trend, *logs))]
-        return np.array([*names[self._passed()], *terms], dtype=object)
+        return terms
 
     def requirements(self, columns: Any = None) -> dict[Any, list]:
         """Say that each square and product requires its factors.
@@ -334,6 +344,7 @@ class Translog(
 
     def _terms(self, frame: pd.DataFrame) -> NDArray:
         logs = self._logs(frame) - self.log_means_
+        logs[np.abs(logs) < _LOG_ROUNDING] = 0
         n_rows, k = logs.shape
         check_memory(
             12 * n_rows * k * (k + 3),
@@ -350,21 +361,23 @@ class Translog(
         return np.hstack(parts)
 
     def _logs(self, frame: pd.DataFrame) -> NDArray:
-        logs = _logarithms(frame.loc[:, self.logged_])
+        logs = logarithms(frame.loc[:, self.logged_])
         if self.numeraire_ is not None:
-            numeraire = _logarithms(frame.iloc[:, [self.numeraire_]])
+            numeraire = logarithms(frame.iloc[:, [self.numeraire_]])
             logs[:, self.prices_[self.logged_]] -= numeraire
         return logs
 
 
-def _logarithms(inputs: pd.DataFrame) -> NDArray:
+def logarithms(inputs: pd.DataFrame, name: str = "X") -> NDArray:
+    """Return the columns' logarithms, or refuse the first value that has none."""
     values = numeric_values(inputs)
     if values.min() <= 0:
         row, column = np.argwhere(values <= 0)[0]
         raise ValueError(
-            f"Column {inputs.columns.tolist()[column]!r} of X is "
-            f"{values[row, column]:g} in row {inputs.index[row]}, and only positive "
-            "values have a logarithm. Drop such rows, or list it in passthrough."
+            f"Column {inputs.columns.tolist()[column]!r} of {name} is "
+            f"{values[row, column]:g} in row {inputs.index[row]}. Negative values in "
+            "data, and zeros, have no logarithm. Give levels, and drop such rows"
+            + (", or list the column in passthrough." if name == "X" else ".")
         )
     return np.log(values)
 

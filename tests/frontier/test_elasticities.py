@@ -112,3 +112,54 @@ def test_other_steps_and_wrappers_change_nothing():
         )
     with pytest.raises(TypeError, match="has a Translog"):
         elasticities(regressor().fit(np.log(X), y), X)
+
+
+def test_a_forgotten_cost_frontier_is_refused():
+    X, y = simulate()
+    X, target = X[list("KLM")], y - np.log(X["L"])
+    pipeline = make_pipeline(
+        Translog(numeraire="L", prices=["M"]), StochasticFrontierRegressor()
+    )
+    with pytest.raises(ValueError, match="lacks frontier='cost'"):
+        elasticities(pipeline.fit(X, target), X)
+    # Dividing every input is how a production function gets constant returns.
+    pipeline.set_params(translog__prices=["K", "M"]).fit(
+        X[list("KLM")], target - np.log(X["M"] * X["L"]) / 3
+    )
+    assert_allclose(elasticities(pipeline, X)["returns_to_scale"], 1)
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+@pytest.mark.parametrize("role", ["entity_column", "time_column"])
+def test_an_identifier_that_only_the_translog_knows_is_refused(role, as_array):
+    X, y = simulate()
+    X = X[["K", "year", "L"]].to_numpy() if as_array else X[["K", "year", "L"]]
+    pipeline = make_pipeline(Translog(**{role: 1}), StochasticFrontierRegressor())
+    with pytest.raises(ValueError, match=f"{role} .* is a term of the frontier"):
+        elasticities(pipeline.fit(X, y), X)
+    pipeline.set_params(translog=Translog(passthrough=1))
+    assert len(elasticities(pipeline.fit(X, y), X)) == len(X)
+
+
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+def test_a_distance_function_is_refused():
+    X, y = simulate()
+    X = X[list("KLM")].assign(Q=np.exp(y))
+    translog = Translog(numeraire="Q", prices=["M"])
+    pipeline = make_pipeline(translog, StochasticFrontierRegressor(frontier="cost"))
+    with pytest.raises(ValueError, match="distance function"):
+        elasticities(pipeline.fit(X, -y), X)
+
+
+def test_an_undivided_cost_that_fit_cannot_be_sure_of_is_refused():
+    rng = np.random.default_rng(0)
+    output, wage, fuel, noise, u = rng.normal(size=(5, 200))
+    wage, fuel = 0.05 * wage, 0.3 * fuel
+    X = np.exp(pd.DataFrame({"output": output, "wage": wage, "fuel": fuel}))
+    log_cost = output + 0.6 * wage + 0.4 * fuel + 0.15 * noise + 0.4 * np.abs(u)
+    translog = Translog(numeraire="fuel", prices=["wage"])
+    pipeline = make_pipeline(translog, StochasticFrontierRegressor(frontier="cost"))
+    with pytest.raises(ValueError, match="not divided by the numeraire"):
+        elasticities(pipeline.fit(X, log_cost), X)
+    shares = elasticities(pipeline.fit(X, log_cost - fuel), X)["wage"]
+    assert shares.mean() == pytest.approx(0.6, abs=0.1)

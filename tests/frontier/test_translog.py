@@ -125,6 +125,11 @@ def test_incomplete_settings_are_refused(settings, message):
         Translog(**settings).fit(X)
 
 
+def test_prices_that_move_together_leave_no_rounding_to_fit():
+    prices = np.random.default_rng(0).lognormal(size=(50, 1)) * [1, 3]
+    assert not Translog(prices=[1], numeraire=0).fit_transform(prices).any()
+
+
 def test_a_fit_ignores_later_settings():
     table = X.assign(M=[2.0, 7.0, 3.0], t=[1, 2, 3])
     translog = Translog(numeraire="M", prices="L", time_column="t", trend=True)

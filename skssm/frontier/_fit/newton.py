@@ -1,20 +1,26 @@
 """Newton's method for a stack of problems that are concave in their first block.
 
-The block is followed by a few parameters of the errors, which have bounds.
+The block may have linear constraints. It is followed by a few parameters of the errors,
+which have bounds.
 """
 
+from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag, null_space
 
 from skssm.frontier._fit.curvature import bounded_steps, invert
+from skssm.frontier._model.constraints import ROUNDING, LinearConstraints
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.least_squares import matvec
 
 _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
 # Where rounding stops the line search, a promised gain below this counts as none.
 _STALLED_GAIN = 1e-5
+# The least curvature of a constrained block, where one row adds about 1.
+_DAMPING = 1e-3
 
 
 class Objective(Protocol):
@@ -25,6 +31,10 @@ class Objective(Protocol):
     @property
     def bounds(self) -> tuple[NDArray, NDArray]:
         """Limits on the parameters after that block: (problems, rest) each."""
+
+    @property
+    def constraints(self) -> LinearConstraints | None:
+        """Those on the block, which all problems share and all starts obey."""
 
     @property
     def is_log_scale(self) -> NDArray:
@@ -169,8 +179,44 @@ def newton_step(
     gradient, hessian, gram = map(
         np.ascontiguousarray, (gradient, hessian, objective.gram)
     )
-    step, gain, response = bounded_steps(
-        theta, gradient, hessian, gram, *objective.bounds
-    )
-    response *= objective.is_log_scale
-    return NewtonStep(step, gain, response)
+    problems = theta, gradient, hessian, gram, *objective.bounds
+    if objective.constraints is None:
+        step, gain, response = bounded_steps(*problems)
+    else:
+        steps = map(partial(_constrained_step, objective.constraints), *problems)
+        step, gain, response = map(np.array, zip(*steps, strict=True))
+    return NewtonStep(step, gain, response * objective.is_log_scale)
+
+
+def _constrained_step(
+    constraints: LinearConstraints,
+    theta: NDArray,
+    gradient: NDArray,
+    hessian: NDArray,
+    gram: NDArray,
+    *bounds: NDArray,
+) -> tuple[NDArray, float, NDArray]:
+    """Return one problem's step, in two legs that each gain and stay feasible.
+
+    The first goes to the block's constrained optimum. The second is Newton's step in
+    all parameters, along the constraints that bind there, until it meets another.
+    """
+    k, first = len(gram), np.zeros_like(theta)
+    curvature = _DAMPING * gram - hessian[:k, :k]
+    free = np.linalg.solve(curvature, gradient[:k])
+    change, binding = constraints.project(theta[:k] + free, curvature)
+    first[:k] = free + change
+    onward = gradient + hessian @ first
+
+    face = null_space(binding)
+    basis = block_diag(face, np.eye(len(theta) - k))
+    reduced = theta @ basis, onward @ basis, basis.T @ hessian @ basis
+    problem = *reduced, face.T @ gram @ face, *bounds
+    step, gain, response = bounded_steps(*(part[None] for part in problem))
+    second = basis @ step[0]
+    room = constraints.slack((theta + first)[:k]).clip(0) + ROUNDING
+    excess = np.max(constraints.matrix @ -second[:k] / room, initial=1)
+    # A curved step could leave the constraints, so only the other coefficients bend.
+    response = face @ response[0]
+    response[constraints.matrix.any(axis=0)] = 0
+    return first + second / excess, gain[0] + (gradient + onward) @ first / 2, response

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._fit.prior import Prior, unit_free_prior
+from skssm.frontier._model.constraints import LinearConstraints
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.layout import MIN_SIGMA_V, Layout
@@ -51,6 +52,7 @@ class FrontierObjective:
     least_squares_value: NDArray
     wrong_skew: NDArray  # whether the residuals' skew, or firm effects, speak against u
     to_beat: NDArray  # an ascent that cannot reach this value is pruned
+    constraints: LinearConstraints | None
 
     @classmethod
     def around(
@@ -61,6 +63,9 @@ class FrontierObjective:
         with_prior: bool,
     ) -> "FrontierObjective":
         likelihood = Likelihood.around(fits, sample, distribution)
+        constraints = sample.constraints and sample.constraints.on_changes(
+            fits.subsets[0], fits.coef[0], fits.scale[0]
+        )
         return cls(
             likelihood=likelihood,
             prior=unit_free_prior(fits, likelihood.layout) if with_prior else None,
@@ -69,6 +74,7 @@ class FrontierObjective:
             least_squares_value=_least_squares_value(fits.residuals, sample),
             wrong_skew=_is_wrong_skew(fits.residuals, sample),
             to_beat=np.full(len(fits.scale), -np.inf),
+            constraints=constraints,
         )
 
     def __call__(self, theta: NDArray) -> Evaluation:
@@ -87,6 +93,7 @@ class FrontierObjective:
             self.least_squares_value[models],
             self.wrong_skew[models],
             self.to_beat[models],
+            self.constraints,
         )
 
     @property

@@ -1,6 +1,6 @@
 """The estimators' shared parameters, checked alone and together."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Specification(TypedDict):
     panel: str
     fit_intercept: bool  # whether the intercept is a parameter
     log_target: bool
+    monotonic: NotRequired[bool]  # present if the slopes were constrained
     serial_correlation: bool
     standard_errors: str
 

@@ -64,7 +64,7 @@ def gram_schmidt(
 def least_squares(
     sample: Sample, subsets: NDArray, target: NDArray | None = None
 ) -> LeastSquares:
-    """Fit each subset of terms, none of which may be singular.
+    """Fit each subset of terms, none singular, within any constraints.
 
     A `target` of shape (models, rows) takes the place of the sample's.
     """
@@ -89,6 +89,9 @@ def least_squares(
     residuals += target
     # One refinement wins back the digits that the normal equations lose.
     correction = regress(residuals)
+    if sample.constraints is not None:
+        limits = sample.constraints.on_changes(subsets[0], coef[0])
+        correction += limits.project(correction[0], gram[0])[0]
     residuals -= fitted(correction)
     squares = np.vecdot(weighted(residuals, sample.weights), residuals)
     scale = np.sqrt(squares / sample.n_rows)

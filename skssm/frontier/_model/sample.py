@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
+from skssm.frontier._model.constraints import LinearConstraints
 
 PANELS = "persistent", "true_random", "true_fixed", "four_component"
 # The parameters that name columns of determinants, in the order of their estimates.
@@ -158,6 +159,8 @@ class Sample:
     kept: dict[str, NDArray] = field(default_factory=dict)
     # If nearly collinear terms were made orthogonal, the map back to their slopes.
     basis: NDArray | None = None
+    # On the terms' coefficients. They serve one model at a time, and no search.
+    constraints: LinearConstraints | None = None
 
     @cached_property
     def gram(self) -> NDArray:
@@ -213,6 +216,14 @@ class Sample:
     def shares_inefficiency(self) -> bool:
         """Whether a firm's rows have one u between them."""
         return self.panel == "persistent" and not self.firms.are_single
+
+    def constrained(self, constraints: LinearConstraints) -> "Sample":
+        """Add constraints on the first terms' slopes, given in their original units."""
+        matrix, floor = constraints
+        matrix = np.pad(matrix, [(0, 0), (1, len(self.terms) - 1 - matrix.shape[1])])
+        matrix[:, 1:] *= self.target_scaling.scale / self.term_scaling.scale
+        matrix = matrix if self.basis is None else matrix @ self.basis
+        return replace(self, constraints=LinearConstraints(matrix, floor))
 
     def without_inefficiency(self) -> "Sample":
         """Return the sample without anything that concerns only inefficiency."""
