@@ -56,7 +56,8 @@ def find_code(
                 is_code = recurs and is_far and k in (first - 1, last + 1)
                 is_code = is_code and not _is_floor(values, code, low, is_step)
             if is_code:
-                text = str(code).removesuffix(".0") if code % 1 == 0 else f"{code:.7g}"
+                text = f"{code:.7g}" if code % 1 and code == np.float32(code) else code
+                text = str(text).removesuffix(".0")
                 return (
                     f"holds {text} in {counts[k]} row(s), far from its other values "
                     f"({low:g} to {high:g}). If that stands for a missing value, call "
