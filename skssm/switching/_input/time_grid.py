@@ -109,7 +109,7 @@ def find_grid(times: pd.Index, firsts: NDArray) -> TimeGrid | None:
         grid = _commonest_step("number", times, firsts)
         return None if grid is None or _is_packed(times, grid) else grid
     grid = _commonest_step("second", times, firsts)
-    if grid is not None and grid.size == _DAY:
+    if grid is not None and abs(grid.size / _DAY - 1) < _SLACK:
         return _trading_days(times) or grid
     if (grid is None or grid.size > 27 * _DAY) and np.ptp(times.day) <= _MAX_DAY_SPREAD:
         return _commonest_step("month", times, firsts) or grid

@@ -68,9 +68,12 @@ def read_times(levels: list[IndexLevel], rows: NDArray) -> list[pd.Index]:
         if days.dtype.kind == "M" and (is_hour or hours.dtype.kind == "m"):
             times = pd.Index(days) + pd.to_timedelta(hours, "h")
             return [] if times.hasnans else [times]
-    if len(clocks) != 1:
-        return []
-    labels, readings, _ = clocks[0]
+    return _on_calendar(clocks[0], rows) if len(clocks) == 1 else []
+
+
+def _on_calendar(level: IndexLevel, rows: NDArray) -> list[pd.Index]:
+    """One level's times, with packed numbers such as 200104 spelled out as dates."""
+    labels, readings, _ = level
     if labels.dtype.kind in "mM":  # these keep their time zone
         return [labels.take(rows)]
     found = [times[rows] for times, _ in readings]
@@ -87,9 +90,10 @@ def read_times(levels: list[IndexLevel], rows: NDArray) -> list[pd.Index]:
         if not any("c" in meaning for meaning in meanings):
             options.append(times)
         elif times.day_of_year.max() <= 5:  # 2001:3 counts quarters or half-years
-            months = 12 * (times.year - 1970), times.day_of_year - 2
+            # Such a count is read as that many days after the first of January.
+            years, counts = times.year - 1970, times.day_of_year - 1
             for length in 3, 6:
-                starts = (months[0] + length * months[1]).to_numpy("datetime64[M]")
+                starts = (12 * years + length * (counts - 1)).to_numpy("datetime64[M]")
                 options.append(pd.Index(starts))
     return [times for times in options if not times.hasnans]
 

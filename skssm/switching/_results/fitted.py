@@ -112,7 +112,9 @@ class FittedModel(NamedTuple):
         if len(rows) == order and not parameters.kind.expands_chain:
             carry = carry._replace(log_proba=None)  # the chain has yet to start
         steps = self.check_steps(steps)
-        index = following(series.index, series.timeline, steps)
+        # A model that joins its rows has not looked for their grid.
+        timeline = series.timeline or series.with_gaps(parameters.sizes, None).timeline
+        index = following(series.index, timeline, steps)
         names = series.channel_names
         return self.forecast_from(carry, series.columns, names, index, future, *empty)
 

@@ -127,6 +127,8 @@ def test_only_a_break_of_weeks_is_a_gap_in_trading_days(week):
     X = dated(VALUES, days)[is_open]
     assert MODEL.score(X) == pytest.approx(expected)
     assert MODEL.forecast(X, 3).index.equals(days[N:])
+    stamped = dated(VALUES, days + 1000 * JITTER)[is_open]
+    assert MODEL.score(stamped) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -288,6 +290,7 @@ def test_a_model_of_format_2_still_joins_its_rows():
     del state["time_grid_"], state["end_of_fit_"]["clocks"]
     model.__setstate__(state)
     assert model.score(X) == model.score(X.to_numpy())
+    assert model.forecast(X, 3).index.equals(MONTHS[N:])
 
 
 def test_times_may_have_arrow_types():
