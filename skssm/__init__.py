@@ -3,7 +3,12 @@
 from skssm import datasets
 from skssm._utils.scoring import log_likelihood_scorer
 from skssm.frontier import StochasticFrontierRegressor, StochasticFrontierSelector
-from skssm.patches import GSMPatchCovariance, ImageDenoiser, denoise_image
+from skssm.patches import (
+    GSMPatchCovariance,
+    ImageDenoiser,
+    deconvolve_image,
+    denoise_image,
+)
 from skssm.switching import MarkovSwitchingRegressor, SwitchingStateSpace
 
 __version__ = "0.2.0"
@@ -17,6 +22,7 @@ __all__ = [
     "SwitchingStateSpace",
     "__version__",
     "datasets",
+    "deconvolve_image",
     "denoise_image",
     "log_likelihood_scorer",
 ]

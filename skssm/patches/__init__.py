@@ -1,5 +1,6 @@
 """Gaussian scale mixtures of image patches, and a denoiser built on them."""
 
+from skssm.patches._deconvolve import deconvolve_image
 from skssm.patches._denoise import denoise_image
 from skssm.patches._estimator import GSMPatchCovariance
 from skssm.patches._extraction import extract_patches, patch_covariance
@@ -13,6 +14,7 @@ __all__ = [
     "GSMPatchCovariance",
     "ImageDenoiser",
     "Noise",
+    "deconvolve_image",
     "denoise_image",
     "estimate_noise",
     "estimate_sigma",

@@ -1,6 +1,5 @@
 """The image denoiser's public function."""
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from skssm._utils.buffers import reusing_buffers
@@ -12,7 +11,7 @@ from skssm.patches._denoiser.rounding import (
     warn_if_rounding_costs,
 )
 from skssm.patches._input.images import check_image
-from skssm.patches._noise.record import Noise, noise_model
+from skssm.patches._noise.record import Noise, as_given, noise_model
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
@@ -93,6 +92,7 @@ def denoise_image(
     See Also
     --------
     skssm.patches.estimate_noise : What is found when the noise is not stated.
+    skssm.deconvolve_image : Also undo a known blur.
     skssm.ImageDenoiser : The same for a stack of images, as a transformer.
     skssm.patches.Noise : A description of the noise.
     skssm.GSMPatchCovariance : The patch model, as an estimator.
@@ -131,6 +131,4 @@ def denoise_image(
         verbose=verbose,
     )
     warn_if_rounding_costs(result[None], found, channel_axis)
-    if channel_axis is None:
-        return result[..., 0]
-    return np.moveaxis(result, -1, channel_axis)
+    return as_given(result, channel_axis)

@@ -133,24 +133,22 @@ def run_recipe(
 
     ``lags`` is its noise's autocovariance, (channels, channels, *lag).
     """
-    is_flat, lengths = noisy.ndim == 4, np.array(noisy.shape[2:])
+    is_flat = noisy.ndim == 4
     if "aspect" not in learned:
         learned["aspect"] = np.ones(2) if is_flat else _aspect(noisy[0], lags[0, 0])
         learned["extra"] = 2 if is_flat and noisy[0].var() < _FAINT else 0
     aspect, extra = learned["aspect"], learned["extra"]
     guide, result = noisy, np.zeros_like(noisy)
     for step in recipe.passes:
-        # Half of a short axis is left free, unless other images bring more patches.
-        whole = recipe.shared and isinstance(step, MixturePass)
-        limits = lengths if whole else np.clip((lengths + 1) // 2, 2, lengths)
-        limits = np.minimum(limits, _LONGEST_SIDE)
         if isinstance(step, GroupPass):
-            shape = box_within(step.side + extra, limits, aspect)
-            step = replace(step, stride=step.stride + extra // 2)
-            guide = _filter_groups(noisy, guide, lags, shape, step, aspect)
+            step = replace(
+                step, side=step.side + extra, stride=step.stride + extra // 2
+            )
+            guide = filter_groups(noisy, guide, lags, step, aspect)
         else:
             side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
-            patching = Patching(noisy, box_within(side, limits, aspect), lags)
+            shape = _patch_shape(noisy, side, aspect, recipe.shared)
+            patching = Patching(noisy, shape, lags)
             settings = (step.n_components, step.batches, step.stride, learned, rng)
             if guide is noisy:
                 guide = pilot_pass(noisy, patching, *settings)
@@ -174,15 +172,18 @@ def _aspect(noisy: NDArray, lags: NDArray) -> NDArray:
     return (np.maximum(jumps, 0) + _MIN_JUMP) ** -_ASPECT_POWER
 
 
-def _filter_groups(
-    noisy: NDArray,
-    guide: NDArray,
-    lags: NDArray,
-    shape: list[int],
-    step: GroupPass,
-    aspect: NDArray,
+def _patch_shape(block: NDArray, side: int, aspect: NDArray, shared: bool) -> list[int]:
+    """Leave half of a short axis free, unless other images bring more patches."""
+    lengths = np.array(block.shape[2:])
+    limits = lengths if shared else np.clip((lengths + 1) // 2, 2, lengths)
+    return box_within(side, np.minimum(limits, _LONGEST_SIDE), aspect)
+
+
+def filter_groups(
+    noisy: NDArray, guide: NDArray, lags: NDArray, step: GroupPass, aspect: NDArray
 ) -> NDArray:
     """Match on all channels at once, and filter them jointly or one by one."""
+    shape = _patch_shape(noisy, step.side, aspect, shared=False)
     patching = Patching(noisy, shape, lags)
     window = box_within(step.window, patching.positions[1:], aspect)
     groups = find_groups(noisy, guide, patching, step.size, step.stride, window)

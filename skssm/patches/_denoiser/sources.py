@@ -56,7 +56,7 @@ def corrections(
     """Return minus the noise of finite blocks, (images, *spatial, channels)."""
     unmixing = covariance.unmixing
     if "rotation" not in learned:
-        learned["rotation"] = _principal_axes(centred, unmixing)
+        learned["rotation"] = principal_axes(centred, unmixing)
     rotation = learned["rotation"]
     block = np.moveaxis(centred @ (unmixing @ rotation.T), -1, 0).copy()
     n_parts = ceil(len(block) / _CHANNELS_AT_ONCE)
@@ -89,7 +89,7 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
     fill_from_neighbours(channel, noisy)
 
 
-def _principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
+def principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
     """Return rows that mix the sources so that most detail falls in the first."""
     if unmixing.shape[1] == 1:
         return np.eye(1)
