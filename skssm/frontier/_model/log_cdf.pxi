@@ -12,26 +12,30 @@ cdef enum:
     KNOTS_PER_UNIT = 32  # which makes the series exact to rounding
 
 cdef double LOG_ROOT_TWO_PI = 0.9189385332046728
-# At each knot: log cdf, and the Taylor coefficients 0 to 6 of pdf / cdf.
-cdef double TAYLOR[(TOP - TAIL) * KNOTS_PER_UNIT + 1][8]
+# At each knot: the Taylor coefficients 0 to 6 of log cdf and of pdf / cdf, in pairs so
+# that one vector instruction serves both series, and then the knot itself.
+cdef double TAYLOR[(TOP - TAIL) * KNOTS_PER_UNIT + 1][16]
 
 
 cdef void fill_taylor_table() noexcept nogil:
     """Expand r = pdf / cdf by its differential equation, r' = -r (z + r)."""
     cdef int knot, order, i
     cdef double z, cdf, total
-    cdef double* r
+    cdef double r[7]
     for knot in range((TOP - TAIL) * KNOTS_PER_UNIT + 1):
         z = <double>TAIL + knot / <double>KNOTS_PER_UNIT
         cdf = erfc(-z / sqrt(2)) / 2
         TAYLOR[knot][0] = log(cdf) if z < 0 else log1p(-erfc(z / sqrt(2)) / 2)
-        r = &TAYLOR[knot][1]
         r[0] = exp(-z * z / 2 - LOG_ROOT_TWO_PI) / cdf
         for order in range(6):
             total = z * r[order] + (r[order - 1] if order else 0)
             for i in range(order + 1):
                 total += r[i] * r[order - i]
             r[order + 1] = -total / (order + 1)
+            TAYLOR[knot][2 * order + 2] = r[order] / (order + 1)
+        for order in range(7):
+            TAYLOR[knot][2 * order + 1] = r[order]
+        TAYLOR[knot][14] = z
 
 
 fill_taylor_table()
@@ -62,15 +66,13 @@ cdef inline void log_cdf(
         curvature[0] = 1 - variance
         return
     z = min(z, <double>TOP)
-    cdef int knot = <int>((z - <double>TAIL) * <double>KNOTS_PER_UNIT + 0.5)
-    cdef double h = z - (<double>TAIL + knot / <double>KNOTS_PER_UNIT)
-    cdef const double* r = &TAYLOR[knot][1]
-    cdef double derivative = r[0] + h * (
-        r[1] + h * (r[2] + h * (r[3] + h * (r[4] + h * (r[5] + h * r[6]))))
-    )
-    cdef double upper = r[3] / 4 + h * (0.2 * r[4] + h * (1.0 / 6) * r[5])
-    value[0] = TAYLOR[knot][0] + h * (
-        r[0] + h * (r[1] / 2 + h * ((1.0 / 3) * r[2] + h * upper))
-    )
-    ratio[0] = derivative
-    curvature[0] = derivative * (z + derivative)
+    cdef int knot = <int>(z * <double>KNOTS_PER_UNIT + (0.5 - TAIL * KNOTS_PER_UNIT)), j
+    cdef double h = z - TAYLOR[knot][14], h2 = h * h
+    cdef double sums[2]
+    cdef const double* c
+    for j in range(2):
+        c = &TAYLOR[knot][j]
+        sums[j] = c[0] + h * c[2] + h2 * (
+            c[4] + h * c[6] + h2 * (c[8] + h * c[10] + h2 * c[12])
+        )
+    value[0], ratio[0], curvature[0] = sums[0], sums[1], sums[1] * (z + sums[1])
