@@ -19,6 +19,9 @@ from skssm.frontier._model.least_squares import matvec
 _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
 # Where rounding stops the line search, a promised gain below this counts as none.
 _STALLED_GAIN = 1e-5
+# A short step's predicted gain is off by about that gain times its length. Where only
+# the height is wanted, an error this small spares a quarter of the evaluations.
+_SHORT, _HEIGHT_ERROR = 0.1, 1e-6
 # The least curvature of a constrained block, where one row adds about 1.
 _DAMPING = 1e-3
 
@@ -102,12 +105,14 @@ def maximize(
     max_iter: int,
     tol: float,
     leaders: NDArray | None = None,
+    cutoffs: NDArray | float = -np.inf,
 ) -> Optimum:
     """Ascend from each start until the next step promises less than `tol`.
 
     Each iteration evaluates every unfinished problem once, whether it is taking a new
     step or backtracking; finished problems leave the stack. `leaders` gives, for each
     problem, the one whose height it must be able to reach to be worth going on with.
+    Of a problem that ends below its entry in `cutoffs`, only the height is wanted.
     """
     n, d = start.shape
     best = Optimum(
@@ -117,7 +122,7 @@ def maximize(
         n_iter=np.zeros(n, dtype=int),
         converged=np.zeros(n, dtype=bool),
     )
-    active, trial = np.arange(n), start
+    active, trial, cutoffs = np.arange(n), start, np.broadcast_to(cutoffs, n)
     gradient, direction = np.zeros((2, n, d))
     for _ in range(max_iter):
         accepted, hessian = _try(objective, trial, best, active, gradient, direction)
@@ -125,7 +130,10 @@ def maximize(
         step = newton_step(objective, theta, gradient, hessian)
         direction = np.where(accepted[:, None], step.direction, direction / 4)
         trial, gain = step._replace(direction=direction).taken_from(theta), step.gain
-        arrived = accepted & (gain < max(tol, objective.precision / 100))
+        length = np.abs(direction).max(axis=1)
+        foreseen = (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
+        foreseen &= value < cutoffs[active]
+        arrived = accepted & (foreseen | (gain < max(tol, objective.precision / 100)))
         stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
         ahead = -np.inf if leaders is None else best.value[leaders[active]]
         pruned = objective.is_pruned(theta, value, gain, ahead)
@@ -134,7 +142,7 @@ def maximize(
             continue
         best.converged[active] = arrived | pruned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
-        last = arrived & (np.abs(direction).max(axis=1) < 1e-2)
+        last = arrived & (foreseen | (length < 1e-2))
         best.theta[active[last]] = trial[last]
         best.value[active[last]] += gain[last]
         if not going.any():

@@ -44,7 +44,11 @@ class MultiStart(NamedTuple):
         """Ascend from the moment estimates and, where in doubt, from elsewhere too."""
         objective, (max_iter, tol, cutoff) = self.objective, self.effort
         start = first_start(objective, self.fits)
-        best = maximize(objective, start, max_iter, tol, self.leaders)
+        # A marginal likelihood needs the curvature too, and more parameters than two
+        # scales make ridges, along which Newton's steps predict badly.
+        is_plain = objective.prior is None and len(objective.is_log_scale) <= 2
+        cutoffs = cutoff if is_plain else -np.inf
+        best = maximize(objective, start, max_iter, tol, self.leaders, cutoffs)
         if not objective.layout.distribution.one_sided:
             return best
         if self.leaders is not None:
