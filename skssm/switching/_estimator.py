@@ -23,7 +23,6 @@ from skssm._utils.validation import (
     check_choice,
     check_flag,
     check_integer,
-    check_n_init,
     check_real,
     spawn_generators,
 )
@@ -33,6 +32,7 @@ from skssm.switching._base import BaseSwitching
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.estimate import FitResult
 from skssm.switching._fit.free_parameters import FreeParameters
+from skssm.switching._fit.search import default_n_starts
 from skssm.switching._fit.starts.state_dim import choose_state_dim
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import (
@@ -130,6 +130,11 @@ class SwitchingStateSpace(
     reg_covar : float, default=1e-6
         The floor of noise variances, as a share of a channel's squared typical step.
         A channel on a coarse grid has a higher floor, its rounding variance.
+    shrinkage : float or "auto", default="auto"
+        In "var", the number of imagined rows that pull each regime toward channels
+        that follow only their own lags, with uncorrelated noise. "auto" is 0 if each
+        regime has ten rows or more for each coefficient in an equation. With fewer, it
+        rises to the number of rows that would just determine a regime.
     outlier_ratio : float or None, default=10.0
         A spike this many times as high as every other step of its channel counts as
         missing, and `fit` warns of it. A channel may have up to 10, and one in 25
@@ -156,13 +161,17 @@ class SwitchingStateSpace(
         the same, except that "var" conditions on its first `order` rows, as `fit`
         does. "end_of_fit" continues the training sequence of the same label: use it
         with ``TimeSeriesSplit``, or to predict later rows one at a time.
-    n_init : int, default=5
-        The number of starts. All get a short trial, and the best are finished.
+    n_init : int or "auto", default="auto"
+        The number of first guesses of the regimes. All get a short trial, and the best
+        are finished. From four on, the winner's regimes are then merged and split for
+        as long as that gains. "auto" takes up to 32, or 9 with a hidden state: fewer
+        where they are costly, and in "var" no more once most agree.
     max_iter : int, default=500
         The most iterations from one start.
     tol : float or "auto", default="auto"
         The gain in log-likelihood per row, over ten iterations, that ends a run.
-        "auto" is 1e-6 for "var" or one regime, and otherwise 1e-5.
+        "auto" is 1e-6 for "var" or one regime, and otherwise 1e-5. It is larger for a
+        model with very many parameters for its rows.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None
@@ -223,6 +232,9 @@ class SwitchingStateSpace(
     outlier_channels_, outlier_values_ : ndarray of shape (n_outliers,)
         The spikes that `fit` found. All methods read exactly these values in these
         channels as missing, though `impute` leaves them in place.
+    shrinkage_ : float
+        The number of imagined rows that each regime got. They do not count in
+        `log_likelihood_`.
     n_parameters_ : int
         The number of free, identified parameters, as `aic` and `bic` count them.
     log_likelihood_ : float
@@ -302,13 +314,14 @@ class SwitchingStateSpace(
         fixed: dict[str, ArrayLike] | None = None,
         max_spectral_radius: float | str | None = "auto",
         reg_covar: float = 1e-6,
+        shrinkage: float | str = "auto",
         outlier_ratio: float | None = 10.0,
         smoother: str = "lookahead",
         collapse: str = "auto",
         anneal: float = 1.0,
         sequence_column: str | int | None = None,
         initial_state: str = "stationary",
-        n_init: int = 5,
+        n_init: int | str = "auto",
         max_iter: int = 500,
         tol: float | str = "auto",
         warm_start: bool = False,
@@ -329,6 +342,7 @@ class SwitchingStateSpace(
         self.fixed = fixed
         self.max_spectral_radius = max_spectral_radius
         self.reg_covar = reg_covar
+        self.shrinkage = shrinkage
         self.outlier_ratio = outlier_ratio
         self.smoother = smoother
         self.collapse = collapse
@@ -424,7 +438,7 @@ class SwitchingStateSpace(
         self.starts_stationary_ = check_flag(is_stationary, "starts_stationary")
         self.end_of_fit_ = None
         self.time_grid_, self.regime_names_ = ANY_GRID, None
-        self.n_iter_, self.converged_ = 0, False
+        self.n_iter_, self.converged_, self.shrinkage_ = 0, False, 0.0
         return self
 
     @fit_method
@@ -461,22 +475,21 @@ class SwitchingStateSpace(
         series = self._with_gaps(self._set_outliers_aside(series), sizes)
         names = self.regime_names_ if is_warm else None
         series = series.with_regimes(regimes, sizes.n_regimes, names)
-        schedule = settings.read_schedule(self)
-        n_init = check_n_init(self.n_init)
+        schedule, n_init = settings.read_schedule(self), settings.read_n_init(self)
         starts: list[np.random.Generator] | Parameters
         if is_warm:
             starts = self._warm_start(sizes, series)
-            sizes = starts.sizes
+            constraints = self._checked_constraints(series, starts.sizes, 1)
         else:
-            generators = spawn_generators(self.random_state, 2 * n_init)
-            starts, spare = generators[:n_init], generators[n_init:]
             if settings.leaves_state_dim_open(self):
                 sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
-                constraints = self._checked_constraints(series, sizes)
-                dim = choose_state_dim(series.rows, constraints, schedule, spare)
+                constraints = self._checked_constraints(series, sizes, 1)
+                dim = choose_state_dim(series.rows, constraints, self.n_jobs)
                 sizes = replace(sizes, state_dim=dim)
             sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
-        constraints = self._checked_constraints(series, sizes)
+            n_init = n_init or default_n_starts(series.rows, sizes)
+            constraints = self._checked_constraints(series, sizes, n_init)
+            starts = spawn_generators(self.random_state, n_init)
         self._estimate(series, constraints, schedule, starts, (X,))
         return self
 
@@ -1006,16 +1019,15 @@ class SwitchingStateSpace(
         )
 
     def _set_outliers_aside(self, series: Series) -> Series:
-        ratio = self.outlier_ratio
-        if ratio is not None:
-            ratio = check_real(ratio, "outlier_ratio", 1)
-        channels, values = screen(series, ratio)
+        channels, values = screen(series, settings.read_outlier_ratio(self))
         self.outlier_channels_, self.outlier_values_ = channels, values
         return series.without(channels, values)
 
-    def _checked_constraints(self, series: Series, sizes: Sizes) -> Constraints:
+    def _checked_constraints(
+        self, series: Series, sizes: Sizes, n_runs: int
+    ) -> Constraints:
         n_workers = Workers(self.n_jobs).n_local
-        check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=self.n_init)
+        check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs)
         constraints = settings.read_constraints(self, sizes)
         check_data(series, constraints)
         return without_redundant_inputs(series, constraints, warns=True)
@@ -1038,7 +1050,7 @@ class SwitchingStateSpace(
     def _store(
         self, fitted: FitResult, series: Series, constraints: Constraints
     ) -> list[str]:
-        self.channel_names_ = series.channel_names
+        self.channel_names_, self.shrinkage_ = series.channel_names, fitted.shrinkage
         self.regime_names_ = series.regime_names
         self.exog_means_ = series.rows.inputs[series.given, :-1].mean(axis=0)
         return super()._store(fitted, series, constraints)
@@ -1106,6 +1118,7 @@ class SwitchingStateSpace(
         constraints = settings.read_constraints(self._fit_settings(), sizes)
         check_data(series, constraints)
         constraints = without_redundant_inputs(series, constraints, warns=False)
+        constraints = replace(constraints, shrinkage=self.shrinkage_)
         return self._fitted().passes(series, "conditional"), constraints
 
     def _generators(self, random_state: Seed, count: int) -> list[np.random.Generator]:

@@ -47,6 +47,10 @@ STATE_SPACE: dict[int, dict[str, Any]] = {
         "collapse_": "joint",
         "time_grid_": None,
         "regime_names_": None,
+        "shrinkage": 0.0,
+        "shrinkage_": 0.0,
     },
 }
-REGRESSOR: dict[int, dict[str, Any]] = {3: {"time_grid_": None}}
+REGRESSOR: dict[int, dict[str, Any]] = {
+    3: {"time_grid_": None, "outlier_ratio": None, "outlier_values_": np.empty(0)}
+}

@@ -20,7 +20,6 @@ from skssm._utils.validation import (
     as_numbers,
     check_choice,
     check_integer,
-    check_n_init,
     check_real,
     check_sample_weight,
     spawn_generators,
@@ -40,7 +39,7 @@ from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
 from skssm.switching._input.estimable import without_redundant_inputs
-from skssm.switching._input.outliers import OutlierWarning, screen_inputs, screen_target
+from skssm.switching._input.outliers import OutlierWarning, screen_target
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._input.trials import stack_per_row, stack_regression
 from skssm.switching._model.hamilton import HAMILTON
@@ -98,6 +97,10 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         Lag them yourself. They are not regressors: copy a column to use it as both.
     distribution : {"normal", "student_t"}, default="normal"
         The law of the noise. Student's t has one estimated `df_`.
+    outlier_ratio : float or None, default=10.0
+        A spike of y this many times as high as its every other step counts as missing,
+        unless `X` explains it, and `fit` warns of it. There may be up to 10, and one in
+        25 rows. None keeps all values, and also accepts a code such as -999.
     standard_errors : {"hessian", "robust"}, default="hessian"
         From the Hessian, or from the sandwich, which does not rely on the noise's law.
     sequence_column : str or int, default=None
@@ -110,7 +113,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         ``TimeSeriesSplit``, or to predict the rows that follow.
     n_init : int or "auto", default="auto"
         The number of starts. All get a short trial, and the best are finished. "auto"
-        is 12, or 24 under Student's t, and 28 more for each regime beyond two.
+        is up to 12, or 24 under Student's t, and 28 more for each regime beyond two; it
+        takes no more once most agree.
     max_iter : int, default=500
         The most iterations from one start.
     tol : float, default=1e-7
@@ -148,6 +152,9 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         That of the estimates, in the order of `summary`; NaN where there is none.
     estimates_ : dict
         The labels and values of the rows of `summary`.
+    outlier_values_ : ndarray of shape (n_outliers,)
+        The spikes that `fit` found. Methods that infer regimes read exactly these
+        values of y as missing.
     n_parameters_ : int
         The number of free parameters.
     log_likelihood_ : float
@@ -218,6 +225,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         shared_columns: Any = None,
         transition_columns: Any = None,
         distribution: str = "normal",
+        outlier_ratio: float | None = 10.0,
         standard_errors: str = "hessian",
         sequence_column: str | int | None = None,
         initial_state: str = "stationary",
@@ -236,6 +244,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         self.shared_columns = shared_columns
         self.transition_columns = transition_columns
         self.distribution = distribution
+        self.outlier_ratio = outlier_ratio
         self.standard_errors = standard_errors
         self.sequence_column = sequence_column
         self.initial_state = initial_state
@@ -269,20 +278,17 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
         series = check_inputs(series, order if kind == VAR else 0)[0]
-        screen_target(series)
-        screen_inputs(series)
+        self.outlier_values_ = screen_target(series, settings.read_outlier_ratio(self))
+        series = self._without_outliers(series)
         sizes = settings.read_sizes(self, kind, series.rows)
         series = self._with_gaps(series, sizes)
-        if isinstance(self.n_init, str):
-            check_choice(self.n_init, "n_init, unless a number,", ("auto",))
-            n_init = default_n_starts(sizes)
-        else:
-            n_init = check_n_init(self.n_init)
+        n_init = settings.read_n_init(self) or default_n_starts(sizes)
         n_workers = Workers(self.n_jobs).n_local
         check_fits_in_memory(series.rows, sizes, True, n_workers, n_runs=n_init)
         constraints = self._constraints(series, sizes)
         max_iter = check_integer(self.max_iter, "max_iter", 1)
-        schedule = Schedule(True, 1.0, max_iter, check_real(self.tol, "tol", 0))
+        tol, is_auto = check_real(self.tol, "tol", 0), isinstance(self.n_init, str)
+        schedule = Schedule(True, 1.0, max_iter, tol, stops_early=is_auto)
         starts = spawn_generators(self.random_state, n_init)
         self._estimate(series, constraints, schedule, starts, (X, y), problem_type)
         if not sizes.student_t:
@@ -389,6 +395,10 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         name = "y" if name is None else str(name)
         return read_series(frame, columns, (target, name), trials)
 
+    def _without_outliers(self, series: Series) -> Series:
+        values = self.outlier_values_
+        return series.without(np.zeros(len(values), dtype=int), values)
+
     def _frame(self, X: Any, y: Any, reset: bool) -> pd.DataFrame:
         if X is None and y is ...:
             raise ValueError(
@@ -419,7 +429,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         sizes = self._parameters().sizes
         # Rows that serve only as lags need no regressors.
         is_new = sizes.kind == VAR and self.initial_state != "end_of_fit"
-        series = self._read(X, y, self.settings_)
+        series = self._without_outliers(self._read(X, y, self.settings_))
         series, lacking = check_inputs(series, sizes.order if is_new else 0)
         return self._fitted().passes(series, lacking=lacking)
 

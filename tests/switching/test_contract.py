@@ -144,17 +144,17 @@ def test_batches_add_up_to_the_whole(monkeypatch, name):
 
 
 def test_a_start_that_breaks_down_does_not_sink_the_others(monkeypatch):
-    candidates = _problem.candidate_starts
+    starts = _problem.Problem.starts
 
-    def fragile(rows, constraints, index, rng):
+    def fragile(problem, rows, index, rng):
         if index < 2:
             raise np.linalg.LinAlgError("singular")
-        return candidates(rows, constraints, index, rng)
+        return starts(problem, rows, index, rng)
 
-    monkeypatch.setattr(_problem, "candidate_starts", fragile)
+    monkeypatch.setattr(_problem.Problem, "starts", fragile)
     X, regimes = make_switching(300, 3, model="var", random_state=0)
     model = SwitchingStateSpace(model="var", n_init=4, n_jobs=2, random_state=0)
-    with pytest.warns(ConvergenceWarning, match="2 of 4 starts broke down") as caught:
+    with pytest.warns(ConvergenceWarning, match="2 of 6 starts broke down") as caught:
         model.fit(X)
     assert [warning.filename for warning in caught] == [__file__]
     assert (model.predict(X) == regimes).mean() > 0.9

@@ -304,8 +304,25 @@ def test_bad_settings_are_named(settings, message):
 
 def test_a_wild_value_and_a_categorical_column_are_named():
     X, y, _ = simulate_regression(300)
-    model = MarkovSwitchingRegressor(random_state=0)
+    model = MarkovSwitchingRegressor(outlier_ratio=None, random_state=0)
     with pytest.warns(OutlierWarning, match="Row 100 lies far"):
         model.fit(X, y.mask(y.index == 100, -500))
     with pytest.raises(ValueError, match="'region' of X is categorical"):
         model.fit(X.assign(region=pd.Categorical([1, 2, 3] * 100)), y)
+
+
+@pytest.mark.parametrize("row", [0, 150])
+def test_a_wild_y_counts_as_missing(row):
+    X, y, _ = simulate_regression(300, lags=())
+    spiked, gapped = y.mask(y.index == row, 500), y.mask(y.index == row)
+    with pytest.warns(OutlierWarning, match=f"500 at row {row}"):
+        model = MarkovSwitchingRegressor(random_state=0).fit(X, spiked)
+    assert_allclose(model.coef_, clone(model).fit(X, gapped).coef_)
+    assert model.bic(X, spiked) == model.bic(X, gapped)
+
+
+def test_a_spike_that_a_regressor_explains_stays():
+    X, y, _ = simulate_regression(300, lags=())
+    X.loc[150, "z"] = 300
+    model = MarkovSwitchingRegressor(shared_columns="z", random_state=0)
+    assert not model.fit(X, y + X["z"]).outlier_values_.size

@@ -16,6 +16,7 @@ from skssm.switching._model.stationary import (
     spectral_radius,
     stabilized,
 )
+from skssm.switching._model.statistics import Regression
 from skssm.switching._model.transitions import start_distribution, stationary_gradient
 
 SHAREABLE = (
@@ -95,6 +96,7 @@ class Constraints:
     whole is not. `spreads` holds the channels' mean squares, which a diffuse first
     state must dwarf. `Scaling` sets it, and puts the rest in the units of the fit.
     Without `has_joint_lags`, the lags of a first state are independent draws.
+    Each regime gets `shrinkage` imagined rows, whose sums `Scaling` puts in `imagined`.
     """
 
     fixed: Parameters
@@ -105,6 +107,9 @@ class Constraints:
     shared_inputs: tuple[int, ...] = ()
     spreads: NDArray | None = None
     has_joint_lags: bool = True
+    shrinkage: float = 0.0
+    chooses_shrinkage: bool = False
+    imagined: Regression | None = None
 
     @property
     def sizes(self) -> Sizes:
@@ -120,6 +125,11 @@ class Constraints:
         if name == "exog_coefs":
             shared[list(self.shared_inputs)] = True
         return shared | (name == "transition_slopes" and "transmat" in self.shared)
+
+    def is_own(self, name: str) -> NDArray:
+        """Whether each regime has its own free value, along a parameter's last axis."""
+        free = self.free[name]
+        return free.any(axis=tuple(range(free.ndim - 1))) & ~self.is_shared(name)
 
     def _equation(self, first: str, width: int, has_inputs: bool) -> Equation:
         shared = [np.full(width, first in self.shared)]
@@ -137,6 +147,26 @@ class Constraints:
     @cached_property
     def channel_equation(self) -> Equation:
         return self._equation("loadings", self.sizes.state_dim, True)
+
+    @cached_property
+    def n_own_coefs(self) -> int:
+        """The most coefficients that a regime has to itself in one equation."""
+        equations = [self.state_equation]
+        if self.fixed.kind.has_hidden_state:
+            equations.append(self.channel_equation)
+        return int(max((e.free & ~e.shared).sum(axis=2).max() for e in equations))
+
+    @cached_property
+    def n_saturating_rows(self) -> int:
+        """The most rows that a regime can fit with no error in some direction."""
+        rule = self.rules["state_covariances"]
+        is_own_matrix = rule.form == "full" and not rule.shared and rule.free.any()
+        return self.n_own_coefs + (self.sizes.state_dim - 1 if is_own_matrix else 0)
+
+    @cached_property
+    def imagined_stays(self) -> NDArray:
+        """One for each regime, or one seen only in the last row would end at once."""
+        return np.diag(min(self.shrinkage, 1) * self.free["transmat"].diagonal())
 
     @cached_property
     def rules(self) -> dict[str, CovarianceRule]:

@@ -10,9 +10,10 @@ from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, agreement
-from skssm.switching._fit.run import Run, Seed
+from skssm.switching._fit.run import Run
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.screening import screened
+from skssm.switching._fit.search import max_n_starts, search
+from skssm.switching._fit.shrinkage import default_shrinkage, with_shrinkage
 from skssm.switching._fit.starts.pilot import MAX_SECOND_STARTS, add_second_starts
 from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
@@ -40,12 +41,13 @@ class FitResult:
     converged: bool
     start_log_likelihoods: NDArray
     start_agreements: NDArray
+    shrinkage: float
     warnings: list[str]
 
 
 def max_steps(n_starts: int, schedule: Schedule) -> int:
     """A bound on the number of times that `estimate` calls its `step`."""
-    return (n_starts + MAX_SECOND_STARTS + 1) * schedule.max_iter
+    return (max_n_starts(n_starts) + MAX_SECOND_STARTS) * schedule.max_iter
 
 
 def estimate(
@@ -62,39 +64,58 @@ def estimate(
     `step` is called after each iteration with a function that gives the best model so
     far, and stops the fit by returning True.
     """
+    if constraints.chooses_shrinkage:
+        shrinkage = default_shrinkage(constraints, _fewest_rows(rows, constraints))
+        constraints = replace(constraints, shrinkage=shrinkage)
     scaling = Scaling(rows, constraints)
-    rows = scaling.rows
-    problem = problem_type(rows, scaling.constraints, schedule)
+    problem = problem_type(scaling.rows, scaling.constraints, schedule)
     keeps_order = isinstance(starts, Parameters) or scaling.pins_regimes
 
-    def report(runs: list[Run]) -> FitResult:
-        return _report(runs, scaling, restarts, keeps_order)
+    first = scaling.start_from(starts) if isinstance(starts, Parameters) else starts
 
     def best_so_far() -> FitResult:
-        return report([restarts.runs[restarts.ranked()[0]]])
+        return _report([restarts.leader], scaling, restarts, keeps_order)
 
-    with Workers(n_jobs, rows) as workers:
-        restarts = Restarts(rows, problem, workers, lambda: step(best_so_far))
-        if isinstance(starts, Parameters):
-            restarts.add([scaling.start_from(starts)])
-        else:
-            seeds = [Seed(*start) for start in enumerate(starts)]
-            spare = starts[0].spawn(1)[0]  # workers may use up the others, or copies
-            is_open = problem.needs_restarts(rows)
-            restarts.add(
-                screened(rows, problem, seeds, n_jobs) if is_open else seeds[:1]
-            )
-            if constraints.sizes.kind.has_hidden_state and not restarts.stopped:
-                add_second_starts(restarts, spare)
+    def with_hidden_state(restarts: Restarts) -> None:
+        if not isinstance(starts, Parameters):
+            add_second_starts(restarts)
         if _has_initial_transient(restarts):
-            loose = replace(problem.constraints, has_joint_lags=False)
-            restarts.change_problem(problem_type(rows, loose, schedule))
-        if runs := restarts.finish():
-            return report(runs)
+            restarts.change_constraints(
+                replace(scaling.constraints, has_joint_lags=False)
+            )
+
+    with Workers(n_jobs, scaling.rows) as workers:
+        restarts = Restarts(scaling.rows, problem, workers, lambda: step(best_so_far))
+        is_hidden = constraints.sizes.kind.has_hidden_state
+        search(restarts, first, with_hidden_state if is_hidden else None)
+        if constraints.chooses_shrinkage and restarts.runs and not restarts.stopped:
+            _shrink_starved_regimes(restarts)
+        if restarts.runs:
+            return _report(restarts.best_runs(), scaling, restarts, keeps_order)
     raise ValueError(
         f"The fit broke down from every start: {restarts.failures[0]}. Look for "
         "extreme values in the data or among the fixed parameters."
     )
+
+
+def _fewest_rows(rows: Rows, constraints: Constraints) -> float:
+    """The most rows that the rarest regime can have."""
+    count = constraints.sizes.n_regimes
+    scored = rows.scored(constraints.sizes.n_conditioned)
+    if rows.known is None:
+        return scored.sum() / count
+    n_unknown, *n_known = np.bincount(rows.known[scored] + 1, minlength=count + 1)
+    return min(min(n_known) + n_unknown, scored.sum() / count)
+
+
+def _shrink_starved_regimes(restarts: Restarts) -> None:
+    """Fit again with more imagined rows, if even the winner has a starved regime."""
+    constraints, leader = restarts.problem.constraints, restarts.leader
+    count = default_shrinkage(constraints, leader.occupancy.min())
+    starved = restarts.problem.starved_regimes(leader.parameters, leader.occupancy)
+    if starved.any() and count > constraints.shrinkage:
+        restarts.change_constraints(with_shrinkage(restarts.rows, constraints, count))
+        restarts.race()
 
 
 def _has_initial_transient(restarts: Restarts) -> bool:
@@ -105,7 +126,7 @@ def _has_initial_transient(restarts: Restarts) -> bool:
     """
     if restarts.stopped or not restarts.runs:
         return False
-    leader = restarts.runs[restarts.ranked()[0]]
+    leader = restarts.leader
     lags = leader.parameters.initial_lag_covariances
     if not lags.any():
         return False
@@ -121,9 +142,10 @@ def _report(
     parameters = scaling.restored(winner.parameters)
     sizes = parameters.sizes
     order = np.arange(sizes.n_regimes) if keeps_order else calm_first(parameters)
-    proba = restarts.proba(winner)
+    probas = restarts.proba(runs)
+    proba = next(probas)
     occupancy = proba[scaling.rows.positions >= sizes.n_conditioned].sum(axis=0)
-    others = [agreement(proba, restarts.proba(run)) for run in runs[1:]]
+    others = [agreement(proba, other) for other in probas]
     totals = np.array([run.log_likelihood for run in runs]) - scaling.log_jacobian
     degenerate = problem.degenerate_regimes(winner.parameters, occupancy)[order]
     return FitResult(
@@ -135,6 +157,7 @@ def _report(
         bool(winner.converged),
         totals,
         np.array([1.0, *others]),
+        problem.constraints.shrinkage,
         list(_warnings(restarts, winner, np.flatnonzero(degenerate))),
     )
 
@@ -158,6 +181,11 @@ def _warnings(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[
             f"Regimes {degenerate.tolist()} hold too few distinct rows to be "
             "estimated. Lower n_components or, if `decode` shows that they hold "
             "outliers or repeated values, set those to NaN."
+        )
+    elif restarts.problem.twin_regimes(winner.parameters).any():
+        yield (
+            "Two regimes came out alike, so the labels of their rows mean nothing. "
+            "Lower n_components, share fewer parameters, or raise n_init."
         )
 
 

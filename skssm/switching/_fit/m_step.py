@@ -29,6 +29,7 @@ def m_step(
 
 
 def fit_transmat(counts: NDArray, constraints: Constraints) -> NDArray:
+    counts = counts + constraints.imagined_stays
     if "transmat" in constraints.shared:
         counts = counts.sum(axis=0)
     return fill_rows(constraints.fixed.transmat, counts + _PSEUDO_COUNT)
@@ -39,6 +40,8 @@ def fit_dynamics(
 ) -> dict[str, Any]:
     """The state equation's coefficients, and then its covariances."""
     equation, rule = constraints.state_equation, constraints.rules["state_covariances"]
+    if constraints.imagined is not None:
+        sums = Regression(*map(np.add, sums, constraints.imagined))
     noises = parameters.state_covariances
     weights = noises + np.diag(rule.floors)  # a fixed variance may be zero
     old = equation.join(vars(parameters))

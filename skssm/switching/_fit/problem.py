@@ -1,17 +1,24 @@
 """What all runs of a fit have in common."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import diagonals
+from skssm._utils.linalg import diagonals, inverse_root, is_positive_definite
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.free_parameters import FreeParameters
-from skssm.switching._fit.m_step import m_step
+from skssm.switching._fit.m_step import fit_transmat, m_step
 from skssm.switching._fit.preconditioner import Preconditioner
-from skssm.switching._fit.starts.guess import candidate_starts
+from skssm.switching._fit.starts.guess import (
+    fit_labels,
+    neutral_parameters,
+    start_weights,
+)
+from skssm.switching._fit.starts.numbering import count_pairs, numberings
+from skssm.switching._fit.starts.recipes import RECIPES, Features
 from skssm.switching._model.inference import Smoother, split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -19,20 +26,37 @@ from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
 _MAX_SINGLE_STARTS = 5
-# With fewer rows than this beyond its coefficients, a regime fits them almost exactly.
-MIN_SPARE_ROWS = 1.5
+# Chance alone gains half a nat for each parameter. Where they outnumber the rows, the
+# last thousandth of that takes most of the passes, and only overfits.
+_TOL_PER_PARAMETER = 1e-3
+_FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
+# With fewer rows than this beyond those that it can fit exactly, a regime is saturated.
+_MIN_SPARE_ROWS = 1.5
+# A few rows that happen to lie near a plane give a maximum with a small variance. A
+# regime is degenerate if it has fewer spare rows than this, and less than this share of
+# the others' variance. Every ten own coefficients call for as many rows again.
+_TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
+_OF_A_REGIME = "intercepts", "state_covariances", "ar_coefs", "loadings", "exog_coefs"
+_TWIN_DISTANCE = 0.02  # in deviations of the noise, or as a share of a variance
 # A variance on its floor has collapsed only if the pooled one is this many times more.
 # Below that, the channels themselves are of deficient rank, up to their rounding.
 _COLLAPSE_RATIO = 100.0
 
 
 class Schedule(NamedTuple):
-    """How to iterate, and when to stop. `tol` is per scored row."""
+    """How to iterate, and when to stop.
+
+    `tol` is per scored row. If it `grows`, a model with many parameters for its rows
+    gets a larger one. If the search `stops_early`, it takes no more starts once most
+    of those so far agree.
+    """
 
     lookahead: bool
     anneal: float
     max_iter: int
     tol: float
+    grows: bool = False
+    stops_early: bool = False
 
     @property
     def n_annealed(self) -> int:
@@ -47,13 +71,15 @@ class Schedule(NamedTuple):
 class Problem:
     """A likelihood to maximize, in the units of the fit.
 
-    The starts are thinned by successive halving. Each gets `n_em_steps` of EM. The best
+    The starts are thinned by successive halving. Each gets `n_em_steps` of EM,
+    or up to `max_em_steps` while that climbs fast. The best
     `n_survivors` go on by L-BFGS until iteration `n_trial_steps`, and the best
     `n_finished` of those to the end. A model with other starts or another M-step
     overrides these and the methods.
     """
 
-    n_em_steps = 5
+    recipes = RECIPES
+    n_em_steps, max_em_steps = 5, 5
     n_survivors = 3
     n_trial_steps = 18
     n_finished = 2
@@ -65,8 +91,22 @@ class Problem:
         self.vector = FreeParameters(constraints)
         if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
             self.n_survivors = self.n_finished = _MAX_SINGLE_STARTS
+        if not constraints.sizes.kind.has_hidden_state:  # EM is exact, and fast
+            self.n_em_steps, self.max_em_steps = 3, 30
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
+        self.tol = schedule.tol * self.n_scored
+        if schedule.grows:
+            size = self.vector.size
+            slack = _TOL_PER_PARAMETER * size * min(size / self.n_scored, 1)
+            self.tol = max(self.tol, slack)
+        self._features: Features | None = None
+        self._neutral: Parameters | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "_features": None
+        }  # as long as the rows, and quick to redo
 
     def needs_restarts(self, rows: Rows) -> bool:
         """Whether the likelihood has labellings of the rows to choose between.
@@ -83,11 +123,60 @@ class Problem:
         width += self.constraints.noise_type == "full"
         return self.n_scored > sizes.n_regimes * sizes.n_channels * width
 
+    def pins_regimes(self, rows: Rows) -> bool:
+        """Whether the user has given the regimes their numbers."""
+        return rows.known is not None or self.constraints.pins_regimes
+
+    def features(self, rows: Rows) -> Features:
+        if self._features is None:
+            self._features = Features(rows, self.constraints)
+        return self._features
+
+    def neutral(self, rows: Rows) -> Parameters:
+        """What a start has in the place of the parameters that it does not fit."""
+        if self._neutral is None:
+            self._neutral = neutral_parameters(rows, self.constraints.sizes)
+        return self._neutral
+
     def starts(
         self, rows: Rows, index: int, rng: np.random.Generator
     ) -> Iterator[Parameters]:
         """Yield the variants of one start, of which the most likely is taken."""
-        return candidate_starts(rows, self.constraints, index, rng)
+        for labels in self.labellings(rows, index, rng):
+            for start in self.from_labels(rows, labels):
+                if self.constraints.free["df"]:
+                    turn = index + index // len(self.recipes)
+                    start = replace(start, df=np.array(_FIRST_DFS[turn % 2]))
+                yield start
+
+    def labellings(
+        self, rows: Rows, index: int, rng: np.random.Generator
+    ) -> list[NDArray]:
+        """The labels of the recipe whose turn it is, in each numbering worth a try."""
+        sizes, known = self.constraints.sizes, rows.known
+        if sizes.n_regimes == 1:
+            return [np.zeros(len(rows), dtype=np.intp)]
+        if known is not None and index == 0:
+            counts = np.bincount(known[known >= 0], minlength=sizes.n_regimes)
+            if counts.min() > (sizes.order + 2) * sizes.state_dim:
+                return [known]  # enough to stand alone
+        features = self.features(rows)
+        labels = self.recipes[index % len(self.recipes)](features, rng)
+        return numberings(features.of_all_rows(labels), rows, self.constraints, rng)
+
+    def from_labels(self, rows: Rows, labels: NDArray) -> Iterator[Parameters]:
+        """Yield rough fits to labelled rows. A label of -1 is unknown."""
+        features, count = self.features(rows), self.constraints.sizes.n_regimes
+        weights = start_weights(labels, count) * features.usable[:, None]
+        guess = replace(self.neutral(rows), transmat=self.label_transmat(labels))
+        return fit_labels(rows, features.values, weights, guess, self.constraints)
+
+    def label_transmat(self, labels: NDArray) -> NDArray:
+        """The transition matrix that the labels suggest."""
+        is_pair = (labels[:-1] >= 0) & (labels[1:] >= 0)
+        count = self.constraints.sizes.n_regimes
+        moves = count_pairs(labels[:-1][is_pair], labels[1:][is_pair], count)
+        return fit_transmat(moves + 1, self.constraints)
 
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         return m_step(parameters, statistics, self.constraints)
@@ -101,21 +190,54 @@ class Problem:
         """What a run's log-likelihood is marked down by, when runs are compared."""
         return 0.0
 
+    def starved_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
+        """Which regimes owe their likelihood to few rows for their parameters."""
+        constraints = self.constraints
+        spare = occupancy + constraints.shrinkage - constraints.n_saturating_rows
+        starved = np.minimum(spare, occupancy - 1) < _MIN_SPARE_ROWS
+        spare /= 1 + constraints.n_own_coefs / 10
+        if spare.min() < _TOO_TIGHT[-1][0] and not parameters.kind.has_hidden_state:
+            noises = parameters.state_covariances
+            whiteners = inverse_root(noises)[0]
+            for j, weights in enumerate(occupancy * (1 - np.eye(len(noises))) + 1e-9):
+                others = np.average(noises, axis=0, weights=weights)
+                ratio = np.linalg.eigvalsh(whiteners[j] @ others @ whiteners[j].T)[-1]
+                starved[j] |= any(spare[j] < n and ratio * s > 1 for n, s in _TOO_TIGHT)
+        return starved & (len(occupancy) > 1)
+
     def degenerate_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
-        """Which regimes hold next to no rows, or have lost a variance that others have.
+        """Which regimes are starved, or have lost a variance that the others have.
 
         Such a regime buys an unbounded likelihood with repeated values or an outlier.
         """
-        sizes = parameters.sizes
-        degenerate = occupancy < sizes.order + sizes.n_exog + 1 + MIN_SPARE_ROWS
-        if not sizes.kind.has_hidden_state:
-            rule = self.constraints.rules["state_covariances"]
-            noises = parameters.state_covariances / np.sqrt(
-                np.outer(rule.floors, rule.floors)
-            )
-            pooled = np.average(noises, axis=0, weights=occupancy.clip(1e-9))
-            variances, axes = np.linalg.eigh(noises)
-            elsewhere = diagonals(axes.mT @ pooled @ axes)
-            collapsed = ((variances < 2) & (elsewhere > _COLLAPSE_RATIO)).any(axis=1)
-            degenerate |= collapsed & rule.free.any(axis=(1, 2))
-        return degenerate & (sizes.n_regimes > 1)
+        degenerate = self.starved_regimes(parameters, occupancy)
+        rule = self.constraints.rules["state_covariances"]
+        if parameters.kind.has_hidden_state:
+            return degenerate
+        units = np.sqrt(np.outer(rule.floors, rule.floors))
+        noises = parameters.state_covariances / units
+        if is_positive_definite(noises, 2.0):
+            return degenerate
+        pooled = np.average(noises, axis=0, weights=occupancy.clip(1e-9))
+        variances, axes = np.linalg.eigh(noises)
+        elsewhere = diagonals(axes.mT @ pooled @ axes)
+        collapsed = ((variances < 2) & (elsewhere > _COLLAPSE_RATIO)).any(axis=1)
+        return degenerate | (collapsed & rule.free.any(axis=(1, 2)))
+
+    def twin_regimes(self, parameters: Parameters) -> NDArray:
+        """Which regimes repeat an earlier one, although they were free to differ."""
+        count = parameters.sizes.n_regimes
+        names = [name for name in _OF_A_REGIME if self.constraints.is_own(name).any()]
+        # Processes with equal laws still have paths of their own.
+        can_repeat = bool(names) and not parameters.kind.has_process_per_regime
+        is_twin = np.tri(count, k=-1, dtype=bool) & can_repeat
+        variance = min(diagonals(parameters.one_step_covariances).min(), 1)
+        for name in names:
+            if not is_twin.any():
+                break
+            array, unit = getattr(parameters, name), np.sqrt(variance)
+            if name == "state_covariances":
+                unit = diagonals(array).max(axis=1)[:, None]
+            distances = np.abs(array[:, None] - array).reshape(count, count, -1)
+            is_twin &= distances.max(axis=2) <= _TWIN_DISTANCE * unit
+        return is_twin.any(axis=1)

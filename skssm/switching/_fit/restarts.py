@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from skssm._utils.parallel import Workers
+from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.run import PATIENCE, Run, Start, advance
+from skssm.switching._fit.starts.numbering import count_pairs
 from skssm.switching._model.inference import Smoother, infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -19,12 +21,15 @@ from skssm.switching._model.rows import Rows
 # A task returns after this long, so that progress shows and Ctrl-C finds threads idle.
 # A run resumes exactly, so the result does not depend on it.
 _ROUND_SECONDS = 0.25
-# A run that this many times its recent gain would not bring to the lead ends there.
+# A run that this many steps at its present pace would not bring to the lead is pruned.
 # Runs do pause and then rise again, so a much lower value drops winners.
-_LOOK_AHEAD = 10
+_LOOK_AHEAD = 100
 _MIN_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
-# More starts raise the numbers that go on, or good ones would be ranked out too early.
-_STARTS_PER_SURVIVOR, _STARTS_PER_FINISHED = 3, 8
+# More starts raise the number that go on, or good ones would be ranked out too early.
+_STARTS_PER_SURVIVOR = 3
+# Runs are at one maximum if they differ by less than this many nats per row, and than
+# this share of the rows in each regime.
+_SAME_VALUE, _SAME_OCCUPANCY = 1e-3, 5e-3
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
 
@@ -44,9 +49,7 @@ def _in_workers(workers: Workers, problem: Problem, *call: Any) -> Iterable[Any]
 
 def agreement(proba: NDArray, other: NDArray) -> float:
     """The share of rows with the same likeliest regime, after matching regimes."""
-    count = proba.shape[1]
-    pairs = proba.argmax(axis=1) * count + other.argmax(axis=1)
-    overlap = np.bincount(pairs, minlength=count**2).reshape(count, count)
+    overlap = count_pairs(proba.argmax(axis=1), other.argmax(axis=1), proba.shape[1])
     return overlap[linear_sum_assignment(overlap, maximize=True)].sum() / len(proba)
 
 
@@ -75,6 +78,7 @@ class Restarts:
         self._marks: dict[int, tuple[int, float]] = {}
         self.failures: list[str] = []
         self._families: list[int] = []
+        self._n_raced = 0
         self.stopped = False
 
     def add(self, starts: Sequence[Start], families: Sequence[int] = ()) -> None:
@@ -86,10 +90,11 @@ class Restarts:
         self._families += families or list(due)
         self._advance(due, self._limit(self.problem.n_em_steps))
 
-    def change_problem(self, problem: Problem) -> None:
-        """Begin again from the best runs, under other initial distributions."""
-        best = self._best(problem.n_finished)
-        starts = [problem.constraints.tie(self.runs[k].parameters) for k in best]
+    def change_constraints(self, constraints: Constraints) -> None:
+        """Begin again from the best runs, under other constraints."""
+        problem = type(self.problem)(self.rows, constraints, self.problem.schedule)
+        best = self._best(self.ranked(), problem.n_finished)
+        starts = [constraints.tie(self.runs[k].parameters) for k in best]
         self.problem, self.runs = problem, {}
         self.add(starts, [self._families[k] for k in best])
 
@@ -97,33 +102,60 @@ class Restarts:
     def n_starts(self) -> int:
         return len(self._families)
 
-    def finish(self) -> list[Run]:
-        """Run the best starts to the end, and return them with the winner first.
-
-        One is of another family than the winner, whose relatives tend to agree with it.
-        """
-        problem = self.problem
-        until = self._limit(problem.n_trial_steps)
-        count = max(problem.n_survivors, self.n_starts // _STARTS_PER_SURVIVOR)
-        # One that fails or degenerates makes room for the next in line.
-        while due := self._unfinished(self._best(count), until):
-            self._advance(due, until)
-        while due := self._unfinished(self._contenders(), problem.schedule.max_iter):
-            length = min(len(run.history) for run in due.values()) + PATIENCE
-            until = min(length, problem.schedule.max_iter)
-            self._advance(self._unfinished(due, until), until)
-        best = self._best(self._n_finished)
-        return [
-            self.runs[k] for k in self.ranked() if k in best or self.runs[k].finished
-        ]
-
     @property
-    def _n_finished(self) -> int:
-        return max(self.problem.n_finished, self.n_starts // _STARTS_PER_FINISHED)
+    def leader(self) -> Run:
+        return self.runs[self.ranked()[0]]
 
-    def _best(self, count: int) -> list[int]:
-        """The best runs and, if they are of one family, the best of another."""
-        ranked, families = self.ranked(), self._families
+    def race(self) -> None:
+        """Run the starts that are new since the last race, until the leader is done.
+
+        The number that may go on falls in proportion to their iterations.
+        """
+        problem, first, max_iter = (
+            self.problem,
+            self._n_raced,
+            self.problem.schedule.max_iter,
+        )
+        n_new, self._n_raced = self.n_starts - first, self.n_starts
+        n_survivors = max(problem.n_survivors, n_new // _STARTS_PER_SURVIVOR)
+        n_trial = until = self._limit(problem.n_trial_steps)
+        while True:
+            count = max(round(n_survivors * n_trial / until), problem.n_finished)
+            due = self._unfinished(self._contenders(first, count), max_iter)
+            if not due:
+                return
+            # One that fails or degenerates makes room for the next in line.
+            if due := self._unfinished(due, until):
+                self._advance(due, until)
+            else:
+                until = min(until + PATIENCE, max_iter)
+
+    def best_runs(self) -> list[Run]:
+        """The winner, the runs that were finished, and at least one to compare with.
+
+        That is of another family than the winner, whose relatives tend to agree.
+        """
+        ranked = self.ranked()
+        best = self._best(ranked, self.problem.n_finished)
+        return [self.runs[k] for k in ranked if k in best or self.runs[k].finished]
+
+    def is_same(self, run: Run, other: Run) -> bool:
+        """Whether two runs are at one maximum."""
+        n_rows = self.problem.n_scored
+        moved = np.abs(np.sort(run.occupancy) - np.sort(other.occupancy)).max()
+        is_level = abs(run.value - other.value) < _SAME_VALUE * n_rows
+        return bool(is_level and moved < _SAME_OCCUPANCY * n_rows)
+
+    def n_agreeing(self) -> int:
+        """How many runs are at the leader's maximum; none unless that is sound."""
+        if not self.runs or self._marks[self.ranked()[0]][0]:
+            return 0
+        leader = self.leader
+        return sum(self.is_same(leader, run) for run in self.runs.values())
+
+    def _best(self, ranked: list[int], count: int) -> list[int]:
+        """The first runs and, if they are of one family, the first of another."""
+        families = self._families
         others = [k for k in ranked if families[k] != families[ranked[0]]]
         best = ranked[:count]
         if count > 1 and others and others[0] not in best:
@@ -135,38 +167,46 @@ class Restarts:
         top = max((self._marks[number][1] for number in self.runs), default=0)
 
         def key(number: int) -> tuple[int, int, int]:
-            n_degenerate, value = self._marks[number]
+            n_faults, value = self._marks[number]
             return (
-                n_degenerate,
+                n_faults,
                 int((top - value) / self.problem.n_scored / _TIE),
                 number,
             )
 
         return sorted(self.runs, key=key)
 
-    def proba(self, run: Run) -> NDArray:
-        """The smoothed probabilities of the regimes under a run's parameters."""
-        smoother = Smoother(self.problem.schedule.lookahead)
-        tasks = [(batch, run.parameters, smoother) for batch in self.problem.batches]
-        return np.concatenate(list(self.workers.map(_smoothed_proba, tasks)))
+    def proba(self, runs: list[Run]) -> Iterator[NDArray]:
+        """The regimes' smoothed probabilities under each run's parameters."""
+        smoother, batches = (
+            Smoother(self.problem.schedule.lookahead),
+            self.problem.batches,
+        )
+        tasks = [(batch, run.parameters, smoother) for run in runs for batch in batches]
+        parts = self.workers.map(_smoothed_proba, tasks)
+        return (np.concatenate(list(islice(parts, len(batches)))) for _ in runs)
 
-    def _contenders(self) -> Iterator[int]:
-        """The best runs that could still pass the leader, at their present pace."""
-        best = self.ranked()[: self._n_finished]
-        margin = _MIN_LEAD * self.problem.schedule.tol * self.problem.n_scored
-        for number in best:
-            n_degenerate, value = self._marks[number]
-            least, top = self._marks[best[0]]
-            reach = _LOOK_AHEAD * self.runs[number].recent_gain
-            if number == best[0] or (
-                n_degenerate == least and value + reach > top + margin
-            ):
-                yield number
+    def _contenders(self, first: int, count: int) -> list[int]:
+        """The leader, and the best runs from number `first` on that could pass it."""
+        ranked = self.ranked()
+        if not ranked:
+            return []
+        least, top = self._marks[ranked[0]]
+        bar = top + _MIN_LEAD * self.problem.schedule.tol * self.problem.n_scored
+        contenders = ranked[:1]
+        for number in [k for k in ranked if k >= first][:count]:
+            n_faults, value = self._marks[number]
+            reach = value + _LOOK_AHEAD * self.runs[number].pace
+            if number != ranked[0] and n_faults == least and reach > bar:
+                contenders.append(number)
+        return contenders
 
     def _record(self, number: int, run: Run) -> None:
-        degenerate = self.problem.degenerate_regimes(run.parameters, run.occupancy)
-        value = run.log_likelihood - self.problem.penalty(run.parameters)
-        self.runs[number], self._marks[number] = run, (degenerate.sum(), value)
+        problem, parameters = self.problem, run.parameters
+        faults = problem.degenerate_regimes(parameters, run.occupancy)
+        faults |= problem.twin_regimes(parameters)
+        value = run.value - problem.penalty(parameters)
+        self.runs[number], self._marks[number] = run, (faults.sum(), value)
 
     def _limit(self, n_steps: int) -> int:
         schedule = self.problem.schedule
@@ -176,8 +216,7 @@ class Restarts:
         return {
             number: run
             for number in numbers
-            if (run := self.runs.get(number))
-            and not (self.stopped or run.finished or len(run.history) >= until)
+            if (run := self.runs.get(number)) and run.is_due(until) and not self.stopped
         }
 
     def _advance(self, due: Mapping[int, Run | Start], until: int) -> None:

@@ -8,13 +8,14 @@ and moved between workers.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.quasi_newton import InverseHessian, Point, line_search
+from skssm.switching._fit.shrinkage import log_prior
 from skssm.switching._model.inference import differentiate, expect, total
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -24,10 +25,12 @@ from skssm.switching._model.statistics import Statistics
 # Calls function(batch of rows, *arguments) on every batch, here or in workers.
 OverBatches = Callable[..., Iterable[Any]]
 
+_FAST_EM = 2e-3  # nats per row; while EM gains more, it outclimbs L-BFGS
 _REFRESH = 20  # steps after which the preconditioner is stale, and is built anew
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
+_HELD_STEPS = 3
 _NEAR_FLOOR = 10.0  # times the floor
 _MAX_HALVINGS = 7
 
@@ -39,21 +42,31 @@ class Seed(NamedTuple):
     rng: np.random.Generator
 
 
-Start = Seed | Parameters
+class Move(NamedTuple):
+    """A start from a fitted model, whose rows get other labels; -1 is unknown."""
+
+    parameters: Parameters
+    labels: NDArray
+
+
+Start = Seed | Move | Parameters
 
 
 @dataclass(frozen=True)
 class Run:
-    """The state of a run. `history` has the total log-likelihood after each step.
+    """The state of a run. It climbs `value`: the log-likelihood plus the log prior.
 
-    `statistics` belongs to `parameters`, if it is there.
+    `history` and `values` have the totals after each step. `statistics` belongs to
+    `parameters`, if it is there.
     """
 
     parameters: Parameters
     log_likelihood: float
+    value: float
     occupancy: NDArray
     statistics: Statistics | None = None
     history: tuple[float, ...] = ()
+    values: tuple[float, ...] = ()
     point: Point | None = None
     inverse_hessian: InverseHessian | None = None
     is_in_em: bool = False
@@ -62,11 +75,20 @@ class Run:
     converged: bool = False
 
     @property
-    def recent_gain(self) -> float:
-        """What the last few steps gained; infinite until there are enough of them."""
-        if len(self.history) <= PATIENCE:
-            return np.inf
-        return self.history[-1] - self.history[-1 - PATIENCE]
+    def pace(self) -> float:
+        """The mean gain of the last few steps, which leave out the steep first half."""
+        count = min(len(self.values) // 2, PATIENCE)
+        return (self.values[-1] - self.values[-1 - count]) / count if count else np.inf
+
+    def is_due(self, until: int) -> bool:
+        """Whether it has yet to reach this iteration, or the end of its EM."""
+        return not self.finished and (len(self.history) < until or self.is_in_em)
+
+    def after(self, before: Self, **changes: Any) -> Self:
+        """This state as the next step of the run `before`."""
+        history = (*before.history, self.log_likelihood)
+        values = (*before.values, self.value)
+        return replace(self, history=history, values=values, **changes)
 
 
 def advance(
@@ -84,15 +106,28 @@ def advance(
         with np.errstate(all="ignore"):
             if isinstance(run, Seed):
                 run = stepper.begin(problem.starts(rows, *run))
+            elif isinstance(run, Move):
+                run = stepper.begin([_fit_move(rows, problem, run)])
             elif isinstance(run, Parameters):
                 run = stepper.begin([run])
-            while not run.finished and len(run.history) < until:
+            while run.is_due(until):
                 run = stepper.step(run)
                 if perf_counter() > deadline:
                     break
     except (FloatingPointError, np.linalg.LinAlgError) as error:
         return str(error)
     return run
+
+
+def _fit_move(rows: Rows, problem: Problem, move: Move) -> Parameters:
+    """A few steps of EM under the labels, which keep the basis of a hidden state."""
+    stepper = _Stepper(problem, _locally(replace(rows, known=move.labels), problem))
+    parameters = move.parameters
+    for _ in range(_HELD_STEPS if parameters.kind.has_hidden_state else 1):
+        statistics = stepper.begin([parameters]).statistics
+        assert statistics is not None
+        parameters = problem.m_step(parameters, statistics)
+    return parameters
 
 
 def _locally(rows: Rows, problem: Problem) -> OverBatches:
@@ -107,35 +142,45 @@ class _Stepper:
     def __init__(self, problem: Problem, over_batches: OverBatches) -> None:
         self.problem, self.over_batches = problem, over_batches
         self.diagonal = problem.constraints.noise_type != "full"
-        self.tol = problem.schedule.tol * problem.n_scored
+        self.tol = problem.tol
 
     def begin(self, variants: Iterable[Parameters]) -> Run:
         runs = (self._e_step(parameters, 0) for parameters in variants)
-        run = max(runs, key=lambda run: run.log_likelihood)
-        if run.log_likelihood == -np.inf:
+        run = max(runs, key=lambda run: run.value)
+        if run.value == -np.inf:
             raise FloatingPointError("the likelihood is not finite")
         return run
 
     def step(self, run: Run) -> Run:
-        schedule, iteration = self.problem.schedule, len(run.history)
-        n_em_steps = schedule.n_annealed + self.problem.n_em_steps
-        if run.is_in_em and iteration < n_em_steps:
+        if run.is_in_em:
             assert run.statistics is not None
+            schedule, n_steps = self.problem.schedule, len(run.history) + 1
             parameters = self.problem.m_step(run.parameters, run.statistics)
-            new = self._e_step(parameters, iteration + 1)
-            gain = new.log_likelihood - run.log_likelihood
-            is_hot = iteration < schedule.n_annealed and gain > -np.inf
+            new = self._e_step(parameters, n_steps)
+            gain = new.value - run.value
+            is_hot = n_steps <= schedule.n_annealed and gain > -np.inf
             if gain > 0 or is_hot:
-                history = (*run.history, new.log_likelihood)
-                return replace(new, history=history, is_in_em=is_hot or gain > self.tol)
-        return self._quasi_newton_step(run)
+                goes_on = is_hot or self._stays_in_em(
+                    gain, n_steps - schedule.n_annealed
+                )
+                return new.after(run, is_in_em=goes_on and n_steps < schedule.max_iter)
+        return self._quasi_newton_step(replace(run, is_in_em=False))
+
+    def _stays_in_em(self, gain: float, n_steps: int) -> bool:
+        problem = self.problem
+        if n_steps < problem.n_em_steps:
+            return gain > self.tol
+        return n_steps < problem.max_em_steps and gain > _FAST_EM * problem.n_scored
 
     def _e_step(self, parameters: Parameters, iteration: int) -> Run:
         smoother = self.problem.schedule.smoother(iteration)
         sums = total(self.over_batches(expect, parameters, smoother, self.diagonal))
-        is_sound = np.isfinite(sums.log_likelihood + sums.dynamics.gram.sum())
-        value = sums.log_likelihood if is_sound else -np.inf
-        return Run(parameters, value, sums.occupancy, sums, is_in_em=True)
+        value = sums.log_likelihood + log_prior(parameters, self.problem.constraints)[0]
+        if not np.isfinite(value + sums.dynamics.gram.sum()):
+            value = -np.inf
+        return Run(
+            parameters, sums.log_likelihood, value, sums.occupancy, sums, is_in_em=True
+        )
 
     def _evaluate(
         self, vector: NDArray, origin: Parameters
@@ -155,16 +200,17 @@ class _Stepper:
             )
             for other in others:
                 partials = {name: partials[name] + other[name] for name in other}
+            prior, by_name = log_prior(parameters, constraints)
+            partials |= {name: partials[name] + by_name[name] for name in by_name}
             gradient = free.gradient(vector, parameters, partials)
         except np.linalg.LinAlgError:
             return -np.inf, None
-        value = float(partials["log_likelihood"])
+        log_likelihood = float(partials["log_likelihood"])
+        value, occupancy = log_likelihood + prior, partials["occupancy"]
         if not np.isfinite(value + gradient.sum()):
             return -np.inf, None
-        occupancy = partials["occupancy"]
-        return value, Run(
-            parameters, value, occupancy, point=Point(vector, value, gradient)
-        )
+        point = Point(vector, value, gradient)
+        return value, Run(parameters, log_likelihood, value, occupancy, point=point)
 
     def _refreshed(self, run: Run) -> Run:
         """The run with a new preconditioner."""
@@ -186,14 +232,14 @@ class _Stepper:
         is_fresh = run.inverse_hessian is None
         if is_fresh or len(run.history) % _REFRESH == 0:
             run = self._refreshed(run)
-        point, inverse_hessian, history = run.point, run.inverse_hessian, run.history
+        point, inverse_hessian = run.point, run.inverse_hessian
         assert point is not None
         assert inverse_hessian is not None
         active = self._active_constraints(run.parameters)
         point = self._held(point) if run.holds_noise else point
         step = inverse_hessian.direction(point.gradient, active)
         promised = point.gradient @ step / 2
-        is_slow = run.recent_gain < self.tol
+        is_slow = len(run.history) > PATIENCE and PATIENCE * run.pace < self.tol
         # Where roots meet on their bound it has a corner, and the gradient stays large.
         is_held = is_slow and len(active) > 0
         if is_held or promised <= self.tol * (1 if is_slow else _FLAT_SHARE):
@@ -211,11 +257,9 @@ class _Stepper:
             return self._quasi_newton_step(replace(run, inverse_hessian=None))
         assert new.point is not None
         reached = self._held(new.point) if run.holds_noise else new.point
-        return replace(
-            new,
-            holds_noise=run.holds_noise,
-            history=(*history, new.log_likelihood),
-            inverse_hessian=inverse_hessian.updated(point, reached),
+        inverse_hessian = inverse_hessian.updated(point, reached)
+        return new.after(
+            run, holds_noise=run.holds_noise, inverse_hessian=inverse_hessian
         )
 
     def _should_hold_noise(self, run: Run) -> bool:
@@ -265,7 +309,5 @@ class _Stepper:
 
 
 def _finished(run: Run, converged: bool) -> Run:
-    history = run.history or (run.log_likelihood,)
-    return replace(
-        run, history=history, inverse_hessian=None, finished=True, converged=converged
-    )
+    run = run if run.history else run.after(run)
+    return replace(run, inverse_hessian=None, finished=True, converged=converged)

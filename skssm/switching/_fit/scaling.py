@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.shrinkage import with_shrinkage
 from skssm.switching._fit.starts.guess import neutral_parameters
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -15,6 +16,8 @@ _GRID_TOLERANCE = 0.02  # of a grid's step; lets in values stored in single prec
 # variance. Regimes that follow a lasting flag then gain at most 1/32 nat per row; at a
 # quarter of it, they could beat a shift of 1.5 standard deviations in three channels.
 _FLAG_FLOOR = 16
+# Added to fixed noise variances, which may be zero: the gradient needs their inverse.
+_NOISE_JITTER = 1e-9
 
 
 def _median(values: NDArray) -> float:
@@ -99,9 +102,13 @@ class Scaling:
         if fixed.kind.has_hidden_state:
             spreads = np.nanmean(np.square(values), axis=0) + 1
             spreads += np.square(np.nan_to_num(fixed.intercepts)).max(axis=0)
+            noise = fixed.noise_covariance + _NOISE_JITTER * np.eye(len(floors))
+            fixed = replace(fixed, noise_covariance=noise)
         self.constraints = replace(
             constraints, fixed=fixed, floor=floors, spreads=spreads
         )
+        if count := constraints.shrinkage:
+            self.constraints = with_shrinkage(self.rows, self.constraints, count)
 
     def _scale_channels(self, rows: Rows, constraints: Constraints) -> NDArray:
         """Set `centre` and `scale`, and return the floors in the new units."""

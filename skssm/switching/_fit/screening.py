@@ -1,71 +1,63 @@
-"""Starts for a long series, tried on a part of its rows."""
+"""Cheaper rows to try the starts on: with short gaps filled, or a sample."""
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.parallel import Workers
 from skssm.switching._fit.problem import Problem
-from skssm.switching._fit.restarts import Restarts
-from skssm.switching._fit.run import Seed, Start
-from skssm.switching._model.inference import infer
+from skssm.switching._model.inference import infer, pass_work
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows, starts_of
 
+_MIN_GAP_WORK = 3e6  # of a pass; below it, the fixed cost of a step matters more
+_MAX_FILLED_RUN = 10  # rows; the draws in a longer gap could pass for a regime
 _STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
 # A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
 _MAX_THINNING = 4
-_MIN_ROWS, _ROWS_PER_PARAMETER = 2000, 8
+_MIN_ROWS, _ROWS_PER_COEF = 2000, 50
 # A stretch's shortfall in likelihood, as a multiple of the one that 5% exceed. Chance
 # stays below it: for normal totals it is five standard deviations.
 _MAX_SHORTFALL = 3.0
-_ROUGH_TOL = 1e-3  # per row; a sample's own maximum is off by about as much
 
 
-def screened(
-    rows: Rows, problem: Problem, seeds: list[Seed], n_jobs: int | None
-) -> list[Start]:
-    """The best distinct results of the seeds on a sample; in doubt, the seeds too.
+def cheaper_rows(rows: Rows, problem: Problem) -> Rows | None:
+    """Rows with about the same maxima, if there are any that are much cheaper.
 
     Stretches cannot stand for the series if they would lose a hidden state, known
     regimes or the order of stages.
     """
     constraints, sizes = problem.constraints, problem.constraints.sizes
-    least = max(_MIN_ROWS, _ROWS_PER_PARAMETER * problem.vector.size)
+    if sizes.kind.has_hidden_state:
+        return None
+    if rows.missing.size and pass_work(rows, sizes) > _MIN_GAP_WORK:
+        is_missing = np.isnan(rows.values)
+        totals = is_missing.cumsum(axis=0)
+        in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
+        if (in_window == _MAX_FILLED_RUN).sum() < is_missing.size / 100:
+            drawn = problem.features(rows).values
+            return replace(rows, values=np.where(is_missing, drawn, rows.values))
+    n_coefs = sizes.n_regimes * max(constraints.n_saturating_rows, 1)
+    least = max(_MIN_ROWS, _ROWS_PER_COEF * n_coefs)
     thinning = min(problem.n_scored // least, _MAX_THINNING)
     is_free = constraints.free["transmat"].all() and constraints.free["startprob"].all()
-    if (
-        thinning < 2
-        or sizes.kind.has_hidden_state
-        or rows.known is not None
-        or not is_free
-    ):
-        return list(seeds)
-    length = _STRETCH_ROWS + 5 * sizes.order
-    stretch = np.cumsum(rows.positions % length == 0) - 1
-    sample = _sample(rows, stretch, thinning)
-    if np.isnan(sample.values).all(axis=0).any():
-        return list(seeds)
-    tol = max(problem.schedule.tol, _ROUGH_TOL)
-    rough = type(problem)(sample, constraints, problem.schedule._replace(tol=tol))
-    with Workers(n_jobs, sample) as workers:
-        restarts = Restarts(sample, rough, workers)
-        restarts.add([Seed(number, rng.spawn(1)[0]) for number, rng in seeds])
-        restarts.finish()
-    runs = [restarts.runs[k] for k in restarts.ranked()[: problem.n_survivors]]
-    margins = -np.diff([run.log_likelihood for run in runs], prepend=np.inf)
-    # The second is kept in any case, to show whether the starts agree.
-    kept = [k for k, gap in enumerate(margins) if k < 2 or gap > tol * rough.n_scored]
-    found = [runs[k].parameters for k in kept]
-    is_whole = found and _explains_all(rows, stretch, found[0])
-    return [*found, *([] if is_whole else seeds)]
+    if thinning < 2 or rows.known is not None or not is_free:
+        return None
+    sample = _sample(rows, _stretches(rows, sizes.order), thinning)
+    return None if np.isnan(sample.values).all(axis=0).any() else sample
 
 
-def _explains_all(rows: Rows, stretch: NDArray, parameters: Parameters) -> bool:
+def explains_all(rows: Rows, parameters: Parameters) -> bool:
     """Whether no stretch is so unlikely that it may hold a regime of its own."""
     terms = np.asarray(infer(rows, parameters, None).chain.log_likelihoods)
-    totals = np.bincount(stretch, terms - terms.mean())
+    totals = np.bincount(_stretches(rows, parameters.sizes.order), terms - terms.mean())
     low, middle = np.quantile(totals, [0.05, 0.5])
     return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
+
+
+def _stretches(rows: Rows, order: int) -> NDArray:
+    """The number of each row's stretch."""
+    return np.cumsum(rows.positions % (_STRETCH_ROWS + 5 * order) == 0) - 1
 
 
 def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:

@@ -83,14 +83,37 @@ def screen_inputs(series: Series) -> None:
     refuse_codes(rows.covariates, columns.names(columns.covariates))
 
 
-def screen_target(series: Series) -> None:
-    """Refuse a code in the y of a regression, by the rule for channels."""
+def screen_target(series: Series, ratio: float | None) -> NDArray:
+    """Likewise for the y of a regression, except for spikes that X explains."""
+    if ratio is None:
+        return np.empty(0)
+    screen_inputs(series)
     rows, (name,) = series.rows, series.channel_names
     seen = np.flatnonzero(~np.isnan(rows.values))
-    labels = np.searchsorted(rows.bounds, seen, side="right")
+    values, labels = rows.values[seen, 0], np.searchsorted(rows.bounds, seen, "right")
     with np.errstate(all="ignore"):
-        if code := find_code(rows.values[seen, 0], _follows(labels)):
-            raise ValueError(f"The target {name!r} {code}")
+        spikes = _spikes(values, labels, ratio)
+        if spikes.size:
+            inputs = rows.inputs[seen] / np.abs(rows.inputs).max(axis=0, initial=1e-300)
+            errors = values - inputs @ np.linalg.lstsq(inputs, values)[0]
+            unexplained = values[np.isin(errors, _spikes(errors, labels, ratio))]
+            spikes = np.intersect1d(spikes, unexplained)
+        kept = ~np.isin(values, spikes)
+        if code := find_code(values[kept], _follows(labels[kept]), ratio):
+            raise ValueError(
+                f"The target {name!r} {code} If it was measured, set "
+                "outlier_ratio=None."
+            )
+    if spikes.size:
+        row = series.row_label(seen[~kept][0])
+        warn(
+            f"{(~kept).sum()} outlier(s) in y count as missing, such as "
+            f"{values[~kept][0]:g} at row {row}: each is over {ratio:g} times any "
+            "other step of y, and X does not explain it. To keep them, set "
+            "outlier_ratio=None.",
+            OutlierWarning,
+        )
+    return spikes
 
 
 def _follows(labels: NDArray) -> NDArray:

@@ -14,6 +14,7 @@ from skssm._utils.validation import (
     check_covariances,
     check_flag,
     check_integer,
+    check_n_init,
     check_real,
 )
 from skssm.switching._fit.constraints import SHAREABLE, Constraints, reference_slopes
@@ -34,6 +35,7 @@ _OF_THE_STATE = (
 _NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
 # Up to either size, the joint filter takes at most about twice the factored one's time.
 _MAX_JOINT_REGIMES, _MAX_JOINT_STATE = 3, 12
+_MAX_SHRINKAGE = 1e12  # beside more imagined rows, the real ones are rounding error
 _MIN_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
@@ -95,6 +97,19 @@ def uses_lookahead(estimator: Any) -> bool:
     return check_choice(estimator.smoother, "smoother", ("lookahead", "kim")) != "kim"
 
 
+def read_n_init(estimator: Any) -> int | None:
+    """The number of starts, or None for "auto"."""
+    if isinstance(estimator.n_init, str):
+        check_choice(estimator.n_init, "n_init, unless a number,", ("auto",))
+        return None
+    return check_n_init(estimator.n_init)
+
+
+def read_outlier_ratio(estimator: Any) -> float | None:
+    ratio = estimator.outlier_ratio
+    return None if ratio is None else check_real(ratio, "outlier_ratio", 1)
+
+
 def read_schedule(estimator: Any) -> Schedule:
     tol = estimator.tol
     if isinstance(tol, str):
@@ -108,6 +123,8 @@ def read_schedule(estimator: Any) -> Schedule:
         check_real(estimator.anneal, "anneal", 0, 1, closed="right"),
         check_integer(estimator.max_iter, "max_iter", 1),
         check_real(tol, "tol", 0),
+        grows=isinstance(estimator.tol, str),
+        stops_early=isinstance(estimator.n_init, str),
     )
 
 
@@ -131,7 +148,23 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     elif radius is not None:
         radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
     floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _MIN_FLOOR)
-    return Constraints(_completed(fixed, sizes), shared, noise_type, floor, radius)
+    constraints = Constraints(
+        _completed(fixed, sizes), shared, noise_type, floor, radius
+    )
+    return _with_shrinkage(constraints, estimator.shrinkage)
+
+
+def _with_shrinkage(constraints: Constraints, shrinkage: Any) -> Constraints:
+    kind = constraints.sizes.kind
+    if isinstance(shrinkage, str):
+        check_choice(shrinkage, "shrinkage, unless a number,", ("auto",))
+        return replace(constraints, chooses_shrinkage=not kind.has_hidden_state)
+    shrinkage = check_real(shrinkage, "shrinkage", 0, _MAX_SHRINKAGE)
+    if shrinkage and kind.has_hidden_state:
+        raise ValueError(
+            f"shrinkage={shrinkage:g} needs model='var'; got model={kind.name!r}."
+        )
+    return replace(constraints, shrinkage=shrinkage)
 
 
 def plain_constraints(
@@ -184,7 +217,7 @@ def _read_fixed(given: Any, sizes: Sizes, fit_intercept: Any) -> dict[str, NDArr
             raise ValueError(f"{label} must not contain infinity.")
         fixed[name][...] = array
         if "covariance" in name:
-            definite = name == sizes.kind.noise_name
+            definite = name == "state_covariances" and not sizes.kind.has_hidden_state
             fixed[name] = _mirrored(fixed[name], label, definite)
     if not check_flag(fit_intercept, "fit_intercept"):
         fixed["intercepts"] = np.nan_to_num(fixed["intercepts"])

@@ -24,11 +24,9 @@ def fit(X, name, **changes):
     quick = {"n_init": 2, "tol": 1e-3, "random_state": 0}
     model = SwitchingStateSpace(model=name, **(quick | changes)).fit(X)
     stored = [value for value in vars(model).values() if isinstance(value, np.ndarray)]
-    for array in (
-        *stored,
-        *vars(model.smooth(X)).values(),
-        model.forecast(X).covariance,
-    ):
+    smoothed = model.smooth(X)
+    stored += [smoothed.proba, smoothed.states, smoothed.covariances]
+    for array in (*stored, smoothed.log_likelihoods, model.forecast(X).covariance):
         assert np.isfinite(array).all()
     return model
 

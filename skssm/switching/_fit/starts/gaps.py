@@ -1,14 +1,33 @@
-"""Plausible values for gaps, so that a start does not take a gap for a regime."""
+"""Plausible values for gaps and outliers, which a start would take for a regime."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations
+from skssm.switching._model.rows import Rows
 
 _N_SWEEPS = 3  # each gap's predictors hold gaps too
 _MAX_PARTNERS = 6  # channels that predict another; more add little but time
 _MAX_ROWS = 1000  # that a channel's regression is fitted to
 _ROWS_PER_PREDICTOR = 5
+
+
+def winsorize_and_fill(rows: Rows, floors: float | NDArray) -> NDArray:
+    """The values with gross outliers clipped, gaps filled and rounding undone."""
+    rng = np.random.default_rng(0)  # all starts share the draws
+    sample = rows.values[:: max(len(rows) // 2000, 1)]
+    last = (~np.isnan(sample)).sum(axis=0) - 1
+    ranks = np.stack([-(-last // 50), last * 49 // 50])
+    low, high = np.take_along_axis(np.sort(sample, axis=0), ranks, 0)
+    reach = np.maximum(high - low, 3)
+    values = np.minimum(rows.values, np.where(last < 0, np.inf, high + reach))
+    np.maximum(values, np.where(last < 0, -np.inf, low - reach), out=values)
+    if rows.missing.size:
+        fill_gaps(values, rng)
+    floors = np.full(values.shape[1], floors)
+    for k in np.flatnonzero(floors > 0.01):  # likewise a run of one coarse value
+        values[:, k] += np.sqrt(floors[k]) * rng.standard_normal(len(values))
+    return values
 
 
 def fill_gaps(values: NDArray, rng: np.random.Generator) -> None:

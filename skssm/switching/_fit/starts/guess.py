@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import diagonals
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.m_step import fit_dynamics
-from skssm.switching._fit.starts.clusters import labellings
-from skssm.switching._fit.starts.gaps import fill_gaps
 from skssm.switching._fit.starts.subspace import (
     Subspace,
     canonical_subspace,
@@ -31,7 +29,7 @@ from skssm.switching._model.var import lag_regression, window_moments
 _STAY_PROBABILITY = 0.95
 _SLOW_ROOT = 0.75
 _FIRST_DF = 8.0
-SMOOTHING = 1e-3  # share of each row in every regime, so that none starts empty
+_SMOOTHING = 1e-3  # share of each row in every regime, so that none starts empty
 _MAX_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
 
 
@@ -56,48 +54,31 @@ def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
     return Parameters.from_arrays(sizes.kind, arrays)
 
 
-def winsorize_and_fill(
-    rows: Rows, floors: float | NDArray, rng: np.random.Generator
-) -> NDArray:
-    """The values with gross outliers clipped, gaps filled and rounding undone."""
-    sample = rows.values[:: max(len(rows) // 2000, 1)]
-    last = (~np.isnan(sample)).sum(axis=0) - 1
-    ranks = np.stack([-(-last // 50), last * 49 // 50])
-    low, high = np.take_along_axis(np.sort(sample, axis=0), ranks, 0)
-    reach = np.maximum(high - low, 3)
-    values = np.minimum(rows.values, np.where(last < 0, np.inf, high + reach))
-    np.maximum(values, np.where(last < 0, -np.inf, low - reach), out=values)
-    if rows.missing.size:
-        fill_gaps(values, rng)
-    floors = np.full(values.shape[1], floors)
-    for k in np.flatnonzero(floors > 0.01):  # likewise a run of one coarse value
-        values[:, k] += np.sqrt(floors[k]) * rng.standard_normal(len(values))
-    return values
+def start_weights(labels: NDArray, count: int) -> NDArray:
+    """Each row's weight in each regime. A row labelled -1 has next to none."""
+    weights = np.vstack([np.eye(count), np.zeros(count)])
+    return (weights + _SMOOTHING * (labels >= 0).mean()).take(labels, axis=0)
 
 
-def candidate_starts(
-    rows: Rows, constraints: Constraints, index: int, rng: np.random.Generator
+def fit_labels(
+    rows: Rows,
+    values: NDArray,
+    weights: NDArray,
+    neutral: Parameters,
+    constraints: Constraints,
 ) -> Iterator[Parameters]:
-    """Yield the variants of one start, of which the most likely should be taken."""
+    """Yield rough fits to weighted rows. A hidden state is their principal part."""
     sizes = constraints.sizes
-    values = winsorize_and_fill(rows, constraints.floor, rng)
-    neutral = neutral_parameters(rows, sizes)
-    usable = rows.scored(sizes.n_conditioned)
-    for labels in labellings(rows, values, constraints, index, rng):
-        weights = labels[:, None] == np.arange(sizes.n_regimes)
-        weights = (weights + SMOOTHING * (labels >= 0).mean()) * usable[:, None]
-        if not sizes.kind.has_hidden_state:
-            diagonal = constraints.noise_type != "full"
-            moments = window_moments(
-                values, rows.inputs, weights, sizes.order, diagonal
-            )
-            sums = lag_regression(moments, sizes.order, rows.inputs.shape[1])
-            yield _with_dynamics(neutral, sums, constraints)
-            continue
-        for guess, residuals in _levels(rows, values, weights, neutral, constraints):
-            subspace = principal_subspace(residuals, weights, guess, constraints)
-            guess, moments = _with_channels(rows, values, weights, guess, subspace)
-            yield _with_dynamics(guess, _lag_sums(moments, sizes), constraints)
+    if not sizes.kind.has_hidden_state:
+        diagonal = constraints.noise_type != "full"
+        moments = window_moments(values, rows.inputs, weights, sizes.order, diagonal)
+        sums = lag_regression(moments, sizes.order, rows.inputs.shape[1])
+        yield _with_dynamics(neutral, sums, constraints)
+        return
+    for guess, residuals in _levels(rows, values, weights, neutral, constraints):
+        subspace = principal_subspace(residuals, weights, guess, constraints)
+        guess, moments = _with_channels(rows, values, weights, guess, subspace)
+        yield _with_dynamics(guess, _lag_sums(moments, sizes), constraints)
 
 
 def canonical_starts(
@@ -109,7 +90,7 @@ def canonical_starts(
     is a local maximum when the true roots are slow pairs. So other lags are tried too.
     """
     sizes = constraints.sizes
-    weights = (proba + SMOOTHING / sizes.n_regimes) * rows.scored(0)[:, None]
+    weights = (proba + _SMOOTHING / sizes.n_regimes) * rows.scored(0)[:, None]
     if sizes.kind.has_process_per_regime:  # a switch among the lags hides the past
         shifts = range(-1, 2 * sizes.order + 1)
         weights = np.min([np.roll(weights, shift, axis=0) for shift in shifts], axis=0)

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import inverse_root
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.problem import Schedule
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.starts.clusters import whitened
-from skssm.switching._fit.starts.guess import winsorize_and_fill
+from skssm.switching._fit.starts.gaps import winsorize_and_fill
 from skssm.switching._fit.starts.pilot import pilot_proba
+from skssm.switching._fit.starts.recipes import whitened
 from skssm.switching._fit.starts.subspace import (
     canonical_correlations,
     leading_components,
@@ -30,12 +29,7 @@ _MIN_GAIN = 0.02
 _CORRELATION_COST = 2.0
 
 
-def choose_state_dim(
-    rows: Rows,
-    constraints: Constraints,
-    schedule: Schedule,
-    generators: list[np.random.Generator],
-) -> int:
+def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -> int:
     """Count the directions that the past predicts, or whose variance switches.
 
     A rough "var" tells the regimes. A direction counts if it gains more likelihood
@@ -45,9 +39,7 @@ def choose_state_dim(
     if sizes.n_channels == 1:
         return 1
     rows, lags = scaling.rows, sizes.order + 1
-    values = winsorize_and_fill(
-        rows, scaling.constraints.floor, generators[0].spawn(1)[0]
-    )
+    values = winsorize_and_fill(rows, scaling.constraints.floor)
     values -= rows.inputs @ np.linalg.lstsq(rows.inputs, values)[0]
     usable = 1.0 * (rows.scored(0) & (rows.positions >= lags))[:, None]
     reduced = values @ leading_components(values, lags, 1)
@@ -63,9 +55,7 @@ def choose_state_dim(
         scores = np.hstack(
             [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
         )
-        for proba in pilot_proba(
-            rows, scores, sizes.n_regimes, sizes.order, schedule.max_iter, generators
-        ):
+        for proba in pilot_proba(rows, scores, sizes, sizes.order, n_jobs):
             count = max(
                 -(-overall // sizes.n_processes),
                 # Among few variables, a weak direction stands out more easily.

@@ -1,0 +1,111 @@
+"""The search for the best maximum: which starts are tried, and in what order."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from skssm._utils.parallel import Workers
+from skssm.switching._fit.restarts import Restarts
+from skssm.switching._fit.run import Seed, Start
+from skssm.switching._fit.screening import cheaper_rows, explains_all
+from skssm.switching._fit.starts.moves import moves
+from skssm.switching._model.inference import pass_work
+from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.rows import Rows
+
+# The multiplications in one pass of every start: a tenth of a second.
+_START_WORK = 2e8
+_MAX_HIDDEN_STARTS, _MAX_STARTS = 9, 32
+_ROWS_PER_START = 8  # a short series has few labellings
+# With this many rows for each parameter, chance makes no maxima that draw two starts.
+_AMPLE_ROWS = 50
+_COSTLY_PASS = 3e7
+_MAX_MOVE_ROUNDS = 4
+_ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
+
+
+def default_n_starts(rows: Rows, sizes: Sizes) -> int:
+    """The most starts for ``n_init="auto"``: fewer where a pass is costly."""
+    is_hidden = sizes.kind.has_hidden_state
+    most = _MAX_HIDDEN_STARTS if is_hidden else _MAX_STARTS
+    count = min(_START_WORK / pass_work(rows, sizes), len(rows) / _ROWS_PER_START, most)
+    return int(max(count, 2 if is_hidden else 6))
+
+
+def max_n_starts(n_seeds: int) -> int:
+    """A bound on the starts that `search` makes of so many seeds."""
+    return n_seeds + _MAX_MOVE_ROUNDS * _n_moves(n_seeds) + 2
+
+
+def search(
+    restarts: Restarts,
+    starts: list[np.random.Generator] | Parameters,
+    before_race: Callable[[Restarts], None] | None = None,
+) -> None:
+    """Race a start from each generator, then moves from the leader while they gain.
+
+    A search that stops early takes its starts in waves, each as large as all before.
+    With a step `before_race`, which may add starts of its own, there is only one wave.
+    """
+    problem, rows = restarts.problem, restarts.rows
+
+    def race(wave: Sequence[Start]) -> None:
+        restarts.add(wave)
+        if before_race and not restarts.stopped:
+            before_race(restarts)
+        restarts.race()
+
+    if isinstance(starts, Parameters):
+        return race([starts])
+    if not problem.needs_restarts(rows):
+        return race([Seed(0, starts[0])])
+    rng = starts[0].spawn(1)[0]  # workers may use up the others, or copies
+    seeds = [Seed(*start) for start in enumerate(starts)]
+    if (cheaper := cheaper_rows(rows, problem)) is not None:
+        race(_rough_starts(cheaper, restarts, starts))
+        if restarts.runs and explains_all(rows, restarts.leader.parameters):
+            return None
+    is_ample = problem.n_scored > _AMPLE_ROWS * problem.vector.size
+    is_costly = pass_work(rows, problem.constraints.sizes) > _COSTLY_PASS
+    n_first = len(seeds)
+    if problem.schedule.stops_early and not before_race:
+        n_first = 2 if is_costly else 6 if is_ample else len(problem.recipes)
+    n_taken = 0
+    while wave := seeds[n_taken : max(2 * n_taken, n_first)]:
+        n_taken += len(wave)
+        race(wave)
+        quorum = 2 if is_ample or is_costly else 0.7 * restarts.n_starts
+        if restarts.stopped or restarts.n_agreeing() >= quorum:
+            return
+    if not problem.pins_regimes(rows) and restarts.runs:
+        _move(restarts, _n_moves(len(seeds)), rng)
+
+
+def _n_moves(n_seeds: int) -> int:
+    return 2 * (n_seeds // 4)
+
+
+def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:
+    """Race rounds of moves from the leader, until one finds no better maximum."""
+    for turn in range(_MAX_MOVE_ROUNDS if count else 0):
+        leader, first = restarts.leader, turn * count
+        turns = range(first, first + count)
+        restarts.add(
+            moves(restarts.rows, restarts.problem, leader.parameters, turns, rng)
+        )
+        restarts.race()
+        if restarts.stopped or restarts.is_same(leader, restarts.leader):
+            return
+
+
+def _rough_starts(
+    rows: Rows, restarts: Restarts, generators: list[np.random.Generator]
+) -> list[Start]:
+    """The best two results of a search on cheaper rows."""
+    problem = restarts.problem
+    schedule = problem.schedule._replace(tol=max(problem.schedule.tol, _ROUGH_TOL))
+    rough_problem = type(problem)(rows, problem.constraints, schedule)
+    with Workers(restarts.workers.n_workers, rows) as workers:
+        rough = Restarts(rows, rough_problem, workers)
+        search(rough, [rng.spawn(1)[0] for rng in generators])
+    return [run.parameters for run in rough.best_runs()[:2]]

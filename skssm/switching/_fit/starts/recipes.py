@@ -1,0 +1,231 @@
+"""The recipes for first guesses of the regimes. Each labels the rows."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.vq import ClusterError, kmeans2, vq
+from scipy.ndimage import uniform_filter1d
+
+from skssm._utils.linalg import principal_axes
+from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.starts.gaps import winsorize_and_fill
+from skssm.switching._model.rows import Rows
+
+_MAX_COMPONENTS = 6
+_MAX_LAGGED = 24  # columns of lagged components
+_TAIL_SHARE = 0.15
+
+
+class Features:
+    """The rows as the starts see them.
+
+    `values` has all rows, without gaps or gross outliers. The rest has the `usable`
+    ones, which are those that the fit scores.
+    """
+
+    def __init__(self, rows: Rows, constraints: Constraints) -> None:
+        sizes = constraints.sizes
+        self.n_regimes, self._constraints = sizes.n_regimes, constraints
+        self.values = winsorize_and_fill(rows, constraints.floor)
+        self.usable = rows.scored(sizes.n_conditioned)
+        count = max(_MAX_COMPONENTS, sizes.n_regimes)
+        if sizes.kind.has_hidden_state:
+            count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
+        scores = whitened(self.values, count)
+        n_lags = min(sizes.order, max(_MAX_LAGGED // scores.shape[1], 1))
+        self.levels = scores[self.usable]
+        self.lags = [
+            np.roll(scores, lag + 1, axis=0)[self.usable] for lag in range(n_lags)
+        ]
+        self.inputs = rows.inputs[self.usable]
+
+    @cached_property
+    def innovations(self) -> NDArray:
+        """What one regression on the lags and inputs leaves, whitened."""
+        design = np.hstack([*self.lags, self.inputs])
+        gram, cross = design.T @ design, design.T @ self.levels
+        residuals = self.levels - design @ np.linalg.lstsq(gram, cross, rcond=1e-9)[0]
+        return whitened(residuals, residuals.shape[1])
+
+    @cached_property
+    def own_regressors(self) -> NDArray:
+        """The whitened regressors whose coefficients differ between the regimes."""
+        constraints = self._constraints
+        is_own = np.r_[
+            constraints.is_own("exog_coefs"), constraints.is_own("intercepts").any()
+        ]
+        lags = self.lags if constraints.is_own("ar_coefs").any() else []
+        columns = np.hstack([*lags, self.inputs[:, is_own]])
+        # The symmetric root is unique, so rounding errors cannot turn the columns.
+        variances, axes = np.linalg.eigh(columns.T @ columns / len(columns))
+        kept = variances > 1e-12 * variances.max(initial=0)
+        return columns @ (axes[:, kept] / np.sqrt(variances[kept]) @ axes[:, kept].T)
+
+    def part(self, is_kept: NDArray, n_regimes: int) -> Self:
+        """The features of some of the usable rows, to be split into `n_regimes`."""
+        part, kept = copy(self), is_kept[self.usable]
+        part.n_regimes, part.lags = n_regimes, [lag[kept] for lag in self.lags]
+        for name in ("levels", "inputs", "innovations", "own_regressors"):
+            setattr(part, name, getattr(self, name)[kept])
+        return part
+
+    def of_all_rows(self, labels: NDArray) -> NDArray:
+        """Give each row that is not usable the label of the last one that is."""
+        return labels[(self.usable.cumsum() - 1).clip(0)]
+
+
+Recipe = Callable[[Features, np.random.Generator], NDArray]
+
+
+def whitened(values: NDArray, count: int) -> NDArray:
+    """The leading principal components, with unit variance."""
+    if not count:
+        return values[:, :0]
+    centred = values - np.full(len(values), 1 / len(values)) @ values
+    axes, deviations = principal_axes(centred.T @ centred / len(values), count)
+    return centred @ (axes / deviations)
+
+
+def stretches(
+    length: int, with_lags: bool, features: Features, rng: np.random.Generator
+) -> NDArray:
+    """k-means on the second moments of stretches of about `length` rows."""
+    n_rows, count = len(features.levels), features.n_regimes
+    length = _about(length, n_rows // (4 * count), rng)
+    parts = [features.innovations, features.inputs[:, -1:]]
+    if with_lags:
+        exog = features.inputs[:, :-1]
+        parts += [
+            *features.lags[:1],
+            whitened(exog, min(exog.shape[1], _MAX_COMPONENTS)),
+        ]
+    n_stretches = n_rows // length
+    blocks = np.hstack(parts)[: n_stretches * length].reshape(n_stretches, length, -1)
+    # Logarithms make the noise of a moment independent of its size.
+    variances, axes = np.linalg.eigh(blocks.mT @ blocks / length)
+    ridge = 0.02 + 0.2 * blocks.shape[2] / length
+    logarithms = (axes * np.log(variances + ridge)[:, None]) @ axes.mT
+    labels = _k_means(logarithms.reshape(n_stretches, -1), count, rng)
+    return labels[np.minimum(np.arange(n_rows) // length, n_stretches - 1)]
+
+
+def clusters(features: Features, rng: np.random.Generator) -> NDArray:
+    """k-means on single rows."""
+    return _k_means(features.levels, features.n_regimes, rng)
+
+
+def sizes(width: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """Split by the size of the innovations, averaged over about `width` rows."""
+    norms = np.linalg.norm(features.innovations, axis=1)
+    return _split(_averaged(norms, width, rng), features.n_regimes, rng)
+
+
+def levels(width: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """Split by the level along a random direction."""
+    level = features.levels @ rng.standard_normal(features.levels.shape[1])
+    return _split(_averaged(level, width, rng), features.n_regimes, rng)
+
+
+def gains(width: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """Split by what a random change of the regimes' own coefficients would gain."""
+    own, innovations = features.own_regressors, features.innovations
+    if not own.size:
+        return sizes(width, features, rng)
+    count = features.n_regimes
+    changes = rng.standard_normal((count, own.shape[1], innovations.shape[1]))
+    gained = _averaged((own @ changes * innovations).sum(axis=2), width, rng)
+    if count > 2 and changes[0].size > 1:
+        return gained.argmax(axis=0)
+    return _split(gained[0], count, rng)
+
+
+def tail(sign: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """One regime for a tail of the first principal component; the rest go by level."""
+    shares = np.linspace(_TAIL_SHARE, 1, features.n_regimes)[:-1]
+    return _cut(sign * features.levels[:, 0], shares)
+
+
+def periods(features: Features, rng: np.random.Generator) -> NDArray:
+    """One stay in each regime."""
+    return _split(np.arange(len(features.levels)), features.n_regimes, rng)
+
+
+def chance(width: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """Random regimes that last about `width` rows."""
+    n_rows = len(features.levels)
+    width = _about(width, n_rows // 4, rng)
+    labels = rng.integers(features.n_regimes, size=n_rows // width + 1)
+    return np.repeat(labels, width)[:n_rows]
+
+
+# The starts take turns through a list, whose most useful recipes come first.
+RECIPES: tuple[Recipe, ...] = (
+    partial(stretches, 20, True),
+    partial(stretches, 8, False),
+    clusters,
+    partial(sizes, 1),
+    partial(tail, 1),
+    partial(tail, -1),
+    periods,
+    partial(sizes, 10),
+    partial(stretches, 20, False),
+    partial(chance, 1),
+    partial(gains, 3),
+    partial(chance, 10),
+)
+REGRESSION_RECIPES: tuple[Recipe, ...] = (
+    partial(gains, 1),
+    partial(sizes, 4),
+    partial(levels, 2),
+    partial(gains, 4),
+    partial(sizes, 20),
+    partial(gains, 20),
+    partial(gains, 2),
+    partial(chance, 3),
+    partial(levels, 12),
+    partial(sizes, 2),
+    partial(gains, 80),
+    partial(gains, 1),
+)
+
+
+def _about(length: int, most: int, rng: np.random.Generator) -> int:
+    return max(min(round(length * rng.uniform(0.7, 1.4)), most), 1)
+
+
+def _averaged(scores: NDArray, width: int, rng: np.random.Generator) -> NDArray:
+    return uniform_filter1d(scores, _about(width, scores.shape[-1] // 4, rng))
+
+
+def _split(scores: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+    """Label the rows by their scores' ranks, in `count` groups of random sizes."""
+    return _cut(scores, rng.dirichlet([5] * count).cumsum()[:-1])
+
+
+def _cut(scores: NDArray, shares: NDArray) -> NDArray:
+    # A cut must not fall on a row, where rounding would decide.
+    cuts = np.quantile(scores, shares, method="lower") + 1e-9
+    return np.searchsorted(cuts, scores)
+
+
+def _k_means(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+    """The tightest of a few clusterings, or random labels if the points are too few."""
+    sample = points[:: max(len(points) // 1000, 1)]
+    found = []
+    for _ in range(2 if np.ptp(sample, axis=0).any() else 0):
+        try:
+            centres, labels = kmeans2(
+                sample, count, 6, minit="++", missing="raise", seed=rng
+            )
+        except ClusterError:
+            continue
+        found.append((np.square(sample - centres[labels]).sum(), centres))
+    if not found:
+        return rng.integers(count, size=len(points))
+    least = min(spread for spread, _ in found)
+    centres = next(centres for spread, centres in found if spread <= least * (1 + 1e-9))
+    return vq(points, centres)[0]
