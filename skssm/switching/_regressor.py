@@ -387,7 +387,11 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         if y is not ...:
             target = read_target(X, y, len(frame), self, allow_nan=True)
         # Without labels of its own, X takes those of y, whose order is then checked.
-        if isinstance(y, pd.Series) and not isinstance(X, pd.DataFrame):
+        only_counts = frame.columns.empty and frame.index.dtype.kind == "i"
+        is_labelled = isinstance(X, pd.DataFrame) and (
+            frame.index.name or not only_counts
+        )
+        if isinstance(y, pd.Series | pd.DataFrame) and not is_labelled:
             frame = frame.set_axis(y.index)
         columns = read_columns(frame, roles)
         columns = columns._replace(exog=columns.channels, channels=[])

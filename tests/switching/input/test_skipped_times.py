@@ -243,6 +243,13 @@ def test_a_regression_bridges_a_gap_unless_its_lags_need_the_regressors(form, or
     assert found == pytest.approx(model.log_likelihood_, abs=1e-3)
 
 
+@pytest.mark.parametrize("X", [None, pd.DataFrame(index=range(KEPT.sum()))])
+def test_without_regressors_the_target_has_the_times(X):
+    y, model = dated(VALUES)[0], MarkovSwitchingRegressor(1, order=1)
+    expected = model.fit(None, y.where(KEPT)).log_likelihood_
+    assert model.fit(X, y[KEPT]).log_likelihood_ == pytest.approx(expected)
+
+
 def test_stretches_that_are_all_too_short_are_named():
     X = dated(VALUES)[np.arange(N) % 3 > 0]
     with pytest.raises(ValueError, match=r"index skips times.*order=2"):
