@@ -212,14 +212,14 @@ def gaps(seeds=(0, 1, 2)):
                 partial(model.fit, np.where(is_missing, np.nan, X)),
             )
             print(
-                f"{n_rows} x {n_channels}, order {order}, {count} regimes: {holed:.2f} s,"
-                f" {holed / whole:.1f} times the complete fit (target 4);"
+                f"{n_rows} x {n_channels}, order {order}, {count} regimes:"
+                f" {holed:.2f} s, {holed / whole:.1f} times as long (target 4);"
                 f" log-likelihood {model.log_likelihood_:.1f}"
             )
 
 
 def diagonal(seeds=(0, 1, 2)):
-    """The default fit of a diagonal hidden Markov model, beside hmmlearn's one start."""
+    """A diagonal hidden Markov model's default fit, beside hmmlearn's one start."""
     from hmmlearn.hmm import GaussianHMM
 
     sizes = (
@@ -247,7 +247,7 @@ def diagonal(seeds=(0, 1, 2)):
             print(
                 f"{n_rows} x {n_channels}, {count} regimes: {1e3 * ours:.0f} ms,"
                 f" {theirs / ours:.1f} times as fast (target 2); log-likelihood"
-                f" {model.log_likelihood_ - peer().fit(X).score(X):+.1f} beside the peer's"
+                f" {model.log_likelihood_ - peer().fit(X).score(X):+.1f} over it"
             )
 
 

@@ -89,7 +89,7 @@ def estimate(
         is_hidden = constraints.sizes.kind.has_hidden_state
         search(restarts, first, with_hidden_state if is_hidden else None)
         if constraints.chooses_shrinkage and restarts.runs and not restarts.stopped:
-            _shrink_starved_regimes(restarts)
+            _shrink_spurious_regimes(restarts)
         if restarts.runs:
             return _report(restarts.best_runs(), scaling, restarts, keeps_order)
     raise ValueError(
@@ -108,12 +108,12 @@ def _fewest_rows(rows: Rows, constraints: Constraints) -> float:
     return min(min(n_known) + n_unknown, scored.sum() / count)
 
 
-def _shrink_starved_regimes(restarts: Restarts) -> None:
-    """Fit again with more imagined rows, if even the winner has a starved regime."""
+def _shrink_spurious_regimes(restarts: Restarts) -> None:
+    """Fit again with more imagined rows, if even the winner has a spurious regime."""
     constraints, leader = restarts.problem.constraints, restarts.leader
     count = default_shrinkage(constraints, leader.occupancy.min())
-    starved = restarts.problem.starved_regimes(leader.parameters, leader.occupancy)
-    if starved.any() and count > constraints.shrinkage:
+    spurious = restarts.problem.spurious_regimes(leader.parameters, leader.occupancy)
+    if spurious.any() and count > constraints.shrinkage:
         restarts.change_constraints(with_shrinkage(restarts.rows, constraints, count))
         restarts.race()
 
@@ -147,7 +147,7 @@ def _report(
     occupancy = proba[scaling.rows.positions >= sizes.n_conditioned].sum(axis=0)
     others = [agreement(proba, other) for other in probas]
     totals = np.array([run.log_likelihood for run in runs]) - scaling.log_jacobian
-    degenerate = problem.degenerate_regimes(winner.parameters, occupancy)[order]
+    spurious = problem.spurious_regimes(winner.parameters, occupancy)[order]
     return FitResult(
         parameters.permuted(order),
         occupancy[order] / occupancy.sum(),
@@ -158,11 +158,11 @@ def _report(
         totals,
         np.array([1.0, *others]),
         problem.constraints.shrinkage,
-        list(_warnings(restarts, winner, np.flatnonzero(degenerate))),
+        list(_warnings(restarts, winner, np.flatnonzero(spurious))),
     )
 
 
-def _warnings(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[str]:
+def _warnings(restarts: Restarts, winner: Run, spurious: NDArray) -> Iterator[str]:
     if failures := restarts.failures:
         yield (
             f"{len(failures)} of {restarts.n_starts} starts broke down "
@@ -176,9 +176,9 @@ def _warnings(restarts: Restarts, winner: Run, degenerate: NDArray) -> Iterator[
             f"The best start did not converge in {len(winner.history)} iterations. "
             + advice
         )
-    if degenerate.size:
+    if spurious.size:
         yield (
-            f"Regimes {degenerate.tolist()} hold too few distinct rows to be "
+            f"Regimes {spurious.tolist()} hold too few distinct rows to be "
             "estimated. Lower n_components or, if `decode` shows that they hold "
             "outliers or repeated values, set those to NaN."
         )

@@ -33,7 +33,7 @@ _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # With fewer rows than this beyond those that it can fit exactly, a regime is saturated.
 _MIN_SPARE_ROWS = 1.5
 # A few rows that happen to lie near a plane give a maximum with a small variance. A
-# regime is degenerate if it has fewer spare rows than this, and less than this share of
+# regime is spurious if it has fewer spare rows than this, and less than this share of
 # the others' variance. Every ten own coefficients call for as many rows again.
 _TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
 _OF_A_REGIME = "intercepts", "state_covariances", "ar_coefs", "loadings", "exog_coefs"
@@ -190,30 +190,35 @@ class Problem:
         """What a run's log-likelihood is marked down by, when runs are compared."""
         return 0.0
 
-    def starved_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
-        """Which regimes owe their likelihood to few rows for their parameters."""
+    def spurious_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
+        """Which regimes are degenerate, or fit their few rows suspiciously well."""
+        spurious = self.degenerate_regimes(parameters, occupancy)
+        spare = self._spare_rows(occupancy) / (1 + self.constraints.n_own_coefs / 10)
+        if parameters.kind.has_hidden_state:
+            return spurious
+        noises = parameters.state_covariances
+        for j in np.flatnonzero(spare < _TOO_TIGHT[-1][0]):
+            weights = np.where(np.arange(len(noises)) == j, 0, occupancy) + 1e-9
+            whitener = inverse_root(noises[j])[0]
+            others = whitener @ np.average(noises, 0, weights) @ whitener.T
+            share = 1 / np.linalg.eigvalsh(others)[-1]
+            spurious[j] |= any(spare[j] < n and share < low for n, low in _TOO_TIGHT)
+        return spurious
+
+    def _spare_rows(self, occupancy: NDArray) -> NDArray:
         constraints = self.constraints
-        spare = occupancy + constraints.shrinkage - constraints.n_saturating_rows
-        starved = np.minimum(spare, occupancy - 1) < _MIN_SPARE_ROWS
-        spare /= 1 + constraints.n_own_coefs / 10
-        if spare.min() < _TOO_TIGHT[-1][0] and not parameters.kind.has_hidden_state:
-            noises = parameters.state_covariances
-            whiteners = inverse_root(noises)[0]
-            for j, weights in enumerate(occupancy * (1 - np.eye(len(noises))) + 1e-9):
-                others = np.average(noises, axis=0, weights=weights)
-                ratio = np.linalg.eigvalsh(whiteners[j] @ others @ whiteners[j].T)[-1]
-                starved[j] |= any(spare[j] < n and ratio * s > 1 for n, s in _TOO_TIGHT)
-        return starved & (len(occupancy) > 1)
+        return occupancy + constraints.shrinkage - constraints.n_saturating_rows
 
     def degenerate_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
-        """Which regimes are starved, or have lost a variance that the others have.
+        """Which regimes have no rows to spare, or lack a variance that others have.
 
         Such a regime buys an unbounded likelihood with repeated values or an outlier.
         """
-        degenerate = self.starved_regimes(parameters, occupancy)
-        rule = self.constraints.rules["state_covariances"]
+        spare = np.minimum(self._spare_rows(occupancy), occupancy - 1)
+        degenerate = (spare < _MIN_SPARE_ROWS) & (len(occupancy) > 1)
         if parameters.kind.has_hidden_state:
             return degenerate
+        rule = self.constraints.rules["state_covariances"]
         units = np.sqrt(np.outer(rule.floors, rule.floors))
         noises = parameters.state_covariances / units
         if is_positive_definite(noises, 2.0):

@@ -203,7 +203,7 @@ class Restarts:
 
     def _record(self, number: int, run: Run) -> None:
         problem, parameters = self.problem, run.parameters
-        faults = problem.degenerate_regimes(parameters, run.occupancy)
+        faults = problem.spurious_regimes(parameters, run.occupancy)
         faults |= problem.twin_regimes(parameters)
         value = run.value - problem.penalty(parameters)
         self.runs[number], self._marks[number] = run, (faults.sum(), value)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skssm._utils.linalg import correlations
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints, fill_rows
 from skssm.switching._input.parameters import check_parameters
@@ -20,6 +21,7 @@ _COLLINEAR = 1e-12  # a smaller share of a column is rounding error
 def check_data(series: Series, constraints: Constraints) -> None:
     """Refuse data from which the model cannot be estimated, naming the cause."""
     _check_channels(series)
+    _check_noise(constraints)
     _check_length(series.rows, constraints.fixed.sizes, constraints.noise_type)
     if series.rows.known is not None:
         _check_known_path(series, constraints)
@@ -69,6 +71,20 @@ def _check_channels(series: Series) -> None:
                 f"Channel {name!r} of X spans {high - low:.1e}, so its variance is "
                 "beyond the range of floating point. Rescale it."
             )
+
+
+def _check_noise(constraints: Constraints) -> None:
+    """The state must move in every direction in which the noise is fixed at zero."""
+    sizes, noise = constraints.sizes, constraints.fixed.noise_covariance
+    is_fixed = ~np.isnan(noise.diagonal())
+    block = correlations(np.nan_to_num(noise[np.ix_(is_fixed, is_fixed)]))
+    n_silent = (np.linalg.eigvalsh(block) < _COLLINEAR).sum()
+    if n_silent > sizes.state_dim:
+        raise ValueError(
+            f"fixed['noise_covariance'] is zero in {n_silent} directions, and a state "
+            f"of dimension {sizes.state_dim} cannot make the rows' covariance positive "
+            f"definite. Set state_dim to {n_silent} or more, or free the noise."
+        )
 
 
 def _check_known_path(series: Series, constraints: Constraints) -> None:
