@@ -259,8 +259,8 @@ def recordings():
             X, held = (file[f"{name}_{part}_X"] for part in ("train", "test"))
         model = SwitchingStateSpace(count, sequence_column=0, random_state=0)
         print(
-            f"{name}: {timed_fit(model, X):.1f} s (target 20), state {model.state_dim_},"
-            f" converged {model.converged_}, held-out score {model.score(held):.2f}"
+            f"{name}: {timed_fit(model, X):.1f} s (target 20), dim {model.state_dim_},"
+            f" converged {model.converged_}, held out {model.score(held):.2f}"
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from skssm.switching._fit.problem import Problem
@@ -13,6 +14,7 @@ from skssm.switching._model.rows import Rows
 
 _WORST_SHARE, _WORST_WIDTH = 1 / 3, 15  # of the rows, by their mean over so many
 _MIN_SPLIT_ROWS = 8
+_MAX_SHIFT = 0.2  # of the rows
 
 
 def moves(
@@ -22,55 +24,46 @@ def moves(
     turns: range,
     rng: np.random.Generator,
 ) -> list[Move]:
-    """A move for each turn. One regime gives up its rows, and gets others."""
+    """A move for each turn, which mostly gives a spare regime other rows.
+
+    The first two take the least used regime, and later ones any.
+    """
     inference = infer(rows, parameters, Smoother(problem.schedule.lookahead))
-    terms = np.asarray(inference.chain.log_likelihoods)
-    labels, by_use = (
-        inference.proba.argmax(axis=1),
-        inference.proba.sum(axis=0).argsort(),
-    )
-    features, count, found = problem.features(rows), len(by_use), []
+    labels, features = inference.proba.argmax(axis=1), problem.features(rows)
+    by_use, found = inference.proba.sum(axis=0).argsort(), []
     for turn in turns:
-        kind = turn % 4
-        if count == 2 and kind in (0, 2):
-            kind = 4 + kind // 2
-        order = by_use if turn < 2 else rng.permutation(count)
-        spare, source = order[0], order[-1]
+        spare, *_, source = by_use if turn < 2 else rng.permutation(by_use)
         new, start = np.where(labels == spare, -1, labels), parameters
-        if kind in (0, 2):
-            is_split = (labels == source) & features.usable
-            if is_split.sum() < _MIN_SPLIT_ROWS:
-                continue
-            recipe = problem.recipes[rng.integers(len(problem.recipes)) if turn else 0]
+        is_split = (labels == source) & features.usable
+        if turn % 2 == 0 and is_split.sum() >= _MIN_SPLIT_ROWS:
+            # It takes a part of another regime, by one of the recipes.
+            recipe = problem.recipes[turn // 2 % len(problem.recipes)]
             halves = recipe(features.part(is_split, 2), rng)
             new[is_split] = np.where(halves, spare, source)
             start = _with_copy(parameters, spare, source)
-        elif kind == 1:
-            share, width = _WORST_SHARE, _WORST_WIDTH
-            if turn > 1:
-                share, width = share * rng.uniform(0.1, 1), rng.integers(1, width)
-            means = uniform_filter1d(terms, width)
-            new[means <= np.quantile(means, share)] = spare
-        elif kind in (3, 5):
-            width = max(int(len(rows) * rng.uniform(0.03, 0.2)), 1)
-            switches = np.flatnonzero(np.diff(labels))
-            at = rng.choice(switches) if switches.size else rng.integers(len(rows) - 1)
-            new = labels.copy()
-            if rng.random() < 0.5:
-                new[at : at + width] = labels[at]
-            else:
-                new[max(at - width, 0) : at + 1] = labels[at + 1]
+        elif turn % 4 == 1:
+            # It takes the rows that are explained worst.
+            scale = 1 if turn == 1 else rng.uniform(0.1, 1)
+            terms = np.asarray(inference.chain.log_likelihoods)
+            means = uniform_filter1d(terms, round(scale * _WORST_WIDTH))
+            new[means <= np.quantile(means, scale * _WORST_SHARE)] = spare
         else:
-            width = rng.integers(1, 10)
-            blocks = np.repeat(rng.random(len(rows)) < 0.4, width)[: len(rows)]
-            new = np.where(
-                blocks,
-                np.repeat(rng.integers(count, size=len(rows)), width)[: len(rows)],
-                labels,
-            )
+            new = _shifted(labels, rng)
         transmat = problem.label_transmat(new)
         found.append(Move(problem.constraints.tie(start, transmat=transmat), new))
     return found
+
+
+def _shifted(labels: NDArray, rng: np.random.Generator) -> NDArray:
+    """The labels with one switch moved, which small steps cannot do to a rare one."""
+    switches = np.flatnonzero(np.diff(labels)) + 1
+    row = rng.choice(switches) if switches.size else 1
+    width, new = 1 + int(len(labels) * rng.uniform(0, _MAX_SHIFT)), labels.copy()
+    if rng.random() < 0.5:
+        new[row : row + width] = labels[row - 1]
+    else:
+        new[max(row - width, 0) : row] = labels[row]
+    return new
 
 
 def _with_copy(parameters: Parameters, target: int, source: int) -> Parameters:
