@@ -2,6 +2,7 @@
 
 Run ``python benchmarks/averaging.py [OLD]``. OLD is a folder with a built copy of
 another version of skssm, which then takes turns with this one on the same data.
+``python benchmarks/averaging.py enumeration`` times each model beside a peer's fit.
 """
 
 import json
@@ -10,15 +11,21 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
+from itertools import product
 
 import numpy as np
+from _measure import cpu_seconds
 
 import skssm
 from skssm import StochasticFrontierSelector
+from skssm.datasets import make_frontier
 
 # Rows, columns, and the correlation of neighboring columns.
 DESIGNS = (500, 14, 0.7), (500, 50, 0.5), (300, 100, 0.5), (500, 40, 0.97)
 REPEATS = 3
+PEER_OPTIONS = (1, "exponential"), (2, "half_normal")
+CRITERIA = "marginal_likelihood", "bic"
 
 
 def simulate(n_rows, n_columns, correlation, seed=1):
@@ -84,6 +91,38 @@ def reference(design):
     return np.array(measure(design, settings)["inclusion"])
 
 
+def enumeration():
+    """Time all subsets of 14 columns, against the peer's fit of the whole table."""
+    from sfa import sf_model
+
+    warnings.simplefilter("ignore")
+    for (option, distribution), n_rows in product(PEER_OPTIONS, (300, 500, 2000)):
+        ratios = []
+        for seed in range(3):
+            X, y = make_frontier(
+                n_rows,
+                14,
+                n_informative=4,
+                distribution=distribution,
+                random_state=seed,
+            )
+            with_ones = np.c_[np.ones(n_rows), X]
+            peer = partial(sf_model.fit, with_ones, y, n_rows, 1, option)
+            selector = partial(
+                StochasticFrontierSelector, distribution, search="exhaustive"
+            )
+            (before,) = cpu_seconds(peer, repeat=5)
+            fits = (partial(selector(criterion=c).fit, X, y) for c in CRITERIA)
+            ours = np.array(cpu_seconds(*fits, repeat=1)) / 2**14
+            ratios.append((before + cpu_seconds(peer, repeat=5)[0]) / 2 / ours)
+        for criterion, values in zip(CRITERIA, np.transpose(ratios), strict=True):
+            print(
+                f"{distribution}, {n_rows:,} rows, {criterion}: "
+                f"{np.median(values):.0f} times as fast, at worst {values.min():.0f}",
+                flush=True,
+            )
+
+
 def main(old=None):
     # Dask gives its workers this setting, under which freed memory is not reused.
     variants = {"trimmed heap": {"MALLOC_TRIM_THRESHOLD_": "65536"}}
@@ -97,5 +136,7 @@ def main(old=None):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         print(json.dumps(measure(*json.loads(sys.argv[2]))))
+    elif sys.argv[1:] == ["enumeration"]:
+        enumeration()
     else:
         main(*sys.argv[1:])

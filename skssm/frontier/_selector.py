@@ -94,7 +94,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         As in :class:`StochasticFrontierRegressor`. Determinants are in every model.
     panel, noise_determinants, scale_determinants, weight_column, log_target
         Likewise.
-    standard_errors, fit_intercept, max_iter, tol
+    standard_errors, serial_correlation, fit_intercept, max_iter, tol
         Likewise, but `tol` is 1e-7 by default.
     terms : list of labels or ints, default=None
         The candidate columns, if not all those without another role.
@@ -143,7 +143,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         that include the spread between models; and the probability of being positive.
     coef_covariance_ : ndarray of shape (n_terms, n_terms)
         The covariance of the slopes, within and between models.
-    intercept_, intercept_se_, sigma_v_, sigma_u_, sigma_w_, sigma_h_, mu_, eta_
+    intercept_, intercept_se_, sigma_v_, sigma_u_, sigma_w_, sigma_h_, mu_, eta_, rho_
         Averages of the regressor's attributes. Those of inefficiency leave out a
         minority of models on the boundary "exponential" or "separation".
     term_names_, determinant_names_, feature_names_in_ : ndarray
@@ -154,7 +154,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         As in the regressor.
     design_, specification_, draws_ : dict
         As in the regressor. The draws come from the models by their weights.
-    n_observations_ : int
+    design_effect_ : float
+        How many times over the likelihood would count the evidence on the free columns.
+        The models' weights allow for it.
+    n_observations_, residual_notes_
         As in the regressor.
     n_samples_, n_features_in_ : int
         The shape of X.
@@ -165,7 +168,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         The number of distinct models fitted.
     search_ : str
         The search that ran.
-    models_ : dict of ndarray
+    models_ : dict
         What :meth:`models`, :meth:`path` and the predictions are built from.
     n_iter_ : int
         The most evaluations that any model's maximum took.
@@ -367,7 +370,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         limit = check_integer(self.max_models, "max_models", 1)
         budget = min(limit, 2 ** len(space.free))
         check_memory(
-            budget * (56 * len(sample.terms) + 600),
+            budget * (80 * len(sample.terms) + 600),
             f"Keeping {budget:,} models of up to {len(sample.terms):,} terms",
             "Lower max_models.",
         )
@@ -416,6 +419,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self.models_ = record_models(
             ranking, mean, owners, outcome.path, visits, candidates.settings.with_prior
         )
+        self.models_["log_likelihood"] = candidates.maxima(fits, self.n_jobs)
         return ranking
 
     def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
@@ -486,6 +490,15 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         return StoredModels(
             self.models_, self.frontier_columns_, owners, self.n_observations_
         )
+
+    def _find_maxima(self) -> None:
+        """Run the job that `fit` may have left for the models' log-likelihoods."""
+        if callable(job := getattr(self, "models_", {}).get("log_likelihood")):
+            self.models_["log_likelihood"] = job()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._find_maxima()  # so that no training rows are stored
+        return super().__getstate__()
 
     def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         return self._models().weighted()
@@ -568,7 +581,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
 
         ``weight`` is the model's share of the averages. After sampling, that is the
         posterior probability of a leading model, while a lesser one also carries the
-        weight of others like it that were never fitted.
+        weight of others like it that were never fitted. Under the marginal likelihood,
+        the first call finds the models' maxima, which can take as long as `fit`.
 
         Returns
         -------
@@ -578,6 +592,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             ``log_posterior`` (its maximum) and ``log_marginal_likelihood``; and
             ``visit``, which counts from 0 in the order that the search met them.
         """
+        self._find_maxima()
         return self._models().table(slice(None))
 
     def path(self) -> pd.DataFrame:
@@ -591,4 +606,5 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             Under `requires` a step can concern several, which commas separate.
             Other searches can find a better model than the path's last.
         """
+        self._find_maxima()
         return self._models().path()

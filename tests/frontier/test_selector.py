@@ -432,3 +432,18 @@ def test_a_stored_window_search_refits_with_the_sampler():
     stored.__setstate__(fitted.__getstate__() | old)
     assert_array_equal(stored.predict(X), fitted.predict(X))
     assert stored.fit(X, y).search_ == "sampler"
+
+
+@pytest.mark.parametrize("criterion", ["marginal_likelihood", "bic"])
+def test_weightless_models_show_their_maxima(criterion):
+    X, y = make_frontier(400, 3, distribution="exponential", random_state=0)
+    selector = StochasticFrontierSelector("exponential", criterion=criterion).fit(X, y)
+    # Storing it must finish any fits that wait, and leave the training rows behind.
+    selector = pickle.loads(pickle.dumps(selector))
+    assert isinstance(selector.models_["log_likelihood"], np.ndarray)
+    table = selector.models()
+    assert table["weight"].min() < 1e-50
+    for columns, height in zip(table["columns"], table["log_likelihood"], strict=True):
+        terms = [int(name[1:]) for name in columns]
+        alone = StochasticFrontierRegressor("exponential", terms=terms).fit(X, y)
+        assert height == pytest.approx(alone.log_likelihood_, abs=1e-5)

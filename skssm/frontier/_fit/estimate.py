@@ -10,7 +10,6 @@ from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_s
 from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._fit.prior import Prior
 from skssm.frontier._fit.restarts import Effort, has_few_rows
 from skssm.frontier._fit.sandwich import Expansion
 from skssm.frontier._fit.start import first_start
@@ -41,7 +40,6 @@ class Settings(NamedTuple):
     max_iter: int
     tol: float
     cutoff: NDArray | float = -np.inf  # a log-likelihood too low for a model to matter
-    with_maxima: bool = True  # or else, with a prior, the log-likelihood is the mode's
 
 
 class Estimates(NamedTuple):
@@ -49,7 +47,7 @@ class Estimates(NamedTuple):
 
     values: NDArray
     covariance: NDArray
-    log_likelihood: NDArray
+    log_likelihood: NDArray  # with a prior, at the mode
     least_squares_log_likelihood: NDArray
     null_log_likelihood: NDArray  # without inefficiency; with a prior, least squares
     log_posterior: NDArray  # with a prior only, like the next
@@ -58,6 +56,7 @@ class Estimates(NamedTuple):
     n_iter: NDArray
     converged: NDArray
     optimum: Optimum  # in terms of theta
+    onward: NDArray  # with a prior, the theta from which to seek the maximum likelihood
     expansion: Expansion  # of the likelihood that gave the covariance
 
     @property
@@ -122,16 +121,11 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         covariance = spread @ jacobian.mT
 
     peak = optimum.value - log_jacobian
-    log_likelihood = peak
+    log_likelihood, onward = peak, theta
     log_posterior, log_marginal = np.zeros((2, len(peak)))
     if objective.prior is not None:
-        if settings.with_maxima:
-            highest = _likelihood_maxima(
-                objective, objective.prior, fits, optimum, effort
-            )
-        else:
-            highest = optimum.value - objective.prior(theta).value
-        log_likelihood = highest - log_jacobian
+        height, onward = _without_prior(objective, fits, optimum)
+        log_likelihood = height - log_jacobian
         log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
         log_marginal = peak + log_volume - curvature.log_determinant / 2
         # A density of the coefficients in their own units, not in theta's.
@@ -149,6 +143,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         n_iter=optimum.n_iter,
         converged=optimum.converged,
         optimum=optimum,
+        onward=onward,
         expansion=Expansion(objective.likelihood, optimum, curvature, jacobian),
     )
 
@@ -181,24 +176,33 @@ def _report_panel(
     values[:, 0] += factor * mean * fits.scale * sample.target_scaling.scale
 
 
-def _likelihood_maxima(
-    posterior: FrontierObjective,
-    prior: Prior,
-    fits: LeastSquares,
-    mode: Optimum,
-    effort: Effort,
-) -> NDArray:
-    """Ascend on from the posterior mode, so that BIC and AIC keep their meaning."""
+def _without_prior(
+    posterior: FrontierObjective, fits: LeastSquares, mode: Optimum
+) -> tuple[NDArray, NDArray]:
+    """Return the log-likelihood at the mode, and a start for its own maximum."""
+    assert posterior.prior is not None
     objective = replace(posterior, prior=None)
     # At the mode the likelihood's derivatives are known without evaluating it.
-    value, gradient, hessian = prior(mode.theta)
+    value, gradient, hessian = posterior.prior(mode.theta)
     step = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
     promising = mode.value - value > objective.least_squares_value
     start = step.taken_from(mode.theta)
     if not promising.all():
         start[~promising] = first_start(objective, fits)[~promising]
-    found = maximize(objective, start, effort.max_iter, max(effort.tol, VALUE_TOL))
-    return np.maximum(found.value, objective.least_squares_value)
+    return mode.value - value, start
+
+
+@np.errstate(all="ignore")
+def likelihood_maxima(
+    sample: Sample, subsets: NDArray, onward: NDArray, settings: Settings
+) -> NDArray:
+    """Ascend on from the posterior modes, so that BIC and AIC keep their meaning."""
+    fits = least_squares(sample, subsets)
+    objective = FrontierObjective.around(fits, sample, settings.distribution, False)
+    start = onward[:, : objective.layout.size]
+    found = maximize(objective, start, settings.max_iter, max(settings.tol, VALUE_TOL))
+    log_jacobian = sample.total_weight * np.log(residual_unit(fits, sample))
+    return np.maximum(found.value, objective.least_squares_value) - log_jacobian
 
 
 def _fall_back_on_null(

@@ -23,7 +23,7 @@ def record_models(
     path: list[int],
     visits: Iterable[int],
     with_prior: bool,
-) -> dict[str, NDArray]:
+) -> dict[str, Any]:
     """Return the selector's `models_`. `path` and `visits` are subsets, in order."""
     fits, weights, places, _ = ranking
     n_kept = 1 + np.searchsorted(np.cumsum(weights), 1 - NEGLIGIBLE_WEIGHT)
@@ -31,7 +31,6 @@ def record_models(
     record = {
         "packed_columns": np.packbits(fits.columns, axis=1),
         "weight": weights,
-        "log_likelihood": fits.log_likelihood,
         "n_parameters": fits.n_parameters,
         "path": np.array([places[s] for s in path if s in places], int),
         "visit": np.argsort([places[s] for s in visits if s in places]),

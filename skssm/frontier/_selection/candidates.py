@@ -1,9 +1,8 @@
 """Candidate models: from subsets of columns to batches of fits, and their scores."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,12 @@ from scipy.special import softmax
 
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
-from skssm.frontier._fit.estimate import Settings, fit_models, needs_sandwich
+from skssm.frontier._fit.estimate import (
+    Settings,
+    fit_models,
+    likelihood_maxima,
+    needs_sandwich,
+)
 from skssm.frontier._fit.sandwich import Sandwich, bias_reduced_sandwich, design_effect
 from skssm.frontier._model.cohorts import Cohorts
 from skssm.frontier._model.layout import Layout, count_error_parameters
@@ -46,6 +50,7 @@ class Fits(NamedTuple):
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
+    onward: NDArray  # as in `Estimates`, padded on the right
 
     @classmethod
     def joined(cls, batches: list["Fits"]) -> "Fits":
@@ -94,17 +99,21 @@ def fit_batch(
     np.put_along_axis(values, places, result.values, axis=1)
     np.put_along_axis(std_errors, places, result.std_errors, axis=1)
     n_parameters = k + count_error_parameters(sample, settings.distribution)
+    log_likelihood = result.log_likelihood
+    if settings.with_prior and sample.weights is not None:  # the scores need these
+        log_likelihood = likelihood_maxima(sample, subsets, result.onward, settings)
     fits = Fits(
         columns=columns[regular],
         values=values,
         std_errors=std_errors,
-        log_likelihood=result.log_likelihood,
+        log_likelihood=log_likelihood,
         log_posterior=result.log_posterior,
         log_marginal_likelihood=result.log_marginal_likelihood,
         n_parameters=np.full(n_models, n_parameters, dtype=np.int32),
         boundary=result.boundary,
         n_iter=result.n_iter,
         converged=result.converged,
+        onward=np.pad(result.onward, [(0, 0), (0, len(sample.terms) - k)]),
     )
     finite = result.is_finite
     return regular[finite], fits.take(finite), int((~finite).sum())
@@ -123,10 +132,11 @@ def sum_covariances(
     return total
 
 
-def find_log_likelihoods(
-    sample: Sample, subsets: NDArray, settings: Settings
+def _maxima_in_order(
+    sample: Sample, tasks: list[tuple], order: NDArray, n_jobs: int | None
 ) -> NDArray:
-    return fit_models(sample, subsets, settings).log_likelihood
+    with Workers(n_jobs, sample, prefer="processes") as workers:
+        return np.concatenate(list(workers.map(likelihood_maxima, tasks)))[order]
 
 
 def widest_model_effects(
@@ -155,7 +165,7 @@ def _inflate(
     """Write into `inflation` how the sandwich changes one model's standard errors."""
     if not needs_sandwich(sample, settings):
         return None
-    result = fit_models(sample, terms[None], settings._replace(with_maxima=False))
+    result = fit_models(sample, terms[None], settings)
     if not result.is_finite[0]:
         return None
     sandwich, (errors,) = bias_reduced_sandwich(result.expansion), result.std_errors
@@ -253,32 +263,24 @@ class Candidates:
     def mean_covariance(self, columns: NDArray, weights: NDArray) -> NDArray:
         """Fit these models again, for the weighted sum of their slopes' covariances."""
         terms = self.space.terms(columns, self.sample.fit_intercept)
-        settings = self.settings._replace(with_maxima=False)
         tasks = (
-            (_positions(terms[batch]), weights[batch], settings)
+            (_positions(terms[batch]), weights[batch], self.settings)
             for batch in self._plan(terms.sum(axis=1))
         )
         return reduce(np.add, self.workers.map(sum_covariances, tasks))
 
-    @contextmanager
-    def maxima_postponed(self) -> Iterator[None]:
-        """Find the likelihood's maxima only at the end, if no score needs them.
+    def maxima(self, fits: Fits, n_jobs: int | None) -> NDArray | Callable[[], NDArray]:
+        """Return the models' maximum log-likelihoods, or the job that finds them.
 
-        In small samples they take dozens of steps, which is slow in small batches.
+        With a prior, no score needs them, and they would add half to the search's time.
         """
-        settings, first = self.settings, len(self.batches)
-        postpone = settings.with_prior and self.design_effect == 1
-        self.settings = settings._replace(with_maxima=not postpone)
-        yield
-        self.settings = settings
-        if not postpone or len(self.batches) == first:
-            return
-        self.batches[first:] = [fits := Fits.joined(self.batches[first:])]
+        if not self.settings.with_prior or self.sample.weights is not None:
+            return fits.log_likelihood
         terms = self.space.terms(fits.columns, self.sample.fit_intercept)
         plan = list(self._plan(terms.sum(axis=1)))
-        tasks = ((_positions(terms[batch]), settings) for batch in plan)
-        results = self.workers.map(find_log_likelihoods, tasks)
-        fits.log_likelihood[np.concatenate(plan)] = np.concatenate(list(results))
+        tasks = [(_positions(terms[b]), fits.onward[b], self.settings) for b in plan]
+        order = np.argsort(np.concatenate(plan))
+        return partial(_maxima_in_order, self.sample, tasks, order, n_jobs)
 
     @property
     def max_terms(self) -> int:

@@ -244,8 +244,7 @@ class _Run:
     def _delayed_acceptance(self, tol: float) -> InclusionEstimate | None:
         """Run chains on the exact scores, with the surrogate's chains as proposals."""
         search, evaluated = self.search, self._evaluated(set())
-        with self.candidates.maxima_postponed():
-            history = self._run_exact_chains(evaluated, tol)
+        history = self._run_exact_chains(evaluated, tol)
         if len(history) < _ROUNDS_PER_CHECK:
             search.cut_short = True
             return None
