@@ -6,10 +6,13 @@ python benchmarks/patches.py
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 from _measure import cpu_seconds
 from scipy.linalg import null_space
+from skimage import data
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -20,18 +23,19 @@ from skssm.patches import extract_patches
 N_ROWS, N_ITER = 20_000, 20
 
 
-def patches(sigma):
-    """Return 8 x 8 patches of alternate strips of a photograph, for fit and test.
+def patches(sigma, image=None, side=8, n_rows=N_ROWS):
+    """Return patches of alternate strips of a photograph, for fit and test.
 
     The mean is projected out, since a direction without variance would score each
     model by its floor.
     """
-    noisy = load_camera() + np.random.default_rng(0).normal(0, sigma, (512, 512))
+    image = load_camera() if image is None else image
+    noisy = np.random.default_rng(0).normal(image, sigma)
     strips = [
-        extract_patches(strip, 8, max_patches=N_ROWS // 8, random_state=0)
-        for strip in np.split(noisy, 16)
+        extract_patches(strip, side, max_patches=n_rows // 8, random_state=0)
+        for strip in np.array_split(noisy, 16)
     ]
-    basis = null_space(np.ones((1, 64)))
+    basis = null_space(np.ones((1, side**2)))
     return np.vstack(strips[::2]) @ basis, np.vstack(strips[1::2]) @ basis
 
 
@@ -60,6 +64,37 @@ def compare():
             )
 
 
+def whole_fits():
+    print("\nDefault fits of 3 components, from 3 seeds: mean and worst")
+    print(
+        f"{'':40}{'time over the peer':>20}{'nats over tol=1e-4':>20}{'the peer':>10}"
+    )
+    for name, sigma, side, n_rows in [
+        ("camera", 25, 8, 20_000),
+        ("astronaut", 25, 8, 10_000),
+        ("coffee", 15, 6, 10_000),
+        ("brick", 25, 7, 5_000),
+        ("coins", 40, 5, 30_000),
+        ("chelsea", 10, 4, 2_000),
+    ]:
+        image = getattr(data, name)()
+        image = image if image.ndim == 2 else image.mean(axis=2)
+        (train, test), rows = patches(sigma, image, side, n_rows), []
+        for seed in range(3):
+            ours = GSMPatchCovariance(noise_covariance=sigma**2, random_state=seed)
+            peer = GaussianMixture(3, random_state=seed)
+            seconds = cpu_seconds(
+                *(partial(m.fit, train) for m in (ours, peer)), repeat=1
+            )
+            longer = clone(ours).set_params(tol=1e-4).fit(train)
+            gains = [ours.score(test) - m.score(test) for m in (longer, peer)]
+            rows.append([seconds[0] / seconds[1], *gains])
+        ratio, gain, lead = np.transpose(rows)
+        values = [ratio.mean(), ratio.max(), gain.mean(), gain.min(), lead.mean()]
+        label = f"{name}, sigma {sigma}, {train.shape}"
+        print(f"{label:40}" + "".join(f"{value:10.3f}" for value in values))
+
+
 def scale_mixing():
     draw = {"max_patches": N_ROWS, "remove_mean": True, "random_state": 0}
     image = load_camera().astype(np.float32)
@@ -79,5 +114,6 @@ def scale_mixing():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
+    whole_fits()
     compare()
     scale_mixing()

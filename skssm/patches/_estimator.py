@@ -83,8 +83,10 @@ class GSMPatchCovariance(
         Number of random starts in `fit`. The one with the highest likelihood is kept.
     max_iter : int, default=200
         Most EM iterations per start.
-    tol : float, default=1e-4
-        EM stops when the mean log-likelihood per row gains less than this.
+    tol : float or "auto", default="auto"
+        EM stops when the mean log-likelihood per row gains less than this. "auto" is
+        1e-4 for clean data. For noisy data it is 1e-4 for each feature, as smaller
+        gains come from fitting the noise, and EM is sped up by extrapolation.
     warm_start : bool, default=False
         Whether `fit` continues from the last fit, in place of random starts. If the
         data's scale has changed, that fit is first rescaled.
@@ -164,7 +166,7 @@ class GSMPatchCovariance(
         reg_covar: float = 1e-6,
         n_init: int = 1,
         max_iter: int = 200,
-        tol: float = 1e-4,
+        tol: float | str = "auto",
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -205,7 +207,7 @@ class GSMPatchCovariance(
         rows, grid = self._check_fit_input(X, resume)
         scaling = self._new_scaling(rows)
         patches = scaling.whiten(rows)
-        restarts = MixtureRestarts(patches, self.max_iter, self.tol, self.n_jobs)
+        restarts = MixtureRestarts(patches, self.n_jobs, self.max_iter, *self._pace())
         starts = [
             em.draw_start(patches, self.n_components, grid, rng)
             for rng in spawn_generators(self.random_state, 1 if resume else self.n_init)
@@ -435,7 +437,8 @@ class GSMPatchCovariance(
         check_n_init(self.n_init)
         check_integer(self.max_iter, "max_iter", 1)
         check_integer(self.verbose, "verbose", 0)
-        check_real(self.tol, "tol", 0)
+        if self.tol != "auto":
+            check_real(self.tol, "tol", 0)
         check_real(self.reg_covar, "reg_covar", 0, 1)
         check_flag(self.assume_centered, "assume_centered")
         grid = check_scales(self.scales)
@@ -462,6 +465,12 @@ class GSMPatchCovariance(
 
     def _given_noise(self) -> NDArray:
         return check_noise_covariance(self.noise_covariance, self.n_features_in_)
+
+    def _pace(self) -> tuple[float, float]:
+        """Return EM's tolerance and momentum. Under noise, plain EM creeps."""
+        if self.tol == "auto" and self._given_noise().any():
+            return 1e-4 * self.n_features_in_, 0.5
+        return 1e-4 if self.tol == "auto" else float(self.tol), 0.0
 
     def _new_scaling(self, rows: NDArray) -> PatchScaling:
         noise = self._given_noise()

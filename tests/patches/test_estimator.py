@@ -175,6 +175,28 @@ def test_float32_on_an_offset(noise):
     assert single.score(rows) == pytest.approx(double.score(rows), abs=1e-3)
 
 
+def test_the_default_stops_once_new_rows_gain_no_more():
+    train, test = (
+        extract_patches(half, 6, max_patches=4000, random_state=0)
+        for half in np.split(SCENE + white(SCENE.shape), 2)
+    )
+    quick, slow = (fit(train, noise_covariance=625, tol=tol) for tol in ("auto", 1e-4))
+    assert quick.n_iter_ < slow.n_iter_ / 2
+    assert quick.score(test) > slow.score(test) - 0.05
+    assert quick.log_likelihood_history_[-1] == pytest.approx(quick.score(train), 1e-12)
+    plain = fit(train, noise_covariance=625, tol=36e-4)
+    assert quick.score(train) > plain.log_likelihood_history_[quick.n_iter_ - 1]
+    assert fit(FEW, tol="auto").n_iter_ == fit(FEW, tol=1e-4).n_iter_
+
+
+@pytest.mark.parametrize("contrast", [3, 3e4])
+def test_sums_over_many_features_resolve_the_noise(contrast):
+    rows = white((2000, 24), 2) + contrast * white((2000, 1), 1, seed=1)
+    model = fit(rows, 1, scales=1, noise_covariance=1)
+    expected = np.linalg.eigvalsh(np.cov(rows.T, bias=True)) - 1
+    assert_allclose(np.linalg.eigvalsh(model.covariances_[0]), expected, rtol=1e-4)
+
+
 def test_warm_start_continues_where_it_stopped():
     settings = {"noise_covariance": NOISE, "tol": 0, "warm_start": True}
     with pytest.warns(ConvergenceWarning, match="max_iter"):
@@ -319,6 +341,7 @@ def test_any_data_gives_a_sound_fit(
         scales=n_scales,
         noise_covariance=noise * unit**2,
         max_iter=8,
+        tol="auto",
     )
     assert np.all(np.diff(model.log_likelihood_history_) >= 0)
     kept = rows[-model.n_samples_seen_ :]  # the outlier is the first row

@@ -11,12 +11,20 @@ from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
 from skssm.patches._fit.m_step import MixtureStatistics, accumulate, m_step
 from skssm.patches._fit.start import initial_mixture
-from skssm.patches._model.mixture import CHUNK_ROWS, Mixture, e_step
+from skssm.patches._model.mixture import (
+    CHUNK_ROWS,
+    Mixture,
+    e_step,
+    resolves_noise_in_float32,
+)
 
 # Every task returns K x J scatter matrices, so there must not be many.
 _MAX_TASKS = 16
 # Rows that the starting values are computed from. More do not improve them.
 _START_ROWS = 20_000
+# From this many features on, the scatter matrices take most of the time, and are summed
+# in float32 if it resolves the noise. The likelihood keeps the precision of the data.
+_MANY_FEATURES = 20
 
 
 @dataclass(frozen=True)
@@ -54,27 +62,39 @@ def run_em(
     mixture: Mixture,
     max_iter: int,
     tol: float,
+    momentum: float = 0.0,
     step: Callable[[EMRun], bool] | None = None,
 ) -> EMRun:
     """Iterate until the mean log-likelihood of the workers' rows gains under ``tol``.
 
+    Each iteration also repeats the share ``momentum`` of the last one's change.
     ``step`` gets the run so far after each iteration, and returns True to stop.
     """
     statistics, current = sum_statistics(workers, n_rows, mixture)
     history: list[float] = []
-    converged = False
+    converged, last = False, None
     for remaining in reversed(range(max_iter)):
-        proposal = m_step(mixture, statistics)
+        proposal = update = m_step(mixture, statistics)
+        if momentum and last is not None:
+            proposal = _extrapolated(last, update, momentum)
         new_statistics, proposed = sum_statistics(
             workers, n_rows, proposal, remaining > 0
         )
-        converged = proposed - current < tol
-        if proposed >= current:  # false only at the optimum, by rounding
+        overshot = proposal is not update and proposed < current
+        converged = proposed - current < tol and not overshot
+        last = None if overshot else update
+        if proposed >= current:  # a plain step falls only at the optimum, by rounding
             mixture, statistics, current = proposal, new_statistics, proposed
         history.append(current)
         if (step and step(EMRun(mixture, history, converged))) or converged:
             break
     return EMRun(mixture, history, converged)
+
+
+def _extrapolated(old: Mixture, new: Mixture, share: float) -> Mixture:
+    weights = new.weights * np.clip(new.weights / old.weights, 0.25, 4) ** share
+    covariances = (1 + share) * new.covariances - share * old.covariances
+    return Mixture.from_covariances(weights / weights.sum(), new.scales, covariances)
 
 
 def sum_statistics(
@@ -99,9 +119,15 @@ def _task_statistics(
     patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
 ) -> tuple[MixtureStatistics, float]:
     statistics, total = MixtureStatistics.zeros(mixture), 0.0
+    single = patches.shape[1] >= _MANY_FEATURES and resolves_noise_in_float32(
+        patches[rows]
+    )
     for chunk in chunks(rows.start, rows.stop, CHUNK_ROWS):
         posterior, log_density = e_step(mixture, patches[chunk])
         total += float(log_density.sum(dtype=np.float64))
         if with_statistics:
-            statistics += accumulate(patches[chunk], posterior)
+            dtype = np.float32 if single else patches.dtype
+            statistics += accumulate(
+                patches[chunk].astype(dtype), posterior.astype(dtype)
+            )
     return statistics, total

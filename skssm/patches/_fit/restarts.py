@@ -24,9 +24,15 @@ class MixtureRestarts:
     """
 
     def __init__(
-        self, patches: NDArray, max_iter: int, tol: float, n_jobs: int | None
+        self,
+        patches: NDArray,
+        n_jobs: int | None,
+        max_iter: int,
+        tol: float,
+        momentum: float,
     ) -> None:
-        self._patches, self._limits, self._n_jobs = patches, (max_iter, tol), n_jobs
+        self._patches, self._n_jobs = patches, n_jobs
+        self._settings = (max_iter, tol, momentum)
 
     def best(
         self, starts: list[Mixture], step: Callable[[EMRun | None], bool]
@@ -36,8 +42,8 @@ class MixtureRestarts:
         with Workers(self._n_jobs, self._patches) as workers:
             if len(starts) == 1:
                 n_rows = len(self._patches)
-                return run_em(workers, n_rows, starts[0], *self._limits, step)
-            for run in workers.map(_run_alone, [(s, *self._limits) for s in starts]):
+                return run_em(workers, n_rows, starts[0], *self._settings, step)
+            for run in workers.map(_run_alone, [(s, *self._settings) for s in starts]):
                 if run is None:
                     n_failed += 1
                 elif best is None or run.history[-1] > best.history[-1]:
@@ -77,11 +83,11 @@ class MixtureRestarts:
 
 
 def _run_alone(
-    patches: NDArray, start: Mixture, max_iter: int, tol: float
+    patches: NDArray, start: Mixture, max_iter: int, tol: float, momentum: float
 ) -> EMRun | None:
     """Run EM inside one task. Return None if it breaks down."""
     try:
         with Workers(1, patches) as workers:
-            return run_em(workers, len(patches), start, max_iter, tol)
+            return run_em(workers, len(patches), start, max_iter, tol, momentum)
     except (np.linalg.LinAlgError, FloatingPointError):
         return None

@@ -19,8 +19,8 @@ _LARGEST_VALUE = 1e100
 _FLOAT32_TOL = 1e-5
 # The bulk of a feature is all but this many values, or this share, at either end.
 _MAX_OUTLIERS, _MAX_OUTLIER_SHARE = 20, 0.02
-# An outlier lies this many widths of the bulk beyond it. Nearer rows cost under 0.1
-# nats a row, and heavy tails reach that far.
+# An outlier lies this many widths of the bulk beyond it. Nearer rows cost at most
+# about 0.1 nats a row, and heavy tails reach that far.
 _OUTLIER_WIDTHS = 20
 
 
