@@ -105,18 +105,21 @@ def infer(
     rows: Rows,
     parameters: Parameters,
     smoother: Smoother | None,
-    n_kept: int = 0,
+    n_kept: int | None = None,
     carry: Carry | None = None,
     sums_only: bool = False,
 ) -> Inference:
     """Smooth the rows, or with no smoother filter them, keeping the last states.
 
-    `Inference.statistics` needs `sums_only`, which spoils single rows' likelihoods.
+    By default a filter keeps none and a smoother all. A smoother that keeps none gives
+    only the regimes' probabilities, and is faster. `Inference.statistics` needs
+    `sums_only`, which spoils single rows' likelihoods.
     """
     if smoother is None:
-        return _filter(rows, parameters, n_kept, carry)
+        return _filter(rows, parameters, n_kept or 0, carry)
     mode = {"smoothing": True, "sums_only": sums_only, **smoother._asdict()}
-    inference = _filter(rows, parameters, len(rows), carry, **mode)
+    n_kept = len(rows) if sums_only or n_kept != 0 else 0
+    inference = _filter(rows, parameters, n_kept, carry, **mode)
     inference.smooth()
     return inference
 
@@ -158,7 +161,7 @@ def pass_work(rows: Rows, sizes: Sizes) -> float:
     regimes, order = sizes.n_regimes, sizes.order
     dim, channels = sizes.state_dim, sizes.n_channels
     if sizes.kind.has_hidden_state:
-        per_pair = 300 + 4 * sizes.block_size * (order * dim) ** 2
+        per_pair = 300.0 + 4 * sizes.block_size * (order * dim) ** 2
         return len(rows) * (regimes**2 * per_pair + channels**2 / 4)
     work = len(rows) * regimes * (40 + (order + 1) * channels**2 / 4)
     if n_gaps := (order + 1) * rows.missing.size / len(rows):  # in a typical window

@@ -51,6 +51,7 @@ class Rows:
     known: NDArray | None = None
     inputs: NDArray = field(default_factory=lambda: np.empty(0))
     covariates: NDArray = field(default_factory=lambda: np.empty(0))
+    was_float32: bool = False  # whether the values came in single precision
 
     def __post_init__(self) -> None:
         for name, width in (("inputs", 1), ("covariates", 0)):
@@ -78,6 +79,10 @@ class Rows:
     def log_factorials(self) -> NDArray:
         """Each row's sum of log(y!), for counts."""
         return gammaln(self.zero_filled + 1).sum(axis=1)
+
+    @cached_property
+    def squared_values(self) -> NDArray:
+        return np.square(self.zero_filled)
 
     @cached_property
     def gap_counts(self) -> NDArray:
@@ -131,9 +136,8 @@ class Rows:
         rows = slice(self.bounds[first], self.bounds[end])
         known = None if self.known is None else self.known[rows]
         bounds = self.bounds[first : end + 1] - self.bounds[first]
-        return type(self)(
-            self.values[rows], bounds, known, self.inputs[rows], self.covariates[rows]
-        )
+        arrays = self.values[rows], bounds, known, self.inputs[rows]
+        return type(self)(*arrays, self.covariates[rows], self.was_float32)
 
     def split(self, count: int) -> list[tuple[int, int]]:
         """At most `count` runs of whole sequences, with about as many rows each."""

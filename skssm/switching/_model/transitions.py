@@ -11,7 +11,6 @@ from skssm.switching._model.kernel.chain import (
     Chain,
     logistic_transmats,
     stationary_distributions,
-    stationary_gradients,
 )
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -197,11 +196,19 @@ def pair_priors(chain: Chain) -> NDArray:
     return priors
 
 
+def _stationary_gradients(transmats: NDArray, counts: NDArray) -> NDArray:
+    """The gradients of ``counts @ log(stationary)`` by the logs of the matrices."""
+    stationary = stationary_distributions(transmats)[:, :, None]
+    fundamental = np.eye(counts.shape[1]) - transmats + stationary.mT
+    worth = np.linalg.solve(fundamental, counts[:, :, None] / stationary)
+    return stationary * transmats * worth.mT
+
+
 def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
     """The gradient of ``start_counts @ log(start_distribution)`` by log `transmat`."""
     if not is_irreducible(transmat):
         return np.zeros(transmat.shape)
-    return stationary_gradients(transmat[None], start_counts[None])[0]
+    return _stationary_gradients(transmat[None], start_counts[None])[0]
 
 
 @lru_cache(maxsize=1)
@@ -232,7 +239,7 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     transmats = np.asarray(chain.transmats)
     if _start_follows_covariates(parameters):
         firsts = np.minimum(firsts, rows.bounds[1:] - 1)
-        through_starts = stationary_gradients(transmats[firsts], starts)
+        through_starts = _stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
         entries = 0 * entries
     expected = counts @ _same_origin(size)

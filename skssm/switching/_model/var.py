@@ -36,6 +36,9 @@ from skssm.switching._model.transitions import (
 
 _NO_INTEGERS, _NO_LAGS = np.empty(0, np.intp), np.empty((0, 0, 0))
 _NO_MATRICES = np.empty((0, 0, 0, 0))
+_MIN_FLOAT32_CHANNELS = 32  # with fewer, the products are not most of a pass
+# Terms this many times a standard residual leave it an error of about 1e-5 in float32.
+_MAX_FLOAT32_TERMS = 100.0
 
 
 def window_moments(
@@ -50,7 +53,7 @@ def window_moments(
     If the noise is `diagonal`, the products of two channels may be left at zero.
     """
     if diagonal and not order:
-        return _diagonal_moments(values, inputs, weights)
+        return _diagonal_moments(values, inputs, weights, np.square(values))
     values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
     bounds = np.array([0, len(values)], np.intp)
     return Windows(values, inputs, bounds, order, _NO_LAGS, _NO_INTEGERS).moments(
@@ -58,7 +61,9 @@ def window_moments(
     )
 
 
-def _diagonal_moments(values: NDArray, inputs: NDArray, weights: NDArray) -> NDArray:
+def _diagonal_moments(
+    values: NDArray, inputs: NDArray, weights: NDArray, squares: NDArray
+) -> NDArray:
     n_inputs, width = inputs.shape[1], inputs.shape[1] + values.shape[1]
     moments = np.zeros((weights.shape[1], width, width))
     for k, column in enumerate(inputs.T):
@@ -67,7 +72,7 @@ def _diagonal_moments(values: NDArray, inputs: NDArray, weights: NDArray) -> NDA
             [weighted @ inputs, weighted @ values]
         )
     channels = np.arange(n_inputs, width)
-    moments[:, channels, channels] = weights.T @ np.square(values)
+    moments[:, channels, channels] = weights.T @ squares
     return moments
 
 
@@ -135,6 +140,7 @@ class VarInference:
             self._noise,
             self._gaps,
             self._whiteners,
+            self._rounded_whiteners(),
             log_scales,
             known,
         )
@@ -145,6 +151,25 @@ class VarInference:
         lags = side_by_side(self.parameters.ar_coefs[:, ::-1])
         coefs = np.concatenate([self.parameters.input_coefs, lags], axis=2)
         return self.rows.inputs, coefs
+
+    def _rounded_whiteners(self) -> NDArray | None:
+        """Those in float32, which is twice as fast, if wide rows came with no more.
+
+        A gradient keeps float64, and so do channels that are nearly dependent or far
+        from zero, whose residuals are small differences of large terms.
+        """
+        rows, parameters = self.rows, self.parameters
+        is_wide = rows.was_float32 and rows.values.shape[1] >= _MIN_FLOAT32_CHANNELS
+        if not is_wide or rows.missing.size or self.chain.differentiates:
+            return None
+        squares = parameters.initial_means**2 + diagonals(
+            parameters.initial_covariances
+        )
+        squares = np.tile(squares.mean(axis=0), self._order + 1)
+        terms = np.square(self._whiteners[:, :, -len(squares) :]) @ squares
+        if not terms.max() < _MAX_FLOAT32_TERMS**2:
+            return None
+        return self._whiteners.astype(np.float32)
 
     def _make_gaps(self) -> Gaps:
         count, size = len(self.rows.bounds) - 1, len(self._coefs)
@@ -270,6 +295,10 @@ class VarInference:
         """The mean and covariance of each row, which is uncertain only in its gaps."""
         rows = np.arange(len(self.rows))
         means, covariances = self._row_moments(rows, self._state_proba()[:, None])
+        if self.parameters.df <= 2:  # beside an infinite variance, none is defined
+            covariances[np.isinf(covariances) & ~np.eye(means.shape[2], dtype=bool)] = (
+                np.nan
+            )
         return means[:, 0], covariances[:, 0]
 
     def _state_proba(self) -> NDArray:
@@ -318,7 +347,9 @@ class VarInference:
         if self.parameters.df < np.inf:
             weights, occupancy = self._pass.heavy_weights()
         if diagonal and not self._order:
-            moments = _diagonal_moments(rows.zero_filled, rows.inputs, weights)
+            moments = _diagonal_moments(
+                rows.zero_filled, rows.inputs, weights, rows.squared_values
+            )
         else:
             moments = self._windows.moments(weights)
         if occupancy is None:

@@ -314,3 +314,11 @@ def test_score_is_a_weighted_mean_over_scored_rows(name):
     n_rows, count = (~np.isnan(X).all(axis=1)).sum(), model.n_parameters_
     assert_allclose(model.aic(X), -2 * n_rows * model.score(X) + 2 * count)
     assert_allclose(model.bic(X) - model.aic(X), (np.log(n_rows) - 2) * count)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("smoother", ["lookahead", "kim"])
+def test_probabilities_need_no_smoothing_of_the_states(name, smoother):
+    model = random_model(name, smoother=smoother, regimes=3, order=2)
+    X = with_gaps(model.sample(40, random_state=0)[0], 0.1)
+    assert_allclose(model.predict_proba(X), model.smooth(X).proba, atol=1e-14)

@@ -60,6 +60,7 @@ class VarPass:
         noise: ResidualLaw,
         gaps: Gaps | None,
         whiteners: NDArray,
+        rounded: NDArray | None,
         log_scales: NDArray,
         known: NDArray,
     ) -> None: ...

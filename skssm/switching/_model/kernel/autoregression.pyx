@@ -8,7 +8,8 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 cimport cython
 from blas_types cimport blas_int
 from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, sqrt
-from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm
+from libc.string cimport memcpy
+from scipy.linalg.cython_blas cimport dgemm, dgemv, dsyrk, dtrmm, dtrsm, sgemm, strmm
 from scipy.linalg.cython_lapack cimport dpotrf
 
 from skssm.switching._model.kernel.chain cimport Chain
@@ -19,9 +20,7 @@ include "doubles.pxi"
 include "gaussian.pxi"
 include "windows.pxi"
 include "gaps.pxi"
-
-cdef enum:
-    DIAGONAL_FROM = 12  # with fewer channels, BLAS is faster in spite of the zeros
+include "distances.pxi"
 
 
 @cython.final
@@ -31,7 +30,7 @@ cdef class VarPass:
     ``whiteners[j] @ window`` is a standard residual in state j. Its log density is
     ``log_scales[j]`` plus that of `noise`. `known` is empty, or holds each row's
     regime or -1. A window without gaps takes the exact step, and any other goes
-    through `gaps`.
+    through `gaps`. `rounded` is None, or the whiteners to use in single precision.
     """
 
     cdef Chain chain
@@ -39,11 +38,11 @@ cdef class VarPass:
     cdef ResidualLaw noise
     cdef Gaps gaps
     cdef const double[:, :, ::1] whiteners
+    cdef const float[:, :, ::1] rounded
     cdef const double[::1] log_scales
     cdef const Py_ssize_t[::1] known
     cdef double[::1] memory
-    cdef double[:, ::1] diagonals  # of the whiteners of the row, if they have no more
-    cdef bint is_diagonal
+    cdef double[:, ::1] diagonals, levels  # if the row's whiteners have no more
     cdef double[:, ::1] weights  # squared residuals, then their weights in the sums
     cdef double* design
     cdef double* residuals
@@ -53,16 +52,19 @@ cdef class VarPass:
 
     def __init__(
         self, Chain chain, Windows windows, ResidualLaw noise, Gaps gaps, whiteners,
-        log_scales, known,
+        rounded, log_scales, known,
     ):
         self.chain, self.windows, self.noise, self.gaps = chain, windows, noise, gaps
-        self.whiteners, self.log_scales, self.known = whiteners, log_scales, known
+        self.whiteners, self.rounded = whiteners, rounded
+        self.log_scales, self.known = log_scales, known
         cdef Py_ssize_t outputs = chain.size * windows.n_channels
         cdef Py_ssize_t room = chain.size + windows.width + outputs
         cdef Py_ssize_t size = windows.block_size(room)
         self.block_size = size
-        self.find_diagonals()
-        self.memory = np.empty(size * room)
+        self.diagonals = None
+        if windows.is_complete and windows.n_channels >= DIAGONAL_FROM:
+            self.find_diagonals()
+        self.memory = np.empty(size * (room + windows.width))  # and singles of windows
         self.log_densities = &self.memory[0]
         self.design = self.log_densities + size * chain.size
         self.residuals = self.design + size * windows.width
@@ -77,54 +79,67 @@ cdef class VarPass:
                 for b in range(a):
                     if self.whiteners[j, a, start + b] != 0:
                         return 0
-        if n >= DIAGONAL_FROM:
-            row = np.asarray(self.whiteners)[:, :, start:]
-            self.diagonals, self.is_diagonal = row.diagonal(0, 1, 2).copy(), True
+        self.diagonals, self.levels = np.empty((2, self.chain.size, n))
+        for j in range(self.chain.size):
+            for a in range(n):
+                self.diagonals[j, a] = self.whiteners[j, a, start + a]
+                self.levels[j, a] = self.whiteners[j, a, 0]
         return 0
 
     cdef int load_block(self, Py_ssize_t sequence, Py_ssize_t start) except -1 nogil:
-        """Compute the residuals and densities of a block of rows from `start`."""
-        cdef Py_ssize_t width = self.windows.width, size = self.chain.size
-        cdef Py_ssize_t outputs = size * self.windows.n_channels
+        """Compute the densities of a block of rows from `start`."""
+        cdef Py_ssize_t k, width = self.windows.width, size = self.chain.size
+        cdef Py_ssize_t n = self.windows.n_channels
         cdef Py_ssize_t rest = self.windows.values.shape[0] - start
-        cdef Py_ssize_t count = min(self.block_size, rest)
+        cdef int count = <int> min(self.block_size, rest)
+        cdef float* singles = <float*> self.residuals
         self.block_start, self.block_stop = start, start + count
         self.windows.load_rows(sequence, start, start + count, self.design)
-        cdef Py_ssize_t dense = width - self.is_diagonal * self.windows.n_channels
+        if self.diagonals is not None:
+            self.set_diagonal_norms(count)
+        elif self.rounded is not None:
+            for k in range(count * width):
+                singles[k] = <float> self.design[k]
+            set_triangular_norms(self.log_densities, self.rounded, singles, count)
+        elif n >= TRIANGULAR_FROM and self.windows.is_complete:
+            set_triangular_norms(self.log_densities, self.whiteners, self.design, count)
+        else:
+            self.whiten(count, width)
+            set_norms(self.log_densities, self.residuals, count * size, n)
+        self.set_densities(start, count)
+        return poll(&self.work, <double> count * size * (n * width + 10 * size))
+
+    cdef void whiten(self, Py_ssize_t count, Py_ssize_t n_entries) noexcept nogil:
+        """Set `residuals` to what the windows' first entries give."""
+        cdef Py_ssize_t width = self.windows.width
+        cdef Py_ssize_t outputs = self.chain.size * self.windows.n_channels
         cdef Matrix whiteners = matrix(&self.whiteners[0, 0, 0], outputs, width)
         set_product(
             matrix(self.residuals, count, outputs),
-            columns_of(matrix(self.design, count, width), 0, dense),
-            transposed(columns_of(whiteners, 0, dense)),
+            columns_of(matrix(self.design, count, width), 0, n_entries),
+            transposed(columns_of(whiteners, 0, n_entries)),
         )
-        if self.is_diagonal:
-            self.add_diagonals(count)
-        self.set_densities(start, count)
-        return poll(&self.work, <double> count * (outputs * width + 10 * size * size))
 
-    cdef void add_diagonals(self, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t t, j, k, n = self.windows.n_channels
-        cdef double* out = self.residuals
-        cdef const double* row
-        cdef const double* scales
+    cdef void set_diagonal_norms(self, Py_ssize_t count) noexcept nogil:
+        """Without lags and inputs, a residual is a state's level and the scaled row."""
+        cdef Py_ssize_t t, j, size = self.chain.size, n = self.windows.n_channels
+        cdef Py_ssize_t start = self.windows.width - n
+        cdef const double* rest
+        if start > 1:
+            self.whiten(count, start)
         for t in range(count):
-            row = self.design + (t + 1) * self.windows.width - n
-            for j in range(self.chain.size):
-                scales = &self.diagonals[j, 0]
-                for k in range(n):
-                    out[k] += scales[k] * row[k]
-                out += n
+            rest = self.residuals + t * size * n if start > 1 else &self.levels[0, 0]
+            for j in range(size):
+                self.log_densities[t * size + j] = diagonal_norm(
+                    rest + j * n, &self.diagonals[j, 0],
+                    self.design + t * (start + n) + start, n,
+                )
 
     cdef void set_densities(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        """Turn the squared lengths of the residuals into log densities."""
         cdef Py_ssize_t t, j, size = self.chain.size, n = self.windows.n_channels
         cdef double* out = self.log_densities
         cdef double peak
-        if n == 1:
-            for j in range(count * size):
-                out[j] = self.residuals[j] * self.residuals[j]
-        else:
-            for j in range(count * size):
-                out[j] = squared_norm(self.residuals + j * n, n)
         if self.noise.is_heavy:
             for j in range(count * size):
                 if self.chain.smoothing:
@@ -148,6 +163,7 @@ cdef class VarPass:
         cdef Py_ssize_t end = self.chain.ends[sequence]
         cdef Py_ssize_t scored = self.windows.first_scored(sequence)
         cdef double* densities
+        cdef const double* residuals
         self.chain.begin(sequence)
         while t < end:
             if t >= self.block_stop:
@@ -158,9 +174,10 @@ cdef class VarPass:
                     densities[j] = self.log_scales[j]
                     if self.is_excluded(t, j):
                         densities[j] = -INFINITY
+                residuals = self.residuals + (t - self.block_start) * size * self.gaps.n
                 self.gaps.filter(
                     sequence, t, densities,
-                    self.residuals + (t - self.block_start) * size * self.gaps.n,
+                    NULL if self.windows.is_complete else residuals,
                 )
             else:
                 if t < scored:  # an expanded chain runs through the first lags
@@ -193,7 +210,7 @@ cdef class VarPass:
                 first, t = self.chain.firsts[sequence], self.chain.ends[sequence] - 1
                 while t >= first:
                     start = t
-                    if not self.windows.n_gaps(t):
+                    if not (self.windows.n_gaps(t) and self.gaps.n_kept):
                         while (
                             start > max(first, t - self.block_size)
                             and not self.windows.n_gaps(start - 1)

@@ -7,11 +7,10 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 
 cimport cython
 from blas_types cimport blas_int
-from libc.math cimport INFINITY, NAN, exp, log
+from libc.math cimport INFINITY, exp, log
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm, dgemv
-from scipy.linalg.cython_lapack cimport dgesv
 
 import numpy as np
 
@@ -752,32 +751,6 @@ def stationary_distributions(const double[:, :, :] transmats):
         for j in range(size):
             out[k, j] /= total
     return distributions
-
-
-def stationary_gradients(const double[:, :, :] transmats, const double[:, :] counts):
-    """The gradients of ``counts @ log(stationary)`` by the logs of the matrices."""
-    cdef Py_ssize_t k, i, j
-    cdef blas_int size = <int> transmats.shape[1], one = 1, failed
-    cdef const double[:, ::1] stationary = stationary_distributions(transmats)
-    gradients = np.empty((transmats.shape[0], size, size))
-    cdef double[:, :, ::1] out = gradients
-    cdef double[::1] memory = np.empty(2 * size)
-    cdef double* worth = &memory[0]
-    for k in range(transmats.shape[0]):
-        for i in range(size):  # the fundamental matrix, by columns for LAPACK
-            worth[i] = counts[k, i] / stationary[k, i]
-            for j in range(size):
-                out[k, j, i] = (i == j) - transmats[k, i, j] + stationary[k, j]
-        dgesv(
-            &size, &one, &out[k, 0, 0], &size, <blas_int*> &memory[size], worth, &size,
-            &failed,
-        )
-        for i in range(size):
-            for j in range(size):
-                out[k, i, j] = NAN if failed else (
-                    stationary[k, i] * transmats[k, i, j] * worth[j]
-                )
-    return gradients
 
 
 def walk_chain(

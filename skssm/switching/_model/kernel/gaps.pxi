@@ -8,7 +8,8 @@ cdef class Gaps:
     them the law ``initial[sequence, i]`` if they precede the sequence. Otherwise they
     are independent, with the `means` and `variances` of their channels. The Gaussians
     of the last `n_kept` rows are stored, and `final` receives those that would
-    continue each sequence.
+    continue each sequence. Under Student's t they hold squared scales, which
+    `inflations` turn into covariances.
     """
 
     cdef Chain chain
@@ -19,10 +20,10 @@ cdef class Gaps:
     cdef const double[:, ::1] means, variances
     cdef double[:, :, :, ::1] final
     cdef readonly double[:, :, ::1] corrections  # with its transpose, to the moments
-    cdef double[:, ::1] weights, previous, roots, parts, scratch, slopes
+    cdef double[:, ::1] weights, inflations, previous, roots, parts, scratch, slopes
     cdef double[::1] states, window, pairs, distances, by_weight, residual
     cdef Py_ssize_t[::1] positions, channels, state_starts
-    cdef Py_ssize_t n, count, step
+    cdef Py_ssize_t n, count, step, n_kept
     cdef Py_ssize_t sequence, t, size, n_old, n_later  # of the selected window
     cdef bint is_first
     cdef double work
@@ -34,7 +35,7 @@ cdef class Gaps:
         self.chain, self.windows, self.noise = chain, windows, noise
         self.whiteners, self.initial, self.final = whiteners, initial, final
         self.means, self.variances = means, variances
-        self.n, self.count = windows.n_channels, chain.n_regimes
+        self.n, self.count, self.n_kept = windows.n_channels, chain.n_regimes, n_kept
         cdef Py_ssize_t t, size, n_rows = windows.values.shape[0]
         cdef Py_ssize_t most = windows.max_gaps, n_pairs = chain.size * self.count
         self.step = most * (most + 1)
@@ -51,6 +52,7 @@ cdef class Gaps:
             size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
             self.state_starts[t + 1] = self.state_starts[t] + size
         self.states = np.empty(self.state_starts[n_rows] + 1)
+        self.inflations = np.zeros((n_rows * noise.is_heavy, chain.size))
         if chain.smoothing:
             self.corrections = np.zeros((chain.size, windows.width, windows.width))
             self.weights = np.empty((n_rows, chain.size))
@@ -178,23 +180,20 @@ cdef class Gaps:
         """
         cdef Gaussian out = self.part(pair, size), gram = self.spare(0, size)
         cdef Gaussian root = gaussian(&self.roots[source, 0], size)
-        cdef Gaussian fit = self.spare(1, size), half = self.spare(2, size)
+        cdef Gaussian fit = self.spare(1, size), half = gaussian(fit.mean.data, size)
         cdef Py_ssize_t n_seen = self.n - size + self.n_old
-        set_product_as(TRIANGULAR, half.covariance, gram.covariance, root.covariance)
-        set_product_as(
-            LOWER | TRIANGULAR, fit.covariance, transposed(half.covariance),
-            root.covariance,
+        product(half.covariance, 1, gram.covariance, root.covariance, TRIANGULAR)
+        product(
+            fit.covariance, 1, transposed(half.covariance), root.covariance,
+            LOWER | TRIANGULAR,
         )
         add_identity(fit.covariance, self.n_old)
-        cholesky(fit.covariance)
-        set_product_as(TRIANGULAR, half.mean, gram.mean, root.covariance)
+        product(half.mean, 1, gram.mean, root.covariance, TRIANGULAR)
         add_product(half.mean, 1, root.mean, half.covariance)
-        # One solve gives the new root and, in the row below it, the whitened step.
+        # Below the factor come the new root and, in the last row, the whitened step.
         assign(half.covariance, root.covariance)
-        solve_lower(fit.covariance, transposed(rows_of(half.covariance, 0, size + 1)))
-        set_product_as(
-            LOWER, out.covariance, half.covariance, transposed(half.covariance)
-        )
+        cholesky(rows_of(fit.covariance, 0, 2 * size + 1))
+        product(out.covariance, 1, half.covariance, transposed(half.covariance), LOWER)
         mirror(out.covariance)
         assign(out.mean, root.mean)
         add_product(out.mean, -1, half.mean, transposed(half.covariance))
@@ -212,10 +211,12 @@ cdef class Gaps:
         self, Py_ssize_t size, const double* residuals, bint skips
     ) noexcept nogil:
         """`observe` for each state and source, unless skipped for a zero in `pairs`."""
-        cdef Py_ssize_t i, j, pair, count = self.count
+        cdef Py_ssize_t i, j, pair, source, count = self.count
+        # One source stands for all if the lags are known, or in a chain's first row.
+        cdef bint is_alike = not skips and (self.is_fresh() or not self.n_old)
         cdef bint is_loaded
         cdef double density
-        self.load_roots(size, residuals == NULL)
+        self.load_roots(size, skips)
         for j in range(self.chain.size):
             is_loaded = False
             for i in range(count):
@@ -226,12 +227,13 @@ cdef class Gaps:
                     self.load_state(
                         size, j, residuals + j * self.n if residuals else NULL
                     )
-                if is_loaded and not (self.n_old or skips):  # the source is moot
+                if is_loaded and is_alike:
                     copy(self.part(pair, size), self.part(pair - 1, size))
                     self.pairs[pair] = self.pairs[pair - 1]
                     self.distances[pair] = self.distances[pair - 1]
                 else:
-                    density = self.observe(size, pair, self.chain.sources[j] + i)
+                    source = self.chain.regimes[j] if is_alike else i
+                    density = self.observe(size, pair, self.chain.sources[j] + source)
                     self.pairs[pair] = self.pairs[pair] if skips else density
                 is_loaded = True
 
@@ -239,7 +241,7 @@ cdef class Gaps:
         self, Py_ssize_t sequence, Py_ssize_t t, const double* log_scales,
         const double* residuals,
     ) except -1 nogil:
-        """Filter row t, given its states' residuals with zeros in the gaps."""
+        """Filter row t, given NULL or its states' residuals with zeros in the gaps."""
         cdef Py_ssize_t j, count = self.count
         cdef Gaussian state
         self.select(sequence, t)
@@ -255,6 +257,11 @@ cdef class Gaps:
             )
             if self.state_starts[t + 1] > self.state_starts[t]:
                 copy(self.stored(t, j), state)
+        for j in range(self.chain.size * count if self.noise.is_heavy else 0):
+            if self.pairs[j] > 0:
+                self.inflations[t, j // count] += self.pairs[j] * self.noise.inflation(
+                    self.distances[j], self.n - self.size + self.n_old
+                )
         return 0
 
     cdef void keep_last(self, Py_ssize_t sequence) noexcept nogil:
@@ -494,7 +501,8 @@ cdef class Gaps:
         it is empty.
         """
         cdef Py_ssize_t k, m, j, a, b, entry, size, sequence = 0
-        cdef Gaussian mixed
+        cdef Gaussian mixed, part
+        cdef double excess
         with nogil:
             for k in range(rows.shape[0]):
                 while self.chain.ends[sequence] <= rows[k]:
@@ -510,6 +518,11 @@ cdef class Gaps:
                         self.size * (self.size + 1),
                         matrix(&self.pairs[0], 1, self.chain.size),
                     )
+                    for j in range(self.chain.size if self.noise.is_heavy else 0):
+                        if self.pairs[j] != 0:
+                            excess = self.pairs[j] * (self.inflations[self.t, j] - 1)
+                            part = marginal(self.stored(self.t, j), entry, size)
+                            add(mixed.covariance, excess, part.covariance)
                     for a in range(size):
                         j = self.channel(entry + a)
                         means[k, m, j] = mixed.mean.data[a]

@@ -75,7 +75,7 @@ cdef inline Matrix revise(
     Gaussian out, Gaussian earlier, Gaussian predicted, Matrix cross, Gaussian later,
     real damping, real* scratch,
 ) noexcept nogil:
-    """The Rauch-Tung-Striebel step. Returns its gain, which lies first in `scratch`.
+    """The Rauch-Tung-Striebel step. Returns its gain, which lies in `scratch`.
 
     `cross` is the covariance of the `predicted` state with the `earlier` one. Exact
     smoothing never widens a state. Where it does here, the gain is amplifying the error
@@ -83,21 +83,24 @@ cdef inline Matrix revise(
     `damping`. Elsewhere that would only bias EM.
     """
     cdef Py_ssize_t _attempt, size = cross.rows, whole = cross.columns
-    cdef Matrix gain = matrix(scratch, size, whole), half = after(gain, size, whole)
-    cdef Gaussian change = gaussian(half.data + size * whole, size)
-    cdef Matrix factor = matrix(half.data, size, size)
+    cdef Gaussian change = gaussian(scratch, size)
+    cdef Matrix half = after(change.mean, size, whole)
+    # The factor takes the end of `half`, and the transposed gain lies below it.
+    cdef Matrix tall = matrix(half.data + size * (whole - size), size + whole, size)
+    cdef Matrix factor = rows_of(tall, 0, size)
+    cdef Matrix gain = transposed(rows_of(tall, size, whole))
     cdef real blur = splat(0)
     for _attempt in range(2):
         assign(factor, predicted.covariance)
         if lane_sum(blur) != 0:
             add_scaled(factor, blur, later.covariance)
         set_sum(change.covariance, factor, -1, later.covariance)
-        cholesky(factor)
         assign(gain, cross)
-        solve(factor, gain)
+        cholesky(tall)
+        solve_upper(factor, gain)
         set_product(half, change.covariance, gain)
         assign(out.covariance, earlier.covariance)
-        add_product_as(LOWER, out.covariance, splat(-1), transposed(gain), half)
+        product(out.covariance, splat(-1), transposed(gain), half, LOWER | ADDED)
         mirror(out.covariance)
         blur = widened(out, earlier, damping)
         if lane_sum(blur) == 0:

@@ -46,14 +46,14 @@ cdef inline bint is_large_product(Matrix a, Matrix b, int _form) noexcept nogil:
 
 
 cdef outlined_void large_product(
-    Matrix out, bint adds, real scale, Matrix a, Matrix b, int form
+    Matrix out, real scale, Matrix a, Matrix b, int form
 ) noexcept nogil:
     """`product` in tiles of 3 by 3, whose sums stay in registers."""
     cdef Py_ssize_t i = 0, j, k, row, column
     cdef real sums[3][3]
     cdef real* left[3]
     cdef real* right[3]
-    if not adds:
+    if not form & ADDED:
         clear(out)
     while i < out.rows:
         j = 0

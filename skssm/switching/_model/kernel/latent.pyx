@@ -108,7 +108,7 @@ cdef class LatentPass:
         cdef Py_ssize_t size = size_of(self.shape), room = room_of(size + 1)
         cdef Py_ssize_t n_pairs = count * self.n_groups
         cdef Py_ssize_t n_coefs = count * dim * self.shape.width
-        cdef Py_ssize_t part = (dim + 1) * (size + 1)
+        cdef Py_ssize_t part = (dim + 1) * (dim + size + 1)
         cdef Py_ssize_t n_gaussians = (
             (self.n_groups + count) * n_blocks + (self.n_groups + 1) * self.n_priors
         )
@@ -182,7 +182,8 @@ cdef class LatentPass:
                 t = self.chain.ends[sequence] - 1
                 while t > self.chain.firsts[sequence]:
                     self.chain.retreat(t)
-                    smooth_unrolled(self, t)
+                    if self.tape.shape[0]:
+                        smooth_unrolled(self, t)
                     poll(&self.work, self.row_work)
                     t -= 1
         return sums
@@ -314,6 +315,10 @@ cdef inlining_void reverse_unrolled(
     cdef Shape s = p.shape
     if s.dim == 1:
         reverse_row(p, Shape(1, s.width, s.n_processes), t, first)
+    elif s.dim == 2 and s.width == 2 and s.n_processes == 1:
+        reverse_row(p, Shape(2, 2, 1), t, first)
+    elif s.dim == 2 and s.width == 2 and s.n_processes == 2:
+        reverse_row(p, Shape(2, 2, 2), t, first)
     elif s.dim == 2:
         reverse_row(p, Shape(2, s.width, s.n_processes), t, first)
     elif s.dim == 3:

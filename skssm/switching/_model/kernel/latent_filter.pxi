@@ -104,7 +104,7 @@ cdef inline Matrix predict(
         set_product(columns_of(new, 0, start), coefs, columns_of(old, 0, start))
         new = columns_of(new, start, dim)
         assign(new, matrix(p.noises + (equation + k) * dim * dim, dim, dim))
-        add_product_as(LOWER, new, splat(1), coefs, columns_of(old, start, dim))
+        product(new, splat(1), coefs, columns_of(old, start, dim), LOWER | ADDED)
         new = rows_of(out.covariance, start + dim, width - dim)
         assign(columns_of(new, 0, start + width), rows_of(old, 0, width - dim))
     mirror(out.covariance)
@@ -122,24 +122,22 @@ cdef inline Matrix load_row(
     return matrix(out, s.dim + 1, s.dim)
 
 
-cdef inline Matrix innovate(
-    LatentPass p, Shape s, Matrix out, Matrix visible, Py_ssize_t start, Matrix row
+cdef inline void innovate(
+    Matrix out, Matrix visible, Py_ssize_t start, Matrix row
 ) noexcept nogil:
-    """Return the factor of the score's covariance, from the visible state's law.
+    """Write the score's covariance, the states' covariances with it, and its error.
 
-    `visible` has a row for each state's covariance with it, its own from `start`, and
-    then its mean. `out` gets their covariances with the score, and then its error.
+    `visible` has a row for each state's covariance with the visible one, whose own
+    begin at `start`, and then its mean.
     """
-    cdef Py_ssize_t dim = s.dim, last = out.rows - 1
-    cdef Matrix root = rows_of(row, 0, dim), factor = matrix(scratch(p, s, 2), dim, dim)
-    set_product_as(TRIANGULAR, out, visible, root)
-    set_sum(rows_of(out, last, 1), rows_of(row, dim, 1), -1, rows_of(out, last, 1))
-    set_product_as(
-        LOWER | TRIANGULAR, factor, transposed(rows_of(out, start, dim)), root
-    )
-    add_identity(factor, dim)
-    cholesky(factor)
-    return factor
+    cdef Py_ssize_t dim = row.columns
+    cdef Matrix root = rows_of(row, 0, dim), own = rows_of(out, 0, dim)
+    cdef Matrix error = rows_of(out, out.rows - 1, 1)
+    product(rows_of(out, dim, visible.rows), splat(1), visible, root, TRIANGULAR)
+    set_sum(error, rows_of(row, dim, 1), -1, error)
+    visible = transposed(rows_of(out, dim + start, dim))
+    product(own, splat(1), visible, root, LOWER | TRIANGULAR)
+    add_identity(own, dim)
 
 
 cdef inline Matrix part_of(
@@ -147,10 +145,11 @@ cdef inline Matrix part_of(
 ) noexcept nogil:
     """What a pair learns from the row: a matrix G, with the mean as one more column.
 
-    The posterior covariance is the prior's less G G'.
+    The posterior covariance is the prior's less G G'. `observe` uses the rows around.
     """
-    cdef Py_ssize_t size = size_of(s), room = (size + 1) * (s.dim + 1)
-    return matrix(p.parts + (j * p.n_groups + group) * room, size, s.dim + 1)
+    cdef Py_ssize_t size = size_of(s)
+    cdef Py_ssize_t first = (j * p.n_groups + group) * (size + s.dim + 1)
+    return rows_of(matrix(p.parts, 0, s.dim + 1), first + s.dim, size)
 
 
 cdef inline void observe(
@@ -160,14 +159,14 @@ cdef inline void observe(
     cdef Py_ssize_t i, dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian prior = prior_of(p, s, j, group)
     cdef Matrix part = part_of(p, s, j, group), mean = columns_of(part, dim, 1)
-    cdef Matrix whitened = columns_of(rows_of(part, 0, size + 1), 0, dim)
+    cdef Matrix tall = columns_of(rows_of(part, -dim, dim + size + 1), 0, dim)
+    cdef Matrix factor = rows_of(tall, 0, dim), error = rows_of(tall, dim + size, 1)
     cdef Matrix visible = columns_of(rows_of(prior.covariance, 0, size + 1), start, dim)
-    cdef Matrix factor = innovate(p, s, whitened, visible, start, row)
-    cdef Matrix error = transposed(rows_of(whitened, size, 1))
-    solve_lower(factor, transposed(whitened))
+    innovate(tall, visible, start, row)
+    cholesky(tall)
     assign(mean, transposed(prior.mean))
-    add_product(mean, splat(1), rows_of(whitened, 0, size), error)
-    cdef real distance = inner(transposed(error), transposed(error))
+    add_product(mean, splat(1), columns_of(part, 0, dim), transposed(error))
+    cdef real distance = inner(error, error)
     for i in range(min(<Py_ssize_t> LANES, p.n_regimes - group * LANES)):
         p.pairs[j * p.n_regimes + group * LANES + i] = (
             offset - 0.5 * lane(&distance, i)[0] - log_diagonal(factor, i)
@@ -198,7 +197,7 @@ cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept no
             continue
         prior, gain = prior_of(p, s, j, group).covariance, columns_of(part, 0, dim)
         add_spread(mixed, weight, prior, transposed(columns_of(part, dim, 1)))
-        add_product_as(LOWER, mixed.covariance, -weight, gain, transposed(gain))
+        product(mixed.covariance, -weight, gain, transposed(gain), LOWER | ADDED)
     for a in range(size):
         for b in range(a + 1):
             entry = lane_sum(at(mixed.covariance, a, b)[0])

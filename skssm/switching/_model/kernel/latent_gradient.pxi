@@ -69,15 +69,15 @@ cdef inline Update update_of(
 ) noexcept nogil:
     cdef Py_ssize_t dim = s.dim, start = visible_start(s, j)
     cdef Matrix row = load_row(p, s, t, j), root = rows_of(row, 0, dim)
-    cdef Gaussian own = gaussian(scratch(p, s, 3), dim)
-    cdef Matrix solved = matrix(scratch(p, s, 4), dim + 1, dim)
+    cdef Matrix tall = matrix(scratch(p, s, 2), 2 * dim + 1, dim)
+    cdef Matrix solved = rows_of(tall, dim, dim + 1)
+    cdef Gaussian own = gaussian(scratch(p, s, 4), dim)
     cdef Matrix both = matrix(scratch(p, s, 5), dim + 1, dim)
     copy(own, marginal(prior, start, dim))
-    cdef Matrix factor = innovate(
-        p, s, solved, rows_of(own.covariance, 0, dim + 1), 0, row
-    )
+    innovate(tall, rows_of(own.covariance, 0, dim + 1), 0, row)
     assign(rows_of(solved, 0, dim), root)
-    solve(factor, transposed(solved))
+    cholesky(tall)
+    solve_upper(rows_of(tall, 0, dim), transposed(solved))
     set_product(both, solved, transposed(root))
     cdef Update update
     update.columns = columns_of(prior.covariance, start, dim)
@@ -196,7 +196,7 @@ cdef inline void add_visible_moments(
             )
     cdef Matrix moment = matrix(scratch(p, s, 6), dim, dim)
     assign(moment, inside)
-    add_product_as(LOWER, moment, splat(-1), inside, transposed(taken))
+    product(moment, splat(-1), inside, transposed(taken), LOWER | ADDED)
     for a in range(dim):
         for b in range(a + 1):
             entry = lane_sum(

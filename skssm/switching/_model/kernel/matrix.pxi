@@ -6,10 +6,11 @@ from libc.math cimport log
 cdef enum:
     PANEL = 32  # rows that a large triangular solve takes together
 
-# What a caller may say of a product a b. Either spares half of the multiplications.
+# The forms of a product a b. The first two each spare half of the multiplications.
 cdef enum:
     LOWER = 1  # only the result's lower triangle is wanted; the rest is spoiled
     TRIANGULAR = 2  # b is zero above its diagonal
+    ADDED = 4  # it is added to `out`
 
 
 cdef inline real row_times_column(
@@ -33,40 +34,28 @@ cdef inline real inner(Matrix a, Matrix b) noexcept nogil:
 
 
 cdef inline void product(
-    Matrix out, bint adds, real scale, Matrix a, Matrix b, int form
+    Matrix out, real scale, Matrix a, Matrix b, int form
 ) noexcept nogil:
-    """Set `out` to scale a b, or add that to it."""
+    """out = scale a b, as `form` qualifies it."""
     cdef Py_ssize_t i, j
     cdef real entry
     if is_large_product(a, b, form):
-        large_product(out, adds, scale, a, b, form)
+        large_product(out, scale, a, b, form)
         return
     for i in range(out.rows):
         for j in range(i + 1 if form & LOWER else out.columns):
             entry = scale * row_times_column(a, i, b, j, j if form & TRIANGULAR else 0)
-            at(out, i, j)[0] = at(out, i, j)[0] + entry if adds else entry
+            at(out, i, j)[0] = at(out, i, j)[0] + entry if form & ADDED else entry
 
 
 cdef inline void set_product(Matrix out, Matrix a, Matrix b) noexcept nogil:
     """out = a b."""
-    product(out, False, splat(1), a, b, 0)
-
-
-cdef inline void set_product_as(
-    int form, Matrix out, Matrix a, Matrix b
-) noexcept nogil:
-    product(out, False, splat(1), a, b, form)
+    product(out, splat(1), a, b, 0)
 
 
 cdef inline void add_product(Matrix out, real scale, Matrix a, Matrix b) noexcept nogil:
     """out += scale a b."""
-    product(out, True, scale, a, b, 0)
-
-
-cdef inline void add_product_as(
-    int form, Matrix out, real scale, Matrix a, Matrix b
-) noexcept nogil:
-    product(out, True, scale, a, b, form)
+    product(out, scale, a, b, ADDED)
 
 
 cdef inline void eliminate(
@@ -78,7 +67,7 @@ cdef inline void eliminate(
     cdef Matrix row = rows_of(x, i, 1), solved = rows_of(x, start, count)
     cdef Matrix weights = columns_of(rows_of(triangle, i, 1), start, count)
     if is_large_product(weights, solved, 0):
-        large_product(row, True, splat(-1), weights, solved, 0)
+        large_product(row, splat(-1), weights, solved, ADDED)
         weights.columns = 0
     for j in range(x.columns):
         at(row, 0, j)[0] = scale * (
@@ -95,8 +84,8 @@ cdef inline void eliminate_above(
     if start == i and i > 0:
         panel = rows_of(x, i, min(<Py_ssize_t> PANEL, x.rows - i))
         large_product(
-            panel, True, splat(-1), columns_of(rows_of(factor, i, panel.rows), 0, i),
-            rows_of(x, 0, i), 0,
+            panel, splat(-1), columns_of(rows_of(factor, i, panel.rows), 0, i),
+            rows_of(x, 0, i), ADDED,
         )
     eliminate(factor, x, i, start, i - start, scale)
 
@@ -105,12 +94,12 @@ cdef inline void cholesky(Matrix a) noexcept nogil:
     """Replace a semi-definite matrix, given by its lower triangle, by its lower factor.
 
     A pivot lost in rounding leaves a zero column, which the solvers skip: they then
-    apply a generalized inverse.
+    apply a generalized inverse. Any rows x below the square become x factor'^-1.
     """
     cdef Py_ssize_t i, j, n = a.rows
     cdef Matrix done
     cdef real pivot, scale
-    for j in range(n):
+    for j in range(a.columns):
         eliminate_above(a, transposed(rows_of(a, j, n - j)), j, splat(1))
         pivot, done = at(a, j, j)[0], columns_of(rows_of(a, j, 1), 0, j)
         scale = square_root(pivot) * (splat(1) / pivot)  # these two run side by side

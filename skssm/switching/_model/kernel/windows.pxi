@@ -5,7 +5,7 @@ cdef double NEGLIGIBLE = 1e-16
 
 cdef enum:
     BLOCK_ENTRIES = 8192  # a block of windows and their products stay in the cache
-    MIN_BLOCK = 128  # rows, below which BLAS does not reach its speed
+    MIN_BLOCK = 256  # rows, below which BLAS does not reach its speed
 
 
 @cython.final
@@ -22,12 +22,14 @@ cdef class Windows:
     cdef Py_ssize_t[::1] sizes  # the number of missing entries in each window
     cdef Py_ssize_t order, n_channels, n_inputs, width, max_gaps
     cdef readonly bint has_gaps
+    cdef bint is_complete  # whether any gaps lie only in `lags`
 
     def __init__(self, values, inputs, bounds, Py_ssize_t order, lags, gap_counts):
         self.values, self.inputs, self.bounds, self.lags = values, inputs, bounds, lags
         self.order, self.n_channels = order, self.values.shape[1]
         self.n_inputs = self.inputs.shape[1]
         self.width = self.n_inputs + (order + 1) * self.n_channels
+        self.is_complete = not (len(gap_counts) and gap_counts.any())
         if len(gap_counts):
             self.count_gaps(gap_counts)
 
@@ -116,7 +118,7 @@ cdef class Windows:
         copy_long_side(columns_of(windows, 0, self.n_inputs), rows)
 
     cdef inline Py_ssize_t block_size(self, Py_ssize_t entries) noexcept:
-        """How many rows to take at a time, if each needs this many entries."""
+        """How many rows of this many entries to take at a time."""
         cdef Py_ssize_t size = max(BLOCK_ENTRIES // entries, <Py_ssize_t> MIN_BLOCK)
         return min(size, self.values.shape[0])
 
@@ -129,7 +131,8 @@ cdef class Windows:
     def moments(self, const double[:, ::1] weights):
         """For each column of `weights`, the weighted sum of window window'."""
         cdef Py_ssize_t j, count, start = 0, sequence = 0, width = self.width
-        cdef Py_ssize_t size = self.block_size(2 * width), n_sums = weights.shape[1]
+        cdef Py_ssize_t n_sums = weights.shape[1]
+        cdef Py_ssize_t size = self.block_size(2 * width)
         sums = np.zeros((n_sums, width, width))
         cdef double[:, :, ::1] out = sums
         cdef double[:, ::1] blocks = np.empty((2, size * width))
@@ -174,6 +177,10 @@ cdef class ResidualLaw:
         if self.is_heavy:
             return (self.df + n) * log1p(distance / self.df)
         return distance
+
+    cdef inline double inflation(self, double distance, Py_ssize_t n) noexcept nogil:
+        """The variance over the squared scale of unseen entries, given n seen ones."""
+        return (self.df + distance) / max(self.df + n - 2, 0)
 
     cdef inline double weigh(
         self, double proba, double distance, Py_ssize_t n
