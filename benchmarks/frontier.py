@@ -1,22 +1,26 @@
 """Stochastic frontiers: speed beside two peers, memory, and missed maxima.
 
-Run ``python benchmarks/frontier.py [speed] [panels] [memory] [maxima]``.
+Run ``python benchmarks/frontier.py [speed] [panels] [inference] [memory] [maxima]``.
 """
 
 import sys
 import time
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 from _measure import cpu_seconds, peak_megabytes
 from scipy.optimize import minimize
 from scipy.special import log_ndtr
+from sklearn.base import clone
 
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier import BoundaryWarning
+from skssm.frontier._results import null_law
 
+PANELS = "persistent", "true_random", "true_fixed", "four_component"
 PEER_OPTIONS = {"exponential": 1, "half_normal": 2}
 
 
@@ -78,18 +82,51 @@ def panels():
     """Time the models with firm effects beside the persistent one, on 43 firms."""
     truth = {"panel": "four_component", "sigma_w": 0.1, "sigma_h": 0.25}
     X, y = make_frontier(344, 3, n_periods=8, sigma_v=0.12, random_state=0, **truth)
-    kinds = "persistent", "true_random", "true_fixed", "four_component"
     models = [
         StochasticFrontierRegressor(entity_column=0, time_column=1, panel=kind)
-        for kind in kinds
+        for kind in PANELS
     ]
     fits = cpu_seconds(*(partial(model.fit, X, y) for model in models), repeat=10)
     intervals = cpu_seconds(*(partial(m.efficiency_interval, X, y) for m in models))
-    for kind, fit, interval in zip(kinds, fits, intervals, strict=True):
+    for kind, fit, interval in zip(PANELS, fits, intervals, strict=True):
         print(
             f"{kind}: fit {fit * 1e3:.1f} ms ({fit / fits[0]:.1f} times the first), "
             f"intervals {interval * 1e3:.0f} ms"
         )
+
+
+def inference():
+    """Time the default errors, the first intervals and the slowest tests."""
+    ids = {"entity_column": 0, "time_column": 1}
+    shapes = (344, 3, 8), (816, 14, 17), (3000, 6, 5), (50_000, 10, 10)
+    for kind, (n_rows, n_columns, n_periods) in product(PANELS, shapes):
+        if n_rows > 3000 and kind in ("true_random", "four_component"):
+            continue
+        truth = {"panel": kind, "sigma_w": 0.1 * (kind != "persistent")}
+        truth["sigma_h"] = 0.25 * (kind == "four_component")
+        X, y = make_frontier(
+            n_rows, n_columns, n_periods=n_periods, random_state=1, **truth
+        )
+        model = StochasticFrontierRegressor(panel=kind, **ids)
+        plain = clone(model).set_params(standard_errors="hessian")
+        hessian, fit, interval = cpu_seconds(
+            partial(plain.fit, X, y),
+            partial(model.fit, X, y),
+            partial(model.efficiency_interval, X, y),
+        )
+        print(
+            f"{kind}, {n_rows:,} rows: fit {fit * 1e3:.0f} ms, {fit / hessian:.2f} "
+            f"times the Hessian's; intervals {interval / fit:.1f} times the fit"
+        )
+    wang = {"distribution": "truncated_normal", "scale_determinants": [2]}
+    slow = [(wang, 58, 1), (ids | {"panel": "four_component"}, 150, 5)]
+    slow += [(ids | {"distribution": "truncated_normal", "time_decay": True}, 150, 5)]
+    for (settings, n_rows, n_periods), seed in product(slow, range(3)):
+        X, y = make_frontier(n_rows, 3, n_periods=n_periods, random_state=seed)
+        model = StochasticFrontierRegressor(**settings).fit(X, y)
+        null_law._simulate.cache_clear()
+        (seconds,) = cpu_seconds(model.inefficiency_test, repeat=1)
+        print(f"test, {n_rows} rows, {settings}: {seconds:.1f} s")
 
 
 def memory():
@@ -155,7 +192,7 @@ def maxima():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, panels, memory, maxima)}
+    parts = {part.__name__: part for part in (speed, panels, inference, memory, maxima)}
     # Models that lack a needed column can end on a boundary.
     warnings.simplefilter("ignore", BoundaryWarning)
     for name in sys.argv[1:] or parts:

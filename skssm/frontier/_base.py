@@ -195,6 +195,7 @@ class BaseFrontier(
         one: ``exp(-u)`` if y is a logarithm. With ``log_target=False`` it is
         ``1 - u / frontier``, or for cost ``1 / (1 + u / frontier)``, at the expected u.
         A firm's u is inferred from its rows in this call, so rows and firms may be new.
+        A y that is plainly on another scale than in `fit` is refused.
 
         Parameters
         ----------

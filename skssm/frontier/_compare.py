@@ -18,7 +18,6 @@ from skssm.frontier._results.null_law import asymptotic_pvalue
 _SAME = 1e-8
 # The scales, which a smaller model holds on their boundary at zero.
 _COMPONENTS = "row_inefficiency", "firm_inefficiency", "firm_effect"
-_FREEDOM_FACTOR = 2
 
 
 def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
@@ -47,10 +46,15 @@ def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
           describe only the variation within firms, and cannot be ranked against the
           others, so they have rows of their own, with the prefix ``within_``;
         - for each model that nests in others, ``lr_statistic[name]``, ``lr_df[name]``
-          and ``lr_p_value[name]``, in the columns of those others.
+          and ``lr_p_value[name]``, in the columns of those others, after any
+          ``lr_design_effect[name]``.
 
     Notes
     -----
+    If the larger model has the sandwich, as a panel does by default, the statistic is
+    divided by the design effect of the parameters that the smaller one lacks, and
+    referred to an F law (Rao and Scott, 1984). That allows for correlated noise.
+
     Where the smaller model holds a scale at zero, the p-value is that of an equal
     mixture of chi-squares with ``lr_df`` and ``lr_df - 1`` degrees of freedom, which is
     conservative for several scales. Against a model without any inefficiency it is that
@@ -146,7 +150,8 @@ def _test(
     elif np.isinf(freedom):
         p_value = chdtrc(df, statistic)
     else:
-        p_value = fdtrc(df, _FREEDOM_FACTOR * freedom, statistic / (effect * df))
+        # The design effect averages df ratios of variances, which are partly dependent.
+        p_value = fdtrc(df, np.sqrt(df) * freedom, statistic / (effect * df))
     adjusted = {} if np.isinf(freedom) else {"design_effect": effect}
     return adjusted | {"statistic": statistic, "df": df, "p_value": p_value}
 

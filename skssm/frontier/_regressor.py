@@ -33,7 +33,6 @@ from skssm.frontier._model.parameters import FrontierParameters, reported_places
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._results import null_law
 from skssm.frontier._results.diagnostics import with_notes
-from skssm.frontier._results.tables import name_estimates
 from skssm.frontier._selection.averaging import information_criteria
 
 # The scales on which intervals are symmetric, by the start of a parameter's name.
@@ -105,13 +104,19 @@ class StochasticFrontierRegressor(BaseFrontier):
     weight_column : label or int, default=None
         The column of X that holds sampling weights, one for each firm if its rows share
         a draw. Rows of weight zero are left out, the other weights are rescaled to mean
-        1, and the standard errors are the sandwich. Only `fit` reads its values.
+        1, and the standard errors are a sandwich. Only `fit` reads its values.
     log_target : bool, default=True
         Whether y is a natural logarithm. If not, efficiency is relative to the
         frontier.
-    standard_errors : {"hessian", "robust"}, default="hessian"
-        The inverse observed Hessian, or the sandwich, clustered by `entity_column`
-        if there is one. Neither has a small-sample factor.
+    standard_errors : {"auto", "hessian", "robust"}, default="auto"
+        "robust" is the bias-reduced sandwich [6]_, clustered by any `entity_column`,
+        with Student's t. "hessian" is the inverse observed Hessian or, with weights,
+        the plain sandwich. "auto" takes the wider of the two in a panel or with
+        weights, and otherwise "hessian". With "hessian", no result allows for
+        correlated noise and the residuals are not checked, as in R and Stata.
+    serial_correlation : bool, default=False
+        Make a firm's noise AR(1), with correlation `rho_` between successive periods.
+        It needs a persistent panel with a `time_column`.
     fit_intercept : bool, default=True
         Whether the frontier has a constant.
     max_iter : int, default=200
@@ -125,7 +130,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         The frontier's terms. A text or categorical column becomes dummies
         ``column[level]``, without its first level.
     coef_, coef_se_ : ndarray of shape (n_terms,)
-        The frontier's slopes and their standard errors.
+        The frontier's slopes and their standard errors. A constant term, or one that
+        earlier terms determine, is held at 0 with a warning, and its error is NaN.
     intercept_, intercept_se_ : float
         Under true fixed effects, the average firm's level, which is no parameter and
         has no standard error.
@@ -138,6 +144,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         The scales of the firm effect and of persistent inefficiency.
     eta_ : float
         The decay rate per period; positive if inefficiency shrinks.
+    rho_ : float
+        The noise's correlation over the usual gap between a firm's periods, or 0.
     determinant_coef_, determinant_names_ : ndarray
         delta and its names, the constant first. Like `mu_` and `eta_`, it is zero or
         empty in a model without it.
@@ -147,6 +155,15 @@ class StochasticFrontierRegressor(BaseFrontier):
         Likewise for the truncated normal's ``log sigma_u^2``.
     covariance_ : ndarray of shape (n_parameters, n_parameters)
         Of the estimates; :meth:`covariance` gives it with labels.
+    covariances_ : dict of ndarray
+        The "hessian" covariance and any "robust" one, from which `covariance_` comes.
+    degrees_of_freedom_ : ndarray of shape (n_parameters,)
+        Those of the robust variances, or infinity.
+    design_effect_ : float
+        The mean ratio of the slopes' robust variances to the Hessian's, at least 1.
+    residual_notes_ : list of str
+        What the residuals show of noise that the model does not allow for. The notes
+        come with a :class:`~skssm.frontier.ResidualWarning`, and in :meth:`summary`.
     parameter_names_ : ndarray of shape (n_parameters,)
         The rows of `covariance_` and of :meth:`summary`.
     log_likelihood_, aic_, bic_ : float
@@ -162,7 +179,8 @@ class StochasticFrontierRegressor(BaseFrontier):
     specification_ : dict
         The settings that results depend on, as they were in `fit`.
     draws_, null_design_ : dict or None
-        What :meth:`efficiency_interval` and :meth:`inefficiency_test` work from.
+        What :meth:`efficiency_interval` and :meth:`inefficiency_test` work from,
+        unless they allow for AR(1) noise that the model itself lacks.
     design_ : dict
         The columns' roles and levels, the ``period_unit`` and the ``last_period``
         (for dates, in days since 1970).
@@ -184,6 +202,7 @@ class StochasticFrontierRegressor(BaseFrontier):
     .. [3] Battese and Coelli (1995), Empirical Economics 20, 325-332.
     .. [4] Wang (2002), Journal of Productivity Analysis 18, 241-253.
     .. [5] Chen, Schmidt and Wang (2014), Journal of Econometrics 181, 65-76.
+    .. [6] Bell and McCaffrey (2002), Survey Methodology 28, 169-181.
 
     Examples
     --------
@@ -344,11 +363,12 @@ class StochasticFrontierRegressor(BaseFrontier):
             Columns ``estimate``, ``std_error``, ``z``, ``p_value``, ``lower`` and
             ``upper``. Rows ``intercept``, the terms, ``sigma_v``, and those that the
             model has of ``sigma_u``, ``mu``, ``eta``, ``sigma_w``, ``sigma_h``,
-            ``delta[...]``, ``log_var_v[...]`` and ``log_var_u[...]``. A scale or mu
-            with determinants gives way to their coefficients.
+            ``rho``, ``delta[...]``, ``log_var_v[...]`` and ``log_var_u[...]``. A scale
+            or mu with determinants gives way to their coefficients.
             The scales' intervals are symmetric in their logarithm; test
             ``sigma_u = 0`` with :meth:`inefficiency_test`, not with z. A parameter on
-            a boundary has an estimate only.
+            a boundary has an estimate only. With the sandwich, ``z`` is referred to
+            Student's t. Any `residual_notes_` print beneath the table.
         """
         check_is_fitted(self)
         estimate = self._estimates()[self._reported()[0]]
@@ -361,12 +381,11 @@ class StochasticFrontierRegressor(BaseFrontier):
             errors = np.sqrt(np.where(variance > 0, variance, np.nan))
             return wald_table(names, estimate, errors, scales, level, freedom)
 
-        if self.specification_["standard_errors"] != "auto":
-            table = tabulate(self.covariance_, self.degrees_of_freedom_)
-            return with_notes(table, self.residual_notes_)
-        table = tabulate(self.covariance_, np.inf)
-        if "robust" in self.covariances_:  # Student's law can make its interval wider
-            robust = tabulate(self.covariances_["robust"], self.degrees_of_freedom_)
+        is_wider = self.specification_["standard_errors"] == "auto"
+        freedom = self.degrees_of_freedom_
+        table = tabulate(self.covariance_, np.inf if is_wider else freedom)
+        if is_wider and "robust" in self.covariances_:  # Student's t may widen it
+            robust = tabulate(self.covariances_["robust"], freedom)
             table["lower"] = np.fmin(table["lower"], robust["lower"])
             for column in "p_value", "upper":
                 table[column] = np.fmax(table[column], robust[column])
@@ -376,7 +395,9 @@ class StochasticFrontierRegressor(BaseFrontier):
     def inefficiency_test(self) -> InefficiencyTest:
         """Test for inefficiency, by the likelihood ratio against the model without it.
 
-        That model keeps any firm effects and determinants of the noise. In a large
+        That model keeps any firm effects and determinants of the noise. In a persistent
+        panel with a `time_column` both models get AR(1) noise, which would otherwise
+        pass for inefficiency, unless ``standard_errors="hessian"``. In a large
         sample, with q parameters of inefficiency, the statistic is referred to an equal
         mixture of chi-squares with q - 1 and q degrees of freedom (Kodde and Palm,
         1986); for q = 1 that halves the usual p-value. With fewer than 100 rows plus 25
@@ -401,10 +422,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         if not statistic > 0:
             return InefficiencyTest(0.0, 1.0)
         fitted = self.specification_
-        present, names = name_estimates(self.design_, fitted)
-        names = names[1 + len(self.coef_) :][
-            (present & ~self._omitted())[1 + len(self.coef_) :]
-        ]
+        n_coef = fitted["fit_intercept"] + len(self.coef_)
+        is_free = ~self._omitted()[self._reported()[0]]
+        names = self.parameter_names_[n_coef:][is_free[n_coef:]]
         of_null = "sigma_v", "sigma_w", "log_var_v", "rho"
         spread = np.hypot(self.sigma_v_, self.sigma_u_)
         pvalue = null_law.pvalue(

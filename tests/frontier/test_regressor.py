@@ -346,3 +346,25 @@ def test_a_fit_that_stalls_on_a_boundary_names_it():
     messages = " ".join(str(warning.message) for warning in caught)
     assert "can hardly be told from the intercept" in messages
     assert "Raise max_iter" not in messages
+
+
+def test_convergence_does_not_turn_on_the_last_bit():
+    X, y = make_frontier(60, 4, n_informative=2, sigma_u=0.3, random_state=38)
+    roles = {"determinants": [2], "scale_determinants": [2], "noise_determinants": [3]}
+    model = StochasticFrontierRegressor("truncated_normal", terms=[0, 1], **roles)
+    for seed in range(1, 5):
+        nudge = 2e-16 * np.random.default_rng(seed).normal(size=60)
+        with pytest.warns(BoundaryWarning, match="no noise"):
+            assert model.fit(X, y * (1 + nudge)).converged_
+
+
+@pytest.mark.parametrize("settings", [{}, PANEL, PANEL | {"panel": "true_fixed"}])
+def test_efficiency_refuses_y_on_another_scale(settings):
+    X, y = simulate(settings)
+    model, y = StochasticFrontierRegressor(**settings), y / 3 + 2
+    model.fit(X, y)
+    for wrong in np.exp(y), y + np.log(1000):
+        for method in model.efficiency, model.efficiency_interval:
+            with pytest.raises(ValueError, match="another scale than in fit"):
+                method(X, wrong)
+    assert model.efficiency(X[:1], y[:1] - 1.5).shape == (1,)  # may be an outlier

@@ -447,3 +447,11 @@ def test_weightless_models_show_their_maxima(criterion):
         terms = [int(name[1:]) for name in columns]
         alone = StochasticFrontierRegressor("exponential", terms=terms).fit(X, y)
         assert height == pytest.approx(alone.log_likelihood_, abs=1e-5)
+
+
+def test_a_balanced_fixed_effects_model_without_any_term():
+    X, y = make_frontier(150, 1, n_informative=0, n_periods=5, random_state=0)
+    selector = StochasticFrontierSelector(entity_column=0, time_column=1)
+    assert (
+        selector.set_params(panel="true_fixed").fit(X, y).inclusion_probabilities_ < 0.5
+    )

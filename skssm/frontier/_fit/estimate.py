@@ -28,7 +28,7 @@ from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 # is more than rounding, to replace it.
 _MARGIN = 1e-7
 # Enough where only the height of a maximum is wanted: the last gain is predicted.
-VALUE_TOL = 1e-4
+_VALUE_TOL = 1e-4
 # Whatever the sample, a model takes as long as this many rows add to it.
 _OVERHEAD_ROWS = 600
 
@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     max_iter: int
     tol: float
     cutoff: NDArray | float = -np.inf  # a log-likelihood too low for a model to matter
+    with_nested: bool = True  # whether to check each fit against those nested in it
 
 
 class Estimates(NamedTuple):
@@ -104,7 +105,8 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     )
     log_unit = np.log(residual_unit(fits, sample))
     log_jacobian = sample.total_weight * log_unit
-    effort = Effort(settings.max_iter, settings.tol, settings.cutoff + log_jacobian)
+    cutoff = settings.cutoff + log_jacobian
+    effort = Effort(settings.max_iter, settings.tol, cutoff, settings.with_nested)
     optimum = find_maxima(objective, fits, effort)
     layout, theta = objective.layout, optimum.theta
     boundary, free = find_boundaries(objective, fits, optimum)
@@ -200,7 +202,7 @@ def likelihood_maxima(
     fits = least_squares(sample, subsets)
     objective = FrontierObjective.around(fits, sample, settings.distribution, False)
     start = onward[:, : objective.layout.size]
-    found = maximize(objective, start, settings.max_iter, max(settings.tol, VALUE_TOL))
+    found = maximize(objective, start, settings.max_iter, max(settings.tol, _VALUE_TOL))
     log_jacobian = sample.total_weight * np.log(residual_unit(fits, sample))
     return np.maximum(found.value, objective.least_squares_value) - log_jacobian
 

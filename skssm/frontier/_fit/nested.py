@@ -30,8 +30,8 @@ def find_maxima(
 ) -> Optimum:
     """Return each model's highest maximum."""
     # A prior gives the nested models no weight.
-    held = _nested_models(objective) if objective.prior is None else np.empty(0)
-    if len(held) < 2:
+    is_needed = effort.with_nested and objective.prior is None
+    if not is_needed or len(held := _nested_models(objective)) < 2:
         return MultiStart(objective, fits, effort).best()
     return _fit_held(objective, fits, effort, held).take(np.arange(len(fits.scale)))
 
@@ -111,16 +111,19 @@ def _ascend_from_higher(
 ) -> None:
     """Where a nested model is higher than `best`, ascend from there instead."""
     margin = 10 * effort.tol + objective.precision
-    gain = found.value - best.value[models]
-    if not (gain > 0).any():
-        return
-    best.put(models[gain > 0], found.take(gain > 0))
-    if (models := models[gain > margin]).size:
-        free = objective.take(models)
-        start = free.clip(best.theta[models])
-        found = maximize(free, start, effort.max_iter, effort.tol)
-        better = found.value > best.value[models]
+
+    def keep_better(models: NDArray, found: Optimum) -> None:
+        # At a corner of the likelihood one ascent may stall where another converges.
+        handicap = margin * (1 * best.converged[models] - found.converged)
+        better = found.value > best.value[models] + handicap
         best.put(models[better], found.take(better))
+
+    higher = models[found.value > best.value[models] + margin]
+    keep_better(models, found)
+    if higher.size:
+        free = objective.take(higher)
+        start = free.clip(best.theta[higher])
+        keep_better(higher, maximize(free, start, effort.max_iter, effort.tol))
     _move_to_limits(objective, best, effort)
 
 

@@ -26,6 +26,7 @@ class Effort(NamedTuple):
     tol: float
     # Models whose first maximum of the likelihood is below this get no second start.
     cutoff: NDArray
+    with_nested: bool = True
 
 
 def has_few_rows(sample: Sample) -> bool:
@@ -42,7 +43,7 @@ class MultiStart(NamedTuple):
 
     def best(self) -> Optimum:
         """Ascend from the moment estimates and, where in doubt, from elsewhere too."""
-        objective, (max_iter, tol, cutoff) = self.objective, self.effort
+        objective, (max_iter, tol, cutoff, _) = self.objective, self.effort
         start = first_start(objective, self.fits)
         # A marginal likelihood needs the curvature too, and more parameters than two
         # scales make ridges, along which Newton's steps predict badly.
@@ -107,7 +108,7 @@ class MultiStart(NamedTuple):
     def _improve(self, best: Optimum, models: NDArray) -> None:
         """Ascend from the further starts in one stack, and keep the better results."""
         starts = self._further_starts()
-        (max_iter, tol, _), n = self.effort, len(models)
+        (max_iter, tol, *_), n = self.effort, len(models)
         at, margin = self.objective.layout["noise"], 10 * tol + self.objective.precision
         floor = self._noise_floor(best.take(models))
         objective = self.objective.take(np.tile(models, len(starts)))

@@ -46,49 +46,46 @@ def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
     """Return the covariances of a stack's only model, clustered by entity."""
     likelihood, optimum, ((inverse,), _, (response,)), (jacobian,) = expansion
     sample, k = likelihood.layout.sample, likelihood.layout.n_terms
-    entities, n_entities = sample.entities, len(sample.entities.sizes)
+    entities = sample.entities
     firms, design = likelihood.firm_terms(optimum.theta)
     (scores,) = sample.sum_by_entity(likelihood.scores_of(firms, design))
     factors = _information_factors(firms, design.matrices["residual"][0], sample)
-    values, vectors = np.linalg.eigh(factors @ factors.T)
-    roots = np.sqrt(values.clip(_NEGLIGIBLE * values.max(initial=1)))
-    whitener, factors = (vectors / roots).T, (vectors / roots).T @ factors
+    whitener, root = _whiten(factors @ factors.T)
+    factors = whitener @ factors
     leverage = _diagonalize(factors, entities)
     capped = leverage.clip(max=_MAX_LEVERAGE)
-    unseen = (leverage.clip(max=1) - capped) / (1 - capped)
+    white = whitener @ scores[:k]
+    growth = (1 / np.sqrt(1 - capped) - 1) / leverage.clip(_NEGLIGIBLE)
+    along = np.einsum("kr,kr->r", factors, white.repeat(entities.sizes, axis=1))
+    corrected = root @ (white + entities.sum(factors * (growth * along)))
 
     # An estimate moves with the coefficients at given errors, and with the errors'
     # parameters, in which every entity is taken to have the same leverage.
     block = inverse[:k, :k] - response @ inverse[k:, :k]
-    by_errors = jacobian[:, :k] @ response + jacobian[:, k:]
-    white = whitener @ scores[:k]
-    growth = (1 / np.sqrt(1 - capped) - 1) / leverage.clip(_NEGLIGIBLE)
-    along = np.einsum("kr,kr->r", factors, white.repeat(entities.sizes, axis=1))
-    white += entities.sum(factors * (growth * along))
-    loadings = jacobian[:, :k] @ block @ (vectors * roots)
-    influence = by_errors @ inverse[k:] @ scores / np.sqrt(1 - 1 / n_entities)
-    influence += loadings @ white
-    robust = influence @ influence.T
+    by_block = jacobian[:, :k] @ block
+    by_errors = (jacobian[:, :k] @ response + jacobian[:, k:]) @ inverse[k:]
+    influence = by_errors @ scores / np.sqrt(1 - 1 / len(entities.sizes))
+    influence += by_block @ corrected
+    nominal, robust = jacobian @ inverse @ jacobian.T, influence @ influence.T
 
-    if (lost := unseen > 0).any():
+    shares = weighted(np.square(by_block @ root @ factors), sample.weights)
+    of_block = np.vecdot(by_block, jacobian[:, :k]) / np.diag(nominal)
+    scale = np.nan_to_num(of_block / shares.sum(axis=1))
+    if (lost := leverage > capped).any():
         # The model's variance, raised by as much as the other entities' variance is.
+        seen = 1 - (leverage.clip(max=1) - capped) / (1 - capped)
         weights = weighted(np.ones(sample.n_rows), sample.weights)
-        adjusted = (vectors * roots) @ white
-        expected = (factors**2).sum(axis=0) @ (weights * (1 - unseen))
-        excess = max(1, np.sum(adjusted * (block @ adjusted)) / max(expected, 1))
+        expected = np.square(factors).sum(axis=0) @ (weights * seen)
+        excess = max(1, np.sum(corrected * (block @ corrected)) / max(expected, 1))
         axes = whitener.T @ factors[:, lost]
         information = np.vecdot(axes.T @ -optimum.hessian[0, :k, :k], axes.T)
-        moves = jacobian[:, :k] @ axes
-        robust += moves * (excess * (weights * unseen)[lost] / information) @ moves.T
-
-    shares = weighted((loadings @ factors) ** 2, sample.weights)
-    of_errors = np.vecdot(by_errors @ inverse[k:, k:], by_errors)
-    of_block = np.vecdot(jacobian[:, :k] @ block, jacobian[:, :k])
-    shares *= np.nan_to_num(of_block / (of_block + of_errors) / shares.sum(axis=1))[
-        :, None
-    ]
-    freedom = _satterthwaite(shares, unseen, capped, entities)
-    return Sandwich(jacobian @ inverse @ jacobian.T, robust, freedom)
+        variances = excess * (weights * (1 - seen))[lost] / information
+        robust += jacobian[:, :k] @ (axes * variances) @ axes.T @ jacobian[:, :k].T
+        shares *= seen
+    even = 1 - np.nan_to_num(of_block)
+    return Sandwich(
+        nominal, robust, _satterthwaite(shares, scale, even, capped, entities)
+    )
 
 
 def _information_factors(firms: FirmTerms, terms: NDArray, sample: Sample) -> NDArray:
@@ -133,23 +130,23 @@ def _diagonalize(factors: NDArray, entities: Runs) -> NDArray:
 
 
 def _satterthwaite(
-    shares: NDArray, unseen: NDArray, leverage: NDArray, entities: Runs
+    shares: NDArray, scale: NDArray, even: NDArray, leverage: NDArray, entities: Runs
 ) -> NDArray:
     """Return the degrees of freedom, ``tr(M)^2 / tr(M^2)``, of each variance.
 
-    M is the covariance of the entities' influences. `shares` (values, rows) splits a
-    variance among the axes, and what is left falls evenly on the entities. The squares
-    off M's diagonal are averaged in a way that is exact for a single coefficient.
+    M is the covariance of the entities' influences. `shares` (values, rows) times
+    `scale` splits a variance among the axes, and `even` of it falls on all entities
+    alike. The squares off M's diagonal are averaged: exact for one coefficient.
     """
-    n = len(entities.sizes)
-    even = (1 - shares.sum(axis=1, keepdims=True)) / n
-    shares *= 1 - unseen
-    diagonal = entities.sum(shares) + even
-    shrunk = entities.sum(shares * leverage) + even / n
-    raised = diagonal**3 / (diagonal - shrunk).clip(1e-300)
+    n, scale, even = len(entities.sizes), scale[:, None], even[:, None]
+    diagonal = entities.sum(shares) * scale + even / n
+    shares *= leverage
+    shrunk = entities.sum(shares) * scale + even / n**2
+    squares = np.square(diagonal)
+    raised = squares * diagonal / (diagonal - shrunk + _NEGLIGIBLE / n)
     others = raised.sum(axis=1, keepdims=True) - raised
-    others /= (diagonal.sum(axis=1, keepdims=True) - diagonal).clip(_NEGLIGIBLE)
-    return (1 / (np.vecdot(diagonal, diagonal) + np.vecdot(shrunk, others))).clip(1)
+    others /= diagonal.sum(axis=1, keepdims=True) + _NEGLIGIBLE - diagonal
+    return (1 / (squares.sum(axis=1) + np.vecdot(shrunk, others))).clip(1)
 
 
 def design_effect(nominal: NDArray, robust: NDArray, values: NDArray) -> float:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from skssm._utils.memory import chunks
-from skssm.frontier._fit.estimate import VALUE_TOL, Settings, fit_from, model_cost
+from skssm.frontier._fit.estimate import Settings, fit_from
 from skssm.frontier._fit.start import lag_correlation
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.least_squares import LeastSquares, least_squares
@@ -37,12 +37,16 @@ _LIGHT_KURTOSIS = 2.7
 _EXCEEDANCES = 100
 _BATCH = 100
 _BATCH_VALUES = 2**23  # bounds the memory of a stack of fits
-# Otherwise it stops after about this much of `model_cost`, within these batches. With
-# fewer batches it needs fewer exceedances, as many as they hold at a p-value of 5%.
-_WORK = 7e6
-_BATCHES = 4, 20
+# Otherwise it stops after this much `_work`, about two seconds, within these batches.
+# With fewer it needs fewer exceedances, as many as they hold at a p-value of 5%.
+_WORK = 4200
+_BATCHES = 1, 20
 # Or at a p-value so small that no decision can turn on it.
 _DECISIVE = 1e-5
+# Fits this rough, and unchecked against nested models, are four times as fast and have
+# nearly the same upper quantiles.
+_MAX_ITER = 60
+_TOL = 1e-3
 
 
 class Outline(NamedTuple):
@@ -72,7 +76,8 @@ def outline_sample(sample: Sample, fits: LeastSquares) -> dict[str, Any] | None:
     design = outline_design(sample.firms.sizes, terms, widths, decays, sample.panel)
     if design and sample.is_serial:
         (rho,) = lag_correlation(fits.residuals, sample, within=False)
-        design["rho"] = round(float(rho.clip(-0.99, 0.99)), 2)
+        # A coarse grid lets the fits of a study share their simulations.
+        design["rho"] = float(np.tanh(np.round(4 * np.arctanh(0.99 * rho)) / 4))
     return design
 
 
@@ -152,7 +157,7 @@ def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> 
         if not n_larger:  # Go on along an exponential tail, as a chi-square's is.
             top = simulated[-len(simulated) // 10 :]
             share *= np.exp((top[-1] - statistic) / max(2, top.mean() - top[0]))
-        affordable = np.clip(_WORK / (_BATCH * cost), *_BATCHES)
+        affordable = np.clip(_WORK / cost, *_BATCHES)
         enough = _EXCEEDANCES * affordable / _BATCHES[1]
         if n_larger >= enough or share < _DECISIVE or batch >= affordable:
             break
@@ -161,12 +166,11 @@ def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> 
 
 @lru_cache(maxsize=256)  # a study repeats the test on one design many times
 def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
-    """Return a batch of statistics on a design of this outline, and a fit's cost."""
+    """Return a batch of statistics on a design of this outline, and its work."""
     rng = np.random.default_rng(seed)
     sample = _make_design(outline, rng)
-    settings = Settings(
-        DISTRIBUTIONS[outline.distribution], "hessian", False, 200, VALUE_TOL
-    )
+    law = DISTRIBUTIONS[outline.distribution]
+    settings = Settings(law, "hessian", False, _MAX_ITER, _TOL, with_nested=False)
     terms = np.arange(not sample.fit_intercept, len(sample.terms))
     errors, firms = rng.standard_normal((_BATCH, sample.n_rows)), sample.firms
     if (rho := outline.rho) is not None:
@@ -184,7 +188,15 @@ def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
         subsets = np.tile(terms, (len(errors[chunk]), 1))
         fits = fit_from(sample, least_squares(sample, subsets, errors[chunk]), settings)
         statistics[chunk] = 2 * (fits.log_likelihood - fits.null_log_likelihood)
-    return statistics[np.isfinite(statistics)], model_cost(sample, settings)
+    return statistics[np.isfinite(statistics)], _work(sample, law.has_location)
+
+
+def _work(sample: Sample, has_location: bool) -> float:
+    """Guess the time of a batch, in rows of the simplest model."""
+    by_row = 3 if sample.scalings or sample.is_serial else 1
+    by_row = by_row if sample.panel == "persistent" else 18
+    by_row *= 3 if has_location else 1
+    return by_row * (sample.n_rows + 60) * (1 + (len(sample.terms) / 32) ** 2)
 
 
 def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
