@@ -27,7 +27,6 @@ from skssm.frontier._model.truncated_normal import log_cdf
 # parameters little uncertainty, so there the draws fall toward the minimum.
 MAX_DRAWS = 256
 _MIN_DRAWS = 32
-_MAX_INTEGRATED_DRAWS = 64  # where each draw needs an integral over every firm's effect
 _DRAWS_TIMES_FIRMS = 2**19
 # The mode is only the center of the draws: this gain moves it 0.3 standard errors.
 _MODE_TOL = 0.05
@@ -46,9 +45,11 @@ _TAIL_LENGTH = 1.5
 
 
 def _count_draws(sample: Sample) -> int:
-    most = MAX_DRAWS if sample.panel == "persistent" else _MAX_INTEGRATED_DRAWS
-    n_draws = np.clip(_DRAWS_TIMES_FIRMS // len(sample.firms.sizes), _MIN_DRAWS, most)
-    return int(n_draws) // 2 * 2
+    n_draws = _DRAWS_TIMES_FIRMS // len(sample.firms.sizes)
+    n_draws = min(max(n_draws, _MIN_DRAWS), MAX_DRAWS)
+    if sample.panel != "persistent":  # each draw needs an integral for every firm
+        n_draws //= 4
+    return n_draws // 2 * 2
 
 
 def resample(weights: NDArray, n_draws: int) -> tuple[NDArray, NDArray]:

@@ -16,7 +16,8 @@ from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 # Where a firm has an effect, this many quantiles of it are shared among the models.
 # Without noise each is a step in the distribution function, which bounds the error.
 _EFFECT_NODES = 1024
-_NODES_PER_DRAW = 4  # drawn parameters smooth those steps, and need fewer in all
+_DRAWN_EFFECT_NODES = 512  # drawn parameters smooth those steps
+_MIN_DRAW_NODES = 4
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # In standard deviations of u: a Newton step this short leaves an error of its square,
 # and a bisection ends at the second number.
@@ -47,7 +48,9 @@ def efficiency_interval(
 ) -> NDArray:
     """Return equal-tailed intervals of efficiency given y: (rows, 2)."""
     n_models = len(mixture.weights)
-    n_nodes = _NODES_PER_DRAW if is_drawn else -(-_EFFECT_NODES // n_models)
+    n_nodes = -(-_EFFECT_NODES // n_models)
+    if is_drawn:
+        n_nodes = max(_DRAWN_EFFECT_NODES // n_models, _MIN_DRAW_NODES)
     n_nodes = 1 if mixture.panel == "persistent" else n_nodes
     result = np.zeros((len(y), 2))
     for firms in mixture.firms(rows, y, n_models * n_nodes):
