@@ -27,9 +27,7 @@ y = np.log(output)
 # the likelihood.
 
 search = GridSearchCV(
-    StochasticFrontierRegressor(
-        entity_column="state", time_column="year", standard_errors="robust"
-    ),
+    StochasticFrontierRegressor(entity_column="state", time_column="year"),
     {"distribution": ["half_normal", "exponential"], "time_decay": [False, True]},
     scoring=log_likelihood_scorer,
     cv=GroupKFold(4),
@@ -45,7 +43,9 @@ print(model.inefficiency_test())
 # Rank the states
 # ---------------
 # Whatever lasts and is not among the inputs counts as inefficiency here. Oil and coal,
-# which we left out, help to put Wyoming first.
+# which we left out, help to put Wyoming first. The intervals are wide, and the test
+# above finds no inefficiency, because both allow for noise that carries over from year
+# to year. Here it lasts so long that it could explain the whole ranking.
 
 EfficiencyDisplay.from_estimator(model, X, y)
 plt.show()

@@ -8,49 +8,45 @@ state's elasticities.
 """
 
 import matplotlib.pyplot as plt
-import numpy as np
-from sklearn.pipeline import make_pipeline
 
 from skssm import StochasticFrontierSelector
 from skssm.datasets import load_produc
-from skssm.frontier import InclusionDisplay, Translog, elasticities
+from skssm.frontier import InclusionDisplay, TranslogFrontier
 
-states, output = load_produc(return_X_y=True, as_frame=True)
-inputs = {"pc": "private", "pcap": "public", "emp": "labor"}
-X = states[["state", "year", *inputs]].rename(columns=inputs)
-y = np.log(output)
+states, y = load_produc(return_X_y=True, as_frame=True)
+inputs = ["pc", "pcap", "emp"]  # private capital, public capital and employment
+X = states[["state", "year", *inputs]]
 
 # %%
 # Average over the terms
 # ----------------------
-# A square or a product may enter only together with its factors.
+# The inputs are in every model. A square or a product enters only with its factors.
 
 panel = {"entity_column": "state", "time_column": "year"}
-translog = Translog(trend=True, **panel)
-selector = StochasticFrontierSelector(requires=translog.requirements(X), **panel)
-pipeline = make_pipeline(translog, selector).fit(X, y)
-print(selector.summary().round(3).to_string())
-InclusionDisplay.from_estimator(pipeline)
+selector = StochasticFrontierSelector(forced=inputs, **panel)
+model = TranslogFrontier(selector, trend=True).fit(X, y)
+print(model.summary().round(3).to_string())
+InclusionDisplay.from_estimator(model)
 
 # %%
 # No single model holds all the weight, which is the reason to average.
 
-print(selector.models()[["weight", "log_marginal_likelihood"]].head().round(2))
+for columns, weight in model.estimator_.models()[["columns", "weight"]].head().values:
+    print(f"{weight:.2f}", *columns)
 
 # %%
 # Elasticities and returns to scale
 # ---------------------------------
-# Under a translog they differ from row to row. Their errors include the doubt about
-# which terms belong. Public capital seems to lower output in most states, which is a
-# reason to distrust the frontier there.
+# Their errors include the doubt about which terms belong. Public capital seems to lower
+# output, though its interval reaches zero.
 
-table = elasticities(pipeline, X)
+table = model.elasticities(X)
 print(table.mean().round(3))
 
 last = table[X["year"] == X["year"].max()]
-employment = X.loc[last.index, "labor"]
+employment = X.loc[last.index, "emp"]
 _, axes = plt.subplots(1, 4, figsize=(10, 3), sharey=True, layout="constrained")
-for ax, name in zip(axes, [*inputs.values(), "returns_to_scale"], strict=True):
+for ax, name in zip(axes, [*inputs, "returns_to_scale"], strict=True):
     ax.errorbar(employment, last[name], 1.96 * last[f"{name}_se"], fmt=".", lw=0.6)
     ax.axhline(int(name == "returns_to_scale"), color="black", lw=0.8)
     ax.set(title=name.replace("_", " "), xscale="log", xlabel="employment, thousands")

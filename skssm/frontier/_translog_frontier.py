@@ -36,7 +36,7 @@ class TranslogFrontier(
     """A translog production, cost or distance frontier, fitted to data in levels.
 
     It takes the logarithms, centers and expands them, imposes homogeneity, and gives
-    inefficiency its sign.
+    inefficiency its sign. See :ref:`translog`.
 
     Parameters
     ----------
