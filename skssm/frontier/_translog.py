@@ -189,8 +189,8 @@ class Translog(
             prices.append(self.numeraire_)
         if passed := [frame.columns[j] for j in prices if not logged[j]]:
             raise ValueError(
-                f"The prices {passed} are identifiers, listed in passthrough or not "
-                "numeric, so they have no logarithm."
+                f"The outputs or prices {passed} are identifiers, listed in "
+                "passthrough or not numeric, so they have no logarithm."
             )
         if self.numeraire_ is not None:
             logged[self.numeraire_] = False

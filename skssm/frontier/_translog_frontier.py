@@ -12,10 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils import frames
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.codes import refuse_codes
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import check_choice, check_flag
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._elasticities import decompose, input_names, monotonicity, tabulate
+from skssm.frontier._input.design import read_weights
 from skssm.frontier._model.sample import ROLES
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._selector import StochasticFrontierSelector
@@ -137,13 +139,15 @@ class TranslogFrontier(
         with fit_progress(self, 0, "none", X, y):
             columns = self._name_roles(frame, model)
             if model.weight_column is not None:  # rows without weight shape nothing
-                weights = frame.iloc[:, [input_names(self).index(model.weight_column)]]
-                kept = frames.numeric_values(weights)[:, 0] != 0
+                role: Any = {"weight": input_names(self).index(model.weight_column)}
+                kept = np.asarray(read_weights(frame, role)) > 0
                 y = y if y is None else frames.read_target(X, y, len(frame), self)[kept]
                 X = frame = frame[kept]
             self.translog_ = self._fit_translog(frame, columns, model)
             self._name_terms(frame, columns, model)
             data = self._table(frame), self._target(X, y)
+            if y is not None:  # a logarithm would disguise a code such as 9999
+                refuse_codes(frames.read_target(X, y, len(frame), self)[:, None], ["y"])
             if self.monotonic:
                 model._fit(*data, monotonicity(self.translog_, frame, self.function_))
             else:
@@ -232,11 +236,12 @@ class TranslogFrontier(
         model.terms = terms + [c for c in names[translog._passed()] if c in columns]
         if isinstance(model, StochasticFrontierSelector):
             logs = dict(zip(names[translog.logged_], terms, strict=False))
-            model.forced = [logs.get(c, c) for c in self._named(frame, model, "forced")]
-            requires = translog.requirements()
-            for term, needed in dict(model.requires or {}).items():
-                requires[term] = requires.get(term, []) + _listed(needed)
-            model.requires = requires
+            forced = self._named(frame, model, "forced")
+            model.forced = [logs.get(c, c) for c in forced if c != translog.numeraire]
+            own, model.requires = dict(model.requires or {}), translog.requirements()
+            for column, needed in own.items():
+                listed = model.requires.setdefault(logs.get(column, column), [])
+                listed += [logs.get(c, c) for c in _listed(needed)]
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Return the geometric mean of output or cost for each row of X, in levels.

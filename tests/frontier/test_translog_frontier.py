@@ -237,7 +237,7 @@ def test_an_elasticity_that_rests_on_an_omitted_term_has_no_error():
 def test_a_selector_keeps_the_hierarchy():
     X, y, _ = simulate("cost")
     X = X.drop(columns="d").assign(wet=X["year"] % 2)
-    errors = Selector(forced=["c"], requires={"wet": "log(b/a)"}, **PANEL)
+    errors = Selector(forced=["a", "c"], requires={"wet": "b"}, **PANEL)
     model = study("cost", errors).fit(X, y)
     for columns in model.estimator_.models()["columns"]:
         assert "log(c)" in columns
@@ -283,6 +283,13 @@ def test_levels_without_a_logarithm_are_named(column, value):
     for method in model.efficiency, model.score, model.fit:
         with pytest.raises(ValueError, match=message):
             method(data[X.columns], data["y"])
+
+
+def test_a_code_for_missing_output_is_refused():
+    X, y, _ = simulate("production")
+    y[:3] = 9999
+    with pytest.raises(ValueError, match="'y' holds 9999"):
+        study("production").fit(X, y)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
