@@ -87,8 +87,10 @@ def fit_batch(
     Returns the positions of those that could be fitted, their fits, and the number
     that diverged. The rest are singular.
     """
-    singular = is_redundant(submatrices(sample.gram, subsets)).any(axis=1)
-    regular = np.flatnonzero(~singular)
+    regular, used = np.arange(len(subsets)), np.unique(subsets)
+    # A large batch is quicker to check by all its terms together.
+    if len(used) > len(subsets) or is_redundant(sample.gram[np.ix_(used, used)]).any():
+        regular = regular[~is_redundant(submatrices(sample.gram, subsets)).any(axis=1)]
     if not regular.size:
         return regular, None, 0
     subsets = subsets[regular]
