@@ -271,7 +271,9 @@ def read_series(
     in_step = ids is None and len(source) == len(frame)
     if not in_step:
         values, exog, covariates = values[source], exog[source], covariates[source]
-    rows = Rows(values, starts_of(counts), None, with_ones(exog), covariates)
+    was_float32 = set(frame.dtypes.iloc[columns.channels]) == {np.dtype(np.float32)}
+    inputs = with_ones(exog)
+    rows = Rows(values, starts_of(counts), None, inputs, covariates, was_float32)
     readings = []
     if levels:
         check_time_order(levels, source, rows.positions == 0)
@@ -288,12 +290,13 @@ def read_plain(X: Any, n_channels: int) -> Series | None:
 
     This spares short calls the cost of a DataFrame.
     """
-    if type(X) is not np.ndarray or X.dtype != float or X.shape[1:] != (n_channels,):
+    if type(X) is not np.ndarray or X.shape[1:] != (n_channels,):
         return None
-    if not len(X) or np.isinf(X).any():
+    if X.dtype not in (np.float64, np.float32) or not len(X) or np.isinf(X).any():
         return None
     columns, names = _plain_columns(n_channels)
-    rows = Rows(np.ascontiguousarray(X), np.array([0, len(X)], dtype=np.intp))
+    values, bounds = np.ascontiguousarray(X, float), np.array([0, len(X)], np.intp)
+    rows = Rows(values, bounds, was_float32=X.dtype == np.float32)
     zero = np.zeros(1, dtype=int)
     return Series(X, columns, list(names), zero, rows, None, zero, zero > 0)
 

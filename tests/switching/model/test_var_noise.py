@@ -79,3 +79,21 @@ def test_diagonal_and_triangular_products_equal_the_full_one(
     X = model.sample(300, random_state=0)[0]
     expected = model.filter(np.vstack([X, np.full(channels, nan)])).log_likelihoods
     assert_allclose(model.filter(X).log_likelihoods, expected[:-1], rtol=1e-12)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("order", [0, 1])
+def test_wide_float32_rows_lose_little_more_than_their_own_rounding(order, wrap):
+    model = build("var", **random_parameters("var", order=order, channels=40))
+    X = model.sample(300, random_state=0)[0].astype(np.float32)
+    found, expected = model.smooth(wrap(X)), model.smooth(wrap(X.astype(float)))
+    assert 0 < np.abs(found.log_likelihoods - expected.log_likelihoods).max() < 1e-4
+    assert_allclose(found.proba, expected.proba, atol=1e-5)
+
+
+def test_float32_rows_far_from_zero_are_computed_in_float64():
+    arrays = random_parameters("var", order=0, channels=40)
+    arrays["initial_means"] = arrays["intercepts"] = arrays["intercepts"] + 1e4
+    model = build("var", **arrays)
+    X = model.sample(50, random_state=0)[0].astype(np.float32)
+    assert model.score(X) == model.score(X.astype(float))
