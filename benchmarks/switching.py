@@ -1,9 +1,11 @@
 """Speed, maxima, memory and bootstrap coverage of SwitchingStateSpace.
 
-    python benchmarks/switching.py [speed] [methods] [maxima] [memory] [coverage]
+    python benchmarks/switching.py [part ...]
 
-Times are CPU seconds on one thread. The default is "speed" and "memory". "maxima" needs
-series that cannot be distributed, in the folder that SKSSM_REFERENCE_DATA names.
+The parts are speed, regimes, diagonal, dynamax, gaps, methods, maxima, memory and
+coverage; the default is "speed" and "memory". Times are CPU seconds on one thread.
+"maxima" needs series that cannot be distributed, in the folder that
+SKSSM_REFERENCE_DATA names. Whole fits on large inputs are in search.py.
 """
 
 import json
@@ -13,6 +15,7 @@ import sys
 import warnings
 from collections import defaultdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,9 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
+from skssm.switching._fit.m_step import m_step
+from skssm.switching._fit.scaling import Scaling
+from skssm.switching._model.inference import Smoother, expect
 
 
 def report(work, ours, peer, target):
@@ -37,6 +43,19 @@ def report(work, ours, peer, target):
         f"{work:58} {1e3 * ours:8.1f} ms, peer {1e3 * peer:8.1f} ms:"
         f" {peer / ours:5.1f}x (target {target})"
     )
+
+
+def simulate(n_rows, n_channels, count, seed, **settings):
+    """A model, and rows from it."""
+    X, _, truth = make_switching(
+        n_rows,
+        n_channels,
+        n_components=count,
+        return_truth=True,
+        random_state=seed,
+        **settings,
+    )
+    return truth.model, X
 
 
 def one_regime_smoother(model, X):
@@ -54,16 +73,7 @@ def one_regime_smoother(model, X):
 
 
 def time_smoothing(name, n_regimes, dim, n_channels, n_rows, target):
-    X, _, truth = make_switching(
-        n_rows,
-        n_channels,
-        n_components=n_regimes,
-        model=name,
-        state_dim=dim,
-        return_truth=True,
-        random_state=0,
-    )
-    model = truth.model
+    model, X = simulate(n_rows, n_channels, n_regimes, 0, model=name, state_dim=dim)
     peer = one_regime_smoother(model, X).smooth
     times = cpu_seconds(
         lambda: model.smooth(X), peer, repeat=1 if n_channels > 99 else 15
@@ -120,8 +130,165 @@ def speed():
     time_hidden_markov_iteration()
 
 
+def show_ratios(title, measure, names, sizes, seeds=(0, 1, 2)):
+    """Print the range over the seeds of each ratio that `measure` gives, by size."""
+    ratios = {
+        (*size, seed): measure(*size, seed) for size, seed in product(sizes, seeds)
+    }
+    table = pd.DataFrame(ratios.values(), pd.MultiIndex.from_tuples(ratios))
+    ranges = table.rename_axis([*names, "seed"]).groupby(names).agg(["min", "max"])
+    print(title, ranges.round(2).to_string(), sep="\n")
+    print("Over all:", table.agg(["min", "max"]).round(2).to_string(), sep="\n")
+
+
+def regimes():
+    def measure(n_rows, n_channels, count, dim, seed):
+        jobs = []
+        for name in ("observations", "dynamics"):
+            model, X = simulate(
+                n_rows, n_channels, count, seed, model=name, state_dim=dim
+            )
+            jobs.append(partial(model.smooth, X))
+        return {"smooth": np.divide(*cpu_seconds(*jobs, repeat=5))}
+
+    show_ratios(
+        'The time of "observations" over that of "dynamics" (target 2)',
+        measure,
+        ["rows", "channels", "regimes", "state"],
+        [(500, 12, 12, 8), (1420, 30, 12, 8), (4200, 6, 7, 6), (500, 12, 20, 4)],
+    )
+
+
+def em_step(model, X):
+    """One step as a fit takes it. A fit's own iterations mix these with L-BFGS."""
+    passes, constraints = model._as_fitted(X, None)
+    scaling = Scaling(passes.series.rows, constraints)
+    start, is_diagonal = (
+        scaling.start_from(passes.parameters),
+        model.noise_type != "full",
+    )
+
+    def step():
+        sums = expect(scaling.rows, start, Smoother(True), is_diagonal)
+        return m_step(start, sums, scaling.constraints)
+
+    return step
+
+
+def diagonal(n_iterations=5):
+    def measure(n_rows, n_channels, count, seed):
+        X = simulate(n_rows, n_channels, count, seed, model="var", order=0)[1]
+        model = SwitchingStateSpace(count, model="var", order=0, noise_type="diag")
+        model.set_params(n_init=1, max_iter=2, random_state=seed).fit(X)
+        peer = GaussianHMM(count, "diag", init_params="", implementation="scaling")
+        peer.set_params(n_iter=n_iterations, tol=-np.inf)
+        peer.startprob_, peer.transmat_ = model.startprob_, model.transmat_
+        peer.means_ = model.intercepts_
+        peer.covars_ = model.state_covariances_.diagonal(0, 1, 2)
+        step, peer_fit, proba, peer_proba = cpu_seconds(
+            em_step(model, X),
+            partial(peer.fit, X),
+            partial(model.predict_proba, X),
+            partial(peer.predict_proba, X),
+        )
+        peer_step = peer_fit / n_iterations
+        return {"EM step": peer_step / step, "predict_proba": peer_proba / proba}
+
+    show_ratios(
+        "A diagonal hidden Markov model: times as fast as hmmlearn's faster variant",
+        measure,
+        ["rows", "channels", "regimes"],
+        [
+            (2000, 3, 3),
+            (10_000, 8, 4),
+            (25_000, 20, 5),
+            (20_000, 30, 8),
+            (100_000, 5, 3),
+        ],
+    )
+
+
+def dynamax_jobs(model, X):
+    """dynamax's compiled smoother and EM step for the same model, in its float32."""
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+    import jax
+    from dynamax.hidden_markov_model import GaussianHMM, LinearAutoregressiveHMM
+
+    count, order, n_channels, _ = model.ar_coefs_.shape
+    arrays = {
+        "initial_probs": model.startprob_,
+        "transition_matrix": model.transmat_,
+        "emission_covariances": model.state_covariances_,
+    }
+    rows, lags = jax.numpy.asarray(X), None
+    if order:
+        peer = LinearAutoregressiveHMM(count, n_channels, order)
+        arrays["emission_biases"] = model.intercepts_
+        arrays["emission_weights"] = np.dstack(model.ar_coefs_.swapaxes(0, 1))
+        lags = peer.compute_inputs(rows)
+    else:
+        peer, arrays["emission_means"] = (
+            GaussianHMM(count, n_channels),
+            model.intercepts_,
+        )
+    start, properties = peer.initialize(**jax.tree.map(jax.numpy.asarray, arrays))
+    state = peer.initialize_m_step_state(start, properties)
+
+    def proba(parameters, rows, lags):
+        return peer.smoother(parameters, rows, lags).smoothed_probs
+
+    def step(parameters, rows, lags):
+        sums = jax.tree.map(lambda x: x[None], peer.e_step(parameters, rows, lags)[0])
+        return peer.m_step(parameters, properties, sums, state)[0]
+
+    def compiled(function):
+        run = jax.jit(function).lower(start, rows, lags).compile()
+        return lambda: jax.block_until_ready(run(start, rows, lags))
+
+    return compiled(proba), compiled(step)
+
+
+def dynamax():
+    def measure(n_rows, count, order, seed):
+        model, X = simulate(n_rows, 64, count, seed, model="var", order=order)
+        X = X.astype(np.float32)
+        step, proba, peer_proba, peer_step = cpu_seconds(
+            em_step(model, X),
+            partial(model.predict_proba, X),
+            *dynamax_jobs(model, X),
+            repeat=7,
+        )
+        return {"EM step": peer_step / step, "predict_proba": peer_proba / proba}
+
+    show_ratios(
+        "64 channels of float32: times as fast as dynamax, once compiled (target 1)",
+        measure,
+        ["rows", "regimes", "order"],
+        [(10_000, 4, 0), (5000, 10, 0), (40_000, 3, 0), (10_000, 4, 1), (10_000, 2, 2)],
+        seeds=(0, 1),
+    )
+
+
+def gaps():
+    def measure(n_rows, n_channels, count, order, seed):
+        model, X = simulate(n_rows, n_channels, count, seed, model="var", order=order)
+        holed = np.where(np.random.default_rng(seed).random(X.shape) < 0.1, np.nan, X)
+        methods = model.score, model.predict_proba, model.smooth
+        return {
+            job.__name__: np.divide(*cpu_seconds(partial(job, holed), partial(job, X)))
+            for job in methods
+        }
+
+    show_ratios(
+        '"var" with a tenth of the entries missing: its time over that without',
+        measure,
+        ["rows", "channels", "regimes", "order"],
+        [(5000, 12, 2, 2), (3000, 6, 3, 1), (20_000, 4, 2, 2)],
+    )
+
+
 def methods():
-    """Milliseconds for each public method, with all cells and with a tenth missing."""
+    """Milliseconds for each public method, without gaps and with a tenth missing."""
     calls = {
         name: partial(lambda name, model, X: getattr(model, name)(X), name)
         for name in (
@@ -242,6 +409,7 @@ def coverage(n_series=25, n_resamples=100, level=0.9):
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", ConvergenceWarning)
-    parts = {job.__name__: job for job in (speed, methods, maxima, memory, coverage)}
+    jobs = speed, regimes, diagonal, dynamax, gaps, methods, maxima, memory, coverage
+    parts = {job.__name__: job for job in jobs}
     for part in sys.argv[1:] or ["speed", "memory"]:
         parts[part]()
