@@ -38,8 +38,10 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     """
     if ratio is None:
         return np.empty(0, dtype=int), np.empty(0)
-    screen_inputs(series)
-    rows, found = series.rows, []
+    rows, columns, found = series.rows, series.columns, []
+    refuse_codes(rows.inputs[:, :-1], columns.names(columns.exog))
+    refuse_codes(rows.covariates, columns.names(columns.covariates))
+    table = "X" if series.channels else "y"
     sequences = np.repeat(np.arange(len(rows.bounds) - 1), np.diff(rows.bounds))
     for name, channel in zip(series.channel_names, rows.values.T, strict=True):
         seen = ~np.isnan(channel)
@@ -54,10 +56,13 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
                     "To fit it as it is, set outlier_ratio=None."
                 )
             spikes = _spikes(values, labels, ratio)
+            if spikes.size and table == "y":
+                spikes = _unexplained(spikes, values, rows.inputs[seen], labels, ratio)
             kept = ~np.isin(values, spikes) if spikes.size else slice(None)
-            if code := find_code(values[kept], _follows(labels[kept]), ratio):
+            is_step = np.diff(labels[kept], prepend=-1) == 0
+            if code := find_code(values[kept], is_step, ratio):
                 raise ValueError(
-                    f"Column {name!r} of X {code} If it was measured, set "
+                    f"Column {name!r} of {table} {code} If it was measured, set "
                     "outlier_ratio=None."
                 )
         found.append(spikes)
@@ -65,60 +70,30 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     values = np.concatenate(found)
     if channels.size:
         is_spike = rows.values[:, channels] == values
+        name, row = series.channel_names[channels[0]], is_spike[:, 0].argmax()
         warn(
-            f"{is_spike.sum()} outlier(s) in X count as missing, such as {values[0]:g} "
-            f"in channel {series.channel_names[channels[0]]!r} at row "
-            f"{series.row_label(is_spike[:, 0].argmax())}: each is over {ratio:g} "
-            "times any other step of its channel. To keep them, set "
+            f"{is_spike.sum()} outlier(s) in {table} count as missing, such as "
+            f"{values[0]:g} at row {series.row_label(row)} of {name!r}: each is over "
+            f"{ratio:g} times any other step of its column. To keep them, set "
             "outlier_ratio=None.",
             OutlierWarning,
         )
     return channels, values
 
 
-def screen_inputs(series: Series) -> None:
-    """Refuse codes among the inputs and covariates, which may be any kind of number."""
-    rows, columns = series.rows, series.columns
-    refuse_codes(rows.inputs[:, :-1], columns.names(columns.exog))
-    refuse_codes(rows.covariates, columns.names(columns.covariates))
-
-
 def screen_target(series: Series, ratio: float | None) -> NDArray:
-    """Likewise for the y of a regression, except for spikes that X explains."""
-    if ratio is None:
-        return np.empty(0)
-    screen_inputs(series)
-    rows, (name,) = series.rows, series.channel_names
-    seen = np.flatnonzero(~np.isnan(rows.values))
-    values, labels = rows.values[seen, 0], np.searchsorted(rows.bounds, seen, "right")
-    with np.errstate(all="ignore"):
-        spikes = _spikes(values, labels, ratio)
-        if spikes.size:
-            inputs = rows.inputs[seen] / np.abs(rows.inputs).max(axis=0, initial=1e-300)
-            errors = values - inputs @ np.linalg.lstsq(inputs, values)[0]
-            unexplained = values[np.isin(errors, _spikes(errors, labels, ratio))]
-            spikes = np.intersect1d(spikes, unexplained)
-        kept = ~np.isin(values, spikes)
-        if code := find_code(values[kept], _follows(labels[kept]), ratio):
-            raise ValueError(
-                f"The target {name!r} {code} If it was measured, set "
-                "outlier_ratio=None."
-            )
-    if spikes.size:
-        row = series.row_label(seen[~kept][0])
-        warn(
-            f"{(~kept).sum()} outlier(s) in y count as missing, such as "
-            f"{values[~kept][0]:g} at row {row}: each is over {ratio:g} times any "
-            "other step of y, and X does not explain it. To keep them, set "
-            "outlier_ratio=None.",
-            OutlierWarning,
-        )
-    return spikes
+    """The spikes in the y of a regression, which `screen` treats as its one channel."""
+    return screen(series, ratio)[1]
 
 
-def _follows(labels: NDArray) -> NDArray:
-    """Which values follow another one of their sequence."""
-    return np.diff(labels, prepend=-1) == 0
+def _unexplained(
+    spikes: NDArray, values: NDArray, inputs: NDArray, labels: NDArray, ratio: float
+) -> NDArray:
+    """Those that are spikes of a regression's residuals too, as a dummy's are not."""
+    inputs = inputs / np.abs(inputs).max(axis=0, initial=1e-300)
+    errors = values - inputs @ np.linalg.lstsq(inputs, values)[0]
+    is_spike = np.isin(errors, _spikes(errors, labels, ratio))
+    return np.intersect1d(spikes, values[is_spike])
 
 
 def _steps(values: NDArray, labels: NDArray) -> NDArray:
