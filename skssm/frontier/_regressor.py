@@ -282,12 +282,8 @@ class StochasticFrontierRegressor(BaseFrontier):
             )
         self._store_result(result, sample, terms, settings)
         self.draws_ = None
-        self._allow_for_noise(
-            rows,
-            target,
-            given,
-            partial(_fit_with_serial_noise, sample, terms, settings),
-        )
+        serial = partial(_fit_with_serial_noise, sample, terms, settings)
+        self._allow_for_noise(rows, target, given, serial)
         if self._serial_fit_ is None:
             self.draws_ = draw_from_one(sample, fits, settings, result)
         self.log_likelihood_ = float(result.log_likelihood[0])

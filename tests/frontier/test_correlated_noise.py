@@ -261,7 +261,7 @@ def test_noise_that_cannot_be_allowed_for_is_named(estimator, settings, remedy):
         X["wave"] = X["year"].map("wave {}".format)
         return estimator(**settings, **more, terms=["a"]).fit(X, y)
 
-    with pytest.warns(ResidualWarning, match=rf"correlation of 0\.[5-8].*{remedy}"):
+    with pytest.warns(ResidualWarning, match=rf"about 0\.[7-9].*{remedy}"):
         table = fit(0.8).summary()
     assert remedy in repr(table) and remedy in table.attrs["notes"][0]
     assert fit(0).residual_notes_ == fit(0.8, standard_errors="hessian").residual_notes_

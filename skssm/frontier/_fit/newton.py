@@ -5,15 +5,15 @@ which have bounds.
 """
 
 from functools import partial
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, null_space
 
 from skssm.frontier._fit.curvature import bounded_steps, invert
+from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._model.constraints import ROUNDING, LinearConstraints
-from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.least_squares import matvec
 
 _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflowing
@@ -24,37 +24,6 @@ _STALLED_GAIN = 1e-5
 _SHORT, _HEIGHT_ERROR = 0.1, 1e-6
 # The least curvature of a constrained block, where one row adds about 1.
 _DAMPING = 1e-3
-
-
-class Objective(Protocol):
-    @property
-    def gram(self) -> NDArray:
-        """The metric of the concave block: (problems, size, size)."""
-
-    @property
-    def bounds(self) -> tuple[NDArray, NDArray]:
-        """Limits on the parameters after that block: (problems, rest) each."""
-
-    @property
-    def constraints(self) -> LinearConstraints | None:
-        """Those on the block, which all problems share and all starts obey."""
-
-    @property
-    def is_log_scale(self) -> NDArray:
-        """Which of those parameters are logarithms of scales: (rest,)."""
-
-    @property
-    def precision(self) -> float:
-        """The error in a value, within which a step may seem to lose."""
-
-    def __call__(self, theta: NDArray) -> Evaluation: ...
-
-    def take(self, problems: NDArray) -> Self: ...
-
-    def is_pruned(
-        self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
-    ) -> NDArray:
-        """Mark the problems that cannot reach a known maximum, or `ahead`."""
 
 
 class Optimum(NamedTuple):
@@ -100,7 +69,7 @@ class NewtonStep(NamedTuple):
 
 
 def maximize(
-    objective: Objective,
+    objective: FrontierObjective,
     start: NDArray,
     max_iter: int,
     tol: float,
@@ -154,7 +123,7 @@ def maximize(
 
 
 def _try(
-    objective: Objective,
+    objective: FrontierObjective,
     theta: NDArray,
     best: Optimum,
     active: NDArray,
@@ -181,7 +150,7 @@ def _try(
 
 
 def newton_step(
-    objective: Objective, theta: NDArray, gradient: NDArray, hessian: NDArray
+    objective: FrontierObjective, theta: NDArray, gradient: NDArray, hessian: NDArray
 ) -> NewtonStep:
     """Return Newton's step, shortened to keep within the bounds and a safe length."""
     gradient, hessian, gram = map(

@@ -47,12 +47,12 @@ class FrontierObjective:
 
     likelihood: Likelihood
     prior: Prior | None
-    gram: NDArray
-    bounds: tuple[NDArray, NDArray]
+    gram: NDArray  # the metric of a step in the coefficients
+    bounds: tuple[NDArray, NDArray]  # on the errors' parameters: (models, errors) each
     least_squares_value: NDArray
     wrong_skew: NDArray  # whether the residuals' skew, or firm effects, speak against u
     to_beat: NDArray  # an ascent that cannot reach this value is pruned
-    constraints: LinearConstraints | None
+    constraints: LinearConstraints | None  # on the coefficients; all starts obey them
 
     @classmethod
     def around(
@@ -106,6 +106,7 @@ class FrontierObjective:
 
     @property
     def precision(self) -> float:
+        """The error in a value, within which a step may seem to lose."""
         return _QUADRATURE_PRECISION * (self.layout.sample.panel != "persistent")
 
     def limits(self, name: str) -> tuple[NDArray, NDArray]:
@@ -149,6 +150,7 @@ class FrontierObjective:
     def is_pruned(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
+        """Mark the ascents that cannot reach a known maximum, or `ahead`."""
         gap = _PRUNING_GAP if self.layout.sample.n_rows >= FEW_ROWS else FAR_BEHIND
         reach = value + _PRUNING_GAINS * gain + gap
         behind = reach < np.maximum(self.to_beat, ahead)

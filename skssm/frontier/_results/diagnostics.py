@@ -5,15 +5,15 @@ from html import escape
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from skssm.frontier._fit.start import lag_correlation
 from skssm.frontier._model.sample import Sample
 
 # A note needs a pattern that chance gives this seldom, and that is large enough to
 # matter: this correlation, or this change in the errors' size per standard deviation.
-_CHANCE = 1e-4
-_MIN_CORRELATION = 0.15
+_CHANCE = 1e-3
+_MIN_CORRELATION = 0.2
 _MIN_UNEVENNESS = 0.2
 
 
@@ -52,22 +52,23 @@ def residual_notes(
     def unexplained(values: NDArray) -> NDArray:
         return values - projector @ values @ modelled
 
-    notes, entities = [], sample.entities
-    residuals = unexplained(residuals / np.abs(residuals).max())
-    if checks_order and (note := _correlation_note(residuals, sample)):
-        notes.append(note)
+    entities, residuals = sample.entities, unexplained(residuals / residuals.std())
+    notes = _correlation_notes(residuals, sample) if checks_order else []
     used: NDArray = np.ones(sample.n_rows)
     if not entities.are_single:  # a firm's own level is no noise
         sizes = entities.sizes.repeat(entities.sizes)
         residuals = entities.demean(residuals) * np.sqrt(sizes / (sizes - 1).clip(1))
         used = 1.0 * (sizes > 1)
-    # Glejser's test, with a variance that is clustered by entity.
-    size = np.abs(residuals) / (np.abs(residuals) @ used) * used.sum()
-    excess = unexplained(size - used)
+    # Glejser's test, with the larger of the plain and the clustered variance.
+    excess = unexplained(
+        np.abs(residuals) / np.abs(residuals).sum() * used.sum() - used
+    )
     slopes = sample.terms[1:] @ excess / used.sum()
     if slopes.size and abs(slopes[j := np.abs(slopes).argmax()]) > _MIN_UNEVENNESS:
-        parts = entities.sum(unexplained(sample.terms[1 + j]) * excess)
-        t = abs(parts.sum()) / np.sqrt(len(parts) * parts.var(ddof=1))
+        term = unexplained(sample.terms[1 + j]) * used
+        left = excess - slopes[j] * term
+        parts = entities.sum(term * left)
+        t = abs(term @ excess) / np.sqrt(max(parts @ parts, term @ term * left.var()))
         if 2 * len(slopes) * stdtr(len(parts) - 1, -t) < _CHANCE:
             notes.append(
                 f"The noise is uneven: the size of the residuals changes by "
@@ -78,20 +79,24 @@ def residual_notes(
     return notes
 
 
-def _correlation_note(residuals: NDArray, sample: Sample) -> str | None:
+def _correlation_notes(residuals: NDArray, sample: Sample) -> list[str]:
+    sizes = sample.entities.sizes[sample.entities.sizes > 1]
     correlation = lag_correlation(residuals, sample, within=True)
-    n_pairs = (sample.entities.sizes - 2).clip(0).sum()
-    is_chance = 2 * stdtr(np.inf, -abs(correlation) * np.sqrt(n_pairs)) > _CHANCE
-    if is_chance or abs(correlation) < _MIN_CORRELATION:
-        return None
+    z = abs(correlation) * (sizes - 1).sum() / np.sqrt((sizes - 2).sum())
+    # Taking out a firm's mean takes out about 2.5 / T of a positive correlation too.
+    correlation /= 1 - 2.5 / max(sizes.sum() / max(len(sizes), 1), 3) * (
+        correlation > 0
+    )
+    if not (2 * ndtr(-z) < _CHANCE and abs(correlation) > _MIN_CORRELATION):
+        return []
     needs = []
     if sample.gaps is None:
         needs.append("a time_column of numbers or dates")
     if not sample.shares_inefficiency:
         needs.append("panel='persistent' without determinants of inefficiency")
-    return (
-        f"The noise is correlated over time: a firm's successive residuals have a "
-        f"correlation of {correlation:.2f}. The standard errors allow for that, but "
-        "efficiency_interval and inefficiency_test do not, and so claim too much. "
-        f"They do with {' and '.join(needs)}."
-    )
+    return [
+        "The noise is correlated over time: a firm's successive residuals have a "
+        f"correlation of about {min(correlation, 1):.1f}. The standard errors allow "
+        "for that, but efficiency_interval and inefficiency_test do not, and so claim "
+        f"too much. They do with {' and '.join(needs)}."
+    ]
