@@ -71,9 +71,10 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     if channels.size:
         is_spike = rows.values[:, channels] == values
         name, row = series.channel_names[channels[0]], is_spike[:, 0].argmax()
+        where = f" in channel {name!r}" if table == "X" else ""
         warn(
             f"{is_spike.sum()} outlier(s) in {table} count as missing, such as "
-            f"{values[0]:g} at row {series.row_label(row)} of {name!r}: each is over "
+            f"{values[0]:g}{where} at row {series.row_label(row)}: each is over "
             f"{ratio:g} times any other step of its column. To keep them, set "
             "outlier_ratio=None.",
             OutlierWarning,
