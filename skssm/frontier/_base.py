@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin
 from skssm._utils.frames import as_frame, check_aligned, labelled, read_target
+from skssm._utils.labels import factorize
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
 from skssm._utils.pipelines import unwrap
@@ -411,11 +411,15 @@ class BaseFrontier(
         is_serial, errors = fitted["serial_correlation"], self.standard_errors
         is_timed = design["time"] is not None and (is_serial or errors != "hessian")
         if is_timed and rows.entities is not None:
-            # Periods such as "wave 1" are fine where nothing asks for their order.
-            with nullcontext() if is_serial else suppress(ValueError):
-                column = frame.iloc[:, design["time"]]
+            column = frame.iloc[:, design["time"]]
+            try:
                 design["clock"], periods = learn_clock(column, rows.entities)
-                rows = rows._replace(periods=periods)
+            except ValueError:
+                if is_serial:
+                    raise
+                # Labels such as "wave 1" give no times, but order the residuals' check.
+                periods = factorize(column, "time_column")[0]
+            rows = rows._replace(periods=periods)
         sign, intercept = SIGNS[fitted["frontier"]], fitted["fit_intercept"]
         sample = make_sample(
             rows, target, sign, intercept, fitted["panel"], weights, is_serial
@@ -444,13 +448,18 @@ class BaseFrontier(
         self.design_["residual_range"] = list(map(float, extent))
         if self.standard_errors == "hessian":
             return
-        needs = DISTRIBUTIONS[self.distribution].one_sided and not sample.is_serial
-        can = sample.shares_inefficiency and sample.gaps is not None
-        if needs and can:
-            self._serial_fit_ = fit_serial
+        lacks = []  # what the model needs to allow for correlated noise
+        if DISTRIBUTIONS[self.distribution].one_sided and not sample.is_serial:
+            if self.design_["clock"] is None:
+                lacks.append(
+                    "a time_column of numbers or dates that count elapsed time"
+                )
+            if not sample.shares_inefficiency:
+                lacks.append("panel='persistent' without determinants of inefficiency")
+            self._serial_fit_ = None if lacks else fit_serial
         if residuals.std() > NOISE_FLOOR * target.std() > 0:
             self.residual_notes_ = residual_notes(
-                residuals, sample, self.term_names_, needs and not can
+                residuals, sample, self.term_names_, lacks
             )
 
     def _warn_about_data(self) -> None:

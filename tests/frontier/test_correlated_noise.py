@@ -259,11 +259,13 @@ def test_noise_that_cannot_be_allowed_for_is_named(estimator, settings, remedy):
     def fit(rho, **more):
         X, y, _ = panel(0, rho=rho, n_years=10)
         X["wave"] = X["year"].map("wave {}".format)
-        return estimator(**settings, **more, terms=["a"]).fit(X, y)
+        if "time_column" in settings:
+            X = X.sample(frac=1, random_state=0)
+        return estimator(**settings, **more, terms=["a"]).fit(X, y[X.index])
 
     with pytest.warns(ResidualWarning, match=rf"about 0\.[7-9].*{remedy}"):
         table = fit(0.8).summary()
-    assert remedy in repr(table) and remedy in table.attrs["notes"][0]
+    assert remedy in repr(table.round(2)) and remedy in table.attrs["notes"][0]
     assert fit(0).residual_notes_ == fit(0.8, standard_errors="hessian").residual_notes_
     assert type(fit(0).summary()) is pd.DataFrame
 

@@ -24,6 +24,10 @@ class ResidualWarning(UserWarning):
 class NotedTable(pd.DataFrame):
     """A table that prints ``attrs["notes"]`` beneath it."""
 
+    @property
+    def _constructor(self) -> type:  # so that rounding or slicing keeps the notes
+        return NotedTable
+
     def __repr__(self) -> str:
         return "\n\n".join([super().__repr__(), *self.attrs.get("notes", ())])
 
@@ -41,9 +45,12 @@ def with_notes(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 
 @np.errstate(all="ignore")
 def residual_notes(
-    residuals: NDArray, sample: Sample, names: NDArray, checks_order: bool
+    residuals: NDArray, sample: Sample, names: NDArray, lacks: list[str]
 ) -> list[str]:
-    """Describe noise that varies with a term or, if `checks_order`, is correlated."""
+    """Describe noise that varies with a term, or that is correlated over time.
+
+    The second needs no note unless the model `lacks` settings that allow for it.
+    """
     ages = [] if sample.ages is None else [sample.ages]
     modelled = np.vstack([sample.terms[:1], *sample.determinants.values(), *ages])
     # The determinants move the errors' mean and size by design.
@@ -53,7 +60,11 @@ def residual_notes(
         return values - projector @ values @ modelled
 
     entities, residuals = sample.entities, unexplained(residuals / residuals.std())
-    notes = _correlation_notes(residuals, sample) if checks_order else []
+    notes = (
+        _correlation_notes(residuals, sample, lacks)
+        if lacks and not entities.are_single
+        else []
+    )
     used: NDArray = np.ones(sample.n_rows)
     if not entities.are_single:  # a firm's own level is no noise
         sizes = entities.sizes.repeat(entities.sizes)
@@ -79,24 +90,17 @@ def residual_notes(
     return notes
 
 
-def _correlation_notes(residuals: NDArray, sample: Sample) -> list[str]:
+def _correlation_notes(residuals: NDArray, sample: Sample, lacks: list) -> list[str]:
     sizes = sample.entities.sizes[sample.entities.sizes > 1]
     correlation = lag_correlation(residuals, sample, within=True)
     z = abs(correlation) * (sizes - 1).sum() / np.sqrt((sizes - 2).sum())
     # Taking out a firm's mean takes out about 2.5 / T of a positive correlation too.
-    correlation /= 1 - 2.5 / max(sizes.sum() / max(len(sizes), 1), 3) * (
-        correlation > 0
-    )
+    correlation /= 1 - 2.5 / max(sizes.mean(), 3) * (correlation > 0)
     if not (2 * ndtr(-z) < _CHANCE and abs(correlation) > _MIN_CORRELATION):
         return []
-    needs = []
-    if sample.gaps is None:
-        needs.append("a time_column of numbers or dates")
-    if not sample.shares_inefficiency:
-        needs.append("panel='persistent' without determinants of inefficiency")
     return [
         "The noise is correlated over time: a firm's successive residuals have a "
         f"correlation of about {min(correlation, 1):.1f}. The standard errors allow "
         "for that, but efficiency_interval and inefficiency_test do not, and so claim "
-        f"too much. They do with {' and '.join(needs)}."
+        f"too much. They do with {' and '.join(lacks)}."
     ]
