@@ -61,8 +61,8 @@ def elasticities(pipeline: Any, X: ArrayLike) -> pd.DataFrame:
         - ``technical_change``, with a trend: the change in log y per period. Progress
           is positive in output, and negative in cost.
         - the standard error of each of these, with the suffix ``_se``.
-        - ``breaks_monotonicity``: whether any elasticity is negative. Its mean is the
-          share of rows at which the frontier makes no economic sense.
+        - ``breaks_monotonicity``: whether any elasticity has the wrong sign. Its mean is
+          the share of rows at which the frontier makes no economic sense.
 
     Examples
     --------
@@ -119,12 +119,11 @@ def _find_slip(translog: Translog, model: Any, X: Any, breaks: bool) -> str | No
         return "The Translog has prices, but the frontier lacks frontier='cost'."
     output, design = translog.transform(X), model.design_
     names = column_names(output, as_frame(output))
+    passed = dict(zip(translog._passed(), names, strict=False))
+    terms = [design["names"][j] for j in design["frontier"] if model.terms is None]
     for role in "entity_column", "time_column":
         for j in column_positions(as_frame(X), getattr(translog, role), role):
-            name = names[translog._passed().index(j)]
-            if model.terms is None and name in np.take(
-                design["names"], design["frontier"]
-            ):
+            if (name := passed.get(j)) in terms:
                 return (
                     f"The Translog's {role} {name!r} is a term of the frontier. Name "
                     "it in both steps or, if that is meant, only in passthrough."
@@ -137,7 +136,9 @@ def tabulate(
 ) -> pd.DataFrame:
     """Return the table of :func:`elasticities`, from all terms or the first ones."""
 
-    def estimate(offset: float, matrix: NDArray) -> tuple[NDArray, NDArray]:
+    def estimate(
+        offset: float, matrix: NDArray, zero: float = _ZERO
+    ) -> tuple[NDArray, NDArray]:
         k = matrix.shape[1]
         values = offset + matrix @ model.coef_[:k]
         variance = np.max(
@@ -145,7 +146,7 @@ def tabulate(
             axis=0,
         )
         variance[matrix[:, np.isnan(model.coef_se_[:k])].any(axis=1)] = np.nan
-        return np.where(abs(values) < _ZERO, 0.0, values), np.sqrt(variance.clip(0))
+        return np.where(abs(values) < zero, 0.0, values), np.sqrt(variance.clip(0))
 
     names, signs = input_names(translog), _monotonic_signs(translog, function)
     found = {j: estimate(*form) for j, *form in _linear_forms(translog, terms_of)}
@@ -161,7 +162,7 @@ def tabulate(
         columns.append(("returns_to_scale", total, error))
     if translog.trend_ is not None:
         slopes = _slopes(translog, terms_of, 0 * signs, time=1.0)
-        columns.append(("technical_change", *estimate(0, slopes)))
+        columns.append(("technical_change", *estimate(0, slopes, zero=0)))
     labels, values, errors = zip(*columns, strict=True)
     table = pd.DataFrame(
         np.transpose(values + errors), columns=[*labels, *(f"{n}_se" for n in labels)]

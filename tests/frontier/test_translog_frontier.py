@@ -167,6 +167,14 @@ def test_units_and_the_order_of_columns_change_nothing(function):
     assert not expected["technical_change"].any()
 
 
+def test_progress_in_a_tiny_unit_of_time_is_not_rounded_away():
+    X, y, _ = simulate("production")
+    seconds = X.assign(year=(X["year"] - 2000.5) * 1e8 + 0.5)
+    model = study("production", trend=True, monotonic=True)
+    yearly, other = (model.fit(Z, y).elasticities(Z) for Z in (X, seconds))
+    assert_allclose(1e8 * other["technical_change"], yearly["technical_change"], 1e-3)
+
+
 def test_a_logarithm_is_never_taken_for_levels():
     logs = np.random.default_rng(0).normal(0, 3, (3, 200))
     X, y = np.exp(logs[:1].T), np.exp(100 + logs[0] + logs[1] / 3 - abs(logs[2]))
