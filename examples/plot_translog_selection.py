@@ -2,9 +2,9 @@
 Elasticities from a translog, averaged over models
 ==================================================
 
-A translog frontier with three inputs and a trend has ten second-order terms, and few
-theories say which belong. We average over all choices of them, and then read off each
-state's elasticities.
+A translog frontier with three inputs has six squares and products, and few theories say
+which belong. We average over all choices of them, and then read off each state's
+elasticities.
 """
 
 import matplotlib.pyplot as plt
@@ -24,7 +24,7 @@ X = states[["state", "year", *inputs]]
 
 panel = {"entity_column": "state", "time_column": "year"}
 selector = StochasticFrontierSelector(forced=inputs, **panel)
-model = TranslogFrontier(selector, trend=True).fit(X, y)
+model = TranslogFrontier(selector).fit(X, y)
 print(model.summary().round(3).to_string())
 InclusionDisplay.from_estimator(model)
 
