@@ -61,8 +61,8 @@ def elasticities(pipeline: Any, X: ArrayLike) -> pd.DataFrame:
         - ``technical_change``, with a trend: the change in log y per period. Progress
           is positive in output, and negative in cost.
         - the standard error of each of these, with the suffix ``_se``.
-        - ``breaks_monotonicity``: whether any elasticity has the wrong sign. Its mean is
-          the share of rows at which the frontier makes no economic sense.
+        - ``breaks_monotonicity``: whether any elasticity has the wrong sign. Its mean
+          is the share of rows at which the frontier makes no economic sense.
 
     Examples
     --------
