@@ -119,14 +119,22 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         self.n_iter_, self.converged_ = len(fitted.history), fitted.converged
         self.start_log_likelihoods_ = fitted.start_log_likelihoods
         self.start_agreements_ = fitted.start_agreements
-        self.starts_stationary_ = starts_look_stationary(rows, parameters)
+        self.starts_stationary_ = starts_look_stationary(rows, parameters.untempered())
         model = self._model()
-        ends = infer(rows, model.parameters, None, carry=model.presample).carry()
+
+        def ends(parameters: Parameters) -> dict[str, Any]:
+            carry = infer(rows, parameters, None, carry=model.presample).carry()
+            return carry.take(series.lasts)._asdict()
+
         self.end_of_fit_: dict[str, Any] | None = {
             "labels": series.label_names,
             "clocks": series.end_clocks,
-            **ends.take(series.lasts)._asdict(),
+            **ends(model.parameters),
         }
+        if model.tempered is not None:
+            self.end_of_fit_["tempered"] = ends(model.tempered.parameters)
+            plain_filter = infer(rows, model.parameters, None)
+            self.log_likelihood_ = float(np.sum(plain_filter.chain.log_likelihoods))
         return []
 
     def _model(self) -> CheckedModel:
@@ -142,6 +150,7 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         key = (
             *map(_fingerprint, arrays, arrays.values()),
             self.settings_[self._model_settings[0]],
+            self.settings_.get("duration"),
             self.transition_means_.tobytes(),
             self.starts_stationary_,
             stored.get("collapse_"),

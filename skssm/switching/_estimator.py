@@ -42,6 +42,7 @@ from skssm.switching._input.attributes import (
     to_attributes,
 )
 from skssm.switching._input.columns import imagined_columns, read_future
+from skssm.switching._input.counts import check_counts, refuse_sparse_counts
 from skssm.switching._input.estimable import check_data, without_redundant_inputs
 from skssm.switching._input.outliers import screen
 from skssm.switching._input.reader import Reader, read_channels
@@ -108,9 +109,15 @@ class SwitchingStateSpace(
     noise_type : {"full", "diag", "spherical"}, default="full"
         The form of `noise_covariance_`, or in "var" of `state_covariances_`.
         "spherical" presumes that all channels have one unit.
-    distribution : {"normal", "student_t"}, default="normal"
+    distribution : {"normal", "student_t", "poisson"}, default="normal"
         The law of the innovations. Student's t, for "var" only, has one estimated
-        `df_`; `state_covariances_` then holds its scale matrices.
+        `df_`; `state_covariances_` then holds its scale matrices. "poisson" is for
+        counts, in "var" with ``order=0``. Its regimes come out by rising total rate.
+    duration : float, default=None
+        A typical stay in a regime, in rows. Regimes are then sought on that time scale,
+        by `fit` and by all that labels rows, and `transmat_` is set to give such stays.
+        Likelihoods, forecasts and samples are those of the plain model with these
+        parameters. See :doc:`/recordings`.
     exog_columns : list of str or int, default=None
         Columns of `X` that are inputs z, not channels. Each regime adds
         ``exog_coefs_[regime] @ z`` to the channels. They must have no missing values.
@@ -139,7 +146,7 @@ class SwitchingStateSpace(
         A spike this many times as high as every other step of its channel counts as
         missing, and `fit` warns of it. A channel may have up to 10, and one in 25
         rows. None keeps all values, and also accepts columns that look like a clock or
-        hold a code such as -999.
+        hold a code such as -999, and sparse counts under a Gaussian law.
     smoother : {"lookahead", "kim"}, default="lookahead"
         Kim's classic smoother, or a more accurate one that reuses the filter's
         weights and is damped where it would diverge. Both are exact in "var" without
@@ -210,6 +217,9 @@ class SwitchingStateSpace(
         The coefficients of `exog_columns`, if there are any.
     exog_means_ : ndarray of shape (n_inputs,)
         Their training means, at which the regimes' means are reported.
+    rates_ : ndarray of shape (n_components, n_channels)
+        The mean counts under "poisson", at least `reg_covar`. They take the place of
+        all other parameters of the channels.
     df_ : float
         The degrees of freedom of Student's t, from 1 to 200. Absent for normal noise.
     state_dim_ : int
@@ -241,7 +251,8 @@ class SwitchingStateSpace(
         The total that `fit` reached. In "var" it conditions on each sequence's first
         `order` rows, and with known regimes it includes their probability.
     log_likelihood_history_ : ndarray of shape (n_iter,)
-        The winning start's mean per scored row, after each iteration.
+        The winning start's mean per scored row, after each iteration. With `duration`,
+        this and the starts' totals are of the tempered likelihood that `fit` maximizes.
     start_log_likelihoods_, start_agreements_ : ndarray of shape (n_kept,)
         The total of each start that went on after the first steps, the winner's first,
         and the share of the rows that it labels as the winner does.
@@ -294,7 +305,7 @@ class SwitchingStateSpace(
     _model_settings = (
         "model", "fit_intercept", "noise_type", "distribution", "shared", "fixed",
         "max_spectral_radius", "reg_covar", "exog_columns", "transition_columns",
-        "sequence_column",
+        "sequence_column", "duration",
     )  # fmt: skip
     _parameter_attributes = ATTRIBUTES
 
@@ -308,6 +319,7 @@ class SwitchingStateSpace(
         fit_intercept: bool = True,
         noise_type: str = "full",
         distribution: str = "normal",
+        duration: float | None = None,
         exog_columns: Any = None,
         transition_columns: Any = None,
         shared: tuple[str, ...] = (),
@@ -336,6 +348,7 @@ class SwitchingStateSpace(
         self.fit_intercept = fit_intercept
         self.noise_type = noise_type
         self.distribution = distribution
+        self.duration = duration
         self.exog_columns = exog_columns
         self.transition_columns = transition_columns
         self.shared = shared
@@ -380,7 +393,7 @@ class SwitchingStateSpace(
             `transition_coefs` go with their columns' settings; the second makes
             `transmat` optional, and unless it is the logit's at some values of the
             columns, only its zeros then count. To rebuild a fitted "var", also pass
-            its `starts_stationary`.
+            its `starts_stationary`. A model of counts has `rates`.
 
         Returns
         -------
@@ -406,12 +419,15 @@ class SwitchingStateSpace(
             implied_centre(arrays),
             options.pop("starts_stationary", True),
         )
-        parameters = from_attributes(settings.read_kind(model), arrays, centre)
+        is_poisson = "rates" in arrays or options.get("distribution") == "poisson"
+        law = "poisson" if is_poisson else "normal"
+        kind = settings.read_kind(model, law, options.get("duration"))
+        parameters = from_attributes(kind, arrays, centre)
         sizes = parameters.sizes
         implied: dict[str, Any] = {
             "n_components": sizes.n_regimes,
             "order": sizes.order,
-            "distribution": "student_t" if sizes.student_t else "normal",
+            "distribution": "student_t" if sizes.student_t else law,
         }
         implied |= {"state_dim": sizes.state_dim} if sizes.kind.has_hidden_state else {}
         for name, value in implied.items():
@@ -470,7 +486,12 @@ class SwitchingStateSpace(
         validate_data(self, X, reset=reset, skip_check_array=True)
         refuse_lengths(y, len(frame), trials)
         series = read_channels(frame, self._current_settings(), trials)
-        sizes = settings.read_sizes(self, settings.read_kind(self.model), series.rows)
+        kind = settings.read_kind(self.model, self.distribution, self.duration)
+        sizes = settings.read_sizes(self, kind, series.rows)
+        if kind.has_counts:
+            check_counts(series)
+        elif self.outlier_ratio is not None:
+            refuse_sparse_counts(series, sizes)
         check_aligned(X, regimes, "regimes")
         series = self._with_gaps(self._set_outliers_aside(series), sizes)
         names = self.regime_names_ if is_warm else None
@@ -1036,7 +1057,7 @@ class SwitchingStateSpace(
         if settings.leaves_state_dim_open(self):
             sizes = replace(sizes, state_dim=self.state_dim_)
         current = self._parameters()
-        kind = replace(current.kind, is_factored=False)
+        kind = replace(current.kind, is_factored=False, duration=sizes.kind.duration)
         if replace(current.sizes, kind=kind) != sizes:
             raise ValueError(
                 "warm_start=True needs the model, n_components, order, state_dim, "
@@ -1064,7 +1085,8 @@ class SwitchingStateSpace(
         self.collapse_ = "factored" if parameters.kind.is_factored else "joint"
 
     def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
-        kind = settings.read_kind(self.settings_["model"])
+        names = "model", "distribution", "duration"
+        kind = settings.read_kind(*(self.settings_[name] for name in names))
         kind = replace(kind, is_factored=self.collapse_ == "factored")
         return from_attributes(kind, arrays, self.transition_means_, "_")
 
@@ -1111,15 +1133,16 @@ class SwitchingStateSpace(
         self, X: ArrayLike, regimes: ArrayLike | None
     ) -> tuple[Passes, Constraints]:
         """The training data and the constraints, as `fit` had them."""
-        sizes = self._parameters().sizes
+        model = self._fitted().tempered or self._fitted()
+        sizes = model.parameters.sizes
         check_aligned(X, regimes, "regimes")
-        series = self._fitted().with_gaps(self._reader().read(X))
+        series = model.with_gaps(self._reader().read(X))
         series = series.with_regimes(regimes, sizes.n_regimes, self.regime_names_)
         constraints = settings.read_constraints(self._fit_settings(), sizes)
         check_data(series, constraints)
         constraints = without_redundant_inputs(series, constraints, warns=False)
         constraints = replace(constraints, shrinkage=self.shrinkage_)
-        return self._fitted().passes(series, "conditional"), constraints
+        return model.passes(series, "conditional"), constraints
 
     def _generators(self, random_state: Seed, count: int) -> list[np.random.Generator]:
         return spawn_generators(

@@ -47,6 +47,8 @@ STATE_SPACE: dict[int, dict[str, Any]] = {
         "collapse_": "joint",
         "time_grid_": None,
         "regime_names_": None,
+        "duration": None,
+        "settings_": lambda old: old["settings_"] | {"duration": None},
         "shrinkage": 0.0,
         "shrinkage_": 0.0,
     },

@@ -280,6 +280,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         series = check_inputs(series, order if kind == VAR else 0)[0]
         self.outlier_values_ = screen_target(series, settings.read_outlier_ratio(self))
         series = self._without_outliers(series)
+        check_choice(self.distribution, "distribution", ("normal", "student_t"))
         sizes = settings.read_sizes(self, kind, series.rows)
         series = self._with_gaps(series, sizes)
         n_init = settings.read_n_init(self) or default_n_starts(sizes)

@@ -238,6 +238,8 @@ class Constraints:
         """Make the changes, and derive the initial distributions from the result."""
         arrays = {name: getattr(parameters, name) for name in PARAMETER_NAMES} | changes
         arrays["startprob"] = self.startprob(arrays["transmat"])
+        if parameters.kind.has_counts:
+            arrays["intercepts"] = np.maximum(arrays["intercepts"], self.floor)
         if self._ties_first_state:
             first = FirstState(arrays, self.spreads)
             arrays["initial_covariances"] = self._with_fixed_first(first.covariances)

@@ -185,7 +185,8 @@ def _warnings(restarts: Restarts, winner: Run, spurious: NDArray) -> Iterator[st
     elif restarts.problem.twin_regimes(winner.parameters).any():
         yield (
             "Two regimes came out alike, so the labels of their rows mean nothing. "
-            "Lower n_components, share fewer parameters, or raise n_init."
+            "Lower n_components or any duration, share fewer parameters, or raise "
+            "n_init."
         )
 
 
@@ -196,6 +197,8 @@ def calm_first(parameters: Parameters) -> NDArray:
     spectral radius.
     """
     volumes = np.linalg.slogdet(parameters.one_step_covariances)[1]
+    if parameters.kind.has_counts:  # one silent channel would decide a determinant
+        volumes = parameters.intercepts.sum(axis=1)
     means = parameters.kind.regime_means(parameters).T[::-1]
     return np.lexsort(
         [

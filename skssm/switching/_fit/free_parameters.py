@@ -107,6 +107,23 @@ class Covariances(Link):
         return 2 * partials @ coordinates if self.has_root else partials
 
 
+class Rates(Link):
+    """The floor plus a square, so that a maximum on the floor is an ordinary one."""
+
+    def __init__(self, fixed: NDArray, floor: float | NDArray) -> None:
+        super().__init__(fixed)
+        self.base += floor
+
+    def entries(self, coordinates: NDArray) -> NDArray:
+        return self.base + coordinates**2
+
+    def coordinates(self, entries: NDArray) -> NDArray:
+        return np.sqrt(np.maximum(entries - self.base, 1e-6 * self.base))
+
+    def gradient(self, coordinates: NDArray, partials: NDArray) -> NDArray:
+        return 2 * coordinates * partials
+
+
 class DegreesOfFreedom(Link):
     """An angle, whose squared sine takes 1 / df from one of its bounds to the other."""
 
@@ -148,6 +165,8 @@ class FreeParameters:
                 self.blocks[name] = Link(
                     getattr(fixed, name), constraints.is_shared(name)
                 )
+        if fixed.kind.has_counts:
+            self.blocks["intercepts"] = Rates(fixed.intercepts, constraints.floor)
         for name, rule in constraints.rules.items():
             self.blocks[name] = Covariances(rule)
         if constraints.free["df"]:

@@ -18,7 +18,7 @@ from skssm.switching._fit.starts.guess import (
     start_weights,
 )
 from skssm.switching._fit.starts.numbering import count_pairs, numberings
-from skssm.switching._fit.starts.recipes import RECIPES, Features
+from skssm.switching._fit.starts.recipes import RECIPES, Features, long_stretches
 from skssm.switching._model.inference import Smoother, split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -93,6 +93,8 @@ class Problem:
             self.n_survivors = self.n_finished = _MAX_SINGLE_STARTS
         if not constraints.sizes.kind.has_hidden_state:  # EM is exact, and fast
             self.n_em_steps, self.max_em_steps = 3, 30
+        if duration := constraints.sizes.kind.duration:
+            self.recipes = long_stretches(duration)
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
         self.tol = schedule.tol * self.n_scored
@@ -193,6 +195,9 @@ class Problem:
     def spurious_regimes(self, parameters: Parameters, occupancy: NDArray) -> NDArray:
         """Which regimes are degenerate, or fit their few rows suspiciously well."""
         spurious = self.degenerate_regimes(parameters, occupancy)
+        if duration := parameters.kind.duration:
+            # One brief event, such as a knock on a sensor, is not on the time scale.
+            spurious |= occupancy < min(duration / 2, occupancy.mean() / 3)
         spare = self._spare_rows(occupancy) / (1 + self.constraints.n_own_coefs / 10)
         if parameters.kind.has_hidden_state:
             return spurious

@@ -9,6 +9,7 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.shrinkage import with_shrinkage
 from skssm.switching._fit.starts.guess import neutral_parameters
 from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.poisson import count_covariances
 from skssm.switching._model.rows import Rows
 
 _GRID_TOLERANCE = 0.02  # of a grid's step; lets in values stored in single precision
@@ -112,6 +113,10 @@ class Scaling:
 
     def _scale_channels(self, rows: Rows, constraints: Constraints) -> NDArray:
         """Set `centre` and `scale`, and return the floors in the new units."""
+        if self._fixed.kind.has_counts:
+            self.scale = np.ones(rows.values.shape[1])
+            self.centre = 0 * self.scale
+            return constraints.floor * self.scale
         units = zip(*map(_channel_units, rows.values.T), strict=True)
         self.centre, scale, floors, is_signal = map(np.array, units)
         if is_signal.any():
@@ -160,6 +165,8 @@ class Scaling:
         ).arrays()
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
+        if parameters.kind.has_counts:
+            arrays["state_covariances"] = count_covariances(arrays["intercepts"])
         return Parameters.from_arrays(parameters.kind, arrays)
 
 

@@ -9,11 +9,11 @@ from skssm._utils.validation import as_numbers
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._model.kinds import ModelKind
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
+from skssm.switching._model.poisson import count_covariances
 from skssm.switching._model.transitions import from_logit_coefs, logit_coefs
 
-ATTRIBUTES = tuple(
-    name.replace("transition_slopes", "transition_coefs") for name in PARAMETER_NAMES
-)
+ATTRIBUTES = (*(name.replace("slopes", "coefs") for name in PARAMETER_NAMES), "rates")
+_OF_COUNTS = "startprob", "transmat", "transition_coefs", "rates"
 
 
 def to_attributes(parameters: Parameters, centre: NDArray) -> dict[str, Any]:
@@ -21,6 +21,9 @@ def to_attributes(parameters: Parameters, centre: NDArray) -> dict[str, Any]:
     arrays: dict[str, Any] = parameters.arrays()
     if arrays.pop("transition_slopes", None) is not None:
         arrays["transition_coefs"] = logit_coefs(parameters, centre)
+    if parameters.kind.has_counts:
+        arrays["rates"] = parameters.intercepts
+        arrays = {name: arrays[name] for name in _OF_COUNTS if name in arrays}
     return {
         name: float(array) if name == "df" else np.array(array, order="C")
         for name, array in arrays.items()
@@ -31,7 +34,7 @@ def from_attributes(
     kind: ModelKind, given: dict[str, Any], centre: NDArray, suffix: str = ""
 ) -> Parameters:
     """The inverse of `to_attributes`, with checks whose messages add `suffix`."""
-    arrays = dict(given)
+    arrays = _as_gaussian(given, suffix) if kind.has_counts else dict(given)
     if "transition_coefs" in arrays:
         coefs, stated = _read_logit(arrays, suffix, len(centre))
         transmat, arrays["transition_slopes"] = from_logit_coefs(
@@ -41,6 +44,20 @@ def from_attributes(
         arrays["transmat"] = stated if _agree(stated, coefs, centre) else transmat
         del arrays["transition_coefs"]
     return check_parameters(kind, arrays, suffix)
+
+
+def _as_gaussian(given: dict[str, Any], suffix: str) -> dict[str, Any]:
+    """Poisson rates as the means and the variances that they are."""
+    if others := [name + suffix for name in given if name not in _OF_COUNTS]:
+        raise ValueError(f"distribution='poisson' has no parameter {others[0]}.")
+    arrays = dict(given)
+    rates = as_numbers(arrays.pop("rates", []), f"rates{suffix}")
+    if rates.ndim != 2 or not (np.isfinite(rates) & (rates >= 0)).all():
+        raise ValueError(
+            f"distribution='poisson' needs rates{suffix} of shape (n_components, "
+            "n_channels), which are finite and not negative."
+        )
+    return arrays | {"intercepts": rates, "state_covariances": count_covariances(rates)}
 
 
 def implied_centre(given: dict[str, Any]) -> NDArray:

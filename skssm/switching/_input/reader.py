@@ -14,6 +14,7 @@ from skssm.switching._input.columns import (
     imagined_columns,
     read_columns,
 )
+from skssm.switching._input.counts import check_counts
 from skssm.switching._input.series import Series, check_inputs, read_plain, read_series
 from skssm.switching._input.trials import stack_trials
 from skssm.switching._model.parameters import Sizes
@@ -44,6 +45,8 @@ class Reader(NamedTuple):
                 self.validate(X)
             series = read_channels(frame, self.roles, trials)
             check_roles(series.columns, self.sizes)
+        if self.sizes.kind.has_counts:
+            check_counts(series)
         return series.without(*self.outliers)
 
     @property

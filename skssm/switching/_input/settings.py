@@ -20,9 +20,11 @@ from skssm._utils.validation import (
 from skssm.switching._fit.constraints import SHAREABLE, Constraints, reference_slopes
 from skssm.switching._fit.problem import Schedule
 from skssm.switching._input.parameters import check_probabilities
-from skssm.switching._model.kinds import KINDS, ModelKind
+from skssm.switching._model.kinds import KINDS, POISSON, ModelKind
 from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.poisson import ROOT_VARIANCE
 from skssm.switching._model.rows import Rows
+from skssm.switching._model.transitions import with_duration
 
 _HIDDEN_RADIUS = 1 - 1e-5  # stationary, yet close enough to a random walk for trends
 _OF_THE_STATE = (
@@ -36,11 +38,22 @@ _NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
 # Up to either size, the joint filter takes at most about twice the factored one's time.
 _MAX_JOINT_REGIMES, _MAX_JOINT_STATE = 3, 12
 _MAX_SHRINKAGE = 1e12  # beside more imagined rows, the real ones are rounding error
+_MAX_DURATION = 1e12  # far beyond it, the chance of staying rounds to 1
 _MIN_FLOOR = 1e-14  # a smaller relative variance is rounding error
 
 
-def read_kind(model: Any) -> ModelKind:
-    return KINDS[check_choice(model, "model", KINDS)]
+def read_kind(
+    model: Any, distribution: Any = "normal", duration: Any = None
+) -> ModelKind:
+    kind = KINDS[check_choice(model, "model", KINDS)]
+    check_choice(distribution, "distribution", ("normal", "student_t", "poisson"))
+    if distribution != "normal" and kind.has_hidden_state:
+        raise ValueError(
+            f"distribution={distribution!r} needs model='var'; got model={model!r}."
+        )
+    if duration is not None:
+        duration = check_real(duration, "duration", 1, _MAX_DURATION, closed="right")
+    return replace(POISSON if distribution == "poisson" else kind, duration=duration)
 
 
 def _given_state_dim(estimator: Any) -> int | None:
@@ -64,13 +77,8 @@ def read_sizes(estimator: Any, kind: ModelKind, rows: Rows) -> Sizes:
     n_channels = rows.values.shape[1]
     n_regimes = check_integer(estimator.n_components, "n_components", 1)
     order, dim = check_integer(estimator.order, "order", 0), n_channels
-    laws = ("normal", "student_t")
-    student_t = check_choice(estimator.distribution, "distribution", laws) != "normal"
+    student_t = estimator.distribution == "student_t"
     if kind.has_hidden_state:
-        if student_t:
-            raise ValueError(
-                f"distribution='student_t' needs model='var'; got model={kind.name!r}."
-            )
         if order == 0:
             raise ValueError(
                 f"order must be at least 1 in model={kind.name!r}. For a hidden Markov "
@@ -134,6 +142,15 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     noise_type = check_choice(estimator.noise_type, "noise_type", kinds)
     shared = _read_shared(estimator.shared, sizes)
     fixed = _read_fixed(estimator.fixed, sizes, estimator.fit_intercept)
+    if sizes.kind.has_counts:
+        _check_count_settings(estimator, sizes, shared)
+        fixed["state_covariances"][:] = ROOT_VARIANCE * np.eye(sizes.n_channels)
+        noise_type = "diag"
+    if sizes.kind.duration and "transmat" in shared:
+        raise ValueError(
+            "duration asks for regimes that last, and shared='transmat' for regimes "
+            "that are drawn afresh in every row. Drop one of them."
+        )
     name = sizes.kind.noise_name
     fixed[name] = _agree_with_noise_type(fixed[name], name, noise_type)
     for name in shared - {"noise_covariance"}:
@@ -154,11 +171,28 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     return _with_shrinkage(constraints, estimator.shrinkage)
 
 
+def _check_count_settings(estimator: Any, sizes: Sizes, shared: frozenset[str]) -> None:
+    """Refuse the settings that Poisson's law cannot serve."""
+    is_unmet = {
+        "order=0": sizes.order > 0,
+        "exog_columns=None": sizes.n_exog > 0,
+        "fit_intercept=True": not estimator.fit_intercept,
+        "noise_type='full' or 'diag'": estimator.noise_type == "spherical",
+        "at most 'transmat' in shared": bool(shared - {"transmat"}),
+        "shrinkage='auto' or 0": estimator.shrinkage not in ("auto", 0),
+    }
+    if needs := [setting for setting in is_unmet if is_unmet[setting]]:
+        raise ValueError(f"distribution='poisson' needs {' and '.join(needs)}.")
+
+
 def _with_shrinkage(constraints: Constraints, shrinkage: Any) -> Constraints:
     kind = constraints.sizes.kind
     if isinstance(shrinkage, str):
         check_choice(shrinkage, "shrinkage, unless a number,", ("auto",))
-        return replace(constraints, chooses_shrinkage=not kind.has_hidden_state)
+        return replace(
+            constraints,
+            chooses_shrinkage=not (kind.has_hidden_state or kind.has_counts),
+        )
     shrinkage = check_real(shrinkage, "shrinkage", 0, _MAX_SHRINKAGE)
     if shrinkage and kind.has_hidden_state:
         raise ValueError(
@@ -179,6 +213,8 @@ def _completed(fixed: dict[str, NDArray], sizes: Sizes) -> Parameters:
     """Check the fixed probabilities, and fix the slopes that they leave no role."""
     for name in ("startprob", "transmat"):
         fixed[name] = check_probabilities(fixed[name], f"fixed[{name!r}]")
+    if duration := sizes.kind.duration:
+        fixed["transmat"] = with_duration(fixed["transmat"], duration)
     if sizes.n_covariates:
         fixed["transition_slopes"] = reference_slopes(
             fixed["transmat"], sizes.n_covariates
@@ -202,6 +238,8 @@ def _read_fixed(given: Any, sizes: Sizes, fit_intercept: Any) -> dict[str, NDArr
     shapes = sizes.shapes()
     fixed = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
     options = [name for name in shapes if name not in _NOT_FIXABLE]
+    if sizes.kind.has_counts:
+        options = ["startprob", "transmat"]
     for name, value in (given or {}).items():
         shape, label = (
             shapes[check_choice(name, "Each key of fixed", options)],

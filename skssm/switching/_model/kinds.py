@@ -85,6 +85,7 @@ class Observations(_HiddenState):
 
 
 OBSERVATIONS, DYNAMICS, VAR = Observations(), Dynamics(), Var()
+POISSON = Poisson()
 KINDS: dict[str, ModelKind] = {
     kind.name: kind for kind in (OBSERVATIONS, DYNAMICS, VAR)
 }

@@ -10,6 +10,11 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+# Both were chosen on 32 labelled recordings. A cooler chain follows the phases of a
+# movement, and a hotter one cannot tell regimes apart that differ only a little.
+_TEMPERATURE_FACTOR = 0.3
+_MIN_OBSERVATIONS_PER_STAY = 8
+
 
 @dataclass(frozen=True)
 class ModelKind(ABC):
@@ -25,8 +30,8 @@ class ModelKind(ABC):
     expands_chain: ClassVar[bool] = False
     # Whether the channels are Poisson counts, with the intercepts as their rates.
     has_counts: ClassVar[bool] = False
-    # How many rows together count as one observation, in choosing the regimes.
-    temperature: float = 1.0
+    # The typical stay, in rows, if the regimes are sought on that time scale.
+    duration: float | None = None
     # Whether the filter drops the covariances between the regimes' processes. A row
     # then costs about the square of the number of regimes, not its fourth power.
     is_factored: bool = False
@@ -71,6 +76,19 @@ class Sizes:
     @property
     def block_size(self) -> int:
         return self.n_processes // self.n_blocks * self.order * self.state_dim
+
+    @property
+    def temperature(self) -> float:
+        """How many rows together count as one observation, in choosing the regimes.
+
+        Within a stay, the evidence for a wrong regime wanders by about the square root
+        of its length, while that for the right one grows with the length itself. It
+        wanders further with more channels, unless those are independent counts.
+        """
+        duration = self.kind.duration or 0
+        width = 1 if self.kind.has_counts else self.n_channels
+        spread = _TEMPERATURE_FACTOR * duration**0.5 * width ** (2 / 3)
+        return max(min(spread, duration / _MIN_OBSERVATIONS_PER_STAY), 1.0)
 
     @property
     def n_conditioned(self) -> int:
@@ -226,6 +244,10 @@ class Parameters:
         for name in ("transmat", "transition_slopes"):
             moved[name] = moved[name][:, order]
         return replace(self, **moved)
+
+    def untempered(self) -> Self:
+        """The same parameters as a plain model, whose densities are proper."""
+        return replace(self, kind=replace(self.kind, duration=None))
 
     def rescaled(self, centre: NDArray, scale: NDArray) -> Parameters:
         """The same model for the channels ``(y - centre) / scale``."""

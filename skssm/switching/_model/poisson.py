@@ -20,7 +20,14 @@ from skssm.switching._model.statistics import (
 )
 from skssm.switching._model.transitions import Carry, pair_priors
 
-_MIN_RATE = 1e-300  # keeps the logarithm of a rate of zero finite
+_MIN_RATE = 1e-100  # keeps the logarithm of a rate of zero finite
+# A fit moves the square roots of the rates. At any rate, a count tells as much about
+# that root as a Gaussian of this variance tells about its mean.
+ROOT_VARIANCE = 0.25
+
+
+def count_covariances(rates: NDArray) -> NDArray:
+    return np.maximum(rates, _MIN_RATE)[..., None] * np.eye(rates.shape[-1])
 
 
 class PoissonInference:
@@ -98,7 +105,7 @@ class PoissonInference:
     def predictions(self) -> Predictions:
         weights = pair_priors(self.chain).sum(axis=2)
         rates = np.broadcast_to(self._rates, (len(weights), *self._rates.shape))
-        noise = (weights @ self._rates)[:, None] * np.eye(self._rates.shape[1])
+        noise = count_covariances(weights @ self._rates)
         return Predictions(weights, rates, rates, noise, 0.0)
 
     def _sums(self, rows: NDArray | slice) -> Regression:
@@ -131,4 +138,7 @@ class PoissonInference:
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         self.smooth()
         weight, totals = self._totals()
-        return {"intercepts": totals / self._rates - weight[:, None]}
+        return {
+            "intercepts": totals / self._rates - weight[:, None],
+            "state_covariances": np.zeros((*totals.shape, totals.shape[1])),
+        }

@@ -58,6 +58,8 @@ class Simulator:
             startprob = transitions.start_probabilities(parameters, transmats[:1])[0]
         regimes = walk_chain(transmats, startprob, self.rng.random(length))
         levels = _by_regime(parameters.input_coefs, regimes, inputs)
+        if parameters.kind.has_counts:
+            return 1.0 * self.rng.poisson(levels), regimes
         if not parameters.kind.has_hidden_state:
             if lags is None:  # equal lags, as independent ones would cause a transient
                 lags = self._initial(regimes[0]).repeat(order, axis=0)
@@ -91,6 +93,9 @@ class Simulator:
                 thresholds = transmats[step].cumsum(axis=1).T[:-1].take(regimes, axis=1)
                 regimes = (self.rng.random(n_paths) >= thresholds).sum(axis=0)
             values = (parameters.input_coefs @ inputs).T.take(regimes, axis=1)
+            if kind.has_counts:
+                yield 1.0 * self.rng.poisson(values)
+                continue
             for process in terms:
                 process[:dim] = self._shocks(n_paths, dim).T
             if kind.has_process_per_regime:

@@ -70,6 +70,23 @@ def starts_stationary(parameters: Parameters) -> bool:
     return bool(drift @ drift < 1e-24 and np.count_nonzero(start) == len(start))
 
 
+def with_duration(fixed: NDArray, duration: float) -> NDArray:
+    """Fill the free (NaN) probabilities so that stays last `duration` rows on average.
+
+    All free moves out of a regime are equally likely. A recording has too few switches
+    to tell otherwise, and a move that it lacks must stay possible in the next one.
+    """
+    is_stay = np.eye(len(fixed), dtype=bool)
+    is_move = np.isnan(fixed) & ~is_stay
+    n_moves = is_move.sum(axis=1, keepdims=True)
+    left = np.maximum(1 - np.nansum(fixed, axis=1, keepdims=True), 0)
+    is_stay_free = np.isnan(fixed.diagonal())[:, None]
+    # Fixed moves count toward the one departure in `duration` rows.
+    stays = np.minimum(np.where(n_moves, 1 - 1 / duration, 1), left) * is_stay_free
+    moves = (left - stays) / np.maximum(n_moves, 1)
+    return np.where(np.isnan(fixed), np.where(is_stay, stays, moves), fixed)
+
+
 def expected_durations(transmat: NDArray) -> NDArray:
     """The mean length of a stay in each regime; infinite if it is never left."""
     with np.errstate(divide="ignore"):
@@ -166,7 +183,7 @@ def make_chain(
             starts = _expanded(starts, own if is_mixed else None, sizes.order)
         log_starts = np.log(starts)
     log_starts = for_each(log_starts, len(ends))
-    mode["temperature"] = sizes.kind.temperature
+    mode["temperature"] = sizes.temperature
     return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
 
 
@@ -231,7 +248,7 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
     ones = rows.inputs[: len(counts), -1]
     moves, entries = (ones @ counts).reshape(size, size), starts.sum(axis=0)
     partials = {"occupancy": moves.sum(axis=0) + entries}
-    if (temperature := parameters.kind.temperature) != 1:
+    if (temperature := parameters.sizes.temperature) != 1:
         for array in counts, starts, moves, entries:
             array *= temperature
     if not rows.covariates.shape[1]:

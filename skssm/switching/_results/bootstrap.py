@@ -73,7 +73,9 @@ def identified_quantities(
         "spectral_radius": spectral_radius(parameters.ar_coefs),
         **regime_moments(parameters, design.max_lag, design.exog_means),
     }
-    if not parameters.kind.has_hidden_state:
+    if parameters.kind.has_counts:
+        quantities["rates"] = parameters.intercepts
+    elif not parameters.kind.has_hidden_state:
         for name in ("intercepts", "ar_coefs", "state_covariances"):
             quantities[name] = getattr(parameters, name)
     sizes = parameters.sizes

@@ -162,6 +162,7 @@ def _at_bounds(fitted: Parameters, constraints: Constraints) -> dict[str, NDArra
         ),
         "state_covariances": is_low[:, :, None] | is_low[:, None],
         "df": np.array([not is_inside]),
+        "rates": fitted.intercepts < _AT_BOUND * floors,
     }
 
 
@@ -194,9 +195,11 @@ def _entries(masks: dict[str, NDArray], constraints: Constraints) -> list[Entry]
             continue
         source = "transmat" if name == "transition_coefs" else name
         is_shared = constraints.is_shared(source)
+        is_rate = name == "intercepts" and constraints.sizes.kind.has_counts
+        label = "rates" if is_rate else name
         for regime, *place in np.argwhere(mask).tolist():
             shared = is_shared[place[-1] if name == "exog_coefs" else 0]
-            entries.append(Entry(name, None if shared else regime, tuple(place)))
+            entries.append(Entry(label, None if shared else regime, tuple(place)))
     return entries
 
 
@@ -241,7 +244,7 @@ def scale_of(entry: Entry) -> str:
     if entry.name == "transmat":
         return "logit"
     is_variance = entry.name == "state_covariances" and len(set(entry.place)) == 1
-    return "log" if is_variance or entry.name == "df" else "linear"
+    return "log" if is_variance or entry.name in ("df", "rates") else "linear"
 
 
 def entry_index(labels: list[list], names: list[str], n_regimes: int) -> pd.MultiIndex:

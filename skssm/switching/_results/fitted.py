@@ -1,7 +1,8 @@
 """A fitted model, apart from its estimator: where its sequences start and lead."""
 
+from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,16 @@ from skssm.switching._results.passes import CONDITIONAL, STATIONARY, Passes
 
 
 class CheckedModel:
-    """An estimator's checked parameters, for as long as its attributes match `key`."""
+    """An estimator's checked parameters, for as long as its attributes match `key`.
+
+    With a duration, `parameters` is the plain model, and `tempered` labels the rows.
+    """
 
     def __init__(self, key: tuple, parameters: Parameters, is_stationary: bool) -> None:
         self.key, self.parameters, self._is_stationary = key, parameters, is_stationary
+        self.tempered: CheckedModel | None = None
+        if parameters.kind.duration:
+            self.tempered, self.parameters = copy(self), parameters.untempered()
 
     @cached_property
     def presample(self) -> Carry | None:
@@ -46,6 +53,14 @@ class FittedModel(NamedTuple):
     def parameters(self) -> Parameters:
         return self.model.parameters
 
+    @property
+    def tempered(self) -> Self | None:
+        """The model that labels the rows, if a duration makes that another one."""
+        if self.model.tempered is None:
+            return None
+        ends = self.ends and self.ends | self.ends["tempered"]
+        return self._replace(model=self.model.tempered, ends=ends)
+
     def with_gaps(self, series: Series, before: Any = np.nan) -> Series:
         """Fill the skipped times, unless the training rows lay on no grid."""
         if self.grid is None:
@@ -57,6 +72,7 @@ class FittedModel(NamedTuple):
         self, series: Series, initial_state: str | None = None, lacking: Any = False
     ) -> Passes:
         """The passes over a series. Those `lacking` first inputs are conditional."""
+        tempered = self.tempered and self.tempered.passes(series, initial_state)
         initial_state, ends, clocks = initial_state or self.initial_state, None, np.nan
         start = CONDITIONAL if initial_state == "conditional" else STATIONARY
         starts = np.full(len(series.labels), start)
@@ -71,7 +87,9 @@ class FittedModel(NamedTuple):
         starts = starts[series.sequences]
         starts[series.restarts & (starts >= 0)] = STATIONARY
         before = self.model.presample if (starts == STATIONARY).any() else None
-        return Passes(series, self.parameters, starts, before, ends, self.n_jobs)
+        return Passes(
+            series, self.parameters, starts, before, ends, self.n_jobs, tempered
+        )
 
     def continued(self) -> Carry | None:
         """The end of the training data, if there is one that any new rows continue."""

@@ -42,6 +42,8 @@ class Origin(NamedTuple):
     def n_exact(self) -> int:
         """How many of the rows have a law that the filter gives exactly."""
         sizes = self.parameters.sizes
+        if sizes.kind.has_counts:  # the paths' quantiles are whole numbers
+            return 0
         if not sizes.order or not (sizes.n_regimes > 1 or sizes.student_t):
             return len(self.rows)
         return 0 if sizes.student_t and np.isnan(self.carry.lags).any() else 1

@@ -31,6 +31,7 @@ _RANGES = {
     "power": (0, np.inf),
     "coherence": (0, 1),
     "df": (0, np.inf),
+    "rates": (0, np.inf),
 }
 _METHODS = ("conservative", "percentile", "basic", "normal")
 # Scales on which an estimate's error hardly depends on its value, with their inverses.
@@ -55,9 +56,10 @@ class Bootstrap:
 
     The quantities are "transmat", "expected_durations", "stationary_proba",
     "spectral_radius" and the five of `RegimeMoments`; in "var" also "intercepts",
-    "ar_coefs" and "state_covariances"; and "exog_coefs", "transition_coefs" and "df"
-    if the model has them. A hidden state's own parameters depend on its arbitrary
-    basis, so they have no intervals. Two methods derive responses and spectra.
+    "ar_coefs" and "state_covariances", or for counts "rates"; and "exog_coefs",
+    "transition_coefs" and "df" if the model has them. A hidden state's own parameters
+    depend on its arbitrary basis, so they have no intervals. Two methods derive
+    responses and spectra.
 
     Attributes
     ----------

@@ -2,8 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, pdtr, stdtr, stdtrit
 
+from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import variance_ratio
 from skssm.switching._model.statistics import Predictions
 
@@ -36,11 +37,11 @@ def without_variance(n_channels: int) -> NDArray:
 
 
 def describe(
-    predictions: Predictions, values: NDArray, df: float
+    predictions: Predictions, values: NDArray, parameters: Parameters
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """The fields `mean`, `covariance`, `residuals` and `pit` of `OneStep`."""
     weights, means, variances, noise, spread = predictions
-    weights = weights[:, None]
+    weights, df = weights[:, None], float(parameters.df)
     mean = (weights @ means)[:, 0]
     deviations = means - mean[:, None]
     covariance = (deviations.mT * weights) @ deviations
@@ -49,5 +50,15 @@ def describe(
         covariance += ratio * (noise + spread)
     else:
         covariance += without_variance(mean.shape[1])
-    parts = cdf((values[:, None] - means) / np.sqrt(variances), df)
+    if parameters.kind.has_counts:
+        parts = _count_pit(values[:, None], means)
+    else:
+        parts = cdf((values[:, None] - means) / np.sqrt(variances), df)
     return mean, covariance, values - mean, (weights @ parts)[:, 0].clip(0, 1)
+
+
+def _count_pit(counts: NDArray, rates: NDArray) -> NDArray:
+    """A seeded, random point within each count's step of the distribution function."""
+    below = np.where(counts == 0, 0, pdtr(counts - 1, rates))
+    shares = np.random.default_rng(0).random(counts.shape)
+    return below + shares * (pdtr(counts, rates) - below)

@@ -63,7 +63,7 @@ def _path(*model: Any) -> tuple[NDArray, ...]:
 def _one_step(*model: Any) -> tuple[NDArray, ...]:
     rows, parameters, carry = model
     inference = infer(rows, parameters, None, len(rows), carry)
-    moments = describe(inference.predictions(), rows.values, float(parameters.df))
+    moments = describe(inference.predictions(), rows.values, parameters)
     return inference.chain.log_likelihoods, *moments
 
 
@@ -101,7 +101,8 @@ class Passes:
     """Results come in the order of the user's table.
 
     ``starts[k]`` is CONDITIONAL, STATIONARY, or the sequence of `ends` that stretch k
-    continues. `presample` is what a stationary start knows.
+    continues. `presample` is what a stationary start knows. If there are `tempered`
+    passes, they give the regimes and states.
     """
 
     series: Series
@@ -110,6 +111,7 @@ class Passes:
     presample: Carry | None
     ends: Carry | None
     n_jobs: int | None
+    tempered: "Passes | None"
 
     def carry(self, first: int, end: int) -> Carry | None:
         """That of a run of sequences which all start in one way."""
@@ -197,20 +199,24 @@ class Passes:
         return -2 * n_rows * self.mean_score(None), n_rows
 
     def proba(self, smoother: Smoother | None) -> NDArray:
-        return self._per_row(_proba, smoother is not None, smoother=smoother)[1]
+        passes = self.tempered or self
+        return passes._per_row(_proba, smoother is not None, smoother=smoother)[1]
 
     def posterior(self, smoother: Smoother | None) -> Posterior:
-        terms, *moments = self._per_row(_states, True, smoother=smoother)
+        passes = self.tempered or self
+        terms, *moments = passes._per_row(_states, True, smoother=smoother)
+        if self.tempered:
+            terms = self.log_likelihoods().data
         return posterior_of(self.series, self.parameters.sizes, terms, *moments)
 
     def filled(self, smoother: Smoother | None) -> NDArray:
         return self._per_row(_filled, True, smoother=smoother)[1]
 
     def path(self) -> NDArray:
-        return self._per_row(_path, True)[1]
+        return (self.tempered or self)._per_row(_path, True)[1]
 
     def visits(self) -> pd.DataFrame:
-        path = self._columns(_path, True)[1]
+        path = (self.tempered or self)._columns(_path, True)[1]
         return visits_table(path, self.series, self.parameters.sizes.n_regimes)
 
     def one_step(self) -> OneStep:

@@ -183,7 +183,8 @@ class OneStep:
         The row less `mean`; NaN in gaps.
     pit : ndarray of shape (n_samples, n_channels)
         The predicted probability of a value below the one seen; NaN in gaps. Under
-        the true model, each channel's are uniform and independent over time.
+        the true model, each channel's are uniform and independent over time. For
+        counts, a seeded random share of the probability of the count itself is added.
     channel_names : list of str
         The labels of the channels.
     index : pandas.Index of shape (n_samples,)

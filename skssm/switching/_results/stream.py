@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import has_names
 from skssm.switching._input.columns import Columns
+from skssm.switching._input.counts import are_counts
 from skssm.switching._input.reader import Reader
 from skssm.switching._input.series import Series
 from skssm.switching._input.time_grid import ANY_GRID, Timeline, find_grid, following
@@ -67,6 +68,7 @@ class Stream:
         # The filter of the last row, whose buffers the next single row can reuse.
         self._last: Inference | None = None
         self._shortcut: _Shortcut | None = None
+        self._tempered = model.tempered and Stream(model.tempered, reader)
 
     def __getstate__(self) -> dict[str, Any]:
         carry = self._current_carry()
@@ -97,7 +99,13 @@ class Stream:
             self._index = self._times = self._timeline = None
         self.n_rows += len(posterior.proba)
         self.log_likelihood += posterior.log_likelihood
-        return posterior
+        if self._tempered is None:
+            return posterior
+        return replace(
+            self._tempered.update(rows),
+            log_likelihood=posterior.log_likelihood,
+            log_likelihoods=posterior.log_likelihoods,
+        )
 
     def forecast(self, steps: int = 1, future: ArrayLike | None = None) -> Forecast:
         """The distribution of the rows to come.
@@ -237,6 +245,7 @@ class _Shortcut:
         self._is_plain = len(series.columns.channels) == self._width
         has_state = stream._parameters.kind.has_hidden_state
         self._names = None if has_state else series.channel_names
+        self._has_counts = stream._parameters.kind.has_counts
         self._centre = stream._model.centre
         self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
         self._log_start: Any = None  # these two are the inference's own arrays
@@ -258,6 +267,8 @@ class _Shortcut:
         if not sum(map(abs, numbers)) < 1e100 or self._outliers.intersection(numbers):
             return None
         stream, columns, row = self._stream, self._columns, row.ravel()
+        if self._has_counts and not are_counts(row[columns.channels]).all():
+            return None
         if columns.sequence is not None and row[columns.sequence] != self._label:
             return None
         values, covariates = row, row[:0]

@@ -19,18 +19,21 @@ from skssm.switching._model.rows import Rows
 
 def test_a_tempered_chain_weighs_every_path_rightly():
     arrays = random_parameters("var", regimes=3, order=0, channels=2)
-    model = check_parameters(replace(VAR, temperature=2.5), arrays)
+    model = check_parameters(replace(VAR, duration=100), arrays)
+    temperature = 0.3 * 10 * 2 ** (2 / 3)
     X = 3 * np.random.default_rng(0).normal(size=(6, 2))
     laws = map(multivariate_normal, model.intercepts, model.state_covariances)
     densities = np.array([law.logpdf(X) for law in laws])
     paths = np.array(list(product(range(3), repeat=6)))
-    scores = densities[paths, np.arange(6)].sum(axis=1) / 2.5
+    scores = densities[paths, np.arange(6)].sum(axis=1) / temperature
     scores += np.log(model.startprob[paths[:, 0]])
     scores += np.log(model.transmat[paths[:, :-1], paths[:, 1:]]).sum(axis=1)
 
     rows = Rows(X, np.array([0, 6]))
     found = infer(rows, model, Smoother(True))
-    assert_allclose(np.sum(found.chain.log_likelihoods), 2.5 * logsumexp(scores))
+    assert_allclose(
+        np.sum(found.chain.log_likelihoods), temperature * logsumexp(scores)
+    )
     assert_allclose(found.proba, np.tensordot(softmax(scores), np.eye(3)[paths], 1))
     assert (decode(rows, model, None).path() == paths[scores.argmax()]).all()
 
@@ -40,5 +43,5 @@ def test_a_tempered_chain_weighs_every_path_rightly():
 @pytest.mark.parametrize("inputs", [False, True])
 def test_the_gradient_of_a_tempered_likelihood(name, gaps, inputs):
     rows, free, parameters = problem(name, gaps=gaps, inputs=inputs)
-    parameters = replace(parameters, kind=replace(parameters.kind, temperature=3.0))
+    parameters = replace(parameters, kind=replace(parameters.kind, duration=50))
     check_gradient(rows, free, parameters)

@@ -1,6 +1,7 @@
 """Second starts for a hidden state, from regimes that are already roughly known."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -17,6 +18,7 @@ from skssm.switching._fit.starts.subspace import predictable_scores
 from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
+from skssm.switching._model.transitions import with_duration
 
 MAX_SECOND_STARTS = 8
 # Under Gaussian noise, the jumps of the channels at switches would take a regime.
@@ -46,10 +48,13 @@ def pilot_proba(
     n_needed = 2 * sizes.n_regimes * (order + 1) * count + _MIN_PILOT_ROWS
     if rows.scored(order).sum() < n_needed:
         return []
-    sizes = Sizes(VAR, sizes.n_regimes, order, count, count, student_t=order > 0)
+    kind = replace(VAR, duration=sizes.kind.duration)
+    sizes = Sizes(kind, sizes.n_regimes, order, count, count, student_t=order > 0)
     fixed = {name: np.full(shape, np.nan) for name, shape in sizes.shapes().items()}
     if order:
         fixed["intercepts"][:], fixed["df"][...] = 0, _PILOT_DF
+    if kind.duration:
+        fixed["transmat"] = with_duration(fixed["transmat"], kind.duration)
     constraints = Constraints(
         Parameters.from_arrays(sizes.kind, fixed), frozenset(), "full", 1e-9, None
     )

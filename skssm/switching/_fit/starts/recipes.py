@@ -193,6 +193,15 @@ REGRESSION_RECIPES: tuple[Recipe, ...] = (
 )
 
 
+def long_stretches(duration: float) -> tuple[Recipe, ...]:
+    """The recipes for stays of about `duration` rows. Shorter stretches find phases."""
+    return tuple(
+        partial(stretches, max(round(duration / share), 4), with_lags)
+        for with_lags in (True, False)
+        for share in (4, 8, 2, 12, 3, 6)
+    )
+
+
 def _about(length: int, most: int, rng: np.random.Generator) -> int:
     return max(min(round(length * rng.uniform(0.7, 1.4)), most), 1)
 
