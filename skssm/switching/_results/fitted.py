@@ -63,7 +63,7 @@ class FittedModel(NamedTuple):
 
     def with_gaps(self, series: Series, before: Any = np.nan) -> Series:
         """Fill the skipped times, unless the training rows lay on no grid."""
-        if self.grid is None:
+        if self.grid is None or not series.readings:
             return series
         grid = None if self.grid == ANY_GRID else TimeGrid(*self.grid)
         return series.with_gaps(self.parameters.sizes, grid, before)
@@ -84,9 +84,10 @@ class FittedModel(NamedTuple):
                 clocks = np.append(self.ends["clocks"], np.nan)[starts]
         starts[lacking] = CONDITIONAL
         series = self.with_gaps(series, clocks).centred(self.centre)
-        starts = starts[series.sequences]
-        starts[series.restarts & (starts >= 0)] = STATIONARY
-        before = self.model.presample if (starts == STATIONARY).any() else None
+        if series.skipped is not None:  # there may be several stretches to a sequence
+            starts = starts[series.sequences]
+            starts[series.restarts & (starts >= 0)] = STATIONARY
+        before = self.model.presample if STATIONARY in starts.tolist() else None
         return Passes(
             series, self.parameters, starts, before, ends, self.n_jobs, tempered
         )

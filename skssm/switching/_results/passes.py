@@ -168,18 +168,18 @@ class Passes:
 
     def mean_score(self, sample_weight: ArrayLike | None) -> float:
         """The mean log-likelihood per scored row."""
-        scored = self.series.scatter(self.scored, blank=False)
-        weights = (
-            check_sample_weight(stack_per_row(sample_weight), len(scored)) * scored
-        )
-        if not weights.any():
+        weights = self.series.scatter(self.scored, blank=False)
+        if sample_weight is not None:
+            given = check_sample_weight(stack_per_row(sample_weight), len(weights))
+            weights = given * weights
+        if not (weight := weights.sum()):
             raise ValueError(
                 "X has no row to score: each is all NaN, has no weight, or is among "
                 f"the first order={self.parameters.sizes.order} of its sequence, which "
                 "initial_state='conditional' does not score."
             )
         terms = self._per_row(_proba, False, smoother=None)[0]
-        return float(weights @ terms / weights.sum())
+        return float((weights * terms).sum() / weight)
 
     def aic(self, n_parameters: int) -> float:
         deviance, _ = self._deviance()

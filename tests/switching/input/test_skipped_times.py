@@ -312,3 +312,19 @@ def test_no_date_stops_a_forecast():
     assert MODEL.forecast(dated(VALUES, nights), 2).index.hour.tolist() == [3, 2]
     last = pd.date_range(end="2262-04-10", periods=N, unit="ns")
     assert len(MODEL.forecast(dated(VALUES, last), 5).index) == 5
+
+
+def test_a_duration_counts_skipped_times_too():
+    settings = {
+        "duration": 20,
+        "initial_state": "end_of_fit",
+        "n_init": 1,
+        "max_iter": 3,
+    }
+    model = SwitchingStateSpace(model="var", random_state=0, **settings)
+    expected = model.fit(WITH_NAN[:60]).transform(WITH_NAN[60:])[KEPT[60:]]
+    X = dated(VALUES)[KEPT]
+    model.fit(X[:57])
+    assert_allclose(model.transform(X[57:]), expected)
+    stream = model.stream(X[57:72])
+    assert_allclose(stream.update(X[72:]).proba, expected[15:])
