@@ -265,7 +265,8 @@ class BaseFrontier(
             models = FrontierParameters(draws["coef"], draws["errors"])
             drawn = replace(fitted, weights=draws["weight"], models=models)
             timed = self._with_periods(rows, self._frame(X)) if serial else rows
-            ends = efficiency_interval(drawn, timed, target, level, component, True)
+            few = self.specification_["standard_errors"] != "hessian"
+            ends = efficiency_interval(drawn, timed, target, level, component, few)
             # The prior keeps the scales off zero, where an estimate may lie.
             estimate = fitted.efficiency(rows, target, "battese_coelli", component)
             ends = np.c_[ends[:, 0].clip(max=estimate), ends[:, 1].clip(min=estimate)]

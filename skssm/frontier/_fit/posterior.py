@@ -44,12 +44,13 @@ _DEGREES_OF_FREEDOM = 5
 _TAIL_LENGTH = 1.5
 
 
-def _count_draws(sample: Sample) -> int:
-    n_draws = _DRAWS_TIMES_FIRMS // len(sample.firms.sizes)
-    n_draws = min(max(n_draws, _MIN_DRAWS), MAX_DRAWS)
-    if sample.panel != "persistent":  # each draw needs an integral for every firm
-        n_draws //= 4
-    return n_draws // 2 * 2
+def _count_draws(sample: Sample, settings: Settings) -> int:
+    budget, most = _DRAWS_TIMES_FIRMS, MAX_DRAWS
+    # With firm effects, each draw needs an integral for every firm. Fewer draws move
+    # an interval's ends by about 0.002, which "hessian" promises not to do.
+    if sample.panel != "persistent" and settings.standard_errors != "hessian":
+        budget, most = budget // 32, most // 4
+    return min(max(budget // len(sample.firms.sizes), _MIN_DRAWS), most) // 2 * 2
 
 
 def resample(weights: NDArray, n_draws: int) -> tuple[NDArray, NDArray]:
@@ -80,7 +81,7 @@ def draw_from_one(
     """Return draws from one model, or None if it has no efficiencies to serve."""
     if not settings.distribution.one_sided:
         return None
-    counts = np.array([_count_draws(sample)])
+    counts = np.array([_count_draws(sample, settings)])
     return _joined([_draw(sample, fits, settings, counts, maximum)])
 
 
@@ -90,7 +91,7 @@ def draw_over_models(
     """Likewise, from weighted models whose terms are the rows of a mask."""
     if not settings.distribution.one_sided:
         return None
-    models, counts = resample(weights, _count_draws(sample))
+    models, counts = resample(weights, _count_draws(sample, settings))
     sizes, parts = terms[models].sum(axis=1), []
     for size in np.unique(sizes):
         chosen = sizes == size

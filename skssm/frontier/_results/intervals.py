@@ -16,8 +16,7 @@ from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 # Where a firm has an effect, this many quantiles of it are shared among the models.
 # Without noise each is a step in the distribution function, which bounds the error.
 _EFFECT_NODES = 1024
-_DRAWN_EFFECT_NODES = 512  # drawn parameters smooth those steps
-_MIN_DRAW_NODES = 4
+_FEW_EFFECT_NODES = 512  # enough where drawn parameters smooth those steps
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # In standard deviations of u: a Newton step this short leaves an error of its square,
 # and a bisection ends at the second number.
@@ -44,14 +43,12 @@ def efficiency_interval(
     y: NDArray,
     level: float,
     component: str,
-    is_drawn: bool = False,
+    few_nodes: bool = False,
 ) -> NDArray:
     """Return equal-tailed intervals of efficiency given y: (rows, 2)."""
     n_models = len(mixture.weights)
-    n_nodes = -(-_EFFECT_NODES // n_models)
-    if is_drawn:
-        n_nodes = max(_DRAWN_EFFECT_NODES // n_models, _MIN_DRAW_NODES)
-    n_nodes = 1 if mixture.panel == "persistent" else n_nodes
+    total = _FEW_EFFECT_NODES if few_nodes else _EFFECT_NODES
+    n_nodes = 1 if mixture.panel == "persistent" else -(-total // n_models)
     result = np.zeros((len(y), 2))
     for firms in mixture.firms(rows, y, n_models * n_nodes):
         alike = _is_same_within_firms(mixture, rows, component)

@@ -186,6 +186,7 @@ def test_levels_in_large_units_are_refused_until_centered():
 @both
 @pytest.mark.parametrize("inputs", [np.exp, np.array])
 @pytest.mark.parametrize("unit", [1e-6, 0.05])
+@pytest.mark.filterwarnings("ignore::skssm.frontier.ResidualWarning")
 def test_a_forgotten_logarithm_is_refused_in_small_units(estimator, inputs, unit):
     X, y = simulate({})
     X, y = inputs(X), unit * np.exp(y)
