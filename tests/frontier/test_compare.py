@@ -12,7 +12,10 @@ from sklearn.pipeline import make_pipeline
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.frontier import Translog, compare
 
-pytestmark = pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+# Most of these models leave out z, which drives the size of inefficiency.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::skssm.frontier.BoundaryWarning", "ignore::skssm.frontier.ResidualWarning"
+)
 
 X, y = simulate(PANEL | {"determinants": ["z"]}, 300)
 
@@ -98,7 +101,6 @@ def test_a_scale_at_zero_halves_the_p_value():
     assert p_value == pytest.approx(chi2.sf(statistic, 1) / 2)
 
 
-@pytest.mark.filterwarnings("ignore::skssm.frontier.ResidualWarning")
 def test_other_data_are_never_tested():
     weighted = X.assign(w=1 + (X["z"] > 0))
     large = fit("abz", **PANEL)

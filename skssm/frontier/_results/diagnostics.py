@@ -85,7 +85,8 @@ def residual_notes(
                 f"The noise is uneven: the size of the residuals changes by "
                 f"{slopes[j]:+.0%} per standard deviation of {names[j]!r}. That biases "
                 "slopes and efficiencies, whatever the standard errors. List that "
-                "column in noise_determinants, and keep it in the frontier with terms."
+                "column in noise_determinants (or in determinants, if it acts on "
+                "inefficiency), and keep it in the frontier with terms."
             )
     return notes
 
