@@ -196,6 +196,8 @@ def _fingerprint(name: str, value: Any) -> tuple:
 
 def plain(value: Any) -> Any:
     """A copy of a setting, in types that any format can store."""
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
     if isinstance(value, pd.DataFrame):

@@ -43,17 +43,6 @@ def read_index(index: pd.Index) -> list[IndexLevel]:
     return levels
 
 
-def as_times(labels: pd.Index) -> pd.Index | None:
-    """The labels as times, if they are times: of two readings, the more ordered."""
-    if labels.dtype.kind in "mM":
-        return labels
-    readings = [] if labels.nlevels > 1 else _read_level(labels).readings
-    if not readings or pd.isna(readings[0].times).any():
-        return None
-    options = (reading.times for reading in readings)
-    return pd.Index(min(options, key=lambda times: (times[1:] < times[:-1]).sum()))
-
-
 def read_times(levels: list[IndexLevel], rows: NDArray) -> list[pd.Index]:
     """Each way to read how much time lies between `rows`: as dates or as numbers."""
     parts = {_part(level.labels): level.labels for level in levels}

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from skssm._utils.frames import column_position
 from skssm._utils.pipelines import last_step
 from skssm._utils.plotting import COLORS
-from skssm.switching._input.time_order import as_times
+from skssm.switching._input.time_grid import find_timeline
+from skssm.switching._input.time_order import read_index, read_times
 from skssm.switching._results.passes import Passes
 
 _DEFAULT_CHANNELS = 4
@@ -63,10 +64,13 @@ def channel_positions(names: list[str], channels: Any) -> list[int]:
 
 def _time_axis(index: pd.Index, steps: int) -> NDArray:
     """Return the rows' times, continued at their usual spacing."""
-    times = as_times(index)
-    if times is None:
-        ordered = index.dtype.kind in "iuf" and index.is_monotonic_increasing
-        times = index if ordered else pd.RangeIndex(len(index))
+    options = read_times(read_index(index), np.arange(len(index)))
+    if timeline := find_timeline(options, np.zeros(1, dtype=int), None, np.nan):
+        options = [timeline.times]
+    elif index.dtype.kind in "iuf":  # even row numbers serve, if they rise
+        options = [index]
+    rising = (times for times in options if times.is_monotonic_increasing)
+    times = next(rising, pd.RangeIndex(len(index)))
     if isinstance(times, pd.TimedeltaIndex):
         times = times.total_seconds()
     if isinstance(times, pd.DatetimeIndex):

@@ -169,11 +169,8 @@ class Stream:
                 )
         terms, *moments = map(np.concatenate, zip(*parts, strict=True))
 
-        self._label, self._columns, self._timeline = (
-            label,
-            series.columns,
-            series.timeline,
-        )
+        self._label, self._columns = label, series.columns
+        self._timeline = series.timeline
         self._index = series.index[-2:] if has_names(X) else None
         self._times = None if times is None else times[-_N_TIMES:]
         self._carry = self._last = self._shortcut = self._lags = None
@@ -183,10 +180,8 @@ class Stream:
             self._carry = inference.carry()
             if not np.isnan(self._carry.lags).any():
                 self._shortcut = _Shortcut(self, series)
-        terms = series.scatter(terms, blank=0)
-        return posterior_of(
-            series, parameters.sizes, terms, *map(series.scatter, moments)
-        )
+        arrays = series.scatter(terms, blank=0), *map(series.scatter, moments)
+        return posterior_of(series, parameters.sizes, *arrays)
 
     def _checked_times(self, series: Series) -> pd.Index | None:
         """The recent times followed by the new ones, if they can be read in one way."""

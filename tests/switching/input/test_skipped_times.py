@@ -165,6 +165,9 @@ def test_displays_leave_a_gap_open():
     X = dated(VALUES)[KEPT]
     shown = RegimeDisplay.from_estimator(MODEL, X, steps=2, ax=Figure().subplots())
     assert_array_equal(shown.values, WITH_NAN)
+    text = dated(VALUES, OTHERS["month first"])
+    shown = RegimeDisplay.from_estimator(MODEL, text, ax=Figure().subplots())
+    assert_array_equal(shown.times, MONTHS[:N])
     found, expected = (
         ResidualDisplay.from_estimator(MODEL, table, ax=Figure().subplots())
         for table in (X, WITH_NAN)
