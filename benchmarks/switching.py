@@ -32,10 +32,13 @@ from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from skssm import SwitchingStateSpace
+from skssm._utils.buffers import reusing_buffers
 from skssm.datasets import make_switching
 from skssm.switching._fit.m_step import m_step
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._model.inference import Smoother, expect
+
+N_STEPS = 5  # of EM, timed together
 
 
 def report(work, ours, peer, target):
@@ -159,8 +162,8 @@ def regimes():
     )
 
 
-def em_step(model, X):
-    """One step as a fit takes it. A fit's own iterations mix these with L-BFGS."""
+def em_steps(model, X):
+    """Steps as a fit takes them. A fit's own iterations mix these with L-BFGS."""
     passes, constraints = model._as_fitted(X, None)
     scaling = Scaling(passes.series.rows, constraints)
     start, is_diagonal = (
@@ -168,31 +171,33 @@ def em_step(model, X):
         model.noise_type != "full",
     )
 
-    def step():
-        sums = expect(scaling.rows, start, Smoother(True), is_diagonal)
-        return m_step(start, sums, scaling.constraints)
+    @reusing_buffers()
+    def steps():
+        for _ in range(N_STEPS):
+            sums = expect(scaling.rows, start, Smoother(True), is_diagonal)
+            m_step(start, sums, scaling.constraints)
 
-    return step
+    return steps
 
 
-def diagonal(n_iterations=5):
+def diagonal():
     def measure(n_rows, n_channels, count, seed):
         X = simulate(n_rows, n_channels, count, seed, model="var", order=0)[1]
         model = SwitchingStateSpace(count, model="var", order=0, noise_type="diag")
         model.set_params(n_init=1, max_iter=2, random_state=seed).fit(X)
-        peer = GaussianHMM(count, "diag", init_params="", implementation="scaling")
-        peer.set_params(n_iter=n_iterations, tol=-np.inf)
+        options = {"n_iter": N_STEPS, "tol": -np.inf, "implementation": "scaling"}
+        peer = GaussianHMM(count, "diag", init_params="", **options)
         peer.startprob_, peer.transmat_ = model.startprob_, model.transmat_
         peer.means_ = model.intercepts_
         peer.covars_ = model.state_covariances_.diagonal(0, 1, 2)
-        step, peer_fit, proba, peer_proba = cpu_seconds(
-            em_step(model, X),
+        steps, peer_fit, proba, peer_proba = cpu_seconds(
+            em_steps(model, X),
             partial(peer.fit, X),
             partial(model.predict_proba, X),
             partial(peer.predict_proba, X),
+            repeat=7,
         )
-        peer_step = peer_fit / n_iterations
-        return {"EM step": peer_step / step, "predict_proba": peer_proba / proba}
+        return {"EM step": peer_fit / steps, "predict_proba": peer_proba / proba}
 
     show_ratios(
         "A diagonal hidden Markov model: times as fast as hmmlearn's faster variant",
@@ -252,12 +257,13 @@ def dynamax():
     def measure(n_rows, count, order, seed):
         model, X = simulate(n_rows, 64, count, seed, model="var", order=order)
         X = X.astype(np.float32)
-        step, proba, peer_proba, peer_step = cpu_seconds(
-            em_step(model, X),
+        steps, proba, peer_proba, peer_step = cpu_seconds(
+            em_steps(model, X),
             partial(model.predict_proba, X),
             *dynamax_jobs(model, X),
             repeat=7,
         )
+        step = steps / N_STEPS
         return {"EM step": peer_step / step, "predict_proba": peer_proba / proba}
 
     show_ratios(
