@@ -153,7 +153,7 @@ class VarInference:
         return self.rows.inputs, coefs
 
     def _rounded_whiteners(self) -> NDArray | None:
-        """Those in float32, which is twice as fast, if wide rows came with no more.
+        """The whiteners in float32, twice as fast, if wide rows came in float32.
 
         A gradient keeps float64, and so do channels that are nearly dependent or far
         from zero, whose residuals are small differences of large terms.

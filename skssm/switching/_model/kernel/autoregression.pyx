@@ -42,7 +42,8 @@ cdef class VarPass:
     cdef const double[::1] log_scales
     cdef const Py_ssize_t[::1] known
     cdef double[::1] memory
-    cdef double[:, ::1] diagonals, levels  # if the row's whiteners have no more
+    # For diagonal noise, the whiteners' entries for the row and for the first input.
+    cdef double[:, ::1] diagonals, levels
     cdef double[:, ::1] weights  # squared residuals, then their weights in the sums
     cdef double* design
     cdef double* residuals
@@ -64,7 +65,8 @@ cdef class VarPass:
         self.diagonals = None
         if windows.is_complete and windows.n_channels >= DIAGONAL_FROM:
             self.find_diagonals()
-        self.memory = np.empty(size * (room + windows.width))  # and singles of windows
+        # In float32, a copy of the windows lies before the residuals.
+        self.memory = np.empty(size * (room + windows.width))
         self.log_densities = &self.memory[0]
         self.design = self.log_densities + size * chain.size
         self.residuals = self.design + size * windows.width
@@ -163,7 +165,7 @@ cdef class VarPass:
         cdef Py_ssize_t end = self.chain.ends[sequence]
         cdef Py_ssize_t scored = self.windows.first_scored(sequence)
         cdef double* densities
-        cdef const double* residuals
+        cdef double* residuals
         self.chain.begin(sequence)
         while t < end:
             if t >= self.block_stop:

@@ -64,7 +64,7 @@ cdef class LatentPass:
     cdef Chain chain
     cdef Shape shape
     cdef Py_ssize_t n_regimes, n_groups, n_blocks
-    cdef Py_ssize_t n_priors  # several processes in a block step alike in all regimes
+    cdef Py_ssize_t n_priors  # one for each regime, or one for a joint block
     cdef const Py_ssize_t[::1] pattern_of_row
     cdef const double[:, ::1] offsets
     cdef const double[:, :, ::1] scores
@@ -82,7 +82,7 @@ cdef class LatentPass:
     cdef real* spread_out  # by regime and block: a Gaussian or gradient in all lanes
     cdef real* by_priors  # the gradients by a group's priors
     cdef real* scratch
-    cdef real* weights  # of a mixture's parts
+    cdef real* weights  # of mixtures' parts; going back, also the gradient by them
     cdef real* sums[3]
     cdef double* pairs  # [j, i]
     cdef double* masses

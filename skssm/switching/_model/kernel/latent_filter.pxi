@@ -145,7 +145,8 @@ cdef inline Matrix part_of(
 ) noexcept nogil:
     """What a pair learns from the row: a matrix G, with the mean as one more column.
 
-    The posterior covariance is the prior's less G G'. `observe` uses the rows around.
+    The posterior covariance is the prior's less G G'. Above G lies the Cholesky factor
+    of the score's covariance, and below it the score's whitened error.
     """
     cdef Py_ssize_t size = size_of(s)
     cdef Py_ssize_t first = (j * p.n_groups + group) * (size + s.dim + 1)
@@ -153,24 +154,30 @@ cdef inline Matrix part_of(
 
 
 cdef inline void observe(
-    LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group, Matrix row, double offset
+    LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t group, Matrix row
 ) noexcept nogil:
-    """Condition a group's priors on the row; put their log densities in `pairs`."""
-    cdef Py_ssize_t i, dim = s.dim, size = size_of(s), start = visible_start(s, j)
+    """Condition a group's priors on the row."""
+    cdef Py_ssize_t dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian prior = prior_of(p, s, j, group)
     cdef Matrix part = part_of(p, s, j, group), mean = columns_of(part, dim, 1)
-    cdef Matrix tall = columns_of(rows_of(part, -dim, dim + size + 1), 0, dim)
-    cdef Matrix factor = rows_of(tall, 0, dim), error = rows_of(tall, dim + size, 1)
+    cdef Matrix gain = columns_of(part, 0, dim)
+    cdef Matrix tall = rows_of(gain, -dim, dim + size + 1)
     cdef Matrix visible = columns_of(rows_of(prior.covariance, 0, size + 1), start, dim)
     innovate(tall, visible, start, row)
     cholesky(tall)
     assign(mean, transposed(prior.mean))
-    add_product(mean, splat(1), columns_of(part, 0, dim), transposed(error))
+    add_product(mean, splat(1), gain, transposed(rows_of(gain, size, 1)))
+
+
+cdef inline double log_density(
+    LatentPass p, Shape s, Py_ssize_t j, Py_ssize_t i
+) noexcept nogil:
+    """After `observe`, that of the score in regime j after regime i."""
+    cdef Matrix gain = columns_of(part_of(p, s, j, i // LANES), 0, s.dim)
+    cdef Matrix error = rows_of(gain, gain.rows, 1)
+    cdef Matrix factor = rows_of(gain, -s.dim, s.dim)
     cdef real distance = inner(error, error)
-    for i in range(min(<Py_ssize_t> LANES, p.n_regimes - group * LANES)):
-        p.pairs[j * p.n_regimes + group * LANES + i] = (
-            offset - 0.5 * lane(&distance, i)[0] - log_diagonal(factor, i)
-        )
+    return -0.5 * lane(&distance, i % LANES)[0] - log_diagonal(factor, i % LANES)
 
 
 cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
@@ -239,13 +246,15 @@ cdef inline void filter_row(
             state = state_of(p, s, group, block_of(p, j))
             predict(p, s, prior_of(p, s, j, group), state, j)
     for j in range(p.n_regimes):
-        if p.offsets[t, j] == -INFINITY:  # the row is known to be in another regime
-            for i in range(p.n_regimes):
-                p.pairs[j * p.n_regimes + i] = -INFINITY
-            continue
         row = load_row(p, s, t, j)
-        for group in range(p.n_groups):
-            observe(p, s, j, group, row, p.offsets[t, j])
+        # The offset is infinite if the row is known to be in another regime.
+        for group in range(p.n_groups if p.offsets[t, j] != -INFINITY else 0):
+            observe(p, s, j, group, row)
+    for j in range(p.n_regimes):
+        for i in range(p.n_regimes):
+            p.pairs[j * p.n_regimes + i] = p.offsets[t, j]
+            if p.offsets[t, j] != -INFINITY:
+                p.pairs[j * p.n_regimes + i] += log_density(p, s, j, i)
     p.chain.step_pairs(t, first, p.pairs)
     if p.n_blocks > 1:
         collapse_unseen(p)

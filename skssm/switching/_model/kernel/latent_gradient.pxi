@@ -134,7 +134,7 @@ cdef inline real reverse_observe(
     set_product(seen, transposed(update.columns), turned)
     by_weight = by_weight - inner(update.gain, columns_of(seen, 0, dim))
     by_weight = by_weight + inner(gradient.covariance, prior.covariance)
-    # The weights sum to 1, so only their gradient' differences count.
+    # The weights sum to 1, so only the differences of their derivatives count.
     by_weight = where_above(
         splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
     )
@@ -176,7 +176,7 @@ cdef inline void add_visible_moments(
 ) noexcept nogil:
     """Add the moments under which Fisher's identity gives the channels' gradient.
 
-    The gradient by a posterior's mass, mean and covariance amount to weighing it by a
+    The gradient by a posterior's mass, mean and covariance amounts to weighing it by a
     quadratic function of the state, so these are its moments of orders 1 and 2.
     """
     cdef Py_ssize_t a, b, dim = s.dim

@@ -22,7 +22,7 @@ cdef class Windows:
     cdef Py_ssize_t[::1] sizes  # the number of missing entries in each window
     cdef Py_ssize_t order, n_channels, n_inputs, width, max_gaps
     cdef readonly bint has_gaps
-    cdef bint is_complete  # whether any gaps lie only in `lags`
+    cdef bint is_complete  # whether `values` has no gaps; `lags` may have some
 
     def __init__(self, values, inputs, bounds, Py_ssize_t order, lags, gap_counts):
         self.values, self.inputs, self.bounds, self.lags = values, inputs, bounds, lags
