@@ -16,7 +16,7 @@ from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 # Where a firm has an effect, this many quantiles of it are shared among the models.
 # Without noise each is a step in the distribution function, which bounds the error.
 _EFFECT_NODES = 1024
-_FEW_EFFECT_NODES = 512  # enough where drawn parameters smooth those steps
+_FEW_EFFECT_NODES = 384  # enough where drawn parameters smooth those steps
 _GOLDEN = (np.sqrt(5) - 1) / 2
 # In standard deviations of u: a Newton step this short leaves an error of its square,
 # and a bisection ends at the second number.
