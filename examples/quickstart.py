@@ -11,11 +11,10 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
     cross_val_score,
 )
-from sklearn.pipeline import make_pipeline
 
 from skssm import ImageDenoiser, StochasticFrontierSelector, SwitchingStateSpace
 from skssm.datasets import load_camera, load_macrodata, load_produc
-from skssm.frontier import Translog
+from skssm.frontier import TranslogFrontier
 from skssm.patches import estimate_sigma
 from skssm.switching import RegimeDisplay
 
@@ -61,15 +60,12 @@ def select_frontier():
     print("\n3. A production frontier for US states\n")
     states, output = load_produc(return_X_y=True, as_frame=True)
     names = {"pc": "private", "pcap": "public", "emp": "labour"}
-    X, y = states[["state", "year", *names]].rename(columns=names), np.log(output)
-    panel = {"entity_column": "state", "time_column": "year"}
-    translog = Translog(**panel)
-    # A square or a product may enter only together with its factors.
-    selector = StochasticFrontierSelector(**panel, requires=translog.requirements(X))
-    pipeline = make_pipeline(translog, selector).fit(X, y)
-    print(f"Averaged over {selector.n_models_} models:")
-    print(selector.summary().round(3).to_string())
-    scores = cross_val_score(pipeline, X, y, groups=X["state"], cv=GroupKFold(4))
+    X = states[["state", "year", *names]].rename(columns=names)
+    selector = StochasticFrontierSelector(entity_column="state", time_column="year")
+    model = TranslogFrontier(selector).fit(X, output)
+    print(f"Averaged over {model.estimator_.n_models_} models:")
+    print(model.summary().round(3).to_string())
+    scores = cross_val_score(model, X, output, groups=X["state"], cv=GroupKFold(4))
     print(f"Cross-validated R2 on held-out states: {scores.mean():.3f}")
 
 
