@@ -11,3 +11,6 @@ PATCH_COVARIANCE_ADDED_IN: dict[int, dict[str, Any]] = {
         )
     }
 }
+IMAGE_DENOISER_ADDED_IN: dict[int, dict[str, Any]] = {
+    3: {"_settings_": lambda old: old["_settings_"] | {"lighter": False}}
+}

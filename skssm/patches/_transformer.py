@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -26,6 +26,7 @@ from skssm.patches._denoiser.rounding import (
     warn_if_rounding_costs,
 )
 from skssm.patches._input.images import as_float, check_stack
+from skssm.patches._migrations import IMAGE_DENOISER_ADDED_IN
 from skssm.patches._noise.record import Noise, noise_model
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
@@ -100,6 +101,8 @@ class ImageDenoiser(
     >>> bool(np.std(denoiser.fit_transform(X) - clean) < 3)
     True
     """
+
+    _added_in: ClassVar = IMAGE_DENOISER_ADDED_IN
 
     def __init__(
         self,

@@ -156,6 +156,21 @@ def test_it_answers_from_what_fit_stored(fitted):
         assert model.score(NOISY[:8]) == score
 
 
+@pytest.mark.parametrize(
+    ("quality", "expected"),
+    [
+        ("fast", [154.0295, 147.1898, 141.5752, 136.5422]),
+        ("best", [155.5717, 149.412, 143.4863, 137.6923]),
+    ],
+)
+def test_a_model_of_format_2_keeps_its_recipes(quality, expected):
+    X = np.random.default_rng(0).normal(SCENE[70:150, 60:140], 25)[None]
+    new, old = ImageDenoiser(25, quality=quality).fit(X), ImageDenoiser()
+    old.__setstate__(new.__getstate__() | {"_format_version": 2})
+    assert_allclose(old.transform(X)[0, 40, 38:42], expected, atol=0.1)
+    assert np.abs(new.transform(X)[0, 40, 38:42] - expected).max() > 0.2
+
+
 def test_callbacks_and_progress_bars(capsys, monitored_fit):
     model = fast(verbose=1)
     assert monitored_fit(model, NOISY[:2])["fit"] == model.score(NOISY[:2])

@@ -49,6 +49,7 @@ class Treatment:
     quality: str = "best"
     fill: bool = False
     remove_impulses: bool = False
+    lighter: bool = True  # False in stored models that predate the lighter recipes
 
     def __post_init__(self) -> None:
         check_choice(self.quality, "quality", QUALITIES)
@@ -159,7 +160,9 @@ def _denoise_block(
     if not noise.covariance.sigma.any():
         return values
     rng = np.random.default_rng(seed)
-    recipe = choose_recipe(plan.quality, noise.covariance, shared=learned is not None)
+    recipe = choose_recipe(
+        plan.quality, noise.covariance, learned is not None, plan.lighter
+    )
     return denoise_values(
         values, noise, recipe, {} if learned is None else learned, rng
     )

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from skssm.patches._denoiser.kernel.groups import RUN_LENGTH, add_filtered_groups, match
 from skssm.patches._denoiser.patching import Patching
 
-# Share of the noisy block in what is matched: it restores detail that the guide lost.
-_NOISY_SHARE = 0.2
 # Factor on the noise's variance, which offsets the overstated leading eigenvalues of a
 # small group's covariance.
 _NOISE_VARIANCE = 1.4
@@ -29,14 +27,18 @@ def find_groups(
     size: int,
     stride: int,
     window: Sequence[int],
+    noisy_share: float = 0.0,
+    row_step: int = 1,
 ) -> NDArray:
     """Return the corners of the ``size`` best matches of each reference patch.
 
     References lie ``stride`` apart, and each is in its own group. The search covers
-    a ``window`` of positions, which must fit in the block.
+    a ``window`` of positions, which must fit in the block. It compares the rows of
+    patches ``row_step`` apart, in the guide with ``noisy_share`` of the noisy block.
     """
-    block = guide + _NOISY_SHARE / patching.grain**3 * (noisy - guide)
-    powers = patching.means(np.square(block).sum(axis=0, keepdims=True))
+    block = guide + noisy_share / patching.grain**3 * (noisy - guide)
+    powers = patching.means(np.square(block).sum(axis=0, keepdims=True), row_step)
+    offsets = patching.offsets.reshape(-1, *patching.shape[-2:])[:, ::row_step]
     counts, lines = patching.positions, patching.lines(stride)
     extents = [1, *window]
     # The kernel compares whole runs of neighbouring patches along the last axis.
@@ -52,7 +54,7 @@ def find_groups(
     return match(
         np.append(block, padding),
         np.append(patching.area * powers, padding),
-        patching.offsets,
+        offsets.ravel(),
         patching.corners(lines),
         patching.corners(origins),
         patching.corners(runs),
@@ -70,7 +72,7 @@ def group_pass(
     add_filtered_groups(
         noisy.ravel(),
         guide.ravel(),
-        patching.offsets,
+        patching.offsets.reshape(-1, patching.shape[-1]),
         groups,
         None if covariance is None else np.linalg.inv(covariance).astype(noisy.dtype),
         _NOISE_VARIANCE * grain**_NOISE_POWER,

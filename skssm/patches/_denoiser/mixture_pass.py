@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.preprocessing import normalize
 
 from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
@@ -250,7 +249,9 @@ def _seeded(
     seeds = draw_seeds(patches.reshape(len(corners), -1), n_components, rng)
     mixture = _noise_alone(n_components, halves)
     mixture.variances[:, 0] = 1
-    mixture.bases[:, 0] = normalize(seeds.reshape(2 * n_components, -1))
+    seeds = seeds.reshape(2 * n_components, -1)
+    lengths = np.linalg.norm(seeds, axis=1, keepdims=True)
+    mixture.bases[:, 0] = seeds / np.where(lengths > 0, lengths, 1)
     return mixture
 
 

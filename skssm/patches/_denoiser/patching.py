@@ -44,10 +44,9 @@ class Patching:
     @cached_property
     def noise_covariance(self) -> NDArray | None:
         """The covariance of the noise in a patch, (d, d), or None if it is white."""
-        covariance = stationary_covariance(self._lags, self.shape[1:])
-        if np.allclose(covariance, np.eye(len(covariance))):
+        if np.count_nonzero(np.abs(self._lags) > 1e-8) == self.n_channels:
             return None
-        values, vectors = eigh(covariance)
+        values, vectors = eigh(stationary_covariance(self._lags, self.shape[1:]))
         return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
 
     @property
@@ -69,9 +68,13 @@ class Patching:
         """Return the corners at all combinations of positions, in reading order."""
         return _flat(lines, self._steps[1:])
 
-    def means(self, block: NDArray) -> NDArray:
-        """Return each channel's mean over the patch at each corner, (c, pixels)."""
+    def means(self, block: NDArray, row_step: int = 1) -> NDArray:
+        """Return each channel's mean over the patch at each corner, (c, pixels).
+
+        The rows that ``row_step`` skips count as zero.
+        """
         boxes = [np.full(side, 1 / side) for side in self.shape]
+        boxes[-2][np.arange(self.shape[-2]) % row_step > 0] = 0
         return self._sums(block, boxes, 1).reshape(len(block), -1)
 
     def spread(self, weights: NDArray) -> NDArray:

@@ -1,6 +1,7 @@
 """The order and the sizes of the denoiser's passes, for each quality."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ class MixturePass:
     batches: tuple[int, ...]
     stride: int
     share: float = 0.0  # of the result
+    reach: float = np.inf  # in sigmas: larger changes erase rare detail, and are undone
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class GroupPass:
     window: int
     share: float = 0.0  # of the result
     joint: bool = False  # whether the channels share a covariance
+    noisy_share: float = 0.2  # in what is matched: it restores detail the guide lost
+    row_step: int = 1  # 2 matches every other row, which is enough in a smooth guide
+    overshoot: float = 0.0  # share of the last pass's change that the guide repeats
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,25 @@ _IMAGES = {
         MixturePass((8, 6, 6), 10, (4096, 8192), stride=3),
         GroupPass(8, 16, stride=7, window=16, share=0.4),
         GroupPass(6, 16, stride=6, window=16, share=0.6),
+    ),
+}
+# White noise needs less learning and matching. The pilot's negative share takes out
+# the errors that the later passes inherit from it.
+_large = partial(GroupPass, noisy_share=0.15, row_step=2, overshoot=0.3)
+_WHITE_NOISE = {
+    "best": (
+        MixturePass((9, 7, 6), 12, (4096, 8192), stride=3, share=-0.05, reach=5),
+        GroupPass(8, 16, stride=7, window=24, noisy_share=0.4, row_step=2),
+        MixturePass((6, 6, 5), 40, (8192,), stride=1, share=0.19),
+        _large(10, 28, stride=8, window=64, share=0.23),
+        _large(7, 28, stride=7, window=56, share=0.25),
+        GroupPass(5, 24, stride=5, window=40, share=0.24, joint=True, overshoot=0.3),
+        GroupPass(4, 20, stride=4, window=32, share=0.14, joint=True, overshoot=0.3),
+    ),
+    "fast": (
+        MixturePass((7, 6, 6), 6, (1536, 4096), stride=3, share=-0.1, reach=5),
+        GroupPass(8, 16, stride=8, window=24, share=0.45, noisy_share=0.3, row_step=2),
+        GroupPass(6, 16, stride=6, window=16, share=0.65, overshoot=0.4),
     ),
 }
 # Correlated noise in several channels makes every pass several times as costly, and a
@@ -110,15 +134,19 @@ _VOLUMES = {
 QUALITIES = tuple(_IMAGES)
 
 
-def choose_recipe(quality: str, noise: Covariance, shared: bool = False) -> Recipe:
-    """Return the recipe for blocks with this noise."""
+def choose_recipe(
+    quality: str, noise: Covariance, shared: bool = False, lighter: bool = False
+) -> Recipe:
+    """Return the recipe for this noise; only white noise has ``lighter`` ones."""
     lags = noise.autocorrelation
     if lags.ndim - 1 > 2:
         table = _VOLUMES
     elif shared:
         table = _SMALL_IMAGES
+    elif np.count_nonzero(lags) > len(lags):
+        table = _PHOTOGRAPHS if len(lags) > 1 else _IMAGES
     else:
-        table = _PHOTOGRAPHS if 1 < len(lags) < np.count_nonzero(lags) else _IMAGES
+        table = _WHITE_NOISE if lighter else _IMAGES
     return Recipe(table[quality], shared)
 
 
@@ -138,22 +166,25 @@ def run_recipe(
         learned["aspect"] = np.ones(2) if is_flat else _aspect(noisy[0], lags[0, 0])
         learned["extra"] = 2 if is_flat and noisy[0].var() < _FAINT else 0
     aspect, extra = learned["aspect"], learned["extra"]
-    guide, result = noisy, np.zeros_like(noisy)
+    before, guide, result = noisy, noisy, np.zeros_like(noisy)
     for step in recipe.passes:
         if isinstance(step, GroupPass):
             step = replace(
                 step, side=step.side + extra, stride=step.stride + extra // 2
             )
-            guide = filter_groups(noisy, guide, lags, step, aspect)
+            ahead = guide + step.overshoot * (guide - before)
+            before, guide = guide, filter_groups(noisy, ahead, lags, step, aspect)
         else:
             side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
             shape = _patch_shape(noisy, side, aspect, recipe.shared)
             patching = Patching(noisy, shape, lags)
             settings = (step.n_components, step.batches, step.stride, learned, rng)
+            before = guide
             if guide is noisy:
                 guide = pilot_pass(noisy, patching, *settings)
             else:
                 guide = guided_pass(noisy, guide, patching, *settings)
+            guide = np.where(np.abs(guide - noisy) > step.reach, noisy, guide)
         if step.share:
             result += step.share * guide
     return result
@@ -186,7 +217,16 @@ def filter_groups(
     shape = _patch_shape(noisy, step.side, aspect, shared=False)
     patching = Patching(noisy, shape, lags)
     window = box_within(step.window, patching.positions[1:], aspect)
-    groups = find_groups(noisy, guide, patching, step.size, step.stride, window)
+    groups = find_groups(
+        noisy,
+        guide,
+        patching,
+        step.size,
+        step.stride,
+        window,
+        step.noisy_share,
+        step.row_step,
+    )
     if step.joint or len(noisy) == 1:
         return group_pass(noisy, guide, patching, groups)
     result = np.empty_like(noisy)

@@ -80,17 +80,21 @@ def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_groups_are_the_nearest_patches_of_the_same_image(shape):
+@pytest.mark.parametrize("row_step", [1, 2])
+def test_groups_are_the_nearest_patches_of_the_same_image(shape, row_step):
     block = white(shape, 1)
     patching = patching_of(block, 3)
-    groups = find_groups(block, block, patching, 7, 2, window=patching.positions[1:])
+    groups = find_groups(
+        block, block, patching, 7, 2, patching.positions[1:], 0, row_step
+    )
     references = patching.corners(patching.lines(2))
     everywhere = patching.corners(patching.lines()).reshape(shape[1], -1)
     for reference, group in zip(references, groups, strict=True):
         candidates = everywhere[reference // np.prod(shape[2:])]
         steps = patches_at(block, patching, candidates)
         steps -= patches_at(block, patching, reference)
-        nearest = candidates[np.argsort(np.square(steps).sum(axis=1))[:7]]
+        steps = steps.reshape(len(steps), -1, 3, 3)[:, :, ::row_step]
+        nearest = candidates[np.argsort(np.square(steps).sum(axis=(1, 2, 3)))[:7]]
         assert_array_equal(np.sort(group), np.sort(nearest))
 
 
@@ -103,13 +107,16 @@ def test_equal_patches_make_groups_of_distinct_ones_with_their_reference():
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("size", "neighbours"), [(1, 0), (5, 0.4), (19, 0)])
+@pytest.mark.parametrize(
+    ("size", "side", "neighbours"),
+    [(1, 3, 0), (5, 3, 0.4), (19, 3, 0), (5, 5, 0), (5, 6, 0)],
+)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_group_pass_averages_wiener_estimates(shape, size, neighbours, dtype):
+def test_group_pass_averages_wiener_estimates(shape, size, side, neighbours, dtype):
     guide = white(shape, 1)
     noisy = guide + white(shape, 1, seed=1)
     arrays = noisy.astype(dtype), guide.astype(dtype)
-    patching = patching_of(arrays[0], 3, neighbours)
+    patching = patching_of(arrays[0], side, neighbours)
     groups = find_groups(
         *arrays, patching, size, stride=3, window=patching.positions[1:].clip(max=5)
     )

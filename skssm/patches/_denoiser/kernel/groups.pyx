@@ -143,7 +143,7 @@ cdef floating select(
 def add_filtered_groups(
     const floating[::1] noisy,
     const floating[::1] guide,
-    const Py_ssize_t[::1] offsets,
+    const Py_ssize_t[:, ::1] offsets,
     const Py_ssize_t[:, ::1] groups,
     const floating[:, ::1] precision,
     floating noise_variance,
@@ -154,11 +154,14 @@ def add_filtered_groups(
 ):
     """Filter each group, and add its windowed estimates to `sums` and `weights`.
 
+    Each row of `offsets` is a line of neighbouring pixels.
+
     With G and Y the m centred patches of `guide` and `noisy`, P the noise's
     `precision` (None if it is white) and s = m * noise_variance, the estimate is
     Y P G' (G P G' + s)^-1 G, which needs only an m x m solve.
     """
-    cdef Py_ssize_t m = groups.shape[1], d = len(offsets), g, i, a
+    cdef Py_ssize_t m = groups.shape[1], d = offsets.size, g, i, a
+    cdef Py_ssize_t width = offsets.shape[1]
     cdef Py_ssize_t step = (2 * m // RUN + 2) * RUN
     dtype = np.asarray(noisy).dtype
     cdef floating[:, ::1] patches = np.empty((2 * m, d), dtype)  # G above Y
@@ -174,8 +177,8 @@ def add_filtered_groups(
     cdef floating rounding = 8 * np.finfo(dtype).eps
     with nogil:
         for g in range(groups.shape[0]):
-            read(&guide[0], &groups[g, 0], m, &offsets[0], d, &patches[0, 0], mean + d)
-            read(&noisy[0], &groups[g, 0], m, &offsets[0], d, &patches[m, 0], mean)
+            read(&guide[0], &groups[g, 0], m, offsets, &patches[0, 0], mean + d)
+            read(&noisy[0], &groups[g, 0], m, offsets, &patches[m, 0], mean)
             if precision is not None:
                 product(
                     "NN", m, d, d, &patches[0, 0], d, &precision[0, 0], d,
@@ -205,8 +208,8 @@ def add_filtered_groups(
                 row, target = &work[i, 0], &sums[groups[g, i]]
                 for a in range(d):
                     row[a] = (row[a] + mean[a]) * taper[a]
-                for a in range(d):
-                    target[offsets[a]] += row[a]
+                for a in range(offsets.shape[0]):
+                    move_line(row + a * width, target + offsets[a, 0], width, True)
                 weights[groups[g, i]] += weight
 
 
@@ -214,18 +217,17 @@ cdef inline void read(
     const floating* block,
     const Py_ssize_t* corners,
     Py_ssize_t m,
-    const Py_ssize_t* offsets,
-    Py_ssize_t d,
+    const Py_ssize_t[:, ::1] offsets,
     floating* patches,
     floating* mean,
 ) noexcept nogil:
     """Copy m patches, less their mean."""
-    cdef Py_ssize_t i, a
+    cdef Py_ssize_t width = offsets.shape[1], d = offsets.shape[0] * width, i, a
     cdef const floating* pixels
     for i in range(m):
         pixels = block + corners[i]
-        for a in range(d):
-            patches[i * d + a] = pixels[offsets[a]]
+        for a in range(offsets.shape[0]):
+            move_line(pixels + offsets[a, 0], patches + i * d + a * width, width, False)
     for a in range(d):
         mean[a] = 0
     for i in range(m):
@@ -236,6 +238,25 @@ cdef inline void read(
     for i in range(m):
         for a in range(d):
             patches[i * d + a] -= mean[a]
+
+
+cdef inline void move_line(
+    const floating* source, floating* target, Py_ssize_t width, bint add
+) noexcept nogil:
+    """Copy or add a few numbers, in fours, which compilers turn into vectors."""
+    cdef floating four[4]
+    cdef Py_ssize_t start, i
+    for start in range(0, width - 3, 4):
+        for i in range(4):
+            four[i] = source[start + i]
+            if add:
+                four[i] += target[start + i]
+        for i in range(4):
+            target[start + i] = four[i]
+    for i in range(3):  # a loop of fixed length is unrolled
+        if i < (width & 3):
+            start = width - 1 - i
+            target[start] = source[start] + target[start] if add else source[start]
 
 
 cdef floating solve(floating* system, Py_ssize_t m, Py_ssize_t step) noexcept nogil:
