@@ -1,10 +1,13 @@
 """Quality, time and memory of denoise_image, beside NL-means and, if installed, bm3d.
 
     python benchmarks/denoise.py [SECTION ...] [--no-bm3d]
+    python benchmarks/denoise.py --standard FOLDER [FOLDER ...]
 
-The sections "targets", "correlated" and "volumes" use images that cannot be
-distributed: set SKSSM_REFERENCE_DATA to a folder that holds them in patches/. "large"
-takes minutes and runs only when named. Times are CPU times on one thread.
+The second form runs blind on folders of grey PNG files, such as testsets/Set12 and
+testsets/BSD68 of github.com/cszn/DnCNN. The sections "targets", "fluorescence",
+"correlated" and "volumes" use images that cannot be distributed: set
+SKSSM_REFERENCE_DATA to a folder that holds them in patches/. "large" takes minutes and
+runs only when named. Times are CPU times on one thread.
 """
 
 import argparse
@@ -18,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 from _measure import cpu_seconds, peak_megabytes
-from scipy.ndimage import convolve
+from scipy.ndimage import convolve, gaussian_filter
 from skimage import color, data, io
 from skimage.restoration import denoise_nl_means, inpaint_biharmonic
 from sklearn.datasets import load_sample_image
@@ -26,6 +29,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from skssm import ImageDenoiser, denoise_image
+from skssm.patches import estimate_noise
 
 CUSTOMARY = ["barbara", "boat", "fingerprint", "house", "peppers256"]
 
@@ -115,12 +119,57 @@ def targets(methods):
 
 
 def speed(methods):
-    noisy = data.camera() + noise((512, 512), 25)
-    seconds = cpu_seconds(*(lambda m=m: m(noisy, 25) for m in methods))
-    print("\nCPU time at 512 x 512")
-    for method, value in zip(methods, seconds, strict=True):
-        ratio = value / seconds[methods.index(nl_means)]
-        print(f"{method.__name__:22}{value:8.2f} s{ratio:8.2f} x NL-means")
+    print("\nCPU time over NL-means', on three photographs and seeds: mean, worst")
+    names = [method.__name__ for method in methods] + ["best, blind", "fast, blind"]
+    print(f"{'':12}" + "".join(f"{name:>16}" for name in names))
+    images = [data.camera(), grey(data.astronaut()), data.brick()]
+    for side in [256, 512, 768]:
+        ratios = []
+        for seed, image in enumerate(images):
+            clean = np.pad(image, (0, 256), "reflect")[:side, :side]
+            noisy = clean + noise(clean.shape, 25, seed)
+            jobs = [partial(method, noisy, 25) for method in methods]
+            jobs += [partial(method, noisy, None) for method in (best, fast)]
+            seconds = np.array(cpu_seconds(*jobs, repeat=2))
+            ratios.append(seconds / seconds[methods.index(nl_means)])
+        pairs = zip(np.mean(ratios, axis=0), np.max(ratios, axis=0), strict=True)
+        print(f"{side:<12}" + "".join(f"{a:10.3f}{b:6.3f}" for a, b in pairs))
+
+
+def standard(folder):
+    """Print the blind mean PSNR on the images of a test set, such as Set12 or BSD68."""
+    images = [io.imread(path) * 1.0 for path in sorted(folder.glob("*.png"))]
+    print(f"\n{folder.name}, {len(images)} images, blind: dB{'best':>10}{'fast':>10}")
+    for sigma in [25, 15, 50]:
+        scores = []
+        for seed, clean in enumerate(images):
+            noisy = clean + noise(clean.shape, sigma, seed)
+            scores.append([psnr(method(noisy, None), clean) for method in (best, fast)])
+        means = "".join(f"{score:10.2f}" for score in np.mean(scores, axis=0))
+        print(f"sigma {sigma:<21}{means}", flush=True)
+
+
+def fluorescence(methods):
+    """Each peer gets its best setting for each image, against the clean one."""
+    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "patches", "real")
+    peers = methods[2:]
+    names = ["input", "best", "fast", "blur"] + [peer.__name__ for peer in peers]
+    print(f"\n{'Real fluorescence, dB':22}" + "".join(f"{n:>10}" for n in names))
+    scores = []
+    for path in sorted(folder.glob("[fw]*.npz")):
+        noisy, clean = (np.load(path)[key].astype(float) for key in ["noisy", "clean"])
+        blurs = [gaussian_filter(noisy, width) for width in np.arange(0.5, 3, 0.1)]
+        trials = [[noisy], [best(noisy, None)], [fast(noisy, None)], blurs]
+        # The peers assume even noise, so they work in Anscombe's transform.
+        found = estimate_noise(noisy, kind="poisson")
+        dark = found.offset - found.sigma**2 / found.gain
+        roots = 2 * np.sqrt(np.maximum((noisy - dark) / found.gain + 3 / 8, 0))
+        for peer in peers:
+            results = [peer(roots, sigma) for sigma in [1, 1.15, 1.3]]
+            trials.append([dark + found.gain * (r**2 / 4 - 1 / 8) for r in results])
+        scores.append([max(psnr(result, clean) for result in t) for t in trials])
+        print(f"{path.stem:22}" + "".join(f"{score:10.2f}" for score in scores[-1]))
+    print(f"{'mean':22}" + "".join(f"{s:10.2f}" for s in np.mean(scores, axis=0)))
 
 
 def colour(methods):
@@ -273,13 +322,19 @@ def large(_):
 
 if __name__ == "__main__":
     usual = [targets, speed, calls, colour, others, graphics, correlated]
-    usual += [volumes, holes, stacks, memory]
+    usual += [fluorescence, volumes, holes, stacks, memory]
     sections = {section.__name__: section for section in [*usual, large]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--no-bm3d", action="store_true")
+    parser.add_argument(
+        "--standard", nargs="+", type=Path, default=[], metavar="FOLDER"
+    )
     arguments = parser.parse_args()
+    for folder in arguments.standard:
+        standard(folder)
     with_bm3d = find_spec("bm3d") and not arguments.no_bm3d
-    for section in [sections[name] for name in arguments.sections] or usual:
+    named = [sections[name] for name in arguments.sections]
+    for section in named if named or arguments.standard else usual:
         with threadpool_limits(1):
             section([best, fast, nl_means] + ([bm3d] if with_bm3d else []))

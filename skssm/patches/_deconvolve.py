@@ -45,7 +45,7 @@ _MIN_NOISE = 2e-3
 _MAX_PEAK = 0.1
 # Integers are clipped only if sharpening takes them less far beyond their range.
 _MAX_OVERSHOOT = 1.5
-_BYTES_PER_PIXEL = 120
+_BYTES_PER_PIXEL = 130
 
 
 @reusing_buffers()

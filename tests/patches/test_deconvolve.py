@@ -105,6 +105,10 @@ def test_lopsided_even_and_unnormalized_kernels(psf):
     assert psnr(fast(image, psf)[seen], SHARP[seen]) > psnr(image, SHARP) + 8
 
 
+def test_a_kernels_empty_margins_change_nothing(usual):
+    assert_array_equal(fast(IMAGE, np.pad(PSF, (35, 34)), 2), usual)
+
+
 def test_the_borders_do_not_ring():
     ramp = np.add.outer(np.arange(256.0), 2 * np.arange(256))
     image = blurred(STREAK, ramp) + white(SHARP.shape, 1)

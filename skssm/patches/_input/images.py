@@ -57,6 +57,11 @@ def check_psf(psf: ArrayLike, shape: tuple[int, ...]) -> NDArray:
         raise ValueError("psf must be finite, but holds NaN or infinite values.")
     if abs(kernel.sum()) <= 1e-6 * np.abs(kernel).sum():  # float32's rounding
         raise ValueError("psf sums to zero, so it is no blur: it keeps no brightness.")
+    # Empty margins cost time: a measured kernel often has the size of the image.
+    middle = np.array(kernel.shape) // 2
+    lit = np.argwhere(np.abs(kernel) > 1e-7 * np.abs(kernel).max())
+    reach = np.abs(lit - middle).max(axis=0)
+    kernel = kernel[*map(slice, middle - reach, middle + reach + 1)]
     return kernel / kernel.sum()
 
 
