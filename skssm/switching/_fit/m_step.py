@@ -12,8 +12,12 @@ from numpy.typing import NDArray
 from skssm.switching._fit.constraints import Constraints, fill_rows
 from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._model.parameters import Parameters
+from skssm.switching._model.stationary import spectral_radius, stabilized
 from skssm.switching._model.statistics import Regression, Statistics
 
+# A hidden state's stationary start has a pole at 1, next to which L-BFGS is trapped. So
+# EM leaves the last of the way to it.
+_MAX_HIDDEN_RADIUS = 0.9975
 _PSEUDO_COUNT = 1e-3  # keeps a switch that was never seen possible in new data
 
 
@@ -47,7 +51,12 @@ def fit_dynamics(
     old = equation.join(vars(parameters))
     coefs = fit_coefs(sums, old, equation.free, equation.shared, weights)
     new = equation.split(coefs)
-    lags = constraints.stabilize(new["ar_coefs"], parameters.ar_coefs)
+    lags, old_lags = new["ar_coefs"], parameters.ar_coefs
+    if parameters.kind.has_hidden_state and constraints.max_radius is not None:
+        is_free = constraints.free["ar_coefs"].all()
+        limits = np.maximum(spectral_radius(old_lags), _MAX_HIDDEN_RADIUS)
+        lags = stabilized(lags, limits) if is_free else lags
+    lags = constraints.stabilize(lags, old_lags)
     if lags is not new["ar_coefs"]:
         coefs = equation.join(new | {"ar_coefs": lags})
         inputs = equation.free & (np.arange(coefs.shape[2]) >= equation.width)
