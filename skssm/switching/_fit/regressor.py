@@ -12,7 +12,7 @@ from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._fit.m_step import fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.starts.guess import start_weights
-from skssm.switching._fit.starts.recipes import REGRESSION_RECIPES
+from skssm.switching._fit.starts.recipes import RANDOM_RECIPES
 from skssm.switching._model.hamilton import Residuals
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
@@ -29,14 +29,14 @@ def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Reg
 
 def default_n_starts(sizes: Sizes) -> int:
     """One start for each recipe and each first `df`, and more for more regimes."""
-    count = len(REGRESSION_RECIPES) * (2 if sizes.student_t else 1)
+    count = len(RANDOM_RECIPES) * (2 if sizes.student_t else 1)
     return count + _STARTS_PER_REGIME * max(sizes.n_regimes - 2, 0)
 
 
 class RegressionProblem(Problem):
     """A switching regression of one channel, whose likelihood has many maxima."""
 
-    recipes = REGRESSION_RECIPES
+    recipes = RANDOM_RECIPES
     n_survivors, n_trial_steps = 6, 10
 
     def __init__(

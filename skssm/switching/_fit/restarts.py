@@ -56,7 +56,7 @@ def agreement(proba: NDArray, other: NDArray) -> float:
 def _smoothed_proba(
     rows: Rows, batch: tuple[int, int], parameters: Parameters, smoother: Smoother
 ) -> NDArray:
-    return infer(rows.part(*batch), parameters, smoother).proba
+    return infer(rows.part(*batch), parameters, smoother, 0).proba
 
 
 class Restarts:

@@ -17,8 +17,10 @@ _GRID_TOLERANCE = 0.02  # of a grid's step; lets in values stored in single prec
 # variance. Regimes that follow a lasting flag then gain at most 1/32 nat per row; at a
 # quarter of it, they could beat a shift of 1.5 standard deviations in three channels.
 _FLAG_FLOOR = 16
-# Added to fixed noise variances, which may be zero: the gradient needs their inverse.
-_NOISE_JITTER = 1e-9
+# With a hidden state the gradient divides sums of squares by the noise's, and loses all
+# digits below this share of a channel's mean square. So that is a floor too, up to a
+# small share of a squared step, and is added to fixed variances, which may be zero.
+_RESOLUTION, _MAX_RESOLVED = 1e-9, 1e-3
 
 
 def _median(values: NDArray) -> float:
@@ -103,7 +105,9 @@ class Scaling:
         if fixed.kind.has_hidden_state:
             spreads = np.nanmean(np.square(values), axis=0) + 1
             spreads += np.square(np.nan_to_num(fixed.intercepts)).max(axis=0)
-            noise = fixed.noise_covariance + _NOISE_JITTER * np.eye(len(floors))
+            resolved = np.minimum(_RESOLUTION * spreads, _MAX_RESOLVED)
+            floors = np.maximum(floors, resolved)
+            noise = fixed.noise_covariance + np.diag(resolved)
             fixed = replace(fixed, noise_covariance=noise)
         self.constraints = replace(
             constraints, fixed=fixed, floor=floors, spreads=spreads

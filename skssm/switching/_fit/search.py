@@ -14,13 +14,13 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 
 # The multiplications in one pass of every start: a tenth of a second.
-_START_WORK = 2e8
+_START_WORK = 1e8
 _MAX_HIDDEN_STARTS, _MAX_STARTS = 9, 32
 _ROWS_PER_START = 8  # a short series has few labellings
 # With this many rows for each parameter, chance makes no maxima that draw two starts.
 _AMPLE_ROWS = 50
 _COSTLY_PASS = 3e7
-_MAX_MOVE_ROUNDS = 4
+_MAX_MOVES, _MAX_MOVE_ROUNDS = 12, 4
 _ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
 
 
@@ -69,7 +69,7 @@ def search(
     is_costly = pass_work(rows, problem.constraints.sizes) > _COSTLY_PASS
     n_first = len(seeds)
     if problem.schedule.stops_early and not before_race:
-        n_first = 2 if is_costly else 6 if is_ample else len(problem.recipes)
+        n_first = 2 if is_costly else 6 if is_ample else 12
     n_taken = 0
     while wave := seeds[n_taken : max(2 * n_taken, n_first)]:
         n_taken += len(wave)
@@ -82,7 +82,7 @@ def search(
 
 
 def _n_moves(n_seeds: int) -> int:
-    return 2 * (n_seeds // 4)
+    return min(4 * (n_seeds // 3), _MAX_MOVES)
 
 
 def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from skssm.switching._fit.problem import Problem
@@ -12,9 +11,11 @@ from skssm.switching._model.inference import Smoother, infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
-_WORST_SHARE, _WORST_WIDTH = 1 / 3, 15  # of the rows, by their mean over so many
+# The shares of the rows that count as worst, by their mean over so many.
+_WORST = (1 / 3, 15), (0.1, 1), (0.15, 5)
+_SHIFTS = 0.05, 0.15, 0.02  # of the rows
+_FEW_STAYS = 4  # in each regime
 _MIN_SPLIT_ROWS = 8
-_MAX_SHIFT = 0.2  # of the rows
 
 
 def moves(
@@ -24,46 +25,35 @@ def moves(
     turns: range,
     rng: np.random.Generator,
 ) -> list[Move]:
-    """A move for each turn, which mostly gives a spare regime other rows.
-
-    The first two take the least used regime, and later ones any.
-    """
-    inference = infer(rows, parameters, Smoother(problem.schedule.lookahead))
+    """A move for each turn, with each regime as the spare one, the least used first."""
+    inference = infer(rows, parameters, Smoother(problem.schedule.lookahead), 0)
     labels, features = inference.proba.argmax(axis=1), problem.features(rows)
     by_use, found = inference.proba.sum(axis=0).argsort(), []
+    has_few_stays = np.count_nonzero(np.diff(labels)) <= _FEW_STAYS * len(by_use)
     for turn in turns:
-        spare, *_, source = by_use if turn < 2 else rng.permutation(by_use)
+        lap, kind = divmod(turn, 4)
+        spare, *others = np.roll(by_use, -lap - (kind == 3))
+        source = others[-1 - (kind == 2) % len(others)]
         new, start = np.where(labels == spare, -1, labels), parameters
         is_split = (labels == source) & features.usable
-        if turn % 2 == 0 and is_split.sum() >= _MIN_SPLIT_ROWS:
-            # It takes a part of another regime, by one of the recipes.
+        if kind > 1 and has_few_stays:
+            # All switches come earlier or later. Small steps cannot move a rare one.
+            shift = int(len(rows) * _SHIFTS[lap % len(_SHIFTS)] + 1) * (-1) ** kind
+            new = labels.take(np.arange(len(rows)) + shift, mode="clip")
+        elif kind != 1 and is_split.sum() >= _MIN_SPLIT_ROWS:
+            # The spare regime takes a part of another, by one of the recipes.
             recipe = problem.recipes[turn // 2 % len(problem.recipes)]
             halves = recipe(features.part(is_split, 2), rng)
             new[is_split] = np.where(halves, spare, source)
             start = _with_copy(parameters, spare, source)
-        elif turn % 4 == 1:
-            # It takes the rows that are explained worst.
-            scale = 1 if turn == 1 else rng.uniform(0.1, 1)
-            terms = np.asarray(inference.chain.log_likelihoods)
-            means = uniform_filter1d(terms, round(scale * _WORST_WIDTH))
-            new[means <= np.quantile(means, scale * _WORST_SHARE)] = spare
         else:
-            new = _shifted(labels, rng)
+            # It takes the rows that are explained worst.
+            share, width = _WORST[lap % len(_WORST)]
+            means = uniform_filter1d(np.asarray(inference.chain.log_likelihoods), width)
+            new[means <= np.quantile(means, share)] = spare
         transmat = problem.label_transmat(new)
         found.append(Move(problem.constraints.tie(start, transmat=transmat), new))
     return found
-
-
-def _shifted(labels: NDArray, rng: np.random.Generator) -> NDArray:
-    """The labels with one switch moved, which small steps cannot do to a rare one."""
-    switches = np.flatnonzero(np.diff(labels)) + 1
-    row = rng.choice(switches) if switches.size else 1
-    width, new = 1 + int(len(labels) * rng.uniform(0, _MAX_SHIFT)), labels.copy()
-    if rng.random() < 0.5:
-        new[row : row + width] = labels[row - 1]
-    else:
-        new[max(row - width, 0) : row] = labels[row]
-    return new
 
 
 def _with_copy(parameters: Parameters, target: int, source: int) -> Parameters:

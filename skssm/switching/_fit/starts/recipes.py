@@ -17,6 +17,7 @@ from skssm.switching._model.rows import Rows
 
 _MAX_COMPONENTS = 6
 _MAX_LAGGED = 24  # columns of lagged components
+_SMALL_SAMPLE = 3000  # numbers, whose k-means costs next to nothing
 _TAIL_SHARE = 0.15
 
 
@@ -93,9 +94,9 @@ def whitened(values: NDArray, count: int) -> NDArray:
 def stretches(
     length: int, with_lags: bool, features: Features, rng: np.random.Generator
 ) -> NDArray:
-    """k-means on the second moments of stretches of about `length` rows."""
+    """k-means on the second moments of stretches of `length` rows."""
     n_rows, count = len(features.levels), features.n_regimes
-    length = _about(length, n_rows // (4 * count), rng)
+    length = max(min(length, n_rows // (4 * count)), 1)
     parts = [features.innovations, features.inputs[:, -1:]]
     if with_lags:
         exog = features.inputs[:, :-1]
@@ -118,8 +119,14 @@ def clusters(features: Features, rng: np.random.Generator) -> NDArray:
     return _k_means(features.levels, features.n_regimes, rng)
 
 
+def loudness(width: int, features: Features, rng: np.random.Generator) -> NDArray:
+    """Split by the mean size of `width` innovations, with the louder groups smaller."""
+    norms = uniform_filter1d(np.linalg.norm(features.innovations, axis=1), width)
+    return _cut(norms, np.sqrt(np.arange(1, features.n_regimes) / features.n_regimes))
+
+
 def sizes(width: int, features: Features, rng: np.random.Generator) -> NDArray:
-    """Split by the size of the innovations, averaged over about `width` rows."""
+    """Split by the mean size of about `width` innovations, at random shares."""
     norms = np.linalg.norm(features.innovations, axis=1)
     return _split(_averaged(norms, width, rng), features.n_regimes, rng)
 
@@ -151,7 +158,8 @@ def tail(sign: int, features: Features, rng: np.random.Generator) -> NDArray:
 
 def periods(features: Features, rng: np.random.Generator) -> NDArray:
     """One stay in each regime."""
-    return _split(np.arange(len(features.levels)), features.n_regimes, rng)
+    n_rows = len(features.levels)
+    return np.arange(n_rows) * features.n_regimes // n_rows
 
 
 def chance(width: int, features: Features, rng: np.random.Generator) -> NDArray:
@@ -163,33 +171,31 @@ def chance(width: int, features: Features, rng: np.random.Generator) -> NDArray:
 
 
 # The starts take turns through a list, whose most useful recipes come first.
-RECIPES: tuple[Recipe, ...] = (
-    partial(stretches, 20, True),
-    partial(stretches, 8, False),
-    clusters,
-    partial(sizes, 1),
-    partial(tail, 1),
-    partial(tail, -1),
-    periods,
-    partial(sizes, 10),
-    partial(stretches, 20, False),
-    partial(chance, 1),
-    partial(gains, 3),
-    partial(chance, 10),
-)
-REGRESSION_RECIPES: tuple[Recipe, ...] = (
+RANDOM_RECIPES: tuple[Recipe, ...] = (
     partial(gains, 1),
     partial(sizes, 4),
     partial(levels, 2),
     partial(gains, 4),
     partial(sizes, 20),
     partial(gains, 20),
-    partial(gains, 2),
-    partial(chance, 3),
+    partial(chance, 1),
+    partial(chance, 5),
     partial(levels, 12),
-    partial(sizes, 2),
+    partial(sizes, 1),
     partial(gains, 80),
-    partial(gains, 1),
+    partial(gains, 2),
+)
+RECIPES: tuple[Recipe, ...] = (
+    partial(stretches, 20, True),
+    partial(stretches, 8, False),
+    clusters,
+    partial(loudness, 1),
+    partial(tail, 1),
+    partial(tail, -1),
+    periods,
+    partial(loudness, 9),
+    partial(stretches, 30, False),
+    *RANDOM_RECIPES * 2,
 )
 
 
@@ -225,7 +231,8 @@ def _k_means(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:
     """The tightest of a few clusterings, or random labels if the points are too few."""
     sample = points[:: max(len(points) // 1000, 1)]
     found = []
-    for _ in range(2 if np.ptp(sample, axis=0).any() else 0):
+    n_tries = 2 if sample.size > _SMALL_SAMPLE else 6
+    for _ in range(n_tries if np.ptp(sample, axis=0).any() else 0):
         try:
             centres, labels = kmeans2(
                 sample, count, 6, minit="++", missing="raise", seed=rng

@@ -55,7 +55,7 @@ def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -
         scores = np.hstack(
             [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
         )
-        for proba in pilot_proba(rows, scores, sizes, sizes.order, n_jobs):
+        for proba in pilot_proba(rows, scores, sizes, False, n_jobs):
             count = max(
                 -(-overall // sizes.n_processes),
                 # Among few variables, a weak direction stands out more easily.
