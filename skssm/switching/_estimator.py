@@ -178,7 +178,7 @@ class SwitchingStateSpace(
     tol : float or "auto", default="auto"
         The gain in log-likelihood per row, over ten iterations, that ends a run.
         "auto" is 1e-6 for "var" or one regime, and otherwise 1e-5. It is larger for a
-        model with very many parameters for its rows.
+        model with hundreds of parameters.
     warm_start : bool, default=False
         Whether to continue from the current parameters, if there are any.
     n_jobs : int, default=None

@@ -19,16 +19,17 @@ from skssm.switching._fit.starts.guess import (
 )
 from skssm.switching._fit.starts.numbering import count_pairs, numberings
 from skssm.switching._fit.starts.recipes import RECIPES, Features, long_stretches
-from skssm.switching._model.inference import Smoother, split_rows
+from skssm.switching._model.inference import Smoother, pass_work, split_rows
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
 _MAX_SINGLE_STARTS = 5
-# Chance alone gains half a nat for each parameter. Where they outnumber the rows, the
-# last thousandth of that takes most of the passes, and only overfits.
-_TOL_PER_PARAMETER = 1e-3
+# Chance alone gains half a nat for each parameter. Where there are thousands, the last
+# hundredth of that takes most of the passes, and only overfits.
+_TOL_PER_PARAMETER, _MANY_PARAMETERS = 5e-3, 2500
+_COSTLY_PASS, _SLOW_PASS = 3e7, 2e8  # multiplications
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # With fewer rows than this beyond those that it can fit exactly, a regime is saturated.
 _MIN_SPARE_ROWS = 1.5
@@ -46,7 +47,7 @@ _COLLAPSE_RATIO = 100.0
 class Schedule(NamedTuple):
     """How to iterate, and when to stop.
 
-    `tol` is per scored row. If it `grows`, a model with many parameters for its rows
+    `tol` is per scored row. If it `grows`, a model with many parameters
     gets a larger one. If the search `stops_early`, it takes no more starts once most
     of those so far agree.
     """
@@ -79,10 +80,11 @@ class Problem:
     """
 
     recipes = RECIPES
-    n_em_steps, max_em_steps = 5, 5
+    n_em_steps, max_em_steps = 3, 60
     n_survivors = 3
     n_trial_steps = 18
     n_finished = 2
+    max_moves = 12
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule
@@ -91,8 +93,12 @@ class Problem:
         self.vector = FreeParameters(constraints)
         if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
             self.n_survivors = self.n_finished = _MAX_SINGLE_STARTS
-        if not constraints.sizes.kind.has_hidden_state:  # EM is exact, and fast
-            self.n_em_steps, self.max_em_steps = 3, 30
+        work = pass_work(rows, constraints.sizes)
+        self.is_costly = work > _COSTLY_PASS
+        if work > _SLOW_PASS and schedule.stops_early:
+            self.n_survivors, self.n_finished = 2, 1
+        if constraints.sizes.kind.has_hidden_state:  # EM is only approximate
+            self.n_em_steps = self.max_em_steps = 5
         if duration := constraints.sizes.kind.duration:
             self.recipes = long_stretches(duration)
         self.batches = split_rows(rows, constraints.sizes)
@@ -100,7 +106,7 @@ class Problem:
         self.tol = schedule.tol * self.n_scored
         if schedule.grows:
             size = self.vector.size
-            slack = _TOL_PER_PARAMETER * size * min(size / self.n_scored, 1)
+            slack = _TOL_PER_PARAMETER * size * min(size / _MANY_PARAMETERS, 1)
             self.tol = max(self.tol, slack)
         self._features: Features | None = None
         self._neutral: Parameters | None = None
@@ -124,10 +130,6 @@ class Problem:
         width = sizes.order * ("ar_coefs" not in shared)
         width += self.constraints.noise_type == "full"
         return self.n_scored > sizes.n_regimes * sizes.n_channels * width
-
-    def pins_regimes(self, rows: Rows) -> bool:
-        """Whether the user has given the regimes their numbers."""
-        return rows.known is not None or self.constraints.pins_regimes
 
     def features(self, rows: Rows) -> Features:
         if self._features is None:

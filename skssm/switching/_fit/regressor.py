@@ -37,13 +37,12 @@ class RegressionProblem(Problem):
     """A switching regression of one channel, whose likelihood has many maxima."""
 
     recipes = RANDOM_RECIPES
-    n_survivors, n_trial_steps = 6, 10
+    max_em_steps, n_survivors, n_trial_steps = 3, 6, 10
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule
     ) -> None:
         super().__init__(rows, constraints, schedule)
-        self.max_em_steps = self.n_em_steps
         if constraints.sizes.n_covariates:  # EM ignores them, and merges the starts
             self.n_em_steps, self.max_em_steps, self.n_trial_steps = 1, 1, 16
 

@@ -27,8 +27,8 @@ _LOOK_AHEAD = 100
 _MIN_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
 # More starts raise the number that go on, or good ones would be ranked out too early.
 _STARTS_PER_SURVIVOR = 3
-# Runs are at one maximum if they differ by less than this many nats per row, and than
-# this share of the rows in each regime.
+# Runs are at one maximum if they differ by less than this many nats per row, or `tol`, and
+# than this share of the rows in each regime.
 _SAME_VALUE, _SAME_OCCUPANCY = 1e-3, 5e-3
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 
@@ -136,14 +136,16 @@ class Restarts:
         That is of another family than the winner, whose relatives tend to agree.
         """
         ranked = self.ranked()
-        best = self._best(ranked, self.problem.n_finished)
+        best = self._best(ranked, max(self.problem.n_finished, 2))
         return [self.runs[k] for k in ranked if k in best or self.runs[k].finished]
 
     def is_same(self, run: Run, other: Run) -> bool:
         """Whether two runs are at one maximum."""
         n_rows = self.problem.n_scored
         moved = np.abs(np.sort(run.occupancy) - np.sort(other.occupancy)).max()
-        is_level = abs(run.value - other.value) < _SAME_VALUE * n_rows
+        is_level = abs(run.value - other.value) < max(
+            _SAME_VALUE * n_rows, self.problem.tol
+        )
         return bool(is_level and moved < _SAME_OCCUPANCY * n_rows)
 
     def n_agreeing(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from skssm._utils.parallel import Workers
+from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.run import Seed, Start
 from skssm.switching._fit.screening import cheaper_rows, explains_all
@@ -13,28 +14,30 @@ from skssm.switching._model.inference import pass_work
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 
-# The multiplications in one pass of every start: a tenth of a second.
+# The multiplications in one pass of every start: a twentieth of a second.
 _START_WORK = 1e8
 _MAX_HIDDEN_STARTS, _MAX_STARTS = 9, 32
 _ROWS_PER_START = 8  # a short series has few labellings
 # With this many rows for each parameter, chance makes no maxima that draw two starts.
 _AMPLE_ROWS = 50
-_COSTLY_PASS = 3e7
-_MAX_MOVES, _MAX_MOVE_ROUNDS = 12, 4
+_FIRST_WAVES = {True: 6, False: 12}  # by whether the rows are ample
+_QUORUM = 0.7  # of the starts
+_MAX_MOVE_ROUNDS = 4
 _ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
 
 
 def default_n_starts(rows: Rows, sizes: Sizes) -> int:
     """The most starts for ``n_init="auto"``: fewer where a pass is costly."""
-    is_hidden = sizes.kind.has_hidden_state
-    most = _MAX_HIDDEN_STARTS if is_hidden else _MAX_STARTS
-    count = min(_START_WORK / pass_work(rows, sizes), len(rows) / _ROWS_PER_START, most)
-    return int(max(count, 2 if is_hidden else 6))
+    if sizes.kind.has_hidden_state:
+        count = np.clip(_START_WORK / pass_work(rows, sizes), 2, _MAX_HIDDEN_STARTS)
+    else:
+        count = np.clip(_START_WORK / pass_work(rows, sizes), 6, _MAX_STARTS)
+    return int(min(count, max(len(rows) / _ROWS_PER_START, 2)))
 
 
 def max_n_starts(n_seeds: int) -> int:
     """A bound on the starts that `search` makes of so many seeds."""
-    return n_seeds + _MAX_MOVE_ROUNDS * _n_moves(n_seeds) + 2
+    return n_seeds + _MAX_MOVE_ROUNDS * Problem.max_moves + 2
 
 
 def search(
@@ -44,7 +47,7 @@ def search(
 ) -> None:
     """Race a start from each generator, then moves from the leader while they gain.
 
-    A search that stops early takes its starts in waves, each as large as all before.
+    A search that stops early takes its starts in two waves.
     With a step `before_race`, which may add starts of its own, there is only one wave.
     """
     problem, rows = restarts.problem, restarts.rows
@@ -65,24 +68,21 @@ def search(
         race(_rough_starts(cheaper, restarts, starts))
         if restarts.runs and explains_all(rows, restarts.leader.parameters):
             return None
-    is_ample = problem.n_scored > _AMPLE_ROWS * problem.vector.size
-    is_costly = pass_work(rows, problem.constraints.sizes) > _COSTLY_PASS
-    n_first = len(seeds)
+    # Chance makes maxima that several starts agree on, unless the rows are ample.
+    is_ample = problem.is_costly or problem.n_scored > _AMPLE_ROWS * problem.vector.size
+    n_first, n_moves = len(seeds), min(4 * (len(seeds) // 3), problem.max_moves)
     if problem.schedule.stops_early and not before_race:
-        n_first = 2 if is_costly else 6 if is_ample else 12
-    n_taken = 0
-    while wave := seeds[n_taken : max(2 * n_taken, n_first)]:
-        n_taken += len(wave)
-        race(wave)
-        quorum = 2 if is_ample or is_costly else 0.7 * restarts.n_starts
+        n_first = _FIRST_WAVES[is_ample]
+        if problem.is_costly:  # a move keeps most regimes, and so needs fewer passes
+            seeds, n_moves = seeds[:2], 2
+    for wave in seeds[:n_first], seeds[n_first:]:
+        if wave:
+            race(wave)
+        quorum = 2 if is_ample else _QUORUM * restarts.n_starts
         if restarts.stopped or restarts.n_agreeing() >= quorum:
-            return
-    if not problem.pins_regimes(rows) and restarts.runs:
-        _move(restarts, _n_moves(len(seeds)), rng)
-
-
-def _n_moves(n_seeds: int) -> int:
-    return min(4 * (n_seeds // 3), _MAX_MOVES)
+            return None
+    if restarts.runs and rows.known is None and not problem.constraints.pins_regimes:
+        _move(restarts, n_moves, rng)
 
 
 def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:

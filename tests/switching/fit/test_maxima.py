@@ -1,18 +1,24 @@
 """Series on which a fit easily stops short, or is led astray, reach their maximum."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.signal import lfilter
+from sklearn.exceptions import ConvergenceWarning
 from statsmodels.datasets import macrodata
+from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 from switching.oracle import MODELS, simulate
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
+from skssm.switching._fit.problem import Problem
+from skssm.switching._fit.restarts import Restarts
 
 nan = np.nan
 seeds = pytest.mark.parametrize("seed", [0, 1])
@@ -296,3 +302,103 @@ def test_a_transient_in_the_first_rows_does_not_roughen_the_state():
     assert not model.initial_lag_covariances_.any()
     variance = model.state_covariances_.item() * model.loadings_.item() ** 2
     assert variance == pytest.approx(1, rel=0.3)
+
+
+def lam_series(seed, n_rows=150):
+    """Lam's model of growth: a switching drift, plus the change in a hidden cycle."""
+    arrays = {
+        "loadings": [[1, -1]],
+        "ar_coefs": [[[[1.26, -0.35], [1, 0]]]] * 2,
+        "state_covariances": [[[0.64, 0], [0, 0]]] * 2,
+        "noise_covariance": [[0]],
+    }
+    truth = SwitchingStateSpace.from_parameters(
+        "dynamics",
+        transmat=[[0.45, 0.55], [0.05, 0.95]],
+        intercepts=[[-1.3], [0.95]],
+        **arrays,
+    )
+    fixed = arrays | {
+        "ar_coefs": [[[nan, nan], [1, 0]]],
+        "state_covariances": [[nan, 0], [0, 0]],
+    }
+    shared = "ar_coefs", "state_covariances"
+    model = SwitchingStateSpace(model="dynamics", fixed=fixed, shared=shared)
+    return truth, model, truth.sample(n_rows, seed)[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_low_mean_is_found_under_a_state_without_noise(seed):
+    truth, model, X = lam_series(seed)
+    model.set_params(random_state=seed).fit(X)
+    assert model.noise_covariance_.item() == 0
+    assert model.score(X) > truth.score(X)
+    assert model.log_likelihood_ == pytest.approx(len(X) * model.score(X), abs=1e-4)
+
+
+def test_a_state_without_noise_is_an_autoregression_of_levels():
+    y = lfilter([1], [1, -0.99], np.random.default_rng(0).normal(size=500))
+    fixed = {"loadings": [[1]], "noise_covariance": 0}
+    model = SwitchingStateSpace(1, model="dynamics", fixed=fixed).fit(y[:, None])
+    peer = ARIMA(y, order=(1, 0, 0)).fit()
+    assert model.converged_
+    assert model.log_likelihood_ == pytest.approx(peer.llf, abs=0.01)
+
+
+@pytest.mark.parametrize("name", MODELS[:2])
+def test_a_hidden_state_reaches_the_markov_model_that_it_contains(name):
+    rng = np.random.default_rng(0)
+    regimes = np.cumsum(rng.random(200) > 0.05) % 4
+    X = (8 * regimes + rng.normal(size=200))[:, None]
+    settings = {"n_init": 2, "tol": 1e-3, "random_state": 0}
+    plain = SwitchingStateSpace(4, model="var", order=0, shared="state_covariances")
+    model = SwitchingStateSpace(4, model=name, **settings).fit(X)
+    assert model.log_likelihood_ > plain.fit(X, regimes=regimes).log_likelihood_ - 0.5
+
+
+def test_twin_regimes_are_reported():
+    X = np.random.default_rng(0).normal(size=(100, 1))
+    arrays = {"transmat": [[0.9, 0.1]] * 2, "state_covariances": [[[1.0]]] * 2}
+    model = SwitchingStateSpace.from_parameters("var", warm_start=True, **arrays)
+    with pytest.warns(ConvergenceWarning, match="Two regimes came out alike"):
+        model.fit(X)
+
+
+def test_three_regimes_of_a_short_table_reach_the_best_known_maximum():
+    data = macrodata.load_pandas().data
+    X = (400 * np.log(data[["realgdp", "cpi"]]).diff()).assign(rate=data["tbilrate"])[
+        1:
+    ]
+    fits = [SwitchingStateSpace(3, model="var", random_state=k) for k in range(3)]
+    assert np.median([fit.fit(X).log_likelihood_ for fit in fits]) > -1042.5 - 5
+
+
+def test_moves_part_regimes_that_every_start_has_merged(monkeypatch):
+    rng = np.random.default_rng(0)
+    regimes = np.cumsum(rng.random(600) < 0.05) % 4
+    X = np.array([-30, 0, 30, 36])[regimes, None] + rng.normal(size=(600, 1))
+    halves = np.where(regimes == 0, np.arange(600) > 300, np.minimum(regimes + 1, 3))
+    monkeypatch.setattr(Problem, "labellings", lambda *_: [halves])
+    model = SwitchingStateSpace(4, model="var", order=0, random_state=0)
+    for n_init, is_found in (2, False), (20, True):
+        monkeypatch.setattr(Restarts, "n_agreeing", lambda _: 0)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.set_params(n_init=n_init).fit(X)
+        assert (model.intercepts_.max() > 35) == is_found
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_no_start_is_trapped_at_a_unit_root(seed):
+    data = macrodata.load_pandas().data[["realgdp", "m1", "cpi"]][:136]
+    settings = {"state_dim": 3, "n_init": 1, "max_iter": 30, "random_state": seed}
+    assert SwitchingStateSpace(1 + seed, **settings).fit(data).n_iter_ > 10
+
+
+def test_the_search_on_filled_rows_reaches_the_maximum(monkeypatch):
+    X, _ = make_switching(3000, 4, model="var", order=2, random_state=0)
+    X[np.random.default_rng(0).random(X.shape) < 0.1] = nan
+    model = SwitchingStateSpace(model="var", order=2, n_init=2, random_state=0)
+    found = model.fit(X).log_likelihood_
+    monkeypatch.setattr("skssm.switching._fit.search.cheaper_rows", lambda *_: None)
+    assert found == pytest.approx(model.fit(X).log_likelihood_, abs=0.01)

@@ -31,7 +31,7 @@ _MIN_PILOT_ROWS = 20  # beyond those that its parameters use up
 
 class _Pilot(Problem):
     n_survivors, n_finished = 2, 1
-    n_trial_steps = 12
+    max_em_steps, n_trial_steps, max_moves = 8, 12, 2
 
 
 def pilot_proba(
