@@ -101,7 +101,8 @@ class SwitchingStateSpace(
         of one hidden state; or an autoregression of the channels themselves.
     state_dim : int, default=None
         The dimension of a hidden state. None counts the directions that the past
-        predicts or whose variance switches, up to 8. Unused by "var".
+        predicts or whose variance switches, up to 8, or fewer if there are few rows for
+        the regimes. Unused by "var".
     order : int, default=1
         The number of lags. "var" with 0 is a Gaussian hidden Markov model.
     fit_intercept : bool, default=True

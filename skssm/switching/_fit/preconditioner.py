@@ -99,11 +99,9 @@ class Preconditioner:
         # A slow state hides a move of the intercepts along its loadings, up to its
         # own spread.
         levels = identity - parameters.ar_coefs.sum(axis=1)
-        self._drifts = (
-            C
-            @ np.linalg.inv(rows * levels.mT @ inverse(Q) @ levels + inverse(V))
-            @ C.mT
-        )
+        information = rows * levels.mT @ inverse(Q) @ levels + inverse(V)
+        information *= 1 + 1e-12 * identity  # a state without noise makes it singular
+        self._drifts = C @ np.linalg.inv(information) @ C.mT
         if not parameters.kind.has_process_per_regime:
             self._drifts = (shares**2 * self._drifts).sum(axis=0)
 

@@ -18,9 +18,13 @@ from skssm.switching._fit.starts.subspace import (
     past_and_present,
     predictable_scores,
 )
+from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
 
 MAX_STATE_DIM = 8  # a fit's time grows with the cube of it
+# With fewer values for each coefficient, a larger state predicts new rows worse. A
+# small model is spared, since each trend that its state leaves out costs far more.
+_VALUES_PER_COEF, _MIN_COEFS = 20, 300
 # In nats per row. In a long series weaker directions stand out from chance too, but
 # mostly as the trace of filled gaps and of mistaken regimes.
 _MIN_GAIN = 0.02
@@ -64,13 +68,23 @@ def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -
                     for part in (reduced, scores)
                 ),
             )
-    if count > MAX_STATE_DIM:
+    most = _largest_state_dim(sizes, rows.values.size - rows.missing.size)
+    if count > most:
         warn(
             f"X shows {count} or more directions that a hidden state could explain, "
-            f"and state_dim=None takes at most {MAX_STATE_DIM}. The rest count as "
-            "white noise. Set state_dim, or use model='var'."
+            f"and state_dim=None takes at most {most} for these rows and regimes. The "
+            "rest count as white noise. Set state_dim, or use model='var'."
         )
-    return min(max(count, 1), MAX_STATE_DIM)
+    return min(max(count, 1), most)
+
+
+def _largest_state_dim(sizes: Sizes, n_values: int) -> int:
+    """The largest state whose lags and loadings the values can support."""
+    dims = np.arange(2, MAX_STATE_DIM + 1)
+    n_lags = sizes.n_regimes * sizes.order * dims**2
+    n_loadings = sizes.n_processes * sizes.n_channels * dims
+    allowed = max(n_values / _VALUES_PER_COEF, _MIN_COEFS)
+    return 1 + int(np.count_nonzero(n_lags + n_loadings <= allowed))
 
 
 def _count_directions(
