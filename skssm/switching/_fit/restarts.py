@@ -27,8 +27,8 @@ _LOOK_AHEAD = 100
 _MIN_LEAD = 100  # times `tol`; a smaller lead is not worth a second slow finish
 # More starts raise the number that go on, or good ones would be ranked out too early.
 _STARTS_PER_SURVIVOR = 3
-# Runs are at one maximum if they differ by less than this many nats per row, or `tol`, and
-# than this share of the rows in each regime.
+# Runs are at one maximum if they differ by less than `tol` or this many nats per row,
+# and by less than this share of the rows in each regime.
 _SAME_VALUE, _SAME_OCCUPANCY = 1e-3, 5e-3
 _TIE = 1e-9  # per row; closer likelihoods differ only by rounding
 

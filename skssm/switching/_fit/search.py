@@ -70,10 +70,12 @@ def search(
             return None
     # Chance makes maxima that several starts agree on, unless the rows are ample.
     is_ample = problem.is_costly or problem.n_scored > _AMPLE_ROWS * problem.vector.size
+    can_move = rows.known is None and not problem.constraints.pins_regimes
     n_first, n_moves = len(seeds), min(4 * (len(seeds) // 3), problem.max_moves)
     if problem.schedule.stops_early and not before_race:
         n_first = _FIRST_WAVES[is_ample]
-        if problem.is_costly:  # a move keeps most regimes, and so needs fewer passes
+        # A move keeps most regimes, and so needs fewer passes than a fresh start.
+        if problem.is_costly and can_move:
             seeds, n_moves = seeds[:2], 2
     for wave in seeds[:n_first], seeds[n_first:]:
         if wave:
@@ -81,7 +83,7 @@ def search(
         quorum = 2 if is_ample else _QUORUM * restarts.n_starts
         if restarts.stopped or restarts.n_agreeing() >= quorum:
             return None
-    if restarts.runs and rows.known is None and not problem.constraints.pins_regimes:
+    if restarts.runs and can_move:
         _move(restarts, n_moves, rng)
 
 
