@@ -406,7 +406,7 @@ def test_the_search_on_filled_rows_reaches_the_maximum(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_many_regimes_on_few_rows_get_a_smaller_state():
-    X = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(1500, 6)), axis=0)
-    model = SwitchingStateSpace(12, n_init=1, max_iter=1, random_state=0)
-    with pytest.warns(UserWarning, match="at most 3 for these rows"):
-        assert model.fit(X).state_dim_ == 3
+    X = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(600, 5)), axis=0)
+    model = SwitchingStateSpace(8, n_init=1, max_iter=1, random_state=0)
+    with pytest.warns(UserWarning, match="at most 4 for these rows"):
+        assert model.fit(X).state_dim_ == 4

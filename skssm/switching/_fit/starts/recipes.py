@@ -17,7 +17,6 @@ from skssm.switching._model.rows import Rows
 
 _MAX_COMPONENTS = 6
 _MAX_LAGGED = 24  # columns of lagged components
-_SMALL_SAMPLE = 3000  # numbers, whose k-means costs next to nothing
 _TAIL_SHARE = 0.15
 
 
@@ -34,7 +33,9 @@ class Features:
         self.values = winsorize_and_fill(rows, constraints.floor)
         self.usable = rows.scored(sizes.n_conditioned)
         count = max(_MAX_COMPONENTS, sizes.n_regimes)
+        self.n_tries = 2  # of k-means
         if sizes.kind.has_hidden_state:
+            self.n_tries = 6  # they cost little beside the passes
             count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
         scores = whitened(self.values, count)
         n_lags = min(sizes.order, max(_MAX_LAGGED // scores.shape[1], 1))
@@ -110,13 +111,13 @@ def stretches(
     variances, axes = np.linalg.eigh(blocks.mT @ blocks / length)
     ridge = 0.02 + 0.2 * blocks.shape[2] / length
     logarithms = (axes * np.log(variances + ridge)[:, None]) @ axes.mT
-    labels = _k_means(logarithms.reshape(n_stretches, -1), count, rng)
+    labels = _k_means(logarithms.reshape(n_stretches, -1), features, rng)
     return labels[np.minimum(np.arange(n_rows) // length, n_stretches - 1)]
 
 
 def clusters(features: Features, rng: np.random.Generator) -> NDArray:
     """k-means on single rows."""
-    return _k_means(features.levels, features.n_regimes, rng)
+    return _k_means(features.levels, features, rng)
 
 
 def loudness(width: int, features: Features, rng: np.random.Generator) -> NDArray:
@@ -227,12 +228,11 @@ def _cut(scores: NDArray, shares: NDArray) -> NDArray:
     return np.searchsorted(cuts, scores)
 
 
-def _k_means(points: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+def _k_means(points: NDArray, features: Features, rng: np.random.Generator) -> NDArray:
     """The tightest of a few clusterings, or random labels if the points are too few."""
     sample = points[:: max(len(points) // 1000, 1)]
-    found = []
-    n_tries = 2 if sample.size > _SMALL_SAMPLE else 6
-    for _ in range(n_tries if np.ptp(sample, axis=0).any() else 0):
+    count, found = features.n_regimes, []
+    for _ in range(features.n_tries if np.ptp(sample, axis=0).any() else 0):
         try:
             centres, labels = kmeans2(
                 sample, count, 6, minit="++", missing="raise", seed=rng

@@ -79,12 +79,12 @@ def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -
 
 
 def _largest_state_dim(sizes: Sizes, n_values: int) -> int:
-    """The largest state whose lags and loadings the values can support."""
-    dims = np.arange(2, MAX_STATE_DIM + 1)
+    """The largest state whose lags and loadings the values can support; 2 or more."""
+    dims = np.arange(3, MAX_STATE_DIM + 1)
     n_lags = sizes.n_regimes * sizes.order * dims**2
     n_loadings = sizes.n_processes * sizes.n_channels * dims
     allowed = max(n_values / _VALUES_PER_COEF, _MIN_COEFS)
-    return 1 + int(np.count_nonzero(n_lags + n_loadings <= allowed))
+    return 2 + int(np.count_nonzero(n_lags + n_loadings <= allowed))
 
 
 def _count_directions(
