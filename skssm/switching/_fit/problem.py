@@ -29,7 +29,11 @@ _MAX_SINGLE_STARTS = 5
 # Chance alone gains half a nat for each parameter. Where there are thousands, the last
 # hundredth of that takes most of the passes, and only overfits.
 _TOL_PER_PARAMETER, _MANY_PARAMETERS = 5e-3, 2500
-_COSTLY_PASS, _SLOW_PASS = 3e7, 2e8  # multiplications
+# Multiplications in a pass. Beyond the first, two starts that agree are trusted. Beyond
+# the second, only the best is finished.
+_COSTLY_PASS, _SLOW_PASS = 3e7, 2e8
+# With fewer rows for each parameter, chance makes maxima that several starts agree on.
+_AMPLE_ROWS = 50
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
 # With fewer rows than this beyond those that it can fit exactly, a regime is saturated.
 _MIN_SPARE_ROWS = 1.5
@@ -103,6 +107,7 @@ class Problem:
             self.recipes = long_stretches(duration)
         self.batches = split_rows(rows, constraints.sizes)
         self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
+        self.is_ample = self.is_costly or self.n_scored > _AMPLE_ROWS * self.vector.size
         self.tol = schedule.tol * self.n_scored
         if schedule.grows:
             size = self.vector.size

@@ -18,8 +18,6 @@ from skssm.switching._model.rows import Rows
 _START_WORK = 1e8
 _MAX_HIDDEN_STARTS, _MAX_STARTS = 9, 32
 _ROWS_PER_START = 8  # a short series has few labellings
-# With this many rows for each parameter, chance makes no maxima that draw two starts.
-_AMPLE_ROWS = 50
 _FIRST_WAVES = {True: 6, False: 12}  # by whether the rows are ample
 _QUORUM = 0.7  # of the starts
 _MAX_MOVE_ROUNDS = 4
@@ -68,19 +66,17 @@ def search(
         race(_rough_starts(cheaper, restarts, starts))
         if restarts.runs and explains_all(rows, restarts.leader.parameters):
             return None
-    # Chance makes maxima that several starts agree on, unless the rows are ample.
-    is_ample = problem.is_costly or problem.n_scored > _AMPLE_ROWS * problem.vector.size
     can_move = rows.known is None and not problem.constraints.pins_regimes
     n_first, n_moves = len(seeds), min(4 * (len(seeds) // 3), problem.max_moves)
     if problem.schedule.stops_early and not before_race:
-        n_first = _FIRST_WAVES[is_ample]
+        n_first = _FIRST_WAVES[problem.is_ample]
         # A move keeps most regimes, and so needs fewer passes than a fresh start.
         if problem.is_costly and can_move:
             seeds, n_moves = seeds[:2], 2
     for wave in seeds[:n_first], seeds[n_first:]:
         if wave:
             race(wave)
-        quorum = 2 if is_ample else _QUORUM * restarts.n_starts
+        quorum = 2 if problem.is_ample else _QUORUM * restarts.n_starts
         if restarts.stopped or restarts.n_agreeing() >= quorum:
             return None
     if restarts.runs and can_move:
@@ -107,6 +103,7 @@ def _rough_starts(
     problem = restarts.problem
     schedule = problem.schedule._replace(tol=max(problem.schedule.tol, _ROUGH_TOL))
     rough_problem = type(problem)(rows, problem.constraints, schedule)
+    rough_problem.is_ample = problem.is_ample
     with Workers(restarts.workers.n_workers, rows) as workers:
         rough = Restarts(rows, rough_problem, workers)
         search(rough, [rng.spawn(1)[0] for rng in generators])
