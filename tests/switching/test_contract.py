@@ -154,7 +154,7 @@ def test_a_start_that_breaks_down_does_not_sink_the_others(monkeypatch):
     monkeypatch.setattr(_problem.Problem, "starts", fragile)
     X, regimes = make_switching(300, 3, model="var", random_state=0)
     model = SwitchingStateSpace(model="var", n_init=4, n_jobs=2, random_state=0)
-    with pytest.warns(ConvergenceWarning, match="2 of 6 starts broke down") as caught:
+    with pytest.warns(ConvergenceWarning, match="2 of 8 starts broke down") as caught:
         model.fit(X)
     assert [warning.filename for warning in caught] == [__file__]
     assert (model.predict(X) == regimes).mean() > 0.9
