@@ -49,11 +49,13 @@ def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
     entities = sample.entities
     firms, design = likelihood.firm_terms(optimum.theta)
     (scores,) = sample.sum_by_entity(likelihood.scores_of(firms, design))
+    # Once the total information is the identity, an entity's own is its leverage B.
     factors = _information_factors(firms, design.matrices["residual"][0], sample)
     whitener, root = _whiten(factors @ factors.T)
     factors = whitener @ factors
     leverage = _diagonalize(factors, entities)
     capped = leverage.clip(max=_MAX_LEVERAGE)
+    # (I - B)^(-1/2) lengthens a score along each of B's axes, and leaves the rest.
     white = whitener @ scores[:k]
     growth = (1 / np.sqrt(1 - capped) - 1) / leverage.clip(_NEGLIGIBLE)
     along = np.einsum("kr,kr->r", factors, white.repeat(entities.sizes, axis=1))
@@ -68,6 +70,7 @@ def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
     influence += by_block @ corrected
     nominal, robust = jacobian @ inverse @ jacobian.T, influence @ influence.T
 
+    # How the model spreads each variance over the axes, for the degrees of freedom.
     shares = weighted(np.square(by_block @ root @ factors), sample.weights)
     of_block = np.vecdot(by_block, jacobian[:, :k]) / np.diag(nominal)
     scale = np.nan_to_num(of_block / shares.sum(axis=1))
