@@ -84,13 +84,13 @@ def test_viterbi_collapses_nothing_and_so_equals_the_joint_filter():
     assert_allclose(found.chain.log_likelihoods, joint.chain.log_likelihoods, atol=1e-9)
 
 
-@pytest.mark.parametrize("temperature", [1, 3])
+@pytest.mark.parametrize("duration", [None, 100])
 @pytest.mark.parametrize("extras", [{}, {"gaps": 0.3, "known": True, "inputs": True}])
 @pytest.mark.parametrize("sizes", SIZES[1:])
-def test_the_gradient_is_that_of_the_filter(sizes, extras, temperature):
+def test_the_gradient_is_that_of_the_filter(sizes, extras, duration):
     sizes = dict(zip(("regimes", "order", "dim", "channels"), sizes, strict=True))
     rows, free, parameters = problem("observations", sizes, **extras)
-    kind = replace(FACTORED, temperature=temperature)
+    kind = replace(FACTORED, duration=duration)
     check_gradient(rows, free, replace(parameters, kind=kind))
 
 
