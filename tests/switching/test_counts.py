@@ -123,6 +123,13 @@ def test_sparse_spikes_are_refused_by_a_gaussian_and_found_as_counts():
     assert overlap.max().sum() > 0.95 * len(stages)
 
 
+def test_whole_amounts_beside_dummies_are_no_sparse_counts():
+    rng, stages = np.random.default_rng(0), np.arange(600) // 75 % 2
+    table = np.c_[rng.poisson(100 + 50 * stages), rng.random((600, 4)) < 0.1]
+    model = SwitchingStateSpace(model="var", order=0, random_state=0).fit(table)
+    assert pd.crosstab(stages, model.predict(table)).max().sum() > 0.95 * len(stages)
+
+
 @pytest.mark.parametrize("value", [-1, 0.5])
 def test_other_numbers_are_no_counts(value):
     table = pd.DataFrame(X, columns=[*"abc"])
