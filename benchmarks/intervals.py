@@ -113,9 +113,11 @@ def parts(result):
         yield from ((name, part) for name in part.estimates)
 
 
-def bootstrap(n_series=100, n_resamples=100):
+def bootstrap():
     print("95% intervals: mean and worst entry's coverage, by default | by percentiles")
     for design, truth, n_rows in designs():
+        # A hidden state takes ten times as long to fit.
+        n_series, n_resamples = (100, 100) if truth.model == "var" else (30, 40)
         start = truth.bootstrap(truth.sample(n_rows, 0)[0], 5, random_state=0)
         true = {name: part.estimates[name] for name, part in parts(start)}
         hits, widths = defaultdict(list), []
