@@ -11,6 +11,16 @@ cdef void begin_reverse(LatentPass p, Py_ssize_t t) noexcept nogil:
         p.masses[j] = p.chain.proba[t, j]
 
 
+# A function that returns a vector cannot index arrays itself. Under bounds checks,
+# Cython would give it an error path that does not compile.
+cdef inline double* proba_of(LatentPass p, Py_ssize_t t) noexcept nogil:
+    return &p.chain.proba[t, 0]
+
+
+cdef inline double* origins_of(LatentPass p, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
+    return &p.chain.origins[t, j, 0]
+
+
 cdef inline void propagate_back(Matrix out, Matrix coefs, Matrix x) noexcept nogil:
     """out += F' x for the companion matrix F."""
     cdef Py_ssize_t dim = coefs.rows, older = coefs.columns - coefs.rows
@@ -139,7 +149,7 @@ cdef inline real reverse_observe(
         splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
     )
     cdef real by_density = weight * (
-        splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weight
+        splat(proba_of(p, t)[j]) + splat(p.chain.power) * by_weight
     )
 
     # The update. What it adds to the gradient by the covariance is a border B + B'.
@@ -243,7 +253,7 @@ cdef inline real reverse_group(
     cdef Gaussian prior, by_prior, state
     for j in range(count):
         weights[j] = gather(
-            p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
+            p, origins_of(p, t, j), 1, group, NEGLIGIBLE / p.masses[j]
         )
         by_weights[j], masses = splat(0), masses + splat(p.masses[j]) * weights[j]
     for k in range(p.n_priors):
