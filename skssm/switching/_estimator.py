@@ -538,7 +538,11 @@ class SwitchingStateSpace(
         """
         self.fit(X, y, regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
-        return self._fitted().passes(self._reader().read(X), start).proba(None)
+        return (
+            self._fitted()
+            .passes(self._reader(self._parameters().sizes).read(X), start)
+            .proba(None)
+        )
 
     def filter(self, X: ArrayLike) -> Posterior:
         """Infer each row's regime and state from that row and the earlier ones.
@@ -666,7 +670,7 @@ class SwitchingStateSpace(
             With `update(rows)` and `forecast(steps)`.
         """
         model = deepcopy(self)
-        stream = Stream(model._fitted(), model._reader())
+        stream = Stream(model._fitted(), model._reader(model._parameters().sizes))
         if history is not None:
             stream.update(history)
         return stream
@@ -834,7 +838,7 @@ class SwitchingStateSpace(
         n_samples = check_integer(n_samples, "n_samples", 1)
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
-        columns = self._reader().columns()
+        columns = self._reader(parameters.sizes).columns()
         rows = read_future(future, n_samples, 0, columns, self.transition_means_)
         simulator = Simulator(parameters, *self._generators(random_state, 1))
         X, regimes = simulator.draw(rows.inputs, rows.covariates)
@@ -1106,8 +1110,7 @@ class SwitchingStateSpace(
         """The settings for fitting the same model again."""
         return SimpleNamespace(**(self.get_params(deep=False) | self._settings))
 
-    def _reader(self) -> Reader:
-        sizes = self._parameters().sizes
+    def _reader(self, sizes: Sizes) -> Reader:
         validate = partial(validate_data, self, reset=False, skip_check_array=True)
         return Reader(
             self._settings,
@@ -1120,7 +1123,8 @@ class SwitchingStateSpace(
         )
 
     def _passes(self, X: ArrayLike, y: None = None) -> Passes:
-        return self._fitted().passes(self._reader().read(X))
+        model = self._fitted()
+        return model.passes(self._reader(model.parameters.sizes).read(X))
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
         beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0
@@ -1137,7 +1141,7 @@ class SwitchingStateSpace(
         model = self._fitted().tempered or self._fitted()
         sizes = model.parameters.sizes
         check_aligned(X, regimes, "regimes")
-        series = model.with_gaps(self._reader().read(X))
+        series = model.with_gaps(self._reader(sizes).read(X))
         series = series.with_regimes(regimes, sizes.n_regimes, self.regime_names_)
         constraints = settings.read_constraints(self._fit_settings(), sizes)
         check_data(series, constraints)
