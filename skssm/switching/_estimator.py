@@ -538,11 +538,8 @@ class SwitchingStateSpace(
         """
         self.fit(X, y, regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
-        return (
-            self._fitted()
-            .passes(self._reader(self._parameters().sizes).read(X), start)
-            .proba(None)
-        )
+        series = self._reader(self._parameters().sizes).read(X)
+        return self._fitted().passes(series, start).proba(None)
 
     def filter(self, X: ArrayLike) -> Posterior:
         """Infer each row's regime and state from that row and the earlier ones.
