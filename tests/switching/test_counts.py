@@ -81,7 +81,9 @@ def test_known_regimes_give_the_textbook_errors():
     assert_allclose(table["estimate"], means.ravel(), rtol=1e-5)
     errors = np.sqrt(means / np.bincount(REGIMES)[:, None])
     assert_allclose(table["std_error"], errors.ravel(), rtol=1e-3)
-    draws = model.bootstrap(X, 30, regimes=REGIMES).replicates
+    result = model.bootstrap(X, 30, regimes=REGIMES)
+    assert_allclose(result.summary("rates")["estimate"], means.ravel(), rtol=1e-5)
+    draws = result.replicates
     assert_allclose(draws["rates"].std(axis=0), errors, rtol=0.4)
     assert_allclose(draws["covariance"], draws["rates"][..., None] * np.eye(3))
     sums = model.sufficient_statistics(X).sum_next

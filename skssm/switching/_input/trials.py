@@ -44,7 +44,10 @@ def stack_trials(X: Any) -> tuple[Any, NDArray | None]:
                 f"X[{k}] and X[0] must have the same columns, but only one of them has "
                 f"{sorted(map(str, others))[:10]}."
             )
-    return pd.concat(tables), trials
+    stacked = pd.concat(tables)
+    if isinstance(stacked.index, pd.RangeIndex):  # which would pass for that of arrays
+        stacked.index = pd.Index(stacked.index.to_numpy(), name=stacked.index.name)
+    return stacked, trials
 
 
 def stack_per_row(values: Any) -> Any:

@@ -94,9 +94,8 @@ class PoissonInference:
         values = self.rows.values
         covariances = np.zeros((*values.shape, values.shape[1]))
         partial = np.flatnonzero(self.rows.gap_counts)
-        covariances[partial] = mix(self.proba[partial], *self._given_regimes(partial))[
-            1
-        ]
+        _, spread = mix(self.proba[partial], *self._given_regimes(partial))
+        covariances[partial] = spread
         return self.filled(), covariances
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:

@@ -101,10 +101,8 @@ class ResidualDisplay:
         ResidualDisplay
             The drawn display.
         """
-        max_lag, passes = (
-            check_integer(max_lag, "max_lag", 1),
-            read_passes(estimator, X, y)[1],
-        )
+        max_lag = check_integer(max_lag, "max_lag", 1)
+        passes = read_passes(estimator, X, y)[1]
         series, result = passes.series, passes.one_step()
         residuals = series.gather(result.quantile_residuals, np.nan)
         pit = series.gather(result.pit, np.nan)
@@ -146,13 +144,8 @@ class ResidualDisplay:
             right.axhspan(-reach, reach, **_BAND)
             for side, label in enumerate(("residuals", "squares")):
                 heights = self.autocorrelations[side, :, k]
-                right.bar(
-                    lags + 0.4 * side - 0.2,
-                    heights,
-                    0.4,
-                    color=COLORS[side],
-                    label=label,
-                )
+                centres = lags + 0.4 * side - 0.2
+                right.bar(centres, heights, 0.4, color=COLORS[side], label=label)
             right.locator_params(axis="x", integer=True)
         titles = ("quantile residuals", "histogram of pit", "autocorrelation by lag")
         for panel, title in zip(self.axes_[0], titles, strict=True):

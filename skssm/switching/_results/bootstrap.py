@@ -152,44 +152,21 @@ def _replicate(
     return Replicate(quantities, run.converged, restored, degenerate)
 
 
-def _resample(
-    workers: Workers, generators: list[np.random.Generator], step: Callable[[], bool]
-) -> tuple[list[Replicate], dict[str, NDArray], str]:
-    """Stack one replicate per generator, and describe any failures.
-
-    The workers hold the rows and the `BootstrapDesign`.
-    """
-    results, failures = [], []
-    for result in workers.map(_replicate, [(rng,) for rng in generators]):
-        if isinstance(result, str):
-            failures.append(result)
-        else:
-            results.append(result)
-        step()
-    if len(results) < 2:
-        raise ValueError(f"The bootstrap's replicates failed: {failures[0]}.")
-    stacks = {
-        name: np.stack([result.quantities[name] for result in results])
-        for name in results[0].quantities
-    }
+def _warn_of_losses(results: list[Replicate], n_resamples: int) -> None:
+    quantities = [result.quantities for result in results]
     counts = {
-        "failed and are left out": len(failures),
+        "failed and are left out": n_resamples - len(results),
         "did not converge within max_iter": sum(not r.converged for r in results),
         "have a regime with too few rows, whose estimates are left out": sum(
             result.degenerate.any() for result in results
         ),
-        "have a regime that is not stationary, whose moments are left out": (
-            (np.isnan(stacks["mean"][:, :, 0]) & np.isfinite(stacks["spectral_radius"]))
-            .any(axis=1)
-            .sum()
+        "have a regime that is not stationary, whose moments are left out": sum(
+            (np.isnan(x["mean"][:, 0]) & np.isfinite(x["spectral_radius"])).any()
+            for x in quantities
         ),
     }
-    notes = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
-    return (
-        results,
-        stacks,
-        notes and f"Of {len(generators)} bootstrap replicates, {notes}.",
-    )
+    if notes := "; ".join(f"{n} {what}" for what, n in counts.items() if n):
+        warn(f"Of {n_resamples} bootstrap replicates, {notes}.", ConvergenceWarning)
 
 
 def bootstrap(
@@ -212,9 +189,19 @@ def bootstrap(
         text_progress("bootstrap", n_resamples, verbose) as step,
     ):
         check_fits_in_memory(series.rows, parameters.sizes, True, workers.n_local)
-        results, stacks, message = _resample(workers, generators(n_resamples), step)
-    if message:
-        warn(message, ConvergenceWarning)
+        outcomes = []
+        for outcome in workers.map(_replicate, [(x,) for x in generators(n_resamples)]):
+            outcomes.append(outcome)
+            step()
+    results = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+    if len(results) < 2:
+        failure = next(outcome for outcome in outcomes if isinstance(outcome, str))
+        raise ValueError(f"The bootstrap's replicates failed: {failure}.")
+    _warn_of_losses(results, n_resamples)
+    stacks = {
+        name: np.stack([result.quantities[name] for result in results])
+        for name in estimates
+    }
     labels = {
         "exog_coefs": columns.names(columns.exog),
         "transition_coefs": ["intercept", *columns.names(columns.covariates)],

@@ -15,6 +15,7 @@ from skssm.switching._fit.free_parameters import MAX_DF, MIN_DF
 from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.scaling import Scaling
+from skssm.switching._fit.shrinkage import log_prior
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
 from skssm.switching._model.parameters import Parameters
@@ -60,7 +61,7 @@ def estimate_errors(
     method: str,
     problem_type: type[Problem] = Problem,
 ) -> Errors:
-    """Differentiate the fit's likelihood by the vector of free parameters.
+    """Differentiate the fit's likelihood, imagined rows included, by its parameters.
 
     The delta method then gives the errors of the entries that users see. `centre` is
     what was taken from the covariates.
@@ -83,10 +84,11 @@ def estimate_errors(
     def evaluate(point: NDArray) -> NDArray:
         """The gradient, the reported entries and, if robust, each row's term."""
         model = vector.unpack(point, fitted)
-        parts = [
-            vector.gradient(point, model, differentiate(rows, model)),
-            reported(scaling.restored(model)),
-        ]
+        partials = differentiate(rows, model)
+        for name, partial in log_prior(model, problem.constraints)[1].items():
+            partials[name] = partials[name] + partial
+        gradient = vector.gradient(point, model, partials)
+        parts = [gradient, reported(scaling.restored(model))]
         if method == "robust":
             parts.append(np.asarray(infer(rows, model, None).chain.log_likelihoods))
         return np.concatenate(parts)

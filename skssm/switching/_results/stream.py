@@ -298,10 +298,8 @@ class _Shortcut:
         inference = infer(rows, stream._parameters, None, 1, carry)
         chain = inference.chain
         # The chain reads its start and its matrix from these arrays at every pass.
-        self._log_start, self._log_end = (
-            carry.log_proba,
-            np.asarray(chain.last_log_proba),
-        )
+        self._log_start = carry.log_proba
+        self._log_end = np.asarray(chain.last_log_proba)
         self._transmats = chain.transmats.base
         self._proba, self._terms = map(np.asarray, (chain.proba, chain.log_likelihoods))
         return inference

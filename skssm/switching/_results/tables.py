@@ -27,6 +27,7 @@ _AXES = {  # those after the regime
     "partial_correlation": _PAIR,
     "autocorrelation": ("lag", "channel"),
     "intercepts": ("channel",),
+    "rates": ("channel",),
     "ar_coefs": ("lag", "channel", "source"),
     "state_covariances": _PAIR,
     "exog_coefs": ("channel", "input"),
@@ -88,10 +89,7 @@ def ordered_index(labels: Sequence[Sequence], names: list[str]) -> pd.MultiIndex
 
 def visits_table(path: NDArray, series: Series, n_regimes: int) -> pd.DataFrame:
     """Count the rows and the stays of each regime, in each sequence of a path."""
-    sequences, labels = (
-        series.sequences.repeat(np.diff(series.rows.bounds)),
-        series.labels,
-    )
+    sequences = series.sequences.repeat(np.diff(series.rows.bounds))
     lengths, groups = np.bincount(sequences), sequences * n_regimes + path
     is_entry = (np.diff(groups, prepend=-1) != 0) | (series.rows.positions == 0)
     rows, stays = (
@@ -104,7 +102,7 @@ def visits_table(path: NDArray, series: Series, n_regimes: int) -> pd.DataFrame:
         "mean_stay": rows / np.where(stays, stays, np.nan),
     }
     names = ["sequence", "regime"]
-    index = pd.MultiIndex.from_product([labels, range(n_regimes)], names=names)
+    index = pd.MultiIndex.from_product([series.labels, range(n_regimes)], names=names)
     return pd.DataFrame(columns, index).sort_index()
 
 

@@ -119,3 +119,10 @@ def test_words_keep_their_order_and_their_places():
     assert np.mean(model.predict(X) == REGIMES) > 0.9
     spare = quick().fit(X, regimes=np.where(REGIMES, "run", None))
     assert spare.regime_names_.tolist() == ["run", "1"]
+
+
+def test_slices_of_one_table_keep_their_row_numbers():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)))
+    trials = [table[:25], table[25:]]
+    model = SwitchingStateSpace(1, model="var").fit(trials)
+    assert model.filter(trials).index[24:26].tolist() == [(0, 24), (1, 25)]
