@@ -50,6 +50,7 @@ def presample(parameters: Parameters, is_stationary: bool) -> Carry | None:
         covariances = covariances[regimes[:, 0]]
     lags = np.zeros((1, order, n_channels + sizes.n_exog + 1))
     lags[:, :, :n_channels] = np.nan
+    lags[:, :, -1] = 1  # the intercept's input
     states = np.concatenate([covariances, means[:, None]], axis=1)
     return Carry(None, states[None], lags)
 

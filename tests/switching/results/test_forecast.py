@@ -24,7 +24,7 @@ from switching.oracle import (
     with_gaps,
 )
 
-from skssm import SwitchingStateSpace
+from skssm import MarkovSwitchingRegressor, SwitchingStateSpace
 
 build = partial(SwitchingStateSpace.from_parameters, initial_state="conditional")
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -281,3 +281,12 @@ def test_heavy_tails_reach_the_doubt_about_missing_rows():
         assert np.mean((lower < paths) & (paths < upper)) == pytest.approx(
             0.95, abs=0.01
         )
+
+
+def test_paths_in_hamiltons_form_keep_their_mean_just_after_a_break():
+    rng = np.random.default_rng(0)
+    y = pd.Series(100 + np.convolve(rng.normal(size=202), [1, 1, 1], "valid"))
+    model = MarkovSwitchingRegressor(1, order=2, form="mean").fit(None, y)
+    y.index = pd.Index([*range(199), 1000], name="time")
+    forecast = model.forecast(None, y, 2)
+    assert_allclose(forecast.sample(4000, 0).mean(axis=0), forecast.mean, atol=0.1)
