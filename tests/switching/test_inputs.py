@@ -161,3 +161,14 @@ def test_the_zero_of_a_transition_column_does_not_matter(columns):
         )
         assert_allclose(model.transform(shifted), expected, atol=1e-6)
         assert_allclose(rebuilt.transform(shifted), expected, atol=1e-6)
+
+
+def test_standard_errors_count_the_imagined_rows():
+    X = np.random.default_rng(0).normal(size=(60, 2)) @ [[1, 1], [0, 1]]
+    model = SwitchingStateSpace(1, model="var", shrinkage=20).fit(X)
+    gram = np.cov(X[:-1].T, bias=True) * (59 + 20 * np.eye(2))
+    variances = np.outer(
+        np.diag(model.state_covariances_[0]), np.diag(np.linalg.inv(gram))
+    )
+    errors = model.coefficients(X).loc["ar_coefs", "std_error"]
+    assert_allclose(errors, np.sqrt(variances).ravel(), rtol=1e-3)

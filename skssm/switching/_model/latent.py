@@ -215,8 +215,7 @@ class LatentInference:
             weights = np.ones_like(weights)
         else:
             means, covariances = means[:, :, 0], covariances[:, :, 0]
-        spread = np.einsum("tj,tjab->jab", weights, covariances)
-        return regression_on_one(weights, means, spread)
+        return regression_on_one(weights, means, covariances)
 
     def first_sums(self) -> Regression:
         return self._process_sums(self.rows.bounds[:-1])
@@ -269,7 +268,5 @@ def _nearly_singular_noise(parameters: Parameters) -> NDArray:
     """A definite covariance that stands in for a singular one."""
     loadings = parameters.loadings
     first = loadings @ parameters.initial_covariances @ loadings.mT
-    variances = diagonals(parameters.one_step_covariances + _JITTER * first).mean(
-        axis=0
-    )
-    return parameters.noise_covariance + np.diag(_JITTER * variances)
+    variances = diagonals(parameters.one_step_covariances + _JITTER * first)
+    return parameters.noise_covariance + np.diag(_JITTER * variances.mean(axis=0))

@@ -32,9 +32,7 @@ def check_fits_in_memory(
     n_states, width = regimes, (sizes.order + 1.0) * sizes.state_dim + sizes.n_exog
     what = f"A model with {sizes.n_regimes} regimes, {sizes.order} lags and "
     if sizes.kind.expands_chain:
-        n_states **= min(
-            sizes.order + 1, 100 / np.log10(regimes + 1)
-        )  # not to overflow
+        n_states **= min(sizes.order + 1, 100 / np.log10(regimes + 1))  # no overflow
         width *= sizes.n_exog + 2
         what += f"an expanded chain of {n_states:,.0f} states"
         advice = "Lower order or n_components, or use form='intercept'."

@@ -176,19 +176,9 @@ class Parameters:
     def sizes(self) -> Sizes:
         n_regimes, order, dim, _ = self.ar_coefs.shape
         _, n_channels, n_exog = self.exog_coefs.shape
-        n_covariates, student_t = (
-            self.transition_slopes.shape[2],
-            bool(self.df != np.inf),
-        )
+        n_covariates, is_t = self.transition_slopes.shape[2], bool(self.df != np.inf)
         return Sizes(
-            self.kind,
-            n_regimes,
-            order,
-            dim,
-            n_channels,
-            n_exog,
-            n_covariates,
-            student_t,
+            self.kind, n_regimes, order, dim, n_channels, n_exog, n_covariates, is_t
         )
 
     @property

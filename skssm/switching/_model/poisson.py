@@ -7,18 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from skssm._utils.memory import chunks
-from skssm.switching._model.kernel.chain import Chain
-from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows
-from skssm.switching._model.statistics import (
-    Predictions,
-    Regression,
-    Statistics,
-    mix,
-    regression_on_one,
-)
-from skssm.switching._model.transitions import Carry, pair_priors
+from skssm.switching._model.statistics import Predictions
+from skssm.switching._model.transitions import pair_priors
+from skssm.switching._model.var import VarInference
 
 _MIN_RATE = 1e-100  # keeps the logarithm of a rate of zero finite
 # A fit moves the square roots of the rates. At any rate, a count tells as much about
@@ -30,22 +21,15 @@ def count_covariances(rates: NDArray) -> NDArray:
     return np.maximum(rates, _MIN_RATE)[..., None] * np.eye(rates.shape[-1])
 
 
-class PoissonInference:
-    """The filter, run on construction. It is exact with gaps too."""
+class PoissonInference(VarInference):
+    """A row's window is (1, its counts). The filter is exact with gaps too."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        parameters: Parameters,
-        chain: Chain,
-        n_kept: int,
-        carry: Carry | None,
-    ) -> None:
-        self.rows, self.chain, self._n_kept = rows, chain, n_kept
-        self._rates = np.maximum(parameters.intercepts, _MIN_RATE)
-        self._filter(rows.zero_filled, rows.log_factorials)
+    def _filter(self) -> None:
+        self._rates = np.maximum(self.parameters.intercepts, _MIN_RATE)
+        self._gaps = None  # no gap is carried on to a later row
+        self._forward(self.rows.zero_filled, self.rows.log_factorials)
 
-    def _filter(self, counts: NDArray, log_factorials: NDArray) -> None:
+    def _forward(self, counts: NDArray, log_factorials: NDArray) -> None:
         rows, rates = self.rows, self._rates
         log_densities = counts @ np.log(rates).T
         log_densities -= log_factorials[:, None]
@@ -57,49 +41,27 @@ class PoissonInference:
         self.chain.filter_all(log_densities)
 
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
-        """Move a filter of one complete row on to the next, and return its `states`."""
         counts = self.rows.values
         counts[0] = values
-        self._filter(counts, gammaln(counts + 1).sum(axis=1))
-        return self.states()
+        self._forward(counts, gammaln(counts + 1).sum(axis=1))
+        return counts.copy(), np.zeros((1, len(values), len(values)))
 
     def smooth(self) -> None:
         self.chain.smooth_all()
 
-    @property
-    def proba(self) -> NDArray:
-        return np.asarray(self.chain.proba)
-
-    def path(self) -> NDArray:
-        return self.chain.best_path()
-
-    def carry(self) -> Carry:
-        log_proba = np.array(self.chain.last_log_proba)
-        lags = np.empty((len(log_proba), 0, self._rates.shape[1] + 1))
-        return Carry(log_proba, np.empty((*log_proba.shape, 1, 0)), lags)
-
-    def _given_regimes(self, rows: NDArray | slice) -> tuple[NDArray, NDArray]:
-        """The mean and covariance of some rows in each regime."""
-        values = self.rows.values[rows, None]
-        is_missing = np.isnan(values)
-        variances = is_missing * self._rates
-        covariances = variances[..., None] * np.eye(values.shape[2])
-        return np.where(is_missing, self._rates, values), covariances
-
-    def filled(self) -> NDArray:
-        values = self.rows.values
-        return np.where(np.isnan(values), self.proba @ self._rates, values)
-
-    def states(self) -> tuple[NDArray, NDArray]:
-        values = self.rows.values
-        covariances = np.zeros((*values.shape, values.shape[1]))
-        partial = np.flatnonzero(self.rows.gap_counts)
-        _, spread = mix(self.proba[partial], *self._given_regimes(partial))
-        covariances[partial] = spread
-        return self.filled(), covariances
-
-    def regime_rows(self) -> tuple[NDArray, NDArray]:
-        return self._given_regimes(slice(len(self.rows) - self._n_kept, None))
+    def _row_moments(
+        self, rows: NDArray, weights: NDArray, spread: bool = True
+    ) -> tuple[NDArray, NDArray]:
+        values, rates = self.rows.values[rows, None], self._rates
+        is_missing, expected = np.isnan(values), np.tensordot(weights, rates, axes=1)
+        covariances = np.zeros((*expected.shape, rates.shape[1] * spread))
+        if spread:
+            partial = np.flatnonzero(self.rows.gap_counts[rows])
+            gaps, means = is_missing[partial, :, None], expected[partial, :, None]
+            deviations = gaps * (rates - means)
+            between = (deviations.mT * weights[partial, :, None]) @ deviations
+            covariances[partial] = between + gaps * means * np.eye(rates.shape[1])
+        return np.where(is_missing, expected, values), covariances
 
     def predictions(self) -> Predictions:
         weights = pair_priors(self.chain).sum(axis=2)
@@ -107,37 +69,24 @@ class PoissonInference:
         noise = count_covariances(weights @ self._rates)
         return Predictions(weights, rates, rates, noise, 0.0)
 
-    def _sums(self, rows: NDArray | slice) -> Regression:
-        weights, (means, covariances) = self.proba[rows], self._given_regimes(rows)
-        spread = np.einsum("tj,tjab->jab", weights, covariances)
-        return regression_on_one(weights, means, spread)
-
-    def first_sums(self) -> Regression:
-        return self._sums(self.rows.bounds[:-1])
-
-    def _totals(self) -> tuple[NDArray, NDArray]:
-        """Each regime's number of rows, and its counts with the rates in the gaps."""
-        rows, proba = self.rows, self.proba
-        totals = proba.T @ rows.zero_filled
-        if rows.missing.size:
-            totals += self._rates * (proba.T @ np.isnan(rows.values))
-        return rows.inputs[:, -1] @ proba, totals
-
-    def statistics(self, diagonal: bool = False) -> Statistics:
+    def _moments(self, diagonal: bool) -> tuple[NDArray, NDArray]:
         """For `diagonal` noise the squares are left at zero, as a fit needs none."""
-        weight, totals = self._totals()
-        squares = np.zeros((*totals.shape, totals.shape[1]))
-        for part in () if diagonal else chunks(0, len(self.rows), 100):
-            squares += self._sums(part).square
-        sums = Regression(weight[:, None, None], totals[:, :, None], squares, weight)
-        total = np.sum(self.chain.log_likelihoods)
-        moves = np.sum(self.chain.counts, axis=0)
-        return Statistics(total, weight, moves, squares, sums, None)
+        rows, proba, rates = self.rows, self.proba, self._rates
+        occupancy, unseen = rows.inputs[:, -1] @ proba, 0 * rates
+        if rows.missing.size:
+            unseen = rates * (proba.T @ np.isnan(rows.values))
+        totals = np.column_stack([occupancy, proba.T @ rows.zero_filled + unseen])
+        moments = np.zeros((*totals.shape, totals.shape[1]))
+        moments[:, 0] = moments[:, :, 0] = totals
+        for j in () if diagonal else range(len(rates)):
+            filled = np.where(np.isnan(rows.values), rates[j], rows.values)
+            moments[j, 1:, 1:] = (filled.T * proba[:, j]) @ filled + np.diag(unseen[j])
+        return moments, occupancy
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         self.smooth()
-        weight, totals = self._totals()
+        moments, occupancy = self._moments(diagonal=True)
         return {
-            "intercepts": totals / self._rates - weight[:, None],
-            "state_covariances": np.zeros((*totals.shape, totals.shape[1])),
+            "intercepts": moments[:, 0, 1:] / self._rates - occupancy[:, None],
+            "state_covariances": np.zeros(self.parameters.state_covariances.shape),
         }

@@ -96,20 +96,15 @@ class Rows:
 
     @cached_property
     def patterns(self) -> Patterns:
+        of_row = np.zeros(len(self), dtype=np.intp)  # pattern 0 lacks nothing
         if not self.missing.size:
-            of_row, none = (
-                np.zeros(len(self), dtype=np.intp),
-                np.zeros(2, dtype=np.intp),
-            )
-            return Patterns(
-                of_row, np.arange(len(self)), self.bounds[[0, -1]], none[:0], none
-            )
+            none, ends = np.zeros(2, dtype=np.intp), self.bounds[[0, -1]]
+            return Patterns(of_row, np.arange(len(self)), ends, none[:0], none)
         partial = np.flatnonzero(self.gap_counts)
         missing = np.isnan(self.values[partial])
         packed = np.packbits(missing, axis=1)
         keys = packed.view(f"V{packed.shape[1]}").ravel()
         _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
-        of_row = np.zeros(len(self), dtype=np.intp)  # pattern 0 lacks nothing
         of_row[partial] = codes + 1
         return Patterns(
             of_row,

@@ -134,9 +134,7 @@ class Simulator:
         values, inputs = np.hsplit(carry.lags[0], [sizes.n_channels])
         lags = values[None].repeat(n_paths, axis=0)
         lags[:, np.isnan(values)] = unknown
-        if (
-            sizes.kind.expands_chain
-        ):  # the lags are deviations from their regimes' means
+        if sizes.kind.expands_chain:  # the lags deviate from their regimes' means
             regimes = state_regimes(sizes.n_regimes, sizes.order)[states]
             means = parameters.input_coefs[:, 0] @ inputs.T
             lags[:, :, 0] -= means[regimes[:, :-1][:, ::-1], np.arange(sizes.order)]

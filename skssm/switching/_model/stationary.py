@@ -113,12 +113,9 @@ class FirstState:
             assert spreads is not None
             loadings = arrays["loadings"]
             self._weighted = loadings / (_DIFFUSE_RATIO * spreads[:, None])
-            precisions = self._padded(loadings.mT @ self._weighted) + 1e-200 * np.eye(
-                dim
-            )
-            self.covariances = np.where(
-                self._is_diffuse, inverse(precisions), self.covariances
-            )
+            precisions = self._padded(loadings.mT @ self._weighted)
+            diffuse = inverse(precisions + 1e-200 * np.eye(dim))
+            self.covariances = np.where(self._is_diffuse, diffuse, self.covariances)
 
     def _padded(self, matrices: NDArray) -> NDArray:
         sizes = diagonals(matrices).mean(axis=-1)[..., None, None]

@@ -112,9 +112,9 @@ def _add(one: Any, other: Any) -> Any:
     return None if one is None else one + other
 
 
-def regression_on_one(weights: NDArray, means: NDArray, spread: NDArray) -> Regression:
-    """Sum Gaussians from weights (n, M), means (n, M, d) and summed covariances."""
-    count = weights.sum(axis=0)
+def regression_on_one(weights: NDArray, means: NDArray, spreads: NDArray) -> Regression:
+    """Sum laws from weights (n, M), means (n, M, d) and covariances (n, M, d, d)."""
+    count, spread = weights.sum(axis=0), np.einsum("tj,tjab->jab", weights, spreads)
     weighted = (weights[:, :, None] * means).transpose(1, 2, 0)
     square = weighted @ means.transpose(1, 0, 2) + spread
     return Regression(

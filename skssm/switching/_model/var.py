@@ -118,8 +118,13 @@ class VarInference:
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
         self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
-        _, self._order, n_channels, _ = parameters.ar_coefs.shape
+        self._order = parameters.ar_coefs.shape[1]
         self._n_skipped = self._order if carry is None else 0
+        self._filter()
+
+    def _filter(self) -> None:
+        rows, parameters, carry = self.rows, self.parameters, self._carry
+        n_channels = rows.values.shape[1]
         lags, has_gaps = _NO_LAGS, rows.missing.size > 0
         if carry is not None:
             lags = for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
@@ -135,7 +140,7 @@ class VarInference:
         self._gaps = self._make_gaps() if self._windows.has_gaps else None
         known = _NO_INTEGERS if rows.known is None else rows.known.astype(np.intp)
         self._pass = VarPass(
-            chain,
+            self.chain,
             self._windows,
             self._noise,
             self._gaps,
@@ -296,16 +301,15 @@ class VarInference:
         rows = np.arange(len(self.rows))
         means, covariances = self._row_moments(rows, self._state_proba()[:, None])
         if self.parameters.df <= 2:  # beside an infinite variance, none is defined
-            covariances[np.isinf(covariances) & ~np.eye(means.shape[2], dtype=bool)] = (
-                np.nan
-            )
+            is_cross = ~np.eye(means.shape[2], dtype=bool)
+            covariances[np.isinf(covariances) & is_cross] = np.nan
         return means[:, 0], covariances[:, 0]
 
     def _state_proba(self) -> NDArray:
         return self.proba
 
     def _given_regimes(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        identity = np.eye(len(self._coefs))[None]
+        identity = np.eye(len(self.parameters.transmat))[None]
         return self._row_moments(rows, for_each(identity, len(rows)))
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
@@ -380,9 +384,7 @@ class VarInference:
         """Sum the first scored rows, given each regime."""
         firsts = np.asarray(self.chain.firsts)
         firsts = firsts[firsts < self.chain.ends]
-        weights, (means, covariances) = self.proba[firsts], self._given_regimes(firsts)
-        spread = np.einsum("tj,tjab->jab", weights, covariances)
-        return regression_on_one(weights, means, spread)
+        return regression_on_one(self.proba[firsts], *self._given_regimes(firsts))
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood."""

@@ -86,7 +86,8 @@ class Forecast:
         """Equal-tailed prediction intervals.
 
         They are exact for one step, and at all steps without lags or with one Gaussian
-        regime. Otherwise they are quantiles of 20,000 paths, the same at every call.
+        regime. Otherwise, and for counts, they are quantiles of 20,000 paths, the same
+        at every call.
 
         Parameters
         ----------
