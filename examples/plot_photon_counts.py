@@ -38,14 +38,14 @@ print(noise)
 # The gain is right. The offset is a little low, because it also stands for the read
 # noise: either one only shifts the line that the variance follows.
 #
-# The result is finer than the camera's steps, so we ask for floats. For comparison, we
-# also denoise as if the noise were equally strong everywhere.
+# The result is finer than the camera's steps, so counts of few photons come back as
+# floats. For comparison, we also denoise as if the noise had one level everywhere.
 
 average = Noise("gaussian", sigma=np.std(image - clean))
 results = {
     "as recorded": image,
     "one noise level": denoise_image(image, noise=average, dtype="float32"),
-    "photon noise, estimated": denoise_image(image, dtype="float32"),
+    "photon noise, estimated": denoise_image(image),
 }
 _, axes = plt.subplots(1, 3, figsize=(10, 3.7), layout="constrained")
 for ax, (name, result) in zip(axes, results.items(), strict=True):

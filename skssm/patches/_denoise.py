@@ -86,7 +86,7 @@ def denoise_image(
     Warns
     -----
     UserWarning
-        If the stated noise is far from what the image shows, if the noise cannot be
+        If a stated `sigma` is far from what the image shows, if the noise cannot be
         told from texture, or if rounding to integers costs more than 1 dB.
 
     See Also
