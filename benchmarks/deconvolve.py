@@ -41,7 +41,7 @@ def peers(image, psf, sharp):
     """Return the best PSNR of each peer."""
     padded = np.pad(1.0 * image, [(side, side) for side in psf.shape], "symmetric")
     inside = tuple(slice(side, -side) for side in psf.shape)
-    balances = np.geomspace(1e-5, 100, 22)
+    balances = np.geomspace(1e-4, 100, 19)
     linear = [psnr(wiener(padded, psf, b, clip=False)[inside], sharp) for b in balances]
     estimate, scores = np.full(padded.shape, padded.mean()), [-np.inf]
     while len(scores) < 500 and scores[-1] >= max(scores) - 0.1:

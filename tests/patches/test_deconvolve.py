@@ -71,6 +71,11 @@ def test_a_fit_solves_the_normal_equations():
     assert_allclose(result.ravel(), expected, atol=2e-3)
 
 
+def test_a_blur_that_passes_more_noise_is_held_harder():
+    line, bell = (Blur(psf, (64, 64)).pull(2) for psf in (np.ones((1, 9)) / 9, PSF))
+    assert line > 1.15 * bell
+
+
 @pytest.mark.parametrize("slope", [0, 0.3])
 def test_the_root_evens_out_the_noise_and_can_be_undone(slope):
     root, x = Stabilizer(np.array(slope)), np.linspace(-3, 50, 9)

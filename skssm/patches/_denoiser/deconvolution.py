@@ -37,9 +37,10 @@ _PASSES = {
     ],
     3: [GroupPass(4, 32, stride=4, window=8), GroupPass(5, 32, stride=5, window=8)],
 }
-# A fit is held to the last estimate with the weight _PULL / level^2. With less, noise
-# grows from round to round. Above the level's cap, a fit would take too many steps.
-_PULL, _MAX_LEVEL = 0.5, 16.0
+# See `Blur.pull`. With more, texture is lost; with less, noise grows round by round.
+_MIN_PULL, _PULL_PER_NOISE = 0.3, 1.3
+# The pull stops falling at this level, as a fit would take too many steps.
+_MAX_LEVEL = 16.0
 # Share of a round's change that the next one repeats, which sharpens edges sooner.
 _MOMENTUM = 0.7
 # Share of the new fit, beside the last estimate, in the image that guides the groups.
@@ -79,6 +80,16 @@ class Blur:
     def window(self, margins: NDArray | int = 0) -> tuple[slice, ...]:
         """Return where the image lies on the canvas, widened by ``margins``."""
         return slice(None), *map(slice, self.starts - margins, self.stops + margins)
+
+    def pull(self, level: float) -> float:
+        """Return the weight that holds a fit to the last estimate, at this level.
+
+        A fit amplifies the noise most where the blur's power is near that weight. The
+        more such frequencies there are, the harder it must be held.
+        """
+        power = 2 * level**2 * np.abs(self._transfer) ** 2
+        amplified = float(np.mean(power / (1 + power) ** 2))
+        return (_MIN_PULL + _PULL_PER_NOISE * amplified) / level**2
 
     def solve(
         self, residuals: NDArray, weights: NDArray, spreads: NDArray, pull: float
@@ -157,7 +168,7 @@ def deconvolve(
         # A clipped pixel agrees with any prediction beyond its limit.
         weights[(data <= limits[0]) & (predicted < data)] = 0
         weights[(data >= limits[1]) & (predicted > data)] = 0
-        pull = _PULL / min(level, _MAX_LEVEL) ** 2
+        pull = blur.pull(min(level, _MAX_LEVEL))
         change = blur.solve(data - predicted, weights, spreads, pull)
         # Downward the root is followed along its tangent, as it ends at no light.
         fit = root.forward(start + spreads * change.clip(0)) + change.clip(None, 0)
