@@ -70,7 +70,7 @@ def row(label, scenes, side, psf, sigma=None, peak=None):
 def specimens(shape):
     """Return simulated filaments and beads on a dim background, from two seeds."""
     scenes = []
-    for rng in map(np.random.default_rng, [11, 12]):
+    for rng in map(np.random.default_rng, [21, 22]):
         fields = [ndimage.gaussian_filter(rng.normal(size=shape), 6) for _ in shape[1:]]
         filaments = np.exp(-40 * sum((field / field.std()) ** 2 for field in fields))
         beads = ndimage.gaussian_filter(1.0 * (rng.random(shape) < 1e-3), 1)
@@ -89,6 +89,11 @@ def photons(scenes):
     for name, images in [("Photographs", scenes), ("Specimens", specimens((288, 288)))]:
         for peak in [30, 1000]:
             row(f"{name}, {peak} photons", images, 256, gaussian(1.6, 1.6), peak=peak)
+
+
+def dark(_):
+    scenes = [255 * scene for scene in specimens((288, 288))]
+    row("Specimens, sigma 2", scenes, 256, gaussian(1.6, 1.6), 2)
 
 
 def volumes(_):
@@ -126,7 +131,7 @@ def speed(_):
 
 
 if __name__ == "__main__":
-    sections = {s.__name__: s for s in [photographs, photons, volumes, speed]}
+    sections = {s.__name__: s for s in [photographs, photons, dark, volumes, speed]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))

@@ -103,6 +103,15 @@ def test_it_beats_tuned_richardson_lucy_on_photon_counts(peak, is_sparse):
     assert result.mean() == pytest.approx(scene[CROP].mean(), rel=0.02)
 
 
+@pytest.mark.parametrize("background", [0, 500])
+def test_objects_on_a_dark_background_under_gaussian_noise(background):
+    scene = 255 * np.exp(-(ndimage.gaussian_filter(white(SCENE.shape, 200), 7) ** 2))
+    image = blurred(PSF, scene) + white(SHARP.shape, 2)
+    peer = tuned(richardson_lucy, [50, 150], image.clip(0), PSF, scene[CROP])
+    result = deconvolve_image(image + background, PSF) - background
+    assert psnr(result, scene[CROP]) > peer + 1.5
+
+
 @pytest.mark.parametrize("psf", [STREAK, -3 * STREAK.T, np.ones((1, 10), bool)])
 def test_lopsided_even_and_unnormalized_kernels(psf):
     image = blurred(psf) + white(SHARP.shape, 1)

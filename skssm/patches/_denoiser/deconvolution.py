@@ -27,7 +27,7 @@ from skssm.patches._model.mixture import resolves_noise_in_float32
 from skssm.patches._noise.covariance import Covariance
 
 # The number of rounds, and the passes that they take in turn, by the number of axes.
-N_ROUNDS = {2: {"best": 18, "fast": 7}, 3: {"best": 10, "fast": 5}}
+N_ROUNDS = {2: {"best": 18, "fast": 7}, 3: {"best": 13, "fast": 6}}
 _PASSES = {
     2: [
         GroupPass(6, 24, stride=6, window=32),
@@ -49,6 +49,9 @@ _GUIDE_SHARE = 0.3
 MIN_VARIANCE = 0.05
 # Each round denoises up to this many more pixels around the image, to move the patches.
 _JITTER = 3
+# A picture shows objects on a dark background if it rises this many times farther above
+# its mean than it falls below.
+_MIN_HEIGHT = 3.0
 
 
 class Blur:
@@ -135,7 +138,7 @@ def deconvolve(
     data: NDArray,
     precisions: NDArray,
     limits: NDArray,
-    root: Stabilizer,
+    sensor: Stabilizer,
     covariance: Covariance,
     psf: NDArray,
     n_rounds: int,
@@ -146,25 +149,30 @@ def deconvolve(
     """Return the sharp image, and ``report`` each round.
 
     ``precisions`` weigh the pixels of ``data``, and are 0 for the missing ones. The
-    sensor clipped at the lower and upper ``limits``.
+    ``sensor``, whose slopes are those of the noise, clipped at the two ``limits``.
     """
     axes = principal_axes(np.moveaxis(data, 0, -1)[None], covariance.unmixing)
     unmixing = (axes @ covariance.unmixing.T).astype(np.float32)
     mixing = (axes @ covariance.mixing).T.astype(np.float32)
     lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
-    contrast = max(np.median([c.std() for c in root.forward(root.lit(data))]), 1)
+    blur, spatial = Blur(psf, data.shape[1:]), tuple(range(1, data.ndim))
+    data, precisions = blur.extend(data, mode="edge"), blur.extend(precisions)
+    root = Stabilizer(
+        np.maximum(sensor.slopes, _object_slopes(blur(data)[blur.window()]))
+    )
+    contrast = max(
+        np.median([c.std() for c in root.forward(root.lit(data[blur.window()]))]), 1
+    )
     # High levels restore what the blur erased. The last one is near the noise's own,
     # and higher for a clear image, which still has such frequencies to gain.
     levels = np.geomspace(max(contrast / 2, 1), contrast**0.4 / 3, n_rounds)
-    blur, spatial = Blur(psf, data.shape[1:]), tuple(range(1, data.ndim))
-    data, precisions = blur.extend(data, mode="edge"), blur.extend(precisions)
     estimate = previous = result = root.lit(data)
     # The result is a running mean over about the last fifth of the rounds.
     newest = min(5 / n_rounds, 1)
     for level, step in zip(levels.tolist(), cycle(_PASSES[data.ndim - 1])):
         start = root.lit(estimate + _MOMENTUM * (estimate - previous))
         predicted, spreads = blur(start), root.spread(start)
-        weights = precisions / root.spread(predicted) ** 2
+        weights = precisions / sensor.spread(predicted) ** 2
         # A clipped pixel agrees with any prediction beyond its limit.
         weights[(data <= limits[0]) & (predicted < data)] = 0
         weights[(data >= limits[1]) & (predicted > data)] = 0
@@ -185,6 +193,19 @@ def deconvolve(
     total = partial(np.sum, axis=spatial, keepdims=True, where=weights > 0)
     lost = total(data - predicted) / total(root.spread(predicted) ** 2).clip(1)
     return (result + lost * root.spread(result) ** 2)[blur.window()]
+
+
+def _object_slopes(smooth: NDArray) -> NDArray:
+    """Return a slope that ends at the background, for bright objects on a dark one.
+
+    Such a picture varies most where it is bright, and cannot dip below its background,
+    whatever its noise. Treating it like photon counts gains several decibels.
+    """
+    pixels = smooth.reshape(len(smooth), -1)
+    depths = np.maximum(-pixels.min(axis=1), 1e-3)
+    is_dark = pixels.max(axis=1) > _MIN_HEIGHT * depths
+    slopes = is_dark * (1 - MIN_VARIANCE) / depths
+    return slopes.astype(np.float32).reshape(-1, *[1] * (smooth.ndim - 1))
 
 
 def _noise(pair: NDArray, lags: NDArray, step: GroupPass, workers: Workers) -> NDArray:
