@@ -1,5 +1,6 @@
 """A whole translog study in one estimator, from data in levels."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -188,10 +189,10 @@ class TranslogFrontier(
             )
         return clone(model).set_params(frontier=side)
 
-    def _named(self, frame: pd.DataFrame, owner: Any, parameter: str) -> list[str]:
+    def _named(self, frame: pd.DataFrame, given: Any, parameter: str) -> list[str]:
         """Return a parameter's columns of X, or terms, as `estimator_` knows them."""
-        given, names = getattr(owner, parameter), input_names(self)
-        stems = ("log(", "trend(") if parameter in (*ROLES, "forced") else ()
+        takes_terms = parameter in (*ROLES, "forced", "requires")
+        stems, names = ("log(", "trend(") if takes_terms else (), input_names(self)
         return [
             column
             if str(column).startswith(stems)
@@ -203,14 +204,17 @@ class TranslogFrontier(
         """Give the estimator its columns by name. Return those of the frontier."""
         others = input_names(self)
         for role in *ROLES, "entity_column", "time_column", "weight_column":
-            if names := self._named(frame, model, role):
+            if names := self._named(frame, getattr(model, role), role):
                 setattr(model, role, names if role in ROLES or names[1:] else names[0])
                 others = [name for name in others if name not in names]
-        return others if model.terms is None else self._named(frame, model, "terms")
+        if model.terms is None:
+            return others
+        return self._named(frame, model.terms, "terms")
 
     def _fit_translog(self, frame: pd.DataFrame, columns: list, model: Any) -> Translog:
-        split = self._named(frame, self, "prices") + self._named(frame, self, "outputs")
-        linear = self._named(frame, self, "passthrough")
+        split = self._named(frame, self.prices, "prices")
+        split += self._named(frame, self.outputs, "outputs")
+        linear = self._named(frame, self.passthrough, "passthrough")
         frame = frame.set_axis(input_names(self), axis=1)
         linear += [c for c in frame if c not in columns or frame[c].isin([0, 1]).all()]
         translog = Translog(
@@ -234,14 +238,25 @@ class TranslogFrontier(
         translog, names = self.translog_, self.translog_.feature_names_in_
         terms = translog._term_names(names)
         model.terms = terms + [c for c in names[translog._passed()] if c in columns]
-        if isinstance(model, StochasticFrontierSelector):
-            logs = dict(zip(names[translog.logged_], terms, strict=False))
-            forced = self._named(frame, model, "forced")
-            model.forced = [logs.get(c, c) for c in forced if c != translog.numeraire]
-            own, model.requires = dict(model.requires or {}), translog.requirements()
+        if not isinstance(model, StochasticFrontierSelector):
+            return
+        logs = dict(zip(names[translog.logged_], terms, strict=False))
+
+        def as_terms(given: Any, parameter: str) -> list[str]:
+            """The numeraire is in every model, and has no term."""
+            named = self._named(frame, given, parameter)
+            return [logs.get(c, c) for c in named if c != translog.numeraire]
+
+        model.forced = as_terms(model.forced, "forced")
+        own = {} if model.requires is None else model.requires
+        if isinstance(own, Mapping):  # the selector refuses anything else
+            model.requires = translog.requirements()
             for column, needed in own.items():
-                listed = model.requires.setdefault(logs.get(column, column), [])
-                listed += [logs.get(c, c) for c in _listed(needed)]
+                others = as_terms(needed, "requires")
+                if own_term := as_terms([column], "requires"):
+                    model.requires.setdefault(own_term[0], []).extend(others)
+                else:
+                    model.forced += others
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Return the geometric mean of output or cost for each row of X, in levels.

@@ -254,6 +254,21 @@ def test_a_selector_keeps_the_hierarchy():
     assert model.elasticities(X)["a"].mean() == pytest.approx(0.7, abs=0.1)
 
 
+def test_requirements_may_be_positions_or_the_numeraire():
+    X, y, _ = simulate("cost")
+    X = X[["a", "b", "c"]].to_numpy()
+
+    def models(**settings):
+        model = TranslogFrontier(Selector(**settings), function="cost", prices=[0, 1])
+        return set(model.fit(X, y).estimator_.models()["columns"])
+
+    free = models()
+    assert models(requires={1: [0, 2]}) == {
+        m for m in free if "log(x2)" in m or "log(x1/x0)" not in m
+    }
+    assert models(requires={0: 2}) == {m for m in free if "log(x2)" in m}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -270,6 +285,7 @@ def test_a_selector_keeps_the_hierarchy():
         ({"estimator": Regressor(fit_intercept=False)}, "fit_intercept"),
         ({"estimator": Translog()}, "no frontier regressor"),
         ({"estimator": Selector(), "monotonic": True}, "monotonic=True needs"),
+        ({"estimator": Selector(requires=["a"])}, "requires must be a dict"),
         ({"trend": True}, "needs time_column"),
     ],
 )
