@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,20 @@ from skssm.frontier._results.tables import (
 _STEMS = {role: role.removesuffix("s") for role in ROLES}
 
 
+@dataclass
+class Deferred:
+    """A result that few need, and that would slow `fit`. It is found at first use.
+
+    Only private attributes hold one, and a stored model has the result in its place.
+    """
+
+    job: Callable[[], Any]
+
+    @cached_property
+    def result(self) -> Any:
+        return self.job()
+
+
 def has_inefficiency(estimator: "BaseFrontier") -> bool:
     """Tell `available_if` whether the efficiency methods apply."""
     name = getattr(estimator, "specification_", vars(estimator))["distribution"]
@@ -77,9 +92,8 @@ class BaseFrontier(
     sigma_w_: float
     sigma_h_: float
     residual_notes_: list[str]
-    # What intervals and tests take from the model with AR(1) noise, or the job that
-    # fits it. That takes longer than `fit` itself, so it waits until it is needed.
-    _serial_fit_: dict[str, Any] | Callable[[], dict[str, Any]] | None
+    # What intervals and tests take from the model with AR(1) noise.
+    _serial_fit_: Deferred | dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -121,8 +135,10 @@ class BaseFrontier(
         self.tol = tol
 
     def __getstate__(self) -> dict[str, Any]:
-        self._serial_fit()  # so that no training rows are stored
-        return super().__getstate__()
+        state = super().__getstate__()
+        if self._serial_fit_:  # so that no training rows are stored
+            state["_serial_fit_"] = self._serial_fit()
+        return state
 
     @abstractmethod
     def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
@@ -318,9 +334,8 @@ class BaseFrontier(
         )
 
     def _serial_fit(self) -> dict[str, Any]:
-        if callable(found := getattr(self, "_serial_fit_", None)):
-            self._serial_fit_ = found = found()
-        return found or {}
+        found = self._serial_fit_
+        return found.result if isinstance(found, Deferred) else found or {}
 
     def _frontier_at(self, rows: Encoded) -> NDArray:
         return self.intercept_ + rows.terms @ self.coef_
@@ -457,7 +472,7 @@ class BaseFrontier(
                 )
             if not sample.shares_inefficiency:
                 lacks.append("panel='persistent' without determinants of inefficiency")
-            self._serial_fit_ = None if lacks else fit_serial
+            self._serial_fit_ = None if lacks else Deferred(fit_serial)
         if residuals.std() > NOISE_FLOOR * target.std() > 0:
             self.residual_notes_ = residual_notes(
                 residuals, sample, self.term_names_, lacks

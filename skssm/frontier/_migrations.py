@@ -104,6 +104,7 @@ SELECTOR: Additions = {
     },
     3: {
         "search": lambda old: "sampler" if old["search"] == "window" else old["search"],
+        "_maxima_": None,
     },
 }
 TRANSLOG: Additions = {

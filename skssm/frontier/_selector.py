@@ -28,7 +28,7 @@ from skssm._utils.validation import (
 )
 from skssm._utils.warn import warn
 from skssm.frontier import _migrations
-from skssm.frontier._base import BaseFrontier
+from skssm.frontier._base import BaseFrontier, Deferred
 from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import model_cost
 from skssm.frontier._fit.posterior import draw_over_models
@@ -194,6 +194,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     """
 
     _added_in = _migrations.SELECTOR
+    _maxima_: Deferred | None = None  # the log-likelihoods, where `models_` lacks them
 
     def __init__(
         self,
@@ -419,7 +420,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self.models_ = record_models(
             ranking, mean, owners, outcome.path, visits, candidates.settings.with_prior
         )
-        self.models_["log_likelihood"] = candidates.maxima(fits, self.n_jobs)
+        self._maxima_ = None
+        if job := candidates.maxima_job(fits):
+            self._maxima_ = Deferred(job)
+            del self.models_["log_likelihood"]  # which are those at the modes
         return ranking
 
     def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
@@ -484,21 +488,23 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             )
         return messages
 
-    def _models(self) -> StoredModels:
+    def _models(self, with_maxima: bool = False) -> StoredModels:
         check_is_fitted(self)
-        owners = term_owners(self.design_)
+        record, owners = self.models_, term_owners(self.design_)
+        if with_maxima and self._maxima_:
+            record = record | {"log_likelihood": self._maxima_.result}
         return StoredModels(
-            self.models_, self.frontier_columns_, owners, self.n_observations_
+            record, self.frontier_columns_, owners, self.n_observations_
         )
 
-    def _find_maxima(self) -> None:
-        """Run the job that `fit` may have left for the models' log-likelihoods."""
-        if callable(job := getattr(self, "models_", {}).get("log_likelihood")):
-            self.models_["log_likelihood"] = job()
-
     def __getstate__(self) -> dict[str, Any]:
-        self._find_maxima()  # so that no training rows are stored
-        return super().__getstate__()
+        state = super().__getstate__()
+        if self._maxima_:  # so that no training rows are stored
+            state |= {
+                "models_": self._models(with_maxima=True).record,
+                "_maxima_": None,
+            }
+        return state
 
     def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
         return self._models().weighted()
@@ -592,8 +598,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             ``log_posterior`` (its maximum) and ``log_marginal_likelihood``; and
             ``visit``, which counts from 0 in the order that the search met them.
         """
-        self._find_maxima()
-        return self._models().table(slice(None))
+        return self._models(with_maxima=True).table(slice(None))
 
     def path(self) -> pd.DataFrame:
         """Tabulate the greedy forward-backward path, which every search includes.
@@ -606,5 +611,4 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             Under `requires` a step can concern several, which commas separate.
             Other searches can find a better model than the path's last.
         """
-        self._find_maxima()
-        return self._models().path()
+        return self._models(with_maxima=True).path()

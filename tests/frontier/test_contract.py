@@ -105,6 +105,29 @@ def test_workers_give_the_serial_result(backend):
     assert_frame_equal(parallel, serial, rtol=1e-10)
 
 
+def test_storing_starts_no_workers(monkeypatch):
+    """joblib pickles tasks in the thread that feeds its workers, which would hang."""
+    with joblib.parallel_config(backend="threading"):
+        selector = StochasticFrontierSelector(**PANEL, n_jobs=2)
+        selector.fit(*simulate(PANEL, n_features=4))
+        monkeypatch.delattr(joblib.Parallel, "__call__")
+        stored = pickle.loads(pickle.dumps(selector))
+    assert_frame_equal(stored.models(), selector.models())
+
+
+def test_deferred_results_change_no_attribute():
+    X, y = simulate(PANEL, n_features=3)
+    selector = StochasticFrontierSelector(**PANEL).fit(X, y)
+    attributes, record = dict(vars(selector)), dict(selector.models_)
+    assert all(isinstance(value, np.ndarray) for value in record.values())
+    selector.models()
+    selector.efficiency_interval(X, y)
+    pickle.dumps(selector)
+    for before, after in (attributes, vars(selector)), (record, selector.models_):
+        assert before.keys() == after.keys()
+        assert all(before[name] is after[name] for name in before)
+
+
 def test_progress_only_on_request(capsys):
     X, y = make_frontier(300, 7, random_state=0)
     StochasticFrontierSelector().fit(X, y)

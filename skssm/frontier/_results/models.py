@@ -31,6 +31,7 @@ def record_models(
     record = {
         "packed_columns": np.packbits(fits.columns, axis=1),
         "weight": weights,
+        "log_likelihood": fits.log_likelihood,
         "n_parameters": fits.n_parameters,
         "path": np.array([places[s] for s in path if s in places], int),
         "visit": np.argsort([places[s] for s in visits if s in places]),

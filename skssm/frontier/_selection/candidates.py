@@ -134,11 +134,9 @@ def sum_covariances(
     return total
 
 
-def _maxima_in_order(
-    sample: Sample, tasks: list[tuple], order: NDArray, n_jobs: int | None
-) -> NDArray:
-    with Workers(n_jobs, sample, prefer="processes") as workers:
-        return np.concatenate(list(workers.map(likelihood_maxima, tasks)))[order]
+def _maxima_in_order(tasks: list[tuple], order: NDArray) -> NDArray:
+    # Without workers: joblib may be pickling the selector, and would wait for itself.
+    return np.concatenate([likelihood_maxima(*task) for task in tasks])[order]
 
 
 def widest_model_effects(
@@ -271,18 +269,20 @@ class Candidates:
         )
         return reduce(np.add, self.workers.map(sum_covariances, tasks))
 
-    def maxima(self, fits: Fits, n_jobs: int | None) -> NDArray | Callable[[], NDArray]:
-        """Return the models' maximum log-likelihoods, or the job that finds them.
+    def maxima_job(self, fits: Fits) -> Callable[[], NDArray] | None:
+        """Return what finds the maximum log-likelihoods, unless `fits` has them.
 
         With a prior, no score needs them, and they would add half to the search's time.
         """
         if not self.settings.with_prior or self.sample.weights is not None:
-            return fits.log_likelihood
+            return None
         terms = self.space.terms(fits.columns, self.sample.fit_intercept)
         plan = list(self._plan(terms.sum(axis=1)))
-        tasks = [(_positions(terms[b]), fits.onward[b], self.settings) for b in plan]
-        order = np.argsort(np.concatenate(plan))
-        return partial(_maxima_in_order, self.sample, tasks, order, n_jobs)
+        tasks = [
+            (self.sample, _positions(terms[batch]), fits.onward[batch], self.settings)
+            for batch in plan
+        ]
+        return partial(_maxima_in_order, tasks, np.argsort(np.concatenate(plan)))
 
     @property
     def max_terms(self) -> int:
