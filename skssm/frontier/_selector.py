@@ -43,25 +43,9 @@ from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.diagnostics import with_notes
 from skssm.frontier._results.models import StoredModels, record_models
-from skssm.frontier._selection.averaging import (
-    NEGLIGIBLE_WEIGHT,
-    thinned,
-    total_covariance,
-)
-from skssm.frontier._selection.candidates import (
-    Candidates,
-    Ranking,
-    average_fits,
-    widest_model_effects,
-)
+from skssm.frontier._selection.candidates import Candidates, Ranking
 from skssm.frontier._selection.sampler import Sampler
-from skssm.frontier._selection.search import (
-    Exhaustive,
-    ForwardBackward,
-    Outcome,
-    Search,
-    Strategy,
-)
+from skssm.frontier._selection.search import Outcome, Search, greedy_path
 from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
@@ -70,8 +54,6 @@ _SEARCHES = "auto", "exhaustive", "sampler", "forward_backward"
 # of `model_cost`, which takes no longer than the sampler's own work.
 _FEW_MODELS = 128
 _QUICK_WORK = 2.4e6
-# The slopes' covariance within models is averaged over a sample of about this many.
-_COVARIANCE_MODELS = 128
 # Unconverged models with less weight than this cannot move an average noticeably.
 _MUCH_UNFINISHED = 1e-3
 
@@ -281,7 +263,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         rows, given = self._prepare(frame, design, target)
         sample, space = self._space(frame, given)
         self._check_budget(sample, space)
-        self.design_effect_, inflation = widest_model_effects(sample, space, settings)
 
         def store_so_far(twin: Self) -> None:
             twin._store_models(candidates, Outcome([]), visits=())
@@ -291,22 +272,14 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         with fit_progress(self, None, "batch", X, y) as step, workers:
             report = partial(step, store_so_far)
             candidates = Candidates(
-                sample,
-                space,
-                settings,
-                criterion,
-                logit(prior),
-                workers,
-                report,
-                self.design_effect_,
-                inflation,
+                sample, space, settings, criterion, logit(prior), workers, report
             )
+            self.design_effect_ = candidates.design_effect
             search = Search(candidates, self.max_models)
-            self.search_, strategy = self._strategy(candidates)
-            outcome = strategy.run(search, space)
+            outcome = self._run(search, candidates)
             ranking = self._store_models(candidates, outcome, search.scores)
             fits, weights, *_ = ranking
-            self.coef_covariance_ = self._coef_covariance(ranking, candidates)
+            self.coef_covariance_ = candidates.slope_covariance(ranking, self.coef_se_)
             terms = space.terms(fits.columns, sample.fit_intercept)
             serial = partial(_draw_with_serial_noise, sample, settings, terms, weights)
             self._allow_for_noise(rows, target, given, serial)
@@ -376,19 +349,22 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             "Lower max_models.",
         )
 
-    def _strategy(self, candidates: Candidates) -> tuple[str, Strategy]:
-        """Return the name of the search to run, and that search."""
-        name = check_choice(self.search, "search", _SEARCHES)
+    def _run(self, search: Search, candidates: Candidates) -> Outcome:
+        """Choose the kind of search, and run it."""
+        self.search_ = name = check_choice(self.search, "search", _SEARCHES)
         sample, space = candidates.sample, candidates.space
         if name == "forward_backward":
-            return name, ForwardBackward()
+            return Outcome(greedy_path(search, space))
         start = backward_start(sample, space)
         limit = self.max_models
         if name == "auto":
             quick = _QUICK_WORK / model_cost(sample, candidates.settings)
             limit = min(limit, max(_FEW_MODELS, int(quick)))
         if name != "sampler" and (subsets := space.all_subsets(limit)):
-            return "exhaustive", Exhaustive(subsets, start)
+            self.search_ = "exhaustive"
+            search.visit([start])  # which tells the fits which others cannot matter
+            search.visit(sorted(subsets, key=int.bit_count))
+            return Outcome(greedy_path(search, space))
         if name == "exhaustive":
             count = len(space.free)
             size = "" if self.requires else f"2**{count} = {2**count:,} models, "
@@ -398,13 +374,14 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 "raise max_models."
             )
         (rng,) = spawn_generators(self.random_state, 1)
-        return "sampler", Sampler(candidates, start, self.inclusion_tol, rng)
+        self.search_ = "sampler"
+        return Sampler(candidates, search, self.inclusion_tol, rng).run(start)
 
     def _store_models(
         self, candidates: Candidates, outcome: Outcome, visits: Iterable[int]
     ) -> Ranking:
         fits, weights, *_ = ranking = candidates.ranked(outcome.weights)
-        mean = average_fits(weights, fits, len(self.term_names_))
+        mean = ranking.average(len(self.term_names_))
         self._store_estimates(mean.estimate, mean.std_error)
         self.draws_ = None  # until the search ends
         self.prob_positive_ = mean.prob_positive[1 : 1 + len(self.coef_)]
@@ -425,16 +402,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             self._maxima_ = Deferred(job)
             del self.models_["log_likelihood"]  # which are those at the modes
         return ranking
-
-    def _coef_covariance(self, ranking: Ranking, candidates: Candidates) -> NDArray:
-        fits, weights, *_ = ranking
-        few = thinned(weights, _COVARIANCE_MODELS)
-        chosen = few > NEGLIGIBLE_WEIGHT
-        within = candidates.mean_covariance(fits.columns[chosen], few[chosen])
-        inflation = ranking.inflation[1 : 1 + len(self.coef_)]
-        within *= np.outer(inflation, inflation)
-        slopes = fits.values[:, 1 : 1 + len(self.coef_)]
-        return total_covariance(weights, slopes, within, np.nan_to_num(self.coef_se_))
 
     def _fit_best(
         self, frame: pd.DataFrame, target: NDArray

@@ -55,20 +55,3 @@ def thinned(weights: NDArray, count: int) -> NDArray:
     picks, counts = resample(light, max(count - is_heavy.sum(), 1))
     result[picks] += counts / counts.sum() * light.sum()
     return result
-
-
-def total_covariance(
-    weights: NDArray, values: NDArray, within: NDArray, std_errors: NDArray
-) -> NDArray:
-    """Add the spread between the models to the covariance within them.
-
-    `within` may come from a sample of the models. The result has the correlations that
-    this gives, and the standard errors of all the models.
-    """
-    deviations = (values - weights @ values) * np.sqrt(weights)[:, None]
-    covariance = within + deviations.T @ deviations
-    spread = np.sqrt(np.diag(covariance))
-    scale = std_errors / np.where(spread > 0, spread, np.inf)
-    covariance *= np.outer(scale, scale)
-    np.fill_diagonal(covariance, std_errors**2)
-    return covariance

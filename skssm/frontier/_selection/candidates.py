@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from skssm._utils.linalg import correlations
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import (
@@ -28,13 +29,21 @@ from skssm.frontier._model.least_squares import (
 )
 from skssm.frontier._model.parameters import count_reported_errors, reported_places
 from skssm.frontier._model.sample import Sample
-from skssm.frontier._selection.averaging import Average, average, information_criteria
+from skssm.frontier._selection.averaging import (
+    NEGLIGIBLE_WEIGHT,
+    Average,
+    average,
+    information_criteria,
+    thinned,
+)
 from skssm.frontier._selection.space import Space
 
 # A batch holds about this many values in all its arrays, which hides Python's overhead
 # and bounds the memory.
 _BATCH_VALUES = 2**21
 _MAX_BATCH = 1024
+# The slopes' covariance within models is averaged over a sample of about this many.
+_COVARIANCE_MODELS = 128
 
 
 class Fits(NamedTuple):
@@ -52,27 +61,8 @@ class Fits(NamedTuple):
     converged: NDArray
     onward: NDArray  # as in `Estimates`, padded on the right
 
-    @classmethod
-    def joined(cls, batches: list["Fits"]) -> "Fits":
-        return cls(*map(np.concatenate, zip(*batches, strict=True)))
-
     def take(self, models: NDArray) -> "Fits":
         return Fits(*(part[models] for part in self))
-
-
-def average_fits(weights: NDArray, fits: Fits, n_terms: int) -> Average:
-    """Average all parameters over the models."""
-    mean = average(weights, fits.values, fits.std_errors)
-    # At these limits the parameters of u are arbitrary and huge, so that the
-    # slightest weight there would swamp their average.
-    unbounded = np.isin(fits.boundary, (Boundary.EXPONENTIAL, Boundary.SEPARATION))
-    finite = weights * ~unbounded
-    if finite.sum() > 0.5 and unbounded.any():
-        of_u = np.s_[..., n_terms + 2 :]
-        parts = average(finite / finite.sum(), fits.values[of_u], fits.std_errors[of_u])
-        for whole, part in zip(mean, parts, strict=True):
-            whole[of_u] = part
-    return mean
 
 
 def fit_batch(
@@ -139,43 +129,6 @@ def _maxima_in_order(tasks: list[tuple], order: NDArray) -> NDArray:
     return np.concatenate([likelihood_maxima(*task) for task in tasks])[order]
 
 
-def widest_model_effects(
-    sample: Sample, space: Space, settings: Settings
-) -> tuple[float, NDArray]:
-    """Return the design effect of the free slopes, and the errors' inflation."""
-    inflation = np.ones(len(sample.terms) + count_reported_errors(sample))
-    if not needs_sandwich(sample, settings):
-        return sample.weight_effect, inflation
-    every = np.ones_like(space.forced)
-    forced, terms = space.terms(np.array([space.forced, every]), sample.fit_intercept)
-    terms = np.r_[np.flatnonzero(forced), np.flatnonzero(terms & ~forced)]
-    if is_redundant(sample.gram[np.ix_(terms, terms)]).any():
-        terms = terms[gram_schmidt(sample.terms[terms], sample, WELL_DETERMINED)[0]]
-    # Half of the rows are left to show the noise.
-    terms = np.sort(terms[: (sample.n_observations + forced.sum()) // 2])
-    sandwich = _inflate(sample, terms, settings, inflation)
-    free = 1 + np.flatnonzero(~forced[terms[terms > 0]])
-    effect = design_effect(sandwich.nominal, sandwich.robust, free) if sandwich else 1
-    return max(effect, sample.weight_effect), inflation
-
-
-def _inflate(
-    sample: Sample, terms: NDArray, settings: Settings, inflation: NDArray
-) -> Sandwich | None:
-    """Write into `inflation` how the sandwich changes one model's standard errors."""
-    if not needs_sandwich(sample, settings):
-        return None
-    result = fit_models(sample, terms[None], settings)
-    if not result.is_finite[0]:
-        return None
-    sandwich, (errors,) = bias_reduced_sandwich(result.expansion), result.std_errors
-    ratios = np.sqrt(np.diag(sandwich.robust)) / np.where(errors > 0, errors, np.inf)
-    floor = settings.standard_errors == "auto"
-    places = reported_places(sample, terms[None])[0]
-    inflation[places[ratios > 0]] = np.maximum(ratios[ratios > 0], floor)
-    return sandwich
-
-
 class Ranking(NamedTuple):
     """The fitted models, best first."""
 
@@ -183,6 +136,21 @@ class Ranking(NamedTuple):
     weights: NDArray
     places: dict[int, int]  # of each subset
     inflation: NDArray  # by which the sandwich has multiplied each standard error
+
+    def average(self, n_terms: int) -> Average:
+        """Average all parameters over the models."""
+        fits, weights = self.fits, self.weights
+        mean = average(weights, fits.values, fits.std_errors)
+        # At these limits the parameters of u are arbitrary and huge, so that the
+        # slightest weight there would swamp their average.
+        unbounded = np.isin(fits.boundary, (Boundary.EXPONENTIAL, Boundary.SEPARATION))
+        finite = weights * ~unbounded
+        if finite.sum() > 0.5 and unbounded.any():
+            of_u, finite = np.s_[..., n_terms + 2 :], finite / finite.sum()
+            parts = average(finite, fits.values[of_u], fits.std_errors[of_u])
+            for whole, part in zip(mean, parts, strict=True):
+                whole[of_u] = part
+        return mean
 
 
 @dataclass
@@ -196,15 +164,46 @@ class Candidates:
     log_odds: float  # the prior's, for including a column
     workers: Workers
     step: Callable[[], bool]  # reports a batch, and tells whether to stop
-    # The scores divide the log-likelihood and the number of rows by this, or chance
-    # would admit useless columns.
-    design_effect: float
-    inflation: NDArray  # of the widest model's standard errors, by the sandwich
     subsets: list[int] = field(default_factory=list)  # those fitted, as in `batches`
     scores: list[float] = field(default_factory=list)
     batches: list[Fits] = field(default_factory=list)
     n_diverged: int = 0
     record: float = -np.inf  # the best penalized log-likelihood so far
+
+    def __post_init__(self) -> None:
+        """Measure the design effect of the free slopes, in the widest model.
+
+        The scores divide the log-likelihood and the number of rows by it, or chance
+        would admit useless columns.
+        """
+        sample, space = self.sample, self.space
+        self.design_effect = sample.weight_effect
+        self.inflation = np.ones(len(sample.terms) + count_reported_errors(sample))
+        if not needs_sandwich(sample, self.settings):
+            return
+        extremes = np.array([space.forced, np.ones_like(space.forced)])
+        forced, terms = space.terms(extremes, sample.fit_intercept)
+        terms = np.r_[np.flatnonzero(forced), np.flatnonzero(terms & ~forced)]
+        if is_redundant(sample.gram[np.ix_(terms, terms)]).any():
+            terms = terms[gram_schmidt(sample.terms[terms], sample, WELL_DETERMINED)[0]]
+        # Half of the rows are left to show the noise.
+        terms = np.sort(terms[: (sample.n_observations + forced.sum()) // 2])
+        if sandwich := self._inflate(terms, self.inflation):
+            free = 1 + np.flatnonzero(~forced[terms[terms > 0]])
+            effect = design_effect(sandwich.nominal, sandwich.robust, free)
+            self.design_effect = max(effect, sample.weight_effect)
+
+    def _inflate(self, terms: NDArray, inflation: NDArray) -> Sandwich | None:
+        """Write into `inflation` how the sandwich changes a model's standard errors."""
+        result = fit_models(self.sample, terms[None], self.settings)
+        if not result.is_finite[0]:
+            return None
+        sandwich, errors = bias_reduced_sandwich(result.expansion), result.std_errors[0]
+        ratios = np.sqrt(np.diag(sandwich.robust)) / np.where(errors, errors, np.inf)
+        floor = self.settings.standard_errors == "auto"
+        places = reported_places(self.sample, terms[None])[0]
+        inflation[places[ratios > 0]] = np.maximum(ratios[ratios > 0], floor)
+        return sandwich
 
     def __call__(self, subsets: list[int]) -> tuple[list[float], bool]:
         columns = self.space.columns(subsets)
@@ -241,7 +240,7 @@ class Candidates:
         """Order the fits. Unless weights are given, each has that of its score."""
         if not self.subsets:
             raise ValueError("Every model diverged. Rescale y and X toward 1.")
-        fits = Fits.joined(self.batches)
+        fits = Fits(*map(np.concatenate, zip(*self.batches, strict=True)))
         scores = np.array(self.scores)
         # Among models that tie, as with duplicated columns, rounding must not choose.
         losses = np.round(scores.max() - scores, 6)
@@ -255,19 +254,35 @@ class Candidates:
         # A sandwich for each model would cost several times its fit. So all take their
         # inflation from the best model or, for its other terms, from the widest.
         fits, inflation = fits.take(order), self.inflation.copy()
-        (best,) = self.space.terms(fits.columns[:1], self.sample.fit_intercept)
-        _inflate(self.sample, np.flatnonzero(best), self.settings, inflation)
+        if needs_sandwich(self.sample, self.settings):
+            best = self.space.terms(fits.columns[:1], self.sample.fit_intercept)
+            self._inflate(np.flatnonzero(best), inflation)
         fits = fits._replace(std_errors=fits.std_errors * inflation)
         return Ranking(fits, shares, places, inflation)
 
-    def mean_covariance(self, columns: NDArray, weights: NDArray) -> NDArray:
-        """Fit these models again, for the weighted sum of their slopes' covariances."""
-        terms = self.space.terms(columns, self.sample.fit_intercept)
+    def slope_covariance(self, ranking: Ranking, std_errors: NDArray) -> NDArray:
+        """Add the spread between the models to the covariance within them.
+
+        For the second, a sample of the models is fitted again. The result has the
+        correlations that this gives, and the `std_errors` of all the models.
+        """
+        fits, weights, _, inflation = ranking
+        few = thinned(weights, _COVARIANCE_MODELS)
+        chosen = np.flatnonzero(few > NEGLIGIBLE_WEIGHT)
+        terms = self.space.terms(fits.columns[chosen], self.sample.fit_intercept)
         tasks = (
-            (_positions(terms[batch]), weights[batch], self.settings)
+            (_positions(terms[batch]), few[chosen[batch]], self.settings)
             for batch in self._plan(terms.sum(axis=1))
         )
-        return reduce(np.add, self.workers.map(sum_covariances, tasks))
+        within = reduce(np.add, self.workers.map(sum_covariances, tasks))
+        slopes = slice(1, 1 + len(std_errors))
+        within *= np.outer(inflation[slopes], inflation[slopes])
+        deviations = fits.values[:, slopes] - weights @ fits.values[:, slopes]
+        covariance = within + (deviations.T * weights) @ deviations
+        errors = np.nan_to_num(std_errors)
+        covariance = correlations(covariance) * np.outer(errors, errors)
+        np.fill_diagonal(covariance, errors**2)
+        return covariance
 
     def maxima_job(self, fits: Fits) -> Callable[[], NDArray] | None:
         """Return what finds the maximum log-likelihoods, unless `fits` has them.

@@ -7,8 +7,6 @@ Either way the answer tends to that of enumeration, whatever the surrogate's fau
 
 from collections import Counter
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +16,8 @@ from skssm.frontier._selection.candidates import Candidates
 from skssm.frontier._selection.drawing import Chains
 from skssm.frontier._selection.moves import make_moves
 from skssm.frontier._selection.search import Outcome, Search, greedy_path
-from skssm.frontier._selection.space import Space, as_subsets
-from skssm.frontier._selection.surrogate import Surrogate, surrogate_near
+from skssm.frontier._selection.space import as_subsets
+from skssm.frontier._selection.surrogate import surrogate_near
 from skssm.frontier._selection.weights import (
     InclusionEstimate,
     Models,
@@ -70,27 +68,32 @@ _MARGIN = 0.9  # the final weights differ a little from the counts that are chec
 _STRETCHES = 0.2, 6.0
 
 
-class Sampler(NamedTuple):
+class Sampler:
     """Draws models until the inclusion probabilities have errors below `tol`."""
 
-    candidates: Candidates
-    start: int  # a good model, which the greedy path may not reach
-    tol: float
-    rng: np.random.Generator
+    def __init__(
+        self,
+        candidates: Candidates,
+        search: Search,
+        tol: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.candidates, self.space, self.search = candidates, candidates.space, search
+        self.tol, self.rng = tol, rng
 
-    def run(self, search: Search, space: Space) -> Outcome:
+    def run(self, start: int) -> Outcome:
+        """`start` is a good model, which the greedy path may not reach."""
+        search, space = self.search, self.space
         many = len(space.free) > _MANY_COLUMNS
         path = greedy_path(search, space, shortlist=self._shortlist if many else None)
-        best = search.best_of([path[-1], self.start])
+        best = search.best_of([path[-1], start])
         if len(search.scores) == 2 ** len(space.free) or search.scores[best] == -np.inf:
             return Outcome(path)
         estimate = None
         if search.n_left:
-            surrogate = surrogate_near(self.candidates, best)
-            moves = make_moves(space, surrogate.similarity(), [], self.rng)
-            chains = Chains(moves, self.candidates.workers, self.rng)
-            run = _Run(self.candidates, search, space, self.rng, surrogate, chains)
-            estimate = run.estimate([0, path[-1], self.start], self.tol)
+            self._center_on(best, jumps=[])
+            self._find_modes([0, path[-1], start])
+            estimate = self._estimate()
         if estimate is None:
             return Outcome(path, std_errors=np.nan)
         if self._is_saturated(search.best_of(search.scores)):
@@ -102,48 +105,39 @@ class Sampler(NamedTuple):
 
         Such models are countless isolated peaks. Chains agree only by sticking to one.
         """
-        candidates, space = self.candidates, self.candidates.space
+        candidates, space = self.candidates, self.space
+        if candidates.settings.with_prior or space.masks([subset]).all():
+            return False
         terms = space.terms(space.columns([subset]), candidates.sample.fit_intercept)
-        is_full = (
-            terms.sum() >= candidates.max_terms and not space.masks([subset]).all()
-        )
-        return is_full and not candidates.settings.with_prior
+        return terms.sum() >= candidates.max_terms
 
     def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
-        masks = self.candidates.space.masks(neighbors)
+        masks = self.space.masks(neighbors)
         scores = surrogate_near(self.candidates, subset).scores(masks)
         return [neighbors[i] for i in np.sort(_highest(scores, _SHORTLIST))]
 
+    def _center_on(self, subset: int, jumps: list[int]) -> None:
+        self.surrogate = surrogate_near(self.candidates, subset)
+        moves = make_moves(self.space, self.surrogate.similarity(), jumps, self.rng)
+        self.chains = Chains(moves, self.candidates.workers, self.rng)
 
-@dataclass
-class _Run:
-    """The state of a sampler, as it learns about the space."""
-
-    candidates: Candidates
-    search: Search
-    space: Space
-    rng: np.random.Generator
-    surrogate: Surrogate
-    chains: Chains
-
-    def estimate(self, starts: list[int], tol: float) -> InclusionEstimate | None:
+    def _estimate(self) -> InclusionEstimate | None:
         """Return the last estimate that the budget allowed, if it allowed any."""
-        self._find_modes(starts)
-        share = self._calibrate()
+        tol, share = self.tol, self._calibrate()
         estimate, goal = None, _FIRST_GOAL * tol
         # The weights add about (1 / share - 1) / (4 n_fits) to a variance.
         n_fits = (1 / max(share, _POOR) - 1) / (4 * goal**2)
         n_fits = max(n_fits, _MIN_FITS, _FITS_PER_COLUMN * len(self.space.free))
         is_short = self.search.n_left < 2 * _ROUNDS_PER_CHECK * _EXACT_CHAINS
         while (share > _POOR or is_short) and self.search.n_left:
-            estimate = self._weigh_draws(int(n_fits), tol) or estimate
+            estimate = self._weigh_draws(int(n_fits)) or estimate
             if estimate is None or estimate.effective_share < _POOR / 2:
                 break
             excess, goal = estimate.std_errors.max() / goal, tol
             if excess <= 1 or n_fits > _MAX_DRAWS / tol**2:
                 return estimate
             n_fits *= np.clip(2 * excess**2, 2, 16)
-        return self._delayed_acceptance(tol) or estimate
+        return self._delayed_acceptance() or estimate
 
     def _find_modes(self, starts: list[int]) -> None:
         """Find the best models. Center the surrogate there, and link them by moves."""
@@ -154,11 +148,7 @@ class _Run:
         modes = [s for s in dict.fromkeys(starts + ends) if s != best]
         near = search.visit(modes) > search.scores[best] - _NEAR_MODE
         jumps = [best ^ mode for mode, keep in zip(modes, near, strict=True) if keep]
-        self.surrogate = surrogate_near(self.candidates, best)
-        similarity = self.surrogate.similarity()
-        self.chains.moves = make_moves(
-            space, similarity, jumps[: len(space.free)], self.rng
-        )
+        self._center_on(best, jumps[: len(space.free)])
         self.states = space.masks([best] * _CHAINS)
 
     def _anneal(self, states: NDArray) -> list[int]:
@@ -188,7 +178,7 @@ class _Run:
         self.chains.moves = self.chains.moves.focused(masks.mean(axis=0))
         return share
 
-    def _weigh_draws(self, n_fits: int, tol: float) -> InclusionEstimate | None:
+    def _weigh_draws(self, n_fits: int) -> InclusionEstimate | None:
         """Draw from the surrogate, and correct it by up to `n_fits` of the draws."""
         search = self.search
         n_fits = min(n_fits, search.n_left // 2)
@@ -200,7 +190,7 @@ class _Run:
         search.visit(repeated + highest)
         known = set(search.scores)
 
-        masks, drawn, subsets = self._draw_enough(n_fits, tol)
+        masks, drawn, subsets = self._draw_enough(n_fits)
         in_sampled = ~_among(subsets, known)
         stride = -(-max(in_sampled.sum(), 1) // max(n_fits, 1))
         picked = stride * np.flatnonzero(in_sampled[::stride])
@@ -217,13 +207,11 @@ class _Run:
         )
         tally = Tally.of(masks, is_known.reshape(drawn.shape))
         estimate = weigh(tally, self._evaluated(later), sampled)
-        if estimate.std_errors.max() > _FIRST_GOAL * tol:
+        if estimate.std_errors.max() > _FIRST_GOAL * self.tol:
             self.surrogate = self.surrogate.calibrated(sampled.masks, sampled.exact)
         return estimate
 
-    def _draw_enough(
-        self, n_fits: int, tol: float
-    ) -> tuple[NDArray, NDArray, list[int]]:
+    def _draw_enough(self, n_fits: int) -> tuple[NDArray, NDArray, list[int]]:
         """Draw until the chains agree. Return masks, scores and the pooled subsets."""
         evaluated, known = self._evaluated(set()), self.search.scores
         parts: list[tuple[NDArray, ...]] = []
@@ -236,15 +224,15 @@ class _Run:
             masks, drawn, is_known = (np.hstack(p) for p in zip(*parts, strict=True))
             is_long = drawn.size * work > _MUCH_WORK
             errors = Tally.of(masks, is_known).own_errors(evaluated)
-            excess = errors.max() / (tol * _DRAW_ERRORS[is_long])
-            if excess <= 1 or drawn.size > _MAX_DRAWS / tol**2:
+            excess = errors.max() / (self.tol * _DRAW_ERRORS[is_long])
+            if excess <= 1 or drawn.size > _MAX_DRAWS / self.tol**2:
                 return masks, drawn, as_subsets(_pooled(masks))
             n_draws = int(drawn.shape[1] * np.clip(1.1 * excess**2 - 1, 0.25, 2))
 
-    def _delayed_acceptance(self, tol: float) -> InclusionEstimate | None:
+    def _delayed_acceptance(self) -> InclusionEstimate | None:
         """Run chains on the exact scores, with the surrogate's chains as proposals."""
         search, evaluated = self.search, self._evaluated(set())
-        history = self._run_exact_chains(evaluated, tol)
+        history = self._run_exact_chains(evaluated)
         if len(history) < _ROUNDS_PER_CHECK:
             search.cut_short = True
             return None
@@ -255,9 +243,9 @@ class _Run:
         sampled = Models(subsets, masks, exact, exact)
         return weigh(tally, evaluated._replace(drawn=evaluated.exact), sampled)
 
-    def _run_exact_chains(self, evaluated: Models, tol: float) -> list[NDArray]:
+    def _run_exact_chains(self, evaluated: Models) -> list[NDArray]:
         """Return the chains' states after each round."""
-        search, rng = self.search, self.rng
+        search, rng, tol = self.search, self.rng, self.tol
         states = rng.choice(evaluated.masks, _EXACT_CHAINS, p=softmax(evaluated.exact))
         history: list[NDArray] = []
         while search.n_left > _EXACT_CHAINS + len(self.space.free):

@@ -1,7 +1,7 @@
 """Searches over subsets of columns, given any function that scores them."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +63,6 @@ class Outcome(NamedTuple):
     std_errors: NDArray | float = 0.0
 
 
-class Strategy(Protocol):
-    def run(self, search: Search, space: Space) -> Outcome: ...
-
-
 def greedy_path(
     search: Search, space: Space, start: int = 0, shortlist: Shortlist | None = None
 ) -> list[int]:
@@ -81,22 +77,3 @@ def greedy_path(
         if best == path[-1]:
             return path
         path.append(best)
-
-
-class ForwardBackward:
-    """The greedy path alone."""
-
-    def run(self, search: Search, space: Space) -> Outcome:
-        return Outcome(greedy_path(search, space))
-
-
-class Exhaustive(NamedTuple):
-    """Every subset."""
-
-    subsets: list[int]
-    start: int  # a good model first tells the fits which of the others cannot matter
-
-    def run(self, search: Search, space: Space) -> Outcome:
-        search.visit([self.start])
-        search.visit(sorted(self.subsets, key=int.bit_count))
-        return Outcome(greedy_path(search, space))

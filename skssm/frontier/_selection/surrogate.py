@@ -53,9 +53,8 @@ class Surrogate(NamedTuple):
 
     def log_squares(self, masks: NDArray) -> NDArray:
         zeros = np.zeros(len(masks), np.intp)
-        return GibbsChain(self, NO_MOVES).run(masks, zeros.astype(np.uint64), 1, zeros)[
-            1
-        ][:, 0]
+        chain = GibbsChain(self, NO_MOVES)
+        return chain.run(masks, zeros.astype(np.uint64), 1, zeros)[1][:, 0]
 
     def scores(self, masks: NDArray, log_squares: NDArray | None = None) -> NDArray:
         if log_squares is None:
