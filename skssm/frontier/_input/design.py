@@ -100,8 +100,6 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     for j, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf" and j in (*frontier, *determinants):
             levels[j] = _levels(frame.iloc[:, j], is_untyped(X))
-    if flat := [frame.columns[j] for j in determinants if len(levels[j] or ()) == 1]:
-        raise ValueError(f"The determinants {flat} are constant. Drop them.")
     has_level = estimator.fit_intercept or estimator.panel == "true_fixed"
     baseless = None if has_level else _baseless(frame, frontier, levels)
     if baseless is not None:  # a level held at zero would have no constant at all
@@ -254,7 +252,11 @@ def _terms_of(design: Mapping[str, Any], column: int, role: str) -> list[str]:
 
 
 def _first_level(design: Mapping[str, Any], column: int, role: str) -> int:
-    return int(role != "frontier" or column != design["baseless"])
+    """Return 1 if a column's first level is its base, and so has no dummy."""
+    if role == "frontier":
+        return int(column != design["baseless"])
+    # A determinant with one level keeps it, to be held at zero like any constant.
+    return int(len(design["levels"][column]) > 1)
 
 
 def read_rows(frame: pd.DataFrame, design: Design) -> Encoded:

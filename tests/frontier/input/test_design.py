@@ -261,7 +261,6 @@ def spoil(column, value):
             {"entity_column": 0, "standard_errors": "robust"},
             "two or more entities",
         ),
-        (X.assign(b="same"), {"determinants": "b"}, r"\['b'\] are constant"),
         (X, {"distribution": "gamma"}, "distribution must be one of"),
         (X, {"frontier": "profit"}, "frontier must be one of"),
         (X, {"max_iter": 0}, "max_iter"),

@@ -130,3 +130,13 @@ def test_a_cubic_in_the_calendar_year(forces):
     expected = model.fit(centered, target).predict(centered), model.coef_se_[[0, 3]]
     assert_allclose(model.fit(raw, target).predict(raw), expected[0], atol=1e-7)
     assert_allclose(model.coef_se_[[0, 3]], expected[1], rtol=1e-5)
+
+
+def test_a_determinant_whose_other_level_the_rows_lack():
+    table = X[["a", "b"]].assign(owner="private")
+    with pytest.warns(UserWarning, match=r"delta\[owner\[private\]\]'\] are constant"):
+        model = StochasticFrontierRegressor(determinants=["owner"]).fit(table, y)
+    with pytest.warns(UserWarning, match="'public'.*held at 0"):
+        found = model.efficiency(table.assign(owner="public"), y)
+    plain = StochasticFrontierRegressor(terms=["a", "b"]).fit(table, y)
+    assert_allclose(found, plain.efficiency(table, y), rtol=1e-6)
