@@ -10,10 +10,10 @@ from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_s
 from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._fit.restarts import Effort, has_few_rows
+from skssm.frontier._fit.restarts import Settings, has_few_rows
 from skssm.frontier._fit.sandwich import Expansion
 from skssm.frontier._fit.start import first_start
-from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
+from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.least_squares import LeastSquares, least_squares
 from skssm.frontier._model.parameters import (
     SCALE_NAMES,
@@ -33,16 +33,6 @@ _VALUE_TOL = 1e-4
 _OVERHEAD_ROWS = 600
 
 
-class Settings(NamedTuple):
-    distribution: Distribution
-    standard_errors: str
-    with_prior: bool
-    max_iter: int
-    tol: float
-    cutoff: NDArray | float = -np.inf  # a log-likelihood too low for a model to matter
-    with_nested: bool = True  # whether to check each fit against those nested in it
-
-
 class Estimates(NamedTuple):
     """Results by model. Parameters are laid out as `original_units` returns them."""
 
@@ -56,7 +46,6 @@ class Estimates(NamedTuple):
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
-    optimum: Optimum  # in terms of theta
     onward: NDArray  # with a prior, the theta from which to seek the maximum likelihood
     expansion: Expansion  # of the likelihood that gave the covariance
 
@@ -105,9 +94,8 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     )
     log_unit = np.log(residual_unit(fits, sample))
     log_jacobian = sample.total_weight * log_unit
-    cutoff = settings.cutoff + log_jacobian
-    effort = Effort(settings.max_iter, settings.tol, cutoff, settings.with_nested)
-    optimum = find_maxima(objective, fits, effort)
+    settings = settings._replace(cutoff=settings.cutoff + log_jacobian)
+    optimum = find_maxima(objective, fits, settings)
     layout, theta = objective.layout, optimum.theta
     boundary, free = find_boundaries(objective, fits, optimum)
 
@@ -144,7 +132,6 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
         boundary=boundary,
         n_iter=optimum.n_iter,
         converged=optimum.converged,
-        optimum=optimum,
         onward=onward,
         expansion=Expansion(objective.likelihood, optimum, curvature, jacobian),
     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.newton import Optimum, maximize
 from skssm.frontier._fit.objective import MAX_SIGMA, FrontierObjective
-from skssm.frontier._fit.restarts import Effort, MultiStart
+from skssm.frontier._fit.restarts import MultiStart, Settings
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares
 
@@ -26,14 +26,14 @@ Restriction = list[tuple[int | slice, float]]
 
 
 def find_maxima(
-    objective: FrontierObjective, fits: LeastSquares, effort: Effort
+    objective: FrontierObjective, fits: LeastSquares, settings: Settings
 ) -> Optimum:
     """Return each model's highest maximum."""
     # A prior gives the nested models no weight.
-    is_needed = effort.with_nested and objective.prior is None
+    is_needed = settings.with_nested and objective.prior is None
     if not is_needed or len(held := _nested_models(objective)) < 2:
-        return MultiStart(objective, fits, effort).best()
-    return _fit_held(objective, fits, effort, held).take(np.arange(len(fits.scale)))
+        return MultiStart(objective, fits, settings).best()
+    return _fit_held(objective, fits, settings, held).take(np.arange(len(fits.scale)))
 
 
 def _nested_models(objective: FrontierObjective) -> NDArray:
@@ -72,7 +72,7 @@ def _held(layout: Layout, restrictions: tuple[Restriction, ...]) -> NDArray:
 
 
 def _fit_held(
-    objective: FrontierObjective, fits: LeastSquares, effort: Effort, held: NDArray
+    objective: FrontierObjective, fits: LeastSquares, settings: Settings, held: NDArray
 ) -> Optimum:
     """Fit all models under the first restriction (none), then the second, and so on.
 
@@ -82,16 +82,16 @@ def _fit_held(
     n_models = len(fits.scale)
     owners = np.tile(np.arange(n_models), len(held))
     restricted = objective.take(owners).holding(held.repeat(n_models, axis=0))
-    effort = effort._replace(cutoff=effort.cutoff[owners])
-    found = MultiStart(restricted, fits.take(owners), effort, owners).best()
-    _move_to_limits(restricted, found, effort)
+    settings = settings._replace(cutoff=settings.cutoff[owners])
+    found = MultiStart(restricted, fits.take(owners), settings, owners).best()
+    _move_to_limits(restricted, found, settings)
     restricted = replace(restricted, to_beat=found.value[owners])
     contains = (np.isnan(held[:, None]) | (held[:, None] == held)).all(axis=2)
     sizes = contains.sum(axis=1)
     for size in np.unique(sizes[sizes > 1]):
         outer = np.flatnonzero((sizes == size).repeat(n_models))
         highest = _highest(found, contains[sizes == size])
-        _ascend_from_higher(restricted, effort, found, outer, highest)
+        _ascend_from_higher(restricted, settings, found, outer, highest)
     return found
 
 
@@ -104,13 +104,13 @@ def _highest(found: Optimum, among: NDArray) -> Optimum:
 
 def _ascend_from_higher(
     objective: FrontierObjective,
-    effort: Effort,
+    settings: Settings,
     best: Optimum,
     models: NDArray,
     found: Optimum,
 ) -> None:
     """Where a nested model is higher than `best`, ascend from there instead."""
-    margin = 10 * effort.tol + objective.precision
+    margin = 10 * settings.tol + objective.precision
 
     def keep_better(models: NDArray, found: Optimum) -> None:
         # At a corner of the likelihood one ascent may stall where another converges.
@@ -123,12 +123,12 @@ def _ascend_from_higher(
     if higher.size:
         free = objective.take(higher)
         start = free.clip(best.theta[higher])
-        keep_better(higher, maximize(free, start, effort.max_iter, effort.tol))
-    _move_to_limits(objective, best, effort)
+        keep_better(higher, maximize(free, start, settings.max_iter, settings.tol))
+    _move_to_limits(objective, best, settings)
 
 
 def _move_to_limits(
-    objective: FrontierObjective, best: Optimum, effort: Effort
+    objective: FrontierObjective, best: Optimum, settings: Settings
 ) -> None:
     """Where a scale ended on a bound that stands for a limit, fit that limit."""
     layout = objective.layout
@@ -143,7 +143,7 @@ def _move_to_limits(
     if models.size:
         limit = objective.take(models).holding(held[models])
         start = limit.clip(best.theta[models])
-        found = maximize(limit, start, effort.max_iter, effort.tol)
+        found = maximize(limit, start, settings.max_iter, settings.tol)
         found = found._replace(n_iter=found.n_iter + best.n_iter[models])
         sound = found.value > best.value[models] - _LOSS_AT_LIMIT
         best.put(models[sound], found.take(sound))

@@ -147,13 +147,13 @@ def _find_mode(
 ) -> Optimum:
     if maxima is not None and (maxima.boundary == Boundary.NONE).all():
         assert objective.prior is not None
-        theta = maxima.optimum.theta
-        _, gradient, hessian = objective.prior(theta)
-        hessian = hessian + maxima.optimum.hessian
-        step = newton_step(objective, theta, gradient, hessian)
-        start = step.taken_from(theta)
+        top = maxima.expansion.optimum
+        _, gradient, hessian = objective.prior(top.theta)
+        hessian = hessian + top.hessian
+        step = newton_step(objective, top.theta, gradient, hessian)
+        start = step.taken_from(top.theta)
         if (step.gain < _MODE_TOL).all():
-            return maxima.optimum._replace(theta=start, hessian=hessian)
+            return top._replace(theta=start, hessian=hessian)
         if (step.gain < _FAR_FROM_MODE).all():
             return maximize(objective, start, settings.max_iter, _MODE_TOL)
     start = first_start(objective, fits)

@@ -1,7 +1,7 @@
 """The likelihood can have several maxima: which models need more than one start."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from skssm.frontier._fit.newton import Optimum, maximize
 from skssm.frontier._fit.objective import FAR_BEHIND, FEW_ROWS, FrontierObjective
 from skssm.frontier._fit.start import first_start, start_at
-from skssm.frontier._model.distributions import Shape
+from skssm.frontier._model.distributions import Distribution, Shape
 from skssm.frontier._model.least_squares import LeastSquares
 from skssm.frontier._model.sample import Sample
 
@@ -21,12 +21,15 @@ _TRUSTED_RATIOS = 0.3, 20.0
 _INTERIOR_SIGMA_V = 5e-3
 
 
-class Effort(NamedTuple):
+class Settings(NamedTuple):
+    distribution: Distribution
+    standard_errors: str
+    with_prior: bool
     max_iter: int
     tol: float
-    # Models whose first maximum of the likelihood is below this get no second start.
-    cutoff: NDArray
-    with_nested: bool = True
+    # A log-likelihood too low for a model to matter, or to deserve a second start.
+    cutoff: Any = -np.inf
+    with_nested: bool = True  # whether to check each fit against those nested in it
 
 
 def has_few_rows(sample: Sample) -> bool:
@@ -37,13 +40,14 @@ def has_few_rows(sample: Sample) -> bool:
 class MultiStart(NamedTuple):
     objective: FrontierObjective
     fits: LeastSquares
-    effort: Effort
+    settings: Settings
     # For nested models, the place in the stack of the model that they must beat.
     leaders: NDArray | None = None
 
     def best(self) -> Optimum:
         """Ascend from the moment estimates and, where in doubt, from elsewhere too."""
-        objective, (max_iter, tol, cutoff, _) = self.objective, self.effort
+        objective, cutoff = self.objective, self.settings.cutoff
+        max_iter, tol = self.settings.max_iter, self.settings.tol
         start = first_start(objective, self.fits)
         # A marginal likelihood needs the curvature too, and more parameters than two
         # scales make ridges, along which Newton's steps predict badly.
@@ -108,7 +112,7 @@ class MultiStart(NamedTuple):
     def _improve(self, best: Optimum, models: NDArray) -> None:
         """Ascend from the further starts in one stack, and keep the better results."""
         starts = self._further_starts()
-        (max_iter, tol, *_), n = self.effort, len(models)
+        max_iter, tol, n = self.settings.max_iter, self.settings.tol, len(models)
         at, margin = self.objective.layout["noise"], 10 * tol + self.objective.precision
         floor = self._noise_floor(best.take(models))
         objective = self.objective.take(np.tile(models, len(starts)))

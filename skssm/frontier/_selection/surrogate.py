@@ -14,7 +14,6 @@ from scipy.special import softmax
 from skssm.frontier._fit.estimate import Settings
 from skssm.frontier._fit.nested import find_maxima
 from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._fit.restarts import Effort
 from skssm.frontier._model.least_squares import COLLINEAR, least_squares
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample
@@ -157,8 +156,7 @@ def _expand(
     """
     fits = least_squares(sample, terms[None])
     objective = FrontierObjective.around(fits, sample, settings.distribution, True)
-    effort = Effort(settings.max_iter, _MODE_TOL, np.full(1, -np.inf))
-    (mode,) = find_maxima(objective, fits, effort).theta
+    (mode,) = find_maxima(objective, fits, settings._replace(tol=_MODE_TOL)).theta
     width = len(sample.terms)
     coef, change = np.zeros((2, width))
     change[terms] = mode[: len(terms)]
