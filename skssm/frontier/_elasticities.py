@@ -207,19 +207,16 @@ def decompose(
 
     # A free column's weight in the index of inputs or outputs is its elasticity's
     # share. Where constraints hold all of them at zero, they count equally.
-    rates, free = (
-        slopes[translog.feature_names_in_[logged]].to_numpy(),
-        _are_free(translog),
-    )
+    rates = slopes[translog.feature_names_in_[logged]].to_numpy()
+    free = _are_free(translog)
     scaling = rates * (free * _monotonic_signs(translog, function))[logged]
     weights = np.where(scaling.any(axis=1, keepdims=True), scaling, free[logged])
     weights = weights / weights.sum(axis=1, keepdims=True) if free.any() else weights
     scale = along_the_move(scaling - weights) * (-1 if function in _OF_OUTPUTS else 1)
     frontier = model._frontier_at(rows)
     shift = frontier[now] - frontier[before] - along_the_move(rates)
-    shift = np.where(
-        abs(shift) < _ZERO, 0, shift * SIGNS[model.specification_["frontier"]]
-    )
+    shift *= SIGNS[model.specification_["frontier"]]
+    shift[abs(shift) < _ZERO] = 0
     efficiency = np.log(model.efficiency(table, target).to_numpy())
     parts = np.full((len(table), 3), np.nan)
     parts[now] = np.c_[efficiency[now] - efficiency[before], shift, scale]
@@ -264,10 +261,8 @@ def _slopes(
     def terms(step: float) -> NDArray:
         twin = copy(translog)
         twin.log_means_ = translog.log_means_ - step * logs[translog.logged_]
-        if translog.trend_ is not None:
-            twin.trend_ = translog.trend_ | {
-                "last": translog.trend_["last"] + step * time
-            }
+        if (trend := translog.trend_) is not None:
+            twin.trend_ = trend | {"last": trend["last"] + step * time}
         return terms_of(twin)
 
     return (terms(_STEP) - terms(-_STEP)) / (2 * _STEP)

@@ -151,7 +151,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     search_ : str
         The search that ran.
     models_ : dict
-        What :meth:`models`, :meth:`path` and the predictions are built from.
+        The arrays behind the predictions. Read the models from :meth:`models`.
     n_iter_ : int
         The most evaluations that any model's maximum took.
     converged_ : bool
@@ -318,13 +318,9 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 "requires must be a dict from a column to those that it requires, such "
                 f"as {{'a*b': ['a', 'b']}}; got {requires!r}."
             )
-        pairs = [
-            pair
-            for column, needed in requires.items()
-            for pair in product(
-                places([column], "requires"), places(needed, "requires")
-            )
-        ]
+        pairs: list[tuple[int, int]] = []
+        for column, needed in requires.items():
+            pairs += product(places([column], "requires"), places(needed, "requires"))
         forced = np.isin(range(len(frontier)), places(self.forced, "forced"))
         owners = term_owners(self.design_)
         space = Space.of(owners, forced, pairs)
@@ -332,13 +328,11 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         sample = self._estimable(sample, smallest, "Forced columns are in every model.")
         # A level that the rows lack must not make its whole column singular.
         is_omitted = self._omitted()[1 : 1 + len(owners)]
-        is_omitted |= (np.diag(sample.gram)[1:] == 0) & (
-            np.bincount(owners)[owners] > 1
-        )
+        is_one_of_several = np.bincount(owners)[owners] > 1
+        is_omitted |= is_one_of_several & (np.diag(sample.gram)[1:] == 0)
         self.design_["omitted"]["frontier"] = np.flatnonzero(is_omitted).tolist()
-        return sample, Space.of(
-            np.where(is_omitted, len(forced), owners), forced, pairs
-        )
+        owners = np.where(is_omitted, len(forced), owners)
+        return sample, Space.of(owners, forced, pairs)
 
     def _check_budget(self, sample: Sample, space: Space) -> None:
         limit = check_integer(self.max_models, "max_models", 1)

@@ -86,9 +86,8 @@ def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
         robust += jacobian[:, :k] @ (axes * variances) @ axes.T @ jacobian[:, :k].T
         shares *= seen
     even = 1 - np.nan_to_num(of_block)
-    return Sandwich(
-        nominal, robust, _satterthwaite(shares, scale, even, capped, entities)
-    )
+    freedom = _satterthwaite(shares, scale, even, capped, entities)
+    return Sandwich(nominal, robust, freedom)
 
 
 def _information_factors(firms: FirmTerms, terms: NDArray, sample: Sample) -> NDArray:
@@ -172,10 +171,7 @@ def _whiten(covariance: NDArray) -> tuple[NDArray, NDArray]:
     """Return W and R with W C W' = I and R R' = C, where C has any variance."""
     unit = np.sqrt(np.abs(np.diag(covariance)))[:, None]
     values, vectors = np.linalg.eigh(correlations(covariance))
-    roots, vectors = (
-        np.sqrt(values[values > _NEGLIGIBLE]),
-        vectors[:, values > _NEGLIGIBLE],
-    )
-    return (
-        vectors / roots / np.where(unit > 0, unit, np.inf)
-    ).T, unit * vectors * roots
+    kept = values > _NEGLIGIBLE
+    roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    whitener = (vectors / roots / np.where(unit > 0, unit, np.inf)).T
+    return whitener, unit * vectors * roots

@@ -47,10 +47,8 @@ def lag_correlation(residuals: NDArray, sample: Sample, within: bool) -> NDArray
     follows[runs.starts] = 0
     bias = 0.0
     if within:  # which by itself makes the correlation -1 / (T - 1)
-        residuals, bias = (
-            runs.demean(residuals),
-            runs.repeat(1 / (runs.sizes - 1).clip(1)),
-        )
+        residuals = runs.demean(residuals)
+        bias = runs.repeat(1 / (runs.sizes - 1).clip(1))
     lagged = np.roll(residuals, 1, axis=-1)
     squares = (residuals**2 + lagged**2) / 2
     products = residuals * lagged + bias * squares

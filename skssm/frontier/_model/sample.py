@@ -151,9 +151,7 @@ class Sample:
     fit_intercept: bool
     term_scaling: Standardization
     target_scaling: Standardization  # its scale is negative for a cost frontier
-    scalings: dict[
-        str, Standardization
-    ]  # of the determinants by role, and of the "ages"
+    scalings: dict[str, Standardization]  # of the determinants by role, and of "ages"
     is_serial: bool = False  # whether the noise is AR(1) within firms
     # Redundant determinants are left out. By role, these are the ones that remain.
     kept: dict[str, NDArray] = field(default_factory=dict)

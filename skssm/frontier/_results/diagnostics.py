@@ -60,11 +60,9 @@ def residual_notes(
         return values - projector @ values @ modelled
 
     entities, residuals = sample.entities, unexplained(residuals / residuals.std())
-    notes = (
-        _correlation_notes(residuals, sample, lacks)
-        if lacks and not entities.are_single
-        else []
-    )
+    notes = []
+    if lacks and not entities.are_single:
+        notes = _correlation_notes(residuals, sample, lacks)
     used: NDArray = np.ones(sample.n_rows)
     if not entities.are_single:  # a firm's own level is no noise
         sizes = entities.sizes.repeat(entities.sizes)

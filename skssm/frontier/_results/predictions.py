@@ -220,10 +220,8 @@ class Ensemble:
         size = max(1, CHUNK_VALUES // (len(rows.terms) if by_row else 1))
         for chunk in chunks(0, len(models), size):
             part = {name: values[models[chunk]] for name, values in errors.items()}
-            yield (
-                models[chunk],
-                row_variables(part, rows, self.distribution, derivatives),
-            )
+            variables = row_variables(part, rows, self.distribution, derivatives)
+            yield models[chunk], variables
 
 
 def _firm_effect(posterior: FirmPosterior) -> NDArray:
