@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -68,6 +69,10 @@ class Deferred:
     @cached_property
     def result(self) -> Any:
         return self.job()
+
+    def __reduce__(self) -> tuple:
+        """Pickle and hash as the result, whether or not it has been used."""
+        return copy, (self.result,)
 
 
 def has_inefficiency(estimator: "BaseFrontier") -> bool:

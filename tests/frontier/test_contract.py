@@ -120,8 +120,10 @@ def test_deferred_results_change_no_attribute():
     selector = StochasticFrontierSelector(**PANEL).fit(X, y)
     attributes, record = dict(vars(selector)), dict(selector.models_)
     assert all(isinstance(value, np.ndarray) for value in record.values())
+    digest = joblib.hash(vars(StochasticFrontierSelector(**PANEL).fit(X, y)))
     selector.models()
     selector.efficiency_interval(X, y)
+    assert joblib.hash(vars(selector)) == digest
     pickle.dumps(selector)
     for before, after in (attributes, vars(selector)), (record, selector.models_):
         assert before.keys() == after.keys()
