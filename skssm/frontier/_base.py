@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,9 +65,11 @@ class Deferred:
 
     job: Callable[[], Any]
 
-    @cached_property
+    @property
     def result(self) -> Any:
-        return self.job()
+        found = self.job()
+        self.job = lambda: found  # which lets go of the training rows
+        return found
 
     def __reduce__(self) -> tuple:
         """Pickle and hash as the result, whether or not it has been used."""
