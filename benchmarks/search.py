@@ -128,8 +128,10 @@ def hard(seeds=range(5000, 5005)):
                 "from the truth": accuracy(regimes, truth.predict(X)),
                 "seconds": seconds,
             }
+            print(
+                kind, seed, pd.Series(rows[kind, seed]).round(2).to_dict(), flush=True
+            )
     table = pd.DataFrame(rows).T
-    print(table.round(2).to_string())
     print(table.agg(["median", "min", "max"]).round(2).to_string())
 
 
@@ -160,8 +162,8 @@ def tables(names=TABLES):
                 "converged": all(model.converged_ for model in fits),
                 "seconds": seconds,
             }
+            print(name, *(f"{k} {v:.2f}," for k, v in rows[name].items()), flush=True)
         table = pd.DataFrame.from_dict(rows, orient="index")
-        print(table.round(2).to_string())
         print(
             f"{kind}: of {len(table)} tables, two seeds agree within 2 nats on "
             f"{(table['difference'] < 2).sum()}, and both converge on "

@@ -45,8 +45,8 @@ def search(
 ) -> None:
     """Race a start from each generator, then moves from the leader while they gain.
 
-    A search that stops early takes its starts in two waves.
-    With a step `before_race`, which may add starts of its own, there is only one wave.
+    A search that stops early takes its starts in two waves. With a step `before_race`,
+    which may add second starts, there is only one.
     """
     problem, rows = restarts.problem, restarts.rows
 
@@ -68,29 +68,30 @@ def search(
             return None
     can_move = rows.known is None and not problem.constraints.pins_regimes
     n_first, n_moves = len(seeds), min(4 * (len(seeds) // 3), problem.max_moves)
+    if problem.schedule.stops_early:
+        n_moves = min(max(n_moves, 2), problem.max_moves)
     if problem.schedule.stops_early and not before_race:
         n_first = _FIRST_WAVES[problem.is_ample]
         # A move keeps most regimes, and so needs fewer passes than a fresh start.
         if problem.is_costly and can_move:
             seeds, n_moves = seeds[:2], 2
-    for wave in seeds[:n_first], seeds[n_first:]:
-        if wave:
-            race(wave)
+    # Second starts come from first ones, and may agree on merging two regimes of three.
+    can_settle = not before_race or problem.constraints.sizes.n_regimes == 2
+    for wave in filter(None, (seeds[:n_first], seeds[n_first:])):
+        race(wave)
         quorum = 2 if problem.is_ample else _QUORUM * restarts.n_starts
-        if restarts.stopped or restarts.n_agreeing() >= quorum:
+        if restarts.stopped or (can_settle and restarts.n_agreeing() >= quorum):
             return None
-    if restarts.runs and can_move:
+    if restarts.runs and can_move and n_moves:
         _move(restarts, n_moves, rng)
 
 
 def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:
     """Race rounds of moves from the leader, until one finds no better maximum."""
-    for turn in range(_MAX_MOVE_ROUNDS if count else 0):
-        leader, first = restarts.leader, turn * count
-        turns = range(first, first + count)
-        restarts.add(
-            moves(restarts.rows, restarts.problem, leader.parameters, turns, rng)
-        )
+    rows, problem = restarts.rows, restarts.problem
+    for first in range(0, _MAX_MOVE_ROUNDS * count, count):
+        leader, turns = restarts.leader, range(first, first + count)
+        restarts.add(moves(rows, problem, leader.parameters, turns, rng))
         restarts.race()
         if restarts.stopped or restarts.is_same(leader, restarts.leader):
             return
