@@ -132,12 +132,14 @@ class SwitchingStateSpace(
     fixed : dict, default=None
         Parameters that are not estimated, by their names without the underscore. Each
         value has the attribute's shape, or that of one regime, with NaN where free.
+        `noise_covariance` may be zero in up to `state_dim` directions.
     max_spectral_radius : float, None or "auto", default="auto"
         A bound on the roots of each regime's dynamics. "auto" keeps a hidden state
         stationary and leaves "var" unbounded.
     reg_covar : float, default=1e-6
         The floor of noise variances, as a share of a channel's squared typical step.
-        A channel on a coarse grid has a higher floor, its rounding variance.
+        A channel on a coarse grid has a higher floor, its rounding variance. So has one
+        that wanders far under a hidden state, up to 1e-3.
     shrinkage : float or "auto", default="auto"
         In "var", the number of imagined rows that pull each regime toward channels
         that follow only their own lags, with uncorrelated noise. "auto" is 0 if each
@@ -171,9 +173,9 @@ class SwitchingStateSpace(
         with ``TimeSeriesSplit``, or to predict later rows one at a time.
     n_init : int or "auto", default="auto"
         The number of first guesses of the regimes. All get a short trial, and the best
-        are finished. From four on, the winner's regimes are then merged and split for
+        are finished. From three on, the winner's regimes are then merged and split for
         as long as that gains. "auto" takes up to 32, or 9 with a hidden state: fewer
-        where they are costly, and in "var" no more once most agree.
+        where they are costly, and in "var" no more once they agree.
     max_iter : int, default=500
         The most iterations from one start.
     tol : float or "auto", default="auto"

@@ -70,7 +70,6 @@ def estimate(
     scaling = Scaling(rows, constraints)
     problem = problem_type(scaling.rows, scaling.constraints, schedule)
     keeps_order = isinstance(starts, Parameters) or scaling.pins_regimes
-
     first = scaling.start_from(starts) if isinstance(starts, Parameters) else starts
 
     def best_so_far() -> FitResult:
@@ -80,9 +79,8 @@ def estimate(
         if not isinstance(starts, Parameters):
             add_second_starts(restarts)
         if _has_initial_transient(restarts):
-            restarts.change_constraints(
-                replace(scaling.constraints, has_joint_lags=False)
-            )
+            loose = replace(scaling.constraints, has_joint_lags=False)
+            restarts.change_constraints(loose)
 
     with Workers(n_jobs, scaling.rows) as workers:
         restarts = Restarts(scaling.rows, problem, workers, lambda: step(best_so_far))

@@ -12,11 +12,7 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.m_step import fit_transmat, m_step
 from skssm.switching._fit.preconditioner import Preconditioner
-from skssm.switching._fit.starts.guess import (
-    fit_labels,
-    neutral_parameters,
-    start_weights,
-)
+from skssm.switching._fit.starts.guess import fit_labels, start_weights
 from skssm.switching._fit.starts.numbering import count_pairs, numberings
 from skssm.switching._fit.starts.recipes import RECIPES, Features, long_stretches
 from skssm.switching._model.inference import Smoother, pass_work, split_rows
@@ -31,7 +27,7 @@ _MAX_SINGLE_STARTS = 5
 _TOL_PER_PARAMETER, _MANY_PARAMETERS = 5e-3, 2500
 # Multiplications in a pass. Beyond the first, two starts that agree are trusted. Beyond
 # the second, only the best is finished.
-_COSTLY_PASS, _SLOW_PASS = 3e7, 2e8
+_COSTLY_PASS, _SLOW_PASS = 3e7, 1e8
 # With fewer rows for each parameter, chance makes maxima that several starts agree on.
 _AMPLE_ROWS = 50
 _FIRST_DFS = 2.0, 8.0  # EM keeps df, and other regimes suit other tails
@@ -51,9 +47,8 @@ _COLLAPSE_RATIO = 100.0
 class Schedule(NamedTuple):
     """How to iterate, and when to stop.
 
-    `tol` is per scored row. If it `grows`, a model with many parameters
-    gets a larger one. If the search `stops_early`, it takes no more starts once most
-    of those so far agree.
+    `tol` is per scored row. If it `grows`, a model with many parameters gets a larger
+    one. If the search `stops_early`, it takes no more starts once they agree.
     """
 
     lookahead: bool
@@ -76,11 +71,10 @@ class Schedule(NamedTuple):
 class Problem:
     """A likelihood to maximize, in the units of the fit.
 
-    The starts are thinned by successive halving. Each gets `n_em_steps` of EM,
-    or up to `max_em_steps` while that climbs fast. The best
-    `n_survivors` go on by L-BFGS until iteration `n_trial_steps`, and the best
-    `n_finished` of those to the end. A model with other starts or another M-step
-    overrides these and the methods.
+    The starts are thinned by successive halving. Each gets `n_em_steps` of EM, or up
+    to `max_em_steps` while that climbs fast. The best `n_survivors` go on by L-BFGS
+    until iteration `n_trial_steps`, and the best `n_finished` of those to the end. A
+    model with other starts or another M-step overrides these and the methods.
     """
 
     recipes = RECIPES
@@ -115,12 +109,10 @@ class Problem:
             slack = _TOL_PER_PARAMETER * size * min(size / _MANY_PARAMETERS, 1)
             self.tol = max(self.tol, slack)
         self._features: Features | None = None
-        self._neutral: Parameters | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "_features": None
-        }  # as long as the rows, and quick to redo
+        """Leave out the features, which are as long as the rows and quick to redo."""
+        return vars(self) | {"_features": None}
 
     def needs_restarts(self, rows: Rows) -> bool:
         """Whether the likelihood has labellings of the rows to choose between.
@@ -141,12 +133,6 @@ class Problem:
         if self._features is None:
             self._features = Features(rows, self.constraints)
         return self._features
-
-    def neutral(self, rows: Rows) -> Parameters:
-        """What a start has in the place of the parameters that it does not fit."""
-        if self._neutral is None:
-            self._neutral = neutral_parameters(rows, self.constraints.sizes)
-        return self._neutral
 
     def starts(
         self, rows: Rows, index: int, rng: np.random.Generator
@@ -178,7 +164,7 @@ class Problem:
         """Yield rough fits to labelled rows. A label of -1 is unknown."""
         features, count = self.features(rows), self.constraints.sizes.n_regimes
         weights = start_weights(labels, count) * features.usable[:, None]
-        guess = replace(self.neutral(rows), transmat=self.label_transmat(labels))
+        guess = replace(features.neutral, transmat=self.label_transmat(labels))
         return fit_labels(rows, features.values, weights, guess, self.constraints)
 
     def label_transmat(self, labels: NDArray) -> NDArray:
@@ -206,9 +192,9 @@ class Problem:
         if duration := parameters.kind.duration:
             # One brief event, such as a knock on a sensor, is not on the time scale.
             spurious |= occupancy < min(duration / 2, occupancy.mean() / 3)
-        spare = self._spare_rows(occupancy) / (1 + self.constraints.n_own_coefs / 10)
         if parameters.kind.has_hidden_state:
             return spurious
+        spare = self._spare_rows(occupancy) / (1 + self.constraints.n_own_coefs / 10)
         noises = parameters.state_covariances
         for j in np.flatnonzero(spare < _TOO_TIGHT[-1][0]):
             weights = np.where(np.arange(len(noises)) == j, 0, occupancy) + 1e-9

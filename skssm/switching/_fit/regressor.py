@@ -80,7 +80,7 @@ class HamiltonProblem(RegressionProblem):
             rows.inputs,
         )
         equation = constraints.state_equation
-        neutral = constraints.impose(self.neutral(rows))
+        neutral = constraints.impose(features.neutral)
         weights = start_weights(labels, constraints.sizes.n_regimes)
         order, noises = equation.width, neutral.state_covariances
         free, shared = equation.free[..., order:], equation.shared[order:]

@@ -84,10 +84,11 @@ class Restarts:
     def add(self, starts: Sequence[Start], families: Sequence[int] = ()) -> None:
         """Give more starts their steps of EM.
 
-        Starts from one guess of the regimes form a family, named by a start's number.
+        Starts from one guess of the regimes form a family, named by any one's number.
         """
         due = dict(enumerate(starts, self.n_starts))
-        self._families += families or list(due)
+        known = dict(enumerate(self._families))
+        self._families += [known.get(number, number) for number in families or due]
         self._advance(due, self._limit(self.problem.n_em_steps))
 
     def change_constraints(self, constraints: Constraints) -> None:
@@ -111,11 +112,8 @@ class Restarts:
 
         The number that may go on falls in proportion to their iterations.
         """
-        problem, first, max_iter = (
-            self.problem,
-            self._n_raced,
-            self.problem.schedule.max_iter,
-        )
+        problem, first = self.problem, self._n_raced
+        max_iter = problem.schedule.max_iter
         n_new, self._n_raced = self.n_starts - first, self.n_starts
         n_survivors = max(problem.n_survivors, n_new // _STARTS_PER_SURVIVOR)
         n_trial = until = self._limit(problem.n_trial_steps)
@@ -143,10 +141,8 @@ class Restarts:
         """Whether two runs are at one maximum."""
         n_rows = self.problem.n_scored
         moved = np.abs(np.sort(run.occupancy) - np.sort(other.occupancy)).max()
-        is_level = abs(run.value - other.value) < max(
-            _SAME_VALUE * n_rows, self.problem.tol
-        )
-        return bool(is_level and moved < _SAME_OCCUPANCY * n_rows)
+        slack = max(_SAME_VALUE * n_rows, self.problem.tol)
+        return abs(run.value - other.value) < slack and moved < _SAME_OCCUPANCY * n_rows
 
     def n_agreeing(self) -> int:
         """How many runs are at the leader's maximum; none unless that is sound."""
@@ -170,20 +166,14 @@ class Restarts:
 
         def key(number: int) -> tuple[int, int, int]:
             n_faults, value = self._marks[number]
-            return (
-                n_faults,
-                int((top - value) / self.problem.n_scored / _TIE),
-                number,
-            )
+            return n_faults, int((top - value) / self.problem.n_scored / _TIE), number
 
         return sorted(self.runs, key=key)
 
     def proba(self, runs: list[Run]) -> Iterator[NDArray]:
         """The regimes' smoothed probabilities under each run's parameters."""
-        smoother, batches = (
-            Smoother(self.problem.schedule.lookahead),
-            self.problem.batches,
-        )
+        batches = self.problem.batches
+        smoother = Smoother(self.problem.schedule.lookahead)
         tasks = [(batch, run.parameters, smoother) for run in runs for batch in batches]
         parts = self.workers.map(_smoothed_proba, tasks)
         return (np.concatenate(list(islice(parts, len(batches)))) for _ in runs)

@@ -91,7 +91,8 @@ def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:
     rows, problem = restarts.rows, restarts.problem
     for first in range(0, _MAX_MOVE_ROUNDS * count, count):
         leader, turns = restarts.leader, range(first, first + count)
-        restarts.add(moves(rows, problem, leader.parameters, turns, rng))
+        family = [restarts.ranked()[0]] * count
+        restarts.add(moves(rows, problem, leader.parameters, turns, rng), family)
         restarts.race()
         if restarts.stopped or restarts.is_same(leader, restarts.leader):
             return

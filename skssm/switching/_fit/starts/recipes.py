@@ -13,6 +13,7 @@ from scipy.ndimage import uniform_filter1d
 from skssm._utils.linalg import principal_axes
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.starts.gaps import winsorize_and_fill
+from skssm.switching._fit.starts.guess import neutral_parameters
 from skssm.switching._model.rows import Rows
 
 _MAX_COMPONENTS = 6
@@ -23,14 +24,15 @@ _TAIL_SHARE = 0.15
 class Features:
     """The rows as the starts see them.
 
-    `values` has all rows, without gaps or gross outliers. The rest has the `usable`
-    ones, which are those that the fit scores.
+    `values` has all rows, without gaps or gross outliers. The other arrays have the
+    `usable` ones, which the fit scores. `neutral` is a model without regimes.
     """
 
     def __init__(self, rows: Rows, constraints: Constraints) -> None:
         sizes = constraints.sizes
         self.n_regimes, self._constraints = sizes.n_regimes, constraints
         self.values = winsorize_and_fill(rows, constraints.floor)
+        self.neutral = neutral_parameters(rows, sizes)
         self.usable = rows.scored(sizes.n_conditioned)
         count = max(_MAX_COMPONENTS, sizes.n_regimes)
         self.n_tries = 2  # of k-means
