@@ -74,25 +74,18 @@ class HamiltonProblem(RegressionProblem):
         self._spread = 1.0 * (labels.reshape(-1, 1) == np.unique(labels[free]))
 
     def from_labels(self, rows: Rows, labels: NDArray) -> Iterator[Parameters]:
-        constraints, features, inputs = (
-            self.constraints,
-            self.features(rows),
-            rows.inputs,
-        )
+        constraints, features = self.constraints, self.features(rows)
+        values, inputs = features.values, rows.inputs
         equation = constraints.state_equation
         neutral = constraints.impose(features.neutral)
         weights = start_weights(labels, constraints.sizes.n_regimes)
         order, noises = equation.width, neutral.state_covariances
         free, shared = equation.free[..., order:], equation.shared[order:]
-        sums = _sums(features.values, inputs, weights, 0)
+        sums = _sums(values, inputs, weights, 0)
         means = fit_coefs(sums, neutral.input_coefs, free, shared, noises)
         levels = (inputs @ means[:, 0].T * weights) @ np.ones((len(means), 1))
-        gram, cross, *rest = _sums(
-            features.values - levels,
-            inputs[:, -1:],
-            weights * features.usable[:, None],
-            order,
-        )
+        weights *= features.usable[:, None]
+        gram, cross, *rest = _sums(values - levels, inputs[:, -1:], weights, order)
         sums = Regression(gram[:, :order, :order], cross[:, :, :order], *rest)
         new = self._with_lags(neutral, means, sums)
         yield constraints.tie(neutral, transmat=self.label_transmat(labels), **new)
