@@ -1142,10 +1142,11 @@ class SwitchingStateSpace(
         check_aligned(X, regimes, "regimes")
         series = model.with_gaps(self._reader(sizes).read(X))
         series = series.with_regimes(regimes, sizes.n_regimes, self.regime_names_)
-        constraints = settings.read_constraints(self._fit_settings(), sizes)
+        fit_settings = self._fit_settings()
+        fit_settings.shrinkage = self.shrinkage_
+        constraints = settings.read_constraints(fit_settings, sizes)
         check_data(series, constraints)
         constraints = without_redundant_inputs(series, constraints, warns=False)
-        constraints = replace(constraints, shrinkage=self.shrinkage_)
         return model.passes(series, "conditional"), constraints
 
     def _generators(self, random_state: Seed, count: int) -> list[np.random.Generator]:

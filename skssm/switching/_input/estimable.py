@@ -34,7 +34,8 @@ def without_redundant_inputs(
     rows, sizes, free = series.rows, constraints.sizes, constraints.free
     if not sizes.n_exog:
         return constraints
-    inputs = rows.inputs[rows.scored(sizes.order if sizes.kind == VAR else 0)]
+    n_skipped = sizes.order if sizes.kind.intercepts_depend_on_lags else 0
+    inputs = rows.inputs[rows.scored(n_skipped)]
     root: Any = np.linalg.qr(inputs / np.abs(inputs).max(axis=0, initial=1e-300), "r")
     is_shared = np.r_[
         constraints.is_shared("exog_coefs"), constraints.is_shared("intercepts")[0]

@@ -48,8 +48,11 @@ def read_kind(
     kind = KINDS[check_choice(model, "model", KINDS)]
     check_choice(distribution, "distribution", ("normal", "student_t", "poisson"))
     if distribution != "normal" and kind.has_hidden_state:
+        needs = (
+            "model='var' and order=0" if distribution == "poisson" else "model='var'"
+        )
         raise ValueError(
-            f"distribution={distribution!r} needs model='var'; got model={model!r}."
+            f"distribution={distribution!r} needs {needs}; got model={model!r}."
         )
     if duration is not None:
         duration = check_real(duration, "duration", 1, _MAX_DURATION, closed="right")

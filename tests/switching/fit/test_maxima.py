@@ -410,3 +410,13 @@ def test_many_regimes_on_few_rows_get_a_smaller_state():
     model = SwitchingStateSpace(8, n_init=1, max_iter=1, random_state=0)
     with pytest.warns(UserWarning, match="at most 4 for these rows"):
         assert model.fit(X).state_dim_ == 4
+
+
+def test_regimes_that_alternate_under_a_trend_are_found():
+    rng, regimes = np.random.default_rng(0), np.arange(120) % 2
+    steps = rng.normal(size=(120, 3))
+    X = steps.cumsum(axis=0) + 3 * np.array([0, 1, 0, -1])[np.arange(120) % 4, None]
+    X[:, 0] += 3 * np.array([1, 0, -1, 0])[np.arange(120) % 4] * X[:, 1] / 10
+    model = SwitchingStateSpace(model="var", random_state=0)
+    given = SwitchingStateSpace(model="var").fit(X, regimes=regimes)
+    assert model.fit(X).log_likelihood_ > given.log_likelihood_ - 0.1

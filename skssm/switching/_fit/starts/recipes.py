@@ -165,6 +165,11 @@ def periods(features: Features, rng: np.random.Generator) -> NDArray:
     return np.arange(n_rows) * features.n_regimes // n_rows
 
 
+def turns(features: Features, rng: np.random.Generator) -> NDArray:
+    """The regimes in turn, a row each, as seasons come."""
+    return np.arange(len(features.levels)) % features.n_regimes
+
+
 def chance(width: int, features: Features, rng: np.random.Generator) -> NDArray:
     """Random regimes that last about `width` rows."""
     n_rows = len(features.levels)
@@ -198,6 +203,7 @@ RECIPES: tuple[Recipe, ...] = (
     periods,
     partial(loudness, 9),
     partial(stretches, 30, False),
+    turns,
     *RANDOM_RECIPES * 2,
 )
 
