@@ -30,7 +30,8 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
-_HELD_STEPS = 3  # of EM under the labels of a move, with a hidden state
+_HELD_STEPS = 3
+_NEAR_FLOOR = 10.0  # times the floor
 _MAX_HALVINGS = 7
 
 
@@ -69,6 +70,7 @@ class Run:
     point: Point | None = None
     inverse_hessian: InverseHessian | None = None
     is_in_em: bool = False
+    holds_noise: bool = False
     finished: bool = False
     converged: bool = False
 
@@ -234,6 +236,7 @@ class _Stepper:
         assert point is not None
         assert inverse_hessian is not None
         active = self._active_constraints(run.parameters)
+        point = self._held(point) if run.holds_noise else point
         step = inverse_hessian.direction(point.gradient, active)
         promised = point.gradient @ step / 2
         is_slow = len(run.history) > PATIENCE and PATIENCE * run.pace < self.tol
@@ -243,6 +246,9 @@ class _Stepper:
             return _finished(run, converged=True)
         step = self._shortened(run.parameters, step)
         new = line_search(lambda x: self._evaluate(x, run.parameters), point, step)
+        if new is None and is_fresh and self._should_hold_noise(run):
+            held = replace(run, inverse_hessian=None, holds_noise=True)
+            return self._quasi_newton_step(held)
         if new is None and is_fresh:
             is_flat = promised < max(self.tol, _ROUNDING_GAIN)
             is_held = len(active) > 0 or self.problem.vector.at_bound(run.parameters)
@@ -250,7 +256,25 @@ class _Stepper:
         if new is None:
             return self._quasi_newton_step(replace(run, inverse_hessian=None))
         assert new.point is not None
-        return new.after(run, inverse_hessian=inverse_hessian.updated(point, new.point))
+        reached = self._held(new.point) if run.holds_noise else new.point
+        inverse_hessian = inverse_hessian.updated(point, reached)
+        return new.after(
+            run, holds_noise=run.holds_noise, inverse_hessian=inverse_hessian
+        )
+
+    def _should_hold_noise(self, run: Run) -> bool:
+        """On its floor, rounding can swamp the noise's gradient and stall the rest."""
+        rule = self.problem.constraints.rules.get("noise_covariance")
+        if rule is None or run.holds_noise:
+            return False
+        margin = _NEAR_FLOOR * np.diag(rule.floors) * rule.free
+        return not rule.allows(run.parameters.noise_covariance - margin)
+
+    def _held(self, point: Point) -> Point:
+        """The point without the part of its gradient that moves the noise."""
+        gradient = np.append(point.gradient, 0)
+        gradient[self.problem.vector.positions["noise_covariance"]] = 0
+        return point._replace(gradient=gradient[:-1])
 
     def _active_constraints(self, parameters: Parameters) -> NDArray:
         """The gradients of the roots that lie on their bound."""
