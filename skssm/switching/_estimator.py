@@ -258,7 +258,8 @@ class SwitchingStateSpace(
         this and the starts' totals are of the tempered likelihood that `fit` maximizes.
     start_log_likelihoods_, start_agreements_ : ndarray of shape (n_kept,)
         The total of each start that went on after the first steps, the winner's first,
-        and the share of the rows that it labels as the winner does.
+        and the share of the rows that it labels as the winner does. In a long "var",
+        starts that agree on a sample of the rows go on as one.
     n_iter_ : int
         The number of iterations from the winning start; 0 after `from_parameters`.
     converged_ : bool

@@ -163,7 +163,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         The winning start's mean per scored row, after each iteration.
     start_log_likelihoods_, start_agreements_ : ndarray of shape (n_kept,)
         The total of each start that went on after the first steps, the winner's first,
-        and the share of the rows that it labels as the winner does.
+        and the share of the rows that it labels as the winner does. In a long series,
+        starts that agree on a sample of the rows go on as one.
     n_iter_ : int
         The number of iterations from the winning start.
     converged_ : bool

@@ -101,7 +101,7 @@ def _move(restarts: Restarts, count: int, rng: np.random.Generator) -> None:
 def _rough_starts(
     rows: Rows, restarts: Restarts, generators: list[np.random.Generator]
 ) -> list[Start]:
-    """The best two results of a search on cheaper rows."""
+    """The best result of a search on cheaper rows, and the next if it differs."""
     problem = restarts.problem
     schedule = problem.schedule._replace(tol=max(problem.schedule.tol, _ROUGH_TOL))
     rough_problem = type(problem)(rows, problem.constraints, schedule)
@@ -109,4 +109,6 @@ def _rough_starts(
     with Workers(restarts.workers.n_workers, rows) as workers:
         rough = Restarts(rows, rough_problem, workers)
         search(rough, [rng.spawn(1)[0] for rng in generators])
-    return [run.parameters for run in rough.best_runs()[:2]]
+    runs = rough.best_runs()[:2]
+    is_one = len(runs) == 2 and rough.is_same(*runs)
+    return [run.parameters for run in (runs[:1] if is_one else runs)]

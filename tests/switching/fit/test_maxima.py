@@ -413,10 +413,9 @@ def test_many_regimes_on_few_rows_get_a_smaller_state():
 
 
 def test_regimes_that_alternate_under_a_trend_are_found():
-    rng, regimes = np.random.default_rng(0), np.arange(120) % 2
-    steps = rng.normal(size=(120, 3))
-    X = steps.cumsum(axis=0) + 3 * np.array([0, 1, 0, -1])[np.arange(120) % 4, None]
-    X[:, 0] += 3 * np.array([1, 0, -1, 0])[np.arange(120) % 4] * X[:, 1] / 10
-    model = SwitchingStateSpace(model="var", random_state=0)
-    given = SwitchingStateSpace(model="var").fit(X, regimes=regimes)
+    rng, quarters = np.random.default_rng(0), np.arange(120) % 4
+    trends = 20 + rng.normal(0.5, 0.5, (120, 4)).cumsum(axis=0)
+    X = trends * (1 + rng.normal(0, 0.2, (4, 4))[quarters])
+    model = SwitchingStateSpace(model="var", n_init=10, random_state=0)
+    given = SwitchingStateSpace(model="var").fit(X, regimes=quarters % 2)
     assert model.fit(X).log_likelihood_ > given.log_likelihood_ - 0.1

@@ -80,7 +80,8 @@ def add_second_starts(restarts: Restarts) -> None:
     starts: list[Parameters] = []
     families: list[int] = []
     for k, (proba, has_means) in enumerate(guesses):
-        if any(agreement(proba, other) >= _SAME_LABELS for other, _ in guesses[:k]):
+        alike = [other for other, means in guesses[:k] if means == has_means]
+        if any(agreement(proba, other) >= _SAME_LABELS for other in alike):
             continue
         family = leaders[k] if k < len(leaders) else restarts.n_starts + len(starts)
         with suppress(np.linalg.LinAlgError):  # too few rows; the first starts stay
