@@ -95,7 +95,8 @@ class Problem:
         self.is_costly = work > _COSTLY_PASS
         if work > _SLOW_PASS and schedule.stops_early:
             self.n_survivors, self.n_finished = 2, 1
-            self.max_moves = 0 if constraints.sizes.kind.has_hidden_state else 2
+            if constraints.sizes.kind.has_hidden_state:
+                self.max_moves = 0
         if constraints.sizes.kind.has_hidden_state:  # EM is only approximate
             self.n_em_steps = self.max_em_steps = 5
         if duration := constraints.sizes.kind.duration:

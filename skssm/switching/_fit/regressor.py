@@ -38,6 +38,7 @@ class RegressionProblem(Problem):
 
     recipes = RANDOM_RECIPES
     max_em_steps, n_survivors, n_trial_steps = 3, 6, 10
+    max_moves = 0  # they find no maximum that its many starts miss
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule

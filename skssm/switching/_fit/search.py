@@ -73,7 +73,7 @@ def search(
     if problem.schedule.stops_early and not before_race:
         n_first = _FIRST_WAVES[problem.is_ample]
         # A move keeps most regimes, and so needs fewer passes than a fresh start.
-        if problem.is_costly and can_move:
+        if problem.is_costly and can_move and n_moves:
             seeds, n_moves = seeds[:2], 2
     # Second starts come from first ones, and may agree on merging two regimes of three.
     can_settle = not before_race or problem.constraints.sizes.n_regimes == 2
