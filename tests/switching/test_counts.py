@@ -134,7 +134,7 @@ def test_whole_amounts_beside_dummies_are_no_sparse_counts():
 
 @pytest.mark.parametrize("value", [-1, 0.5])
 def test_other_numbers_are_no_counts(value):
-    table = pd.DataFrame(X, columns=[*"abc"])
+    table = pd.DataFrame(X.copy(), columns=[*"abc"])
     model = counts_model().fit(table)
     table.loc[7, "b"] = value
     for method in (counts_model().fit, model.predict):

@@ -185,7 +185,7 @@ def _constrained_step(
     first[:k] = free + change
     onward = gradient + hessian @ first
 
-    face = null_space(binding)
+    face = null_space(binding) if len(binding) else np.eye(k)
     basis = block_diag(face, np.eye(len(theta) - k))
     reduced = theta @ basis, onward @ basis, basis.T @ hessian @ basis
     problem = *reduced, face.T @ gram @ face, *bounds

@@ -77,7 +77,8 @@ def refuse_lengths(y: Any, n_rows: int, trials: NDArray | None) -> None:
     if y is None:
         return
     count = len(y if _is_list(y) else np.atleast_1d(np.asarray(y)))
-    if count != n_rows and (trials is None or count != trials[-1] + 1):
+    # Callbacks are given an empty y, and pass it on to `score`.
+    if count not in (0, n_rows) and (trials is None or count != trials[-1] + 1):
         raise ValueError(
             f"y has {count} entries, but X has {n_rows} rows. If y holds the lengths "
             "of sequences, as in hmmlearn, pass a list of them in the place of X: "
