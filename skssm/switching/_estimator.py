@@ -509,7 +509,7 @@ class SwitchingStateSpace(
             if settings.leaves_state_dim_open(self):
                 sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
                 constraints = self._checked_constraints(series, sizes, 1)
-                dim = choose_state_dim(series.rows, constraints, self.n_jobs)
+                dim = choose_state_dim(series.rows, constraints)
                 sizes = replace(sizes, state_dim=dim)
             sizes = replace(sizes, kind=settings.choose_filter(self, sizes))
             n_init = n_init or default_n_starts(series.rows, sizes)

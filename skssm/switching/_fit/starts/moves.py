@@ -52,7 +52,8 @@ def moves(
             means = uniform_filter1d(np.asarray(inference.chain.log_likelihoods), width)
             new[means <= np.quantile(means, share)] = spare
         transmat = problem.label_transmat(new)
-        found.append(Move(problem.constraints.tie(start, transmat=transmat), new))
+        start = problem.constraints.tie(start, transmat=transmat)
+        found.append(Move(start, new.astype(np.int16)))  # less to send to a worker
     return found
 
 

@@ -35,7 +35,7 @@ class _Pilot(Problem):
 
 
 def pilot_proba(
-    rows: Rows, scores: NDArray, sizes: Sizes, has_means: bool, n_jobs: int | None = 1
+    rows: Rows, scores: NDArray, sizes: Sizes, has_means: bool
 ) -> list[NDArray]:
     """The regimes that a rough "var" finds in standardized scores, if it finds any.
 
@@ -57,7 +57,7 @@ def pilot_proba(
         Parameters.from_arrays(sizes.kind, fixed), frozenset(), "full", 1e-9, None
     )
     n_starts = min(default_n_starts(rows, sizes), _MAX_PILOT_STARTS)
-    with Workers(n_jobs, rows) as workers:
+    with Workers(1, rows) as workers:
         restarts = Restarts(rows, _Pilot(rows, constraints, _PILOT_SCHEDULE), workers)
         search(restarts, np.random.default_rng(0).spawn(n_starts))
         return list(restarts.proba(restarts.best_runs()[:1]))
@@ -72,11 +72,12 @@ def add_second_starts(restarts: Restarts) -> None:
         (proba, False) for proba in restarts.proba([restarts.runs[k] for k in leaders])
     ]
     if problem.needs_restarts(rows) and not constraints.pins_regimes:
-        tasks = _pilots(values, sizes)[: restarts.n_starts + 1]
-        for found, task in zip(
-            restarts.workers.map(pilot_proba, tasks), tasks, strict=True
-        ):
-            guesses += [(proba, task[-1]) for proba in found]
+        kinds = ["dynamics", "markov", "levels"]
+        if sizes.n_processes > 1 and sizes.n_channels > sizes.state_dim:
+            kinds.insert(1, "processes")
+        kinds = kinds[: restarts.n_starts + 1]
+        for found in restarts.workers.map(_pilot, [(problem, kind) for kind in kinds]):
+            guesses += found
     starts: list[Parameters] = []
     families: list[int] = []
     for k, (proba, has_means) in enumerate(guesses):
@@ -93,16 +94,20 @@ def add_second_starts(restarts: Restarts) -> None:
     restarts.add(starts, families)
 
 
-def _pilots(values: NDArray, sizes: Sizes) -> list[tuple[NDArray, Sizes, bool]]:
-    """What each pilot sees, its order, and whether it has means; the best first."""
-    dim, lags = sizes.state_dim, sizes.order + 1
-    scores = predictable_scores(values, lags, sizes.n_processes * dim)
-    levels = whitened(values, _MAX_LEVELS)
-    pilots = [
-        (scores[:, :dim], lags, False),  # regimes that differ in their dynamics
-        (levels, 0, True),  # the hidden Markov model that zero loadings leave
-        (levels, 1, True),
-    ]
-    if scores.shape[1] > dim:  # regimes whose processes move different channels
-        pilots.insert(1, (scores, 1, False))
-    return [(part, replace(sizes, order=order), means) for part, order, means in pilots]
+def _pilot(rows: Rows, problem: Problem, kind: str) -> list[tuple[NDArray, bool]]:
+    """One pilot's regimes, and whether it has means. Workers hold the rows already.
+
+    "dynamics" sees one state's worth of channels, and "processes" those of all
+    processes. "markov" is the hidden Markov model that zero loadings leave, and
+    "levels" adds a lag to it.
+    """
+    sizes, values = problem.constraints.sizes, problem.features(rows).values
+    has_means, lags = kind in ("markov", "levels"), sizes.order + 1
+    if has_means:
+        scores = whitened(values, _MAX_LEVELS)
+    else:
+        n_states = sizes.n_processes if kind == "processes" else 1
+        scores = predictable_scores(values, lags, n_states * sizes.state_dim)
+    order = {"dynamics": lags, "processes": 1, "markov": 0, "levels": 1}[kind]
+    found = pilot_proba(rows, scores, replace(sizes, order=order), has_means)
+    return [(proba, has_means) for proba in found]

@@ -33,7 +33,7 @@ _MIN_GAIN = 0.02
 _CORRELATION_COST = 2.0
 
 
-def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -> int:
+def choose_state_dim(rows: Rows, constraints: Constraints) -> int:
     """Count the directions that the past predicts, or whose variance switches.
 
     A rough "var" tells the regimes. A direction counts if it gains more likelihood
@@ -59,7 +59,7 @@ def choose_state_dim(rows: Rows, constraints: Constraints, n_jobs: int | None) -
         scores = np.hstack(
             [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
         )
-        for proba in pilot_proba(rows, scores, sizes, False, n_jobs):
+        for proba in pilot_proba(rows, scores, sizes, False):
             count = max(
                 -(-overall // sizes.n_processes),
                 # Among few variables, a weak direction stands out more easily.
