@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 import skssm
 from skssm._utils.persistence import FORMAT_VERSION
 from skssm.datasets import load_camera, make_frontier, make_patches, make_switching
-from skssm.frontier import Translog
+from skssm.frontier import Translog, TranslogFrontier
 
 FOLDER = Path(__file__).parent
 
@@ -99,6 +99,15 @@ def cases():
     hamilton = skssm.MarkovSwitchingRegressor(order=1, form="mean", **roles)
     yield "hamilton", hamilton, inputs[["subject", "b", "z"]], inputs["a"].to_numpy()
 
+    days = pd.date_range("2001", periods=330).delete(slice(100, 130))
+    dated = series[[*"abc"]].set_axis(days)
+    lasting = {"duration": 60, "tol": 1e-4, "random_state": 0}
+    factored = skssm.SwitchingStateSpace(state_dim=2, collapse="factored", **lasting)
+    yield "factored", factored, dated, None
+    poisson = {"model": "var", "order": 0, "distribution": "poisson"}
+    events = np.round(series[[*"abc"]].abs())
+    yield "poisson", skssm.SwitchingStateSpace(**poisson, **lasting), events, None
+
     # Small images share the mixtures that fit learns, and so the model stores them.
     tiles = load_camera()[96:192, 192:288].reshape(12, 8, 12, 8).swapaxes(1, 2)
     counts = np.random.default_rng(0).poisson(tiles.reshape(-1, 8, 8) / 8) * 1.0
@@ -117,7 +126,11 @@ def cases():
     yield "selector", skssm.StochasticFrontierSelector(forced=["a"], **panel), firms, y
     components = {"panel": "four_component", "noise_determinants": ["c"]}
     yield "four_component", type(regressor)(**components, **panel), firms, y
-    yield "translog", Translog(**panel), firms.assign(**np.exp(firms[[*"abc"]])), None
+    yield "serial", type(regressor)(serial_correlation=True, **panel), firms, y
+    levels = firms.assign(**np.exp(firms[[*"abc"]]))
+    yield "translog", Translog(**panel), levels, None
+    study = TranslogFrontier(type(regressor)(**panel), trend=True, monotonic=True)
+    yield "translog_frontier", study, levels, np.exp(y)
 
 
 if __name__ == "__main__":
