@@ -419,3 +419,19 @@ def test_regimes_that_alternate_under_a_trend_are_found():
     model = SwitchingStateSpace(model="var", n_init=10, random_state=0)
     given = SwitchingStateSpace(model="var").fit(X, regimes=quarters % 2)
     assert model.fit(X).log_likelihood_ > given.log_likelihood_ - 0.1
+
+
+def test_steep_trends_are_not_lost_in_rounding():
+    """Each step has a deviation of 0.05. Without a floor, the fit ends 340 nats short."""
+    steps = 1 + 0.05 * np.random.default_rng(0).normal(size=(1500, 2))
+    model = SwitchingStateSpace(1, state_dim=2, outlier_ratio=None)
+    ideal = -steps.size * (np.log(0.05) + np.log(2 * np.pi * np.e) / 2)
+    assert model.fit(steps.cumsum(axis=0)).log_likelihood_ > ideal - 200
+
+
+def test_a_model_with_many_parameters_stops_before_it_only_overfits():
+    """With tol=1e-5 it is still climbing after 500 steps, and scores -11.80."""
+    X = make_switching(600, 30, random_state=0)[0]
+    model = SwitchingStateSpace(3, state_dim=3, n_init=1, random_state=0).fit(X[:300])
+    assert model.converged_
+    assert model.score(X[300:]) > -11.9
