@@ -422,7 +422,7 @@ def test_regimes_that_alternate_under_a_trend_are_found():
 
 
 def test_steep_trends_are_not_lost_in_rounding():
-    """Each step has a deviation of 0.05. Without a floor, the fit ends 340 nats short."""
+    """Steps have a deviation of 0.05. Without a floor, the fit loses 340 nats."""
     steps = 1 + 0.05 * np.random.default_rng(0).normal(size=(1500, 2))
     model = SwitchingStateSpace(1, state_dim=2, outlier_ratio=None)
     ideal = -steps.size * (np.log(0.05) + np.log(2 * np.pi * np.e) / 2)
