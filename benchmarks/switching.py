@@ -1,9 +1,9 @@
-"""Speed, maxima, memory and bootstrap coverage of SwitchingStateSpace.
+"""Speed, maxima and memory of SwitchingStateSpace.
 
     python benchmarks/switching.py [part ...]
 
-The parts are speed, regimes, diagonal, dynamax, gaps, methods, maxima, memory and
-coverage; the default is "speed" and "memory". Times are CPU seconds on one thread.
+The parts are speed, regimes, diagonal, dynamax, gaps, methods, maxima and memory;
+the default is "speed" and "memory". Times are CPU seconds on one thread.
 "maxima" needs series that cannot be distributed, in the folder that
 SKSSM_REFERENCE_DATA names. Whole fits on large inputs are in search.py.
 """
@@ -13,7 +13,6 @@ import logging
 import os
 import sys
 import warnings
-from collections import defaultdict
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -23,7 +22,6 @@ import pandas as pd
 from _measure import cpu_seconds, peak_megabytes
 from hmmlearn.hmm import GaussianHMM
 from scipy.optimize import linear_sum_assignment
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import confusion_matrix
 from statsmodels.datasets import macrodata
@@ -382,40 +380,10 @@ def memory():
         print(f"1000000 x 10, {name}:", ", ".join(peaks), "(target 2000 MB)")
 
 
-def coverage(n_series=25, n_resamples=100, level=0.9):
-    """How often the intervals hold the truth, over all entries and series."""
-    for name in ("observations", "dynamics", "var"):
-        drawn = make_switching(1, 4, model=name, return_truth=True, random_state=0)
-        truth = drawn[2].model
-        noise_type = "full" if name == "var" else "spherical"
-        moments, above = truth.regime_moments(), np.triu_indices(4, 1)
-        targets = {
-            "transmat": (truth.transmat_, np.diag_indices(2)),
-            "covariance": (moments.covariance, (..., *np.triu_indices(4))),
-            "correlation": (moments.correlation, (..., *above)),
-            "partial_correlation": (moments.partial_correlation, (..., *above)),
-        }
-        hits = defaultdict(list)
-        for seed in range(n_series):
-            X, _ = truth.sample(1000, random_state=seed)
-            model = clone(truth).set_params(noise_type=noise_type, random_state=seed)
-            result = model.fit(X).bootstrap(X, n_resamples)
-            for method in ("percentile", "basic", "normal"):
-                for quantity, (value, entries) in targets.items():
-                    lower, upper = result.interval(quantity, level, method)
-                    hits[quantity, method].append(
-                        ((lower <= value) & (value <= upper))[entries]
-                    )
-        print(f"{name}: coverage of {level:.0%} intervals over {n_series} series")
-        print(
-            pd.Series({key: np.mean(x) for key, x in hits.items()}).unstack().round(3)
-        )
-
-
 if __name__ == "__main__":
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", ConvergenceWarning)
-    jobs = speed, regimes, diagonal, dynamax, gaps, methods, maxima, memory, coverage
+    jobs = speed, regimes, diagonal, dynamax, gaps, methods, maxima, memory
     parts = {job.__name__: job for job in jobs}
     for part in sys.argv[1:] or ["speed", "memory"]:
         parts[part]()
