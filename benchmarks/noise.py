@@ -3,7 +3,7 @@
     python benchmarks/noise.py [SECTION ...] [--quality fast]
 
 The section "real" uses pairs of noisy and clean images that cannot be distributed: set
-SKSSM_REFERENCE_DATA to a folder that holds them in patches/real/.
+SKSSM_REFERENCE_DATA to a folder that holds them in patches/real/ and patches/field/.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
 
 PICTURES = ["astronaut", "brick", "camera", "cell", "coffee", "coins"]
+UNSEEN = ["brick", "chelsea", "grass"]
 
 
 def pictures():
@@ -51,27 +52,66 @@ def row(label, values, style="10.2f"):
     print(f"{label[:30]:32}" + "".join(f"{value:{style}}" for value in values))
 
 
-def real(denoise):
-    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "patches", "real")
-    for title, patterns in [
-        ("Fluorescence", ["fmd", "w2s"]),
-        ("Cameras", ["cc", "polyu"]),
+def real_pairs():
+    """Yield a source, a noisy image, its reference, and the variance of that."""
+    folder = Path(os.environ["SKSSM_REFERENCE_DATA"], "patches")
+    for source, pattern in [
+        ("Fluorescence", "real/[fw]*_*.npz"),
+        ("Camera JPEGs", "real/[cp]*.npz"),
+        ("Phones", "field/phone_*.npz"),
     ]:
-        row(f"\n{title}, dB", ["noisy", "blind", "NL-means", "blur"], ">10")
-        scores = []
-        for path in sorted(p for start in patterns for p in folder.glob(f"{start}_*")):
-            noisy, clean = (
-                np.load(path)[key].astype(float) for key in ["noisy", "clean"]
-            )
-            results = [
-                noisy,
-                denoise(noisy, channel_axis=axis(noisy)),
-                nl_means(noisy),
-                ndimage.gaussian_filter(noisy, 1.5, axes=(0, 1)),
-            ]
-            scores.append([psnr(result, clean, 255) for result in results])
-            row(path.stem, scores[-1])
-        row("mean", np.mean(scores, axis=0))
+        for path in sorted(folder.glob(pattern)):
+            yield source, np.load(path)["noisy"], np.load(path)["clean"], 0
+    repeats = np.load(folder / "field" / "ct.npz")["repeats"]
+    for index, scan in enumerate(repeats):
+        others = np.delete(repeats, index, axis=0)
+        variance = others.var(axis=0, ddof=1).mean() / len(others)
+        yield "CT phantom", scan, others.mean(axis=0), variance
+    for source, name in [("Brain slices", "epi"), ("Bone scan", "bone_scan")]:
+        first, second = np.load(folder / "field" / f"{name}.npz").values()
+        shape = (-1, *first.shape[-2:])
+        for one, other in zip(first.reshape(shape), second.reshape(shape), strict=True):
+            yield source, one, other, np.mean((1.0 * one - other) ** 2) / 2
+
+
+def gains(denoise, noisy, reference, variance=0):
+    """Return the dB gained blind, by NL-means, and by the best Gaussian blur."""
+    noisy, widths = noisy.astype(float), [0, 0.4, 0.5, 0.7, 1, 1.4, 2, 3, 4]
+    results = [denoise(noisy, channel_axis=axis(noisy)), nl_means(noisy)]
+    results += [ndimage.gaussian_filter(noisy, width, axes=(0, 1)) for width in widths]
+    errors = np.array([np.mean((r - reference) ** 2) - variance for r in results])
+    blind, peer, *blurs = 10 * np.log10(errors[2] / errors)
+    return blind, peer, max(blurs)
+
+
+def gain_table(title, scores):
+    row(f"\n{title}", ["blind", "worst", "NL-means", "best blur"], ">10")
+    for name, values in scores.items():
+        blind, peer, blur = np.transpose(values)
+        row(
+            f"{name} ({len(blind)})",
+            [blind.mean(), blind.min(), peer.mean(), blur.mean()],
+        )
+
+
+def real(denoise):
+    scores = {}
+    for source, *pair in real_pairs():
+        scores.setdefault(source, []).append(gains(denoise, *pair))
+    gain_table("Real noise, dB gained", scores)
+
+
+def weak(denoise):
+    """Pictures that the networks were not trained on, with little noise or none."""
+    rng, cuts = np.random.default_rng(0), [np.s_[:192, :192], np.s_[-192:, -192:]]
+    crops = [getattr(data, name)()[cut] for name in UNSEEN for cut in cuts]
+    scores = {
+        f"sigma {sigma}": [gains(denoise, rng.normal(c, sigma), c) for c in crops]
+        for sigma in [2, 5]
+    }
+    gain_table("Weak noise, dB gained", scores)
+    changes = [np.std(denoise(1.0 * c, channel_axis=axis(c)) - c) for c in crops]
+    row("no noise: lowest PSNR", [20 * np.log10(255 / max(changes))])
 
 
 def simulations(rng):
@@ -142,7 +182,7 @@ def speed(denoise):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in [real, simulated, speed]}
+    sections = {section.__name__: section for section in [real, weak, simulated, speed]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--quality", default="best")

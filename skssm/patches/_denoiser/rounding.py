@@ -79,7 +79,8 @@ def _loss(denoised: NDArray, sigma: NDArray, least: float) -> float:
         return 0.0
     grid, errors = Grid.spread(denoised.shape, 8, 500), []
     for c in channels:
-        power = grid.basis.transform(grid.read(denoised[..., c]))[1] ** 2
+        coefficients = grid.basis.transform(grid.read(denoised[..., c]))[1]
+        power = coefficients[:, len(grid.basis.shading) - 1 :].astype(float) ** 2
         variance = sigma[c] ** 2
         kept = np.mean(power / (power + variance)) if power.size else 1.0
         rounding = _ROUNDING_VARIANCE / (3 * _ROUNDING_VARIANCE + variance)

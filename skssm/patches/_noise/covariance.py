@@ -66,13 +66,12 @@ def stationary_covariance(lags: NDArray, shape: tuple[int, ...]) -> NDArray:
     return blocks.swapaxes(1, 2).reshape(len(lags) * places.shape[1], -1)
 
 
-def channel_directions(values: NDArray, n_independent: float) -> NDArray:
-    """Return orthonormal rows along which the noise in ``values`` is uncorrelated.
+def channel_directions(covariance: NDArray, n_independent: float = np.inf) -> NDArray:
+    """Return orthonormal rows along which the channels' noise is uncorrelated.
 
-    ``values`` (n, channels) hold noise of about unit variance. Directions without
+    ``covariance`` has a diagonal of about 1. Directions without
     noise, as when grey is stored as RGB, are left out.
     """
-    covariance = values.T @ values / len(values)
     spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
     least = _MIN_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
     between = np.abs(covariance * (1 - identity))

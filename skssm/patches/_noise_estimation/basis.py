@@ -1,24 +1,27 @@
-"""The basis in which the noise of a small block of pixels is measured."""
+"""The basis in which the spectrum of a small block of pixels is measured."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
 # A block with fewer pixels cannot spare six of them for its shading.
 _MIN_SHADED = 24
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Basis:
-    """An orthonormal basis of a block: its shading, and the DCT of the rest."""
+    """The DCT of a block, with polynomials in place of its lowest frequencies.
+
+    Smooth shading then stays in those few terms, and leaks into no others.
+    """
 
     shape: tuple[int, int]
     shading: NDArray  # (terms, pixels): a quadratic surface, or only the mean
-    vectors: NDArray  # (pixels - terms, pixels)
-    orders: NDArray  # (2, pixels - terms): the DCT indices
+    vectors: NDArray  # (pixels - 1, pixels): all but the mean, the shading first
+    orders: NDArray  # (2, pixels - 1): the DCT indices
 
     @cached_property
     def frequencies(self) -> NDArray:
@@ -30,34 +33,33 @@ class Basis:
         """The length of each frequency."""
         return np.hypot(*self.frequencies)
 
-    @cached_property
-    def high(self) -> NDArray:
-        """The mask of the upper half of the frequencies."""
-        return self.radii >= np.median(self.radii)
-
     def transform(self, values: NDArray) -> tuple[NDArray, NDArray]:
         """Return the means and the coefficients of blocks, (blocks, pixels).
 
-        Gaps are filled with the shading of the known pixels, and the coefficients are
-        scaled up so that white noise keeps its variance.
+        Gaps are filled with the shading of the known pixels, and the detail is scaled
+        up so that white noise keeps its variance.
         """
-        known, shading = ~np.isnan(values), self.shading
-        counts = np.count_nonzero(known, axis=1)
-        values = np.where(known, values, 0)
-        means = values.sum(axis=1) / np.maximum(counts, 1)
-        values -= means[:, None]
-        if len(partial := np.flatnonzero(counts < known.shape[1])):
-            known, rest = known[partial], values[partial] * known[partial]
+        means, shading = values.mean(axis=1), self.shading
+        coefficients = (values - means[:, None]).astype(np.float32) @ self.vectors.T
+        if len(partial := np.flatnonzero(np.isnan(means))):
+            known = ~np.isnan(values[partial])
+            counts, rest = known.sum(axis=1), np.where(known, values[partial], 0)
+            means[partial] = rest.sum(axis=1) / np.maximum(counts, 1)
+            rest -= known * means[partial, None]
             normal = np.tensordot(known, shading[:, None] * shading, (1, 2))
             normal += 1e-9 * np.eye(len(shading))
-            fitted = np.linalg.solve(normal, (rest @ shading.T)[..., None])[..., 0]
-            freedom = np.maximum(counts[partial, None] - len(shading), 1)
-            rest -= known * (fitted @ shading)
-            values[partial] = rest * np.sqrt(len(self.vectors) / freedom)
-        return means, values @ self.vectors.T
+            moments = rest @ shading.T
+            rest -= known * (
+                np.linalg.solve(normal, moments[..., None])[..., 0] @ shading
+            )
+            freedom = np.maximum(counts[:, None] - len(shading), 1)
+            rest *= np.sqrt((known.shape[1] - len(shading)) / freedom)
+            coefficients[partial] = rest.astype(np.float32) @ self.vectors.T
+            coefficients[partial, : len(shading) - 1] = moments[:, 1:]
+        return means, coefficients
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)
 def block_basis(shape: tuple[int, int]) -> Basis:
     """Return the basis of blocks of this shape."""
     orders = np.indices(shape).reshape(2, -1)
@@ -66,4 +68,19 @@ def block_basis(shape: tuple[int, int]) -> Basis:
     powers = np.prod(orders[:, None] ** orders[:, low, None], axis=0)
     vectors, triangle = np.linalg.qr(np.vstack([powers, cosines[~low]]).T)
     vectors = (vectors * np.sign(np.diag(triangle))).T
-    return Basis(shape, vectors[: len(powers)], vectors[len(powers) :], orders[:, ~low])
+    orders = np.hstack([orders[:, low], orders[:, ~low]])[:, 1:]
+    return Basis(shape, vectors[: len(powers)], vectors[1:].astype(np.float32), orders)
+
+
+def band_means(
+    radii: NDArray, edges: tuple[float, ...], among: ArrayLike = True
+) -> NDArray:
+    """Return the (frequencies, bands) matrix that averages within rings.
+
+    Only the frequencies ``among`` count. A ring that has none takes the nearest.
+    """
+    lower, upper = np.array(edges), np.append(edges[1:], np.inf)
+    distances = np.maximum(lower - radii[:, None], radii[:, None] - upper).clip(0)
+    distances += 10 * np.logical_not(among).reshape(-1, 1)
+    members = distances == distances.min(axis=0)
+    return (members / members.sum(axis=0)).astype(np.float32)

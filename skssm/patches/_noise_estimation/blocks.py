@@ -15,27 +15,20 @@ from numpy.typing import NDArray
 from skssm.patches._input.images import as_float
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
 from skssm.patches._noise_estimation.basis import Basis, block_basis
-from skssm.patches._noise_estimation.graphics import Look, noisy_blocks
 
-# Blocks that overlap more than this many times cost time and add no information.
-_MAX_OVERLAP = 6
+# Blocks that overlap more than this many times cost time and add little information,
+# unless they are fewer than the second number.
+_MAX_OVERLAP, _FEW_BLOCKS = 1.5, 100
 # The share of the blocks that counts as of unusual brightness.
-_EXTREME = 0.02
-# In typical steps between neighbours. The squares of larger values overflow float32.
-_MAX_FLOAT32_CONTRAST = 1e12
+_EXTREME = 0.01
+# In typical steps between neighbours. The power of larger values overflows float32.
+_MAX_FLOAT32_CONTRAST = 1e9
 # Larger values mark missing data, and their differences could overflow.
 _SENTINEL = 1e300
 # A block with a larger share of missing or of clipped pixels says little of the noise.
 _MAX_LOST = 0.75
 # In mean absolute deviations of a block (5.6 sigmas). Beyond it a pixel is an impulse.
 _IMPULSE = 7.0
-# In rounding steps. A picture counts as having at least this contrast, so that the
-# faint noise of a blank wall is not taken for its texture.
-_MIN_CONTRAST = 30.0
-# Fewer images give no useful variance at a single pixel.
-_MIN_IMAGES = 30
-# More images, or more pixels along a side, would add no useful precision to it.
-_BOUNDING_IMAGES, _BOUNDING_SIDE = 500, 20
 # The ratio of amplitudes at neighbouring frequencies that only a mosaic reaches, and
 # the number of independent blocks below which chance may reach it too.
 _MOSAIC, _MIN_MOSAIC_BLOCKS = 3.0, 25
@@ -65,7 +58,7 @@ class Grid:
         room = np.array(shape[:-1])
         room[[1 + rows, 1 + columns]] -= pitch * (np.array(block) - 1)
         size, area = np.prod(shape[:-1], dtype=float), block[0] * block[1]
-        count = int(min(count, _MAX_OVERLAP * size / area))
+        count = int(min(count, _FEW_BLOCKS + _MAX_OVERLAP * size / area))
         stride = min(np.sqrt(size / count / area), 0.9) * np.array(block)
         lines = [np.arange(length) for length in room]
         for axis, step in zip((1 + rows, 1 + columns), stride, strict=True):
@@ -117,6 +110,14 @@ class Grid:
         """Return the grid of the ``chosen`` blocks."""
         return replace(self, corners=self.corners[:, chosen])
 
+    def along_depth(self, lag: int) -> Self:
+        """Return the same blocks, ``lag`` planes further into a volume, or back."""
+        (axis,), corners = {0, 1, 2} - set(self.plane), self.corners.copy()
+        planes, depth = corners[1 + axis], self.spatial[axis]
+        lag = min(lag, depth // 2)
+        planes += np.where(planes + lag < depth, lag, -lag)
+        return replace(self, corners=corners)
+
     def read(self, channel: NDArray) -> NDArray:
         """Return the (blocks, pixels) of one ``channel``, (n_images, *spatial)."""
         axes = tuple(1 + axis for axis in self.plane)
@@ -133,105 +134,121 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """The blocks of one channel that show noise, in a unit of their own."""
+class Channel:
+    """One channel of the images, and a unit in which its noise is of order 1."""
 
-    channel: NDArray  # (n_images, *spatial), as the user holds it
-    grid: Grid
-    usable: NDArray  # the mask of these blocks among all that were measured
-    values: NDArray  # (blocks, pixels), with NaN for gaps
-    means: NDArray  # (blocks,)
-    coefficients: NDArray  # (blocks, frequencies)
-    clipped: NDArray  # (2, blocks): the shares of pixels at the lower and upper limit
-    unit: float  # in the image's units
+    pixels: NDArray  # (n_images, *spatial), as the user holds them
+    unit: float  # in the image's units: the typical step between neighbours
     origin: float  # in the image's units
-    step: float  # the least difference between pixels
-    look: Look
+    step: float  # the least difference between pixels, in the unit
+    limits: tuple[float, float] = (-np.inf, np.inf)  # of clipping, in the unit
 
     @classmethod
-    def measure(cls, grid: Grid, channel: NDArray) -> Self:
-        """Measure one ``channel``, (n_images, *spatial)."""
-        basis = grid.basis
-        values, unit, origin, step = _normalized(grid.read(channel))
-        limits = clipping_limits(values, sigma=1.0)
-        clipped = np.array([np.mean(values == limit, axis=1) for limit in limits])
-        means, coefficients = basis.transform(values)
-        usable, look = noisy_blocks(values, coefficients, basis, step)
-        clipped[0] *= look is not Look.SPARSE
-        hit = _drop_impulses(values, coefficients @ basis.vectors, step)
-        means[hit], coefficients[hit] = basis.transform(values[hit])
-        gaps = np.isnan(values).mean(axis=1)
-        usable &= (gaps <= _MAX_LOST) & (clipped.sum(axis=0) <= _MAX_LOST)
-        # Blocks with gaps are less exact than intact ones, so they are a last resort.
-        if 4 * np.count_nonzero(usable & (gaps == 0)) > np.count_nonzero(usable):
-            usable &= gaps == 0
-        means, coefficients = means[usable], coefficients[usable]
-        return cls(
-            channel,
-            grid.select(usable),
-            usable,
-            values[usable],
-            means,
-            coefficients,
-            clipped[:, usable],
-            unit,
-            origin,
-            step,
-            look,
+    def sampled(cls, pixels: NDArray, values: NDArray) -> Self:
+        """Take the unit from ``values``, (blocks, pixels), by medians."""
+        few = values[:: 1 + values.size // 20_000]
+        few = np.where(np.abs(few) < _SENTINEL, few, np.nan)
+        steps = np.abs(np.diff(few))
+        varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
+        if steps.size == 0:
+            return cls(pixels, np.inf, 0.0, 0.0)
+        unit, origin = (np.sort(part)[(len(part) - 1) // 2] for part in (steps, varied))
+        channel = cls(pixels, unit, origin, steps.min() / unit)
+        return replace(channel, limits=clipping_limits(channel.scaled(values), 1.0))
+
+    def scaled(self, values: NDArray) -> NDArray:
+        """Return ``values`` in the unit, with NaN for sentinels."""
+        with np.errstate(over="ignore"):
+            values = values - self.origin
+            values /= self.unit
+        values[np.abs(values) > _MAX_FLOAT32_CONTRAST] = np.nan
+        return values
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks of one channel, in its unit."""
+
+    channel: Channel
+    grid: Grid
+    values: NDArray  # (blocks, pixels), with NaN for gaps and impulses
+    means: NDArray  # (blocks,)
+    coefficients: NDArray  # (blocks, frequencies)
+    lost: NDArray  # (3, blocks): the shares clipped below, clipped above, and missing
+
+    @classmethod
+    def measure(
+        cls, grid: Grid, channel: Channel, values: NDArray | None = None
+    ) -> Self:
+        """Measure a ``channel``, whose ``values`` on the grid may have been read."""
+        values = channel.scaled(grid.read(channel.pixels) if values is None else values)
+        means, coefficients = grid.basis.transform(values)
+        lost = np.zeros((3, len(means)))
+        for side in np.flatnonzero(np.isfinite(channel.limits)):
+            lost[side] = np.mean(values == channel.limits[side], axis=1)
+        terms = len(grid.basis.shading) - 1
+        detail = coefficients[:, terms:] @ grid.basis.vectors[terms:]
+        hit = _drop_impulses(values, detail, channel.step)
+        means[hit], coefficients[hit] = grid.basis.transform(values[hit])
+        lost[2] = np.isnan(values).mean(axis=1)
+        return cls(channel, grid, values, means, coefficients, lost)
+
+    def select(self, chosen: NDArray) -> "Blocks":
+        """Return the ``chosen`` blocks."""
+        grid, lost = self.grid.select(chosen), self.lost[:, chosen]
+        values, means = self.values[chosen], self.means[chosen]
+        return Blocks(
+            self.channel, grid, values, means, self.coefficients[chosen], lost
         )
 
-    def __len__(self) -> int:
-        return len(self.means)
+    @cached_property
+    def usable(self) -> NDArray:
+        """Which blocks can show noise: not padding, drawn ramps or large holes.
+
+        Sparse photons and drawings have a flat corner in most blocks. Those are kept
+        then, for the network to tell apart.
+        """
+        basis, gaps = self.grid.basis, self.lost[2]
+        detail = self.coefficients[:, len(basis.shading) - 1 :]
+        spreads = np.sqrt(np.einsum("nf,nf->n", detail, detail) / detail.shape[1])
+        usable = (spreads > 1e-5) & (self.lost.sum(axis=0) <= _MAX_LOST)
+        if not usable.any():
+            return usable
+        # Rounding roughens a ramp by 0.29 steps.
+        ramp = max(0.4 * self.channel.step, 1e-4)
+        if np.median(spreads[usable]) > 10 * ramp:
+            usable &= spreads > ramp
+        usable &= gaps <= np.median(gaps[usable]) + 0.15
+        inside = usable & ~self.has_flat_corner
+        return inside if 10 * inside.sum() > usable.sum() else usable
+
+    @cached_property
+    def has_flat_corner(self) -> NDArray:
+        """Which blocks have 16 equal pixels in a corner, as those beside padding do."""
+        height, width = self.grid.basis.shape
+        rows = min(height, 16 // min(width, 4))
+        pixels = self.values.reshape(-1, height, width)
+        flat = np.zeros(len(pixels), dtype=bool)
+        for down, across in [(1, 1), (1, -1), (-1, 1), (-1, -1)]:
+            corner = pixels[:, ::down, ::across][:, :rows, : 16 // rows]
+            (some,) = np.nonzero(corner[:, 0, 0] == corner[:, -1, -1])
+            flat[some] |= np.all(corner[some] == corner[some, :1, :1], axis=(1, 2))
+        return flat
+
+    @property
+    def zero(self) -> float:
+        """The image's zero, in the unit."""
+        return -self.channel.origin / self.channel.unit
 
     @property
     def brightness(self) -> NDArray:
         """The blocks' means, from the image's zero."""
-        return self.means + self.origin / self.unit
+        return self.means - self.zero
 
     @cached_property
-    def fine(self) -> NDArray:
-        """Each block's mean power at high frequencies."""
-        return np.mean(self.coefficients[:, self.grid.basis.high] ** 2, axis=1)
-
-    @cached_property
-    def known(self) -> NDArray:
-        """The share of each block's pixels that are no gap."""
-        return np.mean(~np.isnan(self.values), axis=1)
-
-    @property
     def darkest(self) -> float:
         """The least pixel, from the image's zero."""
-        return float(np.nanmin(self.values) + self.origin / self.unit)
-
-    @property
-    def contrast(self) -> float:
-        """The variance of the picture, without its few most extreme blocks."""
-        squares = np.mean(self.coefficients**2, axis=1)
-        squares += (self.means - np.median(self.means)) ** 2
-        variance = np.minimum(squares, np.quantile(squares, 0.98)).mean()
-        return variance + (_MIN_CONTRAST * self.step) ** 2
-
-    @cached_property
-    def most_variance(self) -> float:
-        """A bound on the noise's variance in a stack of images, or infinity.
-
-        Tiny images are all edges. But noise changes every pixel from image to image,
-        also those of a margin that the pictures leave empty.
-        """
-        if len(self.channel) < _MIN_IMAGES:
-            return np.inf
-        steps = [1 + side // _BOUNDING_SIDE for side in self.channel.shape]
-        steps[0] = 1 + len(self.channel) // _BOUNDING_IMAGES
-        some = self.channel[*(slice(None, None, step) for step in steps)]
-        values = self.normalized(as_float(some)).reshape(len(some), -1)
-        values = values[:, ~np.isnan(values).any(axis=0)]
-        piled = np.mean(values == values.min(axis=0), axis=0)
-        piled += np.mean(values == values.max(axis=0), axis=0)
-        variances = (values.var(axis=0) / kept_variance(piled))[piled <= _MAX_LOST]
-        if len(variances) == 0:
-            return np.inf
-        # The factor makes up for sampling error, which spreads the variances.
-        return float(np.quantile(variances, 0.1) * (1 + 2 * np.sqrt(2 / len(values))))
+        return float(np.nanmin(self.values) - self.zero)
 
     @property
     def is_mosaic(self) -> bool:
@@ -239,54 +256,32 @@ class Blocks:
 
         The highest frequency along an axis then stands far above the next one.
         """
-        basis = self.grid.basis
-        if min(basis.shape) < 8 or len(self) < _MIN_MOSAIC_BLOCKS * self.grid.overlap:
+        basis, count = self.grid.basis, self.usable.sum()
+        if min(basis.shape) < 8 or count < _MIN_MOSAIC_BLOCKS * self.grid.overlap:
             return False
         sizes = np.zeros(basis.shape)
-        sizes[*basis.orders] = np.median(np.abs(self.coefficients), axis=0)
+        sizes[*basis.orders] = np.median(
+            np.abs(self.coefficients[self.usable][:: 1 + count // 200]), axis=0
+        )
         highest = np.array([[-1, -1, 0], [-1, 0, -1]])
-        return bool(np.any(sizes[*highest] > _MOSAIC * sizes[*(2 * highest)]))
+        # The mosaic itself leaks into the third highest, at a third of its size.
+        below = np.maximum(sizes[*(2 * highest)], sizes[*(3 * highest)] / 2)
+        return bool(np.any(sizes[*highest] > _MOSAIC * below))
 
-    def normalized(self, pixels: NDArray) -> NDArray:
-        """Return other ``pixels`` of the channel in the blocks' unit."""
-        return _in_unit(pixels, self.unit, self.origin)
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of the variance that clipping leaves in each block."""
+        return kept_variance(self.lost[0] + self.lost[1])
 
-    def kept(self, lower: bool = True) -> NDArray:
-        """Return the share of the variance that clipping leaves in each block."""
-        share = self.clipped[1] + lower * self.clipped[0]
-        return kept_variance(share) if share.any() else np.ones(len(share))
-
-
-def shared(channels: list[Blocks]) -> list[NDArray]:
-    """Return, for each channel, the mask of its blocks that all channels have."""
-    common = np.all([blocks.usable for blocks in channels], axis=0)
-    return [common[blocks.usable] for blocks in channels]
+    @cached_property
+    def kept_above(self) -> NDArray:
+        """The same, if a pile of darkest pixels is not due to clipping."""
+        return kept_variance(self.lost[1])
 
 
-def _normalized(values: NDArray) -> tuple[NDArray, float, float, float]:
-    """Centre and scale by medians; return these, and the least step in that unit."""
-    few = values[:: 1 + values.size // 40_000]
-    few = np.where(np.abs(few) < _SENTINEL, few, np.nan)
-    steps = np.abs(np.diff(few))
-    varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
-    if steps.size == 0:
-        return np.zeros_like(values), 1.0, 0.0, 0.0
-    unit = np.quantile(steps, 0.5, method="lower")
-    origin = np.quantile(varied, 0.5, method="lower")
-    return _in_unit(values, unit, origin), unit, origin, steps.min() / unit
-
-
-def _in_unit(values: NDArray, unit: float, origin: float) -> NDArray:
-    with np.errstate(over="ignore"):
-        values = values - origin
-        values /= unit
-    values[np.abs(values) > _MAX_FLOAT32_CONTRAST] = np.nan
-    return values
-
-
-def _drop_impulses(values: NDArray, residuals: NDArray, step: float) -> NDArray:
+def _drop_impulses(values: NDArray, detail: NDArray, step: float) -> NDArray:
     """Turn hot pixels and stars into gaps, in place; return the blocks that had any."""
-    sizes = np.abs(residuals, out=residuals)
+    sizes = np.abs(detail, out=detail)
     impulses = sizes > _IMPULSE * sizes.mean(axis=1, keepdims=True)
     hit = np.flatnonzero(impulses.any(axis=1))
     # Single photons stand out as much, but from pixels that are often equal.

@@ -1,83 +1,67 @@
-"""Estimating noise: measure blocks, fit each model to them, and keep the best."""
+"""Estimating noise: measure blocks, choose a level model, then find the spectrum.
+
+One network chooses how the level varies, and that model is fitted to each channel. A
+second says how much of what is left, in each band of frequencies, is noise. Both were
+trained on simulations, the second for the error that the denoiser then makes, so it
+reports less where noise cannot be told from the picture.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from skssm.patches._noise.covariance import Covariance
-from skssm.patches._noise.record import Noise, as_given, described
-from skssm.patches._noise_estimation.blocks import Blocks, Grid
-from skssm.patches._noise_estimation.correlation import (
-    along_depth,
-    coloured_covariance,
-    white_covariance,
+from skssm.patches._noise.record import KINDS, Noise, as_given, described
+from skssm.patches._noise_estimation.blocks import Blocks, Channel, Grid
+from skssm.patches._noise_estimation.features import (
+    Source,
+    level_features,
+    sources,
 )
-from skssm.patches._noise_estimation.graphics import Look
 from skssm.patches._noise_estimation.levels import (
     Counts,
     Curve,
+    Detail,
     Field,
     LevelModel,
     Line,
     Magnitude,
 )
-from skssm.patches._noise_estimation.likelihood import BlockLikelihood, Fit
-from skssm.patches._noise_estimation.spectrum import QuietSpectrum
-from skssm.patches._noise_estimation.whiteness import WhitenessTest, judge_spectrum
+from skssm.patches._noise_estimation.network import Network, load_network
+from skssm.patches._noise_estimation.quiet import TINY, quantiles
+from skssm.patches._noise_estimation.spectrum import relative_covariance
 
-_SIDE = 8
-# More blocks would add no useful precision. Half as many serve for each of several
-# channels, or to check a stated level.
-_MAX_BLOCKS = 3600
-# The model is chosen on at most this many channels, to save time.
-_JUDGING_CHANNELS = 3
-# Rounding makes errors of 0.29 steps, and a graphic may have been rounded repeatedly.
-_ROUNDING_STEPS = 0.6
-# Texture is harder to tell from noise that is correlated, or in blocks with a smaller
-# share of known pixels.
-_MIN_KNOWN = 0.9
+# The side and the number of the blocks. Narrow ones find the flat places and follow
+# the level, wide ones see longer lags, and more would add no useful precision.
+_NARROW, _WIDE = (8, 2000), (16, 500)
+# In rounding steps. Rounding makes errors of 0.29, and may have been done repeatedly.
+_ROUNDING_STEPS = 0.7
+# The probability by which the plainest model of a kind may trail and still be chosen.
+_PLAINEST_LEAD = 0.1
+# The odds that some level models need, as a wrong choice does harm. A wrong map follows
+# the texture. Without bright tissue, what looks Rician is likelier to be photon noise,
+# and removing its supposed bias has cost 11 dB.
+_ODDS = {"map": 2.5, "fine map": 2.5, "magnitude": 1.5, "magnitude map": 1.5}
+_DIM_ODDS = _ODDS | {"magnitude": 12, "magnitude map": 12, "photons": 0.33}
+# Tissue is this many times as bright as the darkest blocks.
+_TISSUE = 3.0
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """A level model, and what it must gain over a constant level to be chosen."""
-
-    kind: str
-    level: Callable[[Blocks], LevelModel]
-    # In nats per block. Under constant noise a picture's own grain gains nearly this
-    # much, as it goes with brightness and with place.
-    cost: float
-    # The same where texture is harder to tell from the noise.
-    unclear_cost: float
-    # One of these must be ahead, if this candidate is only a variant of them.
-    after: tuple[str, ...] = ()
-
-
-_CANDIDATES = {
-    "constant": Candidate("gaussian", Field, 0.0, 0.0),
-    "map": Candidate("gaussian", partial(Field, most_knots=4), 0.27, 0.6),
-    # Its dark pixels are tested too. A line fits a dark background a little better.
-    "magnitude": Candidate("rician", Magnitude, -0.05, -0.2),
-    "magnitude map": Candidate(
-        "rician", partial(Magnitude, most_knots=4), 0.25, 1.85, ("map", "magnitude")
-    ),
-    "clipped photons": Candidate(
-        "poisson", partial(Line.over, clipped=True), 0.07, 0.35
-    ),
-    "photons": Candidate("poisson", Line.over, 0.07, 0.35, ("clipped photons",)),
-    "counts": Candidate("poisson", Counts, 0.01, 0.05),
-    # A free line owes a small lead over plain counts to texture.
-    "counts after all": Candidate(
-        "poisson", Counts, -0.1, -0.5, ("clipped photons", "photons")
-    ),
-    "curve": Candidate("gaussian", Curve.over, 0.5, 2.5),
-    # A level that jumps, as between tiles, may suit the coarse map no better than none.
-    "fine map": Candidate(
-        "gaussian", partial(Field, most_knots=8), 0.4, 1.2, ("constant", "map")
-    ),
+# The level network's outputs, followed by one for a drawing, which has no noise. The
+# plainest model of each kind comes first.
+LEVEL_MODELS: dict[str, tuple[str, Callable[[Blocks], LevelModel]]] = {
+    "constant": ("gaussian", Field.over),
+    "map": ("gaussian", partial(Field.over, max_knots=4)),
+    "fine map": ("gaussian", partial(Field.over, max_knots=8)),
+    "curve": ("gaussian", Curve.over),
+    "photons": ("poisson", Line.over),
+    "clipped photons": ("poisson", partial(Line.over, clipped=True)),
+    "counts": ("poisson", Counts.over),
+    "magnitude": ("rician", Magnitude.over),
+    "magnitude map": ("rician", partial(Magnitude.over, max_knots=4)),
 }
 
 
@@ -86,7 +70,47 @@ class NoiseEstimate:
     """The noise that images show."""
 
     noise: Noise
-    ambiguous: bool  # whether texture or enlargement may have hidden the true noise
+    error: float = 0.0  # expected, in log sigma
+
+
+class Survey:
+    """The ``narrow`` blocks of a channel that may have noise, and fits to them."""
+
+    def __init__(self, index: int, narrow: Blocks, wide: Grid) -> None:
+        self.index, self.narrow = index, narrow
+        self.wide = Blocks.measure(wide, narrow.channel)
+        self._detail = Detail(narrow.select(narrow.usable))
+        self._fits: dict[str, LevelModel] = {}
+
+    def fit(self, name: str) -> LevelModel:
+        """Return the fit of one of the `LEVEL_MODELS`."""
+        if name not in self._fits:
+            model = LEVEL_MODELS[name][1](self._detail.blocks)
+            self._fits[name] = self._detail.fit(model)
+        return self._fits[name]
+
+    def scaled(self, name: str, factor: float) -> LevelModel:
+        """Return that fit with ``factor`` times its variance."""
+        first = fit = self.fit(name)
+        if name in ("photons", "clipped photons"):
+            # A gain rests on the brightest blocks, which are seldom smooth.
+            fit = self._detail.fit(first, leeway=2.0)
+            factor *= np.median(first.variances / fit.variances)
+            # The network reads pulses among zeros too low, and no texture hides them.
+            if (
+                name == "photons"
+                and fit.blocks.lost[0].mean() > 0.5
+                and 0.6 < factor < 1
+            ):
+                factor = 1.0
+        # Rounding hides the last bits of float32, in which a change of units shows.
+        return replace(fit, knots=np.exp(np.log(fit.knots * factor + TINY).round(3)))
+
+    @cached_property
+    def features(self) -> NDArray:
+        """What the level network sees."""
+        fits = [self.fit(name) for name in ["constant", "map", "curve", "photons"]]
+        return level_features(self.narrow, self._detail, fits)
 
 
 def estimate(images: NDArray, kind: str, channel_axis: int | None) -> NoiseEstimate:
@@ -94,154 +118,137 @@ def estimate(images: NDArray, kind: str, channel_axis: int | None) -> NoiseEstim
 
     ``kind`` is that of `Noise`, "auto", or "constant" for Gaussian noise of one level.
     """
-    n_channels = images.shape[-1]
-    zeros = 0.0 if channel_axis is None else np.zeros(n_channels)
-    none = Noise("gaussian" if kind in ("auto", "constant") else kind, zeros, 0.0)
+    zeros = 0.0 if channel_axis is None else np.zeros(images.shape[-1])
+    none = Noise(kind if kind in KINDS else "gaussian", zeros, 0.0)
+    channels = survey(images)
+    ranges = [quantiles(c.narrow.brightness[c.narrow.usable]) for c in channels]
+    odds = _ODDS if any(r[-1] > _TISSUE * r[0] for r in ranges) else _DIM_ODDS
+    channels, name = choose_level(channels, kind, load_network("level"), odds)
+    if not channels:
+        return NoiseEstimate(none)
+    groups = [find_sources(each, name, kind in KINDS)[0] for each in grouped(channels)]
+    relative, error = relative_covariance(groups, name, channels[0].narrow)
+    if LEVEL_MODELS[name][0] != "poisson":  # Single photons may be weaker than a step.
+        levels = [np.quantile(c.fit(name).variances, 2 / 3) ** 0.5 for c in channels]
+        steps = np.array([channel.narrow.channel.step for channel in channels])
+        least = np.maximum(_ROUNDING_STEPS * steps, 10 * TINY**0.5)
+        noisy = relative.sigma * levels > least
+        relative = relative.with_sigma(relative.sigma * noisy)
+    if not relative.sigma.any():
+        return NoiseEstimate(none, error)
+    return NoiseEstimate(_record(channels, name, relative, images, channel_axis), error)
+
+
+def survey(images: NDArray, pitch: int = 1) -> list[Survey]:
+    """Measure the channels of ``images`` that are not blank."""
     if max(images.shape[1:-1]) < 2:
-        return NoiseEstimate(none, False)
-    measured = _measure(images, kind, pitch=1)
-    if all(blocks.is_mosaic for blocks in measured):  # Keep each block to one colour.
-        measured = _measure(images, kind, pitch=2)
-    enlarged = any(blocks.look is Look.ENLARGED for blocks in measured)
-    noisy = {c: blocks for c, blocks in enumerate(measured) if len(blocks)}
-    if not noisy:
-        return NoiseEstimate(none, enlarged)
-    whiteness, all_fits = _fit(list(noisy.values()), kind)
-    fits = {
-        c: fit
-        for c, fit in zip(noisy, all_fits, strict=True)
-        if _exceeds_rounding(fit, whiteness.correlated)
-    }
-    if not fits:
-        return NoiseEstimate(none, enlarged)
-    found = list(fits.values())
-    if whiteness.correlated:
-        relative = coloured_covariance(found)
-    else:
-        relative = white_covariance(found)
-    if images.ndim == 5:
-        relative = along_depth(relative, found[0])
-    noise = _record(fits, relative, n_channels, channel_axis)
-    return NoiseEstimate(noise, enlarged or whiteness.ambiguous)
-
-
-def _measure(images: NDArray, kind: str, pitch: int) -> list[Blocks]:
-    """Return the blocks of each channel."""
-    few = images.shape[-1] > 1 or kind == "constant"
-    grid = Grid.spread(images.shape, _SIDE, _MAX_BLOCKS // (1 + few), pitch)
-    if kind in ("auto", "poisson"):
-        grid = grid.with_extremes(images, _SIDE)
-    return [Blocks.measure(grid, channel) for channel in np.moveaxis(images, -1, 0)]
-
-
-def _fit(channels: list[Blocks], kind: str) -> tuple[WhitenessTest, list[Fit]]:
-    """Choose the spectrum and then the level model; return each channel's fit."""
-    whiteness = judge_spectrum(channels)
-    if whiteness.ambiguous and not whiteness.correlated:
-        # The quiet blocks may have differed by their level, and not by texture.
-        (fit,) = _fit_levels(channels[:1], kind, whiteness, trial=True)
-        if len(fit.parameters) > 1:
-            whiteness = judge_spectrum(channels, fit.variances)
-    return whiteness, _fit_levels(channels, kind, whiteness)
-
-
-def _fit_levels(
-    channels: list[Blocks], kind: str, whiteness: WhitenessTest, trial: bool = False
-) -> list[Fit]:
-    likelihoods = [_likelihood(blocks, whiteness.correlated) for blocks in channels]
-    # A camera's level follows none of the models, which would follow its texture.
-    if kind == "constant" or (whiteness.in_chroma and kind in ("auto", "gaussian")):
-        fits = [each.start(Field(each.blocks)) for each in likelihoods]
-    else:
-        unclear = whiteness.correlated or channels[0].known.mean() < _MIN_KNOWN
-        fits = _best_fits(likelihoods, kind, unclear, trial)
-    return list(map(BlockLikelihood.refine, likelihoods, fits))
-
-
-def _likelihood(blocks: Blocks, correlated: bool) -> BlockLikelihood:
-    spectrum = np.ones(blocks.coefficients.shape[1])
-    if correlated:
-        quiet = QuietSpectrum.measure(blocks.coefficients, blocks.grid.basis)
-        spectrum = quiet.power / quiet.autocovariance(0).max()
-    return BlockLikelihood(blocks, spectrum)
-
-
-def _best_fits(
-    likelihoods: list[BlockLikelihood], kind: str, unclear: bool, trial: bool
-) -> list[Fit]:
-    """Return each channel's fit of the level model that explains the blocks best.
-
-    In a ``trial`` the spectrum is still in doubt, so what looks like texture may be
-    noise, and a map may follow it.
-    """
-    judges = likelihoods[:: -(-len(likelihoods) // _JUDGING_CHANNELS)]
-    best, best_score, best_fits = "", -np.inf, {}
-    for name, candidate in _CANDIDATES.items():
-        if kind not in ("auto", candidate.kind) or (
-            candidate.after and best not in candidate.after
-        ):
-            continue
-        levels = [candidate.level(each.blocks) for each in judges]
-        if best and not all(level.may_suit for level in levels):
-            continue
-        fits = list(map(BlockLikelihood.maximize, judges, levels))
-        if not trial and all(fit.follows_texture for fit in fits):
-            continue
-        cost = candidate.unclear_cost if unclear else candidate.cost
-        score = np.mean([_penalized(fit) for fit in fits]) - cost
-        if score > best_score and (kind != "auto" or _are_possible(fits)):
-            best, best_score = name, score
-            best_fits = dict(zip(judges, fits, strict=True))
+        return []
+    grid = Grid.spread(images.shape, *_NARROW, pitch).with_extremes(images, _NARROW[0])
+    channels = []
+    for pixels in np.moveaxis(images, -1, 0):
+        values = grid.read(pixels)
+        channels.append(Blocks.measure(grid, Channel.sampled(pixels, values), values))
+    if pitch == 1 and all(blocks.is_mosaic for blocks in channels):
+        return survey(images, pitch=2)  # This keeps each block to one colour.
+    wide = Grid.spread(images.shape, *_WIDE, pitch)
     return [
-        best_fits.get(each) or each.maximize(_CANDIDATES[best].level(each.blocks))
-        for each in likelihoods
+        Survey(c, blocks, wide)
+        for c, blocks in enumerate(channels)
+        if blocks.usable.any()
     ]
 
 
-def _are_possible(fits: list[Fit]) -> bool:
-    possible = [fit.level.is_possible(fit.parameters, fit.flat) for fit in fits]
-    return 2 * sum(possible) > len(fits)
+def choose_level(
+    channels: list[Survey], kind: str, network: Network, odds: dict[str, float]
+) -> tuple[list[Survey], str]:
+    """Return the channels that are no drawing, and the name of their level model.
+
+    Each model's probability is divided by the ``odds`` that it needs.
+    """
+    if not channels or kind == "constant":
+        return channels, "constant"
+    logits = network.activations(np.array([channel.features for channel in channels]))[
+        -1
+    ]
+    noisy = logits.argmax(axis=1) < len(LEVEL_MODELS)
+    channels = [channel for channel, keep in zip(channels, noisy, strict=True) if keep]
+    if not channels:
+        return [], "constant"
+    chances = dict(
+        zip(LEVEL_MODELS, softmax(logits[noisy, :-1].mean(axis=0)), strict=True)
+    )
+    names = [name for name, model in LEVEL_MODELS.items() if kind in ("auto", model[0])]
+    chances = {name: chance / odds.get(name, 1) for name, chance in chances.items()}
+    chances[names[0]] += _PLAINEST_LEAD
+    ranked = sorted(names, key=chances.__getitem__, reverse=True)
+    return channels, next(
+        name for name in ranked if name == names[0] or _is_possible(name, channels)
+    )
 
 
-def _penalized(fit: Fit) -> float:
-    """Return the log-likelihood per block, less Schwarz's penalty."""
-    n_independent = len(fit.level.blocks) / fit.level.blocks.grid.overlap
-    # The 8 keeps a parameter from being free in a tiny image.
-    penalty = len(fit.parameters) * np.log(n_independent + 8) / (2 * n_independent)
-    return fit.log_likelihood + fit.level.evidence(fit.parameters) - penalty
+def grouped(channels: list[Survey]) -> list[list[Survey]]:
+    """Keep the channels together, unless their noise shows in different places."""
+    usable = np.array([channel.narrow.usable for channel in channels])
+    if 4 * usable.all(axis=0).sum() >= usable.sum(axis=1).min():
+        return [channels]
+    return [[channel] for channel in channels]
 
 
-def _exceeds_rounding(fit: Fit, correlated: bool) -> bool:
-    """Say whether there is more noise than rounding makes. Single photons are less."""
-    blocks = fit.level.blocks
-    # A codec flattens the quiet blocks, so correlated noise is judged on all of them.
-    variances = np.mean(blocks.coefficients**2, axis=1) if correlated else fit.variances
-    level = np.sqrt(np.quantile(variances, 2 / 3))
-    if level > _ROUNDING_STEPS * blocks.step:
-        return True
-    gain = fit.level.fields(fit.parameters).get("gain", 0)
-    return gain > _ROUNDING_STEPS * blocks.step * blocks.unit
+def find_sources(
+    channels: list[Survey], name: str, stated: bool
+) -> tuple[list[Source], list[LevelModel]]:
+    """Return the sources under this level model, and its fits at their wide blocks.
+
+    A model that the user has ``stated`` may be wrong, which the network must know.
+    """
+
+    def shared(blocks: list[Blocks]) -> list[LevelModel]:
+        usable = np.all([each.usable for each in blocks], axis=0)
+        pairs = zip(channels, blocks, strict=True)
+        return [
+            replace(c.fit(name), blocks=each.select(usable))
+            for c, each in pairs
+            if usable.any()
+        ]
+
+    narrow = shared([channel.narrow for channel in channels])
+    wide = shared([channel.wide for channel in channels]) or narrow
+    marks = np.append(np.array(list(LEVEL_MODELS)) == name, stated)
+    return sources(narrow, wide, marks), wide
+
+
+def _is_possible(name: str, channels: list[Survey]) -> bool:
+    """Say whether the channels can have this level model at all."""
+    if name == "curve":  # Its map is that of one picture.
+        return len(channels[0].narrow.channel.pixels) == 1
+    if name in ("photons", "clipped photons"):
+        rises = [np.diff(channel.fit(name).knots) for channel in channels]
+        return bool(np.median(rises) > 0)
+    if name in ("counts", "magnitude", "magnitude map"):
+        return all(channel.narrow.darkest >= 0 for channel in channels)
+    return True
 
 
 def _record(
-    fits: dict[int, Fit],
+    channels: list[Survey],
+    name: str,
     relative: Covariance,
-    n_channels: int,
+    images: NDArray,
     channel_axis: int | None,
 ) -> Noise:
-    """Describe the noise that is ``relative`` times that of the channels' ``fits``."""
+    """Describe the noise that is ``relative`` times that of the channels' fits."""
     fields: dict[str, NDArray] = {}
-    for (c, fit), factor in zip(fits.items(), relative.sigma, strict=True):
-        for name, value in fit.level.fields(
-            fit.parameters + 2 * np.log(factor)
-        ).items():
-            if name not in fields:
-                fields[name] = np.zeros((*np.shape(value), n_channels))
-            fields[name][..., c] = value
+    n_channels = images.shape[-1]
+    for c in np.flatnonzero(relative.sigma):
+        fit = channels[c].scaled(name, relative.sigma[c] ** 2)
+        for field, value in fit.fields().items():
+            if field not in fields:
+                fields[field] = np.zeros((*np.shape(value), n_channels))
+            fields[field][..., channels[c].index] = value
     mixing = np.zeros((len(relative.mixing), n_channels))
-    mixing[:, list(fits)] = relative.mixing
+    mixing[:, [channel.index for channel in channels]] = relative.mixing
     return Noise(
-        fit.level.kind,
-        **{name: as_given(values, channel_axis) for name, values in fields.items()},
+        LEVEL_MODELS[name][0],
+        **{field: as_given(values, channel_axis) for field, values in fields.items()},
         **described(Covariance(mixing, relative.autocorrelation)),
     )

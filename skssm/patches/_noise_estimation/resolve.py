@@ -31,8 +31,8 @@ _SILENT = 0.1
 # A stated level beyond these multiples of the measured one is a mistake. Within them
 # it may be a choice, or the picture's own grain may have been measured.
 _FAR_OFF = (1 / 4, 3.0)
-# Where texture hides the noise, only a mistake of units shows.
-_FAR_OFF_IN_TEXTURE = (1 / 50, 3.0)
+# An estimate whose expected error in log sigma is larger gets a warning.
+_AMBIGUOUS = 0.5
 # Fewer pixels cannot contradict a stated level.
 _MIN_PIXELS = 256
 
@@ -42,10 +42,10 @@ def estimate_noise(
 ) -> Noise:
     """Find what kind of noise an image or a volume has, and how much.
 
-    Each model of the noise is fitted to the spectra of the same small blocks, and the
-    one that explains them best is returned, unless a simpler one does almost as well.
-    Clipping, missing pixels, hot pixels and padding are allowed for. An image's own
-    grain counts as noise.
+    Two small networks, trained on simulations, read the spectra of small blocks of
+    pixels. Clipping, missing pixels, hot pixels and padding are allowed for. An
+    image's own grain counts as noise. Where noise cannot be told from texture, the
+    estimate errs on the low side.
 
     Parameters
     ----------
@@ -147,7 +147,7 @@ def resolve_noise(
     """Return the noise of ``images``, (n_images, *spatial, channels).
 
     The other arguments are those of `skssm.denoise_image`. What they leave open is
-    estimated, and what they state is checked against the images.
+    estimated, and a stated sigma is checked against the images.
     """
     shape = images.shape[1:]
     if not isinstance(noise, Noise):
@@ -159,14 +159,15 @@ def resolve_noise(
         if sigma is None and noise in ("auto", "gaussian"):
             sigma = sampled.sigma.squeeze()
     if isinstance(noise, Noise):
-        stated = noise if sigma is None else replace(noise, sigma=sigma)
-        found = estimate(images, "constant", channel_axis)
-    elif sigma is None or noise == "poisson":
+        overrides = correlation if sigma is None else {"sigma": sigma, **correlation}
+        return replace(noise, **overrides)
+    if sigma is None or noise == "poisson":
         found = estimate(images, noise, channel_axis)
-        if found.ambiguous and not correlation:
+        is_noisy = np.any(found.noise.sigma) or np.any(found.noise.gain)
+        if is_noisy and found.error > _AMBIGUOUS and not correlation:
             warn(
-                "The flattest parts of this image hold either correlated noise or "
-                f"texture, so the estimate {found.noise} may be far off. Give "
+                "The noise of this image cannot be told from texture, so the "
+                f"estimate {found.noise} may be far off. Give "
                 "denoise_image a noise sample (noise_sample=), or sigma= if the noise "
                 "is white."
             )
@@ -201,7 +202,7 @@ def _completed(
     """
     level = typical_sigma(stated, images, channel_axis)
     ratios = found.noise.sigma / np.where(level > 0, level, np.inf)
-    silent = ratios < (1e-4 if found.ambiguous else _SILENT) * min(ratios.max(), 1)
+    silent = ratios < _SILENT * min(ratios.max(), 1) / _leeway(found)
     if silent.any():
         sigma = by_channel(stated, images.shape[1:], channel_axis)[0] * ~silent
         stated = replace(stated, sigma=as_given(sigma, channel_axis))
@@ -227,7 +228,7 @@ def _warn_if_far_off(
         both = (level > 0) & (measured > 0)
         if not both.any():
             return _exceeds_range(level, images)
-        low, high = _FAR_OFF_IN_TEXTURE if found.ambiguous else _FAR_OFF
+        low, high = _FAR_OFF[0] / _leeway(found), _FAR_OFF[1] * _leeway(found)
         ratios = level[both] / measured[both]
         return bool(np.all(ratios < low) or np.all(ratios > high))
 
@@ -241,6 +242,11 @@ def _warn_if_far_off(
             "nothing is rescaled by dtype. If the noise is correlated, give a noise "
             "sample (noise_sample=)."
         )
+
+
+def _leeway(found: NoiseEstimate) -> float:
+    """Return the factor by which the estimate may well be off: three mean errors."""
+    return float(np.exp(3 * max(found.error, 0)))
 
 
 def _exceeds_range(sigma: NDArray, images: NDArray) -> bool:

@@ -63,8 +63,9 @@ def _measured(sample: NDArray) -> Covariance:
     pixels = pixels[:, peaks > 0] / peaks[peaks > 0]
     pixels -= pixels.mean(axis=0)
     spreads = pixels.std(axis=0)
-    directions = channel_directions(pixels / spreads, len(pixels))
-    sources = pixels / spreads @ directions.T
+    pixels /= spreads
+    directions = channel_directions(pixels.T @ pixels / len(pixels), len(pixels))
+    sources = pixels @ directions.T
     units = np.diag(peaks)[peaks > 0] * spreads[:, None]
     lags = np.array([_autocorrelation(source.reshape(shape)) for source in sources.T])
     return Covariance(sources.std(axis=0)[:, None] * directions @ units, lags)

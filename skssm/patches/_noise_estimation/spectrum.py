@@ -1,193 +1,161 @@
-"""The spectrum of noise that may be correlated, from the quietest blocks."""
-
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+"""The covariance of the noise, from what the network says of its spectrum."""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
-from scipy.special import polygamma
+from scipy import fft, linalg, ndimage
 
-from skssm.patches._noise.covariance import REACH
-from skssm.patches._noise_estimation.basis import Basis
+from skssm.patches._noise.covariance import REACH, Covariance, channel_directions
+from skssm.patches._noise_estimation.basis import band_means
+from skssm.patches._noise_estimation.blocks import Blocks, Grid
+from skssm.patches._noise_estimation.features import MIN_IMAGES, Source
+from skssm.patches._noise_estimation.network import Prediction, load_network
+from skssm.patches._noise_estimation.quiet import TINY, QuietSpectrum
 
-# A mix of channels with less than this share of the detail is a photograph's chroma.
-CHROMA_DETAIL = 0.25
-# An unevenness up to this may be sampling error.
-UNEVEN = 0.15
-# The share of the blocks that is taken to hold little but noise.
-_QUIET = 0.2
-# Where noise is weaker than this share of its mean power, the picture's own grain
-# shows, so such frequencies count for less.
-_WEAK = 0.1
-# The most unevenness that stationary Gaussian noise shows over a real picture.
-_EVEN = 1.15
-# Noise all but never makes a block this many times as strong as the median one.
-_MAX_ABOVE_MEDIAN = 4.0
-# Width, in DCT orders, of the ring from which lower frequencies are extrapolated.
-_RING = 2.5
-# The power of texture, and that of shading, fall with these powers of the frequency.
-# A slower fall could not be told from the noise's own.
-_PICTURE_SLOPES = (3.0, 7.0)
-# The noise's power is tried as exp(-k frequency^2), for these k along each axis.
-_FALLS = np.geomspace(1, 100, 9)
-
-
-@dataclass(frozen=True)
-class QuietSpectrum:
-    """The mean power of the quietest blocks, at each frequency."""
-
-    basis: Basis
-    coefficients: NDArray  # (blocks, frequencies)
-    power: NDArray  # (frequencies,)
-    chosen: NDArray  # (blocks, frequencies): which blocks were averaged
-
-    @classmethod
-    def measure(
-        cls, coefficients: NDArray, basis: Basis, share: float = _QUIET
-    ) -> Self:
-        """Measure the blocks' ``coefficients``, (blocks, frequencies).
-
-        In stationary noise, the parts of a block that are even and odd under a half
-        turn are independent. Each is measured where the other is quiet, so that the
-        choice of blocks causes no bias.
-        """
-        power = np.square(coefficients)
-        odd = basis.orders.sum(axis=0) % 2 == 1
-        halves = np.array([~odd, odd])
-        totals = power.sum(axis=1)
-        spectrum = power[totals <= np.median(totals)].mean(axis=0) + 1e-20
-        for _ in range(3):
-            energies = (halves / (spectrum + _WEAK * spectrum.mean())) @ power.T
-            quiet = energies <= np.quantile(energies, share, axis=1, keepdims=True)
-            chosen = quiet[::-1]
-            # An edge through the middle of a block shows in one part only.
-            for own, blocks in zip(energies, chosen, strict=True):
-                blocks &= own <= _MAX_ABOVE_MEDIAN * np.median(own[blocks])
-            means = chosen @ power / chosen.sum(axis=1, keepdims=True)
-            spectrum = np.where(odd, means[1], means[0]) + 1e-20
-        return cls(basis, coefficients, spectrum, chosen[1 * odd].T)
-
-    @cached_property
-    def unevenness(self) -> float:
-        """The log of how much more the blocks vary than stationary Gaussian noise does.
-
-        It is 0 for such noise, and more for texture or a camera's JPEG.
-        """
-        odd = self.basis.orders.sum(axis=0) % 2 == 1
-        spreads = np.sqrt(self.power + _WEAK * self.power.mean())
-        dispersions = [
-            _dispersion(
-                self.coefficients[self.chosen[:, band.argmax()]][:, band]
-                / spreads[band]
-            )
-            for band in (odd & ~self.basis.high, ~odd & ~self.basis.high)
-        ]
-        return float(np.log(max(np.mean(dispersions) / _EVEN, 1)))
-
-    def slope_gain(self, band: NDArray) -> float:
-        """Return how much better a sloping spectrum fits ``band`` than a white one.
-
-        This is twice the gain in log-likelihood per coefficient.
-        """
-        frequencies = self.basis.frequencies[:, band]
-        design = np.vstack([np.ones(band.sum()), frequencies, frequencies.prod(axis=0)])
-        logs = np.log(self.power[band] + 1e-4 * self.power.mean())
-        fitted = np.linalg.lstsq(design.T, logs)[0] @ design
-        return float(np.log(np.mean(np.exp(fitted - fitted.mean()))))
-
-    def without_picture(self) -> Self:
-        """Take off the texture that even the quietest blocks hold.
-
-        Its power keeps rising towards the lowest frequencies, where that of noise
-        levels off. So the lower half of the spectrum is fitted as power laws, plus a
-        Gaussian and a constant, by Whittle's likelihood with equal weight on each ring.
-        """
-        low = ~self.basis.high
-        radii, power = self.basis.radii[low], self.power[low]
-        falls = np.reshape(np.meshgrid(_FALLS, _FALLS), (2, -1)).T
-        humps = np.exp(-falls @ self.basis.frequencies[:, low] ** 2)
-        laws = [radii**-slope for slope in _PICTURE_SLOPES]
-        parts = np.stack(np.broadcast_arrays(humps, 1.0, *laws))
-        parts *= (power / parts).min(axis=2, keepdims=True) / 2
-        for _ in range(100):  # multiplicative steps, which keep the parts positive
-            total = parts.sum(axis=0)
-            shares = parts / (total * radii)
-            steps = np.sum(shares * (power / total), axis=2) / shares.sum(axis=2)
-            parts *= steps[..., None]
-        total = parts.sum(axis=0)
-        best = np.argmin((np.log(total) + power / total) @ (1 / radii))
-        result = self.power.copy()
-        # Too low a level costs more than too high, so go only half of the way.
-        result[low] *= np.sqrt(parts[:2, best].sum(axis=0) / total[best])
-        return replace(self, power=result)
-
-    def autocovariance(self, lowest: float) -> NDArray:
-        """Return the autocovariance at all lags, with lag 0 in the middle.
-
-        Up to the order ``lowest`` even quiet blocks are mostly picture, and the
-        spectrum is extrapolated from above, as a Gaussian.
-        """
-        shape, orders = self.basis.shape, self.basis.orders
-        grid = np.indices(shape)
-        measured = np.full(shape, np.inf)
-        measured[*orders] = self.power
-        radii = max(shape) * np.hypot(*(grid / np.reshape(shape, (2, 1, 1))))
-        known = np.isfinite(measured)
-        ring = known & (radii > lowest) & (radii <= lowest + _RING)
-        ring = ring if ring.sum() >= 3 else known
-        design = np.column_stack([np.ones(ring.sum()), *grid[:, ring] ** 2])
-        fitted = np.linalg.lstsq(design, np.log(measured[ring]))[0]
-        slopes = np.minimum(fitted[1:], 0)
-        peak = np.mean(np.log(measured[ring]) - design[:, 1:] @ slopes)
-        extrapolated = np.exp(peak + np.tensordot(slopes, grid**2, 1))
-        inner = ~known | (radii <= lowest)
-        spectrum = np.where(inner, np.minimum(2 * measured, extrapolated), measured)
-        smooth = np.exp(ndimage.gaussian_filter(np.log(spectrum), 0.7, mode="nearest"))
-        spectrum = smooth * spectrum.sum() / smooth.sum()
-        # The sum runs over both signs of each frequency, and ends at Nyquist's.
-        skewed = spectrum * self._skew()
-        lags = np.arange(-REACH[2], REACH[2] + 1)
-        cosines, sines = [], []
-        for side in shape:
-            angles = np.pi * np.outer(lags, np.arange(side + 1)) / side
-            weights = np.r_[0.5, np.ones(side - 1), 0.5] / side
-            weights = weights * (np.abs(lags) < side)[:, None]
-            cosines.append(weights * np.cos(angles))
-            sines.append(weights * np.sin(angles))
-        variance = spectrum.mean()
-        spectrum, skewed = (np.pad(s, (0, 1), mode="edge") for s in (spectrum, skewed))
-        result = cosines[0] @ spectrum @ cosines[1].T + sines[0] @ skewed @ sines[1].T
-        return result * variance / result[REACH[2], REACH[2]]
-
-    def _skew(self) -> NDArray:
-        """Return how much more power one diagonal has than the other, from -1 to 1.
-
-        Cosines alone cannot tell them apart; their correlation with sines does.
-        """
-        shape, orders = self.basis.shape, self.basis.orders
-        waves = [
-            np.sin(np.pi * np.outer(order, np.arange(side) + 0.5) / side)
-            for order, side in zip(orders, shape, strict=True)
-        ]
-        sines = (waves[0][:, :, None] * waves[1][:, None]).reshape(len(orders.T), -1)
-        used = self.chosen.any(axis=1)
-        first = self.coefficients[used] * self.chosen[used]
-        second = (
-            self.coefficients[used] @ (self.basis.vectors @ sines.T) * self.chosen[used]
-        )
-        norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-        skew = np.zeros(shape)
-        skew[*orders] = np.einsum("nf,nf->f", first, second) / (norms + 1e-30)
-        return ndimage.gaussian_filter(skew, 0.7, mode="nearest")
+# Adjacent planes correlate by less than this through the network's own error.
+_MIN_DEPTH_CORRELATION = 0.15
+# The network's log level of white noise over the fitted one, and what is added to it.
+# Where the two nearly agree, the fit is the more exact.
+_TOWARDS_FIT = [-1, -0.2, 0.04, 0.08, 0.15, 0.22], [0, 0.06, -0.015, -0.02, -0.085, 0]
+# The darkest blocks are empty space if they imply up to this multiple of the noise's
+# sigma, for correlated and for white noise. A higher one is due to a faint signal.
+_EMPTY = (1.3, 1.15)
+# The expected error in log sigma, and the log power that is added for it. Nothing is
+# added where the noise is plain to see, or where it may well be picture.
+_MARGIN = [0.03, 0.15, 0.3, 0.5], [0, 0.4, 0.3, 0]
+# The most log power that is added to a photograph's noise, towards its quiet blocks'.
+_CODEC_MARGIN = 3.5
+# The log power that is added to uncertain noise in colour.
+_CHROMA_MARGIN = 0.9
+# The log power by which those blocks understate the luma's noise, and the chroma's.
+_UNDERSTATED = np.array([[0.3], [1.5], [1.5]])
 
 
-def _dispersion(rows: NDArray) -> float:
-    """Return the variance of the rows' log energy, over that of Gaussian rows."""
-    scatter, energies = rows.T @ rows, np.einsum("nf,nf->n", rows, rows)
-    if not energies.any():
-        return 1.0
-    freedom = energies.sum() ** 2 / np.sum(scatter**2)
-    observed = np.var(np.log(energies + 1e-3 * energies.mean()))
-    return float(observed / polygamma(1, freedom / 2))
+def relative_covariance(
+    groups: list[list[Source]], name: str, blocks: Blocks
+) -> tuple[Covariance, float]:
+    """Return the covariance over the fitted levels, and the error in its log sigma.
+
+    Each of the ``groups`` mixes its own channels. ``name`` is that of their level
+    model, and ``blocks`` are those of one of them.
+    """
+    found = [source for group in groups for source in group]
+    mixes = linalg.block_diag(*([source.mix for source in group] for group in groups))
+    features = np.array([source.features for source in found])
+    anchors = np.array([source.anchors for source in found])
+    said = Prediction.read(load_network("spectrum").activations(features)[-1], anchors)
+    logs, error, grid = said.logs.astype(float), float(said.error.mean()), blocks.grid
+    # What changes from plane to plane is taken at its least in the upper bands.
+    changing, (empty, steadiest) = anchors[:, -6:-2].min(axis=1), anchors[:, -2:].T
+    depth = said.depth.mean() * (said.depth.mean() > _MIN_DEPTH_CORRELATION)
+    # Counts are independent, and blocks that skip pixels miss the shortest lags.
+    white = bool(said.whiteness.mean() > 0 or name == "counts" or grid.pitch > 1)
+    # Noise cannot exceed the variance of a stack's steadiest pixels, but by chance.
+    n_images, excess = len(blocks.channel.pixels), np.mean(logs.T - steadiest)
+    if name == "constant" and n_images >= MIN_IMAGES and excess > 3 / n_images**0.5:
+        covariance, error = _white(mixes, steadiest.astype(float)), 0.0
+    elif white:
+        mean = np.log(np.exp(logs[:, -1]).mean())
+        levels = logs[:, -1] + np.interp(mean, *_TOWARDS_FIT)
+        if blocks.kept.mean() < 0.7:  # The network overstates heavily clipped noise.
+            levels -= max(mean - 0.06, 0)
+        if len(grid.spatial) == 3 and not depth:  # What planes share is picture.
+            levels = np.where(changing < levels - 0.25, changing, levels)
+        covariance = _white(mixes, levels)
+    else:
+        spectra = [source.spectrum for source in found]
+        bands = _raised(logs[:, :-1], said.error, spectra, blocks)
+        lags = np.array(list(map(autocovariance, spectra, bands)))
+        variances = lags[:, REACH[2], REACH[2], None]
+        covariance = Covariance(np.sqrt(variances) * mixes, lags / variances[..., None])
+    # The mean of empty space tells a Rician sigma more exactly than any spectrum does.
+    raised = np.exp(empty.mean() / 2) / np.mean(covariance.sigma)
+    if name == "magnitude" and 0.75 < raised < _EMPTY[white]:
+        covariance = covariance.with_sigma(raised * covariance.sigma)
+    if len(grid.spatial) == 3:
+        # The network shrinks the correlation, and the picture inflates the one seen.
+        seen = 1 - np.exp(anchors[:, -6:-2] - anchors[:, 4:8]).max()
+        adjacent = np.clip(seen, depth, 1.15 * depth)
+        covariance = _along_depth(covariance, min(float(adjacent), 0.9), grid)
+    return covariance, error
+
+
+def autocovariance(measured: QuietSpectrum, logs: NDArray) -> NDArray:
+    """Return it at all lags, with lag 0 in the middle, for these log powers by band.
+
+    Within a band the spectrum takes the shape of the quiet blocks' periodogram, as far
+    as they hold noise there. That finds directions, sharp cut-offs and stripes.
+    """
+    basis = measured.basis
+    size = [2 * side if side > 1 else 1 for side in basis.shape]
+    radii = 2 * np.hypot(fft.fftfreq(size[0])[:, None], fft.fftfreq(size[1])).ravel()
+    bands = band_means(radii, measured.edges)
+
+    def spread(values: NDArray) -> NDArray:
+        return np.interp(radii, radii @ bands, values)
+
+    periodogram = _periodogram(measured, size).ravel()
+    shape = np.log(periodogram) - spread(np.log(periodogram @ bands))
+    shares = np.exp(np.minimum(logs - measured.levels, 0))
+    shares[0] = 0  # The periodogram lacks the blocks' shading.
+    power = np.exp(spread(logs) + spread(shares) * shape)
+    for _ in range(2):
+        power *= np.exp(spread(logs - np.log(power @ bands)))
+    circular = fft.ifft2(power.reshape(size)).real
+    lags = np.arange(-REACH[2], REACH[2] + 1)
+    inside = np.outer(*(np.abs(lags) < side for side in basis.shape))
+    variance = np.exp(logs) @ measured.shares
+    return (
+        inside
+        * circular[np.ix_(lags % size[0], lags % size[1])]
+        * variance
+        / power.mean()
+    )
+
+
+def _periodogram(measured: QuietSpectrum, size: list[int]) -> NDArray:
+    basis = measured.basis
+    terms = len(basis.shading) - 1
+    pixels = measured.coefficients[measured.quiet, terms:] @ basis.vectors[terms:]
+    window = np.outer(*(np.sin(np.pi * (np.arange(n) + 0.5) / n) for n in basis.shape))
+    power = np.abs(fft.fft2(pixels.reshape(-1, *basis.shape) * window, size)) ** 2
+    return ndimage.gaussian_filter(power.mean(axis=0), 0.5, mode="wrap") + TINY
+
+
+def _white(mixes: NDArray, logs: NDArray) -> Covariance:
+    """Return white noise, with independent channels unless they clearly are not."""
+    covariance = mixes.T * np.exp(logs) @ mixes
+    sigma = np.sqrt(np.diag(covariance))
+    covariance /= np.outer(sigma, sigma)
+    directions = channel_directions(covariance)
+    spreads = np.sqrt(np.vecdot(directions @ covariance, directions))
+    lags = Covariance.white(spreads, 2).autocorrelation
+    return Covariance(spreads[:, None] * directions, lags).with_sigma(sigma)
+
+
+def _along_depth(covariance: Covariance, adjacent: float, grid: Grid) -> Covariance:
+    """Extend noise to a volume's third axis, along which it falls as a Gaussian."""
+    (axis,), reach = {0, 1, 2} - set(grid.plane), REACH[3]
+    near = slice(REACH[2] - reach, REACH[2] + reach + 1)
+    lags = covariance.autocorrelation[:, near, near, None]
+    lags = lags * adjacent ** (np.arange(-reach, reach + 1) ** 2)
+    return Covariance(covariance.mixing, np.moveaxis(lags, 3, 1 + axis))
+
+
+def _raised(
+    logs: NDArray, error: NDArray, spectra: list[QuietSpectrum], blocks: Blocks
+) -> NDArray:
+    """Add margins to correlated noise, of which too little costs more than too much."""
+    quiet = np.array([spectrum.levels for spectrum in spectra])
+    if len(logs) > 1:  # The later sources have little picture to lose.
+        grainy = 1 - blocks.has_flat_corner.mean()  # A drawing's flat areas need none.
+        logs[1:] += _CHROMA_MARGIN * grainy * np.clip(error[1:, None] / 0.15, 0, 1)
+    elif quiet[0, 1] - logs[0, 1] > 1.5:  # The picture hides the lower bands.
+        logs += np.interp(error, *_MARGIN)
+    elif quiet[0, 0] - logs[0, 0] > 0.5:  # On any picture it reads about 3% too low.
+        logs += 0.04
+    # A camera has smoothed the luma, and flattened the chroma in the quiet blocks.
+    is_smoothed = len(logs) == 3 and quiet[0, 3] - quiet[0, 6] > 2
+    if is_smoothed and np.mean((logs - quiet)[1:, 2:5]) > 0.7:
+        quiet[:, 0] = quiet[:, 1]
+        return np.clip(quiet + _UNDERSTATED, logs, logs + _CODEC_MARGIN)
+    return logs

@@ -245,10 +245,7 @@ def test_a_level_that_jumps():
 
 def test_correlated_noise_whose_level_varies():
     level = np.linspace(4, 29, 172)[:, None]
-    with pytest.warns(UserWarning, match="correlated noise or texture"):
-        noise = estimate_noise(
-            data.text()[:, 128:320] + level * correlated((172, 192), 1)
-        )
+    noise = estimate_noise(data.text()[:, 128:320] + level * correlated((172, 192), 1))
     assert np.median(np.abs(noise.sigma / level - 1)) < 0.15
 
 
@@ -286,3 +283,11 @@ def test_the_frames_of_a_short_film_may_differ_in_level(rng):
     level = np.array([5, 15, 8, 20, 6])[:, None, None]
     noise = estimate_noise(rng.normal(40 * field((5, 96, 96), 4, rng), level))
     assert_allclose(np.median(noise.sigma, axis=(1, 2)), level.ravel(), rtol=0.1)
+
+
+def test_the_dark_margins_of_a_stack_do_not_bound_its_photon_noise(rng):
+    stack = 1 + cells(rng, (60, 24, 24), peak=60) + 40 * (np.arange(24) > 5)
+    stack[..., :5] = 1
+    noisy = rng.normal(3 * rng.poisson(stack), 1)[..., None]
+    noise = resolve_noise(noisy, None, "poisson", None, None)
+    assert noise.gain == pytest.approx(3, rel=0.2)

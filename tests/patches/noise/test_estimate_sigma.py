@@ -60,10 +60,9 @@ def test_pixels_repeated_twice_are_correlated_noise():
 
 
 @pytest.mark.parametrize("factor", [3, 4])
-def test_noise_with_repeated_pixels_is_not_silently_missed(factor):
-    noisy = SCENE[:64, :64] + white((64, 64))
-    with pytest.warns(UserWarning, match="noise sample"):
-        estimate_sigma(noisy.repeat(factor, axis=0).repeat(factor, axis=1))
+def test_noise_with_repeated_pixels_is_found(factor):
+    noisy = (SCENE[:64, :64] + white((64, 64))).repeat(factor, axis=0)
+    assert estimate_sigma(noisy.repeat(factor, axis=1)) == pytest.approx(25, rel=0.2)
 
 
 def test_correlated_noise_on_texture_asks_for_a_sample():

@@ -15,8 +15,9 @@ from skssm.patches._noise.covariance import stationary_covariance
 from skssm.patches._noise.record import noise_model
 from skssm.patches._noise.rician import rician_amplitude, rician_variance
 from skssm.patches._noise_estimation.basis import block_basis
+from skssm.patches._noise_estimation.quiet import WIDE_BANDS, QuietSpectrum
 from skssm.patches._noise_estimation.sample import sampled_noise
-from skssm.patches._noise_estimation.spectrum import QuietSpectrum
+from skssm.patches._noise_estimation.spectrum import autocovariance
 
 
 def model_of(noise, values):
@@ -104,11 +105,12 @@ def test_zero_counts_are_data_and_padding_is_not():
 @pytest.mark.parametrize("shape", [(8, 8), (3, 16), (1, 5)])
 def test_blocks_keep_the_variance_of_white_noise_despite_gaps(shape):
     basis = block_basis(shape)
-    whole = np.vstack([basis.shading, basis.vectors])
-    assert_allclose(whole @ whole.T, np.eye(len(whole)), atol=1e-12)
+    whole = np.vstack([basis.shading[:1], basis.vectors])
+    assert_allclose(whole @ whole.T, np.eye(len(whole)), atol=np.finfo("f4").eps)
     blocks = 50 + white((4000, len(whole)), 1)
     blocks[white(blocks.shape, 1, seed=1) > 0.8] = np.nan
-    assert np.mean(basis.transform(blocks)[1] ** 2) == pytest.approx(1, abs=0.03)
+    detail = basis.transform(blocks)[1][:, len(basis.shading) - 1 :]
+    assert np.mean(detail**2) == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +120,10 @@ def test_quiet_blocks_give_the_autocovariance_without_bias(kernel):
     blocks = signal.fftconvolve(white((3000, 20, 20), 1), kernel[None], "valid")
     basis = block_basis((16, 16))
     coefficients = basis.transform(blocks[:, :16, :16].reshape(3000, -1))[1]
-    quiet, truth = QuietSpectrum.measure(coefficients, basis), kernel_lags(kernel, 15)
-    assert quiet.unevenness == 0
-    assert quiet.autocovariance(3)[15, 15] == pytest.approx(truth.max(), rel=0.04)
-    assert_allclose(quiet.autocovariance(3), truth, atol=0.1 * truth.max())
+    quiet = QuietSpectrum.measure(coefficients, basis, WIDE_BANDS)
+    lags, truth = autocovariance(quiet, quiet.levels), kernel_lags(kernel, 15)
+    assert lags[15, 15] == pytest.approx(truth.max(), rel=0.04)
+    assert_allclose(lags, truth, atol=0.1 * truth.max())
 
 
 def test_a_sample_gives_the_covariance_of_a_cube():

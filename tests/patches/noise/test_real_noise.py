@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from patches.noise.scenes import as_jpeg, cells, field, head, photograph, rician
+from patches.noise.scenes import (
+    as_jpeg,
+    cells,
+    field,
+    head,
+    photograph,
+    rician,
+)
 from patches.oracle import SCENE, correlated, psnr, white
 from skimage import data
 
@@ -125,13 +132,14 @@ def test_padding_below_the_offset_does_not_darken_photons(rng):
     assert not result[:24].any()
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be told from texture")
 def test_the_jpeg_of_a_dark_picture_holds_no_plain_counts(rng):
     clean = 5 + 250 * (field((128, 128), 2, rng) > 2.5)
     noisy = as_jpeg((clean + white(clean.shape, 12)).clip(0, 255), 50)
     assert estimate_noise(noisy).gain != 1
 
 
-@pytest.mark.filterwarnings("ignore:The flattest parts")
+@pytest.mark.filterwarnings("ignore:.*cannot be told from texture")
 @pytest.mark.parametrize(("load", "sigma"), [(data.gravel, 15), (data.chelsea, 5)])
 def test_texture_under_correlated_noise_is_not_made_worse(load, sigma):
     clean = np.atleast_3d(load())[54:246, 130:322].mean(axis=2)

@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from skssm import denoise_image
 from skssm.patches import Noise, estimate_noise
+from skssm.patches._noise_estimation import resolve
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 RNG = np.random.default_rng(0)
@@ -94,7 +95,7 @@ def test_texture_is_kept_where_white_noise_explains_sigma():
     ("image", "sigma", "numbers"),
     [
         (NOISY, 625, r"625.* 2[45]"),
-        (SCENE + white(SCENE.shape, 5), 25, r"25.* 5"),
+        (SCENE + white(SCENE.shape, 5), 25, r"25.* (4\.9|5)"),
         (NOISY / 125, 0.04, r"0\.04.* 0\.(19|2)"),
         (NOISY * 257, 25, r"25.* 6\d\d\d"),
         (COUNTS / 255, 2, r"2.* 0\.00"),
@@ -104,8 +105,14 @@ def test_a_far_off_sigma_is_named_beside_the_measured_one(image, sigma, numbers)
     with pytest.warns(UserWarning, match=numbers) as caught:
         fast(image, sigma)
     assert [warning.filename for warning in caught] == [__file__]
-    with pytest.warns(UserWarning, match=numbers):
-        resolved(image, noise=Noise("gaussian", sigma))
+
+
+def test_a_whole_noise_is_used_without_an_estimate(monkeypatch):
+    monkeypatch.delattr(resolve, "estimate")
+    noise = Noise("gaussian", 625)
+    assert resolved(NOISY, noise=noise) == noise
+    assert resolved(NOISY, 25, noise) == Noise("gaussian", 25)
+    assert fast(NOISY, noise=noise).std() < NOISY.std()
 
 
 @pytest.mark.parametrize("sigma", [10, 60])

@@ -1,0 +1,193 @@
+"""The blind denoiser where noise is easily taken for picture, or picture for noise."""
+
+import numpy as np
+import pytest
+from patches.noise.scenes import as_jpeg, field, rician
+from patches.oracle import SCENE, psnr, white
+from scipy import ndimage
+from skimage import color, data
+from skimage.transform import iradon, radon
+
+from skssm import denoise_image
+from skssm.patches import estimate_noise
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be told from texture")
+
+
+def fast(image, **settings):
+    axis = -1 if image.shape[-1] == 3 else None
+    return denoise_image(
+        image, quality="fast", channel_axis=axis, dtype=float, **settings
+    )
+
+
+def gain(noisy, reference, reference_variance=0.0, **settings):
+    """Return the decibels by which denoising lowers the error."""
+    before, after = (
+        np.mean((1.0 * image - reference) ** 2) - reference_variance
+        for image in (noisy, fast(noisy, **settings))
+    )
+    return 10 * np.log10(before / after)
+
+
+def gain_on_repeat(first, second):
+    return gain(first, second, np.mean((1.0 * first - second) ** 2) / 2)
+
+
+def tissue(shape, radius, width, rng):
+    """A disc with structure from -1 to 1 all over it, and its mask."""
+    rows, columns = np.indices(shape)[:2] - shape[0] / 2
+    inside = np.hypot(rows, columns) < radius * shape[0]
+    return np.tanh(3 * field(shape, width, rng)) * inside, inside
+
+
+@pytest.fixture
+def real(reference_data):
+    return lambda name: np.load(
+        reference_data / "patches" / "field" / f"{name}.npz"
+    ).values()
+
+
+def test_photographs_from_phones(real):
+    gains = [gain(*real(f"phone_{name}")) for name in "abcdef"]
+    assert min(gains) > 6
+    assert np.mean(gains) > 10
+
+
+def test_anatomy_is_not_noise(real):
+    assert min(map(gain_on_repeat, *real("epi"))) > -1
+
+
+def test_each_repeat_of_a_ct_scan(real):
+    (repeats,) = real("ct")
+    for index, scan in enumerate(repeats):
+        others = np.delete(repeats, index, axis=0)
+        assert (
+            gain(scan, others.mean(axis=0), others.var(axis=0, ddof=1).mean() / 3) > 19
+        )
+
+
+def test_a_bone_scan(real):
+    first, second = (1.0 * half for half in real("bone_scan"))
+    variance = np.mean((first - second) ** 2) / 2
+    assert np.mean((denoise_image(first) - second) ** 2) - variance < variance / 10**1.3
+
+
+@pytest.mark.parametrize("load", [data.brick, data.chelsea, data.grass])
+def test_texture_with_weak_noise_or_none(load):
+    clean = load()[100:292, 160:352]
+    assert np.mean((fast(clean) - clean) ** 2) < 255**2 / 10**4.3
+    for sigma in [2, 5]:
+        assert gain(clean + white(clean.shape, sigma), clean) > -1
+
+
+@pytest.mark.parametrize("share", [0.06, 0.15])
+def test_weakly_correlated_noise_is_not_white(share):
+    clean = ndimage.gaussian_filter(SCENE, 3)
+    noise = ndimage.convolve1d(white(SCENE.shape), [share, 1, share])
+    found = estimate_noise(clean + noise)
+    assert found.neighbour_correlation == pytest.approx(2 * share, abs=0.04)
+
+
+def bayer_sites(shape):
+    rows, columns = np.indices(shape[:2]) % 2
+    return np.dstack([rows + columns == k for k in range(3)]) * 1.0
+
+
+def interpolated(raw, sites):
+    tent = np.outer([1, 2, 1], [1, 2, 1])[..., None]
+    return ndimage.convolve(raw * sites, tent) / ndimage.convolve(sites, tent)
+
+
+def test_demosaicked_noise_is_removed_about_as_well_as_by_a_tuned_blur():
+    clean = ndimage.gaussian_filter(data.chelsea()[40:232, 100:292] * 1.0, (2, 2, 0))
+    raw, sites = white((192, 192, 1), 20), bayer_sites(clean.shape)
+    green = np.where(sites[..., 1:2], raw, interpolated(raw, sites[..., 1:2]))
+    noisy = (clean + green + interpolated(raw - green, sites)).clip(0, 255).round()
+    blurred = ndimage.gaussian_filter(noisy, (2, 2, 0))
+    assert psnr(fast(noisy), clean) > psnr(blurred, clean) - 1
+
+
+def test_fur_in_a_camera_s_jpeg_is_not_noise():
+    clean = data.chelsea()[60:252, 120:312] / 255
+    noise = np.sqrt(clean**2.2 / 300 + 1e-5) * white(clean.shape, 1, seed=2)
+    light = clean**2.2 + interpolated(noise, bayer_sites(clean.shape))
+    noisy = as_jpeg(255 * light.clip(0, 1) ** (1 / 2.2), 92)
+    assert gain(noisy, as_jpeg(255 * clean, 92)) > 0
+
+
+def test_a_camera_s_clipped_shadows_are_not_darkened():
+    sites = bayer_sites((128, 128))
+    raw = (0.004 + white((128, 128, 1), 0.01)).clip(0)
+    noisy = np.rint(255 * interpolated(raw, sites) ** (1 / 2.2))
+    assert fast(noisy).mean() == pytest.approx(noisy.mean(), rel=0.02)
+
+
+def test_bricks_under_correlated_noise_are_no_photons():
+    noise = 15 * field((192, 192), 0.8, np.random.default_rng(212))
+    assert estimate_noise(data.brick()[:192, :192] + noise).kind == "gaussian"
+
+
+def test_bright_texture_under_white_noise_is_no_photons():
+    clean = data.coins()[160:290, 20:150]
+    noisy = clean + white(clean.shape, 20)
+    assert gain(noisy, clean) > gain(noisy, clean, sigma=20) - 0.2
+
+
+def test_a_dim_magnitude_image_is_no_empty_background():
+    clean = 255 * color.rgb2gray(data.hubble_deep_field()[200:392, 300:492])
+    noisy = rician(clean, 15, np.random.default_rng(406))
+    assert gain(noisy, clean) > gain(noisy, clean, sigma=15, noise="rician") - 1.5
+
+
+def test_photons_that_were_scaled_to_start_at_zero_are_no_magnitude():
+    rng = np.random.default_rng(0)
+    noisy = rng.poisson(6 + field((192, 192), 8, rng).clip(0)) + white((192, 192), 0.7)
+    assert estimate_noise(noisy - noisy.min()).kind != "rician"
+
+
+@pytest.mark.parametrize("side", [64, 86, 96])
+def test_zero_filled_mri_does_as_well_as_added_noise(side):
+    def enlarged(values):
+        spectrum = np.pad(np.fft.fftshift(np.fft.fft2(values)), (128 - side) // 2)
+        return np.fft.ifft2(np.fft.ifftshift(spectrum)) * (128 / side) ** 2
+
+    rng = np.random.default_rng(side)
+    structure, inside = tissue((side, side), 0.36, 2.5, rng)
+    signal = enlarged(140 * inside + 35 * structure)
+    noise = enlarged(rng.normal(0, 15, (side, side, 2)) @ [1, 1j])
+    clean = np.abs(signal)
+    core = ndimage.binary_erosion(clean > 70, iterations=3)
+    magnitude, added = fast(np.abs(signal + noise)), fast(clean + noise.real)
+    assert psnr(magnitude[core], clean[core]) > psnr(added[core], clean[core]) - 1.9
+
+
+@pytest.mark.parametrize("window", ["ramp", "hann"])
+def test_a_ct_slice_full_of_structure_beats_a_tuned_blur(window):
+    rng = np.random.default_rng(0)
+    structure, inside = tissue((128, 128), 0.44, 3, rng)
+    rays = radon(5 / 128 * (inside + structure / 4))
+    measured = -np.log(rng.poisson(2e4 * np.exp(-rays)) / 2e4)
+    clean, noisy = (iradon(part, filter_name=window) for part in (rays, measured))
+    core = ndimage.binary_erosion(inside, iterations=4)
+    blurs = [ndimage.gaussian_filter(noisy, width) for width in (0.5, 0.8, 1.2, 1.6)]
+    ours, *others = (psnr(image[core], clean[core]) for image in [fast(noisy), *blurs])
+    assert ours > max(others)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_diffusion_volume_is_rician(seed):
+    rng, shape = np.random.default_rng(seed), (40, 40, 6)
+    structure, inside = tissue(shape, 0.42, 2, rng)
+    along = np.cos(1.5 * field(shape, 3, rng)[..., None] + np.linspace(0, np.pi, 20))
+    clean = (140 * inside + 35 * structure)[..., None] * np.exp(-0.3 - 1.4 * along**2)
+    noise = estimate_noise(rician(clean, 10, rng), channel_axis=-1)
+    assert (noise.kind, noise.sigma.mean()) == ("rician", pytest.approx(10, rel=0.15))
+
+
+def test_channels_whose_noise_shows_in_different_places():
+    image = white((96, 96, 2), 1) * [5, 20]
+    image[:48, :, 0] = image[48:, :, 1] = np.nan
+    assert estimate_noise(image, channel_axis=-1).sigma == pytest.approx(
+        [5, 20], rel=0.08
+    )

@@ -1,0 +1,452 @@
+"""Kinds of noise. Each function takes a picture from 0 to 1, and returns a `Noisy`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from training.draws import (
+    between,
+    blurred,
+    chance,
+    filtered,
+    frequencies,
+    normal,
+    pick,
+    places,
+    standardized,
+    turned,
+)
+
+LUMA = np.float32([[0.3], [0.59], [0.11]])
+# A level whose logarithm has a smaller standard deviation is as good as constant.
+STEADY = 0.12
+
+
+@dataclass
+class Noisy:
+    """A picture and its noise, both (planes, rows, columns, channels)."""
+
+    picture: np.ndarray
+    noise: np.ndarray
+    level: str = "constant"  # the level model that suits, or "none" for a drawing
+    seen: np.ndarray | None = None  # the image, if it is not their sum
+    step: float = 0.0  # if the image is already rounded, or must be
+
+
+class Grain:
+    """A random correlation of the noise, between pixels and between planes."""
+
+    def __init__(self, rng, shape, filters, depth):
+        self.rng, self.shape, self.depth = rng, shape, depth
+        make = pick(rng, filters)
+        self.response, self.blur = make(rng, shape) if make else (None, None)
+
+    def draw(self, white=None):
+        """Correlate ``white`` noise, by default normal, and keep its variance."""
+        noise = normal(self.rng, self.shape) if white is None else white
+        spread = noise.std()
+        if self.response is not None:
+            noise = filtered(noise, self.response)
+        if self.depth:
+            noise = ndimage.gaussian_filter1d(noise, self.depth, 0, mode="wrap")
+        return spread * standardized(noise)
+
+    def passed(self, picture):
+        """Return the ``picture`` after the filter that shaped the noise, if it did."""
+        if self.blur is None or chance(self.rng, 0.3):
+            return picture
+        return filtered(picture, self.blur).clip(0)
+
+
+# Filters return the response for the noise, and that for the picture or None.
+
+
+def smoothing(rng, shape):
+    """Optics, a scintillator or a blur, perhaps with white noise after it."""
+    along, across = turned(*frequencies(shape), rng.uniform(0, 7) * chance(rng, 0.4))
+    stretch = between(rng, 0.5, 2) if chance(rng, 0.3) else 1
+    squares = (np.pi * between(rng, 0.3, 1.6)) ** 2 * (
+        (along * stretch) ** 2 + (across / stretch) ** 2
+    )
+    response = np.exp(-np.minimum(squares / 2, 30))
+    return np.hypot(response, between(rng, 0.02, 0.6) * chance(rng, 0.4)), response
+
+
+def crosstalk(rng, shape):
+    """Neighbours share a little, as after registration or a slow amplifier."""
+    down, across = (np.pi * f for f in frequencies(shape))
+    shares = between(rng, 0.03, 0.6) * np.float32(
+        pick(rng, [(1, 1), (0, 1), (1, 0), rng.random(2)])
+    )
+    if chance(rng, 0.5):
+        return (1 + shares[0] * np.exp(1j * down)) * (
+            1 + shares[1] * np.exp(1j * across)
+        ), None
+    return 1 / (1 - shares[0] * np.exp(1j * down)) / (
+        1 - shares[1] * np.exp(1j * across)
+    ), None
+
+
+def kernel(rng, shape):
+    """A box, a tent, or any small filter."""
+    taps = pick(rng, [[1, 1], [1, 2, 1], [1, 2, 1], [1, 1, 1], [1]])
+    weights = np.outer(taps, taps if chance(rng, 0.7) else [1, 2, 1])
+    if chance(rng, 0.3):
+        weights = rng.random(rng.integers(2, 4, 2)) ** 3
+    down, across = (np.exp(1j * np.pi * f) for f in frequencies(shape))
+    return sum(
+        w * down**i * across**j for (i, j), w in np.ndenumerate(np.float32(weights))
+    ), None
+
+
+def zero_filling(rng, shape):
+    """A spectrum that was padded with zeros, perhaps under a window."""
+    down, across = np.abs(frequencies(shape)[0]), frequencies(shape)[1]
+    limit = rng.uniform(0.4, 1.05)
+    reach = pick(
+        rng,
+        [
+            np.hypot(down, across),
+            np.maximum(down, across),
+            np.maximum(down, across),
+            np.maximum(down * limit, across),
+        ],
+    )
+    response = (reach < limit) * np.cos(
+        reach / limit * rng.uniform(0, 1.4) * chance(rng, 0.5)
+    )
+    return response, response
+
+
+def back_projection(rng, shape):
+    """The ramp filter of tomography, under a window."""
+    radii = np.hypot(*frequencies(shape))
+    window = np.cos(
+        1.57 * np.minimum(radii / between(rng, 0.6, 2.2), 1)
+    ) ** rng.uniform(0.5, 3)
+    return np.sqrt(radii + between(rng, 0.01, 0.2)) * (window + 0.01), window
+
+
+def sharpening(rng, shape):
+    radii = np.hypot(*frequencies(shape))
+    boost = between(rng, 0.2, 3) * (1 - np.exp(-((between(rng, 1.5, 5) * radii) ** 2)))
+    response = (1 + boost) * np.exp(-rng.uniform(0, 1.5) * radii**2)
+    return response, response
+
+
+def drift(rng, shape):
+    """White noise with slow noise on top, along the rows or in all directions."""
+    down, across = frequencies(shape)
+    reach = pick(
+        rng,
+        [
+            np.hypot(down, across),
+            np.hypot(down, across),
+            across + 0 * down,
+            np.abs(down) + 0 * across,
+        ],
+    )
+    slow = between(rng, 0.3, 8) / (1 + (reach / between(rng, 0.05, 0.6)) ** 2)
+    return np.sqrt(1 + slow), None
+
+
+FILTERS = {None: 46, smoothing: 16, crosstalk: 16, kernel: 7, zero_filling: 5}
+FILTERS |= {back_projection: 2, sharpening: 4, drift: 4}
+
+
+def _sigma(rng):
+    """Draw a level: from hardly visible to stronger than the picture."""
+    return between(rng, *pick(rng, {(0.6, 6): 3, (4, 60): 6, (40, 300): 0.6})) / 255
+
+
+def _smooth_map(rng, shape):
+    rows, columns = (p - rng.normal(0, 0.5) for p in places(shape))
+    along = turned(*places(shape), rng.uniform(0, 7))[0]
+    bump = np.exp(-(rows**2 + columns**2) / between(rng, 0.3, 2))
+    level = pick(rng, [1.45 + along, bump + 0.02, np.hypot(rows, columns) + 0.1])
+    level = (level + between(rng, 0.02, 1)) ** rng.uniform(0.6, 1.3)
+    return level / level.mean()
+
+
+def _varying(level, name, otherwise="constant"):
+    return name if np.log(level + 1e-9).std() > STEADY else otherwise
+
+
+def gaussian(rng, picture, depth):
+    grain = Grain(rng, picture.shape, FILTERS, depth)
+    noise, n_channels = _sigma(rng) * grain.draw(), picture.shape[-1]
+    if n_channels > 1 and chance(rng, 0.4):
+        mixing = np.diag(rng.lognormal(0, 0.4, n_channels))
+        mixing += chance(rng, 0.5) * rng.normal(rng.uniform(0, 0.4), 0.2, mixing.shape)
+        noise = noise @ np.float32(mixing)
+    return Noisy(grain.passed(picture), noise)
+
+
+def heavy_tailed(rng, picture, depth):
+    """Uniform, Laplace's or Student's noise."""
+    shape = picture.shape
+    white = pick(
+        rng,
+        [
+            lambda: rng.uniform(-1, 1, shape),
+            lambda: rng.laplace(size=shape),
+            lambda: rng.standard_t(rng.uniform(4, 10), shape),
+        ],
+    )()
+    noise = Grain(rng, shape, FILTERS, depth).draw(standardized(np.float32(white)))
+    return Noisy(picture, _sigma(rng) * noise)
+
+
+def striped(rng, picture, depth):
+    """A sensor whose rows or columns have noise of their own."""
+    noisy, shape = gaussian(rng, picture, depth), list(picture.shape)
+    shape[pick(rng, [1, 2])] = 1
+    noisy.noise += between(rng, 0.05, 0.6) * noisy.noise.std() * normal(rng, shape)
+    return noisy
+
+
+def enlarged(rng, picture, depth):
+    """An image that was enlarged with its noise, by repetition or interpolation."""
+    repeated = chance(rng, 0.35)
+    factor = pick(rng, [2, 2, 3, 4]) if repeated else between(rng, 1.1, 3)
+
+    def zoomed(values):
+        for axis in (1, 2):
+            places = np.arange(values.shape[axis], dtype=np.float32) / factor
+            below, shares = places.astype(int), places % 1 * (not repeated)
+            low, high = (values.take(below + k, axis, mode="clip") for k in (0, 1))
+            values = low + shares.reshape(-1, *[1] * (3 - axis)) * (high - low)
+        return values
+
+    return Noisy(zoomed(picture), zoomed(_sigma(rng) * normal(rng, picture.shape)))
+
+
+def mapped(rng, picture, depth):
+    """A level that changes with place: smoothly, by a jump, or from frame to frame."""
+    noisy, shape = gaussian(rng, picture, depth), picture.shape
+    level, name = _smooth_map(rng, shape), "map"
+    if chance(rng, 0.25):
+        rows, columns = (p > rng.uniform(-0.6, 0.6) for p in places(shape))
+        part = pick(rng, [rows, columns, rows & columns, rows ^ columns])
+        level, name = np.float32(np.where(part, between(rng, 0.2, 5), 1)), "fine map"
+    if 1 < len(picture) <= 8 and chance(rng, 0.4):
+        level, name = np.exp(0.5 * normal(rng, (len(picture), 1, 1, 1))), "fine map"
+    return Noisy(noisy.picture, noisy.noise * level, _varying(level, name))
+
+
+def curved(rng, picture, depth):
+    """A level that follows brightness, but not as that of photons does."""
+    noisy = gaussian(rng, picture, depth)
+    light = noisy.picture / (noisy.picture.max() + 1e-9)
+    level = pick(rng, [light, light, 1 - light]) + between(rng, 0.02, 0.5)
+    level = level ** pick(
+        rng, [rng.uniform(0.8, 1.2), rng.uniform(0.8, 1.2), rng.uniform(-0.6, -0.2)]
+    )
+    return Noisy(
+        noisy.picture, noisy.noise * level / level.mean(), _varying(level, "curve")
+    )
+
+
+def _light(rng, picture):
+    """Return mean counts, on a background that may be all but dark."""
+    if chance(rng, 0.5):
+        picture = (
+            picture - float(np.quantile(picture[:, ::3, ::3], rng.random() ** 0.7))
+        ).clip(0)
+    peak = between(rng, *pick(rng, {(0.2, 4): 1, (3, 300): 5, (200, 5000): 1}))
+    return peak * (
+        picture / (picture.max() + 1e-6) + between(rng, 0.002, 0.3) * chance(rng, 0.75)
+    )
+
+
+def counts(rng, picture, depth):
+    light = _light(rng, picture)
+    unit = 1 / float(light.max() + 1e-3)
+    seen = rng.poisson(light) * unit
+    return Noisy(light * unit, np.float32(seen - light * unit), "counts", seen, unit)
+
+
+def photons(rng, picture, depth):
+    """Counts behind a gain, with an offset, read noise, and perhaps uneven pulses."""
+    grain = Grain(rng, picture.shape, FILTERS | {None: 70, crosstalk: 40}, depth)
+    light = _light(rng, grain.passed(picture)) + 1e-4
+    read = between(rng, 0.1, 8) * chance(rng, 0.75)
+    electrons = rng.poisson(light)
+    if chance(rng, 0.3):  # a photomultiplier, or a sensor that multiplies electrons
+        order = between(rng, 0.8, 8)
+        electrons, read = rng.gamma(order * electrons, 1 / order), read / 8
+    noise = grain.draw(np.float32(electrons - light))
+    after = chance(rng, 0.5)
+    noise += read * (normal(rng, light.shape) if after else grain.draw())
+    unit = between(rng, 0.3, 1.2) / float(light.max() + 3 * noise.std() + 1e-3)
+    offset = pick(rng, [0, rng.uniform(0, 0.1), rng.uniform(-0.1, 1)])
+    level = _varying(np.sqrt(light + read**2), "photons")
+    return Noisy(offset + unit * light, unit * noise, level)
+
+
+def pulses(rng, picture, depth):
+    """A photomultiplier that sees a few photons, and gives 0 where it sees none."""
+    light = picture ** between(rng, 1, 6)
+    light = between(rng, 0.5, 30) * light / (light.max() + 1e-9) + between(rng, 0.02, 1)
+    order, unit = between(rng, 1, 10), between(rng, 3, 30) / 255
+    seen = np.float32(rng.gamma(order * rng.poisson(light), unit / order))
+    return Noisy(unit * light, seen - unit * light, "photons", seen, 1 / 255)
+
+
+def speckle(rng, picture, depth):
+    """Radar, ultrasound or OCT: a field's intensity, its root or its logarithm."""
+    grain = Grain(
+        rng,
+        picture.shape,
+        {None: 3, smoothing: 3, crosstalk: 4, zero_filling: 2},
+        depth,
+    )
+    looks = pick(rng, [1, 1, 1, 2, 4])
+    factor = sum(grain.draw() ** 2 for _ in range(2 * looks)) / (2 * looks)
+    if chance(rng, 0.5):
+        shown = np.log(factor + 1e-4) if chance(rng, 0.7) else factor**0.25
+        noise = between(rng, 0.04, 0.35) * standardized(shown - shown.mean())
+        return Noisy(picture + rng.uniform(0, 0.3), noise)
+    factor = factor ** pick(rng, [0.5, 1, 0.25])
+    picture = 0.6 * picture + between(rng, 0.005, 0.1)
+    return Noisy(
+        picture, picture * (factor / factor.mean() - 1), _varying(picture, "curve")
+    )
+
+
+def magnitude(rng, picture, depth):
+    """MRI. The noise to report is that of the real part, which tissue shows in full."""
+    grain = Grain(rng, picture.shape, {None: 5, zero_filling: 4, smoothing: 1}, depth)
+    picture = grain.passed(picture)
+    level = _smooth_map(rng, picture.shape) if chance(rng, 0.25) else np.float32(1)
+    sigma = between(rng, 0.006, 0.2) * level
+    real, imaginary = sigma * grain.draw(), sigma * grain.draw()
+    name = _varying(level, "magnitude map", "magnitude")
+    if np.mean(picture < 1.5 * sigma) < 0.04:  # Nothing shows the bias.
+        name = _varying(level, "map")
+    return Noisy(picture, real, name, np.hypot(picture + real, imaginary))
+
+
+def coils(rng, picture, depth):
+    """MRI as the root of a sum of squares, whose background has a pedestal."""
+    grain = Grain(rng, picture.shape, {None: 5, zero_filling: 4}, depth)
+    picture, sigma, count = (
+        grain.passed(picture),
+        between(rng, 0.005, 0.1),
+        pick(rng, [3, 7, 15]),
+    )
+    others = sigma**2 * (count + (2 * count) ** 0.5 * grain.draw()).clip(0)
+    seen = np.sqrt((picture + sigma * grain.draw()) ** 2 + others)
+    mean = np.sqrt(picture**2 + (count + 0.5) * sigma**2)
+    return Noisy(mean, seen - mean)
+
+
+def tomography(rng, picture, depth):
+    """CT, whose noise has streaks along the longest rays through the body."""
+    grain = Grain(rng, picture.shape, {back_projection: 1}, depth)
+    noise, (down, across) = grain.draw(), frequencies(picture.shape)
+    if chance(rng, 0.7):
+        thickness, (tall, wide) = rng.uniform(0.5, 5), rng.uniform(0.6, 1.1, 2).tolist()
+        streaks = 0
+        for angle in np.pi / 6 * np.arange(6):
+            reach = float(np.hypot(tall * np.cos(angle), wide * np.sin(angle)))
+            offsets = turned(*places(picture.shape), angle)[0] / reach
+            chords = np.sqrt((1 - offsets**2).clip(0)) * tall * wide / reach
+            wedge = (
+                turned(down, across, angle)[0] ** 2 / (down**2 + across**2 + 1e-9)
+            ) ** 5
+            streaks = streaks + filtered(noise, wedge) * np.exp(thickness * chords / 2)
+        noise = standardized(streaks)
+    return Noisy(grain.passed(picture), between(rng, 0.003, 0.12) * noise)
+
+
+def _demosaicked(raw, method):
+    """Interpolate a Bayer mosaic: 0 plainly, 1 by colour differences, 2 along edges."""
+    rows, columns = np.indices(raw.shape[1:3])[..., None] % 2
+    sites = np.float32(np.dstack([rows + columns == k for k in range(3)]))
+
+    def along(values, weights, axis):
+        return ndimage.correlate1d(values, weights, axis, mode="mirror")
+
+    raw = np.vecdot(raw, sites)[..., None]
+    weights = [0.5, 0, 0.5] if method < 2 else [-0.25, 0.5, 0.5, 0.5, -0.25]
+    down, across = (along(raw, weights, axis) for axis in (1, 2))
+    green = (down + across) / 2
+    if method == 2:
+        rough = [
+            np.abs(along(raw, [1, 0, -1], a)) + np.abs(along(raw, [1, 0, -2, 0, 1], a))
+            for a in (1, 2)
+        ]
+        green = np.where(rough[0] < rough[1], down, across)
+    green = np.where(sites[..., 1:2], raw, green)
+    base, tent = green * (method > 0), [0.5, 1, 0.5]
+    others = base + along(along((raw - base) * sites[..., ::2], tent, 1), tent, 2)
+    return np.concatenate([others[..., :1], green, others[..., 1:]], axis=-1)
+
+
+def camera(rng, picture, depth):
+    """A sensor behind colour filters, and the processing that makes its photograph."""
+    light = picture**2.2 * (between(rng, 0.03, 1) if chance(rng, 0.4) else 1)
+    gains = between(rng, 4e-5, 2e-2) * np.float32(
+        [rng.uniform(1, 2.4), 1, rng.uniform(1, 2.4)]
+    )
+    variance = gains * light + gains**2 * between(rng, 0.5, 60)
+    noisy = light + np.sqrt(variance) * normal(rng, light.shape)
+    vivid, method = rng.uniform(0, 0.9), pick(rng, [0, 1, 2, 2])
+    matrix = np.float32((1 + vivid) * np.eye(3) - vivid * rng.dirichlet([3, 8, 3], 3).T)
+    toe, contrast = between(rng, 0.002, 0.03), rng.random() * chance(rng, 0.5)
+
+    def encoded(values):
+        values = (values.clip(0, 1) + toe) ** 0.45 - toe**0.45
+        values /= (1 + toe) ** 0.45 - toe**0.45
+        return values + contrast * values * (1 - values) * (2 * values - 1)
+
+    if chance(rng, 0.5):
+        noisy = noisy.clip(0)
+    clean = _demosaicked(light, method)
+    noise = (_demosaicked(noisy, method) - clean) @ matrix
+    picture = encoded(clean)
+    noise = encoded(clean + noise) - picture
+    bias = blurred(noise, 6.0)  # of clipping and of the curve: no filter removes it
+    return Noisy(picture + bias / 2, noise - bias / 2, step=1 / 255)
+
+
+def processed_camera(rng, picture, depth):
+    """The same after a camera's smoothing, which spares detail, and sharpening."""
+    noisy = camera(rng, picture, depth)
+    luma, grey = noisy.noise @ LUMA, noisy.picture @ LUMA
+    chroma = blurred(noisy.noise - luma, between(rng, 0.8, 4)) * rng.uniform(0.4, 1.5)
+    luma = blurred(luma, rng.uniform(0.3, 1.1))
+    detail = luma - blurred(luma, between(rng, 1, 3))
+    busy = blurred((detail + grey - blurred(grey, 1.5)) ** 2, between(rng, 0.5, 2))
+    spared = busy / (busy + between(rng, 0.1, 4) * detail.var() + 1e-12)
+    noisy.noise = (
+        chroma * (0.5 + spared) + luma + detail * (rng.uniform(0.7, 1.6) * spared - 1)
+    )
+    return noisy
+
+
+def colourful_camera(rng, picture, depth):
+    """Two areas of deep colours, whose dark channels have quite other noise."""
+    part = turned(*places(picture.shape), rng.uniform(0, 7))[0] > rng.uniform(-0.6, 0.6)
+    colours = np.where(part, *np.float32(rng.random((2, 3)) ** 1.5))
+    picture = blurred(
+        colours * (1 - rng.random() * (1 - picture)), between(rng, 0.5, 2)
+    )
+    return camera(rng, picture, depth)
+
+
+def noiseless(rng, picture, depth):
+    return Noisy(picture, np.zeros_like(picture))
+
+
+KINDS = {gaussian: 34, heavy_tailed: 2, striped: 1, enlarged: 2, mapped: 6, curved: 3}
+KINDS |= {counts: 5, photons: 12, speckle: 5, magnitude: 8, coils: 1.5, tomography: 4}
+KINDS |= {camera: 4.5, processed_camera: 6.5, noiseless: 7}
+RARE_KINDS = KINDS | {magnitude: 16, pulses: 2.5, colourful_camera: 2.5, camera: 2}
+GREY_KINDS = {camera: 9, processed_camera: 4, gaussian: 3, noiseless: 2, pulses: 1}
+# Noise that is far from stationary and Gaussian is removed best when the denoiser is
+# told a sigma this much higher than the true one.
+MARGINS = {"camera": 1.45, "processed_camera": 1.4, "tomography": 1.15}
+MARGINS["colourful_camera"] = MARGINS["camera"]
