@@ -20,6 +20,7 @@ from skssm.patches._denoiser.deconvolution import (
 )
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.interpolation import interpolate_whole
+from skssm.patches._denoiser.jpeg import compression_sigma
 from skssm.patches._denoiser.recipes import QUALITIES
 from skssm.patches._denoiser.rounding import check_dtype, default_dtype
 from skssm.patches._input.images import (
@@ -122,8 +123,13 @@ def deconvolve_image(
     check_memory(size, "Deconvolving this image", "Pass it in overlapping parts.")
     found = resolve_noise(images, sigma, noise, None, channel_axis)
     check_representable(pixels, dtype or pixels.dtype)
-    values, model = as_float(pixels), noise_model(found, images, channel_axis)
-    known = ~np.isnan(values)
+    values = as_float(pixels)
+    if sigma is None and isinstance(noise, str) and found.kind == "gaussian":
+        blocky = np.array(list(map(compression_sigma, values.T)))
+        seen = typical_sigma(found, images, channel_axis)
+        if blocky.sum() > seen.sum():
+            found = Noise("gaussian", as_given(np.maximum(blocky, seen), channel_axis))
+    model, known = noise_model(found, images, channel_axis), ~np.isnan(values)
     if psf.max() < _MAX_PEAK:  # a hot pixel would ring far and wide
         values[find_impulses(values, model)] = np.nan
     filled = np.nan_to_num(interpolate_whole(values))

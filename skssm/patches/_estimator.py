@@ -23,6 +23,7 @@ from skssm._utils.parallel import Workers
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import (
     Seed,
+    check_choice,
     check_flag,
     check_integer,
     check_n_init,
@@ -437,7 +438,9 @@ class GSMPatchCovariance(
         check_n_init(self.n_init)
         check_integer(self.max_iter, "max_iter", 1)
         check_integer(self.verbose, "verbose", 0)
-        if self.tol != "auto":
+        if isinstance(self.tol, str):
+            check_choice(self.tol, "tol", ("auto",))
+        else:
             check_real(self.tol, "tol", 0)
         check_real(self.reg_covar, "reg_covar", 0, 1)
         check_flag(self.assume_centered, "assume_centered")

@@ -1,9 +1,12 @@
 """deconvolve_image: its quality, its borders, and images as users hold them."""
 
+from io import BytesIO
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from patches.oracle import SCENE, correlated, psnr, white
+from PIL import Image
 from scipy import ndimage
 from skimage import data
 from skimage.restoration import richardson_lucy, wiener
@@ -11,6 +14,7 @@ from skimage.restoration import richardson_lucy, wiener
 from skssm import deconvolve_image
 from skssm.patches import Noise
 from skssm.patches._denoiser.deconvolution import Blur, Stabilizer
+from skssm.patches._denoiser.jpeg import compression_sigma
 
 # The picture goes on beyond the crop, and its light is blurred into it.
 CROP = np.s_[60:140, 50:130]
@@ -262,3 +266,24 @@ def test_blank_and_tiny_images(shape, value):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         deconvolve_image(**{"image": IMAGE, "psf": PSF} | arguments)
+
+
+def as_jpeg(image, quality):
+    file = BytesIO()
+    Image.fromarray(np.uint8(image.round())).save(file, "jpeg", quality=quality)
+    return np.asarray(Image.open(file))
+
+
+@pytest.mark.parametrize("psf", [gaussian(1.3), np.ones((1, 9))])
+def test_the_errors_of_a_cropped_jpeg_are_not_amplified(psf):
+    image, sharp = as_jpeg(blurred(psf), 60)[3:, 5:], SHARP[3:, 5:]
+    assert psnr(fast(image, psf), sharp) > psnr(image, sharp) + 1.5
+
+
+def test_compression_is_measured_only_where_it_can_be():
+    steps = np.kron(np.random.default_rng(0).normal(0, 2, (30, 30)), np.ones((8, 8)))
+    ramp = np.linspace(0, 200, 240)[:, None]
+    assert compression_sigma(np.round(ramp + steps)) == pytest.approx(2, rel=0.15)
+    assert compression_sigma(ramp + steps) == 0
+    assert compression_sigma(np.round(ramp + white(steps.shape, 2))) == 0
+    assert compression_sigma(100.0 * (steps > 0)) == pytest.approx(4)

@@ -348,3 +348,9 @@ def test_any_data_gives_a_sound_fit(
     assert model.score(kept) == pytest.approx(model.log_likelihood_history_[-1], 1e-3)
     assert np.isfinite(model.transform(rows)).all()
     assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("tol", ["Auto", np.ones(2)])
+def test_a_bad_tol_is_refused_by_name(tol):
+    with pytest.raises((TypeError, ValueError), match=r"tol.*(auto|float)"):
+        fit(FEW, tol=tol)
