@@ -45,7 +45,8 @@ _PLAINEST_LEAD = 0.1
 # The odds that some level models need, as a wrong choice does harm. A wrong map follows
 # the texture. Without bright tissue, what looks Rician is likelier to be photon noise,
 # and removing its supposed bias has cost 11 dB.
-_ODDS = {"map": 2.5, "fine map": 2.5, "magnitude": 1.5, "magnitude map": 1.5}
+_ODDS = {"map": 2.5, "fine map": 2.5, "curve": 2.0}
+_ODDS |= {"magnitude": 1.5, "magnitude map": 1.5}
 _DIM_ODDS = _ODDS | {"magnitude": 12, "magnitude map": 12, "photons": 0.33}
 # Tissue is this many times as bright as the darkest blocks.
 _TISSUE = 3.0

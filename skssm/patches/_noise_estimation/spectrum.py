@@ -70,6 +70,8 @@ def relative_covariance(
     # The mean of empty space tells a Rician sigma more exactly than any spectrum does.
     raised = np.exp(empty.mean() / 2) / np.mean(covariance.sigma)
     if name == "magnitude" and 0.75 < raised < _EMPTY[white]:
+        # White noise is known well, so a larger excess is a faint signal there too.
+        raised = min(raised, 1.03) if white else raised
         covariance = covariance.with_sigma(raised * covariance.sigma)
     if len(grid.spatial) == 3:
         # The network shrinks the correlation, and the picture inflates the one seen.

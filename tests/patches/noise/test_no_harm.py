@@ -191,3 +191,14 @@ def test_channels_whose_noise_shows_in_different_places():
     assert estimate_noise(image, channel_axis=-1).sigma == pytest.approx(
         [5, 20], rel=0.08
     )
+
+
+def test_a_dark_coat_does_not_raise_a_rician_sigma():
+    noisy = rician(1.0 * data.camera()[128:384, 128:384], 20, np.random.default_rng(0))
+    assert estimate_noise(noisy).sigma == pytest.approx(20, rel=0.07)
+
+
+def test_photons_on_a_dim_cell_are_no_curve():
+    rng, picture = np.random.default_rng(0), data.cell()[202:458, 147:403]
+    noisy = rng.normal(2.3 * rng.poisson(20 * (picture / picture.max())), 2)
+    assert estimate_noise(noisy).kind == "poisson"
