@@ -137,7 +137,7 @@ def _other_than_months(dates: pd.DatetimeIndex, column: str) -> str:
 def spell_as_dates(numbers: NDArray, unit: str | None = None) -> list[str] | None:
     """Spell out numbers that show a calendar, as 20010430, 200104 or 20014, 20021.
 
-    A number is itself unless the column shows otherwise, or a calendar `unit` is known.
+    Numbers are used as they are, unless they look like packed dates or have a `unit`.
     """
     for scale, base in (1, 10_000), (1, 100), (1, 10), (10, 10), (100, 100):
         years, counts = np.divmod(np.round(numbers * scale, 6), base)

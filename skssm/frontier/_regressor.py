@@ -122,7 +122,7 @@ class StochasticFrontierRegressor(BaseFrontier):
     max_iter : int, default=200
         The most evaluations of the likelihood from each start.
     tol : float, default=1e-10
-        Stop when a Newton step promises less log-likelihood than this.
+        Stop when another Newton step would gain less log-likelihood than this.
 
     Attributes
     ----------

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_scales
 from skssm.frontier._fit.nested import find_maxima
-from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton_step
+from skssm.frontier._fit.newton import InverseCurvature, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.restarts import Settings, has_few_rows
 from skssm.frontier._fit.sandwich import Expansion
@@ -99,7 +99,7 @@ def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
     layout, theta = objective.layout, optimum.theta
     boundary, free = find_boundaries(objective, fits, optimum)
 
-    curvature = InverseHessian.of(optimum.hessian, free)
+    curvature = InverseCurvature.of(optimum.hessian, free)
     values, jacobian = original_units(theta, fits, layout)
     if sample.panel != "persistent":
         _report_panel(objective, fits, theta, values, jacobian)

@@ -41,7 +41,7 @@ class Optimum(NamedTuple):
             kept[problems] = found
 
 
-class InverseHessian(NamedTuple):
+class InverseCurvature(NamedTuple):
     """What follows from minus a stack of Hessians, made positive definite."""
 
     inverse: NDArray  # with zeros for the parameters that are not free
@@ -49,7 +49,7 @@ class InverseHessian(NamedTuple):
     response: NDArray  # of the block's optimum to the parameters after it
 
     @classmethod
-    def of(cls, hessian: NDArray, free: NDArray) -> "InverseHessian":
+    def of(cls, hessian: NDArray, free: NDArray) -> "InverseCurvature":
         """`free` has a column for each parameter after the block."""
         return cls(*invert(np.ascontiguousarray(hessian), free))
 
@@ -76,7 +76,7 @@ def maximize(
     leaders: NDArray | None = None,
     cutoffs: NDArray | float = -np.inf,
 ) -> Optimum:
-    """Ascend from each start until the next step promises less than `tol`.
+    """Ascend from each start until the next step would gain less than `tol`.
 
     Each iteration evaluates every unfinished problem once, whether it is taking a new
     step or backtracking; finished problems leave the stack. `leaders` gives, for each

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from skssm.frontier._fit.boundaries import Boundary
 from skssm.frontier._fit.estimate import Estimates, Settings
-from skssm.frontier._fit.newton import InverseHessian, Optimum, maximize, newton_step
+from skssm.frontier._fit.newton import InverseCurvature, Optimum, maximize, newton_step
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.least_squares import LeastSquares, least_squares, matvec
@@ -177,9 +177,9 @@ def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
 
 def _laplace(
     objective: FrontierObjective, mode: Optimum, inflation: float
-) -> tuple[InverseHessian, NDArray]:
+) -> tuple[InverseCurvature, NDArray]:
     """Return the curvature at the mode, and a root of the covariance that it gives."""
-    curvature = InverseHessian.of(
+    curvature = InverseCurvature.of(
         mode.hessian, np.full(objective.bounds[0].shape, True)
     )
     return curvature, covariance_root(inflation * curvature.inverse)
@@ -188,7 +188,7 @@ def _laplace(
 def _displaced(
     objective: FrontierObjective,
     mode: Optimum,
-    curvature: InverseHessian,
+    curvature: InverseCurvature,
     steps: NDArray,
 ) -> NDArray:
     """Take steps from the mode: (models, draws, parameters)."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations
-from skssm.frontier._fit.newton import InverseHessian, Optimum
+from skssm.frontier._fit.newton import InverseCurvature, Optimum
 from skssm.frontier._model.firms import FirmTerms
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Runs, Sample, weighted
@@ -29,7 +29,7 @@ class Expansion(NamedTuple):
 
     likelihood: Likelihood
     optimum: Optimum
-    curvature: InverseHessian
+    curvature: InverseCurvature
     jacobian: NDArray  # of the reported values in theta
 
 
