@@ -68,7 +68,7 @@ def test_a_released_model_that_was_never_fitted_stays_so(path, monkeypatch):
     names = {*stored._get_param_names(), "_format_version"}
     model = object.__new__(type(stored))
     model.__setstate__({k: v for k, v in vars(stored).items() if k in names})
-    assert vars(model).keys() == model.get_params().keys()
+    assert vars(model).keys() == model.get_params(deep=False).keys()
 
 
 @pytest.mark.parametrize("store", STORES)
