@@ -237,7 +237,11 @@ def test_dask_repeats_the_task_of_a_worker_that_dies_once(client, tmp_path):
             os._exit(1)
         return values[index]
 
+    # Dask's memory manager drops spare copies on a timer, and the last copy of the data
+    # could then die with the worker.
+    client.amm.stop()
     with joblib.parallel_config("dask"), Workers(2, np.arange(8)) as workers:
         assert list(workers.map(die_once, [(i,) for i in range(8)])) == list(range(8))
     assert (tmp_path / "died").exists()
+    client.amm.start()
     client.wait_for_workers(2)
