@@ -1,6 +1,7 @@
 """Axes, colours and labels that all displays share. matplotlib is imported on use."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,33 @@ COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0
 
 # Text properties under which a name with "$" or "_" is not read as mathematics.
 PLAIN = {"parse_math": False, "usetex": False}
+
+
+class Display(ABC):
+    """A record of what to draw, which keeps the axes that it was last drawn in."""
+
+    axes_: NDArray
+
+    @abstractmethod
+    def _draw(self, ax: Any) -> None:
+        """Set `axes_`, and draw in them."""
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : Axes or array of Axes, default=None
+            As in :meth:`from_estimator`.
+
+        Returns
+        -------
+        self
+            This display.
+        """
+        self._draw(ax)
+        self.figure_ = self.axes_.flat[0].figure
+        return self
 
 
 def panels(

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.pipelines import last_step
-from skssm._utils.plotting import PLAIN, panels
+from skssm._utils.plotting import PLAIN, Display, panels
 from skssm._utils.validation import check_choice
 
 _MAX_TICKS = 32
 
 
 @dataclass(eq=False, repr=False)
-class ConnectivityDisplay:
+class ConnectivityDisplay(Display):
     """Each regime's matrix of connections between channels, on one colour scale.
 
     Make one with :meth:`from_estimator`.
@@ -75,19 +75,7 @@ class ConnectivityDisplay:
         moments = last_step(estimator)[0].regime_moments()
         return cls(getattr(moments, quantity), moments.channel_names, quantity).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        ConnectivityDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         count, n_channels, _ = self.matrices.shape
         ticks = np.arange(0, n_channels, -(-n_channels // _MAX_TICKS))
         names = [self.channel_names[tick] for tick in ticks]
@@ -103,7 +91,5 @@ class ConnectivityDisplay:
             panel.set_xticks(ticks, names, rotation=90, **PLAIN)
             panel.set_yticks(ticks, names, **PLAIN)
             panel.tick_params(labelleft=regime == 0)
-        self.figure_ = panel.figure
         label = self.quantity.replace("_", " ")
-        self.figure_.colorbar(image, panel.inset_axes((1.05, 0, 0.05, 1)), label=label)
-        return self
+        panel.figure.colorbar(image, panel.inset_axes((1.05, 0, 0.05, 1)), label=label)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.pipelines import last_step
-from skssm._utils.plotting import PLAIN, panels
+from skssm._utils.plotting import PLAIN, Display, panels
 from skssm._utils.validation import check_choice, check_integer
 from skssm.switching._plot.axes import (
     channel_positions,
@@ -23,7 +23,7 @@ _FAN = [0.25, 0.75, 0.1, 0.9, 0.025, 0.975]  # the ends of the 50, 80 and 95% in
 
 
 @dataclass(eq=False, repr=False)
-class RegimeDisplay:
+class RegimeDisplay(Display):
     """A series shaded by its most probable regime, above the regimes' probabilities.
 
     Make one with :meth:`from_estimator`.
@@ -122,19 +122,7 @@ class RegimeDisplay:
         drawn = channel_positions(names, channels)
         return cls(times, series.rows.values, proba, names, drawn, forecast).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        RegimeDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         heights = [1.0] * len(self.channels) + [0.7]
         size = (9, 0.8 + 1.5 * sum(heights))
         self.axes_ = panels(ax, (len(heights), 1), size, height_ratios=heights)[:, 0]
@@ -159,9 +147,7 @@ class RegimeDisplay:
             labels.append("forecast: 50, 80, 95%")
         above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
         upper[0].legend(handles, labels, ncols=5, frameon=False, **above)
-        self.figure_ = bottom.figure
-        self.figure_.align_ylabels(self.axes_)
-        return self
+        bottom.figure.align_ylabels(self.axes_)
 
     def _draw_channel(self, ax: Any, channel: int, colors: Sequence) -> None:
         past = self.times[: len(self.values)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binom
 
-from skssm._utils.plotting import COLORS, PLAIN, panels
+from skssm._utils.plotting import COLORS, PLAIN, Display, panels
 from skssm._utils.validation import check_integer
 from skssm.switching._plot.axes import (
     channel_positions,
@@ -22,7 +22,7 @@ _BAND = {"color": "black", "alpha": 0.12, "lw": 0}
 
 
 @dataclass(eq=False, repr=False)
-class ResidualDisplay:
+class ResidualDisplay(Display):
     """Diagnostics of `one_step`: each channel's residuals, `pit` and autocorrelations.
 
     Under the true model the quantile residuals are standard normal and unrelated, and
@@ -115,19 +115,7 @@ class ResidualDisplay:
         drawn = channel_positions(names, channels)
         return cls(times, residuals, pit, np.array(correlations), names, drawn).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        ResidualDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         count = len(self.channels)
         size = (10, 0.7 + 1.8 * count)
         self.axes_ = panels(ax, (count, 3), size, width_ratios=[2, 1, 1.3])
@@ -154,8 +142,6 @@ class ResidualDisplay:
         self.axes_[0, 2].legend(
             frameon=False, ncols=2, fontsize="small", loc="upper right"
         )
-        self.figure_ = left.figure
-        return self
 
 
 def _autocorrelations(values: NDArray, positions: NDArray, max_lag: int) -> NDArray:

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.pipelines import last_step
-from skssm._utils.plotting import PLAIN, panels
+from skssm._utils.plotting import PLAIN, Display, panels
 from skssm._utils.validation import check_flag
 from skssm.switching._plot.axes import channel_positions, regime_colors
 from skssm.switching._results.intervals import Bootstrap
 
 
 @dataclass(eq=False, repr=False)
-class ImpulseResponseDisplay:
+class ImpulseResponseDisplay(Display):
     """Each regime's response of one channel (row) to a surprise in another (column).
 
     Make one with :meth:`from_estimator`.
@@ -97,37 +97,23 @@ class ImpulseResponseDisplay:
         drawn = channel_positions(result.channel_names, channels)
         return cls(curves, result.channel_names, drawn).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        ImpulseResponseDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         self.axes_ = _grid(ax, len(self.channels))
         steps = np.arange(self.curves.shape[2])
         for (row, a), (column, b) in product(enumerate(self.channels), repeat=2):
             panel = self.axes_[row, column]
             panel.axhline(0, color="black", lw=0.6)
-            _draw(panel, steps, self.curves[..., a, b])
+            _draw_curves(panel, steps, self.curves[..., a, b])
             panel.locator_params(axis="x", integer=True)
             if row == 0:
                 panel.set_title(f"surprise in {self.channel_names[b]}", **PLAIN)
             if column == 0:
                 panel.set_ylabel(self.channel_names[a], **PLAIN)
         _finish(self.axes_, "step")
-        self.figure_ = panel.figure
-        return self
 
 
 @dataclass(eq=False, repr=False)
-class SpectrumDisplay:
+class SpectrumDisplay(Display):
     """Each regime's power on the diagonal, and coherence of two channels below it.
 
     Make one with :meth:`from_estimator`.
@@ -213,36 +199,22 @@ class SpectrumDisplay:
         drawn = channel_positions(names, channels)
         return cls(result.frequencies, power, coherence, names, drawn).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        SpectrumDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         self.axes_ = _grid(ax, len(self.channels))
         names = self.channel_names
         for (row, a), (column, b) in product(enumerate(self.channels), repeat=2):
             panel = self.axes_[row, column]
             if row == column:
-                _draw(panel, self.frequencies, self.power[..., a])
+                _draw_curves(panel, self.frequencies, self.power[..., a])
                 panel.set(yscale="log", ylabel="power")
                 panel.set_title(names[a], **PLAIN)
             elif row > column:
-                _draw(panel, self.frequencies, self.coherence[..., a, b])
+                _draw_curves(panel, self.frequencies, self.coherence[..., a, b])
                 panel.set(ylim=(0, 1), ylabel="coherence")
                 panel.set_title(f"{names[b]}, {names[a]}", **PLAIN)
             else:
                 panel.set_axis_off()
         _finish(self.axes_, "frequency")
-        self.figure_ = panel.figure
-        return self
 
 
 def _with_bands(
@@ -261,7 +233,7 @@ def _grid(ax: Any, count: int) -> NDArray:
     return panels(ax, (count, count), (1.2 + 2.6 * count, 1 + 1.9 * count))
 
 
-def _draw(ax: Any, x: NDArray, curves: NDArray) -> None:
+def _draw_curves(ax: Any, x: NDArray, curves: NDArray) -> None:
     for regime, color in enumerate(regime_colors(curves.shape[1])):
         ax.plot(x, curves[0, regime], color=color, label=f"regime {regime}")
         if len(curves) > 1:
