@@ -165,9 +165,8 @@ def _numbers(column: pd.Series, name: str) -> NDArray:
         raise ValueError(f"{problem}, not times. Drop it or move it to the index.")
     try:
         entries = column.astype(object).to_numpy(na_value=np.nan, copy=True)
-        entries[[isinstance(entry, str) and not entry.strip() for entry in entries]] = (
-            np.nan
-        )
+        is_blank = [isinstance(entry, str) and not entry.strip() for entry in entries]
+        entries[is_blank] = np.nan
         return entries.astype(np.float64)
     except (TypeError, ValueError) as error:
         advice = f"{NUMBER_ADVICE} If they are labels or dates, drop the column."

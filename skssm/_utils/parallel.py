@@ -44,16 +44,6 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def check_cancelled() -> None:
-    """End this task if its caller has left, as after Ctrl-C: no one can kill a thread.
-
-    `Workers.map` calls this before each task, so a loop of rounds need not.
-    """
-    event = _cancelled.get()
-    if event is not None and event.is_set():
-        raise CancelledError
-
-
 class Workers:
     """Workers that keep the same large data through many rounds of tasks.
 
@@ -165,7 +155,10 @@ class Workers:
 
 
 def _run(function: Callable[..., Result], task: tuple, *shared: Any) -> Result:
-    check_cancelled()
+    # No one can kill a thread, so its tasks end here once the caller has left.
+    event = _cancelled.get()
+    if event is not None and event.is_set():
+        raise CancelledError
     return function(*shared, *task)
 
 

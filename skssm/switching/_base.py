@@ -25,14 +25,14 @@ from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.presample import starts_look_stationary
 from skssm.switching._model.transitions import expected_durations
-from skssm.switching._results.fitted import CheckedModel, FittedModel
+from skssm.switching._results.fitted import FittedModel
 
 _INITIAL_STATES = ("stationary", "conditional", "end_of_fit")
 
 
 # Checking the arrays costs more than a short filter. The results are kept here, as a
 # method other than `fit` must leave its estimator unchanged.
-_MODELS: WeakKeyDictionary[Any, CheckedModel] = WeakKeyDictionary()
+_MODELS: WeakKeyDictionary[Any, tuple[tuple, FittedModel]] = WeakKeyDictionary()
 
 
 class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
@@ -120,24 +120,22 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
         self.start_log_likelihoods_ = fitted.start_log_likelihoods
         self.start_agreements_ = fitted.start_agreements
         self.starts_stationary_ = starts_look_stationary(rows, parameters.untempered())
-        model = self._model()
-
-        def ends(parameters: Parameters) -> dict[str, Any]:
-            carry = infer(rows, parameters, None, carry=model.presample).carry()
-            return carry.take(series.lasts)._asdict()
-
-        self.end_of_fit_: dict[str, Any] | None = {
+        ends: dict[str, Any] = {
             "labels": series.label_names,
             "clocks": series.end_clocks,
-            **ends(model.parameters),
         }
-        if model.tempered is not None:
-            self.end_of_fit_["tempered"] = ends(model.tempered.parameters)
-            plain_filter = infer(rows, model.parameters, None)
-            self.log_likelihood_ = float(np.sum(plain_filter.chain.log_likelihoods))
+        self.end_of_fit_: dict[str, Any] | None = ends
+        model = self._fitted()
+        inference = infer(rows, model.parameters, None, carry=model.presample)
+        ends |= inference.carry().take(series.lasts)._asdict()
+        if tempered := model.tempered:
+            inference = infer(rows, tempered.parameters, None, carry=tempered.presample)
+            ends["tempered"] = inference.carry().take(series.lasts)._asdict()
+            inference = infer(rows, model.parameters, None)
+            self.log_likelihood_ = float(np.sum(inference.chain.log_likelihoods))
         return []
 
-    def _model(self) -> CheckedModel:
+    def _fitted(self) -> FittedModel:
         """The stored arrays, checked anew if they have been edited."""
         stored = vars(self)
         if "transmat_" not in stored:
@@ -154,30 +152,30 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             self.transition_means_.tobytes(),
             self.starts_stationary_,
             stored.get("collapse_"),
-        )
-        model = _MODELS.get(self)
-        if model is None or model.key != key:
-            model = CheckedModel(
-                key, self._read_parameters(arrays), self.starts_stationary_
-            )
-            _MODELS[self] = model
-        return model
-
-    def _parameters(self) -> Parameters:
-        return self._model().parameters
-
-    def _initial_state(self) -> str:
-        return check_choice(self.initial_state, "initial_state", _INITIAL_STATES)
-
-    def _fitted(self) -> FittedModel:
-        return FittedModel(
-            self._model(),
-            self.transition_means_,
-            self.end_of_fit_,
+            id(self.end_of_fit_),
             self.time_grid_,
             self._initial_state(),
             self.n_jobs,
         )
+        checked, model = _MODELS.get(self, (None, None))
+        if model is None or checked != key:
+            model = FittedModel(
+                self._read_parameters(arrays),
+                self.starts_stationary_,
+                self.transition_means_,
+                self.end_of_fit_,
+                self.time_grid_,
+                self.initial_state,
+                self.n_jobs,
+            ).untempered()
+            _MODELS[self] = key, model
+        return model
+
+    def _parameters(self) -> Parameters:
+        return self._fitted().parameters
+
+    def _initial_state(self) -> str:
+        return check_choice(self.initial_state, "initial_state", _INITIAL_STATES)
 
     @property
     def expected_durations_(self) -> NDArray:

@@ -59,9 +59,9 @@ from skssm.switching._model.transitions import (
     matrices,
     start_distribution,
 )
+from skssm.switching._results import coefficients
 from skssm.switching._results.bootstrap import BootstrapDesign, bootstrap
-from skssm.switching._results.coefficients import METHODS, estimate_errors, var_table
-from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.forecast import Forecast, forecast
 from skssm.switching._results.intervals import Bootstrap
 from skssm.switching._results.passes import Passes
 from skssm.switching._results.records import (
@@ -419,10 +419,8 @@ class SwitchingStateSpace(
         options = dict(arrays_and_settings)
         given = {name: options.pop(name, None) for name in ATTRIBUTES}
         arrays = {name: array for name, array in given.items() if array is not None}
-        centre, is_stationary = (
-            implied_centre(arrays),
-            options.pop("starts_stationary", True),
-        )
+        centre = implied_centre(arrays)
+        is_stationary = options.pop("starts_stationary", True)
         is_poisson = "rates" in arrays or options.get("distribution") == "poisson"
         law = "poisson" if is_poisson else "normal"
         kind = settings.read_kind(model, law, options.get("duration"))
@@ -497,7 +495,9 @@ class SwitchingStateSpace(
         elif self.outlier_ratio is not None:
             refuse_sparse_counts(series, sizes)
         check_aligned(X, regimes, "regimes")
-        series = self._with_gaps(self._set_outliers_aside(series), sizes)
+        spikes = screen(series, settings.read_outlier_ratio(self))
+        self.outlier_channels_, self.outlier_values_ = spikes
+        series = self._with_gaps(series.without(*spikes), sizes)
         names = self.regime_names_ if is_warm else None
         series = series.with_regimes(regimes, sizes.n_regimes, names)
         schedule, n_init = settings.read_schedule(self), settings.read_n_init(self)
@@ -542,7 +542,7 @@ class SwitchingStateSpace(
         self.fit(X, y, regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
         series = self._reader(self._parameters().sizes).read(X)
-        return self._fitted().passes(series, start).proba(None)
+        return Passes.over(series, self._fitted(), start).proba(None)
 
     def filter(self, X: ArrayLike) -> Posterior:
         """Infer each row's regime and state from that row and the earlier ones.
@@ -808,7 +808,7 @@ class SwitchingStateSpace(
         Forecast
             `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`.
         """
-        return self._fitted().forecast(self._passes(X), steps, future)
+        return forecast(self._passes(X), steps, future)
 
     def sample(
         self,
@@ -840,7 +840,8 @@ class SwitchingStateSpace(
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
         columns = self._reader(parameters.sizes).columns()
         rows = read_future(future, n_samples, 0, columns, self.transition_means_)
-        simulator = Simulator(parameters, *self._generators(random_state, 1))
+        seed = self.random_state if random_state is None else random_state
+        simulator = Simulator(parameters, *spawn_generators(seed, 1))
         X, regimes = simulator.draw(rows.inputs, rows.covariates)
         if not np.isfinite(X).all():
             raise ValueError(
@@ -942,21 +943,19 @@ class SwitchingStateSpace(
             "estimate", "std_error", "z", "p_value", "lower" and "upper", indexed by
             quantity, regime ("all" if shared), channel and term.
         """
-        method = check_choice(standard_errors, "standard_errors", METHODS)
+        method = check_choice(standard_errors, "standard_errors", coefficients.METHODS)
         if self._parameters().kind.has_hidden_state:
             raise ValueError(
                 "coefficients needs model='var': the parameters of a hidden state "
                 "depend on its arbitrary basis. Use bootstrap for what does not."
             )
         passes, constraints = self._as_fitted(X, regimes)
-        series, parameters = passes.series, passes.parameters
-        errors = estimate_errors(
-            series.rows, parameters, constraints, self.transition_means_, method
+        errors = coefficients.estimate_errors(
+            passes.series, passes.parameters, constraints, passes.model.centre, method
         )
-        table, messages = var_table(errors, series, parameters.sizes.n_regimes, level)
-        for message in messages:
+        for message in coefficients.describe_missing(errors):
             warn(message, ConvergenceWarning)
-        return table
+        return coefficients.coefficient_table(errors, len(self.transmat_), level)
 
     def summary(self) -> pd.DataFrame:
         """A table that describes each regime.
@@ -1039,15 +1038,8 @@ class SwitchingStateSpace(
             self.exog_means_,
         )
         n_resamples = check_integer(n_resamples, "n_resamples", 2)
-        generators = partial(self._generators, random_state)
-        return bootstrap(
-            series, design, generators, n_resamples, self.n_jobs, self.verbose
-        )
-
-    def _set_outliers_aside(self, series: Series) -> Series:
-        channels, values = screen(series, settings.read_outlier_ratio(self))
-        self.outlier_channels_, self.outlier_values_ = channels, values
-        return series.without(channels, values)
+        seed = self.random_state if random_state is None else random_state
+        return bootstrap(series, design, seed, n_resamples, self.n_jobs, self.verbose)
 
     def _checked_constraints(
         self, series: Series, sizes: Sizes, n_runs: int
@@ -1124,7 +1116,7 @@ class SwitchingStateSpace(
 
     def _passes(self, X: ArrayLike, y: None = None) -> Passes:
         model = self._fitted()
-        return model.passes(self._reader(model.parameters.sizes).read(X))
+        return Passes.over(self._reader(model.parameters.sizes).read(X), model)
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
         beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0
@@ -1148,9 +1140,4 @@ class SwitchingStateSpace(
         constraints = settings.read_constraints(fit_settings, sizes)
         check_data(series, constraints)
         constraints = without_redundant_inputs(series, constraints, warns=False)
-        return model.passes(series, "conditional"), constraints
-
-    def _generators(self, random_state: Seed, count: int) -> list[np.random.Generator]:
-        return spawn_generators(
-            self.random_state if random_state is None else random_state, count
-        )
+        return Passes.over(series, model, "conditional"), constraints

@@ -1,6 +1,5 @@
 """The Markov-switching regressor."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -14,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skssm._utils.frames import as_frame, check_aligned, column_positions, read_target
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
-from skssm._utils.tables import wald_table
 from skssm._utils.validation import (
     Seed,
     as_numbers,
@@ -39,7 +37,7 @@ from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
 from skssm.switching._input.estimable import without_redundant_inputs
-from skssm.switching._input.outliers import OutlierWarning, screen_target
+from skssm.switching._input.outliers import OutlierWarning, screen
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._input.trials import stack_per_row, stack_regression
 from skssm.switching._model.hamilton import HAMILTON
@@ -48,7 +46,7 @@ from skssm.switching._model.kinds import VAR
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._results import coefficients
-from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.forecast import Forecast, forecast
 from skssm.switching._results.passes import Passes
 from skssm.switching._results.records import OneStep, Posterior
 
@@ -279,7 +277,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
         series = check_inputs(series, order if kind == VAR else 0)[0]
-        self.outlier_values_ = screen_target(series, settings.read_outlier_ratio(self))
+        _, self.outlier_values_ = screen(series, settings.read_outlier_ratio(self))
         series = self._without_outliers(series)
         check_choice(self.distribution, "distribution", ("normal", "student_t"))
         sizes = settings.read_sizes(self, kind, series.rows)
@@ -294,17 +292,12 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         starts = spawn_generators(self.random_state, n_init)
         self._estimate(series, constraints, schedule, starts, (X, y), problem_type)
         if not sizes.student_t:
-            _warn_of_outlier(self._fitted().passes(series, "conditional"))
+            _warn_of_outlier(Passes.over(series, self._fitted(), "conditional"))
         return self
 
     def _constraints(self, series: Series, sizes: Sizes) -> Constraints:
-        given = self.shared
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            given = () if given is None else (given,)
         options = {public: name for name, (public, _) in _NAMES.items()}
-        shared = {
-            options[check_choice(x, "Each name in shared", options)] for x in given
-        }
+        shared = {options[name] for name in settings.read_shared(self.shared, options)}
         exog = series.columns.exog
         places = column_positions(series.frame, self.shared_columns, "shared_columns")
         if others := [place for place in places if place not in exog]:
@@ -324,31 +317,25 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     ) -> list[str]:
         super()._store(fitted, series, constraints)
         errors = coefficients.estimate_errors(
-            series.rows,
+            series,
             fitted.parameters,
             constraints,
             self.transition_means_,
             self.standard_errors,
             _FORMS[self.form][1],
         )
-        columns = series.columns
-        names = columns.names(columns.exog), columns.names(columns.covariates)
-        labels = [
-            [
-                _NAMES.get(entry.name, [entry.name])[0],
-                coefficients.regime_of(entry),
-                coefficients.term_of(entry, [], *names),
-            ]
+        public = {name: label for name, (label, _) in _NAMES.items()}
+        entries = [
+            entry._replace(quantity=public.get(entry.quantity, entry.quantity))
             for entry in errors.entries
         ]
-        scales = [*map(coefficients.scale_of, errors.entries)]
         self.estimates_: dict[str, Any] = {
-            "labels": labels,
+            "labels": [[entry.quantity, entry.regime, entry.term] for entry in entries],
             "values": errors.estimates,
-            "scales": scales,
+            "scales": [entry.scale for entry in entries],
         }
         self.covariance_ = errors.covariance
-        return coefficients.describe_missing(errors, labels)
+        return coefficients.describe_missing(errors._replace(entries=entries))
 
     def _store_parameters(self, parameters: Parameters) -> None:
         arrays = to_attributes(parameters, self.transition_means_)
@@ -437,7 +424,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         is_new = sizes.kind == VAR and self.initial_state != "end_of_fit"
         series = self._without_outliers(self._read(X, y, self.settings_))
         series, lacking = check_inputs(series, sizes.order if is_new else 0)
-        return self._fitted().passes(series, lacking=lacking)
+        return Passes.over(series, self._fitted(), lacking=lacking)
 
     def _smoother(self) -> Smoother:
         return Smoother(lookahead=True)
@@ -464,7 +451,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     def _expected(self, series: Series) -> NDArray:
         series = check_inputs(series)[0]
         start = "stationary" if self.initial_state == "conditional" else None
-        return self._fitted().passes(series, start).filled(None)[:, 0]
+        return Passes.over(series, self._fitted(), start).filled(None)[:, 0]
 
     def score(
         self, X: ArrayLike | None, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -493,10 +480,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         target = series.scatter(series.rows.values[:, 0], np.nan)
         predicted = self._expected(series.without_values())
         check_aligned(X, sample_weight, "sample_weight")
-        weights, seen = (
-            check_sample_weight(stack_per_row(sample_weight), len(target)),
-            ~np.isnan(target),
-        )
+        weights = check_sample_weight(stack_per_row(sample_weight), len(target))
+        seen = ~np.isnan(target)
         return float(
             r2_score(target[seen], predicted[seen], sample_weight=weights[seen])
         )
@@ -639,7 +624,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`, with y
             as one channel.
         """
-        return self._fitted().forecast(self._passes(X, y), steps, future)
+        return forecast(self._passes(X, y), steps, future)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A table of the free parameters, with standard errors and tests.
@@ -661,13 +646,16 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             its last entry.
         """
         check_is_fitted(self, "transmat_")
-        labels, values, scales = (
-            self.estimates_[k] for k in ("labels", "values", "scales")
+        stored = zip(self.estimates_["labels"], self.estimates_["scales"], strict=True)
+        entries = [
+            coefficients.Entry(quantity, regime, "", term, scale)
+            for (quantity, regime, term), scale in stored
+        ]
+        errors = coefficients.Errors(
+            entries, self.estimates_["values"], self.covariance_
         )
-        names = ["quantity", "regime", "term"]
-        index = coefficients.entry_index(labels, names, len(self.transmat_))
-        errors = np.sqrt(self.covariance_.diagonal())
-        return wald_table(index, values, errors, scales, level)
+        table = coefficients.coefficient_table(errors, len(self.transmat_), level)
+        return table.droplevel("channel")
 
 
 def _warn_of_outlier(passes: Passes) -> None:

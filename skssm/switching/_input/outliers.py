@@ -82,11 +82,6 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     return channels, values
 
 
-def screen_target(series: Series, ratio: float | None) -> NDArray:
-    """The spikes in the y of a regression, which `screen` treats as its one channel."""
-    return screen(series, ratio)[1]
-
-
 def _unexplained(
     spikes: NDArray, values: NDArray, inputs: NDArray, labels: NDArray, ratio: float
 ) -> NDArray:

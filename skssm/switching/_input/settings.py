@@ -1,6 +1,6 @@
 """The estimator's settings, checked against each other and against the data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -143,7 +143,11 @@ def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     """The constraints, with fixed values in the units of the data."""
     kinds = ("full", "diag", "spherical")
     noise_type = check_choice(estimator.noise_type, "noise_type", kinds)
-    shared = _read_shared(estimator.shared, sizes)
+    shared = read_shared(
+        estimator.shared, [x for x in SHAREABLE if x in sizes.shapes()]
+    )
+    if sizes.kind.has_hidden_state and not sizes.kind.has_process_per_regime:
+        shared |= {"loadings"}
     fixed = _read_fixed(estimator.fixed, sizes, estimator.fit_intercept)
     if sizes.kind.has_counts:
         _check_count_settings(estimator, sizes, shared)
@@ -225,14 +229,10 @@ def _completed(fixed: dict[str, NDArray], sizes: Sizes) -> Parameters:
     return Parameters.from_arrays(sizes.kind, fixed)
 
 
-def _read_shared(shared: Any, sizes: Sizes) -> frozenset[str]:
+def read_shared(shared: Any, options: Collection[str]) -> frozenset[str]:
     if isinstance(shared, str) or not isinstance(shared, Iterable):
         shared = () if shared is None else (shared,)
-    options = [name for name in SHAREABLE if name in sizes.shapes()]
-    names = {check_choice(name, "Each name in shared", options) for name in shared}
-    if sizes.kind.has_hidden_state and not sizes.kind.has_process_per_regime:
-        names.add("loadings")
-    return frozenset(names)
+    return frozenset(check_choice(x, "Each name in shared", options) for x in shared)
 
 
 def _read_fixed(given: Any, sizes: Sizes, fit_intercept: Any) -> dict[str, NDArray]:
@@ -244,10 +244,8 @@ def _read_fixed(given: Any, sizes: Sizes, fit_intercept: Any) -> dict[str, NDArr
     if sizes.kind.has_counts:
         options = ["startprob", "transmat"]
     for name, value in (given or {}).items():
-        shape, label = (
-            shapes[check_choice(name, "Each key of fixed", options)],
-            f"fixed[{name!r}]",
-        )
+        shape = shapes[check_choice(name, "Each key of fixed", options)]
+        label = f"fixed[{name!r}]"
         array = as_numbers(value, label)
         if array.shape not in (shape, shape[1:], ()):
             raise ValueError(

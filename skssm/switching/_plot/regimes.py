@@ -17,7 +17,7 @@ from skssm.switching._plot.axes import (
     regime_colors,
     times_of,
 )
-from skssm.switching._results.forecast import Forecast
+from skssm.switching._results.forecast import Forecast, forecast
 
 _FAN = [0.25, 0.75, 0.1, 0.9, 0.025, 0.975]  # the ends of the 50, 80 and 95% intervals
 
@@ -112,15 +112,13 @@ class RegimeDisplay(Display):
         series = passes.series
         times = times_of(X, passes, check_integer(steps, "steps", 0))
         smoother = model._smoother() if probabilities == "smoothed" else None
-        proba, forecast = series.gather(passes.proba(smoother)), None
+        proba, ahead = series.gather(passes.proba(smoother)), None
         if steps:
-            forecast = model._fitted().forecast(
-                passes, steps, last_step(estimator, future)[1]
-            )
-            proba = np.vstack([proba, forecast.proba])
+            ahead = forecast(passes, steps, last_step(estimator, future)[1])
+            proba = np.vstack([proba, ahead.proba])
         names = series.channel_names
         drawn = channel_positions(names, channels)
-        return cls(times, series.rows.values, proba, names, drawn, forecast).plot(ax)
+        return cls(times, series.rows.values, proba, names, drawn, ahead).plot(ax)
 
     def _draw(self, ax: Any) -> None:
         heights = [1.0] * len(self.channels) + [0.7]

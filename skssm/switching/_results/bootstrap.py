@@ -1,6 +1,5 @@
 """The parametric bootstrap: simulate from the fitted model, and fit again."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
+from skssm._utils.validation import Seed, spawn_generators
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
@@ -172,7 +172,7 @@ def _warn_of_losses(results: list[Replicate], n_resamples: int) -> None:
 def bootstrap(
     series: Series,
     design: BootstrapDesign,
-    generators: Callable[[int], list[np.random.Generator]],
+    random_state: Seed,
     n_resamples: int,
     n_jobs: int | None,
     verbose: int,
@@ -189,8 +189,8 @@ def bootstrap(
         text_progress("bootstrap", n_resamples, verbose) as step,
     ):
         check_fits_in_memory(series.rows, parameters.sizes, True, workers.n_local)
-        outcomes = []
-        for outcome in workers.map(_replicate, [(x,) for x in generators(n_resamples)]):
+        outcomes, generators = [], spawn_generators(random_state, n_resamples)
+        for outcome in workers.map(_replicate, zip(generators)):
             outcomes.append(outcome)
             step()
     results = [outcome for outcome in outcomes if not isinstance(outcome, str)]

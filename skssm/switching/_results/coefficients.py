@@ -19,7 +19,6 @@ from skssm.switching._fit.shrinkage import log_prior
 from skssm.switching._input.series import Series
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
 from skssm.switching._model.transitions import logit_coefs
 
@@ -37,11 +36,13 @@ _AT_BOUND = 1.001  # a ratio to the bound of a variance or of `df`
 
 
 class Entry(NamedTuple):
-    """One free parameter. `regime` is None if all regimes share it."""
+    """The labels of one free parameter, and the scale of its interval."""
 
-    name: str
-    regime: int | None
-    place: tuple[int, ...]  # in its regime's array
+    quantity: str
+    regime: int | str  # "all" if all regimes share it
+    channel: str  # whose equation it is in, if any
+    term: str  # what it multiplies or belongs to, if anything
+    scale: str = "linear"
 
 
 class Errors(NamedTuple):
@@ -54,7 +55,7 @@ class Errors(NamedTuple):
 
 
 def estimate_errors(
-    rows: Rows,
+    series: Series,
     parameters: Parameters,
     constraints: Constraints,
     centre: NDArray,
@@ -66,7 +67,7 @@ def estimate_errors(
     The delta method then gives the errors of the entries that users see. `centre` is
     what was taken from the covariates.
     """
-    scaling = Scaling(rows, constraints)
+    scaling = Scaling(series.rows, constraints)
     rows, fitted = scaling.rows, scaling.start_from(parameters)
     problem = problem_type(rows, scaling.constraints, Schedule(True, 1.0, 1, 0.0))
     vector = problem.vector
@@ -93,7 +94,7 @@ def estimate_errors(
             parts.append(np.asarray(infer(rows, model, None).chain.log_likelihoods))
         return np.concatenate(parts)
 
-    estimates, entries = reported(parameters), _entries(masks, constraints)
+    estimates, entries = reported(parameters), _entries(masks, constraints, series)
     if not vector.size:
         return Errors(entries, estimates, np.empty((0, 0)))
     with np.errstate(all="ignore"):
@@ -111,10 +112,14 @@ def estimate_errors(
     at_bound = _at_bounds(fitted, problem.constraints)
     is_level = np.abs(middle[: vector.size] @ units).max() < _STEEP
     is_maximum = bool(is_level or at_bound["ar_coefs"].any())
-    for k, (name, regime, place) in enumerate(entries):
-        if name in at_bound and at_bound[name][regime or 0][place]:
-            covariance[k] = covariance[:, k] = np.nan
-    return _shared_last(Errors(entries, estimates, covariance, is_maximum))
+    held = [(at_bound.get(name, False) & mask)[mask] for name, mask in masks.items()]
+    is_held = np.concatenate(held)
+    covariance[is_held] = covariance[:, is_held] = np.nan
+    # Each quantity's shared entries go last, which keeps the index sorted.
+    numbers = np.repeat(np.arange(len(held)), [*map(len, held)])
+    order = np.lexsort(np.array([[x.regime == "all" for x in entries], numbers]))
+    entries, covariance = [entries[k] for k in order], covariance[np.ix_(order, order)]
+    return Errors(entries, estimates[order], covariance, is_maximum)
 
 
 def _differences(
@@ -158,13 +163,12 @@ def _at_bounds(fitted: Parameters, constraints: Constraints) -> dict[str, NDArra
     is_low = diagonals(fitted.state_covariances) < _AT_BOUND * floors
     is_inside = _AT_BOUND * MIN_DF < fitted.df < MAX_DF / _AT_BOUND
     is_held = (1 + 1e-6) * spectral_radius(fitted.ar_coefs) > constraints.radius_bounds
+    is_rate = constraints.sizes.kind.has_counts
     return {
-        "ar_coefs": np.broadcast_to(
-            is_held[:, None, None, None], fitted.ar_coefs.shape
-        ),
+        "ar_coefs": is_held[:, None, None, None],
         "state_covariances": is_low[:, :, None] | is_low[:, None],
-        "df": np.array([not is_inside]),
-        "rates": fitted.intercepts < _AT_BOUND * floors,
+        "df": np.array(not is_inside),
+        "intercepts": is_rate & (fitted.intercepts < _AT_BOUND * floors),
     }
 
 
@@ -189,23 +193,42 @@ def _free_entries(problem: Problem, constraints: Constraints) -> dict[str, NDArr
     return masks | {"transition_coefs": np.dstack([moves, slopes])[:, :-1]}
 
 
-def _entries(masks: dict[str, NDArray], constraints: Constraints) -> list[Entry]:
-    entries = []
-    for name, mask in masks.items():
+def _entries(
+    masks: dict[str, NDArray], constraints: Constraints, series: Series
+) -> list[Entry]:
+    """Label the entries with the user's names. A regressor's y goes without one."""
+    columns = series.columns
+    channels = series.channel_names if series.channels else [""]
+    exog = columns.names(columns.exog)
+    covariates = ["intercept", *columns.names(columns.covariates)]
+
+    def entry(name: str, place: list[int]) -> Entry:
         if name == "df":
-            entries.append(Entry(name, None, ()))
-            continue
-        source = "transmat" if name == "transition_coefs" else name
-        is_shared = constraints.is_shared(source)
-        is_rate = name == "intercepts" and constraints.sizes.kind.has_counts
-        label = "rates" if is_rate else name
-        for regime, *place in np.argwhere(mask).tolist():
-            shared = is_shared[place[-1] if name == "exog_coefs" else 0]
-            entries.append(Entry(label, None if shared else regime, tuple(place)))
-    return entries
+            return Entry(name, "all", "", "", "log")
+        is_shared = constraints.is_shared(name.replace("transition_coefs", "transmat"))
+        column = place[-1] if name == "exog_coefs" else 0
+        regime = "all" if is_shared[column] else place[0]
+        match name, place[1:]:
+            case "transmat", [to]:
+                return Entry(name, regime, "", f"to {to}", "logit")
+            case "transition_coefs", [to, k]:
+                return Entry(name, regime, "", f"to {to}: {covariates[k]}")
+            case "exog_coefs", [row, k]:
+                return Entry(name, regime, channels[row], exog[k])
+            case "ar_coefs", [lag, row, k]:
+                source = f"{channels[k]} " if series.channels else ""
+                return Entry(name, regime, channels[row], f"{source}lag {lag + 1}")
+            case "state_covariances", [row, k]:
+                scale = "log" if row == k else "linear"
+                return Entry(name, regime, channels[row], channels[k], scale)
+        if constraints.sizes.kind.has_counts:
+            return Entry("rates", regime, channels[place[1]], "", "log")
+        return Entry(name, regime, channels[place[1]], "")
+
+    return [entry(name, x) for name in masks for x in np.argwhere(masks[name]).tolist()]
 
 
-def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
+def describe_missing(errors: Errors) -> list[str]:
     """Name the entries without a standard error, and say why."""
     if not errors.is_maximum:
         return [
@@ -215,7 +238,7 @@ def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
     causes: dict[str, list[str]] = {}
     lacks = np.isnan(errors.covariance.diagonal())
     for k in np.flatnonzero(lacks):
-        name, estimate = errors.entries[k].name, errors.estimates[k]
+        name, estimate = errors.entries[k].quantity, errors.estimates[k]
         if name == "transition_coefs":
             cause = (
                 "the transition columns separate the moves that occur from those that "
@@ -231,9 +254,8 @@ def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
                 "holds, columns are collinear, two regimes are alike, or a regime has "
                 "too few rows"
             )
-        quantity, *parts = labels[k]
-        within = ", ".join(str(part) for part in parts if part != "")
-        causes.setdefault(cause, []).append(f"{quantity}[{within}]")
+        within = ", ".join(str(part) for part in errors.entries[k][1:4] if part != "")
+        causes.setdefault(cause, []).append(f"{name}[{within}]")
     return [
         f"No standard error exists for {', '.join(names[:12])}"
         f"{', ...' * (len(names) > 12)}: {cause}."
@@ -241,78 +263,16 @@ def describe_missing(errors: Errors, labels: list[list]) -> list[str]:
     ]
 
 
-def scale_of(entry: Entry) -> str:
-    """The scale on which an entry's interval is symmetric."""
-    if entry.name == "transmat":
-        return "logit"
-    is_variance = entry.name == "state_covariances" and len(set(entry.place)) == 1
-    return "log" if is_variance or entry.name in ("df", "rates") else "linear"
-
-
-def entry_index(labels: list[list], names: list[str], n_regimes: int) -> pd.MultiIndex:
-    """An index of (quantity, regime, ...), where a shared entry's regime is "all"."""
-    columns = [pd.Index(x, dtype=object) for x in zip(*labels, strict=True)]
-    levels = [column.unique() for column in columns] or [pd.Index([])] * len(names)
+def coefficient_table(errors: Errors, n_regimes: int, level: float) -> pd.DataFrame:
+    """The tests and intervals, indexed by quantity, regime, channel and term."""
+    entries = pd.DataFrame(errors.entries, columns=Entry._fields, dtype=object)
+    scales = entries.pop("scale").tolist()
+    # Levels in their order of appearance keep the index sorted.
+    levels = [pd.Index(column.unique(), object) for _, column in entries.items()]
     levels[1] = pd.Index([*range(n_regimes), "all"])
-    codes = [level.get_indexer(x) for level, x in zip(levels, columns, strict=False)]
-    return pd.MultiIndex(levels, codes or [[]] * len(names), names=names)
-
-
-def _shared_last(errors: Errors) -> Errors:
-    """Put each quantity's shared entries last, which keeps the index sorted."""
-    names = list(dict.fromkeys(entry.name for entry in errors.entries))
-    keys = [(names.index(name), regime is None) for name, regime, _ in errors.entries]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    return Errors(
-        [errors.entries[k] for k in order],
-        errors.estimates[order],
-        errors.covariance[np.ix_(order, order)],
-        errors.is_maximum,
-    )
-
-
-def term_of(
-    entry: Entry, sources: list[str], exog: list[str], covariates: list[str]
-) -> str:
-    """What an entry multiplies or belongs to, in the user's names, if any."""
-    name, _, place = entry
-    if name == "exog_coefs":
-        return exog[place[1]]
-    if name == "ar_coefs":
-        return " ".join([*sources[place[2] : place[2] + 1], f"lag {place[0] + 1}"])
-    if name == "transmat":
-        return f"to {place[0]}"
-    if name == "transition_coefs":
-        return f"to {place[0]}: {['intercept', *covariates][place[1]]}"
-    return sources[place[1]] if name == "state_covariances" and sources else ""
-
-
-def _channel_of(entry: Entry, channels: list[str]) -> str:
-    """The channel whose equation an entry is in, if any."""
-    if entry.name in ("transmat", "transition_coefs", "df"):
-        return ""
-    return channels[entry.place[entry.name == "ar_coefs"]]
-
-
-def var_table(
-    errors: Errors, series: Series, n_regimes: int, level: float
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table of `SwitchingStateSpace.coefficients`, and what to warn about."""
-    channels, columns = series.channel_names, series.columns
-    names = channels, columns.names(columns.exog), columns.names(columns.covariates)
-    labels = [
-        [e.name, regime_of(e), _channel_of(e, channels), term_of(e, *names)]
-        for e in errors.entries
+    codes = [
+        x.get_indexer(entries[name]) for x, name in zip(levels, entries, strict=True)
     ]
-    table = wald_table(
-        entry_index(labels, ["quantity", "regime", "channel", "term"], n_regimes),
-        errors.estimates,
-        np.sqrt(errors.covariance.diagonal()),
-        [*map(scale_of, errors.entries)],
-        level,
-    )
-    return table, describe_missing(errors, labels)
-
-
-def regime_of(entry: Entry) -> int | str:
-    return "all" if entry.regime is None else entry.regime
+    index = pd.MultiIndex(levels, codes, names=entries.columns)
+    standard_errors = np.sqrt(errors.covariance.diagonal())
+    return wald_table(index, errors.estimates, standard_errors, scales, level)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,19 @@ from numpy.typing import NDArray
 from skssm._utils.linalg import diagonals
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import Seed, check_integer, check_level, spawn_generators
+from skssm.switching._input.columns import Columns, read_future
+from skssm.switching._input.time_grid import following
 from skssm.switching._model.inference import infer
-from skssm.switching._model.memory import check_fits_in_memory
+from skssm.switching._model.memory import check_fits_in_memory, check_forecast_fits
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import variance_ratio, with_gaussian_noise
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.statistics import mix
 from skssm.switching._model.transitions import Carry
+from skssm.switching._results.fitted import FittedModel
 from skssm.switching._results.one_step import mixture_quantile, without_variance
+from skssm.switching._results.passes import Passes
 from skssm.switching._results.records import Interval
 from skssm.switching._results.tables import by_row
 
@@ -163,9 +167,58 @@ class Forecast:
         return by_row(arrays, self.index, self.channel_names)
 
 
-def forecast(origin: Origin, index: pd.Index, names: list[str]) -> Forecast:
-    """The distribution of the origin's last rows, one for each label of `index`."""
-    rows, parameters, carry = origin
+def forecast(passes: Passes, steps: int, future: Any) -> Forecast:
+    """Continue the last stretch of a series with one sequence."""
+    model, series, last = passes.model, passes.series, len(passes.starts) - 1
+    if len(series.labels) > 1:
+        raise ValueError(
+            f"X holds {len(series.labels)} sequences in its sequence_column or its "
+            "list, and a forecast continues one. Pass only its rows."
+        )
+    rows = series.rows.part(last, last + 1) if last else series.rows
+    parameters, carry = model.parameters, passes.carry(last, last + 1)
+    order = parameters.sizes.n_conditioned if carry is None else 0
+    if len(series.rows) < order:
+        raise ValueError(f"X is too short: order={order} needs as many rows.")
+    if len(rows) < order or (len(rows) == order and rows.missing.size):
+        carry, order = model.presample, 0  # no window would know these lags
+    # The filter sums up empty rows in a few Gaussians, so those at the end are
+    # forecast instead. It keeps a row beyond the lags, to start the chain.
+    past, empty = rows, []
+    if np.isnan(rows.values[-1]).all():
+        end = max(len(np.trim_zeros(rows.scored(0), "b")), min(order + 1, len(rows)))
+        past, empty = _cut(rows, slice(end)), [_cut(rows, slice(end, None))]
+    inference = infer(past, parameters, None, carry=carry)
+    terms = np.asarray(inference.chain.log_likelihoods)
+    series.check_finite(terms, series.rows.bounds[last])
+    carry = inference.carry()
+    if len(rows) == order and not parameters.kind.expands_chain:
+        carry = carry._replace(log_proba=None)  # the chain has yet to start
+    # A model that joins its rows has not looked for their grid.
+    timeline = series.timeline or series.with_gaps(parameters.sizes, None).timeline
+    index = following(series.index, timeline, check_steps(steps, parameters))
+    names = series.channel_names
+    return forecast_from(model, carry, series.columns, names, index, future, *empty)
+
+
+def check_steps(steps: int, parameters: Parameters) -> int:
+    steps = check_integer(steps, "steps", 1)
+    check_forecast_fits(parameters.sizes, steps)
+    return steps
+
+
+def forecast_from(
+    model: FittedModel,
+    carry: Carry,
+    columns: Columns,
+    names: list[str],
+    index: pd.Index,
+    future: Any,
+    *empty: Rows,
+) -> Forecast:
+    """Forecast the rows of `index`, which follow `carry` and any `empty` rows."""
+    coming = read_future(future, len(index), len(names), columns, model.centre)
+    rows, parameters = joined(*empty, coming), model.parameters
     check_fits_in_memory(rows, parameters.sizes, keeps_states=True, n_workers=1)
     ratio = variance_ratio(parameters.df)
     # A Gaussian model with the same moments. The carry holds squared scales too.
@@ -187,7 +240,22 @@ def forecast(origin: Origin, index: pd.Index, names: list[str]) -> Forecast:
     variances = diagonals(covariances).copy()
     if ratio == np.inf:
         variances[:], covariance[:] = np.inf, without_variance(mean.shape[1])
-    df = float(parameters.df)
+    df, origin = float(parameters.df), Origin(rows, parameters, carry)
     return Forecast(
         mean, covariance, proba, means, variances, df, index, list(names), origin
     )
+
+
+def joined(*parts: Rows) -> Rows:
+    """The parts as one sequence, in arrays of its own."""
+    values, inputs, covariates = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("values", "inputs", "covariates")
+    )
+    return Rows(values, np.array([0, len(values)], np.intp), None, inputs, covariates)
+
+
+def _cut(rows: Rows, part: slice) -> Rows:
+    values = rows.values[part]
+    bounds = np.array([0, len(values)], np.intp)
+    return Rows(values, bounds, None, rows.inputs[part], rows.covariates[part])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
+from skssm.switching._results.fitted import FittedModel
 from skssm.switching._results.one_step import describe
 from skssm.switching._results.records import OneStep, Posterior
 from skssm.switching._results.tables import visits_table
@@ -37,53 +38,43 @@ CONDITIONAL, STATIONARY = -2, -1
 Output = Callable[..., tuple[NDArray, ...]]
 
 
-def _proba(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
-    rows, parameters, carry = model
-    inference = infer(rows, parameters, smoother, 0, carry)
+def _proba(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, ...]:
+    inference = infer(rows, parameters, n_kept=0, **how)
     return inference.chain.log_likelihoods, inference.proba
 
 
-def _states(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
-    rows, parameters, carry = model
-    inference = infer(rows, parameters, smoother, len(rows), carry)
+def _states(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, ...]:
+    inference = infer(rows, parameters, n_kept=len(rows), **how)
     return inference.chain.log_likelihoods, inference.proba, *inference.states()
 
 
-def _filled(*model: Any, smoother: Smoother | None) -> tuple[NDArray, ...]:
-    rows, parameters, carry = model
-    inference = infer(rows, parameters, smoother, len(rows), carry)
+def _filled(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, ...]:
+    inference = infer(rows, parameters, n_kept=len(rows), **how)
     return inference.chain.log_likelihoods, inference.filled()
 
 
-def _path(*model: Any) -> tuple[NDArray, ...]:
-    inference = decode(*model)
+def _path(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, ...]:
+    inference = decode(rows, parameters, **how)
     return inference.chain.log_likelihoods, inference.path()
 
 
-def _one_step(*model: Any) -> tuple[NDArray, ...]:
-    rows, parameters, carry = model
-    inference = infer(rows, parameters, None, len(rows), carry)
+def _one_step(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, ...]:
+    inference = infer(rows, parameters, None, len(rows), **how)
     moments = describe(inference.predictions(), rows.values, parameters)
     return inference.chain.log_likelihoods, *moments
 
 
-def _sums(*model: Any, smoother: Smoother) -> Statistics:
-    rows, parameters, carry = model
-    inference = infer(rows, parameters, smoother, 0, carry, sums_only=True)
+def _sums(rows: Rows, parameters: Parameters, **how: Any) -> Statistics:
+    inference = infer(rows, parameters, sums_only=True, **how)
     return replace(inference.statistics(), first=inference.first_sums())
 
 
 def _on_batch(
-    rows: Rows,
-    batch: tuple[int, int],
-    parameters: Parameters,
-    carry: Carry | None,
-    function: Callable,
-    options: dict[str, Any],
+    rows: Rows, batch: tuple[int, int], function: Callable, how: dict[str, Any]
 ) -> Any:
     rows = rows if batch == (0, len(rows.bounds) - 1) else rows.part(*batch)
     with np.errstate(all="ignore"):  # the caller checks the likelihood
-        result = function(rows, parameters, carry, **options)
+        result = function(rows, **how)
     return tuple(map(np.asarray, result)) if isinstance(result, tuple) else result
 
 
@@ -100,25 +91,52 @@ def posterior_of(
 class Passes:
     """Results come in the order of the user's table.
 
-    ``starts[k]`` is CONDITIONAL, STATIONARY, or the sequence of `ends` that stretch k
-    continues. `presample` is what a stationary start knows. If there are `tempered`
-    passes, they give the regimes and states.
+    ``starts[k]`` is CONDITIONAL, STATIONARY, or the training sequence that stretch k
+    continues.
     """
 
+    model: FittedModel
     series: Series
-    parameters: Parameters
     starts: NDArray
-    presample: Carry | None
-    ends: Carry | None
-    n_jobs: int | None
-    tempered: "Passes | None"
+
+    @classmethod
+    def over(
+        cls,
+        series: Series,
+        model: FittedModel,
+        initial_state: str | None = None,
+        lacking: Any = False,
+    ) -> Self:
+        """Fill a series' gaps. Sequences `lacking` first inputs start conditional."""
+        initial_state, clocks = initial_state or model.initial_state, np.nan
+        start = CONDITIONAL if initial_state == "conditional" else STATIONARY
+        starts = np.full(len(series.labels), start)
+        if initial_state == "end_of_fit" and model.ends is not None:
+            places = {name: k for k, name in enumerate(model.ends["labels"])}
+            starts[:] = [places.get(name, STATIONARY) for name in series.label_names]
+            if model.grid is not None:
+                clocks = np.append(model.ends["clocks"], np.nan)[starts]
+        starts[lacking] = CONDITIONAL
+        series = model.with_gaps(series, clocks).centred(model.centre)
+        if series.skipped is not None:  # there may be several stretches to a sequence
+            starts = starts[series.sequences]
+            starts[series.restarts & (starts >= 0)] = STATIONARY
+        return cls(model, series, starts)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.model.parameters
+
+    @property
+    def tempered(self) -> Self:
+        """The passes that give the regimes and states."""
+        return replace(self, model=self.model.tempered) if self.model.tempered else self
 
     def carry(self, first: int, end: int) -> Carry | None:
         """That of a run of sequences which all start in one way."""
         if self.starts[first] >= 0:
-            assert self.ends is not None
-            return self.ends.take(self.starts[first:end])
-        return self.presample if self.starts[first] == STATIONARY else None
+            return self.model.end_of_fit.take(self.starts[first:end])
+        return self.model.presample if self.starts[first] == STATIONARY else None
 
     @cached_property
     def scored(self) -> NDArray:
@@ -138,12 +156,10 @@ class Passes:
         if len(self.starts) > 1:
             changes = np.flatnonzero(np.diff(np.minimum(self.starts, 0))) + 1
             batches = list(pairwise(np.union1d(batches, changes).tolist()))
-        tasks = [
-            (batch, self.parameters, self.carry(*batch), function, options)
-            for batch in batches
-        ]
+        options["parameters"] = self.parameters
+        tasks = [(x, function, options | {"carry": self.carry(*x)}) for x in batches]
         # To ask joblib for its workers takes a good part of a short call.
-        with Workers(self.n_jobs if len(tasks) > 1 else 1, rows) as workers:
+        with Workers(self.model.n_jobs if len(tasks) > 1 else 1, rows) as workers:
             check_fits_in_memory(rows, sizes, keeps, workers.n_local)
             yield from workers.map(_on_batch, tasks)
 
@@ -199,13 +215,13 @@ class Passes:
         return -2 * n_rows * self.mean_score(None), n_rows
 
     def proba(self, smoother: Smoother | None) -> NDArray:
-        passes = self.tempered or self
-        return passes._per_row(_proba, smoother is not None, smoother=smoother)[1]
+        return self.tempered._per_row(_proba, smoother is not None, smoother=smoother)[
+            1
+        ]
 
     def posterior(self, smoother: Smoother | None) -> Posterior:
-        passes = self.tempered or self
-        terms, *moments = passes._per_row(_states, True, smoother=smoother)
-        if self.tempered:
+        terms, *moments = self.tempered._per_row(_states, True, smoother=smoother)
+        if self.model.tempered:
             terms = self.log_likelihoods().data
         return posterior_of(self.series, self.parameters.sizes, terms, *moments)
 
@@ -213,10 +229,10 @@ class Passes:
         return self._per_row(_filled, True, smoother=smoother)[1]
 
     def path(self) -> NDArray:
-        return (self.tempered or self)._per_row(_path, True)[1]
+        return self.tempered._per_row(_path, True)[1]
 
     def visits(self) -> pd.DataFrame:
-        path = (self.tempered or self)._columns(_path, True)[1]
+        path = self.tempered._columns(_path, True)[1]
         return visits_table(path, self.series, self.parameters.sizes.n_regimes)
 
     def one_step(self) -> OneStep:

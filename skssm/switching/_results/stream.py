@@ -18,9 +18,14 @@ from skssm.switching._model.inference import Inference, infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
-from skssm.switching._results.fitted import FittedModel, joined
-from skssm.switching._results.forecast import Forecast
-from skssm.switching._results.passes import posterior_of
+from skssm.switching._results.fitted import FittedModel
+from skssm.switching._results.forecast import (
+    Forecast,
+    check_steps,
+    forecast_from,
+    joined,
+)
+from skssm.switching._results.passes import Passes, posterior_of
 from skssm.switching._results.records import Posterior
 
 _NUMBERS = (np.ndarray, list, tuple)
@@ -56,7 +61,7 @@ class Stream:
 
     def __init__(self, model: FittedModel, reader: Reader) -> None:
         self.n_rows, self.log_likelihood = 0, 0.0
-        self._model, self._reader, self._parameters = model, reader, model.parameters
+        self._model, self._reader = model, reader
         self._carry: transitions.Carry | None = None
         self._label: Any = None
         self._columns: Columns | None = None
@@ -68,7 +73,7 @@ class Stream:
         # The filter of the last row, whose buffers the next single row can reuse.
         self._last: Inference | None = None
         self._shortcut: _Shortcut | None = None
-        self._tempered = model.tempered and Stream(model.tempered, reader)
+        self._tempered = Stream(model.tempered, reader) if model.tempered else None
 
     def __getstate__(self) -> dict[str, Any]:
         carry = self._current_carry()
@@ -122,24 +127,25 @@ class Stream:
         Forecast
             `mean`, `covariance`, `proba`, `interval`, `sample` and `to_frame`.
         """
-        carry, columns = self._current_carry(), self._columns
-        if columns is None and (carry := self._model.continued()) is not None:
-            columns = self._reader.columns()
+        model, carry, columns = self._model, self._current_carry(), self._columns
+        continues = model.initial_state == "end_of_fit" and model.ends is not None
+        if columns is None and continues and len(model.ends["labels"]) == 1:
+            carry, columns = model.end_of_fit, self._reader.columns()
         if columns is None or carry is None or self._lags is not None:
             raise ValueError(
                 "A forecast continues the rows so far, and this stream has too few: "
                 "call update, or pass a history to stream."
             )
         last = pd.RangeIndex(self.n_rows) if self._index is None else self._index
-        index = following(last, self._timeline, self._model.check_steps(steps))
+        index = following(last, self._timeline, check_steps(steps, model.parameters))
         names = columns.names(columns.channels)
-        return self._model.forecast_from(carry, columns, names, index, future)
+        return forecast_from(model, carry, columns, names, index, future)
 
     def _current_carry(self) -> transitions.Carry | None:
         return self._carry if self._last is None else self._last.carry()
 
     def _update(self, X: Any) -> Posterior:
-        reader, parameters = self._reader, self._parameters
+        reader, parameters = self._reader, self._model.parameters
         if hasattr(X, "__len__") and not len(X):
             return _no_rows(parameters.sizes)
         if isinstance(X, _NUMBERS) and np.ndim(X[0]) == 0:
@@ -149,7 +155,7 @@ class Stream:
             X = X.to_frame() if X.name in reader.channel_names else X.to_frame().T
         series = reader.read(reader.named(X))
         label, times = self._checked_label(series), self._checked_times(series)
-        passes = self._model.passes(self._with_gaps(series, times))
+        passes = Passes.over(self._with_gaps(series, times), self._model)
         series, parts = passes.series, []
         carry, lags = self._current_carry(), self._lags
         for k, restarts in enumerate(series.restarts):
@@ -238,11 +244,9 @@ class _Shortcut:
         self._stream, self._columns = stream, series.columns
         self._width = len(series.columns.labels)
         self._is_plain = len(series.columns.channels) == self._width
-        has_state = stream._parameters.kind.has_hidden_state
-        self._names = None if has_state else series.channel_names
-        self._has_counts = stream._parameters.kind.has_counts
-        self._centre = stream._model.centre
-        self._inputs = np.ones(stream._parameters.sizes.n_exog + 1)
+        self._parameters = parameters = stream._model.parameters
+        self._names = None if parameters.kind.has_hidden_state else series.channel_names
+        self._inputs = np.ones(parameters.sizes.n_exog + 1)
         self._log_start: Any = None  # these two are the inference's own arrays
         self._transmats: Any = None
         self._outliers = set(stream._reader.outliers[1].tolist())
@@ -262,23 +266,22 @@ class _Shortcut:
         if not sum(map(abs, numbers)) < 1e100 or self._outliers.intersection(numbers):
             return None
         stream, columns, row = self._stream, self._columns, row.ravel()
-        if self._has_counts and not are_counts(row[columns.channels]).all():
+        parameters = self._parameters
+        if parameters.kind.has_counts and not are_counts(row[columns.channels]).all():
             return None
         if columns.sequence is not None and row[columns.sequence] != self._label:
             return None
         values, covariates = row, row[:0]
         if not self._is_plain:
             values, self._inputs[:-1] = row[columns.channels], row[columns.exog]
-            covariates = row[columns.covariates] - self._centre
+            covariates = row[columns.covariates] - stream._model.centre
         if stream._last is None:
             stream._last = self._begin(values, covariates)
             states, spreads = stream._last.states()
         else:
             self._log_start[:] = self._log_end
             if covariates.size:
-                self._transmats[:] = transitions.matrices(
-                    stream._parameters, covariates[None]
-                )
+                self._transmats[:] = transitions.matrices(parameters, covariates[None])
             states, spreads = stream._last.push(values, self._inputs)
         terms = self._terms.copy()
         proba, total = self._proba.copy(), terms.item()
@@ -295,7 +298,7 @@ class _Shortcut:
             np.array([covariates], dtype=float),
         )
         carry = transitions.Carry(*map(np.array, stream._carry))
-        inference = infer(rows, stream._parameters, None, 1, carry)
+        inference = infer(rows, self._parameters, None, 1, carry)
         chain = inference.chain
         # The chain reads its start and its matrix from these arrays at every pass.
         self._log_start = carry.log_proba
