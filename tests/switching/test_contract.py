@@ -146,10 +146,10 @@ def test_batches_add_up_to_the_whole(monkeypatch, name):
 def test_a_start_that_breaks_down_does_not_sink_the_others(monkeypatch):
     starts = _problem.Problem.starts
 
-    def fragile(problem, rows, index, rng):
+    def fragile(problem, index, rng):
         if index < 2:
             raise np.linalg.LinAlgError("singular")
-        return starts(problem, rows, index, rng)
+        return starts(problem, index, rng)
 
     monkeypatch.setattr(_problem.Problem, "starts", fragile)
     X, regimes = make_switching(300, 3, model="var", random_state=0)

@@ -115,6 +115,10 @@ class Constraints:
     def sizes(self) -> Sizes:
         return self.fixed.sizes
 
+    @property
+    def is_diagonal(self) -> bool:
+        return self.noise_type != "full"
+
     @cached_property
     def free(self) -> dict[str, NDArray]:
         return {name: np.isnan(getattr(self.fixed, name)) for name in PARAMETER_NAMES}

@@ -1,20 +1,21 @@
 """A whole fit: from rows and constraints to the best model, with its diagnostics."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._fit.restarts import Restarts, agreement
+from skssm.switching._fit.restarts import Restarts, Stopped
 from skssm.switching._fit.run import Run
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.search import max_n_starts, search
+from skssm.switching._fit.search import MAX_MOVE_ROUNDS, search
 from skssm.switching._fit.shrinkage import default_shrinkage, with_shrinkage
-from skssm.switching._fit.starts.pilot import MAX_SECOND_STARTS, add_second_starts
+from skssm.switching._fit.starts.numbering import agreement
+from skssm.switching._fit.starts.pilot import MAX_SECOND_STARTS, search_hidden
 from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -47,7 +48,8 @@ class FitResult:
 
 def max_steps(n_starts: int, schedule: Schedule) -> int:
     """A bound on the number of times that `estimate` calls its `step`."""
-    return (max_n_starts(n_starts) + MAX_SECOND_STARTS) * schedule.max_iter
+    n_later = MAX_MOVE_ROUNDS * Problem.max_moves + MAX_SECOND_STARTS + 2
+    return (n_starts + n_later) * schedule.max_iter
 
 
 def estimate(
@@ -55,9 +57,9 @@ def estimate(
     constraints: Constraints,
     schedule: Schedule,
     starts: list[np.random.Generator] | Parameters,
-    n_jobs: int | None = 1,
-    step: Callable[[Callable[[], FitResult]], bool] = lambda best: False,
-    problem_type: type[Problem] = Problem,
+    n_jobs: int | None,
+    step: Callable[[Callable[[], FitResult]], bool],
+    problem_type: type[Problem],
 ) -> FitResult:
     """Maximize the likelihood, from a start per generator or from given parameters.
 
@@ -68,26 +70,29 @@ def estimate(
         shrinkage = default_shrinkage(constraints, _fewest_rows(rows, constraints))
         constraints = replace(constraints, shrinkage=shrinkage)
     scaling = Scaling(rows, constraints)
-    problem = problem_type(scaling.rows, scaling.constraints, schedule)
     keeps_order = isinstance(starts, Parameters) or scaling.pins_regimes
-    first = scaling.start_from(starts) if isinstance(starts, Parameters) else starts
 
-    def best_so_far() -> FitResult:
-        return _report([restarts.leader], scaling, restarts, keeps_order)
+    def after_step() -> bool:
+        return step(lambda: _report([restarts.leader], scaling, restarts, keeps_order))
 
-    def with_hidden_state(restarts: Restarts) -> None:
-        if not isinstance(starts, Parameters):
-            add_second_starts(restarts)
-        if _has_initial_transient(restarts):
-            loose = replace(scaling.constraints, has_joint_lags=False)
-            restarts.change_constraints(loose)
+    def begin(constraints: Constraints) -> Restarts:
+        problem = problem_type(scaling.rows, constraints, schedule)
+        return stack.enter_context(Restarts(problem, n_jobs, after_step))
 
-    with Workers(n_jobs, scaling.rows) as workers:
-        restarts = Restarts(scaling.rows, problem, workers, lambda: step(best_so_far))
-        is_hidden = constraints.sizes.kind.has_hidden_state
-        search(restarts, first, with_hidden_state if is_hidden else None)
-        if constraints.chooses_shrinkage and restarts.runs and not restarts.stopped:
-            _shrink_spurious_regimes(restarts)
+    with ExitStack() as stack:
+        restarts = begin(scaling.constraints)
+        with suppress(Stopped):
+            if isinstance(starts, Parameters):
+                restarts.race([scaling.start_from(starts)])
+            elif constraints.sizes.kind.has_hidden_state:
+                search_hidden(restarts, starts)
+            else:
+                search(restarts, starts)
+            if restarts.runs and (
+                revised := _revised(restarts.problem, restarts.leader)
+            ):
+                best, restarts = restarts.best_runs()[:3], begin(revised)
+                restarts.race([revised.tie(run.parameters) for run in best])
         if restarts.runs:
             return _report(restarts.best_runs(), scaling, restarts, keeps_order)
     raise ValueError(
@@ -106,31 +111,25 @@ def _fewest_rows(rows: Rows, constraints: Constraints) -> float:
     return min(min(n_known) + n_unknown, scored.sum() / count)
 
 
-def _shrink_spurious_regimes(restarts: Restarts) -> None:
-    """Fit again with more imagined rows, if even the winner has a spurious regime."""
-    constraints, leader = restarts.problem.constraints, restarts.leader
-    count = default_shrinkage(constraints, leader.occupancy.min())
-    spurious = restarts.problem.spurious_regimes(leader.parameters, leader.occupancy)
-    if spurious.any() and count > constraints.shrinkage:
-        restarts.change_constraints(with_shrinkage(restarts.rows, constraints, count))
-        restarts.race()
+def _revised(problem: Problem, winner: Run) -> Constraints | None:
+    """Other constraints to fit again under, if even the winner calls for them.
 
-
-def _has_initial_transient(restarts: Restarts) -> bool:
-    """Whether the leader is clearly likelier with independent first lags.
-
-    A smooth stationary state cannot explain a transient in the first rows, and the fit
-    would roughen its dynamics everywhere to pay for it.
+    A spurious regime needs more imagined rows. A transient in the first rows needs
+    independent first lags: a smooth stationary state cannot explain it, and the fit
+    roughens its dynamics everywhere to pay for it.
     """
-    if restarts.stopped or not restarts.runs:
-        return False
-    leader = restarts.leader
-    lags = leader.parameters.initial_lag_covariances
-    if not lags.any():
-        return False
-    loose = replace(leader.parameters, initial_lag_covariances=0 * lags)
-    total = np.sum(infer(restarts.rows, loose, None).chain.log_likelihoods)
-    return bool(total > leader.log_likelihood + _TRANSIENT_GAIN)
+    rows, constraints, parameters = problem.rows, problem.constraints, winner.parameters
+    if constraints.chooses_shrinkage:
+        count = default_shrinkage(constraints, winner.occupancy.min())
+        spurious = problem.spurious_regimes(parameters, winner.occupancy)
+        if spurious.any() and count > constraints.shrinkage:
+            return with_shrinkage(rows, constraints, count)
+    if parameters.initial_lag_covariances.any():
+        loose = replace(constraints, has_joint_lags=False)
+        total = np.sum(infer(rows, loose.tie(parameters), None).chain.log_likelihoods)
+        if total > winner.log_likelihood + _TRANSIENT_GAIN:
+            return loose
+    return None
 
 
 def _report(
@@ -140,10 +139,8 @@ def _report(
     parameters = scaling.restored(winner.parameters)
     sizes = parameters.sizes
     order = np.arange(sizes.n_regimes) if keeps_order else calm_first(parameters)
-    probas = restarts.proba(runs)
-    proba = next(probas)
+    proba, *others = restarts.proba(runs)
     occupancy = proba[scaling.rows.positions >= sizes.n_conditioned].sum(axis=0)
-    others = [agreement(proba, other) for other in probas]
     totals = np.array([run.log_likelihood for run in runs]) - scaling.log_jacobian
     spurious = problem.spurious_regimes(winner.parameters, occupancy)[order]
     return FitResult(
@@ -154,7 +151,7 @@ def _report(
         (np.array(winner.history) - scaling.log_jacobian) / problem.n_scored,
         bool(winner.converged),
         totals,
-        np.array([1.0, *others]),
+        np.array([1.0, *(agreement(proba, other) for other in others)]),
         problem.constraints.shrinkage,
         list(_warnings(restarts, winner, np.flatnonzero(spurious))),
     )
@@ -163,7 +160,7 @@ def _report(
 def _warnings(restarts: Restarts, winner: Run, spurious: NDArray) -> Iterator[str]:
     if failures := restarts.failures:
         yield (
-            f"{len(failures)} of {restarts.n_starts} starts broke down "
+            f"{len(failures)} of {len(restarts.families)} starts broke down "
             f"({failures[0]}). The best of the others is kept."
         )
     if not (winner.converged or restarts.stopped):

@@ -1,26 +1,33 @@
 """What all runs of a fit have in common."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals, inverse_root, is_positive_definite
+from skssm._utils.parallel import Workers
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.free_parameters import FreeParameters
-from skssm.switching._fit.m_step import fit_transmat, m_step
+from skssm.switching._fit.m_step import m_step
 from skssm.switching._fit.preconditioner import Preconditioner
-from skssm.switching._fit.starts.guess import fit_labels, start_weights
-from skssm.switching._fit.starts.numbering import count_pairs, numberings
-from skssm.switching._fit.starts.recipes import RECIPES, Features, long_stretches
-from skssm.switching._model.inference import Smoother, pass_work, split_rows
+from skssm.switching._fit.shrinkage import log_prior
+from skssm.switching._fit.starts.features import Features
+from skssm.switching._fit.starts.guess import fit_labels
+from skssm.switching._fit.starts.numbering import numberings
+from skssm.switching._fit.starts.recipes import RECIPES, long_stretches
+from skssm.switching._model import inference
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
 
 _ANNEALING_ITERATIONS = 10
+_HELD_STEPS = 3  # of EM under given labels, for a hidden state
 _MAX_SINGLE_STARTS = 5
 # Chance alone gains half a nat for each parameter. Where there are thousands, the last
 # hundredth of that takes most of the passes, and only overfits.
@@ -62,10 +69,14 @@ class Schedule(NamedTuple):
     def n_annealed(self) -> int:
         return min(_ANNEALING_ITERATIONS, self.max_iter) if self.anneal < 1 else 0
 
-    def smoother(self, iteration: int) -> Smoother:
+    def limit(self, n_steps: int) -> int:
+        """The iteration that is `n_steps` beyond the annealed ones, or the last."""
+        return min(self.n_annealed + n_steps, self.max_iter)
+
+    def smoother(self, iteration: int) -> inference.Smoother:
         """The smoother for the E-step that follows `iteration` M-steps."""
         remaining = max(1 - iteration / max(self.n_annealed, 1), 0)
-        return Smoother(self.lookahead, self.anneal**remaining)
+        return inference.Smoother(self.lookahead, self.anneal**remaining)
 
 
 class Problem:
@@ -78,102 +89,131 @@ class Problem:
     """
 
     recipes = RECIPES
-    n_em_steps, max_em_steps = 3, 60
-    n_survivors = 3
-    n_trial_steps = 18
-    n_finished = 2
-    max_moves = 12
+    n_em_steps, max_em_steps, n_trial_steps = 3, 60, 18
+    n_survivors, n_finished, max_moves = 3, 2, 12
+    workers: Workers | None = None  # that share each pass, and hold this problem
 
     def __init__(
         self, rows: Rows, constraints: Constraints, schedule: Schedule
     ) -> None:
-        self.constraints, self.schedule = constraints, schedule
+        self.rows, self.constraints, self.schedule = rows, constraints, schedule
+        self.sizes = sizes = constraints.sizes
         self.vector = FreeParameters(constraints)
-        if constraints.sizes.n_regimes == 1:  # its few starts are cheap, and rank late
+        if sizes.n_regimes == 1:  # its few starts are cheap, and rank late
             self.n_survivors = self.n_finished = _MAX_SINGLE_STARTS
-        work = pass_work(rows, constraints.sizes)
-        self.is_costly = work > _COSTLY_PASS
+        work = inference.pass_work(rows, sizes)
         if work > _SLOW_PASS and schedule.stops_early:
             self.n_survivors, self.n_finished = 2, 1
-            if constraints.sizes.kind.has_hidden_state:
+            if sizes.kind.has_hidden_state:
                 self.max_moves = 0
-        if constraints.sizes.kind.has_hidden_state:  # EM is only approximate
+        if sizes.kind.has_hidden_state:  # EM is only approximate
             self.n_em_steps = self.max_em_steps = 5
-        if duration := constraints.sizes.kind.duration:
-            self.recipes = long_stretches(duration)
-        self.batches = split_rows(rows, constraints.sizes)
-        self.n_scored = int(rows.scored(constraints.sizes.n_conditioned).sum())
-        self.is_ample = self.is_costly or self.n_scored > _AMPLE_ROWS * self.vector.size
-        self.tol = schedule.tol * self.n_scored
-        if schedule.grows:
-            size = self.vector.size
-            slack = _TOL_PER_PARAMETER * size * min(size / _MANY_PARAMETERS, 1)
-            self.tol = max(self.tol, slack)
-        self._features: Features | None = None
+        if sizes.kind.duration:
+            self.recipes = long_stretches(sizes.kind.duration)
+        self.n_scored = int(rows.scored(sizes.n_conditioned).sum())
+        size, self.is_costly = self.vector.size, work > _COSTLY_PASS
+        self.is_ample = self.is_costly or self.n_scored > _AMPLE_ROWS * size
+        is_numbered = rows.known is not None or constraints.pins_regimes
+        if is_numbered or not self.needs_restarts:
+            self.max_moves = 0
+        slack = _TOL_PER_PARAMETER * size * min(size / _MANY_PARAMETERS, 1)
+        self.tol = max(schedule.tol * self.n_scored, slack if schedule.grows else 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the features, which are as long as the rows and quick to redo."""
-        return vars(self) | {"_features": None}
+        """Leave out the workers, and what is as long as the rows and quick to redo."""
+        left_out = "workers", "features", "batches"
+        return {name: x for name, x in vars(self).items() if name not in left_out}
 
-    def needs_restarts(self, rows: Rows) -> bool:
+    @cached_property
+    def features(self) -> Features:
+        return Features(self.rows, self.constraints)
+
+    @cached_property
+    def batches(self) -> list[Rows]:
+        rows, ends = self.rows, inference.split_rows(self.rows, self.sizes)
+        return [rows.part(*batch) for batch in ends] if len(ends) > 1 else [rows]
+
+    def _on_batches(self, share: slice, function: Callable, *arguments: Any) -> list:
+        return [function(batch, *arguments) for batch in self.batches[share]]
+
+    def _over_batches(self, *call: Any) -> list:
+        """Call a function on each batch of rows, here or in the workers."""
+        if self.workers is None:
+            return self._on_batches(slice(None), *call)
+        count = min(self.workers.n_workers, len(self.batches))
+        cuts = np.arange(count + 1) * len(self.batches) // count
+        tasks = [(slice(*ends), *call) for ends in pairwise(cuts)]
+        return list(chain.from_iterable(self.workers.map(Problem._on_batches, tasks)))
+
+    def expect(self, parameters: Parameters, iteration: int) -> Statistics:
+        smoother, diagonal = (
+            self.schedule.smoother(iteration),
+            self.constraints.is_diagonal,
+        )
+        parts = self._over_batches(inference.expect, parameters, smoother, diagonal)
+        return inference.total(parts)
+
+    def differentiate(self, parameters: Parameters) -> tuple[float, dict[str, NDArray]]:
+        """The log prior, and the pass's results with the prior's derivatives added."""
+        diagonal = self.constraints.is_diagonal
+        sums, *parts = self._over_batches(inference.differentiate, parameters, diagonal)
+        prior, by_prior = log_prior(parameters, self.constraints)
+        for part in (*parts, by_prior):
+            sums |= {name: sums[name] + part[name] for name in part}
+        return prior, sums
+
+    def proba(self, parameters: Parameters) -> NDArray:
+        smoother = inference.Smoother(self.schedule.lookahead)
+        return np.concatenate(self._over_batches(_proba, parameters, smoother))
+
+    @property
+    def needs_restarts(self) -> bool:
         """Whether the likelihood has labellings of the rows to choose between.
 
         It has none if the regimes are given, or if "var" has so few rows for each
         regime's own parameters that it fits any labelling exactly.
         """
-        sizes, shared = self.constraints.sizes, self.constraints.shared
-        if sizes.n_regimes == 1 or (rows.known is not None and rows.known.min() >= 0):
+        sizes, shared, known = self.sizes, self.constraints.shared, self.rows.known
+        if sizes.n_regimes == 1 or (known is not None and known.min() >= 0):
             return False
         if sizes.kind.has_hidden_state or "state_covariances" in shared:
             return True
         width = sizes.order * ("ar_coefs" not in shared)
-        width += self.constraints.noise_type == "full"
+        width += not self.constraints.is_diagonal
         return self.n_scored > sizes.n_regimes * sizes.n_channels * width
 
-    def features(self, rows: Rows) -> Features:
-        if self._features is None:
-            self._features = Features(rows, self.constraints)
-        return self._features
-
-    def starts(
-        self, rows: Rows, index: int, rng: np.random.Generator
-    ) -> Iterator[Parameters]:
+    def starts(self, index: int, rng: np.random.Generator) -> Iterator[Parameters]:
         """Yield the variants of one start, of which the most likely is taken."""
-        for labels in self.labellings(rows, index, rng):
-            for start in self.from_labels(rows, labels):
+        for labels in self.labellings(index, rng):
+            for start in self.from_labels(labels):
                 if self.constraints.free["df"]:
                     turn = index + index // len(self.recipes)
                     start = replace(start, df=np.array(_FIRST_DFS[turn % 2]))
                 yield start
 
-    def labellings(
-        self, rows: Rows, index: int, rng: np.random.Generator
-    ) -> list[NDArray]:
+    def labellings(self, index: int, rng: np.random.Generator) -> list[NDArray]:
         """The labels of the recipe whose turn it is, in each numbering worth a try."""
-        sizes, known = self.constraints.sizes, rows.known
+        sizes, known = self.sizes, self.rows.known
         if sizes.n_regimes == 1:
-            return [np.zeros(len(rows), dtype=np.intp)]
+            return [np.zeros(len(self.rows), dtype=np.intp)]
         if known is not None and index == 0:
             counts = np.bincount(known[known >= 0], minlength=sizes.n_regimes)
             if counts.min() > (sizes.order + 2) * sizes.state_dim:
                 return [known]  # enough to stand alone
-        features = self.features(rows)
-        labels = self.recipes[index % len(self.recipes)](features, rng)
-        return numberings(features.of_all_rows(labels), rows, self.constraints, rng)
+        labels = self.recipes[index % len(self.recipes)](self.features, rng)
+        return numberings(labels, self.features, rng)
 
-    def from_labels(self, rows: Rows, labels: NDArray) -> Iterator[Parameters]:
-        """Yield rough fits to labelled rows. A label of -1 is unknown."""
-        features, count = self.features(rows), self.constraints.sizes.n_regimes
-        weights = start_weights(labels, count) * features.usable[:, None]
-        guess = replace(features.neutral, transmat=self.label_transmat(labels))
-        return fit_labels(rows, features.values, weights, guess, self.constraints)
+    def from_labels(self, labels: NDArray) -> Iterable[Parameters]:
+        """Rough fits to labelled rows. A label of -1 is unknown."""
+        return fit_labels(self.features, labels)
 
-    def label_transmat(self, labels: NDArray) -> NDArray:
-        """The transition matrix that the labels suggest."""
-        is_pair = (labels[:-1] >= 0) & (labels[1:] >= 0)
-        count = self.constraints.sizes.n_regimes
-        moves = count_pairs(labels[:-1][is_pair], labels[1:][is_pair], count)
-        return fit_transmat(moves + 1, self.constraints)
+    def relabelled(self, parameters: Parameters, labels: NDArray) -> list[Parameters]:
+        """Fit a model to labels by EM, which keeps the basis of a hidden state."""
+        held = copy(self)
+        held.rows = replace(self.rows, known=labels)
+        for _ in range(_HELD_STEPS if parameters.kind.has_hidden_state else 1):
+            parameters = self.m_step(parameters, held.expect(parameters, 0))
+        return [parameters]
 
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         return m_step(parameters, statistics, self.constraints)
@@ -246,3 +286,7 @@ class Problem:
             distances = np.abs(array[:, None] - array).reshape(count, count, -1)
             is_twin &= distances.max(axis=2) <= _TWIN_DISTANCE * unit
         return is_twin.any(axis=1)
+
+
+def _proba(rows: Rows, parameters: Parameters, smoother: inference.Smoother) -> NDArray:
+    return inference.infer(rows, parameters, smoother, 0).proba

@@ -1,8 +1,8 @@
 """The regressor's likelihoods: many cheap starts, and the M-step of Hamilton's form."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +11,13 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._fit.m_step import fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._fit.starts.guess import start_weights
 from skssm.switching._fit.starts.recipes import RANDOM_RECIPES
 from skssm.switching._model.hamilton import Residuals
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression, Statistics
-from skssm.switching._model.var import lag_regression, window_moments
 
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
-
-
-def _sums(values: NDArray, inputs: NDArray, weights: NDArray, order: int) -> Regression:
-    moments = window_moments(values, inputs, weights, order)
-    return lag_regression(moments, order, inputs.shape[1])
 
 
 def default_n_starts(sizes: Sizes) -> int:
@@ -47,8 +40,9 @@ class RegressionProblem(Problem):
         if constraints.sizes.n_covariates:  # EM ignores them, and merges the starts
             self.n_em_steps, self.max_em_steps, self.n_trial_steps = 1, 1, 16
 
-    def needs_restarts(self, rows: Rows) -> bool:
-        return self.constraints.sizes.n_regimes > 1 and self.n_scored > self.vector.size
+    @property
+    def needs_restarts(self) -> bool:
+        return self.sizes.n_regimes > 1 and self.n_scored > self.vector.size
 
     def penalty(self, parameters: Parameters) -> float:
         """Minus the log of a standard normal prior on the log variances' deviations.
@@ -63,53 +57,24 @@ class RegressionProblem(Problem):
 class HamiltonProblem(RegressionProblem):
     """The residual is linear in the means given the lags, and the other way round."""
 
-    def __init__(
-        self, rows: Rows, constraints: Constraints, schedule: Schedule
-    ) -> None:
-        super().__init__(rows, constraints, schedule)
-        equation = constraints.state_equation
+    @cached_property
+    def _spread(self) -> NDArray:
+        """Spreads the free coefficients of the means over the regimes."""
+        equation = self.constraints.state_equation
         free, shared = equation.free[:, 0, equation.width :], equation.shared
         own = np.arange(free.size).reshape(free.shape)
         labels = np.where(shared[equation.width :], own[0], own)
-        # Spreads the free coefficients of the means over the regimes.
-        self._spread = 1.0 * (labels.reshape(-1, 1) == np.unique(labels[free]))
+        return 1.0 * (labels.reshape(-1, 1) == np.unique(labels[free]))
 
-    def from_labels(self, rows: Rows, labels: NDArray) -> Iterator[Parameters]:
-        constraints, features = self.constraints, self.features(rows)
-        values, inputs = features.values, rows.inputs
-        equation = constraints.state_equation
-        neutral = constraints.impose(features.neutral)
-        weights = start_weights(labels, constraints.sizes.n_regimes)
-        order, noises = equation.width, neutral.state_covariances
-        free, shared = equation.free[..., order:], equation.shared[order:]
-        sums = _sums(values, inputs, weights, 0)
-        means = fit_coefs(sums, neutral.input_coefs, free, shared, noises)
-        levels = (inputs @ means[:, 0].T * weights) @ np.ones((len(means), 1))
-        weights *= features.usable[:, None]
-        gram, cross, *rest = _sums(values - levels, inputs[:, -1:], weights, order)
-        sums = Regression(gram[:, :order, :order], cross[:, :, :order], *rest)
-        new = self._with_lags(neutral, means, sums)
-        yield constraints.tie(neutral, transmat=self.label_transmat(labels), **new)
+    @cached_property
+    def _neutral(self) -> Parameters:
+        return self.constraints.impose(self.features.neutral)
 
-    def _with_lags(
-        self, old: Parameters, means: NDArray, sums: Regression
-    ) -> dict[str, Any]:
-        """Complete the means by the regression of their deviations on its lags."""
-        equation, noises = self.constraints.state_equation, old.state_covariances
-        free, shared = (
-            equation.free[..., : equation.width],
-            equation.shared[: equation.width],
-        )
-        lags = fit_coefs(sums, old.ar_coefs[:, None, :, 0, 0], free, shared, noises)
-        rule = self.constraints.rules["state_covariances"]
-        return {
-            "exog_coefs": means[:, :, :-1],
-            "intercepts": means[:, :, -1],
-            "ar_coefs": lags.mT[..., None],
-            "state_covariances": rule.fit(sums.scatter(lags), sums.weight, noises),
-        }
+    def from_labels(self, labels: NDArray) -> list[Parameters]:
+        return self.relabelled(self._neutral, labels)
 
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
+        """Fit the means given the lags, and then the lags of the deviations."""
         constraints, moments = self.constraints, statistics.dynamics.moments()
         means, noises = parameters.input_coefs, parameters.state_covariances
         residuals = Residuals(means, parameters.ar_coefs)
@@ -124,9 +89,19 @@ class HamiltonProblem(RegressionProblem):
         means = means + step.reshape(len(noises), 1, -1)
 
         sums = _lag_sums(Residuals(means, parameters.ar_coefs), moments, statistics)
-        new = self._with_lags(parameters, means, sums)
-        transmat = fit_transmat(statistics.transition_counts, constraints)
-        return constraints.tie(parameters, transmat=transmat, **new)
+        equation, rule = (
+            constraints.state_equation,
+            constraints.rules["state_covariances"],
+        )
+        old, order = parameters.ar_coefs[:, None, :, 0, 0], equation.width
+        free, shared = equation.free[..., :order], equation.shared[:order]
+        lags = fit_coefs(sums, old, free, shared, noises)
+        return constraints.tie(
+            parameters,
+            transmat=fit_transmat(statistics.transition_counts, constraints),
+            state_covariances=rule.fit(sums.scatter(lags), sums.weight, noises),
+            **equation.split(np.concatenate([lags, means], axis=2)),
+        )
 
     def preconditioner(
         self, parameters: Parameters, statistics: Statistics

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.shrinkage import with_shrinkage
-from skssm.switching._fit.starts.guess import neutral_parameters
+from skssm.switching._fit.starts.features import neutral_parameters
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.poisson import count_covariances
 from skssm.switching._model.rows import Rows

@@ -21,21 +21,19 @@ _MIN_ROWS, _ROWS_PER_COEF = 2000, 50
 _MAX_SHORTFALL = 3.0
 
 
-def cheaper_rows(rows: Rows, problem: Problem) -> Rows | None:
+def cheaper_rows(problem: Problem) -> Rows | None:
     """Rows with about the same maxima, if there are any that are much cheaper.
 
-    Stretches cannot stand for the series if they would lose a hidden state, known
-    regimes or the order of stages.
+    Stretches cannot stand for the series if they would lose known regimes or the order
+    of stages.
     """
-    constraints, sizes = problem.constraints, problem.constraints.sizes
-    if sizes.kind.has_hidden_state:
-        return None
+    rows, constraints, sizes = problem.rows, problem.constraints, problem.sizes
     if rows.missing.size and pass_work(rows, sizes) > _MIN_GAP_WORK:
         is_missing = np.isnan(rows.values)
         totals = is_missing.cumsum(axis=0)
         in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
         if (in_window == _MAX_FILLED_RUN).sum() < is_missing.size / 100:
-            drawn = problem.features(rows).values
+            drawn = problem.features.values
             return replace(rows, values=np.where(is_missing, drawn, rows.values))
     n_coefs = sizes.n_regimes * max(constraints.n_saturating_rows, 1)
     least = max(_MIN_ROWS, _ROWS_PER_COEF * n_coefs)

@@ -8,7 +8,7 @@ from scipy.special import xlogy
 
 from skssm._utils.linalg import diagonals, inverse_root
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.starts.gaps import winsorize_and_fill
+from skssm.switching._fit.starts.features import winsorize_and_fill
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression

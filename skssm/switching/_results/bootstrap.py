@@ -138,7 +138,7 @@ def _replicate(
     is_joint = bool(parameters.initial_lag_covariances.any())
     fit = Scaling(rows, replace(constraints, has_joint_lags=is_joint))
     problem = Problem(fit.rows, fit.constraints, schedule)
-    run = advance(fit.rows, problem, fit.start_from(parameters), schedule.max_iter)
+    run = advance(problem, fit.start_from(parameters), schedule.max_iter)
     if isinstance(run, str):
         return run
     fitted, order = run.parameters, np.arange(len(parameters.transmat))

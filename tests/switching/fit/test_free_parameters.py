@@ -10,7 +10,7 @@ from switching.oracle import MODELS, random_parameters, with_gaps
 from skssm import SwitchingStateSpace
 from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.preconditioner import Preconditioner
-from skssm.switching._fit.quasi_newton import InverseHessian, Point
+from skssm.switching._fit.quasi_newton import InverseHessian
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.settings import read_constraints
@@ -138,10 +138,9 @@ def test_inverse_hessian_is_that_of_bfgs():
     rng = np.random.default_rng(0)
     root = rng.normal(size=(5, 9))
     hessian, vectors = root @ root.T / 9, rng.normal(size=(4, 5))
-    points = [Point(vector, 0.0, -hessian @ vector) for vector in vectors]
-    found = InverseHessian.fresh(lambda gradient: gradient, 5)
-    for k in range(3):
-        found = found.updated(points[k], points[k + 1])
+    found = InverseHessian(lambda gradient: gradient, 5)
+    for step in np.diff(vectors, axis=0):
+        found.update(step, hessian @ step)
     expected = found.scale * np.eye(5)
     for step in np.diff(vectors, axis=0):
         drop = hessian @ step

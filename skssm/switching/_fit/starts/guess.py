@@ -8,14 +8,11 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.m_step import fit_dynamics
-from skssm.switching._fit.starts.subspace import (
-    Subspace,
-    canonical_subspace,
-    principal_subspace,
-)
+from skssm.switching._fit.m_step import fit_dynamics, fit_transmat
+from skssm.switching._fit.starts.features import Features
+from skssm.switching._fit.starts.numbering import count_pairs
+from skssm.switching._fit.starts.subspace import Subspaces
 from skssm.switching._model.parameters import Parameters, Sizes
-from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import (
     by_lag,
     is_stationary,
@@ -26,80 +23,53 @@ from skssm.switching._model.stationary import (
 from skssm.switching._model.statistics import Regression
 from skssm.switching._model.var import lag_regression, window_moments
 
-_STAY_PROBABILITY = 0.95
 _SLOW_ROOT = 0.75
-_FIRST_DF = 8.0
 _SMOOTHING = 1e-3  # share of each row in every regime, so that none starts empty
 _MAX_RADIUS = 0.995  # of guessed lags; nearer to 1, their variance is all but unknown
 
 
-def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
-    """White noise in persistent regimes, with the initial state that a fit keeps."""
-    arrays = {name: np.zeros(shape) for name, shape in sizes.shapes().items()}
-    arrays["transmat"] += _STAY_PROBABILITY * np.eye(sizes.n_regimes)
-    arrays["transmat"] += (1 - _STAY_PROBABILITY) / sizes.n_regimes
-    arrays["state_covariances"] += np.eye(sizes.state_dim)
-    if sizes.student_t:
-        arrays["df"] += _FIRST_DF
-    if not sizes.kind.has_hidden_state:
-        missing = rows.missing % sizes.n_channels
-        seen = len(rows) - np.bincount(missing, minlength=sizes.n_channels)
-        means = np.ones(len(rows)) @ rows.zero_filled / seen
-        centred = rows.zero_filled - means
-        centred.flat[rows.missing] = 0
-        arrays["initial_means"] += means
-        arrays["initial_covariances"] += (
-            centred.T @ centred / np.sqrt(np.outer(seen, seen))
-        )
-    return Parameters.from_arrays(sizes.kind, arrays)
+def label_transmat(labels: NDArray, constraints: Constraints) -> NDArray:
+    """The transition matrix that the labels suggest. A label of -1 is unknown."""
+    count = constraints.sizes.n_regimes
+    moves = count_pairs(labels[:-1] + 1, labels[1:] + 1, count + 1)[1:, 1:]
+    return fit_transmat(moves + 1, constraints)
 
 
-def start_weights(labels: NDArray, count: int) -> NDArray:
-    """Each row's weight in each regime. A row labelled -1 has next to none."""
-    weights = np.vstack([np.eye(count), np.zeros(count)])
-    return (weights + _SMOOTHING * (labels >= 0).mean()).take(labels, axis=0)
-
-
-def fit_labels(
-    rows: Rows,
-    values: NDArray,
-    weights: NDArray,
-    neutral: Parameters,
-    constraints: Constraints,
-) -> Iterator[Parameters]:
-    """Yield rough fits to weighted rows. A hidden state is their principal part."""
+def fit_labels(features: Features, labels: NDArray) -> Iterator[Parameters]:
+    """Yield rough fits to labelled rows. A hidden state is their principal part."""
+    constraints, inputs = features.constraints, features.rows.inputs
     sizes = constraints.sizes
+    # A row labelled -1 has next to no weight.
+    weights = np.eye(sizes.n_regimes + 1)[:, :-1] + _SMOOTHING * (labels >= 0).mean()
+    weights = weights.take(labels, axis=0) * features.usable[:, None]
+    neutral = replace(features.neutral, transmat=label_transmat(labels, constraints))
     if not sizes.kind.has_hidden_state:
-        diagonal = constraints.noise_type != "full"
-        moments = window_moments(values, rows.inputs, weights, sizes.order, diagonal)
-        sums = lag_regression(moments, sizes.order, rows.inputs.shape[1])
+        moments = window_moments(
+            features.values, inputs, weights, sizes.order, constraints.is_diagonal
+        )
+        sums = lag_regression(moments, sizes.order, inputs.shape[1])
         yield _with_dynamics(neutral, sums, constraints)
         return
-    for guess, residuals in _levels(rows, values, weights, neutral, constraints):
-        subspace = principal_subspace(residuals, weights, guess, constraints)
-        guess, moments = _with_channels(rows, values, weights, guess, subspace)
+    for guess, residuals in _levels(features, weights, neutral):
+        guess, moments = Subspaces(features, residuals, weights, guess).principal()
         yield _with_dynamics(guess, _lag_sums(moments, sizes), constraints)
 
 
-def canonical_starts(
-    rows: Rows, values: NDArray, proba: NDArray, constraints: Constraints
-) -> list[Parameters]:
+def canonical_starts(features: Features, proba: NDArray) -> list[Parameters]:
     """Starts whose state is what the past predicts best, given these regimes.
 
     Noise in the state biases least squares toward one slow root plus white noise, which
     is a local maximum when the true roots are slow pairs. So other lags are tried too.
     """
-    sizes = constraints.sizes
-    weights = (proba + _SMOOTHING / sizes.n_regimes) * rows.scored(0)[:, None]
+    constraints, sizes = features.constraints, features.constraints.sizes
+    weights = (proba + _SMOOTHING / sizes.n_regimes) * features.usable[:, None]
     if sizes.kind.has_process_per_regime:  # a switch among the lags hides the past
         shifts = range(-1, 2 * sizes.order + 1)
         weights = np.min([np.roll(weights, shift, axis=0) for shift in shifts], axis=0)
         weights += 1e-9
-    neutral = neutral_parameters(rows, sizes)
-    levels = list(_levels(rows, values, weights, neutral, constraints))
+    levels = list(_levels(features, weights, features.neutral))
     guess, residuals = levels[-1 if sizes.kind.has_process_per_regime else 0]
-    subspace = canonical_subspace(residuals, weights, guess, constraints)
-    guess, moments = _with_channels(rows, values, weights, guess, subspace, 2)
+    guess, moments = Subspaces(features, residuals, weights, guess).canonical()
     sums = _lag_sums(moments, sizes)
     guess = _with_dynamics(guess, sums, constraints)
     choices = [guess.ar_coefs]
@@ -114,16 +84,13 @@ def canonical_starts(
 
 
 def _levels(
-    rows: Rows,
-    values: NDArray,
-    weights: NDArray,
-    neutral: Parameters,
-    constraints: Constraints,
+    features: Features, weights: NDArray, neutral: Parameters
 ) -> Iterator[tuple[Parameters, NDArray]]:
     """Yield one level for all, then each cluster's, which a slow state may fake.
 
     Each comes with the values less the effect of the exogenous columns.
     """
+    rows, values, constraints = features.rows, features.values, features.constraints
     if neutral.sizes.n_exog:
         coefs = np.linalg.lstsq(rows.inputs, values)[0][:-1].T
         coefs = constraints.overlay("exog_coefs", coefs[None])
@@ -143,31 +110,6 @@ def _levels(
         yield replace(neutral, intercepts=common), values
     if has_own:
         yield replace(neutral, intercepts=own), values
-
-
-def _with_channels(
-    rows: Rows,
-    values: NDArray,
-    weights: NDArray,
-    guess: Parameters,
-    subspace: Subspace,
-    depth: int = 1,
-) -> tuple[Parameters, NDArray]:
-    """Fill in the observation equation; also sum `depth` times the states' lags."""
-    # Noise is common to the regimes, so an outlier that starts there does not take one.
-    excess = np.nan_to_num(rows.values - values, copy=False)
-    excess[np.abs(excess) < 3] = 0
-    noise = subspace.noise + excess.T @ excess / len(excess)
-    order = guess.sizes.order
-    lags = min(depth * order, rows.positions.max())
-    weights = weights * (rows.positions >= lags)[:, None]
-    moments = [
-        window_moments(states, rows.inputs[:, -1:], weight[:, None], lags)[0, 1:, 1:]
-        / weight.sum()
-        for states, weight in zip(subspace.states, (weights + 1e-9).T, strict=True)
-    ]
-    guess = replace(guess, loadings=subspace.loadings, noise_covariance=noise)
-    return guess, np.array(moments)
 
 
 def _lag_sums(moments: NDArray, sizes: Sizes) -> Regression:

@@ -1,4 +1,4 @@
-"""Numbers for the clusters of a start, where the user has told the regimes apart."""
+"""Matching the regimes of a labelling to another's, or to those that the user gave."""
 
 from itertools import islice, permutations
 
@@ -7,17 +7,21 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment, quadratic_assignment
 from scipy.sparse.csgraph import shortest_path
 
-from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.starts.features import Features
 from skssm.switching._model.rows import Rows
 
 _MAX_NUMBERINGS = 6
 
 
 def numberings(
-    labels: NDArray, rows: Rows, constraints: Constraints, rng: np.random.Generator
+    labels: NDArray, features: Features, rng: np.random.Generator
 ) -> list[NDArray]:
-    """The labels, renumbered to suit the known regimes or the fixed parameters."""
-    count = constraints.sizes.n_regimes
+    """A recipe's labels, renumbered to suit the known regimes or the fixed parameters.
+
+    Each row that is not usable gets the label of the last one that is.
+    """
+    rows, constraints, count = features.rows, features.constraints, features.n_regimes
+    labels = labels[(features.usable.cumsum() - 1).clip(0)]
     if rows.known is not None:
         given = rows.known >= 0
         overlap = count_pairs(labels[given], rows.known[given], count)
@@ -37,6 +41,12 @@ def count_pairs(first: NDArray, second: NDArray, count: int) -> NDArray:
     """How often each label of `first` meets each of `second`. Neither may be -1."""
     pairs = first.astype(np.intp) * count + second
     return np.bincount(pairs, minlength=count**2).reshape(count, count)
+
+
+def agreement(proba: NDArray, other: NDArray) -> float:
+    """The share of rows with the same likeliest regime, after matching regimes."""
+    overlap = count_pairs(proba.argmax(axis=1), other.argmax(axis=1), proba.shape[1])
+    return overlap[linear_sum_assignment(overlap, maximize=True)].sum() / len(proba)
 
 
 def _along_allowed(

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.parallel import Workers
+from skssm.switching._fit import search
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
-from skssm.switching._fit.restarts import Restarts, agreement
-from skssm.switching._fit.search import default_n_starts, search
+from skssm.switching._fit.restarts import Restarts
+from skssm.switching._fit.starts.features import whitened
 from skssm.switching._fit.starts.guess import canonical_starts
-from skssm.switching._fit.starts.recipes import whitened
+from skssm.switching._fit.starts.numbering import agreement
 from skssm.switching._fit.starts.subspace import predictable_scores
 from skssm.switching._model.kinds import VAR
 from skssm.switching._model.parameters import Parameters, Sizes
@@ -20,6 +20,7 @@ from skssm.switching._model.rows import Rows
 from skssm.switching._model.transitions import with_duration
 
 MAX_SECOND_STARTS = 8
+_WITH_MEANS = "markov", "levels"  # of the pilots
 # Under Gaussian noise, the jumps of the channels at switches would take a regime.
 _PILOT_DF = 4.0
 _PILOT_SCHEDULE = Schedule(True, 1.0, 24, 1e-3, stops_early=True)
@@ -56,58 +57,59 @@ def pilot_proba(
     constraints = Constraints(
         Parameters.from_arrays(sizes.kind, fixed), frozenset(), "full", 1e-9, None
     )
-    n_starts = min(default_n_starts(rows, sizes), _MAX_PILOT_STARTS)
-    with Workers(1, rows) as workers:
-        restarts = Restarts(rows, _Pilot(rows, constraints, _PILOT_SCHEDULE), workers)
-        search(restarts, np.random.default_rng(0).spawn(n_starts))
-        return list(restarts.proba(restarts.best_runs()[:1]))
+    n_starts = min(search.default_n_starts(rows, sizes), _MAX_PILOT_STARTS)
+    restarts = Restarts(_Pilot(rows, constraints, _PILOT_SCHEDULE), 1)
+    search.search(restarts, np.random.default_rng(0).spawn(n_starts))
+    return restarts.proba(restarts.best_runs()[:1])
 
 
-def add_second_starts(restarts: Restarts) -> None:
-    """Rebuild the hidden state from the regimes of the leader, and of pilot fits."""
-    rows, problem = restarts.rows, restarts.problem
-    constraints, sizes = problem.constraints, problem.constraints.sizes
-    values, leaders = problem.features(rows).values, restarts.ranked()[:1]
-    guesses = [
-        (proba, False) for proba in restarts.proba([restarts.runs[k] for k in leaders])
-    ]
-    if problem.needs_restarts(rows) and not constraints.pins_regimes:
-        kinds = ["dynamics", "markov", "levels"]
-        if sizes.n_processes > 1 and sizes.n_channels > sizes.state_dim:
-            kinds.insert(1, "processes")
-        kinds = kinds[: restarts.n_starts + 1]
-        for found in restarts.workers.map(_pilot, [(problem, kind) for kind in kinds]):
-            guesses += found
+def search_hidden(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
+    """Race the first starts with second ones, and then moves from the leader.
+
+    Second starts rebuild the state from the regimes of the leader, and of pilot fits.
+    """
+    problem, sizes = restarts.problem, restarts.problem.sizes
+    restarts.add(search.first_starts(problem, rngs))
+    guesses: dict[int | str, NDArray] = {
+        k: restarts.proba([restarts.runs[k]])[0] for k in restarts.ranked()[:1]
+    }
+    if problem.needs_restarts and not problem.constraints.pins_regimes:
+        has_more = sizes.n_processes > 1 and sizes.n_channels > sizes.state_dim
+        pilots = ["dynamics", *["processes"] * has_more, *_WITH_MEANS][: len(rngs) + 1]
+        found = restarts.map(_pilot, zip(pilots))
+        guesses |= {name: x[0] for name, x in zip(pilots, found, strict=True) if x}
     starts: list[Parameters] = []
-    families: list[int] = []
-    for k, (proba, has_means) in enumerate(guesses):
-        alike = [other for other, means in guesses[:k] if means == has_means]
-        if any(agreement(proba, other) >= _SAME_LABELS for other in alike):
-            continue
-        family = leaders[k] if k < len(leaders) else restarts.n_starts + len(starts)
-        with suppress(np.linalg.LinAlgError):  # too few rows; the first starts stay
-            if has_means:
-                starts += list(problem.from_labels(rows, proba.argmax(axis=1)))[-1:]
-            else:
-                starts += canonical_starts(rows, values, proba, constraints)
+    families: list[int | str] = []
+    seen: dict[bool, list[NDArray]] = {False: [], True: []}
+    for family, proba in guesses.items():
+        alike = seen[has_means := family in _WITH_MEANS]
+        if all(agreement(proba, other) < _SAME_LABELS for other in alike):
+            with suppress(np.linalg.LinAlgError):  # too few rows; the first starts stay
+                if has_means:
+                    starts += list(problem.from_labels(proba.argmax(axis=1)))[-1:]
+                else:
+                    starts += canonical_starts(problem.features, proba)
+        alike.append(proba)
         families += [family] * (len(starts) - len(families))
-    restarts.add(starts, families)
+    restarts.race(starts, families)
+    # Second starts come from first ones, and may agree on merging two regimes of three.
+    if sizes.n_regimes > 2 or not search.is_settled(restarts):
+        search.race_moves(restarts, rngs)
 
 
-def _pilot(rows: Rows, problem: Problem, kind: str) -> list[tuple[NDArray, bool]]:
-    """One pilot's regimes, and whether it has means. Workers hold the rows already.
+def _pilot(problem: Problem, name: str) -> list[NDArray]:
+    """One pilot's regimes.
 
     "dynamics" sees one state's worth of channels, and "processes" those of all
     processes. "markov" is the hidden Markov model that zero loadings leave, and
     "levels" adds a lag to it.
     """
-    sizes, values = problem.constraints.sizes, problem.features(rows).values
-    has_means, lags = kind in ("markov", "levels"), sizes.order + 1
+    sizes, values = problem.sizes, problem.features.values
+    has_means, lags = name in _WITH_MEANS, sizes.order + 1
     if has_means:
         scores = whitened(values, _MAX_LEVELS)
     else:
-        n_states = sizes.n_processes if kind == "processes" else 1
+        n_states = sizes.n_processes if name == "processes" else 1
         scores = predictable_scores(values, lags, n_states * sizes.state_dim)
-    order = {"dynamics": lags, "processes": 1, "markov": 0, "levels": 1}[kind]
-    found = pilot_proba(rows, scores, replace(sizes, order=order), has_means)
-    return [(proba, has_means) for proba in found]
+    order = {"dynamics": lags, "processes": 1, "markov": 0, "levels": 1}[name]
+    return pilot_proba(problem.rows, scores, replace(sizes, order=order), has_means)

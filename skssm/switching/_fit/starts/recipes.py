@@ -1,97 +1,18 @@
 """The recipes for first guesses of the regimes. Each labels the rows."""
 
 from collections.abc import Callable
-from copy import copy
-from functools import cached_property, partial
-from typing import Self
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.vq import ClusterError, kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 
-from skssm._utils.linalg import principal_axes
-from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.starts.gaps import winsorize_and_fill
-from skssm.switching._fit.starts.guess import neutral_parameters
-from skssm.switching._model.rows import Rows
-
-_MAX_COMPONENTS = 6
-_MAX_LAGGED = 24  # columns of lagged components
-_TAIL_SHARE = 0.15
-
-
-class Features:
-    """The rows as the starts see them.
-
-    `values` has all rows, without gaps or gross outliers. The other arrays have the
-    `usable` ones, which the fit scores. `neutral` is a model without regimes.
-    """
-
-    def __init__(self, rows: Rows, constraints: Constraints) -> None:
-        sizes = constraints.sizes
-        self.n_regimes, self._constraints = sizes.n_regimes, constraints
-        self.values = winsorize_and_fill(rows, constraints.floor)
-        self.neutral = neutral_parameters(rows, sizes)
-        self.usable = rows.scored(sizes.n_conditioned)
-        count = max(_MAX_COMPONENTS, sizes.n_regimes)
-        self.n_tries = 2  # of k-means
-        if sizes.kind.has_hidden_state:
-            self.n_tries = 6  # they cost little beside the passes
-            count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
-        scores = whitened(self.values, count)
-        n_lags = min(sizes.order, max(_MAX_LAGGED // scores.shape[1], 1))
-        self.levels = scores[self.usable]
-        self.lags = [
-            np.roll(scores, lag + 1, axis=0)[self.usable] for lag in range(n_lags)
-        ]
-        self.inputs = rows.inputs[self.usable]
-
-    @cached_property
-    def innovations(self) -> NDArray:
-        """What one regression on the lags and inputs leaves, whitened."""
-        design = np.hstack([*self.lags, self.inputs])
-        gram, cross = design.T @ design, design.T @ self.levels
-        residuals = self.levels - design @ np.linalg.lstsq(gram, cross, rcond=1e-9)[0]
-        return whitened(residuals, residuals.shape[1])
-
-    @cached_property
-    def own_regressors(self) -> NDArray:
-        """The whitened regressors whose coefficients differ between the regimes."""
-        constraints = self._constraints
-        is_own = np.r_[
-            constraints.is_own("exog_coefs"), constraints.is_own("intercepts").any()
-        ]
-        lags = self.lags if constraints.is_own("ar_coefs").any() else []
-        columns = np.hstack([*lags, self.inputs[:, is_own]])
-        # The symmetric root is unique, so rounding errors cannot turn the columns.
-        variances, axes = np.linalg.eigh(columns.T @ columns / len(columns))
-        kept = variances > 1e-12 * variances.max(initial=0)
-        return columns @ (axes[:, kept] / np.sqrt(variances[kept]) @ axes[:, kept].T)
-
-    def part(self, is_kept: NDArray, n_regimes: int) -> Self:
-        """The features of some of the usable rows, to be split into `n_regimes`."""
-        part, kept = copy(self), is_kept[self.usable]
-        part.n_regimes, part.lags = n_regimes, [lag[kept] for lag in self.lags]
-        for name in ("levels", "inputs", "innovations", "own_regressors"):
-            setattr(part, name, getattr(self, name)[kept])
-        return part
-
-    def of_all_rows(self, labels: NDArray) -> NDArray:
-        """Give each row that is not usable the label of the last one that is."""
-        return labels[(self.usable.cumsum() - 1).clip(0)]
-
+from skssm.switching._fit.starts.features import MAX_COMPONENTS, Features, whitened
 
 Recipe = Callable[[Features, np.random.Generator], NDArray]
 
-
-def whitened(values: NDArray, count: int) -> NDArray:
-    """The leading principal components, with unit variance."""
-    if not count:
-        return values[:, :0]
-    centred = values - np.full(len(values), 1 / len(values)) @ values
-    axes, deviations = principal_axes(centred.T @ centred / len(values), count)
-    return centred @ (axes / deviations)
+_TAIL_SHARE = 0.15
 
 
 def stretches(
@@ -103,10 +24,7 @@ def stretches(
     parts = [features.innovations, features.inputs[:, -1:]]
     if with_lags:
         exog = features.inputs[:, :-1]
-        parts += [
-            *features.lags[:1],
-            whitened(exog, min(exog.shape[1], _MAX_COMPONENTS)),
-        ]
+        parts += [*features.lags[:1], whitened(exog, MAX_COMPONENTS)]
     n_stretches = n_rows // length
     blocks = np.hstack(parts)[: n_stretches * length].reshape(n_stretches, length, -1)
     # Logarithms make the noise of a moment independent of its size.
@@ -240,7 +158,9 @@ def _k_means(points: NDArray, features: Features, rng: np.random.Generator) -> N
     """The tightest of a few clusterings, or random labels if the points are too few."""
     sample = points[:: max(len(points) // 1000, 1)]
     count, found = features.n_regimes, []
-    for _ in range(features.n_tries if np.ptp(sample, axis=0).any() else 0):
+    # Beside the passes of a hidden state, more tries cost little.
+    n_tries = 6 if features.neutral.kind.has_hidden_state else 2
+    for _ in range(n_tries if np.ptp(sample, axis=0).any() else 0):
         try:
             centres, labels = kmeans2(
                 sample, count, 6, minit="++", missing="raise", seed=rng

@@ -9,9 +9,8 @@ from skssm._utils.linalg import inverse_root
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.starts.gaps import winsorize_and_fill
+from skssm.switching._fit.starts.features import whitened, winsorize_and_fill
 from skssm.switching._fit.starts.pilot import pilot_proba
-from skssm.switching._fit.starts.recipes import whitened
 from skssm.switching._fit.starts.subspace import (
     canonical_correlations,
     leading_components,

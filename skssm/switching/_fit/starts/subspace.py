@@ -1,12 +1,12 @@
 """First guesses of a hidden state, as combinations of the channels."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals, inverse_root, principal_axes, symmetric
-from skssm.switching._fit.constraints import Constraints
+from skssm.switching._fit.starts.features import Features
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.var import window_moments
 
@@ -15,55 +15,6 @@ _MAX_COMPONENTS = 24
 _ROWS_PER_VARIABLE = 5
 _MIN_DEVIATION = 3e-3  # in typical steps; less is the rounding of dependent channels
 _RIDGE = 1e-8  # of the mean variance; for channels of deficient rank
-
-
-class Subspace(NamedTuple):
-    loadings: NDArray  # (M, N, r)
-    noise: NDArray  # (N, N)
-    states: list[NDArray]  # each regime's reading of every row
-
-
-def _with_later_rows(values: NDArray, dim: int) -> NDArray:
-    """Each row beside as many of the next as it takes to have `dim` columns."""
-    count = -(-dim // values.shape[1])
-    if count == 1:
-        return values
-    rows = np.minimum(
-        np.arange(len(values))[:, None] + np.arange(count), len(values) - 1
-    )
-    return values[rows].reshape(len(values), -1)
-
-
-def _scatters(centred: list[NDArray], weights: NDArray) -> NDArray:
-    shares = weights / weights.sum(axis=0)
-    return np.array(
-        [(part.T * share) @ part for part, share in zip(centred, shares.T, strict=True)]
-    )
-
-
-def _pooled(matrices: NDArray, weights: NDArray) -> NDArray:
-    return np.average(matrices, axis=0, weights=weights.sum(axis=0))
-
-
-def principal_subspace(
-    values: NDArray, weights: NDArray, guess: Parameters, constraints: Constraints
-) -> Subspace:
-    """Take each regime's principal components as its state."""
-    dim, n_channels = guess.sizes.state_dim, values.shape[1]
-    centred = [_with_later_rows(values - level, dim) for level in guess.intercepts]
-    scatters = _scatters(centred, weights)
-    is_shared = "loadings" in constraints.shared
-    sources = [_pooled(scatters, weights)] if is_shared else scatters
-    axes = np.array([principal_axes(scatter, dim)[0] for scatter in sources])
-    variances = diagonals(_pooled(scatters, weights))
-    explained = ((axes @ (axes.mT @ scatters @ axes)) * axes).sum(axis=2)
-    # EM leaves a tiny noise variance only slowly; the unit is a typical step.
-    noise = np.maximum(
-        variances - _pooled(explained, weights), 0.1 * variances.clip(0, 1)
-    )
-    return _in_fixed_basis(
-        axes[:, :n_channels], np.diag(noise[:n_channels]), axes, centred, constraints
-    )
 
 
 def leading_components(values: NDArray, lags: int, least: int) -> NDArray:
@@ -109,60 +60,91 @@ def predictable_scores(values: NDArray, lags: int, count: int) -> NDArray:
     return reduced @ canonical_correlations(*moments)[1][0, :, :count]
 
 
-def canonical_subspace(
-    values: NDArray, weights: NDArray, guess: Parameters, constraints: Constraints
-) -> Subspace:
-    """Take as the state what the past predicts best; loud noise does not mislead."""
-    sizes = guess.sizes
-    dim, n_channels = sizes.state_dim, sizes.n_channels
-    n_present = -(-dim // n_channels)
-    lags = 2 * sizes.order * n_present
-    basis = leading_components(values, lags, sizes.n_processes * dim)
-    covariances, explained = past_and_present(values @ basis, weights, lags, n_present)
-    if "loadings" in constraints.shared:
-        covariances, explained = (
-            _pooled(x, weights)[None] for x in (covariances, explained)
+class Subspaces:
+    """Guesses of the observation equation, from `values` with weights in each regime.
+
+    Each comes with the mean products of the state and its lags in each regime.
+    """
+
+    def __init__(
+        self, features: Features, values: NDArray, weights: NDArray, guess: Parameters
+    ) -> None:
+        self._features, self._values = features, values
+        self._weights, self._guess, self._sizes = weights, guess, guess.sizes
+        # Beside each row go as many of the next as it takes to fill the state.
+        self._n_present = -(-guess.sizes.state_dim // guess.sizes.n_channels)
+        present = np.arange(len(values))[:, None] + np.arange(self._n_present)
+        rows = values.take(present, axis=0, mode="clip")
+        self._centred = [(rows - x).reshape(len(rows), -1) for x in guess.intercepts]
+        parts = zip(self._centred, (weights / weights.sum(axis=0)).T, strict=True)
+        self._scatters = np.array([(part.T * share) @ part for part, share in parts])
+
+    def _pooled(self, matrices: NDArray) -> NDArray:
+        return np.average(matrices, axis=0, weights=self._weights.sum(axis=0))
+
+    def _by_loadings(self, matrices: NDArray) -> NDArray:
+        """The regimes' matrices, or one for all if they share their loadings."""
+        is_shared = "loadings" in self._features.constraints.shared
+        return self._pooled(matrices)[None] if is_shared else matrices
+
+    def principal(self) -> tuple[Parameters, NDArray]:
+        """Take each regime's principal components as its state."""
+        scatters, sizes = self._scatters, self._sizes
+        sources = self._by_loadings(scatters)
+        axes = np.array([principal_axes(x, sizes.state_dim)[0] for x in sources])
+        variances = diagonals(self._pooled(scatters))
+        explained = ((axes @ (axes.mT @ scatters @ axes)) * axes).sum(axis=2)
+        # EM leaves a tiny noise variance only slowly; the unit is a typical step.
+        noise = np.maximum(
+            variances - self._pooled(explained), variances.clip(0, 1) / 10
         )
-    squares, readers = canonical_correlations(covariances, explained)
-    basis, readers = np.kron(np.eye(n_present), basis), readers[:, :, :dim]
-    centred = [_with_later_rows(values - level, dim) for level in guess.intercepts]
-    scatters = _scatters(centred, weights)
-    readers = basis @ readers
-    sources = _pooled(scatters, weights) if len(readers) == 1 else scatters
-    sources = sources + 1e-12 * np.eye(len(basis))
-    readers = readers @ inverse_root(readers.mT @ sources @ readers)[0].mT
-    # A variate is part signal and part noise, in a ratio that its correlation tells.
-    axes = sources @ readers * squares[:, None, :dim].clip(0.04, 0.98) ** 0.25
-    loadings = axes[:, :n_channels]
-    noise = _pooled(
-        scatters[:, :n_channels, :n_channels] - loadings @ loadings.mT, weights
-    )
-    if len(noise) * _ROWS_PER_VARIABLE > len(values):
-        noise = np.diag(noise.diagonal())
-    norms = np.linalg.norm(axes, axis=1, keepdims=True)
-    return _in_fixed_basis(
-        loadings / norms, symmetric(noise), readers * norms, centred, constraints
-    )
+        return self._completed(
+            axes, np.diag(noise[: sizes.n_channels]), axes, sizes.order
+        )
 
+    def canonical(self) -> tuple[Parameters, NDArray]:
+        """Take as the state what the past predicts best; loud noise is no trap."""
+        sizes, values, n_present = self._sizes, self._values, self._n_present
+        dim, channels = sizes.state_dim, slice(sizes.n_channels)
+        lags = 2 * sizes.order * n_present
+        basis = leading_components(values, lags, sizes.n_processes * dim)
+        moments = past_and_present(values @ basis, self._weights, lags, n_present)
+        squares, readers = canonical_correlations(*map(self._by_loadings, moments))
+        readers = np.kron(np.eye(n_present), basis) @ readers[:, :, :dim]
+        sources = self._by_loadings(self._scatters) + 1e-12 * np.eye(readers.shape[1])
+        readers = readers @ inverse_root(readers.mT @ sources @ readers)[0].mT
+        # A variate's correlation tells how much of it is signal, and how much noise.
+        axes = sources @ readers * squares[:, None, :dim].clip(0.04, 0.98) ** 0.25
+        noise = self._pooled(self._scatters - axes @ axes.mT)[channels, channels]
+        if len(noise) * _ROWS_PER_VARIABLE > len(values):
+            noise = np.diag(noise.diagonal())
+        norms = np.linalg.norm(axes, axis=1, keepdims=True)
+        return self._completed(axes / norms, noise, readers * norms, 2 * sizes.order)
 
-def _in_fixed_basis(
-    loadings: NDArray,
-    noise: NDArray,
-    readers: NDArray,
-    centred: list[NDArray],
-    constraints: Constraints,
-) -> Subspace:
-    """Change the state's basis as little as it takes to meet the fixed loadings."""
-    n_regimes, dim = len(centred), loadings.shape[2]
-    if not constraints.free["loadings"].all():
-        is_fixed = ~constraints.free["loadings"][: len(loadings)]
-        fixed = np.nan_to_num(constraints.fixed.loadings[: len(loadings)])
-        seen = is_fixed.mT[..., None] * loadings[:, None]  # for each column
-        misfit = (fixed - loadings).mT[..., None]
-        # The damping keeps a loading near zero from blowing its state up.
-        gram = seen.mT @ seen + 1e-3 * np.eye(dim)
-        change = np.eye(dim) + np.linalg.solve(gram, seen.mT @ misfit)[..., 0].mT
-        loadings, readers = loadings @ change, readers @ np.linalg.pinv(change, 1e-2).mT
-    readers = np.broadcast_to(readers, (n_regimes, *readers.shape[1:]))
-    states = [part @ reader for part, reader in zip(centred, readers, strict=True)]
-    return Subspace(constraints.overlay("loadings", loadings), noise, states)
+    def _completed(
+        self, axes: NDArray, noise: NDArray, readers: NDArray, lags: int
+    ) -> tuple[Parameters, NDArray]:
+        """The guess and its sums, for the states that `readers` take from the rows."""
+        rows, constraints = self._features.rows, self._features.constraints
+        loadings, identity = axes[:, : len(noise)], np.eye(axes.shape[2])
+        fixed = constraints.fixed.loadings[: len(loadings)]
+        if not np.isnan(fixed).all():  # change the basis just enough to meet them
+            seen = ~np.isnan(fixed).mT[..., None] * loadings[:, None]  # for each column
+            misfit = np.nan_to_num(fixed - loadings).mT[..., None]
+            # The damping keeps a loading near zero from blowing its state up.
+            gram = seen.mT @ seen + 1e-3 * identity
+            change = identity + np.linalg.solve(gram, seen.mT @ misfit)[..., 0].mT
+            loadings = loadings @ change
+            readers = readers @ np.linalg.pinv(change, 1e-2).mT
+        # Noise is common to the regimes, so an outlier that starts there takes none.
+        excess = np.nan_to_num(rows.values - self._features.values, copy=False)
+        excess[np.abs(excess) < 3] = 0
+        noise = symmetric(noise) + excess.T @ excess / len(excess)
+        lags, ones, moments = min(lags, rows.positions.max()), rows.inputs[:, -1:], []
+        weights = self._weights * (rows.positions >= lags)[:, None] + 1e-9
+        for j, part in enumerate(self._centred):
+            states, shares = part @ readers[j % len(readers)], weights[:, [j]]
+            moments.append(window_moments(states, ones, shares / shares.sum(), lags)[0])
+        loadings = constraints.overlay("loadings", loadings)
+        guess = replace(self._guess, loadings=loadings, noise_covariance=noise)
+        return guess, np.array(moments)[:, 1:, 1:]
