@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.restarts import Restarts, Stopped
-from skssm.switching._fit.run import Run
+from skssm.switching._fit.run import Run, advance
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._fit.search import MAX_MOVE_ROUNDS, search
 from skssm.switching._fit.shrinkage import default_shrinkage, with_shrinkage
 from skssm.switching._fit.starts.numbering import agreement
 from skssm.switching._fit.starts.pilot import MAX_SECOND_STARTS, search_hidden
-from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
@@ -126,8 +125,9 @@ def _revised(problem: Problem, winner: Run) -> Constraints | None:
             return with_shrinkage(rows, constraints, count)
     if parameters.initial_lag_covariances.any():
         loose = replace(constraints, has_joint_lags=False)
-        total = np.sum(infer(rows, loose.tie(parameters), None).chain.log_likelihoods)
-        if total > winner.log_likelihood + _TRANSIENT_GAIN:
+        trial = Problem(rows, loose, problem.schedule._replace(anneal=1.0))
+        run = advance(trial, loose.tie(parameters), trial.n_em_steps)
+        if isinstance(run, Run) and run.value > winner.value + _TRANSIENT_GAIN:
             return loose
     return None
 
