@@ -94,10 +94,15 @@ class Smoother(NamedTuple):
 
 
 def _filter(
-    rows: Rows, parameters: Parameters, n_kept: int, carry: Carry | None, **mode: float
+    rows: Rows,
+    parameters: Parameters,
+    task: str,
+    n_kept: int,
+    carry: Carry | None = None,
+    smoother: tuple[bool, float] = (True, 1.0),
 ) -> Inference:
     with np.errstate(all="ignore"):  # callers check the likelihood
-        chain = transitions.make_chain(rows, parameters, carry, **mode)
+        chain = transitions.make_chain(rows, parameters, carry, (task, *smoother))
         return _FILTERS[type(parameters.kind)](rows, parameters, chain, n_kept, carry)
 
 
@@ -116,17 +121,20 @@ def infer(
     `sums_only`, which spoils single rows' likelihoods.
     """
     if smoother is None:
-        return _filter(rows, parameters, n_kept or 0, carry)
-    mode = {"smoothing": True, "sums_only": sums_only, **smoother._asdict()}
+        return _filter(rows, parameters, "filter", n_kept or 0, carry)
+    task = "expect" if sums_only else "smooth"
     n_kept = len(rows) if sums_only or n_kept != 0 else 0
-    inference = _filter(rows, parameters, n_kept, carry, **mode)
-    inference.smooth()
+    inference = _filter(rows, parameters, task, n_kept, carry, smoother)
+    if n_kept:
+        inference.smooth()
+    else:
+        inference.chain.backward()
     return inference
 
 
 def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference:
     """Filter along the best path into each state, for `Inference.path`."""
-    return _filter(rows, parameters, 0, carry, viterbi=True)
+    return _filter(rows, parameters, "decode", 0, carry)
 
 
 def expect(
@@ -144,8 +152,7 @@ def differentiate(
 
     For `diagonal` noise, those by its covariances may be wrong.
     """
-    mode = {"smoothing": True, "lookahead": True, "sums_only": True}
-    inference = _filter(rows, parameters, len(rows), None, differentiates=True, **mode)
+    inference = _filter(rows, parameters, "differentiate", len(rows))
     with np.errstate(all="ignore"):
         partials, chain = inference.gradient(diagonal), inference.chain
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()

@@ -68,7 +68,7 @@ class LatentInference:
             np.empty((len(rows), n_regimes)),
         )
         self._channels.reduce(*self._reduced)
-        rows.exclude_known(self._reduced[2])
+        rows.exclude_known(self._reduced[2], n_regimes)
 
         block = size if chain.differentiates else width
         n_groups, n_taped = -(-n_regimes // N_LANES), self._n_processes * width // block

@@ -24,30 +24,29 @@ def count_covariances(rates: NDArray) -> NDArray:
 class PoissonInference(VarInference):
     """A row's window is (1, its counts). The filter is exact with gaps too."""
 
-    def _filter(self) -> None:
+    def _prepare(self) -> None:
         self._rates = np.maximum(self.parameters.intercepts, _MIN_RATE)
-        self._gaps = None  # no gap is carried on to a later row
-        self._forward(self.rows.zero_filled, self.rows.log_factorials)
+        self._set_densities(self.rows.zero_filled, self.rows.log_factorials)
 
-    def _forward(self, counts: NDArray, log_factorials: NDArray) -> None:
-        rows, rates = self.rows, self._rates
-        log_densities = counts @ np.log(rates).T
+    def _set_densities(self, counts: NDArray, log_factorials: NDArray) -> None:
+        rows, rates, log_densities = (
+            self.rows,
+            self._rates,
+            np.asarray(self.chain.proba),
+        )
+        np.matmul(counts, np.log(rates).T, out=log_densities)
         log_densities -= log_factorials[:, None]
         if rows.missing.size:
             log_densities -= ~np.isnan(rows.values) @ rates.T
         else:
             log_densities -= rates.sum(axis=1)
-        rows.exclude_known(log_densities)
-        self.chain.filter_all(log_densities)
 
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
         counts = self.rows.values
         counts[0] = values
-        self._forward(counts, gammaln(counts + 1).sum(axis=1))
+        self._set_densities(counts, gammaln(counts + 1).sum(axis=1))
+        self.chain.forward()
         return counts.copy(), np.zeros((1, len(values), len(values)))
-
-    def smooth(self) -> None:
-        self.chain.smooth_all()
 
     def _row_moments(
         self, rows: NDArray, weights: NDArray, spread: bool = True

@@ -119,12 +119,12 @@ class Rows:
         observed = self.gap_counts < self.values.shape[1]
         return observed & (self.positions >= n_conditioned)
 
-    def exclude_known(self, log_densities: NDArray) -> None:
-        """Give no density to the regimes that a row is known not to be in."""
+    def exclude_known(self, log_densities: NDArray, n_regimes: int) -> None:
+        """Give no density to the states whose regime a row is known not to be in."""
         if self.known is not None:
-            known = self.known[:, None]
-            others = np.arange(log_densities.shape[1]) != known
-            log_densities[others & (known >= 0)] = -np.inf
+            size = log_densities.shape[1]
+            others = np.arange(size)[:, None] * n_regimes // size != self.known
+            log_densities.T[others & (self.known >= 0)] = -np.inf
 
     def part(self, first: int, end: int) -> Self:
         """The sequences from `first` up to `end`."""

@@ -163,14 +163,17 @@ def _expanded(starts: NDArray, transmats: NDArray | None, order: int) -> NDArray
 
 
 def make_chain(
-    rows: Rows, parameters: Parameters, carry: Carry | None = None, **mode: float
+    rows: Rows,
+    parameters: Parameters,
+    carry: Carry | None,
+    mode: tuple[str, bool, float],
 ) -> Chain:
-    """The chain of the rows. `mode` passes on to `Chain`."""
+    """The chain of the rows. `mode` has its task, `lookahead` and `beta`."""
     sizes = parameters.sizes
     transmats = matrices(parameters, rows.covariates)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]
     if carry is not None and carry.log_proba is not None:
-        log_starts, mode["continues"] = carry.log_proba, True
+        log_starts, continues = carry.log_proba, True
     else:
         if carry is None and not sizes.kind.expands_chain:
             firsts = np.minimum(firsts + sizes.n_conditioned, ends)
@@ -181,10 +184,11 @@ def make_chain(
         if sizes.kind.expands_chain:
             is_mixed = carry is not None and starts_stationary(parameters)
             starts = _expanded(starts, own if is_mixed else None, sizes.order)
-        log_starts = np.log(starts)
+        log_starts, continues = np.log(starts), False
     log_starts = for_each(log_starts, len(ends))
-    mode["temperature"] = sizes.temperature
-    return Chain(firsts, ends, log_starts, transmats, len(rows), **mode)  # type: ignore[arg-type]
+    return Chain(
+        firsts, ends, log_starts, transmats, continues, sizes.temperature, *mode
+    )
 
 
 def by_regime(proba: NDArray, n_regimes: int) -> NDArray:

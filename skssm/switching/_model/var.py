@@ -10,13 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import digamma, gammaln
 
 from skssm._utils.linalg import diagonals
-from skssm.switching._model.kernel.autoregression import (
-    Gaps,
-    ResidualLaw,
-    VarPass,
-    Windows,
-    whiten,
-)
+from skssm.switching._model.kernel.autoregression import Densities, Gaps, Windows
 from skssm.switching._model.kernel.chain import Chain
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -27,18 +21,13 @@ from skssm.switching._model.statistics import (
     Statistics,
     regression_on_one,
 )
-from skssm.switching._model.transitions import (
-    Carry,
-    by_regime,
-    for_each,
-    pair_priors,
-)
+from skssm.switching._model.transitions import Carry, by_regime, for_each, pair_priors
 
-_NO_INTEGERS, _NO_LAGS = np.empty(0, np.intp), np.empty((0, 0, 0))
-_NO_MATRICES = np.empty((0, 0, 0, 0))
 _MIN_FLOAT32_CHANNELS = 32  # with fewer, the products are not most of a pass
 # Terms this many times a standard residual leave it an error of about 1e-5 in float32.
 _MAX_FLOAT32_TERMS = 100.0
+# With fewer rows for each entry of a window, a regime's sums may be nearly singular.
+_MIN_FLOAT32_ROWS = 3
 
 
 def window_moments(
@@ -56,9 +45,7 @@ def window_moments(
         return _diagonal_moments(values, inputs, weights, np.square(values))
     values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
     bounds = np.array([0, len(values)], np.intp)
-    return Windows(values, inputs, bounds, order, _NO_LAGS, _NO_INTEGERS).moments(
-        weights
-    )
+    return Windows(values, inputs, bounds, order).moments(weights)
 
 
 def _diagonal_moments(
@@ -117,39 +104,35 @@ class VarInference:
         carry: Carry | None,
     ) -> None:
         self.rows, self.parameters, self.chain = rows, parameters, chain
-        self._carry, self._n_kept, self._is_smoothed = carry, n_kept, False
+        self._carry, self._n_kept = carry, n_kept
         self._order = parameters.ar_coefs.shape[1]
         self._n_skipped = self._order if carry is None else 0
-        self._filter()
+        self._gaps = self._prepare()
+        if rows.known is not None:
+            rows.exclude_known(
+                log_densities := np.asarray(chain.proba), parameters.sizes.n_regimes
+            )
+            log_densities[self._skipped()] = 0
+        (self._gaps or chain).forward()
 
-    def _filter(self) -> None:
+    def _prepare(self) -> Gaps | None:
+        """Put the log densities in the chain. Return what filters the gaps, if any."""
         rows, parameters, carry = self.rows, self.parameters, self._carry
-        n_channels = rows.values.shape[1]
-        lags, has_gaps = _NO_LAGS, rows.missing.size > 0
-        if carry is not None:
-            lags = for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
-            has_gaps |= carry.states.shape[-1] > 0
-        gap_counts = rows.gap_counts if has_gaps else _NO_INTEGERS
+        n_channels, df = rows.values.shape[1], float(parameters.df)
+        lags = carry and for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
         inputs, self._coefs = self._equations()
         self._windows = Windows(
-            rows.values, inputs, rows.bounds, self._order, lags, gap_counts
+            rows.values, inputs, rows.bounds, self._order, lags, not rows.missing.size
         )
-        self._whiteners, log_scales = whiten(self._coefs, parameters.state_covariances)
-        df = float(parameters.df)
-        self._noise = ResidualLaw(df, _log_peaks(df, n_channels))
-        self._gaps = self._make_gaps() if self._windows.has_gaps else None
-        known = _NO_INTEGERS if rows.known is None else rows.known.astype(np.intp)
-        self._pass = VarPass(
-            self.chain,
-            self._windows,
-            self._noise,
-            self._gaps,
-            self._whiteners,
-            self._rounded_whiteners(),
-            log_scales,
-            known,
-        )
-        self._pass.forward()
+        noise = parameters.state_covariances, df, _log_peaks(df, n_channels)
+        self._law = Densities(self.chain, self._windows, self._coefs, *noise)
+        self._rounded = self._rounded_whiteners()
+        self._law.compute(self._rounded)
+        if not self._windows.max_gaps:
+            return None
+        initial = carry and np.ascontiguousarray(carry.states)
+        channels = parameters.initial_means, diagonals(parameters.initial_covariances)
+        return Gaps(self._law, initial, *channels, self._n_kept)
 
     def _equations(self) -> tuple[NDArray, NDArray]:
         """The windows' inputs, and each state's coefficients of all but the row."""
@@ -171,29 +154,10 @@ class VarInference:
             parameters.initial_covariances
         )
         squares = np.tile(squares.mean(axis=0), self._order + 1)
-        terms = np.square(self._whiteners[:, :, -len(squares) :]) @ squares
-        if not terms.max() < _MAX_FLOAT32_TERMS**2:
-            return None
-        return self._whiteners.astype(np.float32)
-
-    def _make_gaps(self) -> Gaps:
-        count, size = len(self.rows.bounds) - 1, len(self._coefs)
-        carry, most = self._carry, 0
-        if not self.chain.smoothing:  # only a filter is ever continued
-            values = self._last_lags()[:, :, : self.rows.values.shape[1]]
-            most = np.isnan(values).sum(axis=(1, 2)).max()
-        self._final = np.zeros((count, size, most + 1, most))
-        return Gaps(
-            self.chain,
-            self._windows,
-            self._noise,
-            self._whiteners,
-            _NO_MATRICES if carry is None else for_each(carry.states, count),
-            self.parameters.initial_means.copy(),
-            diagonals(self.parameters.initial_covariances).copy(),
-            self._final,
-            self._n_kept,
-        )
+        whiteners = np.asarray(self._law.whiteners)
+        terms = np.square(whiteners[:, :, -len(squares) :]) @ squares
+        is_resolved = terms.max() < _MAX_FLOAT32_TERMS**2
+        return whiteners.astype(np.float32) if is_resolved else None
 
     def _last_lags(self) -> NDArray:
         """Each sequence's last `order` rows, followed by their inputs."""
@@ -210,9 +174,12 @@ class VarInference:
 
     def carry(self) -> Carry:
         """What would continue each sequence, if it has all of its last lags."""
-        log_proba = np.array(self.chain.last_log_proba)
-        states = self._final if self._gaps else np.empty((*log_proba.shape, 1, 0))
-        return Carry(log_proba, states, self._last_lags())
+        log_proba, lags = np.array(self.chain.last_log_proba), self._last_lags()
+        most = np.isnan(lags).sum(axis=(1, 2)).max() if self._gaps else 0
+        states = np.zeros((*log_proba.shape, most + 1, most))
+        if self._gaps:
+            self._gaps.last_states(states)
+        return Carry(log_proba, states, lags)
 
     def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
         """Move a filter of one complete row on to the next, and return its `states`."""
@@ -222,12 +189,12 @@ class VarInference:
             lags[:-1] = lags[1:]
             lags[-1, : len(values)] = rows.values
         rows.values[0], rows.inputs[0] = values, inputs
-        self._pass.forward()
+        self._law.compute()
+        self.chain.forward()
         return rows.values.copy(), np.zeros((1, len(values), len(values)))
 
     def smooth(self) -> None:
-        self._pass.backward()
-        self._is_smoothed = True
+        (self._gaps or self.chain).backward()
 
     def _first_scored(self, rows: NDArray) -> NDArray:
         """For each of `rows`, the next that has all its lags, or else itself."""
@@ -239,7 +206,7 @@ class VarInference:
     def _skipped(self) -> NDArray:
         """The rows that are conditioned on."""
         if not self._n_skipped:
-            return _NO_INTEGERS
+            return np.empty(0, np.intp)
         return np.flatnonzero(self.rows.positions < self._n_skipped)
 
     @property
@@ -247,7 +214,7 @@ class VarInference:
         proba, skipped = np.asarray(self.chain.proba), self._skipped()
         if skipped.size:
             proba[skipped] = self.parameters.startprob
-            if self._is_smoothed:
+            if self.chain.smoothing:
                 proba[skipped] = proba[self._first_scored(skipped)]
         return proba
 
@@ -272,13 +239,10 @@ class VarInference:
     ) -> tuple[NDArray, NDArray]:
         """The means and covariances of some rows, under mixtures (row, m, state)."""
         means = self.rows.values[rows, None].repeat(weights.shape[1], axis=1)
-        n_channels = means.shape[2]
-        covariances = np.zeros((*means.shape, n_channels)) if spread else _NO_MATRICES
-        if self._gaps:
-            gap_counts = self.rows.gap_counts
-            self._gaps.fill(
-                rows, gap_counts, weights, means, covariances, self._is_smoothed
-            )
+        covariances = np.zeros((*means.shape, means.shape[2] * spread))
+        if self._gaps and self.rows.missing.size:
+            weights = np.ascontiguousarray(weights)
+            self._gaps.fill(rows, weights, means, covariances if spread else None)
         # What is left lies in rows that are conditioned on, and is known by no window.
         if self.rows.missing.size and self._n_skipped:
             row, mixture, channel = np.nonzero(np.isnan(means))
@@ -349,13 +313,20 @@ class VarInference:
         """Each state's weighted sum of window window', and of its probabilities."""
         rows, weights, occupancy = self.rows, np.asarray(self.chain.proba), None
         if self.parameters.df < np.inf:
-            weights, occupancy = self._pass.heavy_weights()
+            self._law.weigh_complete()
+            weights, occupancy = map(
+                np.asarray, (self._law.weights, self._law.occupancy)
+            )
         if diagonal and not self._order:
             moments = _diagonal_moments(
                 rows.zero_filled, rows.inputs, weights, rows.squared_values
             )
         else:
-            moments = self._windows.moments(weights)
+            # Inputs may be nearly dependent, which single precision would hide.
+            is_rounded = self._rounded is not None and rows.inputs.shape[1] == 1
+            least = _MIN_FLOAT32_ROWS * self._coefs.shape[2]
+            is_rounded = is_rounded and weights.sum(axis=0).min() > least
+            moments = self._windows.moments(weights, is_rounded)
         if occupancy is None:
             ones = rows.inputs.shape[1] - 1
             occupancy = moments[:, ones, ones]
@@ -388,9 +359,12 @@ class VarInference:
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood."""
-        self._pass.backward()
+        self.smooth()
         moments, occupancy = self._moments(diagonal)
-        whiteners, n_channels = self._whiteners, self.rows.values.shape[1]
+        whiteners, n_channels = (
+            np.asarray(self._law.whiteners),
+            self.rows.values.shape[1],
+        )
         inverse_roots = whiteners[:, :, -n_channels:]
         products = whiteners @ moments
         excess = products @ whiteners.mT
@@ -404,7 +378,7 @@ class VarInference:
             counts = np.bincount(seen)
             seen = np.arange(len(counts))
             peaks = digamma((df + seen) / 2) - digamma(df / 2) - seen / df
-            partials["df"] = counts @ peaks / 2 + self._noise.df_gradient
+            partials["df"] = counts @ peaks / 2 + self._law.df_gradient
         return partials
 
     def _by_name(self, coefs: NDArray, covariances: NDArray) -> dict[str, NDArray]:

@@ -3,45 +3,51 @@ from numpy.typing import NDArray
 from skssm.switching._model.kernel.chain import Chain
 
 class Windows:
-    has_gaps: bool
+    max_gaps: int
     def __init__(
         self,
         values: NDArray,
         inputs: NDArray,
         bounds: NDArray,
         order: int,
-        lags: NDArray,
-        gap_counts: NDArray,
+        lags: NDArray | None = None,
+        is_complete: bool = True,
     ) -> None: ...
     def to_array(self) -> NDArray: ...
-    def moments(self, weights: NDArray) -> NDArray: ...
+    def moments(self, weights: NDArray, is_rounded: bool = False) -> NDArray: ...
 
-class ResidualLaw:
+class Densities:
+    whiteners: NDArray
+    weights: NDArray
+    occupancy: NDArray
     df_gradient: float
-    def __init__(self, df: float, constants: NDArray) -> None: ...
+    def __init__(
+        self,
+        chain: Chain,
+        windows: Windows,
+        coefs: NDArray,
+        covariances: NDArray,
+        df: float,
+        peaks: NDArray,
+    ) -> None: ...
+    def compute(self, rounded: NDArray | None = None) -> None: ...
+    def weigh_complete(self) -> None: ...
 
 class Gaps:
     corrections: NDArray
     def __init__(
         self,
-        chain: Chain,
-        windows: Windows,
-        noise: ResidualLaw,
-        whiteners: NDArray,
-        initial: NDArray,
+        law: Densities,
+        initial: NDArray | None,
         means: NDArray,
         variances: NDArray,
-        final: NDArray,
         n_kept: int,
     ) -> None: ...
+    def forward(self) -> None: ...
+    def backward(self) -> None: ...
+    def last_states(self, out: NDArray) -> None: ...
     def fill(
-        self,
-        rows: NDArray,
-        gap_counts: NDArray,
-        weights: NDArray,
-        means: NDArray,
-        covariances: NDArray,
-        is_smoothed: bool,
+        self, rows: NDArray, weights: NDArray, means: NDArray, spreads: NDArray | None
     ) -> None: ...
     def predict(
         self,
@@ -52,21 +58,4 @@ class Gaps:
         covariances: NDArray,
     ) -> None: ...
 
-class VarPass:
-    def __init__(
-        self,
-        chain: Chain,
-        windows: Windows,
-        noise: ResidualLaw,
-        gaps: Gaps | None,
-        whiteners: NDArray,
-        rounded: NDArray | None,
-        log_scales: NDArray,
-        known: NDArray,
-    ) -> None: ...
-    def forward(self) -> None: ...
-    def backward(self) -> None: ...
-    def heavy_weights(self) -> tuple[NDArray, NDArray]: ...
-
-def whiten(coefs: NDArray, covariances: NDArray) -> tuple[NDArray, NDArray]: ...
 def autoregress(coefs: NDArray, regimes: NDArray, series: NDArray) -> None: ...

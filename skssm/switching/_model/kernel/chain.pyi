@@ -10,7 +10,6 @@ class Chain:
     log_starts: NDArray
     last_log_proba: NDArray
     continues: bool
-    varies: bool
     smoothing: bool
     differentiates: bool
     def __init__(
@@ -19,18 +18,14 @@ class Chain:
         ends: NDArray,
         log_starts: NDArray,
         transmats: NDArray,
-        n_rows: int,
-        continues: bool = ...,
-        smoothing: bool = ...,
-        lookahead: bool = ...,
-        beta: float = ...,
-        viterbi: bool = ...,
-        sums_only: bool = ...,
-        differentiates: bool = ...,
-        temperature: float = ...,
+        continues: bool,
+        temperature: float,
+        task: str,
+        lookahead: bool,
+        beta: float,
     ) -> None: ...
-    def filter_all(self, log_densities: NDArray) -> None: ...
-    def smooth_all(self) -> None: ...
+    def forward(self) -> None: ...
+    def backward(self) -> None: ...
     def best_path(self) -> NDArray: ...
 
 def logistic_transmats(

@@ -6,13 +6,13 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
-from blas_types cimport blas_int
 from libc.math cimport INFINITY, exp, log
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
-from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 import numpy as np
+
+include "doubles.pxi"
 
 # A row is filtered without logarithms while no state's prior is below MIN_PRIOR.
 # Densities under exp(MIN_LOG) times the largest then cannot matter, and count as
@@ -21,8 +21,7 @@ cdef double MIN_PRIOR = 1e-60
 cdef double MIN_LOG = -345
 
 cdef enum:
-    BLAS_FROM = 7  # regimes that repay the cost of calling BLAS in every row
-    RUN = 64  # rows whose moves are counted together
+    BLOCK_ENTRIES = 2048  # densities that are scaled together, and stay in the cache
 
 
 cdef inline double largest(const double* values, Py_ssize_t size) noexcept nogil:
@@ -35,39 +34,39 @@ cdef inline double largest(const double* values, Py_ssize_t size) noexcept nogil
 
 cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t i, best = 0
+    cdef double top = values[0]
     for i in range(1, size):
-        if values[i] > values[best]:
-            best = i
+        if values[i] > top:
+            best, top = i, values[i]
     return best
 
 
-cdef void exponentiate(double* values, Py_ssize_t size) noexcept nogil:
+cdef void exponentiate(double* out, const double* x, Py_ssize_t size) noexcept nogil:
     """Take exp of values up to 0, and give 0 below MIN_LOG.
 
     Unlike the C library's, this has no branches, so the compiler can vectorize it.
     """
     cdef Py_ssize_t i
-    cdef double x, rounded, rest, square, total, power, least = MIN_LOG
+    cdef double rounded, rest, square, total, power, least = MIN_LOG
     cdef uint64_t bits, sign
     for i in range(size):
-        x = values[i]
-        rounded = x * 1.4426950408889634 + 6755399441055744.0  # 1.5 * 2**52 rounds
+        rounded = x[i] * 1.4426950408889634 + 6755399441055744.0  # 1.5 * 2**52 rounds
         memcpy(&bits, &rounded, 8)
         bits = (bits + 1023) << 52
         memcpy(&power, &bits, 8)
         rounded -= 6755399441055744.0
         # The first part of log(2) has few bits, so its product is exact.
-        rest = (x - rounded * 0.693145751953125) - rounded * 1.4286068203094173e-06
+        rest = (x[i] - rounded * 0.693145751953125) - rounded * 1.4286068203094173e-06
         # The (6, 6) Pade approximant is exact to rounding up to log(2) / 2.
         square = rest * rest
         total = 665280 + square * (75600 + square * (840 + square))
         rest *= 332640 + square * (10080 + square * 42)
         total = (total + rest) / (total - rest) * power
         memcpy(&bits, &total, 8)
-        rest = x - least
+        rest = x[i] - least
         memcpy(&sign, &rest, 8)
         bits &= (sign >> 63) - 1
-        memcpy(&values[i], &bits, 8)
+        memcpy(&out[i], &bits, 8)
 
 
 cdef inline double normalize(double* values, Py_ssize_t size) noexcept nogil:
@@ -103,18 +102,22 @@ cdef inline double keep_best(double* values, Py_ssize_t size) noexcept nogil:
 cdef class Chain:
     """The states of a batch of rows: filtered going forward, smoothed going back.
 
-    A state is the row's regime, or with `depth` above 0 that regime and as many
-    before it, written as the digits of a number with the newest first. Either way
-    one state per regime leads to it: its sources.
+    A state is the row's regime or, in an expanded chain, that regime and some before
+    it, written as the digits of a number with the newest first. Either way one state
+    per regime leads to it: its sources.
 
     Sequence k runs from row ``firsts[k]`` up to ``ends[k]``. `log_starts` holds the
     law of its first state or, if the chain `continues`, of the state before that.
     `transmats` has one matrix, or that of the move into each row; so has `counts`.
 
-    A caller whose densities depend on the state alone uses `filter_rows`, and any
-    other `step_pairs`. Under `viterbi` only the best source of each state survives.
-    Under `sums_only`, only the sum of `log_likelihoods` is right, which is faster.
-    A chain that `differentiates` goes back by `reverse`.
+    Densities that depend on the state alone are put in `proba`, as logarithms, and
+    filtered there. Any others go to `step_pairs`. The `task` is one of:
+
+    - "filter", which keeps nothing for going back, and "smooth", which does.
+    - "decode", in which only the best source of each state survives (Viterbi).
+    - "expect", which also counts the moves. Only the sum of `log_likelihoods` is
+      right, which is faster.
+    - "differentiate", like "expect", but going back from `step_pairs` by `reverse`.
 
     Densities are raised to the power ``1 / temperature``, so that a switch needs that
     many times the evidence. `log_likelihoods` are multiplied by the temperature
@@ -122,153 +125,104 @@ cdef class Chain:
     """
 
     def __init__(
-        self,
-        firsts,
-        ends,
-        log_starts,
-        const double[:, :, ::1] transmats,
-        Py_ssize_t n_rows,
-        bint continues=False,
-        bint smoothing=False,
-        bint lookahead=False,
-        double beta=1,
-        bint viterbi=False,
-        bint sums_only=False,
-        bint differentiates=False,
-        double temperature=1,
+        self, firsts, ends, log_starts, transmats, bint continues, double temperature,
+        str task, bint lookahead, double beta,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
-        cdef Py_ssize_t j, k, t, size = self.log_starts.shape[1]
-        cdef Py_ssize_t count = transmats.shape[1]
-        self.size, self.n_regimes, self.beta = size, count, beta
-        self.power = 1 / temperature
-        self.transmats, self.varies = transmats, transmats.shape[0] > 1
-        self.continues, self.viterbi, self.sums_only = continues, viterbi, sums_only
-        self.smoothing, self.lookahead = smoothing or viterbi, lookahead or viterbi
-        self.differentiates = differentiates
-        self.proba = np.empty((n_rows, size))
-        self.log_likelihoods = np.empty(n_rows)
-        for k in range(self.firsts.shape[0]):  # the rows that the chain leaves out
-            for t in range(self.ends[k - 1] if k else 0, self.firsts[k]):
-                self.log_likelihoods[t] = 0
-                self.proba[t, :] = 0
-        self.last_log_proba = np.empty((self.firsts.shape[0], size))
+        self.transmats, self.varies = transmats, len(transmats) > 1
+        self.continues, self.power = continues, 1 / temperature
+        self.lookahead, self.beta = lookahead, beta
+        self.smoothing, self.viterbi = task != "filter", task == "decode"
+        self.differentiates = task == "differentiate"
+        self.sums_only = self.differentiates or task == "expect"
+        # Rounding must not lift a probability above 1, but a derivative may be.
+        self.ceiling = INFINITY if self.differentiates else 1
+        cdef Py_ssize_t j, n_rows = ends[len(ends) - 1], size = self.log_starts.shape[1]
+        cdef Py_ssize_t count = self.transmats.shape[1]
+        self.size, self.n_regimes, self.row = size, count, -1
+        self.block = min(BLOCK_ENTRIES // size + 1, n_rows)
+        self.proba, self.log_likelihoods = np.empty((n_rows, size)), np.zeros(n_rows)
+        self.last_log_proba = np.empty((len(ends), size))
         self.priors = np.empty((n_rows if self.smoothing else 2, size))
         self.origins = np.empty((n_rows if self.smoothing else 1, size, count))
         if self.smoothing:
             self.has_origins = np.zeros(n_rows, np.uint8)
-            self.counts = np.zeros((transmats.shape[0], count, count))
-            self.pairs, self.shares = np.zeros((size, count)), np.zeros((size, count))
-        self.memory = np.zeros(3 * size + (count + RUN) * count)
-        self.log_proba, self.log_joint = &self.memory[0], &self.memory[size]
-        self.ratios, self.log_transmat = &self.memory[2 * size], &self.memory[3 * size]
-        self.run = self.log_transmat + count * count
-        self.links = np.empty((2, size), np.intp)
-        self.regimes, self.sources = &self.links[0, 0], &self.links[1, 0]
+            self.counts = np.zeros((len(transmats), count, count))
+        self.memory = memory = []
+        self.pairs = reserve(memory, size * count)
+        self.shares = reserve(memory, size * count)
+        self.log_transmat = reserve(memory, count * count)
+        self.log_proba = reserve(memory, size)
+        self.log_ratios = reserve(memory, self.block * size)
+        self.regimes = <Py_ssize_t*> reserve(memory, 2 * size)
+        self.sources = self.regimes + size
         for j in range(size):
-            self.regimes[j] = j * count // size
-            self.sources[j] = j * count % size
-        self.row = -1
+            self.regimes[j], self.sources[j] = j * count // size, j * count % size
 
-    cdef bint begin(self, Py_ssize_t sequence) noexcept nogil:
-        """Start a sequence. Return whether its first row has no state before it."""
+    cdef void begin(self, Py_ssize_t sequence) noexcept nogil:
         cdef Py_ssize_t j
+        self.first = self.firsts[sequence]
         for j in range(self.size):
             self.log_proba[j] = self.log_starts[sequence, j]
-        self.logs_are_stale = False
-        if self.varies or self.continues:  # a stream rewrites its one matrix
+        if self.continues:  # a stream rewrites its one matrix
             self.row = -1
-        return not self.continues
 
     cdef void end(self, Py_ssize_t sequence) noexcept nogil:
         """Finish a sequence, keeping the logarithms that would continue it."""
         cdef Py_ssize_t j, t
         if self.power != 1:
-            for t in range(self.firsts[sequence], self.ends[sequence]):
+            for t in range(self.first, self.ends[sequence]):
                 self.log_likelihoods[t] /= self.power
-        prepare(self, self.ends[sequence])
         for j in range(self.size):
             self.last_log_proba[sequence, j] = self.log_proba[j]
 
-    cdef void step_pairs(self, Py_ssize_t t, bint first, double* pairs) noexcept nogil:
+    cdef bint is_fresh(self, Py_ssize_t t) noexcept nogil:
+        """Whether no state comes before row t of the sequence that was begun."""
+        return t == self.first and not self.continues
+
+    cdef void step_pairs(self, Py_ssize_t t, double* pairs) noexcept nogil:
         """Filter a row by the log density ``pairs[j, i]`` of each state and source.
 
         Each becomes P(source i | j, rows to t). Impossible ones are not read.
         """
-        cdef Py_ssize_t j
-        temper(self, pairs, self.size * self.n_regimes)
-        prepare(self, t)
-        if self.n_regimes == 2:
-            weigh_sources(self, 2, first, pairs)
-        else:
-            weigh_sources(self, self.n_regimes, first, pairs)
+        cdef Py_ssize_t j, count = self.n_regimes
+        for j in range(self.size):
+            self.proba[t, j] = weigh_sources(self, t, j, pairs + j * count, True)
         if self.smoothing and self.lookahead:
-            for j in range(self.size * self.n_regimes):
-                (&self.origins[t, 0, 0])[j] = pairs[j]
+            memcpy(&self.origins[t, 0, 0], pairs, self.size * count * sizeof(double))
         elif self.smoothing:
             for j in range(self.size):
-                predict_in_logs(self, t, j, first)
-        finish(self, t)
+                weigh_sources(self, t, j, &self.origins[t, j, 0], False)
+        self.log_likelihoods[t] = finish(self, t)
 
-    cdef void filter_rows(
-        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, double* log_densities
-    ) noexcept nogil:
-        """Filter rows of the sequence that begins at `first`; use up the densities."""
-        cdef Py_ssize_t j, t = start, size = self.size
-        cdef const double* row
-        temper(self, log_densities, (stop - start) * size)
-        if size == 2 and not self.viterbi:
-            scale_densities(self, 2, start, stop, log_densities)
-        elif size == 4 and not self.viterbi:
-            scale_densities(self, 4, start, stop, log_densities)
-        elif not self.viterbi:
-            scale_densities(self, size, start, stop, log_densities)
-        while t < stop:
-            row = log_densities + (t - start) * size
-            if t > first and self.viterbi:
-                if size == 2:
-                    extend_paths(self, 2, 2, t, stop, row)
-                elif size == 3:
-                    extend_paths(self, 3, 3, t, stop, row)
-                else:
-                    extend_paths(self, size, self.n_regimes, t, stop, row)
-                return
-            if t > first:
-                # As constants, the usual sizes let the compiler unroll the loops.
-                if size == 2:
-                    t = filter_plainly(self, 2, 2, t, stop, row)
-                elif size == 3:
-                    t = filter_plainly(self, 3, 3, t, stop, row)
-                elif size == 4 and self.n_regimes == 2:
-                    t = filter_plainly(self, 4, 2, t, stop, row)
-                elif self.n_regimes == 2:
-                    t = filter_plainly(self, size, 2, t, stop, row)
-                else:
-                    t = filter_plainly(self, size, self.n_regimes, t, stop, row)
-                if t == stop:
-                    return
-                row = log_densities + (t - start) * size
-            prepare(self, t)
-            for j in range(size):
-                self.log_joint[j] = row[j] + predict_in_logs(
-                    self, t, j, t == first and not self.continues
-                )
-            finish(self, t)
-            t += 1
+    cdef int filter_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Filter the rows whose log densities are in `proba`."""
+        while start < stop:
+            sweep_unrolled(self, start, min(start + self.block, stop), True)
+            poll(&self.work, min(self.block, stop - start) * self.size * self.n_regimes)
+            start += self.block
+        return 0
+
+    cdef int smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Like `retreat` from row stop - 1 down to `start`, without the pairs."""
+        while start < stop:
+            sweep_unrolled(self, max(start, stop - self.block), stop, False)
+            poll(&self.work, min(self.block, stop - start) * self.size * self.n_regimes)
+            stop -= self.block
+        return 0
 
     cdef void retreat(self, Py_ssize_t t) noexcept nogil:
         """Smooth row t - 1 from row t, and set `pairs`, `shares` and `damping`."""
         cdef Py_ssize_t i, r, count = self.n_regimes
         cdef double* earlier = &self.proba[t - 1, 0]
-        cdef double* shares = &self.shares[0, 0]
+        cdef double* shares = self.shares
         # Vanishes when the path is certain, where the smoother is exact.
         cdef double doubt = 1 - largest(earlier, self.size) * largest(
             &self.proba[t, 0], self.size
         )
         self.damping = 0.01 * doubt if self.lookahead and doubt > 0 else 0
         set_pairs(self, t, NULL)
-        for i in range(self.size * count):
-            shares[i] = (&self.pairs[0, 0])[i]
+        memcpy(shares, self.pairs, self.size * count * sizeof(double))
         if self.beta != 1:
             for i in range(self.size * count):
                 shares[i] = self.beta * log(shares[i]) if shares[i] > 0 else -INFINITY
@@ -277,7 +231,7 @@ cdef class Chain:
         for i in range(self.size):
             for r in range(count if earlier[i] > 0 else 0):
                 shares[i * count + r] /= earlier[i]
-            earlier[i] = min(earlier[i], 1.0)
+            earlier[i] = min(earlier[i], self.ceiling)
 
     cdef void reverse(
         self, Py_ssize_t t, bint first, const double* by_weight
@@ -290,42 +244,19 @@ cdef class Chain:
         """
         set_pairs(self, t, by_weight)
         if not first:
-            count_pairs(self, t, &self.pairs[0, 0])
+            count_pairs(self, t, self.pairs)
 
-    cdef void smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        """Like `retreat` from row stop - 1 down to `start`, without the pairs."""
-        cdef Py_ssize_t t = stop - 1, size = self.size
-        while t >= start:
-            if self.has_origins[t] or self.beta != 1:
-                self.retreat(t)
-            elif size == self.n_regimes >= BLAS_FROM and not self.varies:
-                t = smooth_many(self, start, t)
-            elif size == 2:
-                smooth_plainly(self, 2, 2, t)
-            elif size == 3:
-                smooth_plainly(self, 3, 3, t)
-            elif size == 4 and self.n_regimes == 2:
-                smooth_plainly(self, 4, 2, t)
-            elif self.n_regimes == 2:
-                smooth_plainly(self, size, 2, t)
-            else:
-                smooth_plainly(self, size, self.n_regimes, t)
-            t -= 1
-
-    def filter_all(self, double[:, ::1] log_densities):
-        """Filter every sequence by its states' log densities, which are used up."""
-        cdef Py_ssize_t sequence, first
+    def forward(self):
+        """Filter every sequence by the log densities in `proba`."""
+        cdef Py_ssize_t sequence
         with nogil:
             for sequence in range(self.firsts.shape[0]):
-                first = self.firsts[sequence]
                 self.begin(sequence)
-                self.filter_rows(
-                    first, self.ends[sequence], first, &log_densities[first, 0]
-                )
+                self.filter_rows(self.first, self.ends[sequence])
                 self.end(sequence)
 
-    def smooth_all(self):
-        """Smooth every sequence, after `filter_all`."""
+    def backward(self):
+        """Smooth every sequence."""
         cdef Py_ssize_t sequence
         with nogil:
             for sequence in range(self.firsts.shape[0]):
@@ -333,329 +264,256 @@ cdef class Chain:
 
     def best_path(self):
         """After a Viterbi filter, each row's regime on the most probable path."""
-        regimes = np.zeros(self.priors.shape[0], np.intp)
-        cdef Py_ssize_t[::1] out = regimes
-        cdef Py_ssize_t sequence, first, t, j
-        with nogil:
-            for sequence in range(self.firsts.shape[0]):
-                t = self.ends[sequence] - 1
-                if t < self.firsts[sequence]:
-                    continue
-                j = argmax(&self.priors[t, 0], self.size)
-                first = self.firsts[sequence]
-                if self.size == 2 and not self.varies:
-                    t = trace_two(self, first, t, &j, &out[0])
-                while t > first:
-                    out[t] = self.regimes[j]
-                    j, t = best_source(self, t, j), t - 1
-                out[t] = self.regimes[j]
-        return regimes
-
-
-cdef inline void multiply(
-    double* out, const double* transmat, const double* x, blas_int size, char* flip
-) noexcept nogil:
-    """out = x transmat for "N", as BLAS reads by columns, and transmat x for "T"."""
-    cdef double one = 1, zero = 0
-    cdef blas_int step = 1
-    dgemv(
-        flip, &size, &size, &one, <double*> transmat, &size, <double*> x, &step, &zero,
-        out, &step,
-    )
-
-
-cdef inline void temper(Chain c, double* log_densities, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t j
-    if c.power != 1:
-        for j in range(size):
-            log_densities[j] *= c.power
+        cdef Py_ssize_t end
+        self.path = states = np.zeros(self.priors.shape[0], np.intp)
+        for end in self.ends:
+            self.path[end - 1] = argmax(&self.priors[end - 1, 0], self.size)
+        self.backward()
+        span = self.size // self.n_regimes
+        return states // span if span > 1 else states
 
 
 cdef inline const double* transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
     return &c.transmats[t if c.varies else 0, 0, 0]
 
 
-cdef inline double* priors_of(Chain c, Py_ssize_t t) noexcept nogil:
-    return &c.priors[t if c.smoothing else t & 1, 0]
-
-
-cdef inline void prepare(Chain c, Py_ssize_t t) noexcept nogil:
-    """Make the logarithms that `log_prior` reads ready for row t."""
+cdef inline const double* log_transmat_of(Chain c, Py_ssize_t t) noexcept nogil:
     cdef Py_ssize_t j, row = t if c.varies else 0
-    for j in range(c.size if c.logs_are_stale else 0):
-        c.log_proba[j] = c.log_joint[j] + log(priors_of(c, t - 1)[j])
-    c.logs_are_stale = False
-    if row != c.row and row < c.transmats.shape[0]:
+    if row != c.row:
         c.row = row
         for j in range(c.n_regimes * c.n_regimes):
             c.log_transmat[j] = log(transmat_of(c, t)[j])
+    return c.log_transmat
 
 
-cdef inline double log_prior(
-    Chain c, Py_ssize_t i, Py_ssize_t j, bint first
+cdef inline Py_ssize_t move_of(Chain c, Py_ssize_t source, Py_ssize_t j) noexcept nogil:
+    """The place in a transition matrix of the move between two states."""
+    return c.regimes[source] * c.n_regimes + c.regimes[j]
+
+
+cdef inline double weigh_sources(
+    Chain c, Py_ssize_t t, Py_ssize_t j, double* out, bint has_densities
 ) noexcept nogil:
-    """log P(source i, then j | earlier rows). A first row has one source for j."""
-    if first:
-        return c.log_proba[j] if i == c.regimes[j] else -INFINITY
-    i += c.sources[j]
-    return c.log_proba[i] + c.log_transmat[c.regimes[i] * c.n_regimes + c.regimes[j]]
-
-
-cdef inline double weigh(Chain c, double* values, Py_ssize_t size) noexcept nogil:
-    return keep_best(values, size) if c.viterbi else normalize(values, size)
-
-
-cdef inline void weigh_sources(
-    Chain c, Py_ssize_t count, bint first, double* pairs
-) noexcept nogil:
-    cdef Py_ssize_t i, j
+    """Set P(source i | j), given any log densities in `out`; return j's log weight."""
+    cdef Py_ssize_t i, source
+    cdef const double* moves = log_transmat_of(c, t)
     cdef double prior
-    for j in range(c.size):
-        for i in range(count):
-            prior = log_prior(c, i, j, first)
-            pairs[i] = prior if prior == -INFINITY else prior + pairs[i]
-        c.log_joint[j] = weigh(c, pairs, count)
-        pairs += count
-
-
-cdef double predict_in_logs(
-    Chain c, Py_ssize_t t, Py_ssize_t j, bint first
-) noexcept nogil:
-    """Return log P(j at t | earlier rows), and note Kim's origins of j."""
-    cdef Py_ssize_t i
-    cdef double* origins = &c.origins[t if c.smoothing else 0, j, 0]
+    if c.smoothing:
+        c.has_origins[t] = True
     for i in range(c.n_regimes):
-        origins[i] = log_prior(c, i, j, first)
-    return weigh(c, origins, c.n_regimes)
+        source = c.sources[j] + i
+        prior = c.log_proba[source] + moves[move_of(c, source, j)]
+        if c.is_fresh(t):  # one source stands for the start
+            prior = c.log_proba[j] if i == c.regimes[j] else -INFINITY
+        if has_densities and prior != -INFINITY:
+            prior += c.power * out[i]
+        out[i] = prior
+    return keep_best(out, c.n_regimes) if c.viterbi else normalize(out, c.n_regimes)
 
 
-cdef inline void finish(Chain c, Py_ssize_t t) noexcept nogil:
-    """Finish row t, once `log_joint` holds log P(j, row t | earlier rows).
+cdef inline double finish(Chain c, Py_ssize_t t) noexcept nogil:
+    """Normalize the states' log weights in `proba`; return the log of their total.
 
     Under Viterbi, `priors` keep the log scores of the surviving paths.
     """
+    cdef double* weights = &c.proba[t, 0]
     cdef Py_ssize_t j
-    cdef double total
-    if c.viterbi:
-        total = largest(c.log_joint, c.size)
-        for j in range(c.size):
-            c.proba[t, j] = 0
-            c.priors[t, j] = c.log_joint[j] - total
-    else:
-        for j in range(c.size):
-            c.proba[t, j] = c.log_joint[j]
-        total = normalize(&c.proba[t, 0], c.size)
-    c.log_likelihoods[t] = total
+    memcpy(c.log_proba, weights, c.size * sizeof(double))
+    total = keep_best(weights, c.size) if c.viterbi else normalize(weights, c.size)
     for j in range(c.size):
-        c.log_proba[j] = c.log_joint[j] - total
-    if c.smoothing:
-        c.has_origins[t] = True
+        c.log_proba[j] -= total
+    if c.viterbi:
+        memcpy(&c.priors[t, 0], c.log_proba, c.size * sizeof(double))
+    return total
 
 
-cdef inline void extend_paths(
-    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
-    const double* log_densities,
+cdef inline void filter_block(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    """Viterbi's steps. `best_path` finds the best sources again, on one path only.
-
-    Each row's densities count from their largest, so that an outlier costs no digits.
-    """
-    cdef Py_ssize_t t, i, j
-    cdef double* best = NULL
-    cdef const double* earlier
-    cdef const double* moves = c.log_transmat
-    cdef double score, top
-    for t in range(start, stop):
-        earlier, best = &c.priors[t - 1, 0], &c.priors[t, 0]
-        if c.varies or t == start:
-            prepare(c, t)
-        c.log_likelihoods[t] = top = largest(log_densities, size)
-        for i in range(count if size == count >= BLAS_FROM else 0):
-            score = earlier[i]
-            for j in range(size):  # this order of the loops can be vectorized
-                best[j] = max(best[j] if i else -INFINITY, score + moves[i * size + j])
-        for j in range(size):
-            if size > count:
-                i = c.sources[j]
-                score = moves[c.regimes[i] * count + c.regimes[j]]
-                score += largest(earlier + i, count)
-            elif size >= BLAS_FROM:
-                score = best[j]
-            else:
-                score = earlier[0] + moves[j]
-                for i in range(1, size):
-                    score = max(score, earlier[i] + moves[i * size + j])
-            best[j] = score + (log_densities[j] - top)
-        log_densities += size
-    top = largest(best, size)
-    c.log_likelihoods[stop - 1] += top
-    for j in range(size):
-        best[j] -= top
-        c.log_proba[j] = best[j]
-
-
-cdef inline Py_ssize_t best_source(Chain c, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
-    cdef Py_ssize_t i, count = c.n_regimes, best = c.sources[j]
-    cdef double score, top = -INFINITY
-    if c.has_origins[t]:
-        return best + argmax(&c.origins[t, j, 0], count)
-    if c.varies:
-        prepare(c, t)
-    cdef const double* earlier = &c.priors[t - 1, 0]
-    cdef const double* moves = c.log_transmat + c.regimes[j]
-    for i in range(best, best + count):
-        score = earlier[i] + moves[c.regimes[i] * count]
-        best = i if score > top else best
-        top = max(top, score)
-    return best
-
-
-cdef Py_ssize_t trace_two(
-    Chain c, Py_ssize_t first, Py_ssize_t t, Py_ssize_t* state, Py_ssize_t* out
-) noexcept nogil:
-    """`best_source` for two states, back from row t; return the row that it reaches.
-
-    Both states' sources are found, so that no comparison waits for the last one.
-    """
-    cdef Py_ssize_t sources, j = state[0]
-    cdef const double* moves = c.log_transmat
-    cdef const double* earlier
-    while t > first and not c.has_origins[t]:
-        earlier, out[t] = &c.priors[t - 1, 0], j
-        sources = earlier[1] + moves[2] > earlier[0] + moves[0]
-        sources += 2 * (earlier[1] + moves[3] > earlier[0] + moves[1])
-        j, t = (sources >> j) & 1, t - 1
-    state[0] = j
-    return t
-
-
-cdef inline void scale_densities(
-    Chain c, Py_ssize_t size, Py_ssize_t start, Py_ssize_t stop,
-    const double* log_densities,
-) noexcept nogil:
-    """Put each row's largest in `log_likelihoods`, and the ratios to it in `proba`."""
+    """Each row's densities count from their largest, so an outlier costs no digits."""
     cdef Py_ssize_t t, j
-    cdef double* out = &c.proba[start, 0]
-    cdef double top
+    cdef double* densities = &c.proba[start, 0]
+    cdef double* origins
+    cdef double top, power = c.power
     for t in range(stop - start):
-        c.log_likelihoods[start + t] = top = largest(log_densities + t * size, size)
+        top = largest(densities + t * size, size)
+        c.log_likelihoods[start + t] = power * top
         for j in range(t * size, (t + 1) * size):
-            out[j] = log_densities[j] - top
-    exponentiate(out, (stop - start) * size)
+            c.log_ratios[j] = power * (densities[j] - top)
+    if not c.viterbi:
+        exponentiate(densities, c.log_ratios, (stop - start) * size)
+    t = start
+    while t < stop:
+        densities = c.log_ratios + (t - start) * size
+        if t > c.first and c.viterbi:
+            extend_paths(c, size, count, t, stop, densities)
+            return
+        if t > c.first:
+            t = filter_plainly(c, size, count, t, stop, densities)
+        if t < stop:  # a first row, or one that could underflow, takes logarithms
+            for j in range(size):
+                origins = &c.origins[t if c.smoothing else 0, j, 0]
+                c.proba[t, j] = weigh_sources(c, t, j, origins, False)
+                c.proba[t, j] += c.log_ratios[(t - start) * size + j]
+            c.log_likelihoods[t] += finish(c, t)
+            t += 1
 
 
 cdef inline Py_ssize_t filter_plainly(
     Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
-    const double* log_densities,
+    const double* log_ratios,
 ) noexcept nogil:
-    """Filter scaled densities; return the first row that could underflow."""
-    cdef Py_ssize_t i, j, t = start
-    cdef double mass, total = 1, product = 1
+    """Filter without logarithms; return the first row that could underflow."""
+    cdef Py_ssize_t i, j, t = start, mask = -1 if c.smoothing else 1
+    cdef double mass, total = 1, running = 1
     cdef double least = 1e-200 if c.sums_only else INFINITY
-    cdef const double* earlier
-    cdef const double* transmat
-    cdef const Py_ssize_t* sources = c.sources
-    cdef const Py_ssize_t* regimes = c.regimes
+    cdef Matrix transmat
+    cdef double* earlier
     cdef double* priors
     cdef double* proba
     while t < stop:
         earlier, proba = &c.proba[t - 1, 0], &c.proba[t, 0]
-        transmat, priors = transmat_of(c, t), priors_of(c, t)
-        if size == count >= BLAS_FROM:
-            multiply(priors, transmat, earlier, size, "N")
-        elif size == count:
-            for j in range(size):
-                priors[j] = earlier[0] * transmat[j]
-            for i in range(1, size):
-                mass = earlier[i]
-                for j in range(size):
-                    priors[j] += mass * transmat[i * size + j]
+        priors = &c.priors[t & mask, 0]
+        transmat = matrix(transmat_of(c, t), count, count)
+        if size == count:
+            set_product(matrix(priors, 1, size), matrix(earlier, 1, size), transmat)
         else:  # all sources of a state are in one regime
             for j in range(size):
                 mass = 0
                 for i in range(count):
-                    mass += earlier[sources[j] + i]
-                priors[j] = mass * transmat[regimes[sources[j]] * count + regimes[j]]
+                    mass += earlier[c.sources[j] + i]
+                priors[j] = mass * transmat.data[move_of(c, c.sources[j], j)]
         i = 0
         for j in range(size):
             i += priors[j] > MIN_PRIOR
         if i < size:
             break
-        total = 0
+        total = dot(proba, priors, size)
         for j in range(size):
-            proba[j] *= priors[j]
-            total += proba[j]
-        for j in range(size):
-            proba[j] /= total
-        product *= total
-        if product < least:
-            c.log_likelihoods[t] += log(product)
-            product = 1
+            proba[j] = proba[j] * priors[j] / total
+        running *= total
+        if running < least:
+            c.log_likelihoods[t] += log(running)
+            running = 1
         t += 1
-    if t > start:  # `prepare` recovers the last row's logarithms from these
-        c.logs_are_stale = True
-        c.log_likelihoods[t - 1] += log(product)
-        log_densities += (t - 1 - start) * size
-        mass, total = largest(log_densities, size), log(total)
+    if t > start:  # the last row's logarithms keep what `proba` has lost
+        c.log_likelihoods[t - 1] += log(running)
+        log_ratios += (t - 1 - start) * size
+        priors = &c.priors[(t - 1) & mask, 0]
         for j in range(size):
-            c.log_joint[j] = log_densities[j] - mass - total
+            c.log_proba[j] = log_ratios[j] + log(priors[j] / total)
     return t
 
 
 cdef inline void smooth_plainly(
     Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t t
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, r, span = size // count
-    cdef double pair, total, filtered
+    cdef Py_ssize_t i, j, r, group, row
     cdef double* earlier = &c.proba[t - 1, 0]
     cdef double[4] few
-    cdef double* ratios = &few[0] if size <= 4 else c.ratios  # these stay in registers
+    cdef double* ratios = &few[0] if size <= 4 else c.shares  # these stay in registers
     cdef double* counts = &c.counts[t if c.varies else 0, 0, 0]
     cdef const double* transmat = transmat_of(c, t)
-    for j in range(size):
-        ratios[j] = c.proba[t, j] * (1 / c.priors[t, j])  # need not wait for row t
-    for i in range(size):
-        filtered, total = earlier[i], 0
-        if size == count:
-            for r in range(count):
-                pair = filtered * transmat[i * count + r] * ratios[r]
-                counts[i * count + r] += pair
-                total += pair
+    cdef double filtered
+    for j in range(size):  # states with the same sources come to lie side by side
+        i = j if size == count else c.sources[j] + c.regimes[j]
+        ratios[i] = c.proba[t, j] * (1 / c.priors[t, j])  # need not wait for row t
+    for group in range(size // count):
+        for i in range(group * count, (group + 1) * count):
+            row, filtered = (i if size == count else c.regimes[i]) * count, earlier[i]
+            earlier[i] = min(filtered * dot(transmat + row, ratios, count), c.ceiling)
+            for r in range(count if c.sums_only else 0):
+                counts[row + r] += filtered * transmat[row + r] * ratios[r]
+        ratios += count
+
+
+cdef inline void extend_paths(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
+    const double* log_ratios,
+) noexcept nogil:
+    """Viterbi's steps. `trace` finds the best sources again, on one path only."""
+    cdef Py_ssize_t t, i, j
+    cdef double[8] few
+    cdef double* best = &few[0] if size <= 4 else c.shares  # these stay in registers
+    cdef double* scores = &few[4] if size <= 4 else c.pairs
+    cdef const double* moves = log_transmat_of(c, start)
+    memcpy(scores, c.log_proba, size * sizeof(double))
+    for t in range(start, stop):
+        if c.varies:
+            moves = log_transmat_of(c, t)
+        for j in range(size):
+            if size == count:
+                best[j] = scores[0] + moves[j]
+            else:
+                i = c.sources[j]
+                best[j] = largest(scores + i, count) + moves[move_of(c, i, j)]
+        for i in range(1, size if size == count else 0):
+            score = scores[i]
+            for j in range(size):  # this order of the loops can be vectorized
+                best[j] = max(best[j], score + moves[i * size + j])
+        for j in range(size):
+            c.priors[t, j] = scores[j] = best[j] + log_ratios[(t - start) * size + j]
+    memcpy(&c.proba[stop - 1, 0], scores, size * sizeof(double))
+    c.log_likelihoods[stop - 1] += finish(c, stop - 1)
+
+
+cdef inline void trace(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """Follow the best path back from row stop - 1, to the row before `start`."""
+    cdef Py_ssize_t t, i, source, j = c.path[stop - 1]
+    cdef double[4] few
+    cdef double* scores = &few[0] if count <= 4 else c.shares
+    cdef const double* moves = log_transmat_of(c, start)
+    for t in range(stop - 1, start - 1, -1):
+        if c.varies:
+            moves = log_transmat_of(c, t)
+        source = 0 if size == count else c.sources[j]
+        if c.has_origins[t]:
+            j = source + argmax(&c.origins[t, j, 0], count)
         else:
-            j = c.regimes[i] * count
-            for r in range(count):
-                pair = filtered * transmat[j + r] * ratios[r * span + i // count]
-                counts[j + r] += pair
-                total += pair
-        earlier[i] = min(total, 1.0)
+            for i in range(count):  # in an expanded chain, all sources share the move
+                scores[i] = c.priors[t - 1, source + i]
+                scores[i] += moves[i * count + j] if size == count else 0
+            j = source + argmax(scores, count)
+        c.path[t - 1] = j
 
 
-cdef Py_ssize_t smooth_many(Chain c, Py_ssize_t start, Py_ssize_t last) noexcept nogil:
-    """Like `smooth_plainly` on a run of rows down from `last`; return where it ends.
+cdef inline void sweep(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
+    bint is_forward,
+) noexcept nogil:
+    cdef Py_ssize_t t
+    if is_forward:
+        filter_block(c, size, count, start, stop)
+    elif c.viterbi:
+        trace(c, size, count, start, stop)
+    else:
+        for t in range(stop - 1, start - 1, -1):
+            if c.has_origins[t] or c.beta != 1:
+                c.retreat(t)
+            else:
+                smooth_plainly(c, size, count, t)
 
-    One product counts the moves of all these rows. Their `priors` are used up.
-    """
-    cdef Py_ssize_t t = last, j
-    cdef blas_int size = <int> c.size, n_rows
-    cdef double one = 1, zero = 0
-    cdef double* filtered
-    while t >= max(start, last - RUN + 1) and not c.has_origins[t]:
-        for j in range(size):
-            c.priors[t, j] = c.proba[t, j] / c.priors[t, j]
-        multiply(c.ratios, transmat_of(c, t), &c.priors[t, 0], size, "T")
-        filtered = c.run + (RUN - 1 - last + t) * size
-        for j in range(size):
-            filtered[j] = c.proba[t - 1, j]
-            c.proba[t - 1, j] = min(filtered[j] * c.ratios[j], 1.0)
-        t -= 1
-    n_rows = <int> (last - t)
-    dgemm(
-        "N", "T", &size, &size, &n_rows, &one, &c.priors[t + 1, 0], &size,
-        c.run + (RUN - n_rows) * size, &size, &zero, &c.pairs[0, 0], &size,
-    )
-    for j in range(size * size):
-        (&c.counts[0, 0, 0])[j] += (&c.pairs[0, 0])[j] * transmat_of(c, t)[j]
-    return t + 1
+
+cdef inlining_void sweep_unrolled(
+    Chain c, Py_ssize_t start, Py_ssize_t stop, bint is_forward
+) noexcept nogil:
+    """As constants, the usual sizes let the compiler unroll the loops."""
+    if c.size == 2:
+        sweep(c, 2, 2, start, stop, is_forward)
+    elif c.size == 3:
+        sweep(c, 3, 3, start, stop, is_forward)
+    elif c.size == c.n_regimes == 4:
+        sweep(c, 4, 4, start, stop, is_forward)
+    elif c.size == 4:
+        sweep(c, 4, 2, start, stop, is_forward)
+    elif c.n_regimes == 2:
+        sweep(c, c.size, 2, start, stop, is_forward)
+    elif c.n_regimes == 3:
+        sweep(c, c.size, 3, start, stop, is_forward)
+    else:
+        sweep(c, c.size, c.n_regimes, start, stop, is_forward)
 
 
 cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nogil:
@@ -663,17 +521,14 @@ cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nog
     cdef double mean, excess
     cdef double* origins
     for j in range(c.size):
-        origins, mean = &c.origins[t, j, 0], 0
+        origins, source = &c.origins[t, j, 0], c.sources[j]
         for i in range(0 if c.has_origins[t] else count):
-            source = c.sources[j] + i
-            origins[i] = c.proba[t - 1, source] / c.priors[t, j] * transmat_of(c, t)[
-                c.regimes[source] * count + c.regimes[j]
-            ]
-        for i in range(count if by_weight else 0):
-            mean += origins[i] * by_weight[j * count + i]
+            origins[i] = c.proba[t - 1, source + i] / c.priors[t, j]
+            origins[i] *= transmat_of(c, t)[move_of(c, source + i, j)]
+        mean = dot(origins, by_weight + j * count, count) if by_weight else 0
         for i in range(count):
             excess = c.power * (by_weight[j * count + i] - mean) if by_weight else 0
-            c.pairs[c.sources[j] + i, c.regimes[j]] = origins[i] * (
+            c.pairs[(source + i) * count + c.regimes[j]] = origins[i] * (
                 c.proba[t, j] + excess
             )
 

@@ -1,6 +1,9 @@
 # Matrices whose entries are doubles. Large products go to BLAS.
 
+from blas_types cimport blas_int
 from cython cimport floating
+from libc.math cimport sqrt
+from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 ctypedef double real
 

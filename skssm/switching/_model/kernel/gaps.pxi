@@ -7,112 +7,139 @@ cdef class Gaps:
     The old entries are those of the lags. In a sequence's first window, source i gives
     them the law ``initial[sequence, i]`` if they precede the sequence. Otherwise they
     are independent, with the `means` and `variances` of their channels. The Gaussians
-    of the last `n_kept` rows are stored, and `final` receives those that would
-    continue each sequence. Under Student's t they hold squared scales, which
-    `inflations` turn into covariances.
+    of the last `n_kept` rows are stored, and those of each sequence's last row. Under
+    Student's t they hold squared scales, which `inflations` turn into covariances.
     """
 
     cdef Chain chain
     cdef Windows windows
-    cdef ResidualLaw noise
-    cdef const double[:, :, ::1] whiteners
-    cdef const double[:, :, :, :] initial
-    cdef const double[:, ::1] means, variances
-    cdef double[:, :, :, ::1] final
+    cdef Densities law
+    cdef const double[:, :, :, ::1] initial
+    cdef const double[:, :] means, variances
     cdef readonly double[:, :, ::1] corrections  # with its transpose, to the moments
-    cdef double[:, ::1] weights, inflations, previous, roots, parts, scratch, slopes
-    cdef double[::1] states, window, pairs, distances, by_weight, residual
-    cdef Py_ssize_t[::1] positions, channels, state_starts
-    cdef Py_ssize_t n, count, step, n_kept
-    cdef Py_ssize_t sequence, t, size, n_old, n_later  # of the selected window
-    cdef bint is_first
+    cdef double[:, ::1] inflations
+    cdef Py_ssize_t[::1] starts  # of each row's Gaussians in `states`
+    cdef list memory
+    cdef Matrix messages, roots, parts, scratch  # each of their rows holds a Gaussian
+    cdef double* states
+    cdef Matrix window, residuals  # both with zeros in the gaps
+    cdef double* slopes
+    cdef double* residual
+    cdef double* pairs
+    cdef double* distances
+    cdef Py_ssize_t* positions
+    cdef Py_ssize_t n, count
+    cdef Py_ssize_t t, size, n_old, n_later, n_seen  # of the selected window
+    cdef bint is_first, has_later
     cdef double work
 
-    def __init__(
-        self, Chain chain, Windows windows, ResidualLaw noise, whiteners, initial,
-        means, variances, final, Py_ssize_t n_kept,
-    ):
-        self.chain, self.windows, self.noise = chain, windows, noise
-        self.whiteners, self.initial, self.final = whiteners, initial, final
-        self.means, self.variances = means, variances
-        self.n, self.count, self.n_kept = windows.n_channels, chain.n_regimes, n_kept
-        cdef Py_ssize_t t, size, n_rows = windows.values.shape[0]
-        cdef Py_ssize_t most = windows.max_gaps, n_pairs = chain.size * self.count
-        self.step = most * (most + 1)
-        self.previous, self.roots = np.zeros((2, chain.size, self.step))
-        self.parts = np.zeros((n_pairs, self.step))
-        self.scratch = np.zeros((9, self.step))
-        self.slopes = np.zeros((most + 1, self.n))
-        self.window, self.residual = np.zeros((2, windows.width))
-        self.pairs, self.distances, self.by_weight = np.zeros((3, n_pairs))
-        self.positions = np.zeros(most + 1, np.intp)
-        self.channels = (np.arange(windows.width) - windows.n_inputs) % self.n
-        self.state_starts = np.zeros(n_rows + 1, np.intp)
-        for t in range(n_rows - n_kept, n_rows):
-            size = chain.size * windows.sizes[t] * (windows.sizes[t] + 1)
-            self.state_starts[t + 1] = self.state_starts[t] + size
-        self.states = np.empty(self.state_starts[n_rows] + 1)
-        self.inflations = np.zeros((n_rows * noise.is_heavy, chain.size))
-        if chain.smoothing:
-            self.corrections = np.zeros((chain.size, windows.width, windows.width))
-            self.weights = np.empty((n_rows, chain.size))
+    def __init__(self, Densities law, initial, means, variances, Py_ssize_t n_kept):
+        self.law, self.chain, self.windows = law, law.chain, law.windows
+        self.initial, self.means, self.variances = initial, means, variances
+        self.n, self.count = law.n, law.chain.n_regimes
+        cdef Py_ssize_t t, size, end, n_rows = law.windows.n_rows
+        cdef Py_ssize_t n_states = law.chain.size, width = law.windows.width
+        cdef Py_ssize_t most = law.windows.max_gaps, room = most * (most + 1)
+        cdef Py_ssize_t total = 2 * n_states * room  # for the other rows, in turn
+        self.starts = np.empty(n_rows, np.intp)
+        for t in range(n_rows):
+            if (size := law.windows.sizes[t]) > 0:
+                law.windows.seek(t)
+                end = law.chain.ends[law.windows.sequence]
+                self.starts[t] = t % 2 * n_states * room
+                if t >= n_rows - n_kept or t == end - 1:
+                    self.starts[t], total = total, total + n_states * size * (size + 1)
+        self.memory = memory = []
+        self.states = reserve(memory, total)
+        self.messages = new_matrix(memory, n_states, room)
+        self.roots = new_matrix(memory, n_states, room)
+        self.parts = new_matrix(memory, n_states * self.count, room)
+        self.scratch = new_matrix(memory, 9, room)
+        self.window = new_matrix(memory, 1, width)
+        self.residuals = new_matrix(memory, 1, n_states * self.n)
+        self.residual = reserve(memory, self.n)
+        self.slopes = reserve(memory, 2 * (most + 1) * self.n)
+        self.pairs = reserve(memory, n_states * self.count)
+        self.distances = reserve(memory, 2 * n_states * self.count)
+        self.positions = <Py_ssize_t*> reserve(memory, most + 1)
+        if law.is_heavy:
+            self.inflations = np.zeros((n_rows, n_states))
+        if law.chain.sums_only:
+            self.corrections = np.zeros((n_states, width, width))
 
-    cdef int select(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
-        """Load row t's window with zeros in its gaps, and note where those are."""
-        cdef Py_ssize_t k, width = self.windows.width
-        self.windows.load(sequence, t, &self.window[0])
-        self.sequence, self.t = sequence, t
-        self.is_first = t == self.windows.first_scored(sequence)
-        cdef Py_ssize_t count = 0, start = self.windows.n_inputs
-        for k in range(start, width):  # gaps fall at random, so a branch would be slow
+    def forward(self):
+        """Like `Chain.forward`, which it lets filter the windows without gaps."""
+        cdef Py_ssize_t sequence, t, start
+        with nogil:
+            for sequence in range(self.chain.ends.shape[0]):
+                self.chain.begin(sequence)
+                start = self.chain.first
+                for t in range(self.chain.first, self.chain.ends[sequence]):
+                    if self.windows.sizes[t] > 0:
+                        self.chain.filter_rows(start, t)
+                        self.select(t)
+                        observe_unrolled(self, False)
+                        start = t + 1
+                self.chain.filter_rows(start, self.chain.ends[sequence])
+                self.chain.end(sequence)
+
+    def backward(self):
+        """Smooth or, if the chain `differentiates`, take the derivatives back.
+
+        The two differ only where a mixture over missing entries was collapsed.
+        """
+        cdef Py_ssize_t sequence, first, t, stop
+        with nogil:
+            for sequence in range(self.chain.ends.shape[0]):
+                first, stop = self.chain.firsts[sequence], self.chain.ends[sequence]
+                for t in range(stop - 1, first - 1, -1):
+                    if self.windows.sizes[t] > 0:
+                        self.chain.smooth_rows(t + 1, stop)
+                        self.select(t)
+                        if self.chain.differentiates:
+                            self.reverse(t == first)
+                        else:
+                            self.smooth(t == first)
+                        stop = t
+                self.chain.smooth_rows(first + 1, stop)
+
+    cdef int select(self, Py_ssize_t t) except -1 nogil:
+        """Load row t's window. The next row has its later entries as the old ones."""
+        cdef Py_ssize_t k, count = 0, width = self.windows.width
+        self.t, self.is_first = t, t == self.windows.seek(t)
+        self.windows.load(t, self.window.data)
+        for k in range(width):  # gaps fall at random, so a branch would be slow
             self.positions[count] = k
-            count += isnan(self.window[k]) != 0
+            count += isnan(self.window.data[k]) != 0
         self.size, self.n_old, self.n_later = count, 0, 0
         for k in range(count):
-            self.window[self.positions[k]] = 0
+            self.window.data[self.positions[k]] = 0
             self.n_old += self.positions[k] < width - self.n
-            self.n_later += self.positions[k] >= start + self.n
+            self.n_later += self.positions[k] >= self.windows.n_inputs + self.n
+        self.n_seen = self.n - self.size + self.n_old
+        self.has_later = self.n_later and t + 1 < self.chain.ends[self.windows.sequence]
         cdef double size = self.size
         size *= self.n * size + size * size
         return poll(&self.work, self.chain.size * self.count * (50 + size))
 
     cdef inline Py_ssize_t channel(self, Py_ssize_t entry) noexcept nogil:
-        return self.channels[self.positions[entry]]
-
-    cdef inline bint is_fresh(self) noexcept nogil:
-        """Whether no state of the chain comes before the selected row."""
-        return not self.chain.continues and self.t == self.chain.firsts[self.sequence]
+        return (self.positions[entry] - self.windows.n_inputs) % self.n
 
     cdef inline Gaussian stored(self, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
         cdef Py_ssize_t size = self.windows.sizes[t]
-        cdef Py_ssize_t start = self.state_starts[t] + j * size * (size + 1)
-        return gaussian(&self.states[start], size)
+        return gaussian(self.states + self.starts[t] + j * size * (size + 1), size)
 
-    cdef inline Gaussian part(
-        self, Py_ssize_t pair, Py_ssize_t size
-    ) noexcept nogil:
-        return gaussian(&self.parts[pair, 0], size)
-
-    cdef inline Gaussian spare(self, Py_ssize_t k, Py_ssize_t size) noexcept nogil:
-        return gaussian(&self.scratch[k, 0], size)
-
-    cdef void load_lags(
-        self, Gaussian out, Py_ssize_t i, bint from_store
-    ) noexcept nogil:
+    cdef void load_lags(self, Gaussian out, Py_ssize_t i) noexcept nogil:
         """The filtered law of the old entries, after state i."""
-        cdef Py_ssize_t a, b, size, old = self.n_old
+        cdef Py_ssize_t a, old = self.n_old
         cdef Gaussian law
-        if old and not self.is_first:
-            size = self.windows.sizes[self.t - 1]
-            law = gaussian(&self.previous[i, 0], size)
-            law = self.stored(self.t - 1, i) if from_store else law
-            copy(out, marginal(law, size - old, old))
-        elif self.windows.lags.shape[0]:
-            size = self.initial.shape[3]
-            for a in range(old):
-                out.mean.data[a] = self.initial[self.sequence, i, size, a]
-                for b in range(old):
-                    at(out.covariance, a, b)[0] = self.initial[self.sequence, i, a, b]
+        if not self.is_first:
+            law = self.stored(self.t - 1, i)
+            copy(out, marginal(law, law.mean.columns - old, old))
+        elif self.initial is not None:
+            a = self.windows.sequence % self.initial.shape[0]  # one may serve them all
+            law = gaussian(&self.initial[a, i, 0, 0], self.initial.shape[3])
+            copy(out, marginal(law, 0, old))
         else:
             clear(out.covariance)
             i = self.chain.regimes[i]
@@ -120,68 +147,60 @@ cdef class Gaps:
                 out.mean.data[a] = self.means[i, self.channel(a)]
                 at(out.covariance, a, a)[0] = self.variances[i, self.channel(a)]
 
-    cdef inline void load_roots(self, Py_ssize_t size, bint from_store) noexcept nogil:
+    cdef inline void load_roots(self, Py_ssize_t size) noexcept nogil:
         """Write the entries as mean + root z: z is standard if old, and free if new."""
-        cdef Py_ssize_t i, a
+        cdef Py_ssize_t i
         cdef Gaussian root
         for i in range(self.chain.size):
-            root = gaussian(&self.roots[i, 0], size)
-            for a in range(size * (size + 1)):
-                root.covariance.data[a] = 0
+            root = held(self.roots, i, size)
+            clear(rows_of(root.covariance, 0, size + 1))
             add_identity(root.covariance, size)
             if self.n_old:
-                self.load_lags(marginal(root, 0, self.n_old), i, from_store)
+                self.load_lags(marginal(root, 0, self.n_old), i)
                 cholesky(marginal(root, 0, self.n_old).covariance)
 
-    cdef inline void load_state(
-        self, Py_ssize_t size, Py_ssize_t j, const double* residual
-    ) noexcept nogil:
+    cdef inline void load_state(self, Py_ssize_t size, Py_ssize_t j) noexcept nogil:
         """Gather the residual's slopes S in the gaps, itself, S S' and S residual."""
-        cdef Py_ssize_t a, k, n = self.n, width = self.windows.width
-        cdef Gaussian gram = self.spare(0, size)
-        cdef Matrix slopes = matrix(&self.slopes[0, 0], size, n)
-        cdef const double* whitener = &self.whiteners[j, 0, 0]
+        cdef Py_ssize_t a, k, n = self.n
+        cdef Matrix slopes = matrix(self.slopes, size + 1, n)
+        cdef Matrix gram = matrix(self.scratch.data, size + 1, size)
+        cdef Matrix whitener = rows_of(self.law.stacked, j * n, n)
         for k in range(n):
             for a in range(size):
-                slopes.data[a * n + k] = whitener[self.positions[a]]
-            slopes.data[size * n + k] = (
-                residual[k] if residual else dot(whitener, &self.window[0], width)
-            )
-            whitener += width
+                at(slopes, a, k)[0] = at(whitener, k, self.positions[a])[0]
+            at(slopes, size, k)[0] = self.residuals.data[j * n + k]
         if size > SMALL:
-            set_product(gram.covariance, slopes, transposed(slopes))
-        for a in range(size):
-            gram.mean.data[a] = dot(at(slopes, a, 0), at(slopes, size, 0), n)
-            for k in range(0 if size > SMALL else a + 1):
-                at(gram.covariance, a, k)[0] = dot(
-                    at(slopes, a, 0), at(slopes, k, 0), n
-                )
-        mirror(gram.covariance)
+            set_product(gram, slopes, transposed(rows_of(slopes, 0, size)))
+            return
+        for a in range(size + 1):
+            for k in range(min(a + 1, size)):
+                at(gram, a, k)[0] = dot(at(slopes, a, 0), at(slopes, k, 0), n)
+        mirror(rows_of(gram, 0, size))
 
     cdef inline double set_residual(self, Matrix entries) noexcept nogil:
         """Set `residual` for these values of the gaps; return its squared length."""
         cdef Py_ssize_t a, k, n = self.n
-        cdef const double* slopes = &self.slopes[0, 0]
         cdef double total
         for k in range(n):
-            total = slopes[entries.columns * n + k]
+            total = self.slopes[entries.columns * n + k]
             for a in range(entries.columns):
-                total += entries.data[a] * slopes[a * n + k]
+                total += entries.data[a] * self.slopes[a * n + k]
             self.residual[k] = total
-        return dot(&self.residual[0], &self.residual[0], n)
+        return squared_norm(self.residual, n)
 
     cdef inline double observe(
         self, Py_ssize_t size, Py_ssize_t pair, Py_ssize_t source
     ) noexcept nogil:
-        """Condition the entries on the loaded row, into `part`; return its log density.
+        """Condition the entries on the loaded row, in `parts`; return its log density.
 
         This is least squares for z, which needs no inverse of the lags' covariance.
         The state's scale is left out. Student's t takes the Gaussian gain.
         """
-        cdef Gaussian out = self.part(pair, size), gram = self.spare(0, size)
-        cdef Gaussian root = gaussian(&self.roots[source, 0], size)
-        cdef Gaussian fit = self.spare(1, size), half = gaussian(fit.mean.data, size)
-        cdef Py_ssize_t n_seen = self.n - size + self.n_old
+        cdef Gaussian out = held(self.parts, pair, size)
+        cdef Gaussian root = held(self.roots, source, size)
+        cdef Gaussian gram = held(self.scratch, 0, size)
+        cdef Gaussian fit = held(self.scratch, 1, size)
+        cdef Gaussian half = gaussian(fit.mean.data, size)
         product(half.covariance, 1, gram.covariance, root.covariance, TRIANGULAR)
         product(
             fit.covariance, 1, transposed(half.covariance), root.covariance,
@@ -201,22 +220,18 @@ cdef class Gaps:
         self.distances[pair] = self.set_residual(out.mean) + squared_norm(
             half.mean.data, self.n_old
         )
-        return (
-            self.noise.constants[n_seen]
-            - log_diagonal(fit.covariance, 0)
-            - 0.5 * self.noise.penalty(self.distances[pair], n_seen)
-        )
+        cdef double peak = self.law.peaks[self.n_seen] - log_diagonal(fit.covariance, 0)
+        return peak - self.law.penalty(self.distances[pair], self.n_seen) / 2
 
-    cdef inline void observe_pairs(
-        self, Py_ssize_t size, const double* residuals, bint skips
-    ) noexcept nogil:
-        """`observe` for each state and source, unless skipped for a zero in `pairs`."""
+    cdef inline void observe_pairs(self, Py_ssize_t size, bint skips) noexcept nogil:
+        """`observe` all pairs and `filter`; or only observe the nonzero `pairs`."""
         cdef Py_ssize_t i, j, pair, source, count = self.count
         # One source stands for all if the lags are known, or in a chain's first row.
-        cdef bint is_alike = not skips and (self.is_fresh() or not self.n_old)
-        cdef bint is_loaded
+        cdef bint is_loaded, is_fresh = self.chain.is_fresh(self.t)
+        cdef bint is_alike = not skips and (is_fresh or not self.n_old)
         cdef double density
-        self.load_roots(size, skips)
+        self.load_roots(size)
+        set_product(self.residuals, self.window, transposed(self.law.stacked))
         for j in range(self.chain.size):
             is_loaded = False
             for i in range(count):
@@ -224,190 +239,150 @@ cdef class Gaps:
                 if skips and self.pairs[pair] == 0:
                     continue
                 if not is_loaded:
-                    self.load_state(
-                        size, j, residuals + j * self.n if residuals else NULL
-                    )
+                    self.load_state(size, j)
                 if is_loaded and is_alike:
-                    copy(self.part(pair, size), self.part(pair - 1, size))
-                    self.pairs[pair] = self.pairs[pair - 1]
+                    copy(held(self.parts, pair, size), held(self.parts, pair - 1, size))
                     self.distances[pair] = self.distances[pair - 1]
                 else:
                     source = self.chain.regimes[j] if is_alike else i
                     density = self.observe(size, pair, self.chain.sources[j] + source)
-                    self.pairs[pair] = self.pairs[pair] if skips else density
+                if not skips:
+                    self.pairs[pair] = density + self.chain.proba[self.t, j]
                 is_loaded = True
+        if not skips:
+            self.filter(size)
 
-    cdef int filter(
-        self, Py_ssize_t sequence, Py_ssize_t t, const double* log_scales,
-        const double* residuals,
-    ) except -1 nogil:
-        """Filter row t, given NULL or its states' residuals with zeros in the gaps."""
-        cdef Py_ssize_t j, count = self.count
-        cdef Gaussian state
-        self.select(sequence, t)
-        observe_unrolled(self, residuals, False)
-        for j in range(self.chain.size * count):
-            self.pairs[j] += log_scales[j // count]
-        self.chain.step_pairs(t, self.is_fresh(), &self.pairs[0])
+    cdef inline void collapse_state(self, Py_ssize_t size, Py_ssize_t j) noexcept nogil:
+        """Store the mixture of state j's `parts`, with the weights in `pairs`."""
+        collapse(
+            gaussian(self.stored(self.t, j).covariance.data, size),
+            held(self.parts, j * self.count, size), self.parts.columns,
+            matrix(self.pairs + j * self.count, 1, self.count),
+        )
+
+    cdef inline void filter(self, Py_ssize_t size) noexcept nogil:
+        cdef Py_ssize_t j, t = self.t, count = self.count
+        self.chain.step_pairs(t, self.pairs)
         for j in range(self.chain.size):
-            state = gaussian(&self.previous[j, 0], self.size)
-            collapse(
-                state, self.part(j * count, self.size), self.step,
-                matrix(&self.pairs[j * count], 1, count),
-            )
-            if self.state_starts[t + 1] > self.state_starts[t]:
-                copy(self.stored(t, j), state)
-        for j in range(self.chain.size * count if self.noise.is_heavy else 0):
+            self.collapse_state(size, j)
+        for j in range(self.chain.size * count if self.law.is_heavy else 0):
             if self.pairs[j] > 0:
-                self.inflations[t, j // count] += self.pairs[j] * self.noise.inflation(
-                    self.distances[j], self.n - self.size + self.n_old
+                self.inflations[t, j // count] += self.pairs[j] * self.law.inflation(
+                    self.distances[j], self.n_seen
                 )
-        return 0
-
-    cdef void keep_last(self, Py_ssize_t sequence) noexcept nogil:
-        """After a sequence's last row, put the entries of its last lags in `final`."""
-        cdef Py_ssize_t j, size = self.final.shape[3]
-        cdef Gaussian state
-        if size and self.size and self.t == self.chain.ends[sequence] - 1:
-            for j in range(self.chain.size):
-                state = gaussian(&self.final[sequence, j, 0, 0], size)
-                copy(
-                    marginal(state, 0, self.n_later),
-                    self.later_entries(gaussian(&self.previous[j, 0], self.size)),
-                )
-
-    cdef inline Gaussian later_entries(self, Gaussian law) noexcept nogil:
-        """The part of a window's law that the next row has as its old entries."""
-        return marginal(law, self.size - self.n_later, self.n_later)
-
-    cdef inline bint has_later(self) noexcept nogil:
-        return self.n_later and self.t + 1 < self.chain.ends[self.sequence]
 
     cdef void observe_again(self, double cutoff, bint is_adjoint) noexcept nogil:
         """Recompute the parts that matter by more than `cutoff`.
 
         `pairs` gets their shares of their states, and zero for the others.
         """
-        cdef Py_ssize_t i, j, later = is_adjoint * self.has_later() * self.n_later
+        cdef Py_ssize_t i, j, later = is_adjoint * self.has_later * self.n_later
         cdef double origin, weight
         for j in range(self.chain.size):
             weight = fabs(self.chain.proba[self.t, j])
             for i in range(later * (later + 1)):
-                weight += fabs(self.previous[j, i])
+                weight += fabs(at(self.messages, j, i)[0])
             for i in range(self.count):
                 origin = self.chain.origins[self.t, j, i]
-                if origin * weight <= cutoff:
-                    origin = 0
-                self.pairs[j * self.count + i] = origin
-        observe_unrolled(self, NULL, True)
+                self.pairs[j * self.count + i] = origin * (origin * weight > cutoff)
+        observe_unrolled(self, True)
 
-    cdef int smooth(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
-        """Smooth row t's window, and pass its old entries on in `previous`."""
-        cdef Py_ssize_t i, j, count = self.count, span = self.chain.size // self.count
-        self.select(sequence, t)
-        if t > self.chain.firsts[sequence]:
-            self.chain.retreat(t)
+    cdef void smooth(self, bint is_start) noexcept nogil:
+        """Smooth the selected window, and pass its old entries on in `messages`."""
+        cdef Py_ssize_t i, j, count = self.count
+        if not is_start:
+            self.chain.retreat(self.t)
         # Tempering can raise a negligible probability.
         self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0, False)
         for j in range(self.chain.size):
             self.smooth_state(j)
         for i in range(0 if self.is_first else self.chain.size):
-            collapse(
-                gaussian(&self.previous[i, 0], self.n_old),
-                self.part(i, self.size),  # state i's successors lie evenly from here
-                span * count * self.step,
-                matrix(&self.chain.shares[i, 0], 1, count),
+            collapse(  # state i's successors lie evenly from part i on
+                held(self.messages, i, self.n_old), held(self.parts, i, self.size),
+                self.chain.size * self.parts.columns,
+                matrix(self.chain.shares + i * count, 1, count),
             )
-        return 0
 
     cdef void smooth_state(self, Py_ssize_t j) noexcept nogil:
-        cdef Py_ssize_t pair, size = self.size, first = j * self.count
-        cdef Py_ssize_t n_seen = self.n - size + self.n_old
-        cdef Gaussian part, filtered = self.spare(3, size)
-        cdef Gaussian state = self.stored(self.t, j)
+        cdef Py_ssize_t pair, first = j * self.count
+        cdef Gaussian part, state = self.stored(self.t, j)
         cdef double weight = 0, total = 0, proba = self.chain.proba[self.t, j]
         for pair in range(first, first + self.count):
-            part = self.part(pair, size)
+            part = held(self.parts, pair, self.size)
             if self.pairs[pair] == 0:
                 copy(part, state)
                 continue
             total += self.pairs[pair]
-            weight += self.noise.weigh(
-                self.pairs[pair] * proba, self.distances[pair], n_seen
+            weight += self.law.weigh(
+                self.t, j, self.pairs[pair] * proba, self.distances[pair], self.n_seen
             )
-            if self.has_later():
-                copy(filtered, part)
+            if self.has_later:
                 smooth_window(
-                    part, filtered, gaussian(&self.previous[j, 0], self.n_later),
-                    self.chain.damping, &self.scratch[4, 0],
+                    part, held(self.messages, j, self.n_later), self.chain.damping,
+                    self.scratch.data,
                 )
-        self.weights[self.t, j] = weight
         if total > 0:
             for pair in range(first, first + self.count):
                 self.pairs[pair] /= total
-            collapse(
-                state, self.part(first, size), self.step,
-                matrix(&self.pairs[first], 1, self.count),
-            )
-            clear(filtered.covariance)
-            add(filtered.covariance, proba, state.covariance)
-            add_product(filtered.covariance, weight, transposed(state.mean), state.mean)
-            clear(filtered.mean)
-            add(filtered.mean, weight, state.mean)
-            self.correct(j, filtered)
+            self.collapse_state(self.size, j)
+            if self.chain.sums_only:
+                self.correct(j, state, proba, weight)
 
-    cdef void correct(self, Py_ssize_t j, Gaussian sums) noexcept nogil:
-        """Add half of what the gaps give to window window', from their raw moments."""
+    cdef void correct(
+        self, Py_ssize_t j, Gaussian gaps, double mass, double weight,
+        const double* shift=NULL,
+    ) noexcept nogil:
+        """Add half of what the gaps give to window window'.
+
+        About their mean, they have the moments `weight`, `shift` (if any) and `mass`
+        times their covariance.
+        """
         cdef Py_ssize_t a, b
+        cdef const double* mean = gaps.mean.data
         cdef double* row
-        cdef const double* window = &self.window[0]
         cdef double first
         for a in range(self.size):
-            row, first = &self.corrections[j, self.positions[a], 0], sums.mean.data[a]
+            row = &self.corrections[j, self.positions[a], 0]
+            first = weight * mean[a] + (shift[a] if shift else 0)
             for b in range(self.windows.width):
-                row[b] += first * window[b]
+                row[b] += first * self.window.data[b]
+            first -= weight / 2 * mean[a]
             for b in range(self.size):
-                row[self.positions[b]] += 0.5 * at(sums.covariance, a, b)[0]
+                row[self.positions[b]] += (
+                    first * mean[b] + mass / 2 * at(gaps.covariance, a, b)[0]
+                )
 
-    cdef int reverse(self, Py_ssize_t sequence, Py_ssize_t t) except -1 nogil:
+    cdef void reverse(self, bint is_start) noexcept nogil:
         """The adjoint of `filter`.
 
-        `previous` holds the derivatives by each state's later entries on entry, and by
+        `messages` holds the derivatives by each state's later entries on entry, and by
         the old entries on return, laid out as Gaussians.
         """
-        cdef Py_ssize_t i, j, pair, count = self.count
-        cdef Gaussian part, state
-        cdef Matrix shift
-        cdef bint is_loaded
-        self.select(sequence, t)
+        cdef Py_ssize_t j, pair, count = self.count, size = self.size, loaded = -1
+        cdef Gaussian part, total
+        cdef Matrix deviation = held(self.scratch, 3, size).mean
+        cdef double* by_weight = self.distances + self.chain.size * count
         self.observe_again(NEGLIGIBLE, True)
-        shift = self.spare(3, self.size).mean
         for j in range(self.chain.size):
             # The roots have served, and give way to the derivatives by each state.
-            state = gaussian(&self.roots[j, 0], self.size)
-            clear(state.mean)
-            clear(state.covariance)
-            if self.has_later():
-                part = gaussian(&self.previous[j, 0], self.n_later)
-                copy(self.later_entries(state), part)
+            total = held(self.roots, j, size)
+            clear(rows_of(total.covariance, 0, size + 1))
+            if self.has_later:
+                part = held(self.messages, j, self.n_later)
+                copy(marginal(total, size - self.n_later, self.n_later), part)
+            clear(matrix(at(self.messages, j, 0), self.n_old + 1, self.n_old))
             for pair in range(j * count, (j + 1) * count):
-                self.by_weight[pair] = 0
+                by_weight[pair], part = 0, held(self.parts, pair, size)
                 if self.pairs[pair] != 0:
-                    part = self.part(pair, self.size)
-                    set_sum(shift, part.mean, -1, self.stored(t, j).mean)
-                    self.by_weight[pair] = by_weight_of(state, shift, part.covariance)
-        self.chain.reverse(t, t == self.chain.firsts[sequence], &self.by_weight[0])
-        for i in range(self.chain.size):
-            clear(matrix(&self.previous[i, 0], self.n_old + 1, self.n_old))
-        for j in range(self.chain.size):
-            self.weights[t, j], is_loaded = 0, False
-            for i in range(count):
-                if self.pairs[j * count + i] != 0:
-                    if not is_loaded:
-                        self.load_state(self.size, j, NULL)
-                    is_loaded = True
-                    self.reverse_pair(j, i)
-        return 0
+                    set_sum(deviation, part.mean, -1, self.stored(self.t, j).mean)
+                    by_weight[pair] = by_weight_of(total, deviation, part.covariance)
+        self.chain.reverse(self.t, is_start, by_weight)
+        for pair in range(self.chain.size * count):
+            if self.pairs[pair] != 0:
+                if pair // count != loaded:
+                    loaded = pair // count
+                    self.load_state(size, loaded)
+                self.reverse_pair(loaded, pair - loaded * count)
 
     cdef void reverse_pair(self, Py_ssize_t j, Py_ssize_t i) noexcept nogil:
         """The adjoint of `observe`, whose result N(m, V) has the derivatives a and B.
@@ -420,123 +395,110 @@ cdef class Gaps:
         """
         cdef Py_ssize_t size = self.size, old = self.n_old, pair = j * self.count + i
         cdef Py_ssize_t source = self.chain.sources[j] + i
-        cdef Gaussian part = self.part(pair, size), total = gaussian(
-            &self.roots[j, 0], size
-        )
-        cdef Gaussian lags = gaussian(&self.previous[source, 0], old)
-        cdef Gaussian one = self.spare(1, size), two = self.spare(2, size)
-        cdef Matrix gram = self.spare(0, size).covariance, a = self.spare(3, size).mean
-        cdef Matrix half = self.spare(3, size).covariance, keep, h, kept
-        cdef double origin = self.chain.origins[self.t, j, i]
-        cdef double g = self.chain.pairs[source, self.chain.regimes[j]]
-        cdef double weight = self.noise.weigh(
-            g, self.distances[pair], self.n - size + old
-        )
-        self.weights[self.t, j] += weight
+        cdef Gaussian part = held(self.parts, pair, size)
+        cdef Gaussian total = held(self.roots, j, size)
+        cdef Gaussian one = held(self.scratch, 1, size)
+        cdef Matrix a = matrix(at(self.scratch, 2, 0), 1, size)
+        cdef Matrix half = after(a, size, size)
+        cdef double origin = self.pairs[pair]
+        cdef double g = self.chain.pairs[source * self.count + self.chain.regimes[j]]
+        weight = self.law.weigh(self.t, j, g, self.distances[pair], self.n_seen)
         set_sum(one.mean, part.mean, -1, self.stored(self.t, j).mean)
         assign(a, total.mean)
         add_product(a, 2, one.mean, total.covariance)  # a and B still lack `origin`
-
-        clear(one.mean)
-        add_product(one.mean, origin, a, part.covariance)
-        clear(one.covariance)
+        product(half, 2 * origin, total.covariance, part.covariance, 0)
+        set_product(one.covariance, part.covariance, half)
         add(one.covariance, g, part.covariance)
-        set_product(half, total.covariance, part.covariance)
-        add_product(one.covariance, 2 * origin, part.covariance, half)
-        add_product(one.covariance, 2, transposed(one.mean), part.mean)
-        add_product(one.covariance, weight, transposed(part.mean), part.mean)
-        add(one.mean, weight, part.mean)
-        self.correct(j, one)
+        product(one.mean, origin, a, part.covariance, 0)
+        self.correct(j, Gaussian(one.covariance, part.mean), 1, weight, one.mean.data)
         if self.is_first or not old:
             return
 
-        keep, half = rows_of(two.covariance, 0, old), rows_of(half, 0, old)
-        h, kept = columns_of(one.mean, 0, old), columns_of(two.mean, 0, old)
-        clear(keep)
+        cdef Gaussian lags = held(self.messages, source, old)
+        cdef Matrix gram = matrix(self.scratch.data, old, size)
+        cdef Matrix keep = rows_of(one.covariance, 0, old)
+        cdef Matrix h = columns_of(one.mean, 0, old)
+        cdef Matrix kept = held(self.scratch, 3, old).mean
+        product(keep, -1, gram, part.covariance, 0)
         add_identity(keep, old)
-        add_product(keep, -1, rows_of(gram, 0, old), part.covariance)
-        set_product(kept, a, transposed(keep))
         self.set_residual(part.mean)
         for i in range(old):
-            h.data[i] = -dot(&self.slopes[i, 0], &self.residual[0], self.n)
-        add(lags.mean, weight, h)
-        add(lags.mean, origin, kept)
-        set_product(half, keep, total.covariance)
-        add_product(lags.covariance, origin, half, transposed(keep))
-        add_product(lags.covariance, origin / 2, transposed(kept), h)
-        add_product(lags.covariance, origin / 2, transposed(h), kept)
-        add_product(lags.covariance, weight / 2, transposed(h), h)
-        add_product(lags.covariance, -g / 2, keep, columns_of(gram, 0, old))
+            h.data[i] = -dot(self.slopes + i * self.n, self.residual, self.n)
+        product(kept, origin, a, transposed(keep), 0)
+        add(kept, weight / 2, h)
+        add(lags.mean, 1, kept)
+        add(lags.mean, weight / 2, h)
+        add_product(lags.covariance, 0.5, transposed(kept), h)
+        add_product(lags.covariance, 0.5, transposed(h), kept)
+        half = rows_of(half, 0, old)
+        product(half, origin, keep, total.covariance, 0)
+        add(half, -g / 2, gram)
+        add_product(lags.covariance, 1, half, transposed(keep))
 
-    cdef Py_ssize_t locate(
-        self, Py_ssize_t sequence, Py_ssize_t t, bint is_smoothed
-    ) except -2 nogil:
-        """Select the window that knows row t's gaps; return how many come before them.
-
-        Only the first window after it knows a row that is conditioned on, and only
-        once smoothed. If none does, the result is -1.
-        """
-        cdef Py_ssize_t entry = 0, home = max(t, self.windows.first_scored(sequence))
-        if home >= self.chain.ends[sequence] or (home > t and not is_smoothed):
-            return -1
-        self.select(sequence, home)
-        cdef Py_ssize_t start = self.windows.width - (home - t + 1) * self.n
-        while entry < self.size and self.positions[entry] < start:
-            entry += 1
-        return entry
+    def last_states(self, double[:, :, :, ::1] out):
+        """Write each sequence's Gaussians over the gaps in its last `order` rows."""
+        cdef Py_ssize_t sequence, j, later
+        for sequence in range(out.shape[0]):
+            if self.windows.sizes[self.chain.ends[sequence] - 1] <= 0:
+                continue
+            self.select(self.chain.ends[sequence] - 1)
+            later = self.n_later
+            for j in range(self.chain.size if later else 0):
+                copy(
+                    marginal(gaussian(&out[sequence, j, 0, 0], out.shape[3]), 0, later),
+                    marginal(self.stored(self.t, j), self.size - later, later),
+                )
 
     def fill(
-        self,
-        const Py_ssize_t[::1] rows,
-        const Py_ssize_t[::1] gap_counts,
-        const double[:, :, :] weights,
-        double[:, :, ::1] means,
-        double[:, :, :, ::1] covariances,
-        bint is_smoothed,
+        self, const Py_ssize_t[::1] rows, const double[:, :, ::1] weights,
+        double[:, :, ::1] means, double[:, :, :, ::1] covariances,
     ):
         """Write the moments of some rows' gaps, mixed over the states in several ways.
 
         Row ``rows[k]`` has the weights ``weights[k, m]``, and its results go to
-        ``[k, m]``. Cells that no window knows are left alone, as are `covariances` if
-        it is empty.
+        ``[k, m]``; `covariances` may be None. Only the first window after it knows a
+        row that is conditioned on, and only once smoothed. Other cells are left alone.
         """
-        cdef Py_ssize_t k, m, j, a, b, entry, size, sequence = 0
+        cdef Py_ssize_t k, m, i, j, a, b, home, start, entry, size
         cdef Gaussian mixed, part
         cdef double excess
         with nogil:
             for k in range(rows.shape[0]):
-                while self.chain.ends[sequence] <= rows[k]:
-                    sequence += 1
-                size = gap_counts[rows[k]]
-                entry = self.locate(sequence, rows[k], is_smoothed) if size else -1
-                for m in range(weights.shape[1] if entry >= 0 else 0):
-                    for j in range(self.chain.size):
-                        self.pairs[j] = weights[k, m, j]
-                    mixed = self.spare(0, size)
+                home = max(rows[k], self.windows.seek(rows[k]))
+                if home >= self.chain.ends[self.windows.sequence]:
+                    continue
+                if home > rows[k] and not self.chain.smoothing:
+                    continue
+                if self.windows.sizes[home] == 0:
+                    continue
+                self.select(home)
+                start = self.windows.width - (home - rows[k] + 1) * self.n
+                entry = size = 0
+                for a in range(self.size):
+                    entry += self.positions[a] < start
+                    size += start <= self.positions[a] < start + self.n
+                for m in range(weights.shape[1] if size else 0):
+                    mixed = held(self.scratch, 0, size)
                     collapse(
-                        mixed, marginal(self.stored(self.t, 0), entry, size),
+                        mixed, marginal(self.stored(home, 0), entry, size),
                         self.size * (self.size + 1),
-                        matrix(&self.pairs[0], 1, self.chain.size),
+                        matrix(&weights[k, m, 0], 1, self.chain.size),
                     )
-                    for j in range(self.chain.size if self.noise.is_heavy else 0):
-                        if self.pairs[j] != 0:
-                            excess = self.pairs[j] * (self.inflations[self.t, j] - 1)
-                            part = marginal(self.stored(self.t, j), entry, size)
+                    for j in range(self.chain.size if self.law.is_heavy else 0):
+                        if weights[k, m, j] != 0:
+                            excess = weights[k, m, j] * (self.inflations[home, j] - 1)
+                            part = marginal(self.stored(home, j), entry, size)
                             add(mixed.covariance, excess, part.covariance)
                     for a in range(size):
-                        j = self.channel(entry + a)
+                        j = self.positions[entry + a] - start
                         means[k, m, j] = mixed.mean.data[a]
-                        for b in range(size if covariances.shape[0] else 0):
-                            covariances[k, m, j, self.channel(entry + b)] = at(
-                                mixed.covariance, a, b
-                            )[0]
+                        for b in range(0 if covariances is None else size):
+                            i = self.positions[entry + b] - start
+                            covariances[k, m, j, i] = at(mixed.covariance, a, b)[0]
 
     def predict(
-        self,
-        const double[:, :, ::1] coefs,
-        const double[:, :, ::1] priors,
-        double[:, :, :, ::1] means,
-        double[:, :, :, ::1] variances,
+        self, const double[:, :, ::1] coefs, const double[:, :, ::1] priors,
+        double[:, :, :, ::1] means, double[:, :, :, ::1] variances,
         double[:, :, ::1] covariances,
     ):
         """Add the missing lags' part to the predictions ``coefs[j] @ window``.
@@ -544,38 +506,35 @@ cdef class Gaps:
         `priors`, `means` and `variances` are indexed by row, state and source, and
         `covariances` sums over the last two.
         """
-        cdef Py_ssize_t sequence, first, t, j
-        cdef double[:, ::1] half = np.empty_like(self.slopes)
-        for sequence in range(self.chain.ends.shape[0]):
-            first = self.windows.first_scored(sequence)
-            for t in range(first, self.chain.ends[sequence]):
-                self.select(sequence, t)
-                for j in range(self.chain.size if self.n_old else 0):
-                    self.predict_state(
-                        j, &coefs[j, 0, 0], &priors[t, j, 0], &means[t, j, 0, 0],
-                        &variances[t, j, 0, 0], &covariances[t, 0, 0], &half[0, 0],
-                    )
-
-    cdef void predict_state(
-        self, Py_ssize_t j, const double* coefs, const double* priors, double* means,
-        double* variances, double* covariance, double* scratch,
-    ) noexcept nogil:
-        cdef Py_ssize_t i, a, k, n = self.n, old = self.n_old
-        cdef Gaussian lags = self.spare(0, old)
-        cdef Matrix slopes = matrix(&self.slopes[0, 0], old, n)
-        cdef Matrix half = matrix(scratch, old, n)
-        for k in range(n):
-            for a in range(old):
-                self.slopes[a, k] = coefs[self.positions[a]]
-            coefs += self.windows.width - n
-        for i in range(self.count):
-            self.load_lags(lags, self.chain.sources[j] + i, True)
-            add_product(matrix(means + i * n, 1, n), 1, lags.mean, slopes)
-            set_product(half, lags.covariance, slopes)
-            add_product(matrix(covariance, n, n), priors[i], transposed(slopes), half)
-            for a in range(old):
+        cdef Py_ssize_t t, i, j, a, k, n = self.n
+        cdef Gaussian lags
+        cdef Matrix slopes, half, spread
+        for t in range(self.windows.n_rows):
+            if self.windows.sizes[t] <= 0:
+                continue
+            self.select(t)
+            lags = held(self.scratch, 0, self.n_old)
+            slopes = matrix(self.slopes, self.n_old, n)
+            half = after(slopes, self.n_old, n)
+            spread = matrix(&covariances[t, 0, 0], n, n)
+            for j in range(self.chain.size if self.n_old else 0):
                 for k in range(n):
-                    variances[i * n + k] += self.slopes[a, k] * scratch[a * n + k]
+                    for a in range(self.n_old):
+                        at(slopes, a, k)[0] = coefs[j, k, self.positions[a]]
+                for i in range(self.count):
+                    self.load_lags(lags, self.chain.sources[j] + i)
+                    add_product(matrix(&means[t, j, i, 0], 1, n), 1, lags.mean, slopes)
+                    set_product(half, lags.covariance, slopes)
+                    add_product(spread, priors[t, j, i], transposed(slopes), half)
+                    for k in range(n):
+                        variances[t, j, i, k] += row_times_column(
+                            transposed(slopes), k, half, k, 0
+                        )
+
+
+cdef inline Gaussian held(Matrix stack, Py_ssize_t k, Py_ssize_t size) noexcept nogil:
+    """The Gaussian in a row of `stack`."""
+    return gaussian(at(stack, k, 0), size)
 
 
 cdef inline bint substitute(
@@ -592,12 +551,12 @@ cdef inline bint substitute(
     cdef Matrix above = columns_of(rows_of(law.covariance, 0, count), count, size)
     cdef Matrix factor = matrix(scratch, size, size)
     cdef Matrix gain = matrix(scratch + size * size, size, count)
-    assign(factor, last.covariance)
-    cholesky(factor)
-    for i in range(size):
-        if at(factor, i, i)[0] == 0:
-            return False
     if count:
+        assign(factor, last.covariance)
+        cholesky(factor)
+        for i in range(size):
+            if at(factor, i, i)[0] == 0:
+                return False
         assign(gain, below)
         solve(factor, gain)
         add(last.mean, -1, later.mean)
@@ -611,10 +570,13 @@ cdef inline bint substitute(
 
 
 cdef inline void smooth_window(
-    Gaussian out, Gaussian earlier, Gaussian later, double damping, double* scratch
+    Gaussian out, Gaussian later, double damping, double* scratch
 ) noexcept nogil:
-    """Revise `out`, a copy of `earlier`, by the smoothed law of its last entries."""
+    """Revise a window's Gaussian by the smoothed law of its last entries."""
     cdef Py_ssize_t size = later.mean.columns, start = out.mean.columns - size
+    cdef Gaussian earlier = gaussian(scratch, start + size)
+    copy(earlier, out)
+    scratch = earlier.mean.data + start + size
     if not substitute(out, later, scratch) or widened(out, earlier, damping) != 0:
         revise(
             out, earlier, marginal(earlier, start, size),
@@ -626,20 +588,18 @@ cdef enum:
     SMALL = 6  # up to this many gaps reach the compiler as a constant
 
 
-cdef inlining_void observe_unrolled(
-    Gaps gaps, const double* residuals, bint skips
-) noexcept nogil:
+cdef inlining_void observe_unrolled(Gaps gaps, bint skips) noexcept nogil:
     if gaps.size == 1:
-        gaps.observe_pairs(1, residuals, skips)
+        gaps.observe_pairs(1, skips)
     elif gaps.size == 2:
-        gaps.observe_pairs(2, residuals, skips)
+        gaps.observe_pairs(2, skips)
     elif gaps.size == 3:
-        gaps.observe_pairs(3, residuals, skips)
+        gaps.observe_pairs(3, skips)
     elif gaps.size == 4:
-        gaps.observe_pairs(4, residuals, skips)
+        gaps.observe_pairs(4, skips)
     elif gaps.size == 5:
-        gaps.observe_pairs(5, residuals, skips)
+        gaps.observe_pairs(5, skips)
     elif gaps.size == SMALL:
-        gaps.observe_pairs(SMALL, residuals, skips)
+        gaps.observe_pairs(SMALL, skips)
     else:
-        gaps.observe_pairs(gaps.size, residuals, skips)
+        gaps.observe_pairs(gaps.size, skips)

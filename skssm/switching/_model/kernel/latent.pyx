@@ -141,19 +141,18 @@ cdef class LatentPass:
         They are those of the first row, or of the row before if the chain continues.
         `predictions` receives the visible state's Gaussian before each row, by [j, i].
         """
-        cdef Py_ssize_t sequence, t, first
-        cdef bint is_fresh, predicts = predictions is not None
+        cdef Py_ssize_t sequence, t
+        cdef bint predicts = predictions is not None
         self.initial = initial
         with nogil:
             for sequence in range(self.chain.firsts.shape[0]):
-                is_fresh = self.chain.begin(sequence)
-                first = self.chain.firsts[sequence]
-                if not is_fresh:
+                self.chain.begin(sequence)
+                if self.chain.continues:
                     load_states(self, sequence)
-                for t in range(first, self.chain.ends[sequence]):
-                    if is_fresh and t == first:
-                        load_priors(self)
-                    filter_unrolled(self, t, is_fresh and t == first)
+                else:
+                    load_priors(self)
+                for t in range(self.chain.first, self.chain.ends[sequence]):
+                    filter_unrolled(self, t, self.chain.is_fresh(t))
                     if predicts:
                         save_predictions(self, &predictions[t, 0, 0, 0])
                     poll(&self.work, self.row_work)

@@ -255,7 +255,7 @@ cdef inline void filter_row(
             p.pairs[j * p.n_regimes + i] = p.offsets[t, j]
             if p.offsets[t, j] != -INFINITY:
                 p.pairs[j * p.n_regimes + i] += log_density(p, s, j, i)
-    p.chain.step_pairs(t, first, p.pairs)
+    p.chain.step_pairs(t, p.pairs)
     if p.n_blocks > 1:
         collapse_unseen(p)
     for j in range(p.n_regimes):

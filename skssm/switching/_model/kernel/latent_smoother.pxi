@@ -65,7 +65,7 @@ cdef inline void smooth_row(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
         if lane_sum(proba) == 0:
             continue
         for j in range(count):
-            shares.data[j] = gather(p, &p.chain.shares[0, j], count, group, NEGLIGIBLE)
+            shares.data[j] = gather(p, p.chain.shares + j, count, group, NEGLIGIBLE)
         for j in range(count):
             earlier = on_tape(p, t - 1, group, 0 if is_single else j, width)
             out = nth(p.priors, j if is_single else 0, width)
@@ -74,7 +74,7 @@ cdef inline void smooth_row(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
                 later = nth(p.spread_out, j, width)
                 weight = proba * shares.data[j]
                 weight = where_above(weight, splat(NEGLIGIBLE), weight)
-                sum_weight = gather(p, &p.chain.pairs[0, j], count, group, NEGLIGIBLE)
+                sum_weight = gather(p, p.chain.pairs + j, count, group, NEGLIGIBLE)
                 if lane_sum(weight) == 0:
                     copy(out, earlier)
                     continue

@@ -7,9 +7,6 @@ are not: NaN or a singular matrix spoils the result but never an index.
 """
 
 cimport cython
-from blas_types cimport blas_int
-from libc.math cimport sqrt
-from scipy.linalg.cython_blas cimport dgemm, dgemv
 from scipy.linalg.cython_lapack cimport dpotrf, dtrtri
 
 import numpy as np

@@ -2,6 +2,7 @@
 # defines an entry, `real`, which has one double in each of its lanes, and `splat`.
 # A Gaussian of size n is stored as n + 1 rows: the covariance, then the mean.
 
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 
 cdef extern from *:
@@ -22,6 +23,14 @@ cdef enum:
     WORK_PER_POLL = 20000000  # multiplications between looks for Ctrl-C
 
 
+cdef real* reserve(list owner, Py_ssize_t count) except NULL:
+    """Room for `count` entries, all zero, that lasts as long as its `owner`."""
+    cdef cnp.npy_intp size = count * sizeof(real) // sizeof(double) + 1
+    cdef cnp.ndarray block = cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, False)
+    owner.append(block)
+    return <real*> cnp.PyArray_DATA(block)
+
+
 ctypedef struct Matrix:
     real* data
     Py_ssize_t rows
@@ -37,6 +46,10 @@ cdef inline Matrix matrix(
     view.data, view.rows, view.columns = <real*> data, rows, columns
     view.row_step, view.column_step = columns, 1
     return view
+
+
+cdef inline Matrix new_matrix(list owner, Py_ssize_t rows, Py_ssize_t columns):
+    return matrix(reserve(owner, rows * columns), rows, columns)
 
 
 cdef inline real* at(Matrix a, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
