@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
 from skssm._utils.warn import warn
 from skssm.frontier import _migrations
-from skssm.frontier._fit.estimate import Settings
 from skssm.frontier._input import estimable
 from skssm.frontier._input.design import (
     Design,
@@ -37,11 +36,10 @@ from skssm.frontier._input.design import (
 )
 from skssm.frontier._input.logarithm import evidence_of_levels
 from skssm.frontier._input.periods import count_steps, learn_clock
-from skssm.frontier._input.settings import SIGNS, read_settings, read_specification
+from skssm.frontier._input.settings import SIGNS, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.layout import count_error_parameters
+from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import NOISE_FLOOR
-from skssm.frontier._model.parameters import FrontierParameters
 from skssm.frontier._model.sample import ROLES, Encoded, Sample, make_sample
 from skssm.frontier._results.diagnostics import ResidualWarning, residual_notes
 from skssm.frontier._results.intervals import efficiency_interval
@@ -147,8 +145,8 @@ class BaseFrontier(
         return state
 
     @abstractmethod
-    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
-        """Return the fitted models' weights and parameters."""
+    def _weighted_models(self) -> dict[str, NDArray]:
+        """Return the fitted models' "weight", "coef" and "errors", as in `draws_`."""
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Return the expected y: the frontier less (cost: plus) mean inefficiency.
@@ -284,8 +282,7 @@ class BaseFrontier(
             serial = self._serial_fit()
             draws = serial.get("draws") or self.draws_
             draws = draws or _migrations.draws_from_covariance(self)
-            models = FrontierParameters(draws["coef"], draws["errors"])
-            drawn = replace(fitted, weights=draws["weight"], models=models)
+            drawn = self._mixture(draws, is_serial=bool(serial))
             timed = self._with_periods(rows, self._frame(X)) if serial else rows
             few = self.specification_["standard_errors"] != "hessian"
             ends = efficiency_interval(drawn, timed, target, level, component, few)
@@ -329,10 +326,14 @@ class BaseFrontier(
         rows, target = self._rows_and_target(X, y)
         return self._mixture().log_likelihoods(rows, target)
 
-    def _mixture(self) -> Ensemble:
-        fitted = self.specification_
+    def _mixture(self, models: dict | None = None, is_serial: bool = False) -> Ensemble:
+        fitted, models = self.specification_.copy(), models or self._weighted_models()
+        fitted["serial_correlation"] |= is_serial
+        columns = reported_columns(self.design_, fitted)
         return Ensemble(
-            *self._weighted_models(),
+            weights=models["weight"],
+            coef=models["coef"],
+            errors={name: models["errors"][:, at] for name, at in columns.items()},
             distribution=DISTRIBUTIONS[fitted["distribution"]],
             panel=fitted["panel"],
             sign=SIGNS[fitted["frontier"]],
@@ -394,9 +395,6 @@ class BaseFrontier(
                 "y - y.mean()."
             )
 
-    def _settings(self, with_prior: bool = False) -> Settings:
-        return read_settings(self, with_prior)
-
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
         """Return the rows that have any weight, their design, and their y."""
         frame = as_frame(X)
@@ -456,7 +454,7 @@ class BaseFrontier(
         """Omit what is redundant in a model of these terms, and count its rows."""
         sample, self.design_["omitted"] = estimable.omit_redundant(sample, terms)
         count = len(terms) - len(self.design_["omitted"].get("frontier", ()))
-        count += count_error_parameters(sample, DISTRIBUTIONS[self.distribution])
+        count += Layout(sample, DISTRIBUTIONS[self.distribution]).n_errors
         count += sample.n_rows - sample.n_observations  # the fixed effects
         estimable.check_enough_rows(count, sample.n_rows, advice)
         return sample

@@ -137,8 +137,9 @@ def draws_from_covariance(model: Any) -> dict[str, NDArray]:
     root = covariance_root(covariance / unit / unit[:, None]) * scale
     steps = normal_deviates(MAX_DRAWS, len(root)) @ root
 
-    weights, models = model._weighted_models()
-    coef, errors = models.take(np.repeat(*resample(weights, MAX_DRAWS)))
+    models = model._weighted_models()
+    picks = np.repeat(*resample(models["weight"], MAX_DRAWS))
+    coef, errors = models["coef"][picks], models["errors"][picks]
     k = coef.shape[1]
     errors = errors + steps[:, k:] * (errors != 0)
     errors[:, :2] = np.abs(errors[:, :2])  # sigma_v and sigma_u

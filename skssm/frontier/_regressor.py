@@ -17,8 +17,14 @@ from skssm._utils.tables import wald_table
 from skssm._utils.warn import warn
 from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier, has_inefficiency
-from skssm.frontier._fit.boundaries import EXPLANATIONS, Boundary, BoundaryWarning
-from skssm.frontier._fit.estimate import Estimates, Settings, fit_from, needs_sandwich
+from skssm.frontier._fit.boundaries import EXPLANATIONS, BoundaryWarning
+from skssm.frontier._fit.estimate import (
+    Fits,
+    fit_models,
+    information_criteria,
+    needs_sandwich,
+)
+from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.posterior import draw_from_one
 from skssm.frontier._fit.sandwich import (
     bias_reduced_sandwich,
@@ -27,13 +33,11 @@ from skssm.frontier._fit.sandwich import (
 )
 from skssm.frontier._input.design import Design, term_owners
 from skssm.frontier._input.estimable import check_enough_rows
+from skssm.frontier._input.settings import read_settings
 from skssm.frontier._model.constraints import LinearConstraints
-from skssm.frontier._model.least_squares import least_squares
-from skssm.frontier._model.parameters import FrontierParameters, reported_places
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._results import null_law
 from skssm.frontier._results.diagnostics import with_notes
-from skssm.frontier._selection.averaging import information_criteria
 
 # The scales on which intervals are symmetric, by the start of a parameter's name.
 _SCALES = {"sigma": "log", "rho": "atanh"}
@@ -46,17 +50,13 @@ class InefficiencyTest(NamedTuple):
     pvalue: float
 
 
-def _fit_with_serial_noise(
-    sample: Sample, terms: NDArray, settings: Settings
-) -> dict[str, Any]:
+def _fit_with_serial_noise(sample: Sample, terms: NDArray, settings: Settings) -> dict:
     """Return what intervals and the test need of the same model with AR(1) noise."""
-    sample = replace(sample, is_serial=True)
-    fits = least_squares(sample, terms[None])
-    result = fit_from(sample, fits, settings)
+    result = fit_models(replace(sample, is_serial=True), terms[None], settings)
     return {
-        "draws": draw_from_one(sample, fits, settings, result),
+        "draws": draw_from_one(result),
         "gain": float(result.log_likelihood[0] - result.null_log_likelihood[0]),
-        "null_design": null_law.outline_sample(sample, fits),
+        "null_design": null_law.outline_sample(result),
     }
 
 
@@ -237,9 +237,9 @@ class StochasticFrontierRegressor(BaseFrontier):
     @fit_method
     def _fit(self, X: Any, y: Any, limits: LinearConstraints | None = None) -> Self:
         """Maximize the likelihood within any limits on the first terms' slopes."""
-        settings = self._settings()
+        settings = read_settings(self)
         with fit_progress(self, 1, "model", X, y) as step:
-            boundary = self._fit_table(*self._read_training(X, y), settings, limits)
+            self._fit_table(*self._read_training(X, y), settings, limits)
             step(lambda fitted: None)  # the attributes are stored already
         is_cut_short = not self.converged_ and self.n_iter_ >= self.max_iter
         if not self.converged_:
@@ -251,8 +251,8 @@ class StochasticFrontierRegressor(BaseFrontier):
                 f"(max_iter={self.max_iter}). {advice}"
             )
             warn(message, ConvergenceWarning)
-        if boundary and not is_cut_short:
-            warn(EXPLANATIONS[boundary], BoundaryWarning)
+        if self.boundary_ and not is_cut_short:
+            warn(EXPLANATIONS[self.boundary_], BoundaryWarning)
         self._warn_about_data()
         return self
 
@@ -263,7 +263,7 @@ class StochasticFrontierRegressor(BaseFrontier):
         target: NDArray,
         settings: Settings,
         limits: LinearConstraints | None = None,
-    ) -> Boundary:
+    ) -> None:
         advice = "StochasticFrontierSelector can choose among such columns."
         # Before the dummies of, say, an undeclared identifier are built.
         n_minimum = self.fit_intercept + len(term_owners(design)) + 1
@@ -274,65 +274,54 @@ class StochasticFrontierRegressor(BaseFrontier):
         if limits:
             sample, self.specification_["monotonic"] = sample.constrained(limits), True
         terms = terms[~self._omitted()[terms]]
-        fits = least_squares(sample, terms[None])
-        result = fit_from(sample, fits, settings)
+        result = fit_models(sample, terms[None], settings)
         if not result.is_finite[0]:
             raise ValueError(
                 "The estimates overflow. Rescale y and the columns of X toward 1."
             )
         self._store_result(result, sample, terms, settings)
-        self.draws_ = None
         serial = partial(_fit_with_serial_noise, sample, terms, settings)
         self._allow_for_noise(rows, target, given, serial)
-        if self._serial_fit_ is None:
-            self.draws_ = draw_from_one(sample, fits, settings, result)
-        self.log_likelihood_ = float(result.log_likelihood[0])
-        self.least_squares_log_likelihood_ = float(
-            result.least_squares_log_likelihood[0]
-        )
-        self.null_log_likelihood_ = float(result.null_log_likelihood[0])
-        self.null_design_ = null_law.outline_sample(sample, fits)
+        self.draws_ = None if self._serial_fit_ else draw_from_one(result)
+        self.log_likelihood_ = result.log_likelihood.item()
+        self.least_squares_log_likelihood_ = result.least_squares_log_likelihood.item()
+        self.null_log_likelihood_ = result.null_log_likelihood.item()
+        self.null_design_ = null_law.outline_sample(result)
         criteria = information_criteria(
             self.log_likelihood_, self._n_parameters(), self.n_observations_
         )
         self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
         self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
-        boundary = Boundary(result.boundary[0])
-        self.boundary_ = boundary.name.lower() if boundary else None
-        return boundary
+        self.boundary_ = result.boundary[0] or None
 
     def _store_result(
-        self, result: Estimates, sample: Sample, terms: NDArray, settings: Settings
+        self, result: Fits, sample: Sample, terms: NDArray, settings: Settings
     ) -> None:
         """Store the estimates and their covariances, with zeros for omitted terms."""
         present, names = self._reported()
-        placed = np.eye(len(present))[:, reported_places(sample, terms[None])[0]]
-        covariances, freedom = {"hessian": result.covariance[0]}, np.inf
+        covariances = {"hessian": result.covariance()}
+        freedom: NDArray = np.full(len(present), np.inf)
         self.design_effect_ = sample.weight_effect
         if needs_sandwich(sample, settings):
-            sandwich = bias_reduced_sandwich(result.expansion)
-            covariances["robust"] = sandwich.robust
-            freedom = np.nan_to_num(placed @ sandwich.freedom).clip(1)
-            slopes = 1 + np.arange(np.count_nonzero(terms))
-            effect = design_effect(sandwich.nominal, sandwich.robust, slopes)
+            nominal, robust, freedom = bias_reduced_sandwich(result.expansion)
+            covariances["robust"], freedom[self._omitted()] = robust, 1
+            effect = design_effect(nominal, robust, terms[terms > 0])
             self.design_effect_ = max(self.design_effect_, effect)
         chosen = covariances.get(settings.standard_errors)
         if chosen is None:
             chosen = reduce(wider_covariance, covariances.values())
-        errors = np.sqrt(np.abs(np.diag(chosen)))
-        self._store_estimates(placed @ result.values[0], placed @ errors)
-        self.parameter_names_ = np.array(names, dtype=object)
-        self.degrees_of_freedom_ = np.broadcast_to(freedom, len(present))[present]
-        shown = placed[present]
-        self.covariance_ = shown @ chosen @ shown.T
-        self.covariances_ = {k: shown @ v @ shown.T for k, v in covariances.items()}
+        self._store_estimates(result.estimates[0], np.sqrt(np.abs(np.diag(chosen))))
+        self.parameter_names_, shown = np.array(names, object), np.ix_(present, present)
+        self.degrees_of_freedom_ = freedom[present]
+        self.covariance_ = chosen[shown]
+        self.covariances_ = {key: value[shown] for key, value in covariances.items()}
 
     def _n_parameters(self) -> int:
         return len(self.parameter_names_) - int(self._omitted().sum())
 
-    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
-        parts = np.split(self._estimates()[None], [1 + len(self.coef_)], axis=1)
-        return np.ones(1), FrontierParameters(*parts)
+    def _weighted_models(self) -> dict[str, NDArray]:
+        coef, errors = np.hsplit(self._estimates()[None], [1 + len(self.coef_)])
+        return {"weight": np.ones(1), "coef": coef, "errors": errors}
 
     def covariance(self) -> pd.DataFrame:
         """Return `covariance_` as a table, labelled like the rows of :meth:`summary`.

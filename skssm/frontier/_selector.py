@@ -1,6 +1,6 @@
 """Choice of, and averaging over, the columns of a stochastic frontier."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
@@ -30,7 +31,8 @@ from skssm._utils.warn import warn
 from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier, Deferred
 from skssm.frontier._fit.boundaries import warn_about_average
-from skssm.frontier._fit.estimate import model_cost
+from skssm.frontier._fit.estimate import likelihood_maxima, model_cost
+from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.posterior import draw_over_models
 from skssm.frontier._input.design import (
     required_columns,
@@ -38,14 +40,14 @@ from skssm.frontier._input.design import (
     role_parameters,
     term_owners,
 )
-from skssm.frontier._model.parameters import FrontierParameters
+from skssm.frontier._input.settings import read_settings
 from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
 from skssm.frontier._results.diagnostics import with_notes
 from skssm.frontier._results.models import StoredModels, record_models
-from skssm.frontier._selection.candidates import Candidates, Ranking
+from skssm.frontier._selection.averaging import average, rank, slope_covariance
 from skssm.frontier._selection.sampler import Sampler
-from skssm.frontier._selection.search import Outcome, Search, greedy_path
+from skssm.frontier._selection.search import Outcome, Search
 from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
@@ -60,6 +62,17 @@ _MUCH_UNFINISHED = 1e-3
 
 def _draw_with_serial_noise(sample: Sample, *models: Any) -> dict[str, Any]:
     return {"draws": draw_over_models(replace(sample, is_serial=True), *models)}
+
+
+def _find_maxima(
+    sample: Sample, settings: Settings, plan: list, *modes: NDArray
+) -> Any:
+    # Without workers: joblib may be pickling the selector, and would wait for itself.
+    maxima = np.empty(len(modes[0]))
+    for batch, subsets in plan:
+        own = (part[batch] for part in modes)
+        maxima[batch] = likelihood_maxima(sample, settings, subsets, *own)
+    return maxima
 
 
 class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
@@ -255,48 +268,42 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self : StochasticFrontierSelector
         """
         criterion = check_choice(self.criterion, "criterion", _CRITERIA)
-        settings = self._settings(with_prior=criterion == "marginal_likelihood")
+        settings = read_settings(self, with_prior=criterion == "marginal_likelihood")
         prior = check_real(self.prior_inclusion, "prior_inclusion", 0, 1, "neither")
         check_real(self.inclusion_tol, "inclusion_tol", 0, 1, "neither")
         check_integer(self.verbose, "verbose", 0)
         frame, design, target = self._read_training(X, y)
         rows, given = self._prepare(frame, design, target)
         sample, space = self._space(frame, given)
-        self._check_budget(sample, space)
-
-        def store_so_far(twin: Self) -> None:
-            twin._store_models(candidates, Outcome([]), visits=())
+        limit = check_integer(self.max_models, "max_models", 1)
+        most = min(limit, 2 ** len(space.free))
+        job = f"Keeping {most:,} models of up to {len(sample.terms):,} terms"
+        check_memory(most * (80 * len(sample.terms) + 600), job, "Lower max_models.")
 
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
         with fit_progress(self, None, "batch", X, y) as step, workers:
-            report = partial(step, store_so_far)
-            candidates = Candidates(
-                sample, space, settings, criterion, logit(prior), workers, report
+            report = partial(step, lambda twin: twin._store_models(search, Outcome([])))
+            search: Search = Search(
+                sample, space, settings, criterion, logit(prior), limit, workers, report
             )
-            self.design_effect_ = candidates.design_effect
-            search = Search(candidates, self.max_models)
-            outcome = self._run(search, candidates)
-            ranking = self._store_models(candidates, outcome, search.scores)
-            fits, weights, *_ = ranking
-            self.coef_covariance_ = candidates.slope_covariance(ranking, self.coef_se_)
-            terms = space.terms(fits.columns, sample.fit_intercept)
-            serial = partial(_draw_with_serial_noise, sample, settings, terms, weights)
+            self.design_effect_ = search.design_effect
+            outcome = self._run(search)
+            fits = self._store_models(search, outcome)
+            self.coef_covariance_ = slope_covariance(search, fits, self.coef_se_)
+            models = settings, fits.terms, fits.weight
+            serial = partial(_draw_with_serial_noise, sample, *models)
             self._allow_for_noise(rows, target, given, serial)
             if self._serial_fit_ is None:
-                self.draws_ = draw_over_models(sample, settings, terms, weights)
+                self.draws_ = draw_over_models(sample, *models)
             self.best_estimator_ = self._fit_best(frame, target)
-            messages = self._convergence_messages(
-                search, outcome, weights @ ~fits.converged
-            )
+            messages = self._convergence_messages(search, outcome, fits)
             self.converged_ = not messages
-        if candidates.n_diverged:
-            messages.append(
-                f"{candidates.n_diverged:,} models diverged, and were given no weight."
-            )
+        if count := search.n_diverged:
+            messages.append(f"{count:,} models diverged, and were given no weight.")
         if messages:
             warn(" ".join(messages), ConvergenceWarning)
-        warn_about_average(weights, fits.boundary, self.best_estimator_.boundary_)
+        warn_about_average(fits.weight, fits.boundary, self.best_estimator_.boundary_)
         self._warn_about_data()
         return self
 
@@ -323,8 +330,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             pairs += product(places([column], "requires"), places(needed, "requires"))
         forced = np.isin(range(len(frontier)), places(self.forced, "forced"))
         owners = term_owners(self.design_)
-        space = Space.of(owners, forced, pairs)
-        smallest = np.flatnonzero(space.terms(space.forced[None], sample.fit_intercept))
+        space = Space.of(owners, forced, pairs, sample.fit_intercept)
+        smallest = np.flatnonzero(space.terms([0]))
         sample = self._estimable(sample, smallest, "Forced columns are in every model.")
         # A level that the rows lack must not make its whole column singular.
         is_omitted = self._omitted()[1 : 1 + len(owners)]
@@ -332,33 +339,24 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         is_omitted |= is_one_of_several & (np.diag(sample.gram)[1:] == 0)
         self.design_["omitted"]["frontier"] = np.flatnonzero(is_omitted).tolist()
         owners = np.where(is_omitted, len(forced), owners)
-        return sample, Space.of(owners, forced, pairs)
+        return sample, Space.of(owners, forced, pairs, sample.fit_intercept)
 
-    def _check_budget(self, sample: Sample, space: Space) -> None:
-        limit = check_integer(self.max_models, "max_models", 1)
-        budget = min(limit, 2 ** len(space.free))
-        check_memory(
-            budget * (80 * len(sample.terms) + 600),
-            f"Keeping {budget:,} models of up to {len(sample.terms):,} terms",
-            "Lower max_models.",
-        )
-
-    def _run(self, search: Search, candidates: Candidates) -> Outcome:
+    def _run(self, search: Search) -> Outcome:
         """Choose the kind of search, and run it."""
         self.search_ = name = check_choice(self.search, "search", _SEARCHES)
-        sample, space = candidates.sample, candidates.space
+        sample, space = search.sample, search.space
         if name == "forward_backward":
-            return Outcome(greedy_path(search, space))
+            return Outcome(search.greedy_path())
         start = backward_start(sample, space)
         limit = self.max_models
         if name == "auto":
-            quick = _QUICK_WORK / model_cost(sample, candidates.settings)
+            quick = _QUICK_WORK / model_cost(sample, search.settings)
             limit = min(limit, max(_FEW_MODELS, int(quick)))
         if name != "sampler" and (subsets := space.all_subsets(limit)):
             self.search_ = "exhaustive"
             search.visit([start])  # which tells the fits which others cannot matter
             search.visit(sorted(subsets, key=int.bit_count))
-            return Outcome(greedy_path(search, space))
+            return Outcome(search.greedy_path())
         if name == "exhaustive":
             count = len(space.free)
             size = "" if self.requires else f"2**{count} = {2**count:,} models, "
@@ -369,33 +367,29 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             )
         (rng,) = spawn_generators(self.random_state, 1)
         self.search_ = "sampler"
-        return Sampler(candidates, search, self.inclusion_tol, rng).run(start)
+        return Sampler(search, self.inclusion_tol, rng).run(start)
 
-    def _store_models(
-        self, candidates: Candidates, outcome: Outcome, visits: Iterable[int]
-    ) -> Ranking:
-        fits, weights, *_ = ranking = candidates.ranked(outcome.weights)
-        mean = ranking.average(len(self.term_names_))
-        self._store_estimates(mean.estimate, mean.std_error)
+    def _store_models(self, search: Search, outcome: Outcome) -> Bunch:
+        fits, settings = rank(search, outcome), search.settings
+        estimates, std_errors, prob_positive = mean = average(fits)
+        self._store_estimates(estimates, std_errors)
         self.draws_ = None  # until the search ends
-        self.prob_positive_ = mean.prob_positive[1 : 1 + len(self.coef_)]
+        self.prob_positive_ = prob_positive[1 : 1 + len(self.coef_)]
         names = [self.design_["names"][j] for j in self.design_["frontier"]]
         self.frontier_columns_ = np.array(names, dtype=object)
-        self.inclusion_probabilities_ = np.array(
-            [weights[has].sum() / weights.sum() for has in fits.columns.T]
-        ).clip(0, 1)
+        included = np.array([fits.weight[has].sum() for has in fits.columns.T])
+        self.inclusion_probabilities_ = np.clip(included / fits.weight.sum(), 0, 1)
         self.inclusion_std_errors_ = np.zeros(len(names))
-        self.inclusion_std_errors_[candidates.space.free] = outcome.std_errors
-        self.n_models_, self.n_iter_ = len(weights), int(fits.n_iter.max())
-        owners = term_owners(self.design_)
-        self.models_ = record_models(
-            ranking, mean, owners, outcome.path, visits, candidates.settings.with_prior
-        )
-        self._maxima_ = None
-        if job := candidates.maxima_job(fits):
-            self._maxima_ = Deferred(job)
-            del self.models_["log_likelihood"]  # which are those at the modes
-        return ranking
+        self.inclusion_std_errors_[search.space.free] = outcome.std_errors
+        self.n_models_, self.n_iter_ = len(fits.weight), int(fits.n_iter.max())
+        owners, self._maxima_ = term_owners(self.design_), None
+        self.models_ = record_models(fits, mean, owners, settings.with_prior)
+        if settings.with_prior and search.sample.weights is None:
+            # No score needs the maxima, and they would add half to the search's time.
+            modes = fits.modes, self.models_.pop("log_likelihood")
+            job = search.sample, settings, list(search.plan(fits.terms)), *modes
+            self._maxima_ = Deferred(partial(_find_maxima, *job))
+        return fits
 
     def _fit_best(
         self, frame: pd.DataFrame, target: NDArray
@@ -411,11 +405,11 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         best.n_features_in_ = len(kept)
         if named:
             best.feature_names_in_ = self.feature_names_in_[kept]
-        best._fit_table(frame.iloc[:, kept], design, target, best._settings())
+        best._fit_table(frame.iloc[:, kept], design, target, read_settings(best))
         return best
 
     def _convergence_messages(
-        self, search: Search, outcome: Outcome, unfinished: float
+        self, search: Search, outcome: Outcome, fits: Bunch
     ) -> list[str]:
         """Say why the fit has not converged, if it has not."""
         messages = []
@@ -442,7 +436,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 "approximate, and too low for weak columns. Raise max_models, or lower "
                 "prior_inclusion."
             )
-        if unfinished >= _MUCH_UNFINISHED:
+        if (unfinished := fits.weight @ ~fits.converged) >= _MUCH_UNFINISHED:
             messages.append(
                 f"Models with {unfinished:.1%} of the weight did not converge in "
                 f"max_iter={self.max_iter} evaluations. Raise max_iter."
@@ -461,13 +455,11 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if self._maxima_:  # so that no training rows are stored
-            state |= {
-                "models_": self._models(with_maxima=True).record,
-                "_maxima_": None,
-            }
+            state["models_"] = self._models(with_maxima=True).record
+            state["_maxima_"] = None
         return state
 
-    def _weighted_models(self) -> tuple[NDArray, FrontierParameters]:
+    def _weighted_models(self) -> dict[str, NDArray]:
         return self._models().weighted()
 
     def _best_terms(self) -> list[int]:

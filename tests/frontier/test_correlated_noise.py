@@ -18,6 +18,7 @@ from skssm import (
 from skssm.datasets import load_produc
 from skssm.frontier import BoundaryWarning, ResidualWarning, compare
 from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._input.settings import read_settings
 from skssm.frontier._model.least_squares import least_squares
 
 pytestmark = pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
@@ -96,8 +97,7 @@ def test_derivatives_of_the_ar1_likelihood():
     model = StochasticFrontierRegressor("truncated_normal", **settings)
     _, sample = model._prepare(*model._read_training(*simulate(settings, 60)))
     fits = least_squares(sample, np.array([[0, 1], [0, 2]]))
-    law = model._settings().distribution
-    objective = FrontierObjective.around(fits, sample, law, with_prior=True)
+    objective = FrontierObjective.around(fits, sample, read_settings(model, True))
     theta = np.random.default_rng(0).normal(0, 0.4, (2, objective.layout.size))
     (_, gradient, hessian), zero = objective(theta), 0 * theta[0]
     found = jacobian(lambda change: objective(theta + change).value, zero)

@@ -325,8 +325,8 @@ def test_wrong_skew_is_reported_under_the_prior_too():
 
 
 def test_one_diverging_model_does_not_sink_the_others(monkeypatch):
-    def spoiled(sample, subsets):
-        fits = least_squares(sample, subsets)
+    def spoiled(sample, subsets, *target):
+        fits = least_squares(sample, subsets, *target)
         fits.residuals[[s == [0, 1, 3] for s in subsets.tolist()]] = np.nan
         return fits
 

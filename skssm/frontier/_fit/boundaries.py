@@ -1,15 +1,12 @@
 """The limits on which a fit can end: how to tell, and what to tell the user."""
 
-from enum import IntEnum
-
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.warn import warn
-from skssm.frontier._fit.newton import Optimum
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._model.layout import Layout
-from skssm.frontier._model.least_squares import LeastSquares, is_redundant
+from skssm.frontier._model.least_squares import NOISE_FLOOR, is_redundant
 
 # An average is worth a warning once this much of its weight is on one limit.
 _MUCH_WEIGHT = 0.25
@@ -24,86 +21,68 @@ class BoundaryWarning(UserWarning):
     """The best fit lies on a limit of the model, such as no inefficiency."""
 
 
-class Boundary(IntEnum):
-    """The limit of the parameter space at which a fit ended, if any."""
-
-    NONE = 0
-    EXACT_FIT = 1
-    NO_INEFFICIENCY = 2
-    NO_NOISE = 3
-    EXPONENTIAL = 4
-    NO_TRUNCATION = 5
-    NO_SPREAD = 6
-    ABRUPT_DECAY = 7
-    SEPARATION = 8
-    NO_FIRM_EFFECT = 9
-    NO_PERSISTENT_INEFFICIENCY = 10
-    NO_TRANSIENT_INEFFICIENCY = 11
-    POOLED = 12
-    UNIT_ROOT = 13
-
-
+# By the name that `boundary_` gives.
 EXPLANATIONS = {
-    Boundary.EXACT_FIT: (
+    "exact_fit": (
         "The terms fit y exactly, so there is neither noise nor inefficiency to "
         "estimate; sigma_v is at its floor. Check whether a column restates y."
     ),
-    Boundary.NO_INEFFICIENCY: (
+    "no_inefficiency": (
         "The maximum lies on the boundary sigma_u = 0: the residuals have the wrong "
         "skew or no firm effects, so the data show no inefficiency. Check `frontier` "
         "('production' or 'cost') and look for outliers."
     ),
-    Boundary.NO_NOISE: (
+    "no_noise": (
         "The likelihood is highest with no noise, on the boundary where sigma_v is at "
         "its floor, as is common in small samples. Standard errors have no theory "
         "there, so those of the model without inefficiency are given. "
         "StochasticFrontierSelector's default criterion keeps both scales off zero."
     ),
-    Boundary.EXPONENTIAL: (
+    "exponential": (
         "The truncated normal has no finite maximum: mu runs to minus infinity, "
         "where it becomes the exponential. Slopes and efficiencies are those of that "
         "limit, but mu and sigma_u mean nothing. Use distribution='exponential'."
     ),
-    Boundary.NO_TRUNCATION: (
+    "no_truncation": (
         "mu is so far above zero that the truncated normal is not truncated, and "
         "cannot be told from the intercept: efficiencies can be ranked, but their "
         "level is arbitrary. Use distribution='half_normal' or 'random_effects'; "
         "under time_decay, add a trend to the frontier."
     ),
-    Boundary.NO_SPREAD: (
+    "no_spread": (
         "sigma_u is on the boundary at zero, so inefficiency is a fixed function of "
         "the determinants or the period, whose level can hardly be told from the "
         "intercept. They may belong among the frontier's terms."
     ),
-    Boundary.ABRUPT_DECAY: (
+    "abrupt_decay": (
         "eta has no finite maximum: it puts all inefficiency in the first or the "
         "last period. Use time_decay=False, and look for outliers in that period."
     ),
-    Boundary.SEPARATION: (
+    "separation": (
         "The determinants single out rows that show no inefficiency, so some of their "
         "coefficients have no finite maximum. Slopes and efficiencies are those of "
         "that limit, but those coefficients, mu and sigma_u mean nothing. Merge "
         "levels, or drop the determinant."
     ),
-    Boundary.NO_FIRM_EFFECT: (
+    "no_firm_effect": (
         "The maximum lies on the boundary sigma_w = 0: the data show no lasting "
         "differences between firms, other than any persistent inefficiency. This is "
         "common, and the estimates are those of the model without firm effects."
     ),
-    Boundary.NO_PERSISTENT_INEFFICIENCY: (
+    "no_persistent_inefficiency": (
         "The maximum lies on the boundary sigma_h = 0: the lasting differences between "
         "firms lack the skew of inefficiency. This is common, and the estimates are "
         "those of panel='true_random'."
     ),
-    Boundary.NO_TRANSIENT_INEFFICIENCY: (
+    "no_transient_inefficiency": (
         "The maximum lies on the boundary sigma_u = 0: the changes within firms lack "
         "the skew of inefficiency, so all of it is persistent."
     ),
-    Boundary.POOLED: (
+    "pooled": (
         "The maximum lies on the boundary sigma_w = sigma_h = 0: the data show no "
         "lasting differences between firms. The estimates are those of a cross-section."
     ),
-    Boundary.UNIT_ROOT: (
+    "unit_root": (
         "rho is on its boundary: the noise never fades, and so cannot be told from "
         "inefficiency. Look for a term that is missing, such as a trend."
     ),
@@ -112,68 +91,56 @@ EXPLANATIONS = {
 
 def vanished_scales(objective: FrontierObjective, theta: NDArray) -> dict[str, NDArray]:
     """Mark, for each component that a panel can do without, where it is zero."""
-    layout = objective.layout
-    names = [name for name in ("effect", "persistent") if name in layout]
-    names += ["scale"] * ("persistent" in layout)
-    vanished = {n: theta[:, layout[n]] < objective.limits(n)[0] + 1e-6 for n in names}
-    if "scale" in vanished:
-        vanished["scale"] &= ~theta[:, layout.blocks["scale"].slopes].any(axis=1)
+    layout, (is_low, _) = objective.layout, objective.on_bounds(theta)
+    firm_scales = layout.blocks.keys() & {"effect", "persistent"}
+    vanished = {name: is_low[:, layout[name]] for name in firm_scales}
+    if "persistent" in layout:
+        is_flat = ~theta[:, layout.blocks["scale"].slopes].any(axis=1)
+        vanished["scale"] = is_low[:, layout["scale"]] & is_flat
     return vanished
 
 
 def find_boundaries(
-    objective: FrontierObjective, fits: LeastSquares, optimum: Optimum
+    objective: FrontierObjective, theta: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Return each fit's boundary, and which error parameters it leaves free.
+    """Return each fit's boundary or "", and which error parameters it leaves free.
 
     Of several boundaries, the one that matters most is marked last.
     """
-    layout, theta, k = objective.layout, optimum.theta, objective.layout.n_terms
-    lower, upper = objective.bounds
-    free = np.ones(theta.shape, dtype=bool)
-    free[:, k:] = (theta[:, k:] > lower + 1e-6) & (theta[:, k:] < upper - 1e-6)
-    boundary = np.full(len(theta), Boundary.NONE, dtype=np.int8)
+    layout, (is_low, is_high) = objective.layout, objective.on_bounds(theta)
+    boundary, free = np.full(len(theta), "", dtype=object), ~(is_low | is_high)
     vanished = vanished_scales(objective, theta)
     if "effect" in vanished:
-        boundary[vanished["effect"]] = Boundary.NO_FIRM_EFFECT
+        boundary[vanished["effect"]] = "no_firm_effect"
     if "persistent" in vanished:
-        boundary[vanished["persistent"]] = Boundary.NO_PERSISTENT_INEFFICIENCY
-        boundary[vanished["persistent"] & vanished["effect"]] = Boundary.POOLED
+        boundary[vanished["persistent"]] = "no_persistent_inefficiency"
+        boundary[vanished["persistent"] & vanished["effect"]] = "pooled"
     if "serial" in layout:
-        boundary[~free[:, layout["serial"]]] = Boundary.UNIT_ROOT
+        boundary[~free[:, layout["serial"]]] = "unit_root"
     if "decay" in layout:
-        boundary[~free[:, layout["decay"]]] = Boundary.ABRUPT_DECAY
+        boundary[~free[:, layout["decay"]]] = "abrupt_decay"
     separated = _separated(layout, theta)
     if "scale" in separated:  # only its floor keeps the slopes from growing further
         separated["scale"] |= ~free[:, layout["scale"]]
     for name in separated.keys() - {"noise"}:
-        boundary[separated[name]] = Boundary.SEPARATION
+        boundary[separated[name]] = "separation"
     if "scale" in vanished:
-        boundary[vanished["scale"]] = Boundary.NO_TRANSIENT_INEFFICIENCY
+        boundary[vanished["scale"]] = "no_transient_inefficiency"
         free[vanished["scale"], layout.blocks["scale"].where] = False
     if "location" in layout:
-        _mark_truncated_normal(objective, theta, boundary, free)
-    noiseless = ~free[:, layout["noise"]] | separated.get("noise", False)
-    boundary[noiseless] = Boundary.NO_NOISE
-    boundary[~fits.residuals.any(axis=1)] = Boundary.EXACT_FIT
-    return boundary, free[:, k:]
-
-
-def _mark_truncated_normal(
-    objective: FrontierObjective, theta: NDArray, boundary: NDArray, free: NDArray
-) -> None:
-    layout = objective.layout
-    scale, location = layout["scale"], layout["location"]
-    if "decay" in layout:
-        boundary[~free[:, location]] = Boundary.NO_TRUNCATION
-    elif not layout.blocks["location"].role:
-        uncut = theta[:, location] * 2 * np.cosh(theta[:, scale]) > _UNCUT
-        boundary[uncut], free[uncut, location] = Boundary.NO_TRUNCATION, False
-    lower, upper = objective.limits("scale")
-    # The likelihood flattens toward sigma_u = 0, so an ascent stops short of it.
-    narrow, wide = theta[:, scale] < lower + np.log(10), theta[:, scale] > upper - 1e-6
-    boundary[narrow], boundary[wide] = Boundary.NO_SPREAD, Boundary.EXPONENTIAL
-    free[narrow, scale] = False
+        scale, location = layout["scale"], layout["location"]
+        if "decay" in layout:
+            boundary[~free[:, location]] = "no_truncation"
+        elif not layout.blocks["location"].role:
+            uncut = theta[:, location] * 2 * np.cosh(theta[:, scale]) > _UNCUT
+            boundary[uncut], free[uncut, location] = "no_truncation", False
+        # The likelihood flattens toward sigma_u = 0, so an ascent stops short of it.
+        narrow = theta[:, scale] < objective.lower[:, scale] + np.log(10)
+        boundary[narrow], free[narrow, scale] = "no_spread", False
+        boundary[is_high[:, scale]] = "exponential"
+    boundary[~free[:, layout["noise"]] | separated.get("noise", False)] = "no_noise"
+    boundary[objective.fits.scale <= NOISE_FLOOR] = "exact_fit"
+    return boundary, free[:, layout.n_terms :]
 
 
 def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
@@ -186,28 +153,22 @@ def _separated(layout: Layout, theta: NDArray) -> dict[str, NDArray]:
         noise, scale, mu, *_ = layout.variables(theta, derivatives=False)
         size = noise.exp() if name == "noise" else layout.distribution.mean(scale, mu)
         determinants = np.r_[sample.terms[:1], sample.determinants[block.role]]
-        gram = (
-            (determinants * (size.value > _VANISHED)[:, None])
-            @ determinants.T
-            / sample.n_rows
-        )
-        separated[name] = np.any(is_redundant(gram), axis=1)
+        gram = (determinants * (size.value > _VANISHED)[:, None]) @ determinants.T
+        separated[name] = np.any(is_redundant(gram / sample.n_rows), axis=1)
     return separated
 
 
 def warn_about_average(weights: NDArray, boundaries: NDArray, best: str | None) -> None:
     """Warn if many models ended on a limit, or the `best` shows no inefficiency."""
-    shares = np.bincount(boundaries, weights, minlength=len(Boundary))
     messages = [
-        f"Models with {shares[boundary]:.0%} of the weight are on a boundary. {text}"
-        for boundary, text in EXPLANATIONS.items()
-        if shares[boundary] >= _MUCH_WEIGHT
+        f"Models with {share:.0%} of the weight are on a boundary. {text}"
+        for name, text in EXPLANATIONS.items()
+        if (share := weights[boundaries == name].sum()) >= _MUCH_WEIGHT
     ]
-    if not messages and best == Boundary.NO_INEFFICIENCY.name.lower():
-        text = EXPLANATIONS[Boundary.NO_INEFFICIENCY]
+    if not messages and best == "no_inefficiency":
         messages.append(
-            f"For the best model: {text} The averaged sigma_u and efficiencies rest "
-            "on the prior, or on other models."
+            f"For the best model: {EXPLANATIONS[best]} The averaged sigma_u and "
+            "efficiencies rest on the prior, or on other models."
         )
     if messages:
         warn(" ".join(messages), BoundaryWarning)

@@ -1,28 +1,29 @@
 """Fit a stack of models and report them in the data's own units."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._fit.boundaries import Boundary, find_boundaries, vanished_scales
+from skssm.frontier._fit.boundaries import find_boundaries, vanished_scales
+from skssm.frontier._fit.curvature import invert
 from skssm.frontier._fit.nested import find_maxima
-from skssm.frontier._fit.newton import InverseCurvature, Optimum, maximize, newton_step
-from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._fit.restarts import Settings, has_few_rows
+from skssm.frontier._fit.newton import along_ridge, maximize, newton_step
+from skssm.frontier._fit.objective import (
+    FrontierObjective,
+    Settings,
+    least_squares_value,
+)
+from skssm.frontier._fit.restarts import has_few_rows
 from skssm.frontier._fit.sandwich import Expansion
 from skssm.frontier._fit.start import first_start
+from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.least_squares import LeastSquares, least_squares
-from skssm.frontier._model.parameters import (
-    SCALE_NAMES,
-    original_units,
-    reported_errors,
-    residual_unit,
-)
+from skssm.frontier._model.layout import SCALE_NAMES, Layout
+from skssm.frontier._model.least_squares import least_squares
+from skssm.frontier._model.parameters import reported_errors, with_jacobian
 from skssm.frontier._model.sample import Sample, weighted
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # A maximum must beat the model without inefficiency by this much log-likelihood, which
 # is more than rounding, to replace it.
@@ -33,31 +34,43 @@ _VALUE_TOL = 1e-4
 _OVERHEAD_ROWS = 600
 
 
-class Estimates(NamedTuple):
+class Fits(NamedTuple):
     """Results by model. Parameters are laid out as `original_units` returns them."""
 
-    values: NDArray
-    covariance: NDArray
+    estimates: NDArray
+    factors: NDArray  # (2, models, values, rank): A and B of the covariance A B'
     log_likelihood: NDArray  # with a prior, at the mode
     least_squares_log_likelihood: NDArray
     null_log_likelihood: NDArray  # without inefficiency; with a prior, least squares
-    log_posterior: NDArray  # with a prior only, like the next
+    log_posterior: NDArray  # of use with a prior only, like the next
     log_marginal_likelihood: NDArray
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
-    onward: NDArray  # with a prior, the theta from which to seek the maximum likelihood
+    objective: FrontierObjective
     expansion: Expansion  # of the likelihood that gave the covariance
 
     @property
     def std_errors(self) -> NDArray:
-        return np.sqrt(np.abs(np.diagonal(self.covariance, axis1=1, axis2=2)))
+        return np.sqrt(np.abs(np.vecdot(*self.factors)))
+
+    def covariance(self, weights: NDArray | float = 1.0) -> NDArray:
+        """Return the weighted sum of the models' covariances."""
+        left, right = self.factors
+        return np.tensordot(left.T * weights, right, ((0, 2), (2, 0)))
 
     @property
     def is_finite(self) -> NDArray:
         """Mark the models that did not diverge."""
         scores = self.log_likelihood + self.log_marginal_likelihood
-        return np.isfinite(np.c_[self.values, self.std_errors, scores]).all(axis=1)
+        return np.isfinite(np.c_[self.estimates, self.std_errors, scores]).all(axis=1)
+
+
+def information_criteria(log_likelihood: Any, n_parameters: Any, n_rows: float) -> dict:
+    return {
+        "bic": n_parameters * np.log(n_rows) - 2 * log_likelihood,
+        "aic": n_parameters * 2 - 2 * log_likelihood,
+    }
 
 
 def model_cost(sample: Sample, settings: Settings) -> float:
@@ -67,87 +80,79 @@ def model_cost(sample: Sample, settings: Settings) -> float:
         cost *= 8
     if sample.panel != "persistent":  # dozens of nodes for each row
         cost *= 60 if sample.panel == "four_component" else 20
-    elif sample.scalings or sample.is_serial:  # derivatives by row
+    elif sample.varies_by_row:  # derivatives by row
         cost *= 8
     if not settings.with_prior and has_few_rows(sample):  # several starts
         cost *= 5
     return cost
 
 
-def fit_models(sample: Sample, subsets: NDArray, settings: Settings) -> Estimates:
-    """Fit models of equal size, each a row of positions in ``sample.terms``."""
-    return fit_from(sample, least_squares(sample, subsets), settings)
-
-
 @np.errstate(all="ignore")  # trial steps may overflow; the solver rejects them
-def fit_from(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
-    """Fit the models whose least-squares fits these are."""
-    estimates = _fit(sample, fits, settings)
+def fit_models(
+    sample: Sample,
+    subsets: NDArray,
+    settings: Settings,
+    cutoff: NDArray | float = -np.inf,
+    target: NDArray | None = None,
+) -> Fits:
+    """Fit models of equal size, each a row of positions in ``sample.terms``.
+
+    `cutoff` is a log-likelihood too low for a model to matter. A `target` of shape
+    (models, rows) takes the place of the sample's.
+    """
+    fits = least_squares(sample, subsets, target)
+    result = _fit(FrontierObjective.around(fits, sample, settings), cutoff)
     if settings.distribution.has_scale and not settings.with_prior:
-        return _fall_back_on_null(estimates, sample, fits, settings)
-    return estimates
+        return _fall_back_on_null(result)
+    return result
 
 
-def _fit(sample: Sample, fits: LeastSquares, settings: Settings) -> Estimates:
-    objective = FrontierObjective.around(
-        fits, sample, settings.distribution, settings.with_prior
-    )
-    log_unit = np.log(residual_unit(fits, sample))
+def _fit(objective: FrontierObjective, cutoff: NDArray | float = -np.inf) -> Fits:
+    fits, layout, prior = objective.fits, objective.layout, objective.prior
+    sample, models, likelihood = layout.sample, objective.models, objective.likelihood
+    log_unit = np.log(fits.scale * abs(sample.target_scale))
     log_jacobian = sample.total_weight * log_unit
-    settings = settings._replace(cutoff=settings.cutoff + log_jacobian)
-    optimum = find_maxima(objective, fits, settings)
-    layout, theta = objective.layout, optimum.theta
-    boundary, free = find_boundaries(objective, fits, optimum)
+    if prior:  # which is about the same at the mode as at least squares
+        cutoff = cutoff + prior(np.zeros(layout.size), models).value
+    optimum = find_maxima(replace(objective, cutoff=cutoff + log_jacobian))
+    theta, peak = optimum.theta, optimum.value - log_jacobian
+    boundary, free = find_boundaries(objective, theta)
 
-    curvature = InverseCurvature.of(optimum.hessian, free)
-    values, jacobian = original_units(theta, fits, layout)
+    inverse, log_determinant, response = invert(optimum.hessian, free)
+    values, jacobian = with_jacobian(theta, fits, layout)
     if sample.panel != "persistent":
-        _report_panel(objective, fits, theta, values, jacobian)
-    spread = jacobian @ curvature.inverse
+        _report_panel(objective, theta, values, jacobian)
+    factors = np.array([jacobian @ inverse, jacobian])
     if sample.weights is not None:  # a weighted likelihood's curvature is no variance
-        influence = spread @ sample.sum_by_entity(objective.likelihood.scores(theta))
-        covariance = influence @ influence.mT
-    else:
-        covariance = spread @ jacobian.mT
+        scores = likelihood.scores(*likelihood.firm_terms(theta, models))
+        factors[1] = factors[0] @ (scores @ scores.mT)
 
-    peak = optimum.value - log_jacobian
-    log_likelihood, onward = peak, theta
-    log_posterior, log_marginal = np.zeros((2, len(peak)))
-    if objective.prior is not None:
-        height, onward = _without_prior(objective, fits, optimum)
-        log_likelihood = height - log_jacobian
-        log_volume = theta.shape[1] * LOG_ROOT_TWO_PI
-        log_marginal = peak + log_volume - curvature.log_determinant / 2
-        # A density of the coefficients in their own units, not in theta's.
-        log_scales = np.log(np.r_[1.0, sample.term_scaling.scale])[fits.subsets]
-        log_posterior = peak + (log_scales - log_unit[:, None]).sum(axis=1)
-    return Estimates(
-        values=values,
-        covariance=covariance,
-        log_likelihood=log_likelihood,
-        least_squares_log_likelihood=objective.least_squares_value - log_jacobian,
-        null_log_likelihood=objective.least_squares_value - log_jacobian,
-        log_posterior=log_posterior,
-        log_marginal_likelihood=log_marginal,
+    # A density of the coefficients in their own units, not in theta's.
+    log_slopes = np.log(np.abs(np.diag(sample.mappings["frontier"])))[fits.subsets]
+    log_volume = layout.size * LOG_ROOT_TWO_PI - log_determinant / 2
+    least_squares_log_likelihood = least_squares_value(fits, sample) - log_jacobian
+    return Fits(
+        estimates=values,
+        factors=factors,
+        log_likelihood=peak - (prior(theta, models).value if prior else 0),
+        least_squares_log_likelihood=least_squares_log_likelihood,
+        null_log_likelihood=least_squares_log_likelihood.copy(),
+        log_posterior=peak - (log_slopes + log_unit[:, None]).sum(axis=1),
+        log_marginal_likelihood=peak + log_volume,
         boundary=boundary,
         n_iter=optimum.n_iter,
         converged=optimum.converged,
-        onward=onward,
-        expansion=Expansion(objective.likelihood, optimum, curvature, jacobian),
+        objective=objective,
+        expansion=Expansion(likelihood, optimum, inverse, response, jacobian),
     )
 
 
 def _report_panel(
-    objective: FrontierObjective,
-    fits: LeastSquares,
-    theta: NDArray,
-    values: NDArray,
-    jacobian: NDArray,
+    objective: FrontierObjective, theta: NDArray, values: NDArray, jacobian: NDArray
 ) -> None:
     """Make vanished scales exactly zero, and put the intercept on the frontier."""
-    layout, sample = objective.layout, objective.layout.sample
-    columns = reported_errors(sample)
-    errors = values[:, 1 + layout.n_terms - sample.fit_intercept :]
+    fits, layout, sample = objective.fits, objective.layout, objective.layout.sample
+    columns, errors = reported_errors(sample), values[:, len(sample.terms) :]
     vanished = vanished_scales(objective, theta)
     for name, models in vanished.items():
         errors[models, columns[SCALE_NAMES[name]]] = 0
@@ -162,85 +167,65 @@ def _report_panel(
     # So far it is the mean firm's level under fixed effects, and otherwise too high by
     # the trace of u that a vanished sigma_u leaves.
     factor = 1.0 if sample.panel == "true_fixed" else -1.0 * vanished.get("scale", 0)
-    values[:, 0] += factor * mean * fits.scale * sample.target_scaling.scale
-
-
-def _without_prior(
-    posterior: FrontierObjective, fits: LeastSquares, mode: Optimum
-) -> tuple[NDArray, NDArray]:
-    """Return the log-likelihood at the mode, and a start for its own maximum."""
-    assert posterior.prior is not None
-    objective = replace(posterior, prior=None)
-    # At the mode the likelihood's derivatives are known without evaluating it.
-    value, gradient, hessian = posterior.prior(mode.theta)
-    step = newton_step(objective, mode.theta, -gradient, mode.hessian - hessian)
-    promising = mode.value - value > objective.least_squares_value
-    start = step.taken_from(mode.theta)
-    if not promising.all():
-        start[~promising] = first_start(objective, fits)[~promising]
-    return mode.value - value, start
+    values[:, 0] += factor * mean * fits.scale * sample.target_scale
 
 
 @np.errstate(all="ignore")
 def likelihood_maxima(
-    sample: Sample, subsets: NDArray, onward: NDArray, settings: Settings
+    sample: Sample, settings: Settings, subsets: NDArray, modes: NDArray, at: NDArray
 ) -> NDArray:
-    """Ascend on from the posterior modes, so that BIC and AIC keep their meaning."""
+    """Ascend on from the posterior modes, so that BIC and AIC keep their meaning.
+
+    `modes` may be padded on the right, and `at` has the log-likelihoods there.
+    """
     fits = least_squares(sample, subsets)
-    objective = FrontierObjective.around(fits, sample, settings.distribution, False)
-    start = onward[:, : objective.layout.size]
-    found = maximize(objective, start, settings.max_iter, max(settings.tol, _VALUE_TOL))
-    log_jacobian = sample.total_weight * np.log(residual_unit(fits, sample))
-    return np.maximum(found.value, objective.least_squares_value) - log_jacobian
+    settings = settings._replace(with_prior=False, tol=max(settings.tol, _VALUE_TOL))
+    objective = FrontierObjective.around(fits, sample, settings)
+    log_jacobian = sample.total_weight * np.log(fits.scale * abs(sample.target_scale))
+    floor, start = least_squares_value(fits, sample), first_start(objective)
+    promising = at + log_jacobian > floor
+    # An unchecked first step crosses the dips that would hold an ascent near the mode.
+    modes = modes[:, : start.shape[1]]
+    step, _, response = newton_step(objective, modes, *objective(modes)[1:])
+    start[promising] = along_ridge(modes, step, response)[promising]
+    return np.maximum(maximize(objective, start).value, floor) - log_jacobian
 
 
-def _fall_back_on_null(
-    estimates: Estimates, sample: Sample, fits: LeastSquares, settings: Settings
-) -> Estimates:
+def _fall_back_on_null(full: Fits) -> Fits:
     """Put in the model without inefficiency where it wins.
 
     Where there is no noise, put in its standard errors: the frontier then rests on a
     few rows, and its Hessian would claim almost perfect precision.
     """
-    plain = sample.without_inefficiency()
-    exact = estimates.boundary == Boundary.EXACT_FIT
-    noiseless = estimates.boundary == Boundary.NO_NOISE
+    objective, sample = full.objective, full.objective.layout.sample
+    normal = objective.settings._replace(distribution=DISTRIBUTIONS["normal"])
+    exact, noiseless = full.boundary == "exact_fit", full.boundary == "no_noise"
 
     def is_beaten() -> NDArray:
-        gain = estimates.log_likelihood - estimates.null_log_likelihood
+        gain = full.log_likelihood - full.null_log_likelihood
         return exact | (np.isfinite(gain) & (gain < _MARGIN))
 
-    is_least_squares = not (
-        plain.panel == "true_random" or plain.determinants or plain.is_serial
-    )
+    is_least_squares = Layout(sample, normal.distribution).n_errors == 1
     needed = is_beaten() | noiseless | (not is_least_squares)
     if not needed.any():
-        return estimates
-    normal = settings._replace(distribution=DISTRIBUTIONS["normal"], cutoff=-np.inf)
-    null = _fit(plain, fits.take(needed), normal)
+        return full
+    null = _fit(FrontierObjective.around(objective.fits.take(needed), sample, normal))
     if not is_least_squares:
-        estimates.null_log_likelihood[:] = null.log_likelihood
-    k = 1 + fits.subsets.shape[1] - sample.fit_intercept
-    covariance, beaten = estimates.covariance, is_beaten()
-    covariance[noiseless, :k] = covariance[noiseless, :, :k] = 0
-    covariance[noiseless, :k, :k] = null.covariance[noiseless[needed], :k, :k]
+        full.null_log_likelihood[:] = null.log_likelihood
+    beaten = is_beaten()
+    full.estimates[beaten] = null.estimates[beaten[needed]]
+    full.log_likelihood[beaten] = full.null_log_likelihood[beaten]
+    full.boundary[beaten & ~exact], full.converged[exact] = "no_inefficiency", True
 
-    columns, every = reported_errors(sample), np.arange(estimates.values.shape[1])
-    errors = [every[k:][columns[name]] for name in reported_errors(plain)]
-    places, models = np.concatenate([every[:k], *errors]), np.flatnonzero(beaten)
-    estimates.values[beaten] = covariance[beaten] = 0
-    estimates.values[np.ix_(models, places)] = null.values[beaten[needed]]
-    covariance[np.ix_(models, places, places)] = null.covariance[beaten[needed]]
-    estimates.log_likelihood[beaten] = estimates.null_log_likelihood[beaten]
-    estimates.boundary[beaten & ~exact] = Boundary.NO_INEFFICIENCY
-    estimates.converged[exact] = True
-    if not (beaten | noiseless).all():
-        return estimates
-    # The sandwich, which is taken of single models, follows the covariance.
-    own, rows = null.expansion.jacobian, places if beaten.all() else every[:k]
-    jacobian = np.zeros((len(own), len(every), own.shape[2]))
-    jacobian[:, rows] = own[:, : len(rows)]
-    return estimates._replace(expansion=null.expansion._replace(jacobian=jacobian))
+    is_coef = np.arange(full.estimates.shape[1]) < len(sample.terms)
+    of_null = (beaten[:, None] | np.outer(noiseless, is_coef))[..., None]
+    borrowed = np.zeros((*full.factors.shape[:-1], null.factors.shape[-1]))
+    borrowed[:, needed] = null.factors * of_null[needed]
+    factors = np.concatenate([np.where(of_null, 0, full.factors), borrowed], axis=-1)
+    expansion = full.expansion
+    if (beaten | noiseless).all():  # the sandwich, of a single model, follows suit
+        expansion = null.expansion._replace(jacobian=null.expansion.jacobian * of_null)
+    return full._replace(factors=factors, expansion=expansion)
 
 
 def needs_sandwich(sample: Sample, settings: Settings) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, null_space
 
-from skssm.frontier._fit.curvature import bounded_steps, invert
+from skssm.frontier._fit.curvature import bounded_steps
 from skssm.frontier._fit.objective import FrontierObjective
 from skssm.frontier._model.constraints import ROUNDING, LinearConstraints
 from skssm.frontier._model.least_squares import matvec
@@ -33,165 +33,119 @@ class Optimum(NamedTuple):
     n_iter: NDArray
     converged: NDArray
 
-    def take(self, problems: NDArray) -> "Optimum":
+    def take(self, problems: NDArray | slice) -> "Optimum":
         return Optimum(*(part[problems] for part in self))
 
-    def put(self, problems: NDArray, other: "Optimum") -> None:
+    def put(self, problems: NDArray, other: tuple) -> None:
         for kept, found in zip(self, other, strict=True):
             kept[problems] = found
 
 
-class InverseCurvature(NamedTuple):
-    """What follows from minus a stack of Hessians, made positive definite."""
+def along_ridge(theta: NDArray, step: NDArray, response: NDArray) -> NDArray:
+    """Take a step along the ridge, which is straight in the scales, not their logs.
 
-    inverse: NDArray  # with zeros for the parameters that are not free
-    log_determinant: NDArray  # over the others
-    response: NDArray  # of the block's optimum to the parameters after it
-
-    @classmethod
-    def of(cls, hessian: NDArray, free: NDArray) -> "InverseCurvature":
-        """`free` has a column for each parameter after the block."""
-        return cls(*invert(np.ascontiguousarray(hessian), free))
-
-
-class NewtonStep(NamedTuple):
-    direction: NDArray
-    gain: NDArray  # what the unshortened Newton step promises
-    response: NDArray  # of the block's optimum to the log scales; else zero
-
-    def taken_from(self, theta: NDArray) -> NDArray:
-        """Follow the ridge, which is straight in the scales, not their logarithms."""
-        size = self.response.shape[1]
-        move = self.direction[:, size:]
-        end = theta + self.direction
-        end[:, :size] += matvec(self.response, np.expm1(move.clip(max=_MAX_LOG)) - move)
-        return end
+    `response` is that of the block's optimum to the log scales, and otherwise zero.
+    """
+    k, end = response.shape[1], theta + step
+    logs = np.minimum(step[..., k:], _MAX_LOG)
+    end[..., :k] += matvec(response, np.expm1(logs) - logs)
+    return end
 
 
 def maximize(
-    objective: FrontierObjective,
-    start: NDArray,
-    max_iter: int,
-    tol: float,
-    leaders: NDArray | None = None,
-    cutoffs: NDArray | float = -np.inf,
+    objective: FrontierObjective, start: NDArray, leaders: NDArray | None = None
 ) -> Optimum:
     """Ascend from each start until the next step would gain less than `tol`.
 
     Each iteration evaluates every unfinished problem once, whether it is taking a new
     step or backtracking; finished problems leave the stack. `leaders` gives, for each
     problem, the one whose height it must be able to reach to be worth going on with.
-    Of a problem that ends below its entry in `cutoffs`, only the height is wanted.
     """
-    n, d = start.shape
-    best = Optimum(
-        theta=start.copy(),
-        value=np.full(n, -np.inf),
-        hessian=np.tile(-np.eye(d), (n, 1, 1)),
-        n_iter=np.zeros(n, dtype=int),
-        converged=np.zeros(n, dtype=bool),
-    )
-    active, trial, cutoffs = np.arange(n), start, np.broadcast_to(cutoffs, n)
+    (n, d), settings, precision = start.shape, objective.settings, objective.precision
+    value, hessian = np.full(n, -np.inf), np.zeros((n, d, d)) - np.eye(d)
+    best = Optimum(start.copy(), value, hessian, np.zeros(n, int), np.zeros(n, bool))
+    active, theta, trial = np.arange(n), start, start
     gradient, direction = np.zeros((2, n, d))
-    for _ in range(max_iter):
-        accepted, hessian = _try(objective, trial, best, active, gradient, direction)
-        theta, value = best.theta[active], best.value[active]
-        step = newton_step(objective, theta, gradient, hessian)
-        direction = np.where(accepted[:, None], step.direction, direction / 4)
-        trial, gain = step._replace(direction=direction).taken_from(theta), step.gain
+    for n_iter in range(1, settings.max_iter + 1):
+        before = theta, value, gradient, hessian
+        enough = value + 1e-4 * np.vecdot(gradient, direction) - precision
+        theta, value, gradient, hessian = now = trial, *objective(trial)
+        accepted = (value >= enough) & np.isfinite(value + hessian.sum(axis=(1, 2)))
+        if not accepted.all():
+            for new, old in zip(now, before, strict=True):
+                new[~accepted] = old[~accepted]
+        step, gain, response = newton_step(objective, theta, gradient, hessian)
+        direction = np.where(accepted[:, None], step, direction / 4)
+        trial = along_ridge(theta, direction, response)
+
         length = np.abs(direction).max(axis=1)
         foreseen = (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
-        foreseen &= value < cutoffs[active]
-        arrived = accepted & (foreseen | (gain < max(tol, objective.precision / 100)))
-        stalled = ~accepted & ~(np.vecdot(gradient, direction) > tol / 100)
+        # More parameters than two scales make ridges, on which steps predict badly.
+        foreseen &= (value < objective.cutoff) & (objective.layout.n_errors <= 2)
+        arrived = accepted & (foreseen | (gain < max(settings.tol, precision / 100)))
+        stalled = ~(accepted | (np.vecdot(gradient, direction) > settings.tol / 100))
+        best.value[active] = value
         ahead = -np.inf if leaders is None else best.value[leaders[active]]
-        pruned = objective.is_pruned(theta, value, gain, ahead)
-        going = ~(arrived | stalled | pruned)
+        ended = arrived | objective.is_pruned(theta, value, gain, ahead)
+        going = ~(ended | stalled) & (n_iter < settings.max_iter)
         if going.all():
             continue
-        best.converged[active] = arrived | pruned | stalled & (gain < _STALLED_GAIN)
         # A last step this short needs no check, and doubles the correct digits.
         last = arrived & (foreseen | (length < 1e-2))
-        best.theta[active[last]] = trial[last]
-        best.value[active[last]] += gain[last]
+        theta[last], value[last] = trial[last], (value + gain)[last]
+        converged = ended | stalled & (gain < _STALLED_GAIN)
+        best.put(active, (theta, value, hessian, n_iter, converged))
         if not going.any():
             break
-        active, trial = active[going], trial[going]
-        gradient, direction = gradient[going], direction[going]
+        state = active, theta, trial, value, gradient, hessian, direction
+        active, theta, trial, value, gradient, hessian, direction = (
+            part[going] for part in state
+        )
         objective = objective.take(going)
     return best
 
 
-def _try(
-    objective: FrontierObjective,
-    theta: NDArray,
-    best: Optimum,
-    active: NDArray,
-    gradient: NDArray,
-    direction: NDArray,
-) -> tuple[NDArray, NDArray]:
-    """Move to `theta` where it gains enough, updating `best` and `gradient`.
-
-    Returns which problems moved, and the Hessians where they all now are.
-    """
-    value, new_gradient, hessian = objective(theta)
-    enough = best.value[active] + 1e-4 * np.vecdot(gradient, direction)
-    finite = np.isfinite(value + np.einsum("pij->p", hessian))
-    accepted = finite & (value >= enough - objective.precision)
-    moved = active[accepted]
-    best.theta[moved] = theta[accepted]
-    best.value[moved] = value[accepted]
-    best.n_iter[active] += 1
-    gradient[accepted] = new_gradient[accepted]
-    # The Hessians are the largest arrays, and few steps are refused.
-    hessian[~accepted] = best.hessian[active[~accepted]]
-    best.hessian[active] = hessian
-    return accepted, hessian
-
-
 def newton_step(
     objective: FrontierObjective, theta: NDArray, gradient: NDArray, hessian: NDArray
-) -> NewtonStep:
-    """Return Newton's step, shortened to keep within the bounds and a safe length."""
-    gradient, hessian, gram = map(
-        np.ascontiguousarray, (gradient, hessian, objective.gram)
-    )
-    problems = theta, gradient, hessian, gram, *objective.bounds
-    if objective.constraints is None:
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return what `bounded_steps` does, with the response that `along_ridge` takes."""
+    k, constraints = objective.layout.n_terms, objective.constraints
+    errors = (part[:, k:] for part in (theta, objective.lower, objective.upper))
+    problems = gradient, hessian, objective.fits.gram[objective.models], *errors
+    if constraints is None:
         step, gain, response = bounded_steps(*problems)
     else:
-        steps = map(partial(_constrained_step, objective.constraints), *problems)
+        steps = map(partial(_constrained_step, constraints), theta[:, :k], *problems)
         step, gain, response = map(np.array, zip(*steps, strict=True))
-    return NewtonStep(step, gain, response * objective.is_log_scale)
+    return step, gain, response * objective.layout.is_log_scale
 
 
 def _constrained_step(
     constraints: LinearConstraints,
-    theta: NDArray,
+    coef: NDArray,
     gradient: NDArray,
     hessian: NDArray,
     gram: NDArray,
-    *bounds: NDArray,
+    *errors: NDArray,
 ) -> tuple[NDArray, float, NDArray]:
     """Return one problem's step, in two legs that each gain and stay feasible.
 
     The first goes to the block's constrained optimum. The second is Newton's step in
     all parameters, along the constraints that bind there, until it meets another.
     """
-    k, first = len(gram), np.zeros_like(theta)
+    k, first = len(gram), np.zeros_like(gradient)
     curvature = _DAMPING * gram - hessian[:k, :k]
     free = np.linalg.solve(curvature, gradient[:k])
-    change, binding = constraints.project(theta[:k] + free, curvature)
+    change, binding = constraints.project(coef + free, curvature)
     first[:k] = free + change
     onward = gradient + hessian @ first
 
     face = null_space(binding) if len(binding) else np.eye(k)
-    basis = block_diag(face, np.eye(len(theta) - k))
-    reduced = theta @ basis, onward @ basis, basis.T @ hessian @ basis
-    problem = *reduced, face.T @ gram @ face, *bounds
+    basis = block_diag(face, np.eye(len(gradient) - k))
+    problem = onward @ basis, basis.T @ hessian @ basis, face.T @ gram @ face, *errors
     step, gain, response = bounded_steps(*(part[None] for part in problem))
     second = basis @ step[0]
-    room = constraints.slack((theta + first)[:k]).clip(0) + ROUNDING
+    room = constraints.slack(coef + first[:k]).clip(0) + ROUNDING
     excess = np.max(constraints.matrix @ -second[:k] / room, initial=1)
     # A curved step could leave the constraints, so only the other coefficients bend.
     response = face @ response[0]

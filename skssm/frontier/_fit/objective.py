@@ -1,19 +1,20 @@
 """What a fit maximizes: the likelihood within its bounds, with or without a prior."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._fit.prior import Prior, unit_free_prior
 from skssm.frontier._model.constraints import LinearConstraints
+from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.distributions import Distribution
-from skssm.frontier._model.layout import MIN_SIGMA_V, Layout
+from skssm.frontier._model.layout import MIN_SIGMA_V, SCALE_NAMES, Layout
 from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample, weighted
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 # Limits on the scales, relative to the least-squares residuals. Beyond them the
 # likelihood is so flat in a logarithm that Newton's method only creeps.
@@ -41,126 +42,102 @@ FAR_BEHIND = 25.0
 _QUADRATURE_PRECISION = 1e-8
 
 
+class Settings(NamedTuple):
+    distribution: Distribution
+    standard_errors: str
+    with_prior: bool
+    max_iter: int
+    tol: float
+    with_nested: bool = True  # whether to check each fit against those nested in it
+
+
 @dataclass(frozen=True)
 class FrontierObjective:
-    """The solver's view of a stack of models."""
+    """The solver's view of a stack of problems, of which a model may have several."""
 
+    fits: LeastSquares
+    layout: Layout
+    settings: Settings
     likelihood: Likelihood
     prior: Prior | None
-    gram: NDArray  # the metric of a step in the coefficients
-    bounds: tuple[NDArray, NDArray]  # on the errors' parameters: (models, errors) each
-    least_squares_value: NDArray
-    wrong_skew: NDArray  # whether the residuals' skew, or firm effects, speak against u
-    to_beat: NDArray  # an ascent that cannot reach this value is pruned
     constraints: LinearConstraints | None  # on the coefficients; all starts obey them
+    # The rest are by problem.
+    models: NDArray  # positions in `fits`
+    lower: NDArray  # bounds on theta, like the next
+    upper: NDArray
+    null_peak: NDArray  # the height of a known local maximum at sigma_u = 0, or -inf
+    cutoff: NDArray  # below this value only the height is wanted, and from one start
+    to_beat: NDArray  # an ascent that cannot reach this value is pruned
 
     @classmethod
     def around(
-        cls,
-        fits: LeastSquares,
-        sample: Sample,
-        distribution: Distribution,
-        with_prior: bool,
+        cls, fits: LeastSquares, sample: Sample, settings: Settings
     ) -> "FrontierObjective":
-        likelihood = Likelihood.around(fits, sample, distribution)
+        layout = Layout(sample, settings.distribution, fits.subsets.shape[1])
         constraints = sample.constraints and sample.constraints.on_changes(
             fits.subsets[0], fits.coef[0], fits.scale[0]
         )
-        return cls(
-            likelihood=likelihood,
-            prior=unit_free_prior(fits, likelihood.layout) if with_prior else None,
-            gram=fits.gram,
-            bounds=_bounds(likelihood.layout, fits.scale),
-            least_squares_value=_least_squares_value(fits.residuals, sample),
-            wrong_skew=_is_wrong_skew(fits.residuals, sample),
-            to_beat=np.full(len(fits.scale), -np.inf),
-            constraints=constraints,
-        )
+        prior = unit_free_prior(fits, layout) if settings.with_prior else None
+        by_model = fits, layout, settings, Likelihood(fits, layout), prior, constraints
+        models, never = np.arange(len(fits.scale)), np.full(len(fits.scale), -np.inf)
+        peak = never if prior else _null_peak(fits, layout)
+        return cls(*by_model, models, *_bounds(layout, fits.scale), peak, never, never)
 
     def __call__(self, theta: NDArray) -> Evaluation:
-        result = self.likelihood(theta)
+        result = self.likelihood(theta, self.models)
         if self.prior is not None:
-            for total, part in zip(result, self.prior(theta), strict=True):
+            for total, part in zip(result, self.prior(theta, self.models), strict=True):
                 total += part
         return result
 
-    def take(self, models: NDArray) -> "FrontierObjective":
-        return FrontierObjective(
-            self.likelihood.take(models),
-            None if self.prior is None else self.prior.take(models),
-            self.gram[models],
-            (self.bounds[0][models], self.bounds[1][models]),
-            self.least_squares_value[models],
-            self.wrong_skew[models],
-            self.to_beat[models],
-            self.constraints,
-        )
-
-    @property
-    def layout(self) -> Layout:
-        return self.likelihood.layout
-
-    @property
-    def is_log_scale(self) -> NDArray:
-        return self.layout.is_log_scale[self.layout.n_terms :]
+    def take(self, problems: NDArray) -> "FrontierObjective":
+        names = "models", "lower", "upper", "null_peak", "cutoff", "to_beat"
+        return replace(self, **{name: getattr(self, name)[problems] for name in names})
 
     @property
     def precision(self) -> float:
         """The error in a value, within which a step may seem to lose."""
-        return _QUADRATURE_PRECISION * (self.layout.sample.panel != "persistent")
+        return _QUADRATURE_PRECISION * (self.layout.panel != "persistent")
+
+    @property
+    def margin(self) -> float:
+        """By how much a maximum must beat another, so that rounding never chooses."""
+        return 10 * self.settings.tol + self.precision
 
     def limits(self, name: str) -> tuple[NDArray, NDArray]:
         """Return the bounds on a block's constant."""
-        at = self.layout[name] - self.layout.n_terms
-        return self.bounds[0][:, at], self.bounds[1][:, at]
+        return self.lower[:, self.layout[name]], self.upper[:, self.layout[name]]
 
     def clip(self, theta: NDArray) -> NDArray:
-        k = self.layout.n_terms
-        return np.concatenate([theta[:, :k], theta[:, k:].clip(*self.bounds)], axis=1)
+        return theta.clip(self.lower, self.upper)
+
+    def on_bounds(self, theta: NDArray) -> tuple[NDArray, NDArray]:
+        """Mark the parameters that are on their lower, and on their upper, bound."""
+        return theta < self.lower + 1e-6, theta > self.upper - 1e-6
 
     def holding(self, values: NDArray) -> "FrontierObjective":
         """Hold the parameters at these values of theta, except where they are NaN."""
-        values = values[:, self.layout.n_terms :]
-        lower, upper = np.where(np.isnan(values), self.bounds, values)
-        return replace(self, bounds=(lower, upper))
+        lower, upper = np.where(np.isnan(values), (self.lower, self.upper), values)
+        return replace(self, lower=lower, upper=upper)
 
     def is_held(self, name: str) -> NDArray:
         return np.equal(*self.limits(name))
-
-    def with_noise_floor(self, log_sigma_v: NDArray) -> "FrontierObjective":
-        lower, upper = self.bounds[0].copy(), self.bounds[1]
-        lower[:, 0] = np.maximum(lower[:, 0], log_sigma_v)
-        return replace(self, bounds=(lower, upper))
-
-    @property
-    def peaks_at_least_squares(self) -> NDArray:
-        """Mark the models for which sigma_u = 0 is known to be a local maximum."""
-        layout = self.layout
-        plain = layout.size - layout.n_terms == 2 and "scale" in layout
-        return self.wrong_skew & (
-            plain and layout.sample.fit_intercept and self.prior is None
-        )
-
-    def heads_for_least_squares(self, theta: NDArray, value: NDArray) -> NDArray:
-        """Mark ascents toward that maximum, which they would only ever creep up on."""
-        heading = self.peaks_at_least_squares & (value < self.least_squares_value)
-        limit = _log_firm_scale(_PRUNING_SIGMA_U, self.layout.sample)
-        return heading & (theta[:, -1] < limit)
 
     def is_pruned(
         self, theta: NDArray, value: NDArray, gain: NDArray, ahead: NDArray | float
     ) -> NDArray:
         """Mark the ascents that cannot reach a known maximum, or `ahead`."""
-        gap = _PRUNING_GAP if self.layout.sample.n_rows >= FEW_ROWS else FAR_BEHIND
-        reach = value + _PRUNING_GAINS * gain + gap
-        behind = reach < np.maximum(self.to_beat, ahead)
-        return behind | self.heads_for_least_squares(theta, value)
+        sample = self.layout.sample
+        gap = _PRUNING_GAP if sample.n_rows >= FEW_ROWS else FAR_BEHIND
+        behind = value + _PRUNING_GAINS * gain + gap < np.maximum(self.to_beat, ahead)
+        # An ascent would only ever creep up on the maximum at sigma_u = 0.
+        is_small = theta[:, -1] < _log_firm_scale(_PRUNING_SIGMA_U, sample)
+        return behind | is_small & (value < self.null_peak)
 
 
-def _least_squares_value(residuals: NDArray, sample: Sample) -> NDArray:
+def least_squares_value(fits: LeastSquares, sample: Sample) -> NDArray:
     """Return the normal log-likelihood; under fixed effects, that within firms."""
-    squares = np.vecdot(weighted(residuals, sample.weights), residuals)
-    count = sample.total_weight
+    squares, count = sample.n_rows * (fits.scale > NOISE_FLOOR), sample.total_weight
     variance = np.maximum(squares / count, 1)  # an exact fit has the unit as its floor
     value = -count * (LOG_ROOT_TWO_PI + np.log(variance) / 2) - squares / variance / 2
     if sample.panel == "true_fixed":
@@ -168,27 +145,28 @@ def _least_squares_value(residuals: NDArray, sample: Sample) -> NDArray:
     return value
 
 
-def _is_wrong_skew(residuals: NDArray, sample: Sample) -> NDArray:
-    """Mark where the likelihood falls as sigma_u leaves zero."""
-    scaled = weighted(residuals, sample.weights)
-    if not sample.shares_inefficiency:
-        return np.einsum("mr,mr,mr->m", scaled, residuals, residuals) >= 0
-    sums = sample.firms.sum(residuals)
-    between = np.vecdot(weighted(sums, sample.firm_weights), sums)
-    return between <= np.vecdot(scaled, residuals)
+def _null_peak(fits: LeastSquares, layout: Layout) -> NDArray:
+    """Return least squares' height where the likelihood falls as sigma_u leaves 0."""
+    sample, is_wrong = layout.sample, fits.skew >= 0
+    if sample.shares_inefficiency:  # then u shows in firm effects, not in the skew
+        sums = sample.firms.sum(fits.residuals)
+        is_wrong = np.vecdot(weighted(sums, sample.firm_weights), sums) <= sample.n_rows
+    is_wrong &= layout.n_errors == 2 and "scale" in layout and sample.fit_intercept
+    return np.where(is_wrong, least_squares_value(fits, sample), -np.inf)
 
 
 def _log_firm_scale(sigma: float, sample: Sample) -> float:
     """Shrink a limit on a scale as the noise in a firm's mean residual shrinks."""
-    return np.log(sigma / np.sqrt(sample.firms.sizes[-1]))
+    return np.log(sigma / sample.firms.sizes[-1] ** 0.5)
 
 
 def _bounds(layout: Layout, scale: NDArray) -> tuple[NDArray, NDArray]:
     sample = layout.sample
     upper = np.full((len(scale), layout.size), np.inf)
     lower = -upper
-    upper[:, layout.is_log_scale] = np.log(MAX_SIGMA)
-    lower[:, layout.is_log_scale] = _log_firm_scale(_MIN_FIRM_SIGMA, sample)
+    for name in SCALE_NAMES.keys() & layout.blocks:
+        lower[:, layout[name]] = _log_firm_scale(_MIN_FIRM_SIGMA, sample)
+        upper[:, layout[name]] = np.log(MAX_SIGMA)
     lower[:, layout["noise"]] = np.log(np.maximum(MIN_SIGMA_V, NOISE_FLOOR / scale))
     if "scale" in layout:
         lower[:, layout["scale"]] = np.log(_MIN_SIGMA_U)
@@ -196,12 +174,12 @@ def _bounds(layout: Layout, scale: NDArray) -> tuple[NDArray, NDArray]:
             lower[:, layout["scale"]] = _log_firm_scale(_MIN_SIGMA_U, sample)
     if "location" in layout:
         upper[:, layout["scale"]] = np.log(_MAX_TRUNCATED_SIGMA_U)
-    if sample.is_serial:
+    if "serial" in layout:
         upper[:, layout["serial"]] = np.arctanh(_MAX_RHO)
         lower[:, layout["serial"]] = -np.arctanh(_MAX_RHO)
-    if sample.ages is not None:
+    if "decay" in layout and sample.ages is not None:
         upper[:, layout["decay"]] = _MAX_LOG_EXPOSURE / np.abs(sample.ages).max()
         lower[:, layout["decay"]] = -upper[:, layout["decay"]]
         if "location" in layout:
             upper[:, layout["location"]] = _MAX_LOCATION
-    return lower[:, layout.n_terms :], upper[:, layout.n_terms :]
+    return lower, upper

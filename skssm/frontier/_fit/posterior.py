@@ -4,24 +4,23 @@ They come from the posterior under the unit-free prior. Draws round the maximum 
 likelihood would not do: on a boundary they have no spread.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from skssm.frontier._fit.boundaries import Boundary
-from skssm.frontier._fit.estimate import Estimates, Settings
-from skssm.frontier._fit.newton import InverseCurvature, Optimum, maximize, newton_step
-from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.curvature import invert
+from skssm.frontier._fit.estimate import Fits
+from skssm.frontier._fit.newton import Optimum, along_ridge, maximize, newton_step
+from skssm.frontier._fit.objective import FrontierObjective, Settings
+from skssm.frontier._fit.prior import unit_free_prior
 from skssm.frontier._fit.start import first_start
-from skssm.frontier._model.least_squares import LeastSquares, least_squares, matvec
-from skssm.frontier._model.parameters import (
-    count_reported_errors,
-    draws_in_original_units,
-)
+from skssm.frontier._model.kernel import log_cdf
+from skssm.frontier._model.least_squares import least_squares, matvec
+from skssm.frontier._model.parameters import original_units
 from skssm.frontier._model.sample import Sample
-from skssm.frontier._model.truncated_normal import log_cdf
 
 # With fewer draws, a 95% interval's ends are visibly rough. A large sample leaves its
 # parameters little uncertainty, so there the draws fall toward the minimum.
@@ -75,98 +74,86 @@ def covariance_root(covariance: NDArray) -> NDArray:
     return vectors.mT * (signs * np.sqrt(values.clip(0)))[..., None]
 
 
-def draw_from_one(
-    sample: Sample, fits: LeastSquares, settings: Settings, maximum: Estimates
-) -> dict[str, NDArray] | None:
+@np.errstate(all="ignore")
+def draw_from_one(maximum: Fits) -> dict[str, NDArray] | None:
     """Return draws from one model, or None if it has no efficiencies to serve."""
+    objective, top = maximum.objective, maximum.expansion.optimum
+    sample, settings = objective.layout.sample, objective.settings
     if not settings.distribution.one_sided:
         return None
-    counts = np.array([_count_draws(sample, settings)])
-    return _joined([_draw(sample, fits, settings, counts, maximum)])
+    prior = unit_free_prior(objective.fits, objective.layout)
+    objective = replace(
+        objective,
+        settings=settings._replace(tol=_MODE_TOL),
+        prior=prior,
+        null_peak=np.array([-np.inf]),
+    )
+    counts, gain = np.array([_count_draws(sample, settings)]), np.array([np.inf])
+    if not maximum.boundary[0]:  # the likelihood's maximum spares most of the search
+        _, gradient, hessian = prior(top.theta, objective.models)
+        hessian += top.hessian
+        step, gain, response = newton_step(objective, top.theta, gradient, hessian)
+        mode = top._replace(
+            theta=along_ridge(top.theta, step, response), hessian=hessian
+        )
+    if not gain < _MODE_TOL:
+        start = mode.theta if gain < _FAR_FROM_MODE else first_start(objective)
+        mode = maximize(objective, start)
+    return _joined([_draw(objective, mode, counts)], sample)
 
 
+@np.errstate(all="ignore")
 def draw_over_models(
     sample: Sample, settings: Settings, terms: NDArray, weights: NDArray
 ) -> dict[str, NDArray] | None:
     """Likewise, from weighted models whose terms are the rows of a mask."""
     if not settings.distribution.one_sided:
         return None
+    settings = settings._replace(with_prior=True, tol=_MODE_TOL)
     models, counts = resample(weights, _count_draws(sample, settings))
     sizes, parts = terms[models].sum(axis=1), []
     for size in np.unique(sizes):
         chosen = sizes == size
         subsets = np.nonzero(terms[models[chosen]])[1].reshape(chosen.sum(), size)
         fits = least_squares(sample, subsets)
-        parts.append(_draw(sample, fits, settings, counts[chosen]))
-    return _joined(parts)
+        objective = FrontierObjective.around(fits, sample, settings)
+        mode = maximize(objective, first_start(objective))
+        parts.append(_draw(objective, mode, counts[chosen]))
+    return _joined(parts, sample)
 
 
-def _joined(parts: list[tuple[NDArray, NDArray, NDArray]]) -> dict[str, NDArray]:
-    weights, coef, errors = map(np.concatenate, zip(*parts, strict=True))
+def _joined(parts: list[tuple[NDArray, NDArray]], sample: Sample) -> dict[str, NDArray]:
+    weights, values = map(np.concatenate, zip(*parts, strict=True))
+    coef, errors = map(np.copy, np.hsplit(values, [len(sample.terms)]))
     return {"weight": weights / weights.sum(), "coef": coef, "errors": errors}
 
 
-@np.errstate(all="ignore")
 def _draw(
-    sample: Sample,
-    fits: LeastSquares,
-    settings: Settings,
-    counts: NDArray,
-    maxima: Estimates | None = None,
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Draw about `counts` times from each model, with weights that sum to that.
-
-    The likelihood's `maxima`, where they are known, spare most of the search.
-    """
-    objective = FrontierObjective.around(fits, sample, settings.distribution, True)
-    mode = _find_mode(objective, fits, settings, maxima)
-    inflation = sample.weight_effect
-    skewed = _count_on_frontier(objective, mode.theta) < _FEW_ON_FRONTIER
-    if not skewed.any():
-        deviates = _cycled(normal_deviates(counts.sum(), mode.theta.shape[1]), counts)
-        curvature, root = _laplace(objective, mode, inflation)
-        theta = _displaced(objective, mode, curvature, deviates @ root)
-        weights = 1.0 * (np.arange(counts.max()) < counts[:, None])
-    else:
-        theta, weights = _by_importance(objective, fits, mode, counts, inflation)
-    values = draws_in_original_units(theta, fits, objective.layout)
-    models, _ = kept = np.nonzero(weights)
-    n_errors, first = count_reported_errors(sample), int(sample.fit_intercept)
-    coef, errors = np.split(values[kept], [-n_errors], axis=1)
-    padded = np.zeros((len(coef), len(sample.terms)))
-    padded[:, 0] = coef[:, 0]
-    np.put_along_axis(padded, fits.subsets[models, first:], coef[:, 1:], axis=1)
-    return weights[kept], padded, errors
-
-
-def _find_mode(
-    objective: FrontierObjective,
-    fits: LeastSquares,
-    settings: Settings,
-    maxima: Estimates | None,
-) -> Optimum:
-    if maxima is not None and (maxima.boundary == Boundary.NONE).all():
-        assert objective.prior is not None
-        top = maxima.expansion.optimum
-        _, gradient, hessian = objective.prior(top.theta)
-        hessian = hessian + top.hessian
-        step = newton_step(objective, top.theta, gradient, hessian)
-        start = step.taken_from(top.theta)
-        if (step.gain < _MODE_TOL).all():
-            return top._replace(theta=start, hessian=hessian)
-        if (step.gain < _FAR_FROM_MODE).all():
-            return maximize(objective, start, settings.max_iter, _MODE_TOL)
-    start = first_start(objective, fits)
-    return maximize(objective, start, settings.max_iter, _MODE_TOL)
-
-
-def _count_on_frontier(objective: FrontierObjective, theta: NDArray) -> NDArray:
-    """Guess how many draws of u are within the noise of zero."""
+    objective: FrontierObjective, mode: Optimum, counts: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Draw about `counts` times from each model, with weights that sum to that."""
     layout, sample = objective.layout, objective.layout.sample
-    ratio = np.exp(theta[:, layout["noise"]] - theta[:, layout["scale"]])
-    if sample.shares_inefficiency:
-        return ratio * np.sum(sample.firms.sizes**-0.5)
-    return ratio * sample.n_rows
+    free = np.ones((len(counts), layout.n_errors), dtype=bool)
+    inverse, _, response = invert(mode.hessian, free)
+    root = covariance_root(sample.weight_effect * inverse)
+    # About this many draws of u are within the noise of zero.
+    ratio = np.exp(mode.theta[:, layout["noise"]] - mode.theta[:, layout["scale"]])
+    n_draws = sample.firms.sizes**-0.5 if sample.shares_inefficiency else sample.n_rows
+    if is_skewed := (ratio * np.sum(n_draws) < _FEW_ON_FRONTIER).any():
+        tries = np.maximum(_OVERSAMPLING * counts, _MIN_PROPOSALS)
+        deviates, log_proposal = _propose(objective, mode.theta, root, tries)
+    else:
+        deviates = _cycled(normal_deviates(counts.sum(), layout.size), counts)
+    steps = objective.clip(mode.theta + (deviates @ root).swapaxes(0, 1)) - mode.theta
+    # This shear, that of a Newton step, leaves the density of the draws unchanged.
+    theta = along_ridge(mode.theta, steps, response * layout.is_log_scale).swapaxes(
+        0, 1
+    )
+    weights = 1.0 * (np.arange(theta.shape[1]) < counts[:, None])
+    if is_skewed:
+        weights = _importance_weights(objective, theta, log_proposal, tries, counts)
+    values = original_units(theta, objective.fits, layout)
+    return weights[weights > 0], values[weights > 0]
 
 
 def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
@@ -175,53 +162,22 @@ def _cycled(deviates: NDArray, counts: NDArray) -> NDArray:
     return deviates[(first[:, None] + np.arange(counts.max())) % len(deviates)]
 
 
-def _laplace(
-    objective: FrontierObjective, mode: Optimum, inflation: float
-) -> tuple[InverseCurvature, NDArray]:
-    """Return the curvature at the mode, and a root of the covariance that it gives."""
-    curvature = InverseCurvature.of(
-        mode.hessian, np.full(objective.bounds[0].shape, True)
-    )
-    return curvature, covariance_root(inflation * curvature.inverse)
-
-
-def _displaced(
-    objective: FrontierObjective,
-    mode: Optimum,
-    curvature: InverseCurvature,
-    steps: NDArray,
-) -> NDArray:
-    """Take steps from the mode: (models, draws, parameters)."""
-    k = objective.layout.n_terms
-    center, (lower, upper) = mode.theta[:, None], objective.bounds
-    errors = np.clip(center[..., k:] + steps[..., k:], lower[:, None], upper[:, None])
-    # As in a Newton step, the frontier follows the scales, not their logarithms. This
-    # shear leaves the density of the draws unchanged.
-    logs = (errors - center[..., k:]) * objective.is_log_scale
-    shift = (np.expm1(logs) - logs) @ curvature.response.mT
-    return np.concatenate([center[..., :k] + steps[..., :k] + shift, errors], axis=-1)
-
-
 def _propose(
-    objective: FrontierObjective,
-    fits: LeastSquares,
-    mode: Optimum,
-    tries: NDArray,
-    inflation: float,
+    objective: FrontierObjective, mode: NDArray, root: NDArray, tries: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Return draws with longer tails than Laplace's, and their log densities.
+    """Return deviates with longer tails than the normal's, and their log densities.
 
     Above the best firms, nothing holds the frontier down but the growth of every u.
     So its level gets an exponential tail, and the rest a t distribution.
     """
     layout, freedom = objective.layout, _DEGREES_OF_FREEDOM
-    curvature, root = _laplace(objective, mode, inflation)
-    lift = np.zeros(mode.theta.shape)
-    lift[:, : layout.n_terms] = fits.lift
-    axis = matvec(root, lift) / np.vecdot(root, root)  # of that level, among deviates
+    # The direction of that level, among the deviates.
+    axis = matvec(root[..., : layout.n_terms], objective.fits.lift) / np.vecdot(
+        root, root
+    )
     length = np.sqrt(np.vecdot(axis, axis))[:, None]
     axis = (axis / np.maximum(length, 1e-300))[:, None]
-    _, log_scale, mu, *_ = layout.variables(mode.theta, derivatives=False)
+    _, log_scale, mu, *_ = layout.variables(mode, derivatives=False)
     mean = layout.distribution.mean(log_scale, mu).value.mean(axis=1, keepdims=True)
     tail = _TAIL_LENGTH * length * mean / len(layout.sample.firms.sizes)
 
@@ -231,31 +187,32 @@ def _propose(
     rest = deviates - level[..., None] * axis
     rest /= np.sqrt(_cycled(squares.repeat(2), tries) / freedom)[..., None]
     log_survival, hazard, _ = log_cdf(-level)  # minus the first is exponential
-    steps = (rest + (level - tail * log_survival)[..., None] * axis) @ root
     power = (freedom + layout.size - (length > 0)) / 2
     log_density = -power * np.log1p(np.vecdot(rest, rest) / freedom)
     log_density -= level**2 / 2 + np.log1p(tail * hazard)
-    return _displaced(objective, mode, curvature, steps), log_density
+    return rest + (level - tail * log_survival)[..., None] * axis, log_density
 
 
-def _by_importance(
+def _importance_weights(
     objective: FrontierObjective,
-    fits: LeastSquares,
-    mode: Optimum,
+    theta: NDArray,
+    log_proposal: NDArray,
+    tries: NDArray,
     counts: NDArray,
-    inflation: float,
-) -> tuple[NDArray, NDArray]:
+) -> NDArray:
     assert objective.prior is not None
-    tries = np.maximum(_OVERSAMPLING * counts, _MIN_PROPOSALS)
-    theta, log_proposal = _propose(objective, fits, mode, tries, inflation)
-    weights = np.zeros(log_proposal.shape)
+    weights, inflation = (
+        np.zeros(theta.shape[:2]),
+        objective.layout.sample.weight_effect,
+    )
     for model, n in enumerate(tries):
-        prior = objective.prior.take(np.array([model]))
         height = objective.likelihood.values(theta[model, :n], model)
-        height = (height + prior(theta[model, :n]).value) / inflation
-        ratios = np.nan_to_num(height, nan=-np.inf) - log_proposal[model, :n]
+        height += objective.prior(theta[model, :n], np.array([model])).value
+        ratios = (
+            np.nan_to_num(height / inflation, nan=-np.inf) - log_proposal[model, :n]
+        )
         # Capping the weights (Ionides, 2008) keeps one draw from taking them all.
         shares = np.minimum(softmax(ratios), 1 / np.sqrt(n))
         picks, repeats = resample(shares, n_kept := _OVERSAMPLING * counts[model])
         weights[model, picks] = repeats * counts[model] / n_kept
-    return theta, weights
+    return weights

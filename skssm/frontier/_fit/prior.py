@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares, matvec
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
 
 
 class Prior(NamedTuple):
@@ -18,13 +18,11 @@ class Prior(NamedTuple):
     hessian: NDArray  # minus the precision
     log_constant: NDArray
 
-    def take(self, models: NDArray) -> "Prior":
-        return Prior(*(part[models] for part in self))
-
-    def __call__(self, theta: NDArray) -> Evaluation:
-        gradient = matvec(self.hessian, theta - self.mean)
-        value = self.log_constant + np.vecdot(theta - self.mean, gradient) / 2
-        return Evaluation(value, gradient, self.hessian)
+    def __call__(self, theta: NDArray, models: NDArray) -> Evaluation:
+        offset, hessian = theta - self.mean[models], self.hessian[models]
+        gradient = matvec(hessian, offset)
+        value = self.log_constant[models] + np.vecdot(offset, gradient) / 2
+        return Evaluation(value, gradient, hessian)
 
 
 def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
@@ -39,8 +37,8 @@ def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
     slopes = slice(int(sample.fit_intercept), k)
     mean = np.zeros((n_models, layout.size))
     mean[:, slopes] = -fits.coef[:, slopes] / fits.scale[:, None]
-    contrasts = np.eye(layout.size - k)[1:]
-    contrasts[layout.is_log_scale[k + 1 :], 0] = -1
+    contrasts = np.eye(layout.n_errors)[1:]
+    contrasts[layout.is_log_scale[1:], 0] = -1
     precision = np.zeros((n_models, layout.size, layout.size))
     means = sample.gram[0, fits.subsets[:, slopes]]  # zero beside an intercept
     level = means[:, :, None] * means[:, None]
@@ -51,7 +49,7 @@ def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
     log_constant = (
         np.linalg.slogdet(gram)[1] / 2
         + k * np.log(fits.scale)
-        + sample.fit_intercept * np.log(np.abs(sample.target_scaling.scale))
+        + sample.fit_intercept * np.log(abs(sample.target_scale))
         - (gram.shape[1] + len(contrasts)) * LOG_ROOT_TWO_PI
     )
     return Prior(mean, -precision, log_constant)

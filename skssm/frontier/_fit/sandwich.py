@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations
-from skssm.frontier._fit.newton import InverseCurvature, Optimum
+from skssm.frontier._fit.newton import Optimum
 from skssm.frontier._model.firms import FirmTerms
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Runs, Sample, weighted
@@ -29,7 +29,8 @@ class Expansion(NamedTuple):
 
     likelihood: Likelihood
     optimum: Optimum
-    curvature: InverseCurvature
+    inverse: NDArray  # of minus the Hessian; this and the next are from `invert`
+    response: NDArray
     jacobian: NDArray  # of the reported values in theta
 
 
@@ -44,11 +45,11 @@ class Sandwich(NamedTuple):
 @np.errstate(all="ignore")
 def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
     """Return the covariances of a stack's only model, clustered by entity."""
-    likelihood, optimum, ((inverse,), _, (response,)), (jacobian,) = expansion
+    likelihood, optimum, (inverse,), (response,), (jacobian,) = expansion
     sample, k = likelihood.layout.sample, likelihood.layout.n_terms
     entities = sample.entities
-    firms, design = likelihood.firm_terms(optimum.theta)
-    (scores,) = sample.sum_by_entity(likelihood.scores_of(firms, design))
+    firms, design = likelihood.firm_terms(optimum.theta, np.arange(1))
+    (scores,) = likelihood.scores(firms, design)
     # Once the total information is the identity, an entity's own is its leverage B.
     factors = _information_factors(firms, design.matrices["residual"][0], sample)
     whitener, root = _whiten(factors @ factors.T)
@@ -148,7 +149,7 @@ def _satterthwaite(
     raised = squares * diagonal / (diagonal - shrunk + _NEGLIGIBLE / n)
     others = raised.sum(axis=1, keepdims=True) - raised
     others /= diagonal.sum(axis=1, keepdims=True) + _NEGLIGIBLE - diagonal
-    return (1 / (squares.sum(axis=1) + np.vecdot(shrunk, others))).clip(1)
+    return np.fmax(1 / (squares.sum(axis=1) + np.vecdot(shrunk, others)), 1)
 
 
 def design_effect(nominal: NDArray, robust: NDArray, values: NDArray) -> float:

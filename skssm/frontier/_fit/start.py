@@ -16,16 +16,16 @@ _PRIOR_SHARE = 0.1  # about what the prior gives u if the data do not
 _FIRST_RHO = 0.95  # the likelihood flattens in artanh rho beyond this
 
 
-def first_start(objective: FrontierObjective, fits: LeastSquares) -> NDArray:
+def first_start(objective: FrontierObjective) -> NDArray:
     """Return theta at the moment estimates."""
-    shape = objective.layout.distribution.shapes[0]
-    share = _moment_share(fits.residuals, objective.layout.sample, shape).clip(0)
+    shape, sample = objective.layout.distribution.shapes[0], objective.layout.sample
+    share = _moment_share(objective.fits, sample, shape)[objective.models].clip(0)
     if objective.prior is not None:
         share = np.hypot(share, _PRIOR_SHARE)
     # Beginning beside least squares spares the long creep toward it.
-    beside = objective.peaks_at_least_squares
+    beside = objective.null_peak > -np.inf
     share = np.where(beside, _NO_SHARE, share.clip(*_FIRST_SHARES))
-    return start_at(objective, fits, shape, share)
+    return start_at(objective, shape, share)
 
 
 def _within_moment(residuals: NDArray, sample: Sample, order: int) -> NDArray:
@@ -55,31 +55,27 @@ def lag_correlation(residuals: NDArray, sample: Sample, within: bool) -> NDArray
     return products @ follows / np.maximum(squares @ follows, 1e-300)
 
 
-def _moment_share(residuals: NDArray, sample: Sample, shape: Shape) -> NDArray:
+def _moment_share(fits: LeastSquares, sample: Sample, shape: Shape) -> NDArray:
     """Estimate u's share of the variance: from firm effects, or else from skew."""
     if sample.shares_inefficiency:
-        return 1 - _within_moment(residuals, sample, 2)
-    if not shape.third:
-        return np.zeros(len(residuals))
-    if sample.panel == "persistent":
-        scaled = weighted(residuals, sample.weights)
-        skew = np.einsum("mr,mr,mr->m", scaled, residuals, residuals) / sample.n_rows
-    else:
-        second, third = (_within_moment(residuals, sample, n) for n in (2, 3))
+        return 1 - _within_moment(fits.residuals, sample, 2)
+    skew = fits.skew
+    if sample.panel != "persistent":
+        second, third = (_within_moment(fits.residuals, sample, n) for n in (2, 3))
         skew = np.nan_to_num(third / second**1.5)
-    return shape.variance * np.cbrt(np.maximum(-skew, 0) / shape.third) ** 2
+    return shape.variance * np.cbrt(skew.clip(max=0) / (shape.third or np.inf)) ** 2
 
 
 def start_at(
-    objective: FrontierObjective, fits: LeastSquares, shape: Shape, share: NDArray
+    objective: FrontierObjective, shape: Shape, share: NDArray | float
 ) -> NDArray:
     """Return theta at which u has this shape, and this share of a row's own variance.
 
     A component that the objective holds at zero passes its variance to the others.
     """
-    layout = objective.layout
-    theta = np.zeros((len(fits.lift), layout.size))
-    own, mean = _split_firm_variance(objective, fits, theta)
+    layout, fits, models = objective.layout, objective.fits, objective.models
+    theta = np.zeros((len(models), layout.size))
+    own, mean = _split_firm_variance(objective, theta)
     if "scale" in layout:
         held, level = objective.is_held("scale"), objective.limits("scale")[0]
         share = np.where(held & (level < 0), 0.0, share)
@@ -96,26 +92,26 @@ def start_at(
         own, mean = own * (1 - share), mean + mean_u
     if "serial" in layout:
         rho = lag_correlation(fits.residuals, layout.sample, within="scale" in layout)
-        theta[:, layout["serial"]] = np.arctanh(rho.clip(-_FIRST_RHO, _FIRST_RHO))
+        rho = rho[models].clip(-_FIRST_RHO, _FIRST_RHO)
+        theta[:, layout["serial"]] = np.arctanh(rho)
     theta[:, layout["noise"]] = np.log(own) / 2
-    theta[:, : layout.n_terms] = fits.lift * mean[:, None]
+    theta[:, : layout.n_terms] = fits.lift[models] * mean[:, None]
     return objective.clip(theta)
 
 
 def _split_firm_variance(
-    objective: FrontierObjective, fits: LeastSquares, theta: NDArray
+    objective: FrontierObjective, theta: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Fill in the firms' scales. Return the variance left to a row, and E[h]."""
-    layout, ones = objective.layout, np.ones(len(theta))
-    if layout.sample.panel == "persistent":
-        return ones, 0 * ones
-    own = _within_moment(fits.residuals, layout.sample, 2)
-    names = [name for name in ("effect", "persistent") if name in layout]
-    if not names:
-        return own, 0 * ones
+    layout, mean = objective.layout, np.zeros(len(theta))
+    if layout.panel == "persistent":
+        return mean + 1, mean
+    own = _within_moment(objective.fits.residuals, layout.sample, 2)[objective.models]
+    if not (names := layout.blocks.keys() & {"effect", "persistent"}):
+        return own, mean
     n_free = sum(~objective.is_held(name) for name in names)
     variance = np.maximum(1 - own, _FIRST_SHARES[0]) / np.maximum(n_free, 1)
-    theta[:, layout["effect"]], mean = np.log(variance) / 2, 0 * ones
+    theta[:, layout["effect"]] = np.log(variance) / 2
     if "persistent" in layout:
         shape = DISTRIBUTIONS["half_normal"].shapes[0]
         sigma_h = np.sqrt(variance / shape.variance)

@@ -67,16 +67,15 @@ def omit_redundant(
     The sample that is returned lacks those determinants. If the other terms are nearly
     collinear they are made orthogonal, or the normal equations would lose all digits.
     """
-    omitted, kept, determinants = {}, {}, dict(sample.determinants)
+    omitted, determinants, mappings = {}, dict(sample.determinants), sample.mappings
     for role, values in sample.determinants.items():
-        if is_redundant(
-            weighted(values, sample.weights) @ values.T / sample.n_rows
-        ).any():
+        gram = weighted(values, sample.weights) @ values.T / sample.n_rows
+        if is_redundant(gram).any():
             is_new, _ = gram_schmidt(values, sample, WELL_DETERMINED)
             omitted[role] = np.flatnonzero(~is_new).tolist()
-            kept[role], determinants[role] = np.flatnonzero(is_new), values[is_new]
-    if kept:
-        sample = replace(sample, determinants=determinants, kept=kept)
+            determinants[role] = values[is_new]
+            mappings = mappings | {role: mappings[role][:, np.append(True, is_new)]}
+            sample = replace(sample, determinants=determinants, mappings=mappings)
     terms = terms[terms > 0]  # beside an intercept, they are centered
     if is_redundant(sample.gram[np.ix_(terms, terms)]).any():
         is_new, root = gram_schmidt(sample.terms[terms], sample, _ROUNDING)
@@ -85,7 +84,8 @@ def omit_redundant(
         if is_redundant(sample.gram[block]).any():
             basis = np.eye(len(sample.terms))
             basis[block] = np.linalg.inv(root)
-            sample = replace(sample, terms=basis.T @ sample.terms, basis=basis)
+            mappings = mappings | {"frontier": mappings["frontier"] @ basis}
+            sample = replace(sample, terms=basis.T @ sample.terms, mappings=mappings)
     return sample, omitted
 
 

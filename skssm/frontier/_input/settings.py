@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
-from skssm.frontier._fit.estimate import Settings
+from skssm.frontier._fit.objective import Settings
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.sample import PANELS, ROLES
 
@@ -46,7 +46,7 @@ def read_specification(estimator: Any) -> Specification:
     )
 
 
-def read_settings(estimator: Any, with_prior: bool) -> Settings:
+def read_settings(estimator: Any, with_prior: bool = False) -> Settings:
     specification = read_specification(estimator)
     _check_combination(estimator, specification["distribution"], specification["panel"])
     return Settings(

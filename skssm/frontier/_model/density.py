@@ -1,51 +1,20 @@
 """The form that the density of every residual takes, and its derivatives."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model import truncated_normal
-from skssm.frontier._model.jet import Jet, compose
-
-ZERO = Jet(0.0)
-
-
-class CutNormal:
-    """The law of x, which is u given the residual and in its own scale.
-
-    Its density is ``pdf(x - z) / mass(z)`` for positive x.
-    """
-
-    def log_mass(self, z: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """Return log mass(z), its derivative, and minus its second derivative."""
-        value, ratio, curvature = truncated_normal.log_cdf(z)
-        return value, ratio, curvature
-
-    def moments(self, z: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the mean and the variance."""
-        _, mean, variance = truncated_normal.cumulants(z)
-        return mean, variance
-
-    def log_laplace(self, z: NDArray, rate: NDArray) -> NDArray:
-        """Return log E[exp(-rate * x)]."""
-        return truncated_normal.log_laplace(z, rate)
-
-    def tail(self, z: NDArray, x: NDArray, log_mass: NDArray) -> tuple[NDArray, ...]:
-        """Return the probability of exceeding x, and the density there."""
-        log_cdf, ratio, _ = truncated_normal.log_cdf(z - x)
-        survival = np.exp(log_cdf - log_mass)
-        return survival, survival * ratio
-
-
-CUT_NORMAL = CutNormal()
+from skssm.frontier._model.cut_normal import CUT_NORMAL, CutNormal, Inefficiency
+from skssm.frontier._model.jet import ZERO, Jet, compose
 
 
 class DensityStatistics(NamedTuple):
-    """The functions of m in which a density's derivatives are linear.
+    """The functions of m in which a log density and its derivatives are linear.
 
-    So their expectations give the expected derivatives. The ratio and the curvature are
-    the first, and minus the second, derivative of the log mass.
+    So their sums, or expectations, give those of the derivatives. The ratio and the
+    curvature are the first, and minus the second, derivative of the log mass.
     """
 
     m: NDArray
@@ -55,64 +24,67 @@ class DensityStatistics(NamedTuple):
     curvature: NDArray
     curvature_m: NDArray
     curvature_m2: NDArray
+    log_mass: Any = 0.0
+    one: Any = 1.0
 
 
 class Density(NamedTuple):
     """``log f(m) = constant + linear m + quadratic m^2 + log mass(slope m + offset)``.
 
-    Given m, u is ``-slope s^2`` times a variable of the `law`, at
+    Given m, u is ``|slope| s^2`` times a variable of the `law`, at
     ``z = slope m + offset``. Without a slope there is no last term.
     """
 
     constant: Jet
     linear: Jet
     quadratic: Jet
-    slope: Jet | None = None
+    slope: Jet = ZERO
     offset: Jet = ZERO
     law: CutNormal = CUT_NORMAL
 
-    def z(self, m: NDArray) -> NDArray:
-        assert self.slope is not None
-        return self.slope.value * m + self.offset.value
-
-    def at(self, m: NDArray, derivatives: bool = True) -> Jet:
-        """Return log f(m), in which m is the variable "residual"."""
+    def at(self, residual: Jet) -> Jet:
+        """Return log f(m), with derivatives if the residual m has any."""
+        m = residual.value
         value = self.constant.value + (self.linear.value + self.quadratic.value * m) * m
         ratio = curvature = np.zeros(1)
-        if self.slope is not None:
-            log_mass, ratio, curvature = self.law.log_mass(self.z(m))
+        if self.slope is not ZERO:
+            z = self.slope.value * m + self.offset.value
+            log_mass, ratio, curvature = self.law.log_mass(z)
             value += log_mass
-        if not derivatives:
+        if not residual.first:
             return Jet(value)
         curvature_m = curvature * m
-        statistics = DensityStatistics(
-            m, m * m, ratio, ratio * m, curvature, curvature_m, curvature_m * m
-        )
-        return self.derivatives(statistics) + value
+        statistics = m, m * m, ratio, ratio * m, curvature, curvature_m, curvature_m * m
+        return self.differentiate(value, DensityStatistics(*statistics), residual)
 
-    def derivatives(self, at: DensityStatistics) -> Jet:
-        """Return the derivatives of log f, as a jet of value zero."""
-        constant, linear, quadratic, slope, offset, _ = self
-        slope = slope or ZERO
-        a = slope.value
-        first, second = linear.value + 2 * quadratic.value * at.m, 2 * quadratic.value
-        if self.slope is not None:
-            first, second = first + a * at.ratio, second - a * a * at.curvature
-        gradient = 1.0, at.m, at.m2, at.ratio_m, at.ratio
+    def differentiate(self, value: Any, at: DensityStatistics, residual: Jet) -> Jet:
+        """Give this value of log f its derivatives."""
+        gradient = [at.one, at.m, at.m2, at.ratio_m, at.ratio, 0.0]
         hessian = {(3, 3): -at.curvature_m2}
-        inputs = [
-            Jet(0.0, linear.first),
-            Jet(0.0, quadratic.first),
-            Jet(0.0, slope.first),
-        ]
-        mixed = compose(inputs, 0.0, (1.0, 2 * at.m, at.ratio - a * at.curvature_m), {})
-        if offset.first:
+        if self.offset.first:
             hessian |= {(3, 4): -at.curvature_m, (4, 4): -at.curvature}
-            mixed += Jet(0.0, offset.first) * (-a * at.curvature)
-        jet = compose(
-            (constant, linear, quadratic, slope, offset), 0.0, gradient, hessian
-        )
-        jet.first["residual"], jet.second["residual", "residual"] = first, second
-        for name, part in mixed.first.items():
-            jet.second[min(name, "residual"), max(name, "residual")] = part
-        return jet
+        if residual.first:
+            slope, twice = self.slope.value, 2 * self.quadratic.value
+            gradient[5] = self.linear.value + twice * at.m + slope * at.ratio
+            by_offset = -slope * at.curvature
+            hessian |= {(1, 5): at.one, (2, 5): 2 * at.m, (4, 5): by_offset}
+            hessian[3, 5] = at.ratio - slope * at.curvature_m
+            hessian[5, 5] = twice + slope * by_offset
+        return compose((*self[:5], residual), value, gradient, hessian)
+
+    def given(self, m: NDArray, variance: NDArray | float) -> Inefficiency:
+        """Return the law of u, given residuals whose noise has this variance."""
+        z = self.slope.value * m + self.offset.value
+        scale = np.broadcast_to(np.abs(self.slope.value) * variance, z.shape)
+        return Inefficiency(z, scale, self.law)
+
+    def table(self, residual: Jet, names: Iterable[str], out: NDArray) -> None:
+        """Lay out for the kernels what varies with m, and its derivatives by name.
+
+        `out` has zeros, and the shape (models, rows, 1 + names, 5).
+        """
+        for j, jet in enumerate((*self[1:5], residual)):
+            out[..., 0, j] = jet.value
+            for i, name in enumerate(names, 1):
+                if name in jet.first:
+                    out[..., i, j] = jet.first[name]

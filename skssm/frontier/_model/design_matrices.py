@@ -37,6 +37,10 @@ class DesignMatrices:
             if block.matrix is not None:
                 self.matrices[name] = block.matrix
 
+    def add_variable(self, name: str, rows: Jet) -> None:
+        """Take in a firm's sum of this jet, which depends on all of theta."""
+        self.where[name], self.matrices[name] = slice(None), self.firm_gradients(rows)
+
     def add_total(self, jet: Jet, result: Evaluation, by_firm: bool = False) -> None:
         """Add the derivatives of a jet's weighted sum over the rows, or the firms."""
         sample = self.sample

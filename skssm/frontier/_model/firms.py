@@ -5,13 +5,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.density import ZERO, CutNormal, Density
+from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI, Inefficiency
+from skssm.frontier._model.density import Density
 from skssm.frontier._model.design_matrices import DesignMatrices
 from skssm.frontier._model.distributions import Distribution
-from skssm.frontier._model.jet import Jet, compose
+from skssm.frontier._model.jet import ZERO, Jet, compose
 from skssm.frontier._model.layout import Variables
-from skssm.frontier._model.sample import Runs, weighted
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
+from skssm.frontier._model.sample import Runs
 
 
 class FirmTerms(NamedTuple):
@@ -25,21 +25,13 @@ class FirmTerms(NamedTuple):
     absorbed: NDArray | float = 0.0
 
 
-class Inefficiency(NamedTuple):
-    """`scale` times a variable of the `law` at `z`: (models, nodes, rows) each."""
-
-    z: NDArray
-    scale: NDArray
-    law: CutNormal
-
-
 class FirmPosterior(NamedTuple):
     """Each row's inefficiency given y, as a mixture over nodes.
 
     At a node, the "transient" and the "persistent" component are independent.
     """
 
-    weights: NDArray | float  # (models, nodes, rows), summing to one over the nodes
+    weights: NDArray | float  # (nodes, models, rows), summing to one over the nodes
     components: dict[str, Inefficiency]
     effect: NDArray | float = 0.0  # the firm's effect less its persistent inefficiency
 
@@ -65,36 +57,25 @@ class FirmDensity(Protocol):
         """
 
 
-def given(density: Density, m: NDArray, variance: NDArray) -> Inefficiency:
-    """Return the law of u, given a residual whose noise has this variance."""
-    assert density.slope is not None
-    z = density.z(m)
-    scale = np.broadcast_to(-density.slope.value * variance, z.shape)
-    return Inefficiency(z, scale, density.law)
-
-
 class OwnDraws(NamedTuple):
     """Each row has its own u, and is a firm of its own."""
 
     distribution: Distribution
 
     def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        return self._density(variables).at(residuals, derivatives=False).value
+        return self._density(variables).at(Jet(residuals)).value
 
     def terms(
         self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
-        jet = self._density(variables).at(residuals)
+        jet = self._density(variables).at(Jet.variable(residuals, "residual"))
         return FirmTerms(jet.value, jet)
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
     ) -> FirmPosterior:
-        if not self.distribution.one_sided:
-            return FirmPosterior(1.0, {})
         variance = np.exp(2 * variables.noise.value)
-        z, scale, law = given(self._density(variables), residuals, variance)
-        u = Inefficiency(z[:, None], scale[:, None], law)
+        u = self._density(variables).given(residuals[None], variance)
         return FirmPosterior(1.0, {"transient": u})
 
     def _density(self, variables: Variables) -> Density:
@@ -117,8 +98,8 @@ class SharedDraw(NamedTuple):
 
     def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
         e, h, noise = (part.value for part in self._rows(residuals, variables))
-        density = self._density(Jet(self._sum(h * h)), variables)
-        firm = density.at(self._sum(h * e), derivatives=False)
+        density = self._density(Jet(self.firms.sum(h * h)), variables)
+        firm = density.at(Jet(self.firms.sum(h * e)))
         return self._without_u(e, noise) + firm.value
 
     def terms(
@@ -126,44 +107,30 @@ class SharedDraw(NamedTuple):
     ) -> FirmTerms:
         *jets, noise = self._rows(residuals, variables, derivatives=True)
         e, h = (jet.value for jet in jets)
-        # The firm's jet calls S "residual" and H "weight".
-        weight = Jet.variable(self._sum(h * h), "weight")
-        firm = self._density(weight, variables).at(self._sum(h * e))
-        absorbed = firm.second["residual", "residual"] * weight.value
-        by_s = self.firms.repeat(firm.first.pop("residual"))
-        by_h = self.firms.repeat(2 * firm.first.pop("weight"))
+        S, H = (
+            Jet.variable(self.firms.sum(h * e), "S"),
+            Jet.variable(self.firms.sum(h * h), "H"),
+        )
+        firm = self._density(H, variables).at(S)
+        by_s = self.firms.repeat(firm.first.pop("S"))
+        by_h = self.firms.repeat(2 * firm.first.pop("H"))
         # A row enters by -e^2 / 2, and by its parts of the two sums.
         gradient = by_s * h - e, by_s * e + by_h * h
         rows = compose(jets, 0.0, gradient, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
-        rows -= noise
         first_e, first_h = (Jet(0.0, jet.first) for jet in jets)
-        gradients = {
-            "residual": design.firm_gradients(first_e * h + first_h * e),
-            "weight": 2 * design.firm_gradients(first_h * h),
-        }
-        coupling = np.zeros((len(residuals), design.size, design.size))
-        for pair in [pair for pair in firm.second if gradients.keys() & pair]:
-            left, right = pair if pair[1] in gradients else pair[::-1]
-            part = weighted(firm.second.pop(pair), design.sample.firm_weights)
-            part = part[:, None] / (1 + (left == right))
-            if left in gradients:
-                coupling += (gradients[left] * part) @ gradients[right].mT
-            else:
-                coupling[:, design.where[left]] += part @ gradients[right].mT
+        design.add_variable("S", first_e * h + first_h * e)
+        design.add_variable("H", first_h * (2 * h))
         value = self._without_u(e, noise.value) + firm.value
-        return FirmTerms(value, rows, firm, coupling + coupling.mT, absorbed)
+        return FirmTerms(value, rows - noise, firm, 0, firm.second["S", "S"] * H.value)
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
     ) -> FirmPosterior:
-        if not self.distribution.one_sided:
-            return FirmPosterior(1.0, {})
         e, h, _ = (part.value for part in self._rows(residuals, variables))
-        density = self._density(Jet(self._sum(h * h)), variables)
-        z, scale, law = given(density, self._sum(h * e), np.ones(1))
-        z, scale = (part.repeat(self.firms.sizes, axis=1) for part in (z, scale))
-        scale *= np.exp(variables.exposure.value)
-        u = Inefficiency(z[:, None], scale[:, None], law)
+        density = self._density(Jet(self.firms.sum(h * h)), variables)
+        z, scale, law = density.given(self.firms.sum(h * e)[None], 1.0)
+        z, scale = (part.repeat(self.firms.sizes, axis=-1) for part in (z, scale))
+        u = Inefficiency(z, scale * np.exp(variables.exposure.value), law)
         return FirmPosterior(1.0, {"persistent": u})
 
     def _rows(
@@ -185,10 +152,7 @@ class SharedDraw(NamedTuple):
 
     def _without_u(self, e: NDArray, log_noise: NDArray) -> NDArray:
         """Return each firm's log density if its u were zero."""
-        return -self._sum(e * e) / 2 - self._sum(log_noise + LOG_ROOT_TWO_PI)
-
-    def _sum(self, rows: NDArray) -> NDArray:
-        return rows * self.firms.sizes if rows.shape[1] == 1 else self.firms.sum(rows)
+        return -self.firms.sum(e * e) / 2 - self.firms.sum(log_noise + LOG_ROOT_TWO_PI)
 
     def _density(self, weight: Jet, variables: Variables) -> Density:
         """Return, as a function of S, the ratio of the density to that at u = 0."""
@@ -199,7 +163,7 @@ class SharedDraw(NamedTuple):
             constant=mean.constant + log_noise + LOG_ROOT_TWO_PI,
             linear=mean.linear * variance,
             quadratic=(mean.quadratic * variance + 0.5) * variance,
-            slope=mean.slope and mean.slope * variance,
+            slope=ZERO if mean.slope is ZERO else mean.slope * variance,
         )
 
 

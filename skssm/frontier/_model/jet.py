@@ -30,8 +30,8 @@ class Jet:
         self, value: Any, first: dict | None = None, second: dict | None = None
     ) -> None:
         self.value = value
-        self.first: dict[str, Any] = first or {}
-        self.second: dict[tuple[str, str], Any] = second or {}
+        self.first: dict = first or {}
+        self.second: dict = second or {}
 
     @classmethod
     def variable(cls, value: Any, name: str) -> "Jet":
@@ -40,21 +40,15 @@ class Jet:
     def __add__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)
-        return Jet(
-            self.value + other.value,
-            _merged(self.first, other.first),
-            _merged(self.second, other.second),
-        )
+        total = Jet(self.value + other.value, self.first.copy(), self.second.copy())
+        total._add(other, 1.0)
+        return total
 
     def __mul__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
-            return self._scaled(self.value * other, other)
-        return compose(
-            (self, other),
-            self.value * other.value,
-            (other.value, self.value),
-            {(0, 1): 1.0},
-        )
+            return compose((self,), self.value * other, (other,), {})
+        value, gradient = self.value * other.value, (other.value, self.value)
+        return compose((self, other), value, gradient, {(0, 1): 1.0})
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -65,20 +59,13 @@ class Jet:
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
 
-    def _scaled(self, value: Any, derivative: Any) -> "Jet":
-        return Jet(
-            value,
-            {key: _product(derivative, part) for key, part in self.first.items()},
-            {key: _product(derivative, part) for key, part in self.second.items()},
-        )
-
-    def without(self, name: str) -> "Jet":
-        """Return the jet with this variable held fixed."""
-        return Jet(
-            self.value,
-            {key: part for key, part in self.first.items() if key != name},
-            {key: part for key, part in self.second.items() if name not in key},
-        )
+    def _add(self, other: "Jet", factor: Any) -> None:
+        """Add a multiple of another jet's derivatives, in place."""
+        is_one = type(factor) is float and factor == 1
+        for total, parts in (self.first, other.first), (self.second, other.second):
+            for key, part in parts.items():
+                term = part if is_one else _product(factor, part)
+                total[key] = total[key] + term if key in total else term
 
     def through(self, value: Any, derivative: Any, curvature: Any) -> "Jet":
         """Apply a function whose value and two derivatives at this point are given."""
@@ -115,7 +102,10 @@ class Jet:
     def clip(self, low: float, high: float) -> "Jet":
         clipped = np.clip(self.value, low, high)
         inside = clipped == self.value
-        return self if inside.all() else self._scaled(clipped, 1.0 * inside)
+        return self if inside.all() else compose((self,), clipped, (1.0 * inside,), {})
+
+
+ZERO = Jet(0.0)
 
 
 def compose(
@@ -125,23 +115,32 @@ def compose(
 
     `hessian` maps positions ``(p, q)`` in `inputs`, with ``p <= q``, to derivatives.
     """
-    first: dict = {}
-    second: dict = {}
+    result = Jet(value)
     for jet, derivative in zip(inputs, gradient, strict=True):
-        for total, parts in (first, jet.first), (second, jet.second):
-            for key, part in parts.items():
-                term = _product(derivative, part)
-                total[key] = total[key] + term if key in total else term
+        if jet.first:
+            result._add(jet, derivative)
+    second = result.second
     for (p, q), curvature in hessian.items():
         for i, left in inputs[p].first.items():
             weighted = _product(curvature, left)
             for j, right in inputs[q].first.items():
-                if i < j or (i == j and p == q):
-                    _accumulate(second, (i, j), _product(weighted, right))
-                elif p != q:  # stands for the mirrored entry (q, p) too
-                    term = _product(weighted, right)
-                    _accumulate(second, (j, i), term + term if i == j else term)
-    return Jet(value, first, second)
+                if p == q and i > j:
+                    continue
+                term, key = _product(weighted, right), (i, j) if i < j else (j, i)
+                if p != q and i == j:  # it stands for the mirrored entry (q, p) too
+                    term = term + term
+                second[key] = second[key] + term if key in second else term
+    return result
+
+
+def log_hypot(log_a: Jet, log_b: Jet) -> Jet:
+    """Return log sqrt(a^2 + b^2)."""
+    a2, b2 = np.exp(2 * log_a.value), np.exp(2 * log_b.value)
+    total = a2 + b2
+    shares = a2 / total, b2 / total
+    curvature = 2 * shares[0] * shares[1]
+    hessian = {(0, 0): curvature, (0, 1): -curvature, (1, 1): curvature}
+    return compose((log_a, log_b), np.log(total) / 2, shares, hessian)
 
 
 def _product(a: Any, b: Any) -> Any:
@@ -149,14 +148,3 @@ def _product(a: Any, b: Any) -> Any:
     if type(b) is float and b == 1:
         return a
     return b if type(a) is float and a == 1 else a * b
-
-
-def _accumulate(parts: dict, key: Any, term: Any) -> None:
-    parts[key] = parts[key] + term if key in parts else term
-
-
-def _merged(left: dict, right: dict) -> dict:
-    total = dict(left)
-    for key, term in right.items():
-        _accumulate(total, key, term)
-    return total

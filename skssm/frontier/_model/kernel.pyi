@@ -1,7 +1,7 @@
 from numpy.typing import NDArray
 
-def fill_log_cdf(z: NDArray, out: NDArray) -> None: ...
-def fill_cumulants(z: NDArray, out: NDArray) -> None: ...
+def log_cdf(z: NDArray | float) -> tuple[NDArray, NDArray, NDArray]: ...
+def cumulants(z: NDArray | float) -> tuple[NDArray, NDArray, NDArray]: ...
 def sum_firms(
     terms: NDArray,
     weights: NDArray,
@@ -10,5 +10,5 @@ def sum_firms(
     models: NDArray,
     subsets: NDArray,
     theta: NDArray,
-    coefficients: NDArray,
+    table: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray]: ...

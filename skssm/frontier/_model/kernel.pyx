@@ -5,9 +5,10 @@
 Arrays are C-ordered float64 or intp, and their shapes are the caller's duty.
 """
 
+cimport cython
 from blas_types cimport blas_int
 from libc.string cimport memcpy
-from scipy.linalg.cython_blas cimport dgemm, dgemv
+from scipy.linalg.cython_blas cimport dgemv
 
 import numpy as np
 
@@ -16,31 +17,22 @@ include "log_cdf.pxi"
 cdef enum:
     # Firms at a time, so that their terms stay in the cache. At a power of two, the
     # terms would all compete for the same few cache lines.
-    BLOCK = 504
-    TILE = 4  # BLAS is quicker on a matrix padded to a multiple of this
+    BLOCK = 336
 
 
-def fill_log_cdf(const double[::1] z, double[:, ::1] out):
-    """Write log cdf(z), its derivative and minus the next one in the rows of `out`."""
-    cdef Py_ssize_t i
-    with nogil:
-        for i in range(z.shape[0]):
-            log_cdf(z[i], &out[0, i], &out[1, i], &out[2, i])
+@cython.ufunc
+cdef (double, double, double) log_cdf(double z) noexcept nogil:
+    """Return log cdf(z), its derivative, and minus its second derivative."""
+    return log_cdf_at(z)
 
 
-def fill_cumulants(const double[::1] z, double[:, ::1] out):
-    """Write log(cdf(z) / pdf(z)) and its two derivatives in the rows of `out`."""
-    cdef Py_ssize_t i
-    cdef double value, ratio, curvature
-    with nogil:
-        for i in range(z.shape[0]):
-            if z[i] < <double>TAIL:
-                tail_cumulants(z[i], &out[0, i], &out[1, i], &out[2, i])
-            else:
-                log_cdf(z[i], &value, &ratio, &curvature)
-                out[0, i] = value + z[i] * z[i] / 2 + LOG_ROOT_TWO_PI
-                out[1, i] = z[i] + ratio
-                out[2, i] = 1 - curvature
+@cython.ufunc
+cdef (double, double, double) cumulants(double z) noexcept nogil:
+    """Return log(cdf(z) / pdf(z)), and the mean and variance of N(z, 1) cut at 0."""
+    if z < <double>TAIL:
+        return tail_cumulants(z)
+    value, ratio, curvature = log_cdf_at(z)
+    return value + z * z / 2 + LOG_ROOT_TWO_PI, z + ratio, 1 - curvature
 
 
 def sum_firms(
@@ -51,7 +43,7 @@ def sum_firms(
     const Py_ssize_t[::1] models,
     const Py_ssize_t[:, ::1] subsets,
     const double[:, ::1] theta,
-    const double[:, :, :, ::1] coefficients,
+    const double[:, :, :, ::1] table,
 ):
     """Sum ``f(m) = linear m + quadratic m^2 + log cdf(slope m + offset)`` over firms.
 
@@ -67,118 +59,106 @@ def sum_firms(
     subsets : (models, k)
     theta : (models, k + variables)
         ``m = residuals - theta[:k] @ terms[subset]``.
-    coefficients : (models, cohorts, 1 + variables, 4)
-        linear, quadratic, slope and offset, and their derivatives in each variable.
+    table : (models, cohorts, 1 + variables, 5)
+        The coefficients of f, and their derivatives in each variable.
 
     Returns
     -------
-    sums : (8, models, cohorts)
-        Of m, m^2, log cdf, r m, r, b m^2, b m and b, where r is the derivative of
-        log cdf, and b minus its second derivative.
+    sums : (9, models, cohorts)
+        Of the `DensityStatistics`.
     gradient, hessian : (models, k + variables), (models, k + variables, k + variables)
         In theta, but for the parts that concern the variables alone, which are zero.
     """
-    cdef blas_int k = subsets.shape[1], n_parts = coefficients.shape[2]
-    cdef blas_int width = padded(k), height = padded(k + n_parts)
-    cdef blas_int count, block = BLOCK, unit = 1
-    cdef Py_ssize_t n = models.shape[0], d = theta.shape[1]
-    results = np.zeros((8, n, len(ends))), np.zeros((n, d)), np.zeros((n, d, d))
+    cdef Py_ssize_t n = models.shape[0], d = theta.shape[1], n_parts = table.shape[2]
+    results = np.zeros((9, n, len(ends))), np.zeros((n, d)), np.zeros((n, d, d))
     cdef double[:, :, ::1] sums = results[0], hessian = results[2]
-    cdef double[:, ::1] gradient = results[1], products = np.zeros((height, width))
-    # The block's terms, what multiplies them, and then its values of m, r, b, f''.
-    cdef double[:, ::1] work = np.zeros((width + height + 4, BLOCK))
+    cdef double[:, ::1] gradient = results[1]
+    # For a block of firms: their terms, m, f'', and -f' with its derivatives.
+    cdef double[:, ::1] work = np.zeros((d + 6, BLOCK))
+    cdef blas_int k = subsets.shape[1], count, block = BLOCK, unit = 1
     cdef double* x = &work[0, 0]
-    cdef double* factors = &work[width, 0]
-    cdef double* m = &work[width + height, 0]
-    cdef double* ratio = m + <int>BLOCK
-    cdef double* curvature = ratio + <int>BLOCK
-    cdef double* second = curvature + <int>BLOCK
-    cdef double one = 1, minus_one = -1, kept
-    cdef double[8] totals
-    cdef size_t n_bytes
+    cdef double* m = &work[k, 0]
+    cdef double* second = &work[k + 3, 0]
+    cdef double* slopes = &work[k + 4, 0]
+    cdef double one = 1, minus_one = -1
     cdef Py_ssize_t model, cohort, start, first, last, i, j
-
     with nogil:
         for model in range(n):
             cohort = start = 0
             while start < terms.shape[1]:
                 count = min(block, terms.shape[1] - start)
-                n_bytes = count * sizeof(double)
                 for j in range(k):
-                    memcpy(x + j * block, &terms[subsets[model, j], start], n_bytes)
-                memcpy(m, &residuals[models[model], start], n_bytes)
-                if k:
-                    dgemv("N", &count, &k, &minus_one, x, &block,
-                          <double*>&theta[model, 0], &unit, &one, m, &unit)
+                    memcpy(&work[j, 0], &terms[subsets[model, j], start], 8 * count)
+                memcpy(m, &residuals[models[model], start], 8 * count)
+                dgemv("N", &count, &k, &minus_one, x, &block, <double*>&theta[model, 0],
+                      &unit, &one, m, &unit)
                 first = 0
                 while first < count:
                     last = min(count, ends[cohort] - start)
                     sum_cohort(
-                        last - first, &coefficients[model, cohort, 0, 0], n_parts,
-                        &weights[start + first], m + first, ratio + first,
-                        curvature + first, second + first, factors + k * block + first,
-                        totals,
+                        <const Factor*>&table[model, cohort, 0, 0], n_parts,
+                        &weights[start + first], m + first, last - first,
+                        &sums[0, model, cohort], n * ends.shape[0],
                     )
-                    for i in range(8):
-                        sums[i, model, cohort] += totals[i]
                     cohort += start + last == ends[cohort]
                     first = last
+                add_products(x, k, slopes, count, &gradient[model, 0])
+                for j in range(k, d):
+                    add_products(x, k, &work[j + 5, 0], count, &hessian[model, j, 0])
+                # Row by row, the triangle takes half the time of one matrix product.
                 for j in range(k):
                     for i in range(count):
-                        factors[j * block + i] = x[j * block + i] * second[i]
-                if k:
-                    kept = start > 0
-                    dgemm("T", "N", &width, &height, &count, &one, x, &block, factors,
-                          &block, &kept, &products[0, 0], &width)
+                        m[i] = x[j * block + i] * second[i]
+                    add_products(x, j + 1, m, count, &hessian[model, j, 0])
                 start += count
-            for j in range(k):
-                memcpy(&hessian[model, j, 0], &products[j, 0], k * sizeof(double))
-                gradient[model, j] = products[k, j]
-                for i in range(k, d):
-                    hessian[model, i, j] = hessian[model, j, i] = products[i + 1, j]
+            for j in range(d):
+                for i in range(j):
+                    hessian[model, i, j] = hessian[model, j, i]
     return results
 
 
-cdef inline blas_int padded(blas_int size) noexcept nogil:
-    return (size + <int>TILE - 1) // <int>TILE * <int>TILE
+cdef inline void add_products(
+    double* x, blas_int k, double* values, blas_int count, double* out
+) noexcept nogil:
+    """Add the products of a block's first k terms with these values."""
+    cdef blas_int block = BLOCK, unit = 1
+    cdef double one = 1
+    dgemv("T", &count, &k, &one, x, &block, values, &unit, &one, out, &unit)
 
 
 cdef void sum_cohort(
-    Py_ssize_t count, const double* coefficients, Py_ssize_t n_parts, const double* w,
-    const double* m, double* ratio, double* curvature, double* second,
-    double* gradients, double* totals,
+    const Factor* table, Py_ssize_t n_parts, const double* w, double* m,
+    Py_ssize_t count, double* sums, Py_ssize_t stride,
 ) noexcept nogil:
-    """Fill the sums, f'', and `gradients` (-f' and its derivatives), all weighted."""
-    cdef double quadratic = coefficients[1], slope = coefficients[2]
-    cdef double offset = coefficients[3]
-    cdef double s_m = 0, s_mm = 0, s_value = 0, s_rm = 0, s_r = 0
-    cdef double s_bmm = 0, s_bm = 0, s_b = 0
-    cdef double value, wm, wr, wb, of_one, of_m, of_ratio, of_curvature, of_curvature_m
+    """Add to the sums, and fill the rows of the work array after m, all weighted."""
+    cdef double* ratio = m + <int>BLOCK
+    cdef double* curvature = ratio + <int>BLOCK
+    cdef double* out = curvature + <int>BLOCK
+    cdef double[9] totals = [0, 0, 0, 0, 0, 0, 0, 0, 0]
+    cdef double value, wm, wr, wb, moves_z
+    cdef Factor f = table[0], change
     cdef Py_ssize_t i, part
     for i in range(count):
-        log_cdf(slope * m[i] + offset, &value, &ratio[i], &curvature[i])
-        s_value += w[i] * value
+        value, ratio[i], curvature[i] = log_cut(f, m[i])
+        totals[7] += w[i] * value
     for i in range(count):
         wm, wr, wb = w[i] * m[i], w[i] * ratio[i], w[i] * curvature[i]
-        s_m += wm
-        s_mm += wm * m[i]
-        s_r += wr
-        s_rm += wr * m[i]
-        s_b += wb
-        s_bm += wb * m[i]
-        s_bmm += wb * m[i] * m[i]
-        second[i] = 2 * quadratic * w[i] - slope * slope * wb
-    totals[0], totals[1], totals[2], totals[3] = s_m, s_mm, s_value, s_rm
-    totals[4], totals[5], totals[6], totals[7] = s_r, s_bmm, s_bm, s_b
-
+        totals[0] += wm
+        totals[1] += wm * m[i]
+        totals[2] += wr
+        totals[3] += wr * m[i]
+        totals[4] += wb
+        totals[5] += wb * m[i]
+        totals[6] += wb * m[i] * m[i]
+        totals[8] += w[i]
+        out[i] = 2 * f.quadratic * w[i] - f.slope * f.slope * wb
+    for i in range(9):
+        sums[i * stride] += totals[i]
     for part in range(n_parts):
-        of_one, of_m = coefficients[4 * part], 2 * coefficients[4 * part + 1]
-        of_ratio = coefficients[4 * part + 2]
-        # A variable also moves the argument of log cdf.
-        of_curvature_m = slope * of_ratio if part else 0
-        of_curvature = slope * coefficients[4 * part + 3] if part else 0
+        change, out = table[part], out + <int>BLOCK
+        moves_z = f.slope if part else 0  # as a variable does
         for i in range(count):
-            gradients[part * <int>BLOCK + i] = w[i] * (
-                (of_curvature_m * m[i] + of_curvature) * curvature[i]
-                - (of_one + of_m * m[i] + of_ratio * ratio[i])
+            out[i] = w[i] * (
+                moves_z * (change.slope * m[i] + change.offset) * curvature[i]
+                - change.linear - 2 * change.quadratic * m[i] - change.slope * ratio[i]
             )

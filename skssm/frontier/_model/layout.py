@@ -29,13 +29,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._model.density import ZERO
+from skssm.frontier._model.cut_normal import CUT_NORMAL
 from skssm.frontier._model.distributions import Distribution
-from skssm.frontier._model.distributions.base import log_hypot
-from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.jet import ZERO, Jet, log_hypot
 from skssm.frontier._model.sample import Sample, drives_u
 
-LOG_SCALES = "noise", "scale", "effect", "persistent"
+# The blocks that begin with the logarithm of a scale, and its name in the results.
+SCALE_NAMES = {
+    "noise": "sigma_v",
+    "scale": "sigma_u",
+    "effect": "sigma_w",
+    "persistent": "sigma_h",
+}
 # The least noise, relative to the least-squares residuals. Below it the frontier is
 # the envelope of the data, and Newton's method meets corners.
 MIN_SIGMA_V = 1e-4
@@ -87,21 +92,27 @@ class ParameterBlock(NamedTuple):
 
 
 class Layout:
-    """The blocks of the models that have `n_terms` coefficients."""
+    """The blocks of the models that have `n_terms` coefficients.
+
+    Under a distribution without u, they leave out all that concerns inefficiency.
+    """
 
     def __init__(
         self, sample: Sample, distribution: Distribution, n_terms: int = 0
     ) -> None:
         self.sample, self.distribution, self.n_terms = sample, distribution, n_terms
+        has_u, self.panel = distribution.has_scale, sample.panel
+        if self.panel == "four_component" and not has_u:
+            self.panel = "true_random"
         present = {
             "noise": True,
-            "scale": distribution.has_scale,
+            "scale": has_u,
             "location": distribution.has_location,
-            "decay": sample.ages is not None,
+            "decay": has_u and sample.ages is not None,
             "serial": sample.is_serial,
-            "effect": sample.panel in ("true_random", "four_component"),
-            "persistent": sample.panel == "four_component",
-            "spread": "scale_determinants" in sample.determinants,
+            "effect": self.panel in ("true_random", "four_component"),
+            "persistent": self.panel == "four_component",
+            "spread": has_u and "scale_determinants" in sample.determinants,
         }
         roles = {
             "noise": "noise_determinants",
@@ -118,12 +129,22 @@ class Layout:
                 matrix = np.concatenate([ones, sample.determinants[role]])
             start = self.size
             self.size += 1 if matrix is None else len(matrix)
-            slopes = slice(start + n_constants, self.size)
-            self.blocks[name] = ParameterBlock(
-                slice(start, self.size), role, matrix, slopes
-            )
-        self.is_log_scale = np.zeros(self.size, dtype=bool)
-        self.is_log_scale[[self[name] for name in LOG_SCALES if name in self]] = True
+            where, slopes = (slice(start + n, self.size) for n in (0, n_constants))
+            self.blocks[name] = ParameterBlock(where, role, matrix, slopes)
+        # These two are about the parameters after the coefficients.
+        self.n_errors = self.size - n_terms
+        self.is_log_scale = np.zeros(self.n_errors, dtype=bool)
+        self.is_log_scale[[self[n] - n_terms for n in SCALE_NAMES if n in self]] = True
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a firm's density depends on its mean residual and its size alone."""
+        return (
+            self.blocks.keys() <= {"noise", "scale", "location"}
+            and not any(block.role for block in self.blocks.values())
+            and self.panel == "persistent"
+            and self.distribution.law is CUT_NORMAL
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self.blocks
@@ -154,7 +175,3 @@ class Layout:
         if "location" in self and drives_u(self.sample.determinants):
             return variables.with_bounded_cut()
         return variables
-
-
-def count_error_parameters(sample: Sample, distribution: Distribution) -> int:
-    return Layout(sample, distribution).size

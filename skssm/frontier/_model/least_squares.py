@@ -13,6 +13,9 @@ NOISE_FLOOR = 1e-8
 # A term is redundant if the others leave less than this share of its variance.
 COLLINEAR = 1e-11
 WELL_DETERMINED = 1e-4  # a share of its standard deviation that is safely above that
+# The normal equations move the fit by about eps times the greatest variance inflation.
+# Where that inflation exceeds this multiple of the residuals, a refinement undoes it.
+_MAX_INFLATION = 1e4
 
 
 class LeastSquares(NamedTuple):
@@ -24,6 +27,7 @@ class LeastSquares(NamedTuple):
     lift: NDArray  # (models, size): the coefficients that raise the fit by one
     scale: NDArray  # (models,): root mean square of the residuals
     residuals: NDArray  # (models, rows), divided by scale; zero for an exact fit
+    skew: NDArray  # (models,): their mean cube
 
     def take(self, models: NDArray) -> "LeastSquares":
         return LeastSquares(*(part[models] for part in self))
@@ -68,39 +72,26 @@ def least_squares(
 
     A `target` of shape (models, rows) takes the place of the sample's.
     """
-    models = np.arange(len(subsets))[:, None]
+    models, n_rows = np.arange(len(subsets))[:, None], sample.n_rows
     gram = submatrices(sample.gram, subsets)
-    inverse = np.linalg.inv(gram)
-
-    def regress(values: NDArray) -> NDArray:
-        products = weighted(values, sample.weights) @ sample.terms.T / sample.n_rows
-        return matvec(inverse, products[models, subsets])
-
-    def fitted(coef: NDArray) -> NDArray:
+    inverse, coef = np.linalg.inv(gram), np.zeros(subsets.shape)
+    residuals = sample.target[None] if target is None else target
+    for _ in range(2):
+        products = weighted(residuals, sample.weights) @ sample.terms.T / n_rows
+        change = matvec(inverse, np.take_along_axis(products, subsets, axis=1))
+        if sample.constraints is not None:
+            limits = sample.constraints.on_changes(subsets[0], coef[0])
+            change += limits.project(change[0], gram[0])[0]
         padded = np.zeros((len(subsets), len(sample.terms)))
-        padded[models, subsets] = coef
-        return padded @ sample.terms
-
-    if target is None:
-        target, coef = sample.target, matvec(inverse, sample.cross[subsets])
-    else:
-        coef = regress(target)
-    residuals = fitted(-coef)
-    residuals += target
-    # One refinement wins back the digits that the normal equations lose.
-    correction = regress(residuals)
-    if sample.constraints is not None:
-        limits = sample.constraints.on_changes(subsets[0], coef[0])
-        correction += limits.project(correction[0], gram[0])[0]
-    residuals -= fitted(correction)
-    squares = np.vecdot(weighted(residuals, sample.weights), residuals)
-    scale = np.sqrt(squares / sample.n_rows)
+        padded[models, subsets], coef = change, coef + change
+        fitted = padded @ sample.terms
+        residuals = np.subtract(residuals, fitted, out=fitted)
+        squares = weighted(residuals * residuals, sample.weights)
+        scale = np.sqrt(squares @ sample.terms[0] / n_rows)
+        if inverse.max(initial=0) < _MAX_INFLATION * scale.min():
+            break
     residuals *= ((scale > NOISE_FLOOR) / np.maximum(scale, NOISE_FLOOR))[:, None]
-    return LeastSquares(
-        subsets=subsets,
-        gram=gram,
-        coef=coef + correction,
-        lift=matvec(inverse, sample.gram[0, subsets]),
-        scale=np.maximum(scale, NOISE_FLOOR),
-        residuals=residuals,
-    )
+    scale = np.maximum(scale, NOISE_FLOOR)
+    skew = np.vecdot(squares, residuals) / (n_rows * scale**2)
+    lift = matvec(inverse, sample.gram[0, subsets])
+    return LeastSquares(subsets, gram, coef, lift, scale, residuals, skew)

@@ -11,6 +11,10 @@ cdef enum:
     TOP = 30  # above this, the cdf is one and the density about to underflow
     KNOTS_PER_UNIT = 32  # which makes the series exact to rounding
 
+# An entry of `Density.table`.
+ctypedef struct Factor:
+    double linear, quadratic, slope, offset, residual
+
 cdef double LOG_ROOT_TWO_PI = 0.9189385332046728
 # At each knot: the Taylor coefficients 0 to 6 of log cdf and of pdf / cdf, in pairs so
 # that one vector instruction serves both series, and then the knot itself.
@@ -41,30 +45,21 @@ cdef void fill_taylor_table() noexcept nogil:
 fill_taylor_table()
 
 
-cdef void tail_cumulants(
-    double z, double* log_mills, double* mean, double* variance
-) noexcept nogil:
-    """Give log(cdf / pdf), and the moments of N(z, 1) cut at zero, for z < TAIL."""
+cdef (double, double, double) tail_cumulants(double z) noexcept nogil:
+    """Return log(cdf / pdf), and the moments of N(z, 1) cut at zero, for z < TAIL."""
     cdef double rest = 0
     cdef int term
     for term in range(TAIL_TERMS, 1, -1):
         rest = term / (rest - z)
-    mean[0] = 1 / (rest - z)
-    variance[0] = mean[0] * (rest - mean[0])
-    log_mills[0] = -log(mean[0] - z)
+    cdef double mean = 1 / (rest - z)
+    return -log(mean - z), mean, mean * (rest - mean)
 
 
-cdef inline void log_cdf(
-    double z, double* value, double* ratio, double* curvature
-) noexcept nogil:
-    """Give log cdf(z), its derivative, and minus its second derivative."""
-    cdef double log_mills, mean, variance
+cdef inline (double, double, double) log_cdf_at(double z) noexcept nogil:
+    """Return log cdf(z), its derivative, and minus its second derivative."""
     if not z >= <double>TAIL:  # NaN comes this way too, and so indexes nothing
-        tail_cumulants(z, &log_mills, &mean, &variance)
-        value[0] = log_mills - z * z / 2 - LOG_ROOT_TWO_PI
-        ratio[0] = mean - z
-        curvature[0] = 1 - variance
-        return
+        log_mills, mean, variance = tail_cumulants(z)
+        return log_mills - z * z / 2 - LOG_ROOT_TWO_PI, mean - z, 1 - variance
     z = min(z, <double>TOP)
     cdef int knot = <int>(z * <double>KNOTS_PER_UNIT + (0.5 - TAIL * KNOTS_PER_UNIT)), j
     cdef double h = z - TAYLOR[knot][14], h2 = h * h
@@ -75,4 +70,9 @@ cdef inline void log_cdf(
         sums[j] = c[0] + h * c[2] + h2 * (
             c[4] + h * c[6] + h2 * (c[8] + h * c[10] + h2 * c[12])
         )
-    value[0], ratio[0], curvature[0] = sums[0], sums[1], sums[1] * (z + sums[1])
+    return sums[0], sums[1], sums[1] * (z + sums[1])
+
+
+cdef inline (double, double, double) log_cut(Factor f, double m) noexcept nogil:
+    """Return the same at ``slope m + offset``. Without a slope there is no cdf."""
+    return log_cdf_at(f.slope * m + f.offset) if f.slope != 0 else (0.0, 0.0, 0.0)

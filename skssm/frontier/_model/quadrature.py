@@ -5,9 +5,11 @@ of a single row. Under true random effects g is normal. With four components, c 
 normal effect less half-normal persistent inefficiency. Under true fixed effects g is
 the constant T, which gives the density of the deviations from the firm's mean.
 
-So g has the form of a `Density` too, and the kernel treats it as one more row.
+So g has the form of a `Density` too, and the kernel treats it as one more row,
+whose residual is zero.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -15,14 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_sh_legendre
 
-from skssm.frontier._model import quadrature_loops
-from skssm.frontier._model.density import ZERO, Density, DensityStatistics
+from skssm.frontier._model.density import Density, DensityStatistics
 from skssm.frontier._model.design_matrices import DesignMatrices
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._model.firms import FirmPosterior, FirmTerms, Inefficiency, given
-from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.firms import FirmPosterior, FirmTerms
+from skssm.frontier._model.jet import ZERO, Jet
 from skssm.frontier._model.layout import Variables
-from skssm.frontier._model.sample import Runs
+from skssm.frontier._model.quadrature_loops import integrate
+from skssm.frontier._model.sample import Runs, weighted
 
 # Gauss-Legendre nodes on each piece of the range. With 16, a log-likelihood can be off
 # by 1e-5; with these, by 1e-7.
@@ -32,8 +34,8 @@ _MAX_NODES = 128
 
 
 @cache
-def _rule(n_nodes: int) -> tuple[NDArray, NDArray]:
-    return roots_sh_legendre(n_nodes)
+def _rule(n_nodes: int) -> NDArray:
+    return np.array(roots_sh_legendre(n_nodes))
 
 
 class FirmEffects(NamedTuple):
@@ -42,132 +44,88 @@ class FirmEffects(NamedTuple):
     distribution: Distribution
     panel: str
     firms: Runs
-    n_nodes: int = NODES
 
     def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        densities = self._densities(variables)
-        values, _, _ = self._integrate(residuals, densities, self.n_nodes)
-        return values + self._constants(densities)
+        return self._integrate(Jet(residuals), *self._densities(variables))[0]
 
     def terms(
         self, residuals: NDArray, variables: Variables, design: DesignMatrices
     ) -> FirmTerms:
         """Average the derivatives given c, and add the covariance of the scores."""
-        rows, effect = densities = self._densities(variables)
-        (n_models, n_rows), sizes = residuals.shape, self.firms.sizes
-        factors = self._factors(residuals, densities)
-        changes = np.zeros((*factors.shape[:2], len(design.where), 4))
-        owners = np.empty(design.size, dtype=np.intp)
-        matrix = np.ones((n_models, design.size, factors.shape[1]))
-        for i, (name, where) in enumerate(design.where.items()):
-            owners[where] = i
-            if name in design.matrices:
-                matrix[:, where, :n_rows] = design.matrices[name]
-            for density, part in zip(densities, self._parts, strict=True):
-                for j, jet in enumerate(_coefficients(density)):
-                    if name in jet.first:
-                        changes[:, part, i, j] = jet.first[name]
-        # But for a constant, moving the residual is like changing linear and offset.
-        changes[:, :n_rows, 0, 0] = 2 * factors[:, :n_rows, 2]
-        changes[:, :n_rows, 0, 3] = factors[:, :n_rows, 3]
-        weights = design.sample.firm_weights
-        values, statistics, covariance = quadrature_loops.differentiate(
-            factors,
-            sizes,
-            *_rule(self.n_nodes),
-            self._n_pieces,
-            changes,
-            matrix,
-            owners,
-            np.ones(len(sizes)) if weights is None else weights,
+        rows, effect = self._densities(variables)
+        (n_models, n_rows), n_firms = residuals.shape, len(self.firms.sizes)
+        parts = np.empty(design.size, dtype=np.intp)
+        loadings = np.ones((n_models, design.size, n_rows + n_firms))
+        for i, (name, where) in enumerate(design.where.items(), 1):
+            parts[where] = i
+            loadings[:, where, :n_rows] = design.matrices.get(name, 1)
+        weights = weighted(np.ones(n_firms), design.sample.firm_weights)
+        m = Jet.variable(residuals, "residual")
+        values, _, _, means, covariance = self._integrate(
+            m, rows, effect, NODES, list(design.where), loadings, parts, weights
         )
-        by_row = rows.derivatives(DensityStatistics(*statistics[..., :n_rows]))
-        by_firm = effect.derivatives(DensityStatistics(*statistics[..., n_rows:]))
-        # The curvatures in c: of the rows' log densities, and of the effect's own.
-        own = by_firm.second["residual", "residual"]
-        total = self.firms.sum(by_row.second["residual", "residual"] + 0 * residuals)
-        values += self._constants(densities)
-        by_firm = by_firm.without("residual")
+        by_row = rows.differentiate(0, DensityStatistics(*means[..., :n_rows]), m)
+        of_effect = DensityStatistics(*means[..., n_rows:])
+        # The curvatures in c: of the effect's log density, and of the rows'.
+        own = 2 * effect.quadratic.value - effect.slope.value**2 * of_effect.curvature
+        total = self.firms.sum(by_row.second["residual", "residual"])
+        by_firm = effect.differentiate(0, of_effect, ZERO)
         return FirmTerms(values, by_row, by_firm, covariance, total / (total + own))
 
     def posterior(
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
     ) -> FirmPosterior:
-        rows, effect = densities = self._densities(variables)
-        weights: NDArray | float
-        if levels is None:
-            _, nodes, weights = self._integrate(residuals, densities, self.n_nodes)
-            weights = self._by_row(weights)
-        else:
-            n_nodes = int(np.clip(levels.shape[1], self.n_nodes, _MAX_NODES))
-            _, nodes, weights = self._integrate(residuals, densities, n_nodes)
-            nodes, weights = _quantiles(nodes, weights, levels), 1 / levels.shape[1]
-        c = self._by_row(nodes)
-        components = {}
-        if rows.slope is not None:
-            components["transient"] = _given(
-                rows, residuals[:, None] - c, variables.noise
-            )
-        if effect.slope is not None:
-            components["persistent"] = _given(effect, c, variables.effect)
-        return FirmPosterior(weights, components, c)
-
-    @property
-    def _n_pieces(self) -> int:
-        """Each kind of inefficiency puts a cliff in the integrand, and needs a cut."""
-        return 3 if self.panel == "four_component" else 2
-
-    @property
-    def _parts(self) -> tuple[slice, slice]:
-        n_firms = len(self.firms.sizes)
-        return slice(None, -n_firms), slice(-n_firms, None)
+        rows, effect = self._densities(variables)
+        n_nodes = (
+            NODES if levels is None else min(max(levels.shape[1], NODES), _MAX_NODES)
+        )
+        _, nodes, weights, *_ = self._integrate(Jet(residuals), rows, effect, n_nodes)
+        if levels is not None:
+            nodes = _quantiles(nodes, weights, levels)
+        c, components = self._by_row(nodes), {}
+        if rows.slope is not ZERO:
+            variance = np.exp(2 * variables.noise.value)
+            components["transient"] = rows.given(residuals - c, variance)
+        if effect.slope is not ZERO:
+            variance = np.exp(2 * variables.effect.value)
+            components["persistent"] = effect.given(-c, variance)
+        shares = self._by_row(weights) if levels is None else 1 / len(c)
+        return FirmPosterior(shares, components, c)
 
     def _densities(self, variables: Variables) -> tuple[Density, Density]:
-        """Return f and g."""
+        """Return f, and g as a function of minus c."""
         rows = self.distribution.density(variables.noise, variables.scale, variables.mu)
         if self.panel == "true_fixed":
             return rows, Density(Jet(np.log(self.firms.sizes)), ZERO, ZERO)
-        law = "half_normal" if self.panel == "four_component" else "normal"
-        effect, persistent = variables.effect, variables.persistent
-        return rows, DISTRIBUTIONS[law].density(effect, persistent, ZERO)
-
-    def _factors(self, residuals: NDArray, densities: tuple[Density, ...]) -> NDArray:
-        """Return the residual and four coefficients of each row, then of each firm."""
-        n_models, n_rows = residuals.shape
-        factors = np.zeros((n_models, n_rows + len(self.firms.sizes), 5))
-        factors[:, :n_rows, 0] = residuals
-        for density, part in zip(densities, self._parts, strict=True):
-            for j, jet in enumerate(_coefficients(density), 1):
-                factors[:, part, j] = jet.value
-        return factors
-
-    def _constants(self, densities: tuple[Density, Density]) -> NDArray:
-        rows, effect = (density.constant.value for density in densities)
-        if rows.shape[1] == 1:
-            return rows * self.firms.sizes + effect
-        return self.firms.sum(rows) + effect
+        if self.panel == "true_random":
+            return rows, DISTRIBUTIONS["normal"].density(variables.effect, ZERO, ZERO)
+        law = DISTRIBUTIONS["half_normal"]
+        effect = law.density(variables.effect, variables.persistent, ZERO)
+        return rows, effect._replace(slope=-effect.slope)
 
     def _integrate(
-        self, residuals: NDArray, densities: tuple[Density, Density], n_nodes: int
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        factors = self._factors(residuals, densities)
-        return quadrature_loops.integrate(
-            factors, self.firms.sizes, *_rule(n_nodes), self._n_pieces
-        )
+        self,
+        residuals: Jet,
+        rows: Density,
+        effect: Density,
+        n_nodes: int = NODES,
+        names: Sequence[str] = (),
+        *parameters: NDArray,
+    ) -> tuple[NDArray, ...]:
+        """Call the kernel, with the derivatives in these variables."""
+        (n_models, n_rows), sizes = residuals.value.shape, self.firms.sizes
+        table = np.zeros((n_models, n_rows + len(sizes), 1 + len(names), 5))
+        rows.table(residuals, names, table[:, :n_rows])
+        effect.table(ZERO, names, table[:, n_rows:])
+        # Each kind of inefficiency puts a cliff in the integrand, and needs a cut.
+        n_pieces = 3 if self.panel == "four_component" else 2
+        values, *rest = integrate(table, sizes, _rule(n_nodes), n_pieces, *parameters)
+        constants = self.firms.sum(rows.constant.value) + effect.constant.value
+        return values + constants, *rest
 
     def _by_row(self, values: NDArray) -> NDArray:
-        """Turn (models, firms, nodes) into (models, nodes, rows)."""
-        return values.mT.repeat(self.firms.sizes, axis=-1)
-
-
-def _coefficients(density: Density) -> tuple[Jet, ...]:
-    return density.linear, density.quadratic, density.slope or ZERO, density.offset
-
-
-def _given(density: Density, m: NDArray, log_noise: Jet) -> Inefficiency:
-    """Like `given`, with an axis of nodes in the middle."""
-    z, scale, law = given(density, m.swapaxes(0, 1), np.exp(2 * log_noise.value))
-    return Inefficiency(z.swapaxes(0, 1), scale.swapaxes(0, 1), law)
+        """Turn (models, firms, nodes) into (nodes, models, rows)."""
+        return np.moveaxis(values, -1, 0).repeat(self.firms.sizes, axis=-1)
 
 
 def _quantiles(nodes: NDArray, weights: NDArray, levels: NDArray) -> NDArray:

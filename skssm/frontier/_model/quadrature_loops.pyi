@@ -1,16 +1,11 @@
 from numpy.typing import NDArray
 
 def integrate(
-    factors: NDArray, sizes: NDArray, nodes: NDArray, weights: NDArray, n_pieces: int
-) -> tuple[NDArray, NDArray, NDArray]: ...
-def differentiate(
-    factors: NDArray,
+    table: NDArray,
     sizes: NDArray,
-    nodes: NDArray,
-    weights: NDArray,
+    rule: NDArray,
     n_pieces: int,
-    changes: NDArray,
-    loadings: NDArray,
-    owners: NDArray,
-    firm_weights: NDArray,
-) -> tuple[NDArray, NDArray, NDArray]: ...
+    loadings: NDArray | None = None,
+    parts: NDArray | None = None,
+    firm_weights: NDArray | None = None,
+) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]: ...

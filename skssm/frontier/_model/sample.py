@@ -1,7 +1,7 @@
 """Observations, and their standardized form that all candidate models share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -63,8 +63,11 @@ class Runs:
         self.are_single = bool(sizes.max() == 1)
 
     def sum(self, values: NDArray) -> NDArray:
+        """Sum each run. A single value stands for the same in all members."""
         if self.are_single:
             return values
+        if values.shape[-1] == 1:
+            return values * self.sizes
         if self.are_equal:  # several times as fast
             size = self.sizes[0]
             shape = *values.shape[:-1], len(self.sizes), size
@@ -77,8 +80,11 @@ class Runs:
             return values
         return np.repeat(values, self.sizes, axis=-1)
 
+    def mean(self, values: NDArray) -> NDArray:
+        return values if self.are_single else self.sum(values) / self.sizes
+
     def demean(self, values: NDArray) -> NDArray:
-        means = np.repeat(self.sum(values) / self.sizes, self.sizes, axis=-1)
+        means = np.repeat(self.mean(values), self.sizes, axis=-1)
         return np.subtract(values, means, out=means)
 
     def gaps(self, periods: NDArray) -> NDArray:
@@ -86,13 +92,6 @@ class Runs:
         gaps = np.diff(periods, prepend=0).round().clip(1)
         gaps[self.starts] = 0
         return gaps
-
-
-class Standardization(NamedTuple):
-    """``original = center + scale * standardized``, for each variable."""
-
-    center: NDArray
-    scale: NDArray
 
 
 def weighted(values: NDArray, weights: NDArray | None) -> NDArray:
@@ -104,10 +103,11 @@ def standardize(
     weights: NDArray | None = None,
     centered: bool = True,
     within: Runs | None = None,
-) -> Standardization:
+) -> tuple[NDArray, NDArray]:
     """Give each row of `variables` unit mean square, in place. Constants become 0.
 
     The weights have mean one. With `within`, each run's own mean is removed too.
+    Returns the centers and the scales.
     """
     size = np.maximum(variables.max(axis=-1), -variables.min(axis=-1))
     # A power of two divides exactly, and keeps the squares from overflowing.
@@ -125,7 +125,15 @@ def standardize(
     spread[constant] = 1.0
     variables[constant] = 0.0
     variables /= spread[:, None]
-    return Standardization(center * unit, spread * unit)
+    return center * unit, spread * unit
+
+
+@np.errstate(all="ignore")  # a fit refuses estimates that overflow
+def _mapping(center: NDArray, scale: NDArray) -> NDArray:
+    """Return the map from a constant and standardized slopes to the original ones."""
+    matrix = np.diag(1 / np.append(1, scale))
+    matrix[0, 1:] = -center / scale
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -146,17 +154,14 @@ class Sample:
     gaps: NDArray | None  # (rows,): periods since the entity's previous row
     firms: Runs  # of rows
     entities: Runs  # of rows; they differ from firms if each row has its own draw
-    cohorts: Runs  # of firms with equally many rows
     panel: str
     fit_intercept: bool
-    term_scaling: Standardization
-    target_scaling: Standardization  # its scale is negative for a cost frontier
-    scalings: dict[str, Standardization]  # of the determinants by role, and of "ages"
+    target_center: float
+    target_scale: float  # negative for a cost frontier
+    # For "frontier", "ages" and each role of determinants, the matrix that takes a
+    # constant and the slopes on the variables here to those on the user's.
+    mappings: dict[str, NDArray]
     is_serial: bool = False  # whether the noise is AR(1) within firms
-    # Redundant determinants are left out. By role, these are the ones that remain.
-    kept: dict[str, NDArray] = field(default_factory=dict)
-    # If nearly collinear terms were made orthogonal, the map back to their slopes.
-    basis: NDArray | None = None
     # On the terms' coefficients. They serve one model at a time, and no search.
     constraints: LinearConstraints | None = None
 
@@ -173,8 +178,7 @@ class Sample:
     @cached_property
     def firm_terms(self) -> NDArray:
         """The firms' means of the terms: (1 + terms, firms)."""
-        firms = self.firms
-        return self.terms if firms.are_single else firms.sum(self.terms) / firms.sizes
+        return self.firms.mean(self.terms)
 
     @cached_property
     def within_gram(self) -> NDArray:
@@ -207,8 +211,10 @@ class Sample:
         """How many times over unequal sampling weights count the evidence (Kish)."""
         return 1.0 if self.weights is None else float(np.mean(self.weights**2))
 
-    def sum_by_entity(self, by_firm: NDArray) -> NDArray:
-        return by_firm if self.firms is self.entities else self.entities.sum(by_firm)
+    @property
+    def varies_by_row(self) -> bool:
+        """Whether the errors' law differs among a firm's rows, or links them."""
+        return bool(self.determinants) or self.ages is not None or self.is_serial
 
     @property
     def shares_inefficiency(self) -> bool:
@@ -218,20 +224,8 @@ class Sample:
     def constrained(self, constraints: LinearConstraints) -> "Sample":
         """Add constraints on the first terms' slopes, given in their original units."""
         matrix, floor = constraints
-        matrix = np.pad(matrix, [(0, 0), (1, len(self.terms) - 1 - matrix.shape[1])])
-        matrix[:, 1:] *= self.target_scaling.scale / self.term_scaling.scale
-        matrix = matrix if self.basis is None else matrix @ self.basis
-        return replace(self, constraints=LinearConstraints(matrix, floor))
-
-    def without_inefficiency(self) -> "Sample":
-        """Return the sample without anything that concerns only inefficiency."""
-        kept = self.determinants.keys() & {"noise_determinants"}
-        return replace(
-            self,
-            determinants={role: self.determinants[role] for role in kept},
-            ages=None,
-            panel="true_random" if self.panel == "four_component" else self.panel,
-        )
+        mapping = self.mappings["frontier"][1 : 1 + matrix.shape[1]] * self.target_scale
+        return replace(self, constraints=LinearConstraints(matrix @ mapping, floor))
 
 
 def make_sample(
@@ -260,23 +254,21 @@ def make_sample(
     terms[0] = 1
     for block in chunks(0, len(y), BLOCK_ROWS):
         terms[1:, block] = rows.terms[order[block]].T
-    term_scaling = standardize(terms[1:], weights, centered, fixed)
+    mappings = {"frontier": _mapping(*standardize(terms[1:], weights, centered, fixed))}
     target = y[None, order]
-    center, scale = standardize(target, weights, centered, fixed)
-    target = sign * target[0]
+    (center,), (scale,) = standardize(target, weights, centered, fixed)
     determinants = {
         role: np.ascontiguousarray(values[order].T)
         for role, values in rows.determinants.items()
     }
     if rows.ages is not None:
         determinants["ages"] = rows.ages[None, order]
-    scalings = {
-        name: standardize(values, weights) for name, values in determinants.items()
-    }
+    for name, values in determinants.items():
+        mappings[name] = _mapping(*standardize(values, weights))
     ages = determinants.pop("ages", [None])[0]
     return Sample(
         terms=terms,
-        target=target,
+        target=sign * target[0],
         determinants=determinants,
         ages=ages,
         weights=weights,
@@ -284,11 +276,10 @@ def make_sample(
         gaps=None if rows.periods is None else by_entity.gaps(rows.periods[order]),
         firms=firms,
         entities=by_entity,
-        cohorts=Runs(np.unique(firms.sizes, return_counts=True)[1]),
         panel=panel,
         fit_intercept=fit_intercept and fixed is None,
-        term_scaling=term_scaling,
-        target_scaling=Standardization(center, sign * scale),
-        scalings=scalings,
+        target_center=center,
+        target_scale=sign * scale,
+        mappings=mappings,
         is_serial=is_serial,
     )

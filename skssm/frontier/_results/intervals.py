@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from skssm._utils.buffers import reusing_buffers
-from skssm.frontier._model.density import CUT_NORMAL
-from skssm.frontier._model.firms import Inefficiency
+from skssm.frontier._model.cut_normal import (
+    CUT_NORMAL,
+    LOG_ROOT_TWO_PI,
+    Inefficiency,
+    upper_quantile,
+)
 from skssm.frontier._model.sample import Encoded
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI, upper_quantile
 from skssm.frontier._results.predictions import Ensemble, Firms, as_share
 
 # Where a firm has an effect, this many quantiles of it are shared among the models.
@@ -50,31 +53,27 @@ def efficiency_interval(
     total = _FEW_EFFECT_NODES if few_nodes else _EFFECT_NODES
     n_nodes = 1 if mixture.panel == "persistent" else -(-total // n_models)
     result = np.zeros((len(y), 2))
+    one_draw = mixture.panel == "persistent" or component == "persistent"
+    alike = one_draw and rows.ages is None and mixture.log_target  # within each firm
+    groups = list(mixture.parts(1))
     for firms in mixture.firms(rows, y, n_models * n_nodes):
-        alike = _is_same_within_firms(mixture, rows, component)
         kept = firms.runs.starts if alike else slice(None)
-        if (parts := _parts(mixture, firms, component, n_nodes, kept)) is not None:
+        if (parts := _parts(groups, firms, component, n_nodes, kept)) is not None:
             ends = _upper_quantiles(parts, np.array([1 - level, 1 + level]) / 2).T
             result[firms.positions] = ends.repeat(firms.runs.sizes if alike else 1, 0)
     return as_share(mixture.efficiency_at(result))
 
 
-def _is_same_within_firms(mixture: Ensemble, rows: Encoded, component: str) -> bool:
-    one_draw = mixture.panel == "persistent" or component == "persistent"
-    return one_draw and rows.ages is None and mixture.log_target
-
-
 def _parts(
-    mixture: Ensemble, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
+    groups: list, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
 ) -> _Parts | None:
     found = []
-    for group in mixture.groups(firms.rows):
-        at = mixture.evaluate(group, firms)
+    for models, group in groups:
         # Two coordinates of a lattice, which goes on from one model to the next.
-        steps = group.models[:, None] * n_nodes + np.arange(n_nodes)
-        offsets = (0.5 + group.models[:, None] * np.sqrt(2)) % 1
+        steps = models * n_nodes + np.arange(n_nodes)[:, None]
+        offsets = (0.5 + models[:, None] * np.sqrt(2)) % 1
         levels = (np.arange(n_nodes) + offsets) / n_nodes
-        components = mixture.posterior(at, component, levels).components
+        components = group.posterior(firms, component, levels).components
         if not components:
             continue
         u, *others = (
@@ -83,24 +82,16 @@ def _parts(
         )
         shift = np.zeros(u.z.shape)
         if others:  # A sum has no closed form, so its narrower term is drawn.
-            u, drawn = _wider_first(u, *others)
-            tails = (0.5 + steps[..., None] * _GOLDEN) % 1
-            shift = drawn.scale * upper_quantile(drawn.z, tails)
+            both = np.array([u[:2], others[0][:2]])
+            wide, (z, scale) = np.where(u.scale >= others[0].scale, both, both[::-1])
+            u = u._replace(z=wide[0], scale=wide[1])
+            shift = scale * upper_quantile(z, (0.5 + steps[..., None] * _GOLDEN) % 1)
         arrays = (part.reshape(-1, u.z.shape[-1]) for part in (u.z, u.scale, shift))
-        found.append((at.weights.repeat(n_nodes) / n_nodes, *arrays))
+        found.append((np.tile(group.weights, n_nodes) / n_nodes, *arrays))
     if not found:
         return None
     weights, z, scale, shift = map(np.concatenate, zip(*found, strict=True))
     return _Parts(weights, Inefficiency(z, scale, u.law), shift)
-
-
-def _wider_first(a: Inefficiency, b: Inefficiency) -> tuple[Inefficiency, Inefficiency]:
-    keep = a.scale >= b.scale
-    wide, narrow = (
-        Inefficiency(np.where(keep, p.z, q.z), np.where(keep, p.scale, q.scale), a.law)
-        for p, q in ((a, b), (b, a))
-    )
-    return wide, narrow
 
 
 def _upper_quantiles(parts: _Parts, tails: NDArray) -> NDArray:

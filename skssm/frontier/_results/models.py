@@ -1,51 +1,35 @@
 """A selector's models: stored as plain arrays, and read as parameters or tables."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils import Bunch
 
-from skssm.frontier._model.parameters import FrontierParameters
-from skssm.frontier._selection.averaging import (
-    NEGLIGIBLE_WEIGHT,
-    Average,
-    information_criteria,
-)
-from skssm.frontier._selection.candidates import Ranking
+from skssm.frontier._fit.estimate import information_criteria
+from skssm.frontier._selection.averaging import NEGLIGIBLE_WEIGHT
 
 
 def record_models(
-    ranking: Ranking,
-    mean: Average,
-    owners: NDArray,
-    path: list[int],
-    visits: Iterable[int],
-    with_prior: bool,
+    fits: Bunch, mean: NDArray, owners: NDArray, with_prior: bool
 ) -> dict[str, Any]:
-    """Return the selector's `models_`. `path` and `visits` are subsets, in order."""
-    fits, weights, places, _ = ranking
-    n_kept = 1 + np.searchsorted(np.cumsum(weights), 1 - NEGLIGIBLE_WEIGHT)
-    coef, errors = np.hsplit(fits.values[:n_kept], [1 + len(owners)])
-    record = {
+    """Return the selector's `models_`, from the ranked fits and their average."""
+    n_kept = 1 + np.searchsorted(np.cumsum(fits.weight), 1 - NEGLIGIBLE_WEIGHT)
+    coef, errors = np.hsplit(fits.estimates[:n_kept], [1 + len(owners)])
+    keys = ["weight", "log_likelihood", "n_parameters"]
+    keys += ["log_posterior", "log_marginal_likelihood"] * with_prior
+    return {key: fits[key] for key in keys} | {
         "packed_columns": np.packbits(fits.columns, axis=1),
-        "weight": weights,
-        "log_likelihood": fits.log_likelihood,
-        "n_parameters": fits.n_parameters,
-        "path": np.array([places[s] for s in path if s in places], int),
-        "visit": np.argsort([places[s] for s in visits if s in places]),
+        "path": np.array(fits.path, int),
+        "visit": np.argsort(np.argsort(fits.visit)),
         # Of the leading models only: the intercept and included slopes, end to end.
         "coef": coef[_included(fits.columns[:n_kept], owners)],
         "errors": errors.copy(),
         "best_std_error": fits.std_errors[0].copy(),
-        "averaged_std_error": mean.std_error,
-        "averaged_prob_positive": mean.prob_positive,
+        "averaged_std_error": mean[1],
+        "averaged_prob_positive": mean[2],
     }
-    if with_prior:
-        record["log_posterior"] = fits.log_posterior
-        record["log_marginal_likelihood"] = fits.log_marginal_likelihood
-    return record
 
 
 class StoredModels(NamedTuple):
@@ -60,17 +44,18 @@ class StoredModels(NamedTuple):
         packed = self.record["packed_columns"][models]
         return np.unpackbits(packed, axis=1, count=len(self.names)).view(bool)
 
-    def weighted(self) -> tuple[NDArray, FrontierParameters]:
+    def weighted(self) -> dict[str, NDArray]:
         """Return the weights and parameters of the models that predictions need."""
-        models = self._leading()
-        weights = self.record["weight"][: len(models.coef)]
-        kept = weights > 0  # a model that the sampler refused has none
-        return weights[kept] / weights.sum(), models.take(kept)
+        coef, errors = self._leading()
+        weights = self.record["weight"][: len(coef)]
+        models = {"weight": weights / weights.sum(), "coef": coef, "errors": errors}
+        # A model that the sampler refused has no weight.
+        return {key: values[weights > 0] for key, values in models.items()}
 
     def best(self, present: NDArray, names: list[str]) -> pd.DataFrame:
         """Tabulate the best model. `present` marks the estimates that have `names`."""
-        coef, errors = self._leading().take(slice(1))
-        table = pd.DataFrame({"estimate": np.c_[coef, errors][0]})
+        coef, errors = (values[0] for values in self._leading())
+        table = pd.DataFrame({"estimate": np.r_[coef, errors]})
         table["std_error"] = self.record["best_std_error"]
         included = np.ones(len(table), dtype=bool)
         included[1 : coef.size] = self.columns(slice(1))[0, self.owners]
@@ -98,12 +83,12 @@ class StoredModels(NamedTuple):
         table.insert(1, "column", ["", *columns][: len(steps)])
         return table
 
-    def _leading(self) -> FrontierParameters:
+    def _leading(self) -> tuple[NDArray, NDArray]:
         errors = self.record["errors"]
         included = _included(self.columns(slice(len(errors))), self.owners)
         coef = np.zeros(included.shape)
         coef[included] = self.record["coef"]
-        return FrontierParameters(coef, errors)
+        return coef, errors
 
 
 def _included(columns: NDArray, owners: NDArray) -> NDArray:

@@ -7,19 +7,21 @@ The law depends on no coefficient, and little on the values of continuous column
 it is then simulated from an outline of the design, without the training rows.
 """
 
+import json
 from functools import lru_cache
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
+from sklearn.utils import Bunch
 
 from skssm._utils.memory import chunks
-from skssm.frontier._fit.estimate import Settings, fit_from
+from skssm.frontier._fit.estimate import Fits, fit_models
+from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.start import lag_correlation
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.least_squares import LeastSquares, least_squares
 from skssm.frontier._model.sample import Encoded, Sample, drives_u, make_sample
 
 # With fewer rows than this, and so many more for each term, the asymptotic 5% test
@@ -49,25 +51,9 @@ _MAX_ITER = 60
 _TOL = 1e-3
 
 
-class Outline(NamedTuple):
-    """What the law depends on. A fitted model keeps the design's part, as lists."""
-
-    firms: tuple  # pairs of a number of rows, and how many firms have it
-    cells: tuple  # each pattern of the two-valued terms, and then its number of rows
-    n_continuous: int
-    light_tails: bool
-    determinants: tuple  # pairs of a role and its number of terms
-    decays: bool
-    is_large: bool  # whether it has enough rows, and so was scaled down
-    distribution: str
-    panel: str
-    fit_intercept: bool
-    effect: float  # the firms' effects' standard deviation, over the rows' errors'
-    rho: float | None = None  # of AR(1) noise
-
-
-def outline_sample(sample: Sample, fits: LeastSquares) -> dict[str, Any] | None:
-    """Return the design's part of an `Outline`, or None if the chi-squares hold."""
+def outline_sample(model: Fits) -> dict[str, Any] | None:
+    """Return the outline of a model's design, or None if the chi-squares hold."""
+    fits, sample = model.objective.fits, model.objective.layout.sample
     terms = sample.terms[1:]
     if len(used := fits.subsets[0, int(sample.fit_intercept) :]) < len(terms):
         terms = sample.terms[used]
@@ -112,13 +98,14 @@ def outline_design(
         if len(others := terms[~two_valued] ** 2):
             light_tails = np.mean(others * others) < _LIGHT_KURTOSIS
     return {
+        # Pairs of a number of rows, and how many firms have it.
         "firms": np.column_stack(np.unique(sizes, return_counts=True)).tolist(),
-        "cells": cells,
+        "cells": cells,  # each pattern of the two-valued terms, and its number of rows
         "n_continuous": int(n_terms),
         "light_tails": bool(light_tails),
         "determinants": [list(pair) for pair in n_determinants.items()],
         "decays": decays,
-        "is_large": is_large,
+        "is_large": is_large,  # whether it has enough rows, and so was scaled down
     }
 
 
@@ -133,22 +120,15 @@ def pvalue(
 ) -> float:
     """Return the tail beyond a statistic, for q parameters of inefficiency.
 
-    The design and the model make up an `Outline`.
+    The model is a `distribution`, a `panel`, `fit_intercept`, and an `effect`: the
+    standard deviation of the firms' effects, over that of the rows' errors.
     """
     if design is None:
         return asymptotic_pvalue(statistic, q)
     # In a large sample the simulated tail lies well below this one.
     if design["is_large"] and (bound := chdtrc(2 * q + 2, statistic)) < _DECISIVE:
         return float(bound)
-    return _simulated_pvalue(statistic, design, model)
-
-
-def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> float:
-    frozen: dict[str, Any] = {
-        key: tuple(map(tuple, value)) if isinstance(value, list) else value
-        for key, value in design.items()
-    }
-    outline, simulated = Outline(**frozen, **model), np.empty(0)
+    outline, simulated = json.dumps({"rho": None} | design | model), np.empty(0)
     for batch in count(1):
         statistics, cost = _simulate(outline, batch)
         simulated = np.sort(np.concatenate([simulated, statistics]))
@@ -165,9 +145,9 @@ def _simulated_pvalue(statistic: float, design: dict[str, Any], model: dict) -> 
 
 
 @lru_cache(maxsize=256)  # a study repeats the test on one design many times
-def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
+def _simulate(text: str, seed: int) -> tuple[NDArray, float]:
     """Return a batch of statistics on a design of this outline, and its work."""
-    rng = np.random.default_rng(seed)
+    outline, rng = Bunch(**json.loads(text)), np.random.default_rng(seed)
     sample = _make_design(outline, rng)
     law = DISTRIBUTIONS[outline.distribution]
     settings = Settings(law, "hessian", False, _MAX_ITER, _TOL, with_nested=False)
@@ -186,20 +166,20 @@ def _simulate(outline: Outline, seed: int) -> tuple[NDArray, float]:
     statistics = np.empty(_BATCH)
     for chunk in chunks(0, _BATCH, max(1, _BATCH_VALUES // (30 * sample.terms.size))):
         subsets = np.tile(terms, (len(errors[chunk]), 1))
-        fits = fit_from(sample, least_squares(sample, subsets, errors[chunk]), settings)
+        fits = fit_models(sample, subsets, settings, target=errors[chunk])
         statistics[chunk] = 2 * (fits.log_likelihood - fits.null_log_likelihood)
     return statistics[np.isfinite(statistics)], _work(sample, law.has_location)
 
 
 def _work(sample: Sample, has_location: bool) -> float:
     """Guess the time of a batch, in rows of the simplest model."""
-    by_row = 3 if sample.scalings or sample.is_serial else 1
+    by_row = 3 if sample.varies_by_row else 1
     by_row = by_row if sample.panel == "persistent" else 18
     by_row *= 3 if has_location else 1
     return by_row * (sample.n_rows + 60) * (1 + (len(sample.terms) / 32) ** 2)
 
 
-def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
+def _make_design(outline: Bunch, rng: np.random.Generator) -> Sample:
     sizes = np.repeat(*np.transpose(outline.firms))
     n_rows, entities = sizes.sum(), np.arange(len(sizes)).repeat(sizes)
     shape = n_rows, outline.n_continuous
@@ -215,8 +195,5 @@ def _make_design(outline: Outline, rng: np.random.Generator) -> Sample:
     rows = Encoded(
         terms, determinants, entities, ages if outline.decays else None, -ages
     )
-    y = rng.standard_normal(n_rows)
-    is_serial = outline.rho is not None
-    return make_sample(
-        rows, y, 1, outline.fit_intercept, outline.panel, None, is_serial
-    )
+    y, serial = rng.standard_normal(n_rows), outline.rho is not None
+    return make_sample(rows, y, 1, outline.fit_intercept, outline.panel, None, serial)

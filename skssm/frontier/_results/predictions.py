@@ -1,7 +1,7 @@
 """What weighted models say about rows. A single model is a mixture of one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -11,13 +11,9 @@ from numpy.typing import NDArray
 from skssm._utils.memory import chunks
 from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
 from skssm.frontier._model.firms import FirmDensity, FirmPosterior
-from skssm.frontier._model.layout import Variables
+from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.layout import SCALE_NAMES, Variables
 from skssm.frontier._model.likelihood import CHUNK_VALUES, firm_density
-from skssm.frontier._model.parameters import (
-    FrontierParameters,
-    row_variables,
-    split_errors,
-)
 from skssm.frontier._model.quadrature import NODES
 from skssm.frontier._model.sample import Encoded, Runs, drives_u
 
@@ -28,6 +24,11 @@ COMPONENTS = {
 }
 # The mean of a half-normal of scale one.
 _MEAN_H = DISTRIBUTIONS["half_normal"].shapes[0].mean
+# A scale of zero is evaluated at this share of sigma_v, which changes a density by
+# about its square.
+_NO_SCALE = 1e-6
+# New rows far from the sample would overflow beyond this logarithm of a factor.
+_MAX_LOG_FACTOR = 50.0
 
 
 class Firms(NamedTuple):
@@ -39,31 +40,13 @@ class Firms(NamedTuple):
     runs: Runs
 
 
-class ModelGroup(NamedTuple):
-    """The models of a mixture that have the same components of inefficiency."""
-
-    models: NDArray
-    distribution: Distribution
-    panel: str
-
-
-class Evaluated(NamedTuple):
-    """Models at some firms' rows, in units of each model's sigma_v."""
-
-    weights: NDArray
-    density: FirmDensity
-    residuals: NDArray
-    variables: Variables
-    unit: NDArray  # (models, 1)
-    frontier: NDArray  # (models, rows), in the units of y
-
-
 @dataclass(frozen=True)
 class Ensemble:
     """Models of one specification, with weights that sum to one."""
 
     weights: NDArray
-    models: FrontierParameters
+    coef: NDArray  # (models, 1 + terms), the intercept first
+    errors: dict[str, NDArray]  # (models, width) each, as `error_columns` names them
     distribution: Distribution
     panel: str
     sign: float  # 1 for a production frontier, -1 for a cost frontier
@@ -71,26 +54,24 @@ class Ensemble:
 
     def mean_inefficiency(self, rows: Encoded) -> NDArray:
         """Return each row's expected inefficiency, before y is seen."""
-        errors = split_errors(self.models.errors, rows, self.panel)
         total = np.zeros(len(rows.terms))
-        for models, variables in self._with_u(rows, derivatives=False):
-            mean = self.distribution.mean(variables.scale, variables.mu).value
-            mean = mean * np.exp(variables.exposure.value) * errors["sigma_v"][models]
-            total += self.weights[models] @ mean
-        if "sigma_h" in errors:
-            total += _MEAN_H * self.weights @ errors["sigma_h"]
+        by_row = rows.determinants or rows.ages is not None
+        for _, part in self.parts(len(total) if by_row else 1):
+            total += part.weights @ part._mean_u(rows, derivatives=False).value
+        if "sigma_h" in self.errors:
+            total += _MEAN_H * self.weights @ self.errors["sigma_h"]
         return total
 
     def marginal_effects(self, rows: Encoded) -> dict[str, NDArray]:
         """Return the derivatives of E[u], by role: (rows, determinants)."""
-        errors = split_errors(self.models.errors, rows, self.panel)
         roles = [role for role in rows.determinants if drives_u([role])]
         effects = {role: np.zeros(rows.determinants[role].shape) for role in roles}
-        for models, variables in self._with_u(rows, derivatives=True):
-            mean = self.distribution.mean(variables.scale, variables.mu)
-            factor = self.weights[models, None] * errors["sigma_v"][models]
-            for role, total in effects.items():
-                total += (factor * mean.first[role]).T @ errors[role][models, 1:]
+        for _, part in self.parts(len(rows.terms)):
+            for role, slopes in part._mean_u(rows, derivatives=True).first.items():
+                if role in effects:
+                    effects[role] += (slopes.T * part.weights) @ part.errors[role][
+                        :, 1:
+                    ]
         return effects
 
     def log_likelihoods(self, rows: Encoded, y: NDArray) -> NDArray:
@@ -100,12 +81,13 @@ class Ensemble:
             sizes = firms.runs.sizes
             counts = sizes - (self.panel == "true_fixed")
             total = np.full(len(sizes), -np.inf)
-            for at in self._in_chunks(firms):
-                variables = at.variables
+            for _, part in self.parts(self._n_nodes * len(firms.y)):
+                density, residuals, variables = part._evaluate(firms)
                 if drives_u(rows.determinants):
                     variables = variables.with_bounded_cut()
-                values = at.density.log_densities(at.residuals, variables)
-                values += np.log(at.weights[:, None]) - counts * np.log(at.unit)
+                values = density.log_densities(residuals, variables)
+                values -= counts * np.log(part.errors["sigma_v"])
+                values += np.log(part.weights[:, None])
                 total = np.logaddexp(total, np.logaddexp.reduce(values))
             result[firms.positions] = (total / sizes).repeat(sizes)
         return result
@@ -116,23 +98,18 @@ class Ensemble:
         """Return E[exp(-u) | y], or the efficiency at E[u | y], model by model."""
         result = np.zeros(len(y))
         for firms in self.firms(rows, y, self._n_nodes):
-            for at in self._in_chunks(firms):
-                values = self._efficiency(at, method, component)
-                result[firms.positions] += at.weights @ values
+            for _, part in self.parts(self._n_nodes * len(firms.y)):
+                weights, components, _ = part.posterior(firms, component)
+                if not (laws := components.values()):
+                    values = np.ones((len(part.weights), 1))
+                elif method == "battese_coelli" and self.log_target:
+                    logs = sum(u.law.log_laplace(u.z, u.scale) for u in laws)
+                    values = np.sum(weights * np.exp(logs), axis=0)
+                else:
+                    means = sum(u.scale * u.law.moments(u.z)[0] for u in laws)
+                    values = self.efficiency_at(np.sum(weights * means, axis=0))
+                result[firms.positions] += part.weights @ values
         return as_share(result)
-
-    def _efficiency(self, at: Evaluated, method: str, component: str) -> NDArray:
-        posterior = self.posterior(at, component)
-        total = np.zeros((len(at.weights), 1, at.residuals.shape[1]))
-        if not posterior.components:
-            return total[:, 0] + 1
-        if method == "battese_coelli" and self.log_target:
-            for u in posterior.components.values():
-                total = total + u.law.log_laplace(u.z, u.scale)
-            return (posterior.weights * np.exp(total)).sum(axis=1)
-        for u in posterior.components.values():
-            total = total + u.scale * u.law.moments(u.z)[0]
-        return self.efficiency_at((posterior.weights * total).sum(axis=1))
 
     def efficiency_at(self, shortfall: NDArray) -> NDArray:
         """Turn u, or in levels its share of the frontier, into an efficiency."""
@@ -141,13 +118,18 @@ class Ensemble:
         return np.maximum(1 - shortfall, 0) if self.sign > 0 else 1 / (1 + shortfall)
 
     def posterior(
-        self, at: Evaluated, component: str, levels: NDArray | None = None
+        self, firms: Firms, component: str, levels: NDArray | None = None
     ) -> FirmPosterior:
         """Return the law of a component, in the units that `efficiency_at` takes."""
-        posterior = at.density.posterior(at.residuals, at.variables, levels)
-        unit = at.unit[:, None]
+        if self.panel == "persistent" and not self.distribution.one_sided:
+            return FirmPosterior(1.0, {})
+        density, residuals, variables = self._evaluate(firms)
+        posterior = density.posterior(residuals, variables, levels)
+        unit = self.errors["sigma_v"]
         if not self.log_target:
-            frontier = at.frontier[:, None] + self.sign * unit * _firm_effect(posterior)
+            frontier = firms.y + self.sign * unit * (
+                _firm_effect(posterior) - residuals
+            )
             # A drawn frontier may dip below zero, and then leaves no efficiency.
             unit = unit / np.maximum(frontier, 1e-6 * unit)
         components = {
@@ -168,68 +150,80 @@ class Ensemble:
         ):
             yield Firms(positions, rows.take(positions), y[positions], Runs(sizes))
 
-    def groups(self, rows: Encoded) -> Iterator[ModelGroup]:
-        """Sort the models by the scales that they have at zero."""
-        errors = split_errors(self.models.errors, rows, self.panel)
-        has_u = errors["sigma_u"][:, 0] > 0
-        has_h = errors["sigma_h"][:, 0] > 0 if "sigma_h" in errors else False
-        for u, h in product((True, False), repeat=2):
-            if (models := np.flatnonzero((has_u == u) & (has_h == h))).size:
-                lost_h = self.panel == "four_component" and not h
-                yield ModelGroup(
-                    models,
-                    self.distribution if u else DISTRIBUTIONS["normal"],
-                    "true_random" if lost_h else self.panel,
-                )
+    def parts(self, width: int) -> Iterator[tuple[NDArray, "Ensemble"]]:
+        """Cut the models into groups, for arrays with `width` values for each.
 
-    def evaluate(self, group: ModelGroup, firms: Firms) -> Evaluated:
-        coef, errors = self.models.take(group.models)
-        rows = firms.rows
-        named = split_errors(errors, rows, self.panel)
-        frontier = coef[:, :1] + coef[:, 1:] @ rows.terms.T
-        shared = rows.firms(self.panel) is rows.entities
-        gaps = None if rows.periods is None else firms.runs.gaps(rows.periods)
-        density = firm_density(
-            group.distribution, group.panel, firms.runs, shared, gaps
-        )
-        return Evaluated(
-            weights=self.weights[group.models],
-            density=density,
-            residuals=(firms.y - frontier) * (self.sign / named["sigma_v"]),
-            variables=row_variables(named, rows, group.distribution),
-            unit=named["sigma_v"],
-            frontier=frontier,
-        )
+        Yields their positions too. A group's models have the same scales at zero, and
+        its distribution and panel lack those.
+        """
+        has_u = self.errors["sigma_u"][:, 0] > 0
+        has_h = self.errors["sigma_h"][:, 0] > 0 if "sigma_h" in self.errors else False
+        for u, h in product((True, False), repeat=2):
+            alike = np.flatnonzero((has_u == u) & (has_h == h))
+            lost_h = self.panel == "four_component" and not h
+            for chunk in chunks(0, len(alike), max(1, CHUNK_VALUES // width)):
+                models = alike[chunk]
+                part = replace(
+                    self,
+                    weights=self.weights[models],
+                    coef=self.coef[models],
+                    errors={name: own[models] for name, own in self.errors.items()},
+                    distribution=self.distribution if u else DISTRIBUTIONS["normal"],
+                    panel="true_random" if lost_h else self.panel,
+                )
+                yield models, part
 
     @property
     def _n_nodes(self) -> int:
         return 1 if self.panel == "persistent" else 2 * NODES
 
-    def _in_chunks(self, firms: Firms) -> Iterator[Evaluated]:
-        size = max(1, CHUNK_VALUES // (self._n_nodes * len(firms.y)))
-        for group in self.groups(firms.rows):
-            for chunk in chunks(0, len(group.models), size):
-                yield self.evaluate(group._replace(models=group.models[chunk]), firms)
+    def _evaluate(self, firms: Firms) -> tuple[FirmDensity, NDArray, Variables]:
+        """Return the firms' density and its arguments, in units of each sigma_v."""
+        _, rows, y, runs = firms
+        frontier = self.coef[:, :1] + self.coef[:, 1:] @ rows.terms.T
+        residuals = (y - frontier) * (self.sign / self.errors["sigma_v"])
+        shared = rows.firms(self.panel) is rows.entities
+        gaps = None if rows.periods is None else runs.gaps(rows.periods)
+        density = firm_density(self.distribution, self.panel, runs, shared, gaps)
+        return density, residuals, self._variables(rows)
 
-    def _with_u(
-        self, rows: Encoded, derivatives: bool
-    ) -> Iterator[tuple[NDArray, Variables]]:
-        errors = split_errors(self.models.errors, rows, self.panel)
-        models = np.flatnonzero(errors["sigma_u"][:, 0] > 0)
-        by_row = rows.determinants or rows.ages is not None
-        size = max(1, CHUNK_VALUES // (len(rows.terms) if by_row else 1))
-        for chunk in chunks(0, len(models), size):
-            part = {name: values[models[chunk]] for name, values in errors.items()}
-            variables = row_variables(part, rows, self.distribution, derivatives)
-            yield models[chunk], variables
+    def _mean_u(self, rows: Encoded, derivatives: bool) -> Jet:
+        variables = self._variables(rows, derivatives)
+        factor = np.exp(variables.exposure.value) * self.errors["sigma_v"]
+        return self.distribution.mean(variables.scale, variables.mu) * factor
+
+    def _variables(self, rows: Encoded, derivatives: bool = False) -> Variables:
+        """Apply the errors' parameters to rows, in units of each sigma_v.
+
+        Derivatives are in the sums that the determinants form, and are named by role.
+        """
+        errors, unit, limit = self.errors, self.errors["sigma_v"], _MAX_LOG_FACTOR
+        jets = {"mu": Jet(errors["mu"] / unit), "rho": Jet(errors.get("rho", 0.0))}
+        for name, reported in SCALE_NAMES.items():
+            if reported in errors:
+                ratio = errors[reported] / unit
+                jets[name] = Jet(np.log(np.where(ratio > 0, ratio, _NO_SCALE)))
+        for role, values in rows.determinants.items():
+            value = errors[role][:, :1] + errors[role][:, 1:] @ values.T
+            index = Jet.variable(value, role) if derivatives else Jet(value)
+            if role == "determinants" and self.distribution.has_location:
+                jets["mu"] = index * (1 / unit)
+            else:
+                name = "noise" if role == "noise_determinants" else "scale"
+                jets[name] = (index * 0.5 - np.log(unit)).clip(-limit, limit)
+        if rows.ages is not None:
+            jets["exposure"] = Jet(np.clip(errors["eta"] * rows.ages, -limit, limit))
+        if "determinants" in rows.determinants and not self.distribution.has_location:
+            return Variables(**jets).with_bounded_ratio()
+        return Variables(**jets)
 
 
 def _firm_effect(posterior: FirmPosterior) -> NDArray:
-    """Return the expected w, which moves a firm's own frontier: (models, 1, rows)."""
-    effect = np.array(posterior.effect, ndmin=3)
-    if np.ndim(posterior.effect) and (h := posterior.components.get("persistent")):
+    """Return the expected w, which moves a firm's own frontier: (models, rows)."""
+    effect = posterior.effect
+    if np.ndim(effect) and (h := posterior.components.get("persistent")):
         effect = effect + h.scale * h.law.moments(h.z)[0]
-    return (posterior.weights * effect).sum(axis=1, keepdims=True)
+    return np.sum(np.atleast_1d(posterior.weights * effect), axis=0)
 
 
 def as_share(values: NDArray) -> NDArray:

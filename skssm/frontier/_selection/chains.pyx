@@ -39,7 +39,7 @@ cdef class GibbsChain:
 
     cdef const double[:, ::1] gram
     cdef const Py_ssize_t[::1] first_term, move_starts, move_columns
-    cdef const Py_ssize_t[::1] need_starts, needs, user_starts, users
+    cdef const Py_ssize_t[:, :] needs
     cdef const double[::1] power, size_score, column_score, chance
     cdef double min_pivot, min_squares
     cdef Py_ssize_t target, size
@@ -50,22 +50,20 @@ cdef class GibbsChain:
     cdef double[::1] diagonal, cross, row, factors
     cdef bint is_stale
 
-    def __init__(self, surrogate, moves):
+    def __init__(self, surrogate, moves=None):
         self.gram, self.first_term = surrogate.gram, surrogate.first_term
         self.power, self.size_score = surrogate.power, surrogate.size_score
         self.column_score = surrogate.column_score
         self.min_pivot, self.min_squares = surrogate.min_pivot, surrogate.min_squares
-        self.move_starts, self.move_columns = moves.flips
-        self.need_starts, self.needs = moves.needs
-        self.user_starts, self.users = moves.users
-        self.chance = moves.chance
         width, most = len(surrogate.gram), len(surrogate.power)
         self.target = width - 1
         self.included = np.zeros(len(surrogate.column_score), np.uint8)
         self.slot, self.term_at, self.moved = np.zeros((3, width), np.intp)
         self.diagonal, self.cross, self.row, self.factors = np.zeros((4, width))
         self.rows = np.zeros((most, width))
-        self.trial = np.zeros((moves.max_terms + 1,) * 2)
+        if moves is not None:
+            self.move_starts, self.move_columns, self.chance, _, self.needs = moves
+            self.trial = np.zeros((moves.max_terms + 1,) * 2)
 
     def run(self, starts, const uint64_t[::1] seeds, Py_ssize_t n_draws,
             const Py_ssize_t[:] n_steps):
@@ -104,6 +102,15 @@ cdef class GibbsChain:
                     log_square[chain, draw] = current
         return subsets.view(bool), log_squares
 
+    def log_squares(self, masks):
+        """Return those logarithms for any subsets, without a move."""
+        cdef const unsigned char[:, ::1] subsets = masks.view(np.uint8)
+        cdef double[::1] result = np.empty(len(masks))
+        for i in range(subsets.shape[0]):
+            memcpy(&self.included[0], &subsets[i, 0], subsets.shape[1])
+            result[i] = self.rebuild()
+        return result.base
+
     cdef double rebuild(self) noexcept nogil:
         """Sweep the included columns afresh. Return the log sum of squares."""
         cdef Py_ssize_t column, term
@@ -139,38 +146,27 @@ cdef class GibbsChain:
                     self.moved[count] = term
                     count += 1
                     size += 1 - 2 * leaving
-        self.flip(first, last)
-        if size < self.power.shape[0] and self.is_allowed(first, last):
+        if size < self.power.shape[0]:
             proposed = self.log_squares_after(count)
-        if proposed < INFINITY:
-            gain += self.size_score[size] - self.power[size] * proposed
-            gain -= self.size_score[self.size] - self.power[self.size] * current
-            if log(luck / (1 - luck)) < gain:
-                for i in range(count):
-                    self.sweep(self.moved[i])
-                return self.rebuild() if self.is_stale else proposed
+        if proposed == INFINITY:
+            return current
+        gain += self.size_score[size] - self.power[size] * proposed
+        gain -= self.size_score[self.size] - self.power[self.size] * current
+        if not log(luck / (1 - luck)) < gain:
+            return current
         self.flip(first, last)
-        return current
+        for i in range(self.needs.shape[0]):  # last, as few moves come this far
+            if self.included[self.needs[i, 0]] > self.included[self.needs[i, 1]]:
+                self.flip(first, last)
+                return current
+        for i in range(count):
+            self.sweep(self.moved[i])
+        return self.rebuild() if self.is_stale else proposed
 
     cdef inline void flip(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(first, last):
             self.included[self.move_columns[i]] ^= 1
-
-    cdef inline bint is_allowed(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-        """Tell whether the flipped columns leave all requirements met."""
-        cdef Py_ssize_t i, j, column
-        for i in range(first, last):
-            column = self.move_columns[i]
-            if self.included[column]:
-                for j in range(self.need_starts[column], self.need_starts[column + 1]):
-                    if not self.included[self.needs[j]]:
-                        return False
-            else:
-                for j in range(self.user_starts[column], self.user_starts[column + 1]):
-                    if self.included[self.users[j]]:
-                        return False
-        return True
 
     cdef inline double log_squares_after(self, Py_ssize_t count) noexcept nogil:
         """Sweep the moved terms in a small copy. A redundant one gives infinity."""

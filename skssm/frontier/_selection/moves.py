@@ -21,24 +21,12 @@ _WIDE_MOVE = 4
 _MIN_CHANCE = 0.25
 
 
-class Lists(NamedTuple):
-    """Lists of columns, end to end: list i is ``items[starts[i]:starts[i + 1]]``."""
-
-    starts: NDArray
-    items: NDArray
-
-    @classmethod
-    def of(cls, masks: NDArray) -> "Lists":
-        rows, columns = np.nonzero(masks)
-        return cls(np.searchsorted(rows, np.arange(len(masks) + 1)), columns.copy())
-
-
 class Moves(NamedTuple):
-    flips: Lists  # by move
+    starts: NDArray  # move i flips ``columns[starts[i]:starts[i + 1]]``
+    columns: NDArray
     chance: NDArray  # that a move is tried when its turn comes
     max_terms: int  # in any move
-    needs: Lists  # by column, as in Space
-    users: Lists
+    needs: NDArray  # (pairs, 2): a column, and another that it requires
 
     @property
     def per_pass(self) -> int:
@@ -47,8 +35,7 @@ class Moves(NamedTuple):
     def focused(self, frequencies: NDArray) -> "Moves":
         """Spend most of the time on the columns whose inclusion is in doubt."""
         doubt = np.clip(8 * frequencies * (1 - frequencies), _MIN_CHANCE, 1)
-        starts, columns = self.flips
-        factors = np.maximum.reduceat(doubt[columns], starts[:-1])
+        factors = np.maximum.reduceat(doubt[self.columns], self.starts[:-1])
         return self._replace(chance=self.chance * factors)
 
 
@@ -63,9 +50,9 @@ def make_moves(
     `jumps` are further sets of columns: the differences between modes.
     """
     n_columns = len(space.free)
-    needs, users = space.masks(space.needs), space.masks(space.users)
+    needs = np.argwhere(space.masks(space.needs) & ~np.eye(n_columns, dtype=bool))
     partners = [rng.choice(n_columns, _PASSES, p=row / row.sum()) for row in similarity]
-    dependent = np.flatnonzero(needs.sum(axis=1) > 1).tolist()
+    dependent = np.unique(needs[:, 0]).tolist()
     flips = []
     for turn in range(_PASSES):
         for bit in rng.permutation(n_columns).tolist():
@@ -77,14 +64,7 @@ def make_moves(
         flips += jumps
     masks = space.masks(flips)
     n_terms = np.einsum("mc,c->m", masks, np.bincount(space.owners)[space.free])
-    return Moves(
-        flips=Lists.of(masks),
-        chance=np.minimum(1, (_WIDE_MOVE / n_terms) ** 2),
-        max_terms=int(n_terms.max()),
-        needs=Lists.of(needs),
-        users=Lists.of(users),
-    )
-
-
-_EMPTY = Lists.of(np.zeros((0, 0), dtype=bool))
-NO_MOVES = Moves(_EMPTY, np.zeros(0), 0, _EMPTY, _EMPTY)
+    moves, columns = np.nonzero(masks)
+    starts = np.searchsorted(moves, np.arange(len(masks) + 1))
+    chance = np.minimum(1, (_WIDE_MOVE / n_terms) ** 2)
+    return Moves(starts, columns.copy(), chance, int(n_terms.max()), needs)

@@ -6,18 +6,18 @@ Either way the answer tends to that of enumeration, whatever the surrogate's fau
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from skssm.frontier._selection.candidates import Candidates
-from skssm.frontier._selection.drawing import Chains
-from skssm.frontier._selection.moves import make_moves
-from skssm.frontier._selection.search import Outcome, Search, greedy_path
+from skssm.frontier._selection.chains import GibbsChain
+from skssm.frontier._selection.moves import Moves, make_moves
+from skssm.frontier._selection.search import Outcome, Search
 from skssm.frontier._selection.space import as_subsets
-from skssm.frontier._selection.surrogate import surrogate_near
+from skssm.frontier._selection.surrogate import Surrogate, surrogate_near
 from skssm.frontier._selection.weights import (
     InclusionEstimate,
     Models,
@@ -28,6 +28,10 @@ from skssm.frontier._selection.weights import (
 
 # With fewer chains, the error that their spread shows is itself off by over a tenth.
 _CHAINS = 64
+# Among this many terms, the sweeps of a move take as long as all the rest of it.
+_MANY_TERMS = 200
+# Below this much work, sending chains to the workers takes longer than running them.
+_SHARED_WORK = 4e6
 # Beyond this many columns, a greedy step fits only the neighbors that the surrogate
 # ranks first. With fewer, making the surrogate takes longer than fitting them all.
 _MANY_COLUMNS = 48
@@ -71,55 +75,41 @@ _STRETCHES = 0.2, 6.0
 class Sampler:
     """Draws models until the inclusion probabilities have errors below `tol`."""
 
-    def __init__(
-        self,
-        candidates: Candidates,
-        search: Search,
-        tol: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.candidates, self.space, self.search = candidates, candidates.space, search
-        self.tol, self.rng = tol, rng
+    def __init__(self, search: Search, tol: float, rng: np.random.Generator) -> None:
+        self.search, self.space, self.tol, self.rng = search, search.space, tol, rng
 
     def run(self, start: int) -> Outcome:
         """`start` is a good model, which the greedy path may not reach."""
         search, space = self.search, self.space
         many = len(space.free) > _MANY_COLUMNS
-        path = greedy_path(search, space, shortlist=self._shortlist if many else None)
+        path = search.greedy_path(shortlist=self._shortlist if many else None)
         best = search.best_of([path[-1], start])
         if len(search.scores) == 2 ** len(space.free) or search.scores[best] == -np.inf:
             return Outcome(path)
-        estimate = None
-        if search.n_left:
-            self._center_on(best, jumps=[])
-            self._find_modes([0, path[-1], start])
-            estimate = self._estimate()
-        if estimate is None:
+        if not search.n_left:
             return Outcome(path, std_errors=np.nan)
-        if self._is_saturated(search.best_of(search.scores)):
+        self._find_modes(best, [0, path[-1], start])
+        if (estimate := self._estimate()) is None:
+            return Outcome(path, std_errors=np.nan)
+        # BIC or AIC may have run to a model that nearly interpolates y. Such models are
+        # countless isolated peaks, and chains agree only by sticking to one.
+        best = search.best_of(search.scores)
+        is_saturated = space.terms([best]).sum() >= search.max_terms
+        is_full = best.bit_count() == len(space.free)
+        if is_saturated and not (is_full or search.settings.with_prior):
             return Outcome(path, estimate.weights, np.nan)
         return Outcome(path, estimate.weights, estimate.std_errors)
 
-    def _is_saturated(self, subset: int) -> bool:
-        """Tell whether BIC or AIC has run to a model that nearly interpolates y.
-
-        Such models are countless isolated peaks. Chains agree only by sticking to one.
-        """
-        candidates, space = self.candidates, self.space
-        if candidates.settings.with_prior or space.masks([subset]).all():
-            return False
-        terms = space.terms(space.columns([subset]), candidates.sample.fit_intercept)
-        return terms.sum() >= candidates.max_terms
-
     def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
         masks = self.space.masks(neighbors)
-        scores = surrogate_near(self.candidates, subset).scores(masks)
+        scores = surrogate_near(self.search, subset).scores(masks)
         return [neighbors[i] for i in np.sort(_highest(scores, _SHORTLIST))]
 
     def _center_on(self, subset: int, jumps: list[int]) -> None:
-        self.surrogate = surrogate_near(self.candidates, subset)
-        moves = make_moves(self.space, self.surrogate.similarity(), jumps, self.rng)
-        self.chains = Chains(moves, self.candidates.workers, self.rng)
+        self.surrogate = surrogate_near(self.search, subset)
+        self.moves = make_moves(
+            self.space, self.surrogate.similarity(), jumps, self.rng
+        )
 
     def _estimate(self) -> InclusionEstimate | None:
         """Return the last estimate that the budget allowed, if it allowed any."""
@@ -139,9 +129,10 @@ class Sampler:
             n_fits *= np.clip(2 * excess**2, 2, 16)
         return self._delayed_acceptance() or estimate
 
-    def _find_modes(self, starts: list[int]) -> None:
+    def _find_modes(self, best: int, starts: list[int]) -> None:
         """Find the best models. Center the surrogate there, and link them by moves."""
         search, space = self.search, self.space
+        self._center_on(best, jumps=[])
         starts = [s for s in starts if search.scores.get(s, -np.inf) > -np.inf]
         ends = self._anneal(space.masks((starts * _CHAINS)[:_CHAINS]))
         best = self._improve_best(ends)
@@ -154,28 +145,28 @@ class Sampler:
     def _anneal(self, states: NDArray) -> list[int]:
         """Cool a chain from each state until it rests on a mode of the surrogate."""
         for factor in _COOLING:
-            surrogate = self.surrogate.tempered(factor)
-            states = self.chains.advance(surrogate, states, 1, 3)[0][:, 0]
+            states = self._advance(self.surrogate.tempered(factor), states, 1, 3)[0][
+                :, 0
+            ]
         return as_subsets(states)
 
     def _improve_best(self, contenders: list[int]) -> int:
         """Return the best model, once none of its neighbors beats it."""
         self.search.visit(contenders)
-        best = self.search.best_of(self.search.scores)
-        return greedy_path(self.search, self.space, best)[-1]
+        return self.search.greedy_path(self.search.best_of(self.search.scores))[-1]
 
     def _calibrate(self) -> float:
         """Bring the surrogate to the exact scores. Return its last effective share."""
         for _ in range(_MAX_PILOTS):
             self._draw(1, 4 * _PILOT_PASSES)
             masks, drawn = map(_pooled, self._draw(_PILOT_DRAWS, _PILOT_PASSES))
-            exact = self.search.visit(as_subsets(masks))
+            exact = self._exact(masks)
             share = effective_share(exact - drawn)
             self.surrogate = self.surrogate.calibrated(masks, exact)
             if share > _CLOSE or self.search.n_left < 2 * _MIN_FITS:
                 break
         self._improve_best(self._anneal(self.states))
-        self.chains.moves = self.chains.moves.focused(masks.mean(axis=0))
+        self.moves = self.moves.focused(masks.mean(axis=0))
         return share
 
     def _weigh_draws(self, n_fits: int) -> InclusionEstimate | None:
@@ -190,113 +181,121 @@ class Sampler:
         search.visit(repeated + highest)
         known = set(search.scores)
 
-        masks, drawn, subsets = self._draw_enough(n_fits)
-        in_sampled = ~_among(subsets, known)
-        stride = -(-max(in_sampled.sum(), 1) // max(n_fits, 1))
-        picked = stride * np.flatnonzero(in_sampled[::stride])
-        search.visit([subsets[i] for i in picked])
+        masks, drawn, is_known = self._draw_enough(n_fits)
+        stride = -(-max(np.sum(~is_known), 1) // max(n_fits, 1))
+        picked = stride * np.flatnonzero(~is_known.ravel()[::stride])
+        exact = self._exact(fitted := _pooled(masks)[picked])
         if search.cut_short or n_fits < _CHAINS:
             search.cut_short = True
             return None
-        later = self._fitted_since(known)
-        is_known = _among(subsets, search.scores.keys() - later)
-        picked = picked[~is_known[picked]]
-        fitted = [subsets[i] for i in picked]
-        sampled = Models(
-            fitted, _pooled(masks)[picked], search.visit(fitted), drawn.ravel()[picked]
-        )
-        tally = Tally.of(masks, is_known.reshape(drawn.shape))
-        estimate = weigh(tally, self._evaluated(later), sampled)
+        known.add(best := self._improve_best([]))  # which always counts as evaluated
+        is_known |= (masks == self.space.masks([best])).all(axis=-1)
+        kept = ~is_known.ravel()[picked]
+        sampled = Models(fitted[kept], exact[kept], drawn.ravel()[picked[kept]])
+        estimate = weigh(Tally.of(masks, is_known), self._evaluated(known), sampled)
         if estimate.std_errors.max() > _FIRST_GOAL * self.tol:
             self.surrogate = self.surrogate.calibrated(sampled.masks, sampled.exact)
         return estimate
 
-    def _draw_enough(self, n_fits: int) -> tuple[NDArray, NDArray, list[int]]:
-        """Draw until the chains agree. Return masks, scores and the pooled subsets."""
-        evaluated, known = self._evaluated(set()), self.search.scores
+    def _draw_enough(self, n_fits: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Draw until the chains agree. Return masks, scores, and which were fitted."""
+        evaluated = self._evaluated(known := self.search.scores)
         parts: list[tuple[NDArray, ...]] = []
-        work = self.chains.work(self.surrogate)
-        n_draws = 1 + int(max(8 * n_fits, _LITTLE_WORK / work) / _CHAINS)
+        n_draws = 1 + int(max(8 * n_fits, _LITTLE_WORK / self._work) / _CHAINS)
         while True:
             masks, drawn = self._draw(n_draws)
-            is_known = _among(as_subsets(_pooled(masks)), known).reshape(drawn.shape)
-            parts.append((masks, drawn, is_known))
+            parts.append((masks, drawn, _among(masks, known)))
             masks, drawn, is_known = (np.hstack(p) for p in zip(*parts, strict=True))
-            is_long = drawn.size * work > _MUCH_WORK
+            is_long = drawn.size * self._work > _MUCH_WORK
             errors = Tally.of(masks, is_known).own_errors(evaluated)
             excess = errors.max() / (self.tol * _DRAW_ERRORS[is_long])
             if excess <= 1 or drawn.size > _MAX_DRAWS / self.tol**2:
-                return masks, drawn, as_subsets(_pooled(masks))
+                return masks, drawn, is_known
             n_draws = int(drawn.shape[1] * np.clip(1.1 * excess**2 - 1, 0.25, 2))
 
     def _delayed_acceptance(self) -> InclusionEstimate | None:
         """Run chains on the exact scores, with the surrogate's chains as proposals."""
-        search, evaluated = self.search, self._evaluated(set())
-        history = self._run_exact_chains(evaluated)
-        if len(history) < _ROUNDS_PER_CHECK:
-            search.cut_short = True
-            return None
-        evaluated = self._evaluated(self._fitted_since(evaluated.subsets))
-        tally, masks = self._tally(history, evaluated)
-        subsets = as_subsets(masks)
-        exact = search.visit(subsets)
-        sampled = Models(subsets, masks, exact, exact)
-        return weigh(tally, evaluated._replace(drawn=evaluated.exact), sampled)
-
-    def _run_exact_chains(self, evaluated: Models) -> list[NDArray]:
-        """Return the chains' states after each round."""
         search, rng, tol = self.search, self.rng, self.tol
+        known = {subset for subset, score in search.scores.items() if score > -np.inf}
+        evaluated = self._evaluated(known, is_exact=True)
         states = rng.choice(evaluated.masks, _EXACT_CHAINS, p=softmax(evaluated.exact))
-        history: list[NDArray] = []
+        history: list[NDArray] = []  # of the states after each round
+
+        def after_burn_in() -> tuple[Tally, NDArray]:
+            masks = np.stack(history[len(history) // 3 :], axis=1)
+            is_known = _among(masks, known)
+            return Tally.of(masks, is_known), masks[~is_known]
+
         while search.n_left > _EXACT_CHAINS + len(self.space.free):
             if len(history) == _ROUNDS_PER_CHECK:  # the states are now typical ones
-                exact = search.visit(as_subsets(states))
-                self.surrogate = self.surrogate.calibrated(states, exact)
-            surrogate = self.surrogate
+                self.surrogate = self.surrogate.calibrated(states, self._exact(states))
             passes = rng.permutation(np.geomspace(*_STRETCHES, _EXACT_CHAINS))
-            masks, drawn = self.chains.advance(surrogate, states, 1, passes)
-            gains = search.visit(as_subsets(masks[:, 0])) - drawn[:, 0]
-            gains -= search.visit(as_subsets(states)) - surrogate.scores(states)
+            masks, drawn = map(
+                _pooled, self._advance(self.surrogate, states, 1, passes)
+            )
+            gains = self._exact(masks) - drawn
+            gains -= self._exact(states) - self.surrogate.scores(states)
             accepted = gains > -rng.exponential(size=_EXACT_CHAINS)
-            history.append(states := np.where(accepted[:, None], masks[:, 0], states))
+            history.append(states := np.where(accepted[:, None], masks, states))
             n_checks, remainder = divmod(len(history), _ROUNDS_PER_CHECK)
             if n_checks > 2 and not remainder:
-                tally, _ = self._tally(history, evaluated)
-                errors = tally.own_errors(evaluated._replace(drawn=evaluated.exact))
+                errors = after_burn_in()[0].own_errors(evaluated)
                 is_stuck = len(history) * _EXACT_CHAINS > _MAX_DRAWS / tol**2
                 if errors.max() <= _MARGIN * tol or is_stuck:
                     break
-        return history
+        if len(history) < _ROUNDS_PER_CHECK:
+            search.cut_short = True
+            return None
+        known.add(self._improve_best([]))
+        tally, masks = after_burn_in()
+        sampled = Models(masks, exact := self._exact(masks), exact)
+        return weigh(tally, self._evaluated(known, is_exact=True), sampled)
 
-    def _tally(
-        self, history: list[NDArray], evaluated: Models
-    ) -> tuple[Tally, NDArray]:
-        """Count the states after the burn-in. Return those in the sampled part too."""
-        masks = np.stack(history[len(history) // 3 :], axis=1)
-        is_known = _among(as_subsets(_pooled(masks)), set(evaluated.subsets))
-        is_known = is_known.reshape(masks.shape[:2])
-        return Tally.of(masks, is_known), masks[~is_known]
+    def _exact(self, masks: NDArray) -> NDArray:
+        return self.search.visit(as_subsets(masks))
 
-    def _fitted_since(self, known: Iterable[int]) -> set[int]:
-        """Return the sampled models. The best model always counts as evaluated."""
-        later = self.search.scores.keys() - known
-        return later - {self._improve_best([])}
-
-    def _evaluated(self, later: set[int]) -> Models:
-        """Return the fitted models, other than the sampled ones."""
+    def _evaluated(self, known: Container[int], is_exact: bool = False) -> Models:
+        """Return the known models, for chains that move by these or exact scores."""
         scores = self.search.scores
-        subsets = [s for s in scores if s not in later and scores[s] > -np.inf]
-        masks = self.space.masks(subsets)
-        exact = self.search.visit(subsets)
-        return Models(subsets, masks, exact, self.surrogate.scores(masks))
+        subsets = [s for s in scores if s in known and scores[s] > -np.inf]
+        masks, exact = self.space.masks(subsets), self.search.visit(subsets)
+        return Models(masks, exact, exact if is_exact else self.surrogate.scores(masks))
+
+    @property
+    def _work(self) -> float:
+        """Guess the time of one pass over the columns, in moves among a few terms."""
+        return self.moves.per_pass * (1 + (len(self.surrogate.gram) / _MANY_TERMS) ** 2)
 
     def _draw(self, n_draws: int, n_passes: int = 1) -> tuple[NDArray, NDArray]:
         """Go on with the surrogate's chains."""
-        masks, drawn = self.chains.advance(
-            self.surrogate, self.states, n_draws, n_passes
-        )
+        masks, drawn = self._advance(self.surrogate, self.states, n_draws, n_passes)
         self.states = masks[:, -1]
         return masks, drawn
+
+    def _advance(
+        self, surrogate: Surrogate, states: NDArray, n_draws: int, n_passes: ArrayLike
+    ) -> tuple[NDArray, NDArray]:
+        """Return draws from each state on, (chains, draws, columns), and their scores.
+
+        Draws are `n_passes` apart, which may differ by chain. Each chain has its own
+        seed, so the split among the workers changes nothing.
+        """
+        workers, passes = self.search.workers, np.broadcast_to(n_passes, len(states))
+        seeds = self.rng.integers(2**64, size=len(states), dtype=np.uint64)
+        n_steps = np.ceil(passes * self.moves.per_pass).astype(np.intp)
+        is_shared = n_draws * passes.sum() * self._work > _SHARED_WORK
+        n_tasks = min(workers.n_workers, len(states)) if is_shared else 1
+        tasks = (
+            (surrogate, self.moves, states[part], seeds[part], n_draws, n_steps[part])
+            for part in np.array_split(np.arange(len(states)), n_tasks)
+        )
+        results = zip(*workers.map(_run_chains, tasks), strict=True)
+        masks, log_squares = map(np.concatenate, results)
+        return masks, surrogate.scores(masks, log_squares)
+
+
+def _run_chains(_: Any, surrogate: Surrogate, moves: Moves, *chains: Any) -> tuple:
+    return GibbsChain(surrogate, moves).run(*chains)
 
 
 def _pooled(values: NDArray) -> NDArray:
@@ -304,8 +303,10 @@ def _pooled(values: NDArray) -> NDArray:
     return values.reshape(-1, *values.shape[2:])
 
 
-def _among(subsets: list[int], known: Container[int]) -> NDArray:
-    return np.fromiter(map(known.__contains__, subsets), bool, len(subsets))
+def _among(masks: NDArray, known: Container[int]) -> NDArray:
+    """Mark which of the chains' draws are known."""
+    found = map(known.__contains__, as_subsets(_pooled(masks)))
+    return np.fromiter(found, bool).reshape(masks.shape[:2])
 
 
 def _highest(scores: NDArray, count: int) -> NDArray:

@@ -27,10 +27,11 @@ class Space(NamedTuple):
     # and all that require it.
     needs: list[int]
     users: list[int]
+    fit_intercept: bool
 
     @classmethod
     def of(
-        cls, owners: NDArray, forced: NDArray, requires: list[tuple[int, int]]
+        cls, owners: NDArray, forced: NDArray, requires: list, intercept: bool = True
     ) -> "Space":
         """Make the space in which the first column of each pair needs the second."""
         # The graph routines of SciPy 1.13 take only 32-bit indices.
@@ -41,18 +42,21 @@ class Space(NamedTuple):
         # A categorical with a single level has no term, and would only double models.
         free = np.intersect1d(owners, np.flatnonzero(~forced))
         reach = reach[np.ix_(free, free)]
-        return cls(owners, forced, free, as_subsets(reach), as_subsets(reach.T))
+        return cls(
+            owners, forced, free, as_subsets(reach), as_subsets(reach.T), intercept
+        )
 
     def completed(self, subset: int) -> int:
         """Add the columns that those of the subset require."""
         needs = (n for bit, n in enumerate(self.needs) if subset >> bit & 1)
         return reduce(or_, needs, 0)
 
-    def flipped(self, subset: int, bit: int) -> int:
-        """Add a column with all that it requires, or remove it with all that use it."""
-        if subset >> bit & 1:
-            return subset & ~self.users[bit]
-        return subset | self.needs[bit]
+    def neighbors(self, subset: int) -> list[int]:
+        """Add each column with all that it requires, or remove it with its users."""
+        return [
+            subset & ~self.users[bit] if subset >> bit & 1 else subset | needs
+            for bit, needs in enumerate(self.needs)
+        ]
 
     def all_subsets(self, limit: int) -> list[int] | None:
         """Return the allowed subsets, or None if there are more than `limit`."""
@@ -86,11 +90,10 @@ class Space(NamedTuple):
         columns[:, self.free] = self.masks(subsets)
         return columns
 
-    def terms(self, columns: NDArray, fit_intercept: bool) -> NDArray:
+    def terms(self, subsets: list[int]) -> NDArray:
         """Mark the models' terms, the intercept first."""
-        intercept = np.full((len(columns), 1), fit_intercept)
-        padded = np.c_[columns, np.zeros(len(columns), dtype=bool)]
-        return np.concatenate([intercept, padded[:, self.owners]], axis=1)
+        others = np.full((len(subsets), 2), [False, self.fit_intercept])
+        return np.hstack([self.columns(subsets), others])[:, np.append(-1, self.owners)]
 
 
 def as_subsets(masks: NDArray) -> list[int]:

@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from skssm.frontier._fit.estimate import Settings
 from skssm.frontier._fit.nested import find_maxima
-from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._fit.objective import FrontierObjective, Settings
+from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import COLLINEAR, least_squares
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample
-from skssm.frontier._selection.candidates import Candidates
 from skssm.frontier._selection.chains import GibbsChain
-from skssm.frontier._selection.moves import NO_MOVES
+from skssm.frontier._selection.search import Search
 
 # A sum of squares below this share of the total is rounding error.
 _MIN_SQUARES = 1e-13
@@ -50,14 +49,9 @@ class Surrogate(NamedTuple):
         sizes = np.einsum("...c,c", masks, np.diff(self.first_term))
         return sizes.clip(max=len(self.power) - 1)
 
-    def log_squares(self, masks: NDArray) -> NDArray:
-        zeros = np.zeros(len(masks), np.intp)
-        chain = GibbsChain(self, NO_MOVES)
-        return chain.run(masks, zeros.astype(np.uint64), 1, zeros)[1][:, 0]
-
     def scores(self, masks: NDArray, log_squares: NDArray | None = None) -> NDArray:
         if log_squares is None:
-            log_squares = self.log_squares(masks)
+            log_squares = GibbsChain(self).log_squares(masks)
         sizes = self.sizes(masks)
         columns = np.einsum("...c,c", masks, self.column_score)
         return self.size_score[sizes] - self.power[sizes] * log_squares + columns
@@ -81,7 +75,7 @@ class Surrogate(NamedTuple):
 
     def calibrated(self, masks: NDArray, exact: NDArray) -> "Surrogate":
         """Regress what the surrogate misses on its fit, the size and the columns."""
-        log_squares = self.log_squares(masks)
+        log_squares = GibbsChain(self).log_squares(masks)
         usable = np.isfinite(exact - log_squares)
         if not usable.any():
             return self
@@ -103,49 +97,42 @@ class Surrogate(NamedTuple):
         )
 
 
-def surrogate_near(candidates: Candidates, subset: int) -> Surrogate:
+def surrogate_near(search: Search, subset: int) -> Surrogate:
     """Expand the likelihood about the posterior mode of one model."""
-    sample, space = candidates.sample, candidates.space
-    forced, included = space.terms(space.columns([0, subset]), sample.fit_intercept)
-    with np.errstate(all="ignore"):
-        coef, gradient, precision, scale = _expand(
-            sample, np.flatnonzero(included), candidates.settings
-        )
+    sample, space = search.sample, search.space
+    forced, included = map(np.flatnonzero, space.terms([0, subset]))
+    coef, gradient, precision, scale = _expand(sample, included, search.settings)
     information = np.diag(precision)
     unit = np.sqrt(np.where(information > 0, information, 1))
-    gram, n_rows = _as_least_squares(
-        coef * unit,
-        gradient / unit,
-        precision / np.outer(unit, unit),
-        sample.n_observations,
-    )
+    expansion = coef * unit, gradient / unit, precision / np.outer(unit, unit)
+    gram, n_rows = _as_least_squares(*expansion, sample.n_observations)
     free = np.flatnonzero(np.r_[False, np.isin(space.owners, space.free), True])
-    held = np.flatnonzero(forced)
-    side = gram[np.ix_(held, free)]
-    explained = side.T @ np.linalg.lstsq(gram[np.ix_(held, held)], side)[0]
+    side = gram[np.ix_(forced, free)]
+    explained = side.T @ np.linalg.lstsq(gram[np.ix_(forced, forced)], side)[0]
     widths = np.bincount(space.owners)[space.free]
     first_term = np.r_[0, np.cumsum(widths)]
 
-    sizes = np.arange(min(first_term[-1], candidates.max_terms - len(held)) + 1)
-    deflator = candidates.design_effect
-    if candidates.settings.with_prior:
+    sizes = np.arange(min(first_term[-1], search.max_terms - len(forced)) + 1)
+    deflator = search.design_effect
+    if search.settings.with_prior:
         # A term costs the share of its prior's width that the data leave. That share
         # shrinks with the sum of squares.
         costs = np.log(unit[free[:-1]] / scale / np.sqrt(deflator))
         power = (n_rows / deflator - sizes) / 2
     else:
-        costs = np.full(first_term[-1], candidates.term_penalty)
+        costs = np.full(first_term[-1], search.term_penalty)
         power = np.full(len(sizes), n_rows / deflator / 2)
     return Surrogate(
         gram=np.ascontiguousarray(gram[np.ix_(free, free)] - explained),
         first_term=first_term,
         power=power,
         size_score=np.zeros(len(sizes)),
-        column_score=candidates.log_odds - np.add.reduceat(costs, first_term[:-1]),
+        column_score=search.log_odds - np.add.reduceat(costs, first_term[:-1]),
         min_squares=_MIN_SQUARES * gram[-1, -1],
     )
 
 
+@np.errstate(all="ignore")
 def _expand(
     sample: Sample, terms: NDArray, settings: Settings
 ) -> tuple[NDArray, NDArray, NDArray, float]:
@@ -155,15 +142,16 @@ def _expand(
     off the boundaries, where the Hessian would say little.
     """
     fits = least_squares(sample, terms[None])
-    objective = FrontierObjective.around(fits, sample, settings.distribution, True)
-    (mode,) = find_maxima(objective, fits, settings._replace(tol=_MODE_TOL)).theta
+    settings = settings._replace(with_prior=True, tol=_MODE_TOL)
+    (mode,) = find_maxima(FrontierObjective.around(fits, sample, settings)).theta
     width = len(sample.terms)
     coef, change = np.zeros((2, width))
     change[terms] = mode[: len(terms)]
     coef[terms] = fits.coef[0] / fits.scale + change[terms]
     wide = fits._replace(subsets=np.arange(width)[None], gram=sample.gram[None])
-    likelihood = Likelihood.around(wide, sample, settings.distribution)
-    _, (gradient,), (hessian,) = likelihood(np.r_[change, mode[len(terms) :]][None])
+    likelihood = Likelihood(wide, Layout(sample, settings.distribution, width))
+    theta = np.r_[change, mode[len(terms) :]]
+    _, (gradient,), (hessian,) = likelihood(theta[None], np.arange(1))
     return coef, gradient[:width], -hessian[:width, :width], fits.scale[0]
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
+from skssm.frontier._selection.space import as_subsets
+
 # Matching a column's frequency with fewer draws than this for it, or for each matched
 # column, would make the weights wild.
 _DRAWS_TO_MATCH = 8
@@ -21,7 +23,6 @@ _MATCH_STEPS = 30
 class Models(NamedTuple):
     """Fitted models, as rows of a boolean matrix."""
 
-    subsets: list[int]
     masks: NDArray
     exact: NDArray  # their scores
     drawn: NDArray  # the scores by which the chains moved
@@ -77,9 +78,9 @@ def weigh(tally: Tally, evaluated: Models, sampled: Models) -> InclusionEstimate
     n_evaluated, n_sampled = max(tally.n_evaluated.sum(), 1), tally.n_sampled.sum()
     log_evaluated = evaluated.exact - logsumexp(evaluated.drawn) + np.log(n_evaluated)
     evaluated_mean = softmax(evaluated.exact) @ evaluated.masks
+    subsets = as_subsets(evaluated.masks)
     if not np.isfinite(sampled.exact).any():
-        shares = softmax(log_evaluated).tolist()
-        weights = dict(zip(evaluated.subsets, shares, strict=True))
+        weights = dict(zip(subsets, softmax(log_evaluated).tolist(), strict=True))
         return InclusionEstimate(weights, tally.own_errors(evaluated), 1.0)
 
     matched = _columns_to_match(tally.sampled_mean, len(sampled.masks))
@@ -88,8 +89,8 @@ def weigh(tally: Tally, evaluated: Models, sampled: Models) -> InclusionEstimate
     log_sampled = np.log(n_sampled * _matching_weights(design)) + log_ratios
     joint = softmax(np.r_[log_evaluated, log_sampled])
     of_evaluated, of_sampled = np.split(joint, [len(log_evaluated)])
-    weights = dict(zip(evaluated.subsets, of_evaluated.tolist(), strict=True))
-    for subset, weight in zip(sampled.subsets, of_sampled.tolist(), strict=True):
+    weights = dict(zip(subsets, of_evaluated.tolist(), strict=True))
+    for subset, weight in zip(as_subsets(sampled.masks), of_sampled, strict=True):
         weights[subset] = weights.get(subset, 0.0) + weight
 
     variance = tally.std_errors(evaluated_mean, of_evaluated.sum()) ** 2

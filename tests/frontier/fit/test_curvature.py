@@ -1,4 +1,4 @@
-"""The compiled algebra of Newton's method, against NumPy's."""
+"""The algebra of Newton's method by blocks, against that of whole matrices."""
 
 import numpy as np
 import pytest
@@ -24,11 +24,12 @@ def test_inverse_and_step(block, rest):
 
     gradient = rng.normal(size=(5, block + rest)) / 100
     metric, far = np.tile(np.eye(block), (5, 1, 1)), np.full((5, rest), np.inf)
-    step, gain, _ = bounded_steps(0 * gradient, gradient, hessian, metric, -far, far)
+    step, gain, _ = bounded_steps(gradient, hessian, metric, np.zeros(rest), -far, far)
     assert_allclose(step, np.vecdot(inverse, gradient[:, None]), atol=1e-12)
     assert_allclose(gain, np.vecdot(step, gradient) / 2)
 
 
+@np.errstate(invalid="ignore")  # as in a fit
 def test_held_parameters_saddles_and_overflow():
     hessian = negative_definite(5, np.random.default_rng(0))
     hessian[1] = np.diag([-1, -1, -1, 4, -1])
@@ -38,3 +39,11 @@ def test_held_parameters_saddles_and_overflow():
     assert_allclose(inverse[0], expected, atol=1e-10)
     assert_allclose(inverse[1], np.diag([1, 1, 1, 0.25, 0]))
     assert np.isfinite(inverse).all(axis=(1, 2)).tolist() == [1, 1, 0, 1, 1]
+
+
+def test_a_block_that_rounding_left_indefinite_still_ascends():
+    hessian, gradient = np.diag([-1, 1e-6, -1])[None], np.ones((1, 3))
+    far = np.full((1, 1), np.inf)
+    step, gain, _ = bounded_steps(gradient, hessian, np.eye(2)[None], 0.0, -far, far)
+    assert gain > 0
+    assert (step > 0).all()

@@ -1,6 +1,5 @@
 """The firm densities of the newer models: derivatives, grids and limiting cases."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import integrate, special, stats
 
 from skssm import StochasticFrontierRegressor
 from skssm.frontier._fit.objective import FrontierObjective
+from skssm.frontier._input.settings import read_settings
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Variables
@@ -28,7 +28,7 @@ def weighted_objective(settings):
     _, sample = model._prepare(*model._read_training(X, y))
     subsets = np.array([[0, 1, 2], [0, 2, 3]])[:, not sample.fit_intercept :]
     objective = FrontierObjective.around(
-        least_squares(sample, subsets), sample, DISTRIBUTIONS[model.distribution], True
+        least_squares(sample, subsets), sample, read_settings(model, with_prior=True)
     )
     return objective, np.random.default_rng(0).normal(
         0, 0.3, (2, objective.layout.size)
@@ -45,18 +45,19 @@ def test_weighted_derivatives_away_from_the_maximum(name):
     curvatures = jacobian(lambda change: objective(theta + change).gradient, zero, 1e-4)
     assert_allclose(hessian, curvatures.swapaxes(0, 1), rtol=1e-6, atol=1e-4)
     likelihood = objective.likelihood
-    value, gradient, _ = likelihood(theta)
-    assert_allclose(likelihood.scores(theta).sum(axis=-1), gradient, atol=1e-10)
+    value, gradient, _ = likelihood(theta, objective.models)
+    scores = likelihood.scores(*likelihood.firm_terms(theta, objective.models))
+    assert_allclose(scores.sum(axis=-1), gradient, atol=1e-10)
     assert likelihood.values(theta[1:], 1) == pytest.approx(value[1], abs=1e-10)
 
 
 @pytest.mark.parametrize("name", [n for n in MODELS if n.endswith(("rows", "panel"))])
 def test_the_compiled_row_loop_equals_the_general_density(name):
     objective, theta = weighted_objective(MODELS[name])
-    compiled = objective.likelihood
-    assert compiled.cohorts is not None
-    general = replace(compiled, cohorts=None)
-    for found, expected in zip(compiled(theta), general(theta), strict=True):
+    assert objective.likelihood.cohorts is not None
+    compiled = objective(theta)
+    objective.likelihood.cohorts = None
+    for found, expected in zip(compiled, objective(theta), strict=True):
         assert_allclose(found, expected, atol=1e-9)
 
 

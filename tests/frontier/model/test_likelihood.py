@@ -10,9 +10,10 @@ from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier import log_likelihood_scorer
 from skssm.frontier._fit.objective import FrontierObjective
-from skssm.frontier._model import truncated_normal
-from skssm.frontier._model.distributions import DISTRIBUTIONS, Shape
-from skssm.frontier._model.distributions.standard import HalfNormal
+from skssm.frontier._input.settings import read_settings
+from skssm.frontier._model import kernel
+from skssm.frontier._model.cut_normal import CUT_NORMAL
+from skssm.frontier._model.distributions import DISTRIBUTIONS, HalfNormal, Shape
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.least_squares import least_squares
 
@@ -33,7 +34,7 @@ def test_jet_follows_the_chain_rule():
 
 def test_log_cdf_far_into_both_tails():
     z = np.array([-1e6, -300, -37, -10.01, -9.99, -1, 0, 3, 8, 50, 1e6])
-    value, ratio, _ = truncated_normal.log_cdf(z)
+    value, ratio, _ = kernel.log_cdf(z)
     assert_allclose(value, special.log_ndtr(z), rtol=1e-13, atol=1e-15)
     expected = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
     assert_allclose(ratio, expected, rtol=1e-12, atol=1e-100)
@@ -41,12 +42,12 @@ def test_log_cdf_far_into_both_tails():
 
 def test_cumulants_of_the_cut_normal():
     z = np.array([-12, -10.01, -9.99, -2, 0, 4])
-    _, mean, variance = truncated_normal.cumulants(z)
+    _, mean, variance = kernel.cumulants(z)
     assert_allclose([mean, variance], stats.truncnorm.stats(-z, np.inf, z), rtol=1e-8)
     # Far out, the cut normal is an exponential with rate -z.
     far = np.array([-1e6])
-    assert_allclose(truncated_normal.cumulants(far)[1:], [[1e-6], [1e-12]], rtol=1e-10)
-    assert_allclose(truncated_normal.log_laplace(far, -far), np.log(0.5), rtol=1e-10)
+    assert_allclose(kernel.cumulants(far)[1:], [[1e-6], [1e-12]], rtol=1e-10)
+    assert_allclose(CUT_NORMAL.log_laplace(far, -far), np.log(0.5), rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["half_normal", "exponential", "truncated_normal"])
@@ -66,10 +67,8 @@ def test_derivatives_away_from_the_maximum(name):
     fits = least_squares(
         sample, np.array([[0, 1, 2], [0, 2, 3]])[:, not model.fit_intercept :]
     )
-    objective = FrontierObjective.around(
-        fits, sample, DISTRIBUTIONS[model.distribution], with_prior=True
-    )
-    size = fits.coef.shape[1] + objective.bounds[0].shape[1]
+    objective = FrontierObjective.around(fits, sample, read_settings(model, True))
+    size = objective.layout.size
     theta = np.random.default_rng(0).normal(0, 0.4, (2, size))
     _, gradient, hessian = objective(theta)
     zero = np.zeros(size)
@@ -77,9 +76,9 @@ def test_derivatives_away_from_the_maximum(name):
     assert_allclose(gradient, slopes.T, atol=1e-6)
     curvatures = jacobian(lambda change: objective(theta + change).gradient, zero)
     assert_allclose(hessian, curvatures.swapaxes(0, 1), atol=1e-6)
-    likelihood = objective.likelihood
-    scores = likelihood.scores(theta)
-    assert_allclose(scores.sum(axis=-1), likelihood(theta).gradient, atol=1e-10)
+    likelihood, at = objective.likelihood, (theta, objective.models)
+    scores = likelihood.scores(*likelihood.firm_terms(*at))
+    assert_allclose(scores.sum(axis=-1), likelihood(*at).gradient, atol=1e-10)
 
 
 def test_a_distribution_needs_only_its_class(monkeypatch):

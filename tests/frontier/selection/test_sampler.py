@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skssm import StochasticFrontierSelector
 from skssm.datasets import make_frontier
-from skssm.frontier._selection import drawing, sampler
+from skssm.frontier._selection import sampler
 from skssm.frontier._selection.chains import GibbsChain
 from skssm.frontier._selection.moves import make_moves
 from skssm.frontier._selection.space import Space, as_subsets
@@ -170,7 +170,7 @@ def test_columns_that_matter_only_together():
 
 
 def test_every_backend_gives_one_answer(monkeypatch):
-    monkeypatch.setattr(drawing, "_SHARED_WORK", 0)
+    monkeypatch.setattr(sampler, "_SHARED_WORK", 0)
     X, y = weak_columns(400, 14)
     alone = StochasticFrontierSelector().fit(X, y)
     for backend in "threading", "loky":

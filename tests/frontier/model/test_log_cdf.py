@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import erfcx, log_ndtr
 
-from skssm.frontier._model.truncated_normal import cumulants, log_cdf
+from skssm.frontier._model.kernel import cumulants, log_cdf
 
 
 def test_log_cdf_and_its_derivatives():
@@ -23,7 +23,8 @@ def test_far_tails():
     assert_allclose(variance, 1 / z**2, rtol=1e-7)
     assert_allclose(log_cdf(z)[2], 1, atol=2e-8)
     assert_allclose(log_cdf(np.array([31, 1e300, np.inf])), 0, atol=1e-190)
-    assert np.isnan(log_cdf(np.array([np.nan]))).all()
+    with np.errstate(invalid="ignore"):  # as in a fit
+        assert np.isnan(log_cdf(np.array([np.nan]))).all()
 
 
 def test_any_shape_and_order():

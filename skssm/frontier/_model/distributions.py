@@ -1,13 +1,55 @@
-"""The laws under which u, given the residual, is a normal or a truncated normal."""
+"""The laws of inefficiency. A new one is a class here, listed in `DISTRIBUTIONS`.
+
+A residual is ``m = v - u``, where the noise v is N(0, s^2) and u has scale
+``sigma_u``. Each distribution gives the density of m in the form of `Density`.
+Derivatives, panels, time decay, determinants, efficiencies and the searches all
+follow from that formula.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
-from skssm.frontier._model import truncated_normal
-from skssm.frontier._model.density import ZERO, Density
-from skssm.frontier._model.distributions.base import Distribution, Shape, log_hypot
-from skssm.frontier._model.jet import Jet
+from skssm.frontier._model.cut_normal import (
+    CUT_NORMAL,
+    LOG_ROOT_TWO_PI,
+    SizeBiasedCutNormal,
+)
+from skssm.frontier._model.density import Density
+from skssm.frontier._model.jet import ZERO, Jet, log_hypot
+from skssm.frontier._model.kernel import cumulants
 from skssm.frontier._model.sample import PANELS
-from skssm.frontier._model.truncated_normal import LOG_ROOT_TWO_PI
+
+_RAYLEIGH_MEAN = np.sqrt(np.pi / 2)
+
+
+class Shape(NamedTuple):
+    """Cumulants of u at ``sigma_u = 1`` and this ``mu``, from which a fit starts."""
+
+    mu: float
+    mean: float
+    variance: float
+    third: float
+
+
+class Distribution(ABC):
+    """The law of the firm's term u."""
+
+    has_scale = True  # whether there is a u at all
+    has_location = False  # whether it has a mu, which determinants then drive
+    one_sided = True  # whether u >= 0, so that it is an inefficiency
+    law = CUT_NORMAL  # of u given the residual
+    panels: tuple[str, ...] = ("persistent",)  # those in which it can serve
+    shapes: tuple[Shape, ...] = ()  # the first is always tried
+
+    @abstractmethod
+    def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
+        """Return the density of m, given log s, log sigma_u and mu."""
+
+    def mean(self, log_scale: Jet, mu: Jet) -> Jet:
+        """Return E[u]."""
+        return log_scale.exp(factor=self.shapes[0].mean)
 
 
 class Normal(Distribution):
@@ -42,7 +84,7 @@ class Exponential(Distribution):
 
 
 def _cut_normal_shape(mu: float) -> Shape:
-    _, (mean,), (variance,) = truncated_normal.cumulants(np.array([mu]))
+    _, mean, variance = map(float, cumulants(mu))
     return Shape(mu, mean, variance, (mean - mu) * (mean**2 - variance))
 
 
@@ -59,6 +101,23 @@ class HalfNormal(Distribution):
         )
 
 
+class Rayleigh(Distribution):
+    """Its density is the half-normal's times u, and its mode is sigma_u."""
+
+    law = SizeBiasedCutNormal()
+    shapes = (Shape(0.0, _RAYLEIGH_MEAN, 2 - np.pi / 2, _RAYLEIGH_MEAN * (np.pi - 3)),)
+
+    def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
+        log_total = log_hypot(log_noise, log_scale)
+        return Density(
+            constant=log_noise - log_total * 2.0,
+            linear=ZERO,
+            quadratic=log_total.exp(-2, factor=-0.5),
+            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
+            law=self.law,
+        )
+
+
 class TruncatedNormal(Distribution):
     has_location = True
     panels = "persistent", "true_random", "true_fixed"
@@ -71,7 +130,7 @@ class TruncatedNormal(Distribution):
         # -mu^2 / (2 total^2) and -log cdf(mu / sigma_u) are each huge on the way to
         # the exponential limit. Regrouped like this, no term is.
         cut = mu * log_scale.exp(-1)
-        log_mills = cut.through(*truncated_normal.cumulants(cut.value))
+        log_mills = cut.through(*cumulants(cut.value))
         return Density(
             constant=offset * offset * 0.5 - (log_mills + log_total),
             linear=mu * (uncut.quadratic * 2.0),
@@ -82,10 +141,20 @@ class TruncatedNormal(Distribution):
 
     def mean(self, log_scale: Jet, mu: Jet) -> Jet:
         cut = mu * log_scale.exp(-1)
-        _, mean, variance = truncated_normal.cumulants(cut.value)
+        _, mean, variance = cumulants(cut.value)
         third = (mean - cut.value) * (mean**2 - variance)
         return log_scale.exp() * cut.through(mean, variance, third)
 
 
 def _centered_normal(log_sd: Jet) -> Density:
     return Density(-log_sd - LOG_ROOT_TWO_PI, ZERO, log_sd.exp(-2, factor=-0.5))
+
+
+DISTRIBUTIONS: dict[str, Distribution] = {
+    "half_normal": HalfNormal(),
+    "exponential": Exponential(),
+    "truncated_normal": TruncatedNormal(),
+    "rayleigh": Rayleigh(),
+    "random_effects": RandomEffects(),
+    "normal": Normal(),
+}
