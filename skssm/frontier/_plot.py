@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from skssm._utils.frames import as_frame
-from skssm._utils.plotting import COLORS, PLAIN, interval_rows, panels
+from skssm._utils.plotting import COLORS, PLAIN, Display, interval_rows, panels
 from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._base import find_frontier
 from skssm.frontier._input.periods import read_times
@@ -17,7 +17,7 @@ _MAX_NAMES = 60
 
 
 @dataclass(eq=False, repr=False)
-class InclusionDisplay:
+class InclusionDisplay(Display):
     """Inclusion probabilities, beside the averaged coefficients and their intervals.
 
     An interval is the normal one, from the standard error of the selector's `summary`.
@@ -84,19 +84,7 @@ class InclusionDisplay:
         shown = order[: check_integer(max_terms, "max_terms", 1)]
         return cls(table.iloc[shown], level).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        InclusionDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         table, rows = self.table, np.arange(len(self.table))
         self.axes_ = left, right = panels(ax, (1, 2), (8.5, 1 + 0.26 * len(rows)))[0]
         left.barh(rows, table["inclusion"], color=COLORS[0])
@@ -107,12 +95,10 @@ class InclusionDisplay:
         right.set_xlabel(f"averaged coefficient, {100 * self.level:g}% interval")
         right.set_yticks(rows, [""] * len(rows))
         left.set_ylim(right.get_ylim())
-        self.figure_ = left.figure
-        return self
 
 
 @dataclass(eq=False, repr=False)
-class EfficiencyDisplay:
+class EfficiencyDisplay(Display):
     """Firms ranked by efficiency, with intervals.
 
     Up to 60 firms are named. Make one with :meth:`from_estimator`.
@@ -208,22 +194,11 @@ class EfficiencyDisplay:
         ranked = table.sort_values("efficiency", ascending=False, kind="stable")
         return cls(ranked, level).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes, default=None
-            None makes a figure.
-
-        Returns
-        -------
-        EfficiencyDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         table, named = self.table, len(self.table) <= _MAX_NAMES
         size = (6.5, 1 + 0.17 * len(table) if named else 5)
-        self.ax_ = ax = panels(ax, (1, 1), size).item()
+        self.axes_ = panels(ax, (1, 1), size)[0]
+        self.ax_ = ax = self.axes_.item()
         interval_rows(ax, table["efficiency"], table["lower"], table["upper"])
         ax.set_xlabel(f"efficiency, {100 * self.level:g}% interval")
         if named:
@@ -231,5 +206,3 @@ class EfficiencyDisplay:
             ax.set_yticks(range(len(table)), names, fontsize="small", **PLAIN)
         else:
             ax.set_ylabel("firms that rank higher")
-        self.figure_ = ax.figure
-        return self
