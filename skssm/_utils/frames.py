@@ -39,7 +39,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if not len(X):
         check_array(np.empty(X.shape))  # raises scikit-learn's usual message
     dtypes = X.dtypes.tolist()
-    if any(_is_swapped(dtype) or _is_dictionary(dtype) for dtype in dtypes):
+    if any(map(_is_unusual, dtypes)):
         X = X.apply(_in_usual_dtype)
     return X.infer_objects() if np.dtype(object) in dtypes else X
 
@@ -80,15 +80,20 @@ def _to_pandas(column: nw.Series) -> Any:
     return column.to_numpy()
 
 
-def _is_dictionary(dtype: Any) -> bool:
-    return isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith("dictionary")
+def _is_unusual(dtype: Any) -> bool:
+    """Whether it is an Arrow dictionary, or has the other byte order."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.name.startswith("dictionary")
+    return isinstance(dtype, np.dtype) and not dtype.isnative
 
 
-def _in_usual_dtype(column: pd.Series) -> pd.Series:
-    if _is_dictionary(column.dtype):
-        arrow = nw.from_native(column.array.__arrow_array__(), series_only=True)
-        return pd.Series(_to_pandas(arrow), column.index)
-    return _in_native_byte_order(column)
+def _in_usual_dtype(values: Any) -> Any:
+    if not _is_unusual(values.dtype):
+        return values
+    if isinstance(values.dtype, np.dtype):
+        return values.astype(values.dtype.newbyteorder("="))
+    arrow = nw.from_native(values.array.__arrow_array__(), series_only=True)
+    return pd.Series(_to_pandas(arrow), values.index)
 
 
 def _as_array(X: Any) -> NDArray:
@@ -97,17 +102,7 @@ def _as_array(X: Any) -> NDArray:
     elif isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # or one text entry turns all numbers into text
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-    return _in_native_byte_order(array)
-
-
-def _is_swapped(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and not dtype.isnative
-
-
-def _in_native_byte_order(values: Any) -> Any:
-    if _is_swapped(values.dtype):
-        return values.astype(values.dtype.newbyteorder("="))
-    return values
+    return _in_usual_dtype(array)
 
 
 def column_position(frame: pd.DataFrame, column: Any, parameter: str) -> int:

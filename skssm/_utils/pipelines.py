@@ -1,6 +1,6 @@
 """Our estimator, found inside scikit-learn's wrappers."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
@@ -10,22 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 from skssm._utils.persistence import FormatVersionMixin
 
 
-class Unwrapped(NamedTuple):
-    """The parts of a wrapped estimator, each list in the order of application."""
-
-    steps: list  # the transformers of X
-    model: Any
-    target_wrappers: list[TransformedTargetRegressor]  # the transformers of y
-
-
-def unwrap(estimator: Any) -> Unwrapped:
-    """See through pipelines, searches, frozen models and transformed targets."""
+def unwrap(estimator: Any) -> tuple[list, Any, list[TransformedTargetRegressor]]:
+    """Return the transformers of X, the model, and the wrappers that transform y."""
     check_is_fitted(estimator)
     *steps, model = steps_of(estimator)
     if not isinstance(model, TransformedTargetRegressor):
-        return Unwrapped(steps, model, [])
-    inner = unwrap(model.regressor_)
-    return Unwrapped(steps + inner.steps, inner.model, [model, *inner.target_wrappers])
+        return steps, model, []
+    more_steps, inner, wrappers = unwrap(model.regressor_)
+    return steps + more_steps, inner, [model, *wrappers]
 
 
 def steps_of(estimator: Any) -> list:

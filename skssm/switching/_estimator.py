@@ -731,7 +731,7 @@ class SwitchingStateSpace(
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        return self._passes(X).aic(self.n_parameters_)
+        return self._passes(X).criterion(self.n_parameters_, is_bayesian=False)
 
     def bic(self, X: ArrayLike) -> float:
         """The Bayesian information criterion; lower is better.
@@ -748,7 +748,7 @@ class SwitchingStateSpace(
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        return self._passes(X).bic(self.n_parameters_)
+        return self._passes(X).criterion(self.n_parameters_, is_bayesian=True)
 
     def sufficient_statistics(
         self, X: ArrayLike, beta: float = 1.0

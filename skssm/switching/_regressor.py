@@ -576,7 +576,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        return self._passes(X, y).aic(self.n_parameters_)
+        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=False)
 
     def bic(self, X: ArrayLike | None, y: ArrayLike) -> float:
         """The Bayesian information criterion; lower is better.
@@ -595,7 +595,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        return self._passes(X, y).bic(self.n_parameters_)
+        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=True)
 
     def forecast(
         self,

@@ -197,22 +197,15 @@ class Passes:
         terms = self._per_row(_proba, False, smoother=None)[0]
         return float((weights * terms).sum() / weight)
 
-    def aic(self, n_parameters: int) -> float:
-        deviance, _ = self._deviance()
-        return deviance + 2 * n_parameters
-
-    def bic(self, n_parameters: int) -> float:
-        deviance, n_rows = self._deviance()
-        return deviance + float(np.log(n_rows)) * n_parameters
-
-    def _deviance(self) -> tuple[float, int]:
-        """Minus twice the log-likelihood, and the number of rows that hold a value.
+    def criterion(self, n_parameters: int, is_bayesian: bool) -> float:
+        """Akaike's information criterion, or the Bayesian one.
 
         Rows that are conditioned on get the mean score of the others. Otherwise a
         model would gain by each lag, which takes a row out of the sum.
         """
         n_rows = int(self.series.rows.scored(0).sum())
-        return -2 * n_rows * self.mean_score(None), n_rows
+        deviance = -2 * n_rows * self.mean_score(None)
+        return deviance + n_parameters * (float(np.log(n_rows)) if is_bayesian else 2)
 
     def proba(self, smoother: Smoother | None) -> NDArray:
         return self.tempered._per_row(_proba, smoother is not None, smoother=smoother)[
