@@ -289,7 +289,9 @@ def test_compression_is_measured_only_where_it_can_be():
     assert compression_sigma(100.0 * (steps > 0)) == pytest.approx(4)
 
 
-def test_small_pictures_seldom_pass_for_compressed():
-    soft = ndimage.gaussian_filter(1.0 * data.gravel(), 1).round()[:480, :480]
-    tiles = soft.reshape(10, 48, 10, 48).swapaxes(1, 2).reshape(-1, 48, 48)
-    assert np.count_nonzero(list(map(compression_sigma, tiles))) < len(tiles) / 5
+@pytest.mark.parametrize("side", [40, 48, 96])
+@pytest.mark.parametrize("name", ["gravel", "brick", "camera"])
+def test_clean_pictures_do_not_pass_for_compressed(name, side):
+    soft = ndimage.gaussian_filter(1.0 * getattr(data, name)(), 1).round()[:480, :480]
+    tiles = soft.reshape(-1, side, 480 // side, side).swapaxes(1, 2)
+    assert not any(map(compression_sigma, tiles.reshape(-1, side, side)))
