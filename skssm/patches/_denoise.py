@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from skssm._utils.buffers import reusing_buffers
 from skssm._utils.validation import Seed
-from skssm.patches._denoiser.denoise import denoise
+from skssm.patches._denoiser.denoise import Treatment, denoise_stack
 from skssm.patches._denoiser.rounding import (
     check_dtype,
     default_dtype,
@@ -116,19 +116,11 @@ def denoise_image(
     >>> bool(np.std(denoise_image(noisy) - clean) < 9)
     True
     """
-    pixels = check_image(image, channel_axis, "image")
-    images, dtype = pixels[None], check_dtype(dtype)
+    images, dtype = check_image(image, channel_axis, "image")[None], check_dtype(dtype)
+    plan = Treatment(quality, fill, remove_impulses, random_state)
     found = resolve_noise(images, sigma, noise, noise_sample, channel_axis)
-    result = denoise(
-        pixels,
-        noise_model(found, images, channel_axis),
-        quality=quality,
-        fill=fill,
-        remove_impulses=remove_impulses,
-        dtype=default_dtype(images, found, channel_axis) if dtype is None else dtype,
-        n_jobs=n_jobs,
-        random_state=random_state,
-        verbose=verbose,
-    )
-    warn_if_rounding_costs(result[None], found, channel_axis)
-    return as_given(result, channel_axis)
+    model = noise_model(found, images, channel_axis)
+    dtype = default_dtype(images, found, channel_axis) if dtype is None else dtype
+    result = denoise_stack(images, model, plan, None, dtype, n_jobs, verbose)
+    warn_if_rounding_costs(result, found, channel_axis)
+    return as_given(result[0], channel_axis)

@@ -32,8 +32,9 @@ from skssm._utils.validation import (
     spawn_generators,
 )
 from skssm._utils.warn import warn
-from skssm.patches._fit import em, online
-from skssm.patches._fit.restarts import MixtureRestarts
+from skssm.patches._fit import online
+from skssm.patches._fit.em import EM, EMRun, working_bytes
+from skssm.patches._fit.start import draw_start
 from skssm.patches._input.parameters import (
     check_fitted_arrays,
     check_noise_covariance,
@@ -208,25 +209,29 @@ class GSMPatchCovariance(
         rows, grid = self._check_fit_input(X, resume)
         scaling = self._new_scaling(rows)
         patches = scaling.whiten(rows)
-        restarts = MixtureRestarts(patches, self.n_jobs, self.max_iter, *self._pace())
         starts = [
-            em.draw_start(patches, self.n_components, grid, rng)
+            draw_start(patches, self.n_components, grid, rng)
             for rng in spawn_generators(self.random_state, 1 if resume else self.n_init)
         ]
-        if resume:
-            starts = [restarts.warm_start(self._model(), scaling, starts[0])]
 
-        def store(run: em.EMRun, estimator: Self) -> None:
+        def store(run: EMRun, estimator: Self) -> None:
             model = Model(scaling, run.mixture if resume else run.mixture.by_weight())
-            history = np.array(run.history) - scaling.whitening.log_volume
+            # EM's likelihoods are those of whitened rows, and perhaps in float32.
+            parts = (rows[chunk] for chunk in chunks(0, len(rows), CHUNK_ROWS))
+            score = sum(model.log_density(part).sum() for part in parts) / len(rows)
+            history = np.array(run.history) - run.history[-1] + score
             estimator._store(model, history, run.converged, len(rows))
 
-        several = len(starts) > 1
-        total, unit = (
-            (len(starts), "start") if several else (self.max_iter, "iteration")
+        steps = (
+            (len(starts), "start") if len(starts) > 1 else (self.max_iter, "iteration")
         )
-        with fit_progress(self, total, unit, X) as step:
-            run = restarts.best(
+        with (
+            EM(patches, self.n_jobs, self.max_iter, *self._pace()) as em,
+            fit_progress(self, *steps, X) as step,
+        ):
+            if resume:
+                starts = [em.warm_start(self._model(), scaling, starts[0])]
+            run = em.best(
                 starts, lambda run: step(partial(store, run) if run else None)
             )
             store(run, self)
@@ -454,7 +459,7 @@ class GSMPatchCovariance(
         rows = check_rows(self, X, reset=not resume)
         n_features = rows.shape[1]
         check_memory(
-            em.working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
+            working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
             f"Fitting {shape[0]} components with {shape[1]} scales to {len(rows):,} "
             f"rows of {n_features:,} features",
             "Use smaller patches, fewer components or scales, or partial_fit.",
@@ -472,7 +477,7 @@ class GSMPatchCovariance(
     def _pace(self) -> tuple[float, float]:
         """Return EM's tolerance and momentum. Under noise, plain EM creeps."""
         if self.tol == "auto" and self._given_noise().any():
-            return 1e-4 * self.n_features_in_, 0.5
+            return 1e-4 * self.n_features_in_, 0.8
         return 1e-4 if self.tol == "auto" else float(self.tol), 0.0
 
     def _new_scaling(self, rows: NDArray) -> PatchScaling:
@@ -501,7 +506,7 @@ class GSMPatchCovariance(
         mixture, score = online.next_mixture(
             scaling.whiten(rows), model.mixture_in(scaling), n_before, self.n_jobs
         )
-        return Model(scaling, mixture), score - scaling.whitening.log_volume
+        return Model(scaling, mixture), score - scaling.log_volume
 
     def _store(
         self, model: Model, history: NDArray, converged: bool, n_rows: int

@@ -1,7 +1,8 @@
 """The image denoiser as a scikit-learn transformer."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
+from inspect import unwrap
 from math import prod
 from typing import Any, ClassVar, Self
 
@@ -17,7 +18,7 @@ from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.frames import check_aligned
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
-from skssm.patches._denoiser.denoise import denoise_stack, learn_shared
+from skssm.patches._denoiser.denoise import Treatment, denoise_stack, learn_shared
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.risk import squared_errors
 from skssm.patches._denoiser.rounding import (
@@ -168,7 +169,7 @@ class ImageDenoiser(
             dtype = default_dtype(images, noise, axis) if dtype is None else dtype
             self._dtype_ = None if dtype is None else dtype.str
             step()
-            self._learned_ = learn_shared(images, model, **self._settings_)
+            self._learned_ = learn_shared(images, model, Treatment(**self._settings_))
             step()
         return self
 
@@ -285,15 +286,21 @@ class ImageDenoiser(
             noise_model(self.noise_, images[:1], axis), limits=self._limits_
         )
         as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
-        return denoise_stack(
-            images,
-            model,
+        plan, learned = (
+            Treatment(**self._settings_),
             self._learned_ if as_in_fit else None,
-            dtype=dtype,
-            n_jobs=self.n_jobs,
-            verbose=verbose,
-            **self._settings_,
         )
+        return denoise_stack(images, model, plan, learned, dtype, self.n_jobs, verbose)
+
+
+# scikit-learn has wrapped `transform` to return tables, whatever the result's shape.
+@wraps(_transform_to_table := ImageDenoiser.transform)
+def _transform(self: ImageDenoiser, X: Any) -> NDArray:
+    n_axes = np.ndim(X[:1]) if isinstance(X, list | tuple) else getattr(X, "ndim", 2)
+    return (unwrap(_transform_to_table) if n_axes > 2 else _transform_to_table)(self, X)
+
+
+ImageDenoiser.transform = _transform  # type: ignore[method-assign]
 
 
 def _as_given(images: NDArray, channel_axis: int | None) -> NDArray:

@@ -26,6 +26,7 @@ from sklearn.pipeline import make_pipeline
 from skssm import GSMPatchCovariance
 from skssm.datasets import make_patches
 from skssm.patches import extract_patches, patch_covariance
+from skssm.patches._input.parameters import without_outliers
 
 X, LABELS, TRUTH = make_patches(
     20_000, noise_covariance=NOISE, return_truth=True, random_state=1
@@ -184,8 +185,7 @@ def test_the_default_stops_once_new_rows_gain_no_more():
     assert quick.n_iter_ < slow.n_iter_ / 2
     assert quick.score(test) > slow.score(test) - 0.05
     assert quick.log_likelihood_history_[-1] == pytest.approx(quick.score(train), 1e-12)
-    plain = fit(train, noise_covariance=625, tol=36e-4)
-    assert quick.score(train) > plain.log_likelihood_history_[quick.n_iter_ - 1]
+    assert quick.score(train) > slow.log_likelihood_history_[quick.n_iter_ - 1]
     assert fit(FEW, tol="auto").n_iter_ == fit(FEW, tol=1e-4).n_iter_
 
 
@@ -240,6 +240,17 @@ def test_a_few_wild_rows_are_left_out(method, cells):
         getattr(wild, method)(rows)
     getattr(clean, method)(FEW[(rows == FEW).all(axis=1)])
     assert_array_equal(wild.covariances_, clean.covariances_)
+
+
+@pytest.mark.parametrize("n_rows", [6, 20, 49])
+def test_a_wild_row_is_found_in_a_small_batch_and_no_other(n_rows, model):
+    rows, online = FEW[:n_rows] + 3, copy.deepcopy(model)
+    with pytest.warns(UserWarning, match=r"positions \[0\]"):
+        online.partial_fit(np.vstack([rows[0] + 1e5, rows]))
+    expected = copy.deepcopy(model).partial_fit(rows)
+    assert_array_equal(online.covariances_, expected.covariances_)
+    for batch in X[: 300 * n_rows].reshape(300, n_rows, -1):
+        assert len(without_outliers(batch)) == n_rows
 
 
 def test_heavy_tails_and_rare_values_are_no_outliers():

@@ -138,6 +138,15 @@ def test_a_stack_stays_an_array_where_tables_are_asked_for(fitted):
     assert_array_equal(model.fit_transform(NOISY), expected)
 
 
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_a_stack_stays_an_array_after_a_fit_on_flat_rows(output, fitted):
+    rows = NOISY.reshape(64, -1)
+    model = fast(image_shape=(32, 32)).set_output(transform=output).fit(rows)
+    for stack in [NOISY[:2], list(NOISY[:2])]:
+        assert_array_equal(model.transform(stack), fitted.transform(NOISY[:2]))
+    assert len(model.transform(rows[:2].tolist()).columns) == 32 * 32
+
+
 def test_a_fitted_map_refuses_other_sizes_in_its_own_words():
     X = SCENE[:128, :128] + np.linspace(5, 30, 128) * white((2, 128, 128), 1)
     with pytest.raises(ValueError, match="noise in fit has a map"):

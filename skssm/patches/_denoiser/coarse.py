@@ -24,14 +24,10 @@ _BLUR = 1.3
 
 
 def run_at_all_scales(
-    noisy: NDArray,
-    lags: NDArray,
-    recipe: Recipe,
-    learned: Learned,
-    rng: np.random.Generator,
+    noisy: NDArray, lags: NDArray, recipe: Recipe, learned: Learned
 ) -> NDArray:
     """Do as `run_recipe`, with low frequencies from a halved block where that helps."""
-    fine = run_recipe(noisy, lags, recipe, learned, rng)
+    fine = run_recipe(noisy, lags, recipe, learned)
     axes = [axis for axis in range(2, noisy.ndim) if noisy.shape[axis] >= _MIN_SIDE]
     if "halve" not in learned:
         learned["halve"] = len(axes) > 1 and _is_coarse(fine, lags, axes)
@@ -42,9 +38,7 @@ def run_at_all_scales(
     sigma = sigma.reshape(-1, *[1] * (noisy.ndim - 1))
     small = (_halved(noisy, axes) / sigma).astype(noisy.dtype)
     lags = lags / sigma / sigma.swapaxes(0, 1)
-    coarse = run_at_all_scales(
-        small, lags, recipe, learned.setdefault("coarse", {}), rng
-    )
+    coarse = run_at_all_scales(small, lags, recipe, learned.setdefault("coarse", {}))
     change = sigma * coarse - _halved(fine, axes)
     for axis in axes:
         change = change.take(np.arange(noisy.shape[axis]) // 2, axis)

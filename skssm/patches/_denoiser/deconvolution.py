@@ -21,13 +21,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 from skssm._utils.callbacks import Step
 from skssm._utils.parallel import Workers
 from skssm.patches._denoiser.blocks import block_spans, stitch
-from skssm.patches._denoiser.recipes import GroupPass, filter_groups
+from skssm.patches._denoiser.group_pass import GroupPass, filter_groups
 from skssm.patches._denoiser.sources import principal_axes
 from skssm.patches._model.mixture import resolves_noise_in_float32
 from skssm.patches._noise.covariance import Covariance
 
 # The number of rounds, and the passes that they take in turn, by the number of axes.
-N_ROUNDS = {2: {"best": 18, "fast": 7}, 3: {"best": 13, "fast": 6}}
+N_ROUNDS = {2: {"best": 17, "fast": 7}, 3: {"best": 13, "fast": 6}}
 _PASSES = {
     2: [
         GroupPass(6, 24, stride=6, window=32),
@@ -37,12 +37,21 @@ _PASSES = {
     ],
     3: [GroupPass(4, 32, stride=4, window=8), GroupPass(5, 32, stride=5, window=8)],
 }
+# A scene's edges look alike at every scale, which gains 0.2 dB. Objects on a dark
+# background have a size of their own, and would lose several.
+_SCENE_PASSES = [
+    GroupPass(6, 18, stride=6, window=32, row_step=2, zoom=0.45),
+    GroupPass(4, 14, stride=4, window=24, row_step=2, zoom=0.7),
+    GroupPass(8, 20, stride=8, window=32, row_step=2, zoom=0.55),
+    GroupPass(5, 18, stride=5, window=32, row_step=2, zoom=0.6),
+]
 # See `Blur.pull`. With more, texture is lost; with less, noise grows round by round.
-_MIN_PULL, _PULL_PER_NOISE = 0.3, 1.3
+_MIN_PULL, _PULL_PER_NOISE = 0.28, 1.3
 # The pull stops falling at this level, as a fit would take too many steps.
 _MAX_LEVEL = 16.0
 # Share of a round's change that the next one repeats, which sharpens edges sooner.
-_MOMENTUM = 0.7
+# Small objects would overshoot at a scene's, by several decibels.
+_MOMENTUM, _SCENE_MOMENTUM = 0.55, 0.7
 # Share of the new fit, beside the last estimate, in the image that guides the groups.
 _GUIDE_SHARE = 0.3
 # Variance of photon noise in the dark, relative to its mean: no pixel is exact.
@@ -157,20 +166,21 @@ def deconvolve(
     lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
     blur, spatial = Blur(psf, data.shape[1:]), tuple(range(1, data.ndim))
     data, precisions = blur.extend(data, mode="edge"), blur.extend(precisions)
-    root = Stabilizer(
-        np.maximum(sensor.slopes, _object_slopes(blur(data)[blur.window()]))
-    )
-    contrast = max(
-        np.median([c.std() for c in root.forward(root.lit(data[blur.window()]))]), 1
-    )
+    slopes = _object_slopes(blur(data)[blur.window()])
+    root = Stabilizer(np.maximum(sensor.slopes, slopes))
+    passes, momentum = _PASSES[len(spatial)], _MOMENTUM
+    if len(spatial) == 2 and not slopes.any():
+        passes, momentum = _SCENE_PASSES, _SCENE_MOMENTUM
+    spreads = root.forward(root.lit(data[blur.window()])).std(axis=spatial)
+    contrast = max(np.median(spreads), 1)
     # High levels restore what the blur erased. The last one is near the noise's own,
     # and higher for a clear image, which still has such frequencies to gain.
-    levels = np.geomspace(max(contrast / 2, 1), contrast**0.4 / 3, n_rounds)
+    levels = np.geomspace(max(0.75 * contrast, 1), contrast**0.4 / 3, n_rounds)
     estimate = previous = result = root.lit(data)
-    # The result is a running mean over about the last fifth of the rounds.
-    newest = min(5 / n_rounds, 1)
-    for level, step in zip(levels.tolist(), cycle(_PASSES[data.ndim - 1])):
-        start = root.lit(estimate + _MOMENTUM * (estimate - previous))
+    # The result is a running mean over about the last sixth of the rounds.
+    newest = min(6 / n_rounds, 1)
+    for level, step in zip(levels.tolist(), cycle(passes)):
+        start = root.lit(estimate + momentum * (estimate - previous))
         predicted, spreads = blur(start), root.spread(start)
         weights = precisions / sensor.spread(predicted) ** 2
         # A clipped pixel agrees with any prediction beyond its limit.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from skssm._utils.buffers import reusing_buffers
 from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory, chunks
-from skssm._utils.parallel import Workers
+from skssm._utils.parallel import Workers, one_blas_thread
 from skssm._utils.validation import (
     Seed,
     check_choice,
@@ -49,6 +48,7 @@ class Treatment:
     quality: str = "best"
     fill: bool = False
     remove_impulses: bool = False
+    random_state: Seed = 0
     lighter: bool = True  # False in stored models that predate the lighter recipes
 
     def __post_init__(self) -> None:
@@ -56,30 +56,27 @@ class Treatment:
         check_flag(self.fill, "fill")
         check_flag(self.remove_impulses, "remove_impulses")
 
-
-def denoise(pixels: NDArray, noise: NoiseModel, **settings: Any) -> NDArray:
-    """Return ``pixels`` (*spatial, channels) without ``noise``; see `denoise_stack`."""
-    return denoise_stack(pixels[None], noise, **settings)[0]
+    def seeds(self, count: int) -> list[int]:
+        """Return one seed for each block."""
+        (rng,) = spawn_generators(self.random_state, 1)
+        return rng.integers(2**63, size=count).tolist()
 
 
 @reusing_buffers()
 def denoise_stack(
     images: NDArray,
     noise: NoiseModel,
-    learned: Learned | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    n_jobs: int | None = None,
-    random_state: Seed = 0,
-    verbose: int = 0,
-    **treatment: Any,
+    plan: Treatment,
+    learned: Learned | None,
+    dtype: DTypeLike | None,
+    n_jobs: int | None,
+    verbose: int,
 ) -> NDArray:
     """Denoise each of ``images`` (images, *spatial, channels) as if it came alone.
 
     Each block learns its own mixtures, unless `learn_shared` has ``learned`` them.
     The settings are those of `skssm.denoise_image`.
     """
-    plan, workers = Treatment(**treatment), Workers(n_jobs, prefer="threads")
     check_integer(verbose, "verbose", 0)
     dtype = images.dtype if dtype is None else np.dtype(dtype)
     check_memory(images.size * dtype.itemsize, "The result", "Denoise it in parts.")
@@ -90,7 +87,7 @@ def denoise_stack(
         np.ma.soften_mask(result)
     cuts = block_spans(images.shape[1:-1])
     spans = list(product(*cuts))
-    seeds = _seeds(random_state, len(spans))
+    seeds = plan.seeds(len(spans))
     size = max(_TASK_PIXELS // prod(images.shape[1:-1]), 1) if learned else 1
     batches = chunks(0, len(images), size)
     tasks = (
@@ -101,7 +98,10 @@ def denoise_stack(
         )
     )
     total = len(batches) * len(spans)
-    with workers, text_progress("denoise_image", total, verbose) as step:
+    with (
+        Workers(n_jobs) as workers,
+        text_progress("denoise_image", total, verbose) as step,
+    ):
         blocks = workers.map(_denoise_block, tasks)
         for batch in batches:
             for span, estimates in stitch(islice(blocks, len(spans)), cuts):
@@ -113,25 +113,18 @@ def denoise_stack(
     return result
 
 
-def learn_shared(
-    images: NDArray, noise: NoiseModel, random_state: Seed, **treatment: Any
-) -> Learned | None:
+def learn_shared(images: NDArray, noise: NoiseModel, plan: Treatment) -> Learned | None:
     """Return mixtures for all images like these, or None if each is best left alone."""
-    plan, shape = Treatment(**treatment), images.shape[1:-1]
+    shape = images.shape[1:-1]
     whole = [tuple(slice(0, side) for side in shape)]
     if prod(shape) > _LARGEST_SHARING_IMAGE or len(images) ** 2 < prod(shape):
         return None
-    (seed,) = _seeds(random_state, 1)
+    (seed,) = plan.seeds(1)
     order = np.random.default_rng(seed).permutation(len(images))
     sample = images[order[: _LEARNED_PIXELS // prod(shape)]]
     learned: Learned = {}
     _denoise_block(*next(_blocks(sample, whole, plan)), noise, plan, learned, seed)
     return learned
-
-
-def _seeds(random_state: Seed, count: int) -> list[int]:
-    (rng,) = spawn_generators(random_state, 1)
-    return rng.integers(2**63, size=count).tolist()
 
 
 def _blocks(
@@ -148,6 +141,7 @@ def _blocks(
         yield as_float(images[:, *span]), [enlarge(s, span) for s in surfaces]
 
 
+@one_blas_thread()  # the products are too small for threads
 def _denoise_block(
     values: NDArray,
     surfaces: list[NDArray],
@@ -156,26 +150,7 @@ def _denoise_block(
     learned: Learned | None,
     seed: int,
 ) -> NDArray:
-    values = _repair(values, surfaces, noise, plan, seed)
-    if not noise.covariance.sigma.any():
-        return values
-    rng = np.random.default_rng(seed)
-    recipe = choose_recipe(
-        plan.quality, noise.covariance, learned is not None, plan.lighter
-    )
-    return denoise_values(
-        values, noise, recipe, {} if learned is None else learned, rng
-    )
-
-
-def _repair(
-    values: NDArray,
-    surfaces: list[NDArray],
-    noise: NoiseModel,
-    plan: Treatment,
-    seed: int,
-) -> NDArray:
-    """Replace impulses and fill holes, as far as the plan asks for it."""
+    """Replace impulses and fill holes, as far as the plan asks for it; then denoise."""
     values = values.copy()
     for index, image in enumerate(values):
         if plan.remove_impulses:
@@ -185,4 +160,8 @@ def _repair(
         if plan.fill and (holes := np.isnan(image)).any():
             smooth = interpolate(image, surfaces[index])
             image[holes] = refine(smooth, holes, plan.quality, seed)[holes]
-    return values
+    if not noise.covariance.sigma.any():
+        return values
+    shared = learned is not None
+    recipe = choose_recipe(plan.quality, noise.covariance, seed, shared, plan.lighter)
+    return denoise_values(values, noise, recipe, {} if learned is None else learned)

@@ -53,8 +53,8 @@ def refine(smooth: NDArray, holes: NDArray, quality: str, seed: int) -> NDArray:
     misfit, previous = np.zeros_like(start), start
     for level in np.geomspace(_FIRST_LEVEL, _LAST_LEVEL, _N_ROUNDS[quality]):
         covariance = Covariance.white(level * roughness, len(spatial))
-        trial, recipe = estimate + misfit, choose_recipe("fast", covariance)
-        trial += corrections(trial[None], covariance, recipe, {}, rng)[0]
+        trial, recipe = estimate + misfit, choose_recipe("fast", covariance, rng)
+        trial += corrections(trial[None], covariance, recipe, {})[0]
         previous, estimate = estimate, np.where(holes, trial, start)
         misfit = _MEMORY * (misfit + estimate - trial)
     change = (1 - _SMOOTH_SHARE) * ((previous + estimate) / 2 - start)[inside]

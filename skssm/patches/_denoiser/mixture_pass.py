@@ -5,8 +5,7 @@ odd parts are uncorrelated. Each component is therefore held as two of half the 
 which halves every product: rows 2 k and 2 k + 1 of a `Mixture` make up component k.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,7 @@ from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
 from skssm.patches._fit.m_step import MixtureStatistics, sparse_m_step
 from skssm.patches._fit.start import draw_seeds, scale_grid
-from skssm.patches._model.eigen import eigh
-from skssm.patches._model.mixture import Mixture
+from skssm.patches._model.mixture import Mixture, eigh
 
 # The mixtures and choices learned from a block, by name, as plain values. A pass learns
 # only what is missing from it, so that other images can reuse what is there.
@@ -37,34 +35,41 @@ _N_SCALES = 2
 _MEAN_NOISE_SHARE = 0.7
 
 
+@dataclass(frozen=True)
+class MixturePass:
+    """A mixture of patches with all channels, learned from batches of these sizes."""
+
+    sides: tuple[int, int, int]  # for one, two and three channels
+    n_components: int
+    batches: tuple[int, ...]
+    stride: int
+    share: float = 0.0  # of the result
+    reach: float = np.inf  # in sigmas: larger changes erase rare detail, and are undone
+
+
 def pilot_pass(
     noisy: NDArray,
     patching: Patching,
-    n_components: int,
-    batches: Sequence[int],
-    stride: int,
+    step: MixturePass,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
     """Fit a scale mixture to the noisy patches, and average its estimates."""
     halves = Halves(noisy, patching)
     if "pilot" not in learned:
-        mixture = _learn(halves, n_components, _N_SCALES, batches, _NOISY_CUT, rng)
-        learned["pilot"] = vars(mixture)
+        learned["pilot"] = vars(_learn(halves, step, _N_SCALES, _NOISY_CUT, rng))
     mixture = Mixture(**learned["pilot"])
     means = halves.means.copy()
     if len(means) > 1:  # the channels after the first are smooth far beyond a patch
         means[1:] -= _noise_in_means(means, patching)[1:]
-    return halves.filtered(mixture, *_classify(halves, mixture, stride), means)
+    return halves.filtered(mixture, *_classify(halves, mixture, step.stride), means)
 
 
 def guided_pass(
     noisy: NDArray,
     guide: NDArray,
     patching: Patching,
-    n_components: int,
-    batches: Sequence[int],
-    stride: int,
+    step: MixturePass,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
@@ -75,13 +80,11 @@ def guided_pass(
     """
     sharp, halves = Halves(guide, patching, _GUIDE_VARIANCE), Halves(noisy, patching)
     if "classes" not in learned:
-        mixture = _learn(sharp, n_components, 1, batches, _GUIDE_CUT, rng)
-        learned["classes"] = vars(mixture)
-    corners, votes = _classify(sharp, Mixture(**learned["classes"]), stride)
+        learned["classes"] = vars(_learn(sharp, step, 1, _GUIDE_CUT, rng))
+    corners, votes = _classify(sharp, Mixture(**learned["classes"]), step.stride)
     if "guided" not in learned:
         start = _noise_alone(len(votes), halves)
-        mixture = halves.m_step(start, corners, votes, _N_DRAWS, _NOISY_CUT)
-        learned["guided"] = vars(mixture)
+        learned["guided"] = vars(halves.m_step(start, corners, votes, _NOISY_CUT))
     return halves.filtered(Mixture(**learned["guided"]), corners, votes, sharp.means)
 
 
@@ -134,16 +137,16 @@ class Halves:
         )
 
     def m_step(
-        self,
-        mixture: Mixture,
-        corners: NDArray,
-        votes: NDArray,
-        n_draws: int,
-        cut: float,
+        self, mixture: Mixture, corners: NDArray, votes: NDArray, cut: float
     ) -> Mixture:
         """Refit ``mixture`` to the patches at ``corners``, given their votes."""
-        scatter = kernel.scatter_matrices(*self.source, corners, votes)
-        scatter = self.whitening.mT @ scatter @ (self.whitening / n_draws)
+        products, n_draws = [], votes.sum(dtype=np.uint32) / len(corners)
+        for row in votes:
+            members = np.flatnonzero(row > 0)
+            roots = np.sqrt(row[members], dtype=self.patching.dtype)
+            halves = kernel.read_halves(*self.source, corners[members], roots)
+            products.append(halves.mT @ halves)
+        scatter = self.whitening.mT @ np.array(products) @ (self.whitening / n_draws)
         n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
         scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
         counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
@@ -153,11 +156,7 @@ class Halves:
         return sparse_m_step(mixture, statistics, cut)
 
     def filtered(
-        self,
-        mixture: Mixture,
-        corners: NDArray,
-        votes: NDArray,
-        means: NDArray,
+        self, mixture: Mixture, corners: NDArray, votes: NDArray, means: NDArray
     ) -> NDArray:
         """Average the patches' Wiener estimates, with ``means`` for their own.
 
@@ -170,17 +169,17 @@ class Halves:
         shares = np.where(self.pairs[0] == self.pairs[1], 0.25, 0.5)
         synthesis = bases @ (self.colouring * shares * patching.window[self.pairs[0]])
         filters = (self.whitening @ bases.mT * gains[..., None, :]) @ synthesis
-        label_weights = 1 / (1 + np.square(gains).sum(axis=(2, 3)).ravel())
-        sums, weights = np.zeros_like(means), np.zeros_like(means[0])
-        kernel.add_filtered_patches(
-            *self.source,
-            corners,
-            votes,
-            filters.reshape(-1, *filters.shape[2:]).astype(dtype, order="C"),
-            label_weights.astype(dtype),
-            sums.ravel(),
-            weights,
-        )
+        filters = np.concatenate(filters, dtype=dtype)
+        kept = np.square(gains).sum(axis=(2, 3), dtype=dtype).ravel()
+        sums, weights = np.zeros(means.size, dtype), np.zeros_like(means[0])
+        for label, row in enumerate(votes):
+            members = np.flatnonzero(row > 0)
+            places, scales = corners[members], row[members] / (1 + kept[label])
+            estimates = (
+                kernel.read_halves(*self.source, places, scales) @ filters[label]
+            )
+            kernel.add_halves(estimates, self.source[-1], places, sums)
+            weights[places] += scales
         result = patching.spread(weights * means)
         result += sums.reshape(result.shape)
         result /= patching.spread(weights)
@@ -189,15 +188,16 @@ class Halves:
 
 def _learn(
     halves: Halves,
-    n_components: int,
+    step: MixturePass,
     n_scales: int,
-    batches: Sequence[int],
     cut: float,
     rng: np.random.Generator,
 ) -> Mixture:
     """Run stochastic EM: each iteration draws fresh patches, and one label for each."""
     everywhere = halves.patching.corners(halves.patching.lines())
-    n_components = min(n_components, 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT)
+    n_components = min(
+        step.n_components, 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT
+    )
 
     def draw(size: int) -> NDArray:
         # A stratified sample covers the block evenly, and reads memory in order.
@@ -205,19 +205,19 @@ def _learn(
         spacing = len(everywhere) / size
         return everywhere[((np.arange(size) + rng.random(size)) * spacing).astype(int)]
 
-    corners = draw(batches[0])
+    corners = draw(step.batches[0])
     seeded = _seeded(n_components, halves, draw(_CANDIDATE_SEEDS), rng)
     votes = halves.votes(seeded, corners, rng.random(len(corners)), 1)
-    mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, 1, cut)
+    mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, cut)
     mixture = replace(
         mixture,
         weights=mixture.weights.repeat(n_scales, axis=1) / n_scales,
         scales=mixture.scales * scale_grid(n_scales),
     )
-    for size in batches:
+    for size in step.batches:
         corners = draw(size)
         votes = halves.votes(mixture, corners, rng.random(len(corners)), 1)
-        mixture = halves.m_step(mixture, corners, votes, 1, cut)
+        mixture = halves.m_step(mixture, corners, votes, cut)
     return mixture
 
 
@@ -245,8 +245,9 @@ def _seeded(
     n_components: int, halves: Halves, corners: NDArray, rng: np.random.Generator
 ) -> Mixture:
     """Return components that each vary only along one of the patches at ``corners``."""
-    patches = kernel.read_halves(*halves.source, corners)[:, :, None] @ halves.whitening
-    seeds = draw_seeds(patches.reshape(len(corners), -1), n_components, rng)
+    ones = np.ones(len(corners), halves.patching.dtype)
+    patches = kernel.read_halves(*halves.source, corners, ones) @ halves.whitening
+    seeds = draw_seeds(np.hstack(patches), n_components, rng)
     mixture = _noise_alone(n_components, halves)
     mixture.variances[:, 0] = 1
     seeds = seeds.reshape(2 * n_components, -1)

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.kernel.groups import window_sums
-from skssm.patches._model.eigen import eigh
 from skssm.patches._noise.covariance import stationary_covariance
 
 # Least variance of correlated noise in any direction: a measured spectrum is no more
 # exact, and below it the filters would keep what they take for signal.
 _NOISE_FLOOR = 0.025
 _KAISER_BETA = 2.0
+# Longest side of a thin block's lengthened patches. Longer ones match too few others.
+_LONGEST_SIDE = 16
 
 
 class Patching:
@@ -29,7 +30,7 @@ class Patching:
     """
 
     def __init__(self, block: NDArray, shape: Sequence[int], lags: NDArray) -> None:
-        self.n_channels, self.dtype, self._lags = len(block), block.dtype, lags
+        self.n_channels, self.dtype, self.lags = len(block), block.dtype, lags
         self.block_shape, self.shape = block.shape[1:], (1, *shape)
         self.area = prod(self.shape)
         self.positions = np.subtract(self.block_shape, self.shape) + 1
@@ -44,9 +45,11 @@ class Patching:
     @cached_property
     def noise_covariance(self) -> NDArray | None:
         """The covariance of the noise in a patch, (d, d), or None if it is white."""
-        if np.count_nonzero(np.abs(self._lags) > 1e-8) == self.n_channels:
+        if np.count_nonzero(np.abs(self.lags) > 1e-8) == self.n_channels:
             return None
-        values, vectors = eigh(stationary_covariance(self._lags, self.shape[1:]))
+        values, vectors = np.linalg.eigh(
+            stationary_covariance(self.lags, self.shape[1:])
+        )
         return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
 
     @property
@@ -99,6 +102,15 @@ def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:
     return reduce(np.add.outer, terms).ravel()
 
 
+def patch_shape(
+    block: NDArray, side: int, aspect: NDArray, shared: bool = False
+) -> list[int]:
+    """Leave half of a short axis free, unless other images bring more patches."""
+    lengths = np.array(block.shape[2:])
+    limits = lengths if shared else np.clip((lengths + 1) // 2, 2, lengths)
+    return box_within(side, np.minimum(limits, _LONGEST_SIDE), aspect)
+
+
 def box_within(side: int, limits: NDArray, aspect: NDArray) -> list[int]:
     """Return a box of a cube's size, with sides in proportion to ``aspect``.
 
@@ -111,6 +123,6 @@ def box_within(side: int, limits: NDArray, aspect: NDArray) -> list[int]:
         excess = np.maximum(shares / limits[rest], 1 / shares)
         index = excess.argmax() if excess.max() > 1 else shares.argmin()
         axis = rest.pop(index)
-        shape[axis] = int(np.clip(round(shares[index]), 1, limits[axis]))
+        shape[axis] = min(max(round(shares[index]), 1), int(limits[axis]))
         size /= shape[axis]
     return shape

@@ -6,16 +6,19 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._denoiser.group_pass import find_groups, group_pass
-from skssm.patches._denoiser.mixture_pass import Learned, guided_pass, pilot_pass
-from skssm.patches._denoiser.patching import Patching, box_within
+from skssm.patches._denoiser.group_pass import GroupPass, filter_groups
+from skssm.patches._denoiser.mixture_pass import (
+    Learned,
+    MixturePass,
+    guided_pass,
+    pilot_pass,
+)
+from skssm.patches._denoiser.patching import Patching, patch_shape
 from skssm.patches._noise.covariance import Covariance
 
 # Variance of a block, noise included, under which its structure is faint: it then
 # takes larger patches to make it out.
 _FAINT = 2.5
-# Longest side of a thin block's lengthened patches. Longer ones match too few others.
-_LONGEST_SIDE = 16
 # Mean squared step of the signal that an error in the noise's level could fake.
 _MIN_JUMP = 0.3
 # A patch's side falls as this power of the mean squared step along its axis. With a
@@ -24,38 +27,12 @@ _ASPECT_POWER = 0.85
 
 
 @dataclass(frozen=True)
-class MixturePass:
-    """A mixture of patches with all channels, learned from batches of these sizes."""
-
-    sides: tuple[int, int, int]  # for one, two and three channels
-    n_components: int
-    batches: tuple[int, ...]
-    stride: int
-    share: float = 0.0  # of the result
-    reach: float = np.inf  # in sigmas: larger changes erase rare detail, and are undone
-
-
-@dataclass(frozen=True)
-class GroupPass:
-    """Groups of ``size`` patches, sought among ``window`` positions along each axis."""
-
-    side: int
-    size: int
-    stride: int
-    window: int
-    share: float = 0.0  # of the result
-    joint: bool = False  # whether the channels share a covariance
-    noisy_share: float = 0.2  # in what is matched: it restores detail the guide lost
-    row_step: int = 1  # 2 matches every other row, which is enough in a smooth guide
-    overshoot: float = 0.0  # share of the last pass's change that the guide repeats
-
-
-@dataclass(frozen=True)
 class Recipe:
     """A mixture pass, and further passes that are each guided by the one before."""
 
     passes: tuple[MixturePass | GroupPass, ...]
-    shared: bool = False  # whether many images share the mixtures
+    shared: bool  # whether many images share the mixtures
+    rng: np.random.Generator  # draws the patches that they learn from
 
 
 _IMAGES = {
@@ -135,7 +112,11 @@ QUALITIES = tuple(_IMAGES)
 
 
 def choose_recipe(
-    quality: str, noise: Covariance, shared: bool = False, lighter: bool = False
+    quality: str,
+    noise: Covariance,
+    seed: int | np.random.Generator,
+    shared: bool = False,
+    lighter: bool = False,
 ) -> Recipe:
     """Return the recipe for this noise; only white noise has ``lighter`` ones."""
     lags = noise.autocorrelation
@@ -147,15 +128,11 @@ def choose_recipe(
         table = _PHOTOGRAPHS if len(lags) > 1 else _IMAGES
     else:
         table = _WHITE_NOISE if lighter else _IMAGES
-    return Recipe(table[quality], shared)
+    return Recipe(table[quality], shared, np.random.default_rng(seed))
 
 
 def run_recipe(
-    noisy: NDArray,
-    lags: NDArray,
-    recipe: Recipe,
-    learned: Learned,
-    rng: np.random.Generator,
+    noisy: NDArray, lags: NDArray, recipe: Recipe, learned: Learned
 ) -> NDArray:
     """Denoise a block (channels, images, *spatial) of up to three channels.
 
@@ -176,14 +153,14 @@ def run_recipe(
             before, guide = guide, filter_groups(noisy, ahead, lags, step, aspect)
         else:
             side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
-            shape = _patch_shape(noisy, side, aspect, recipe.shared)
-            patching = Patching(noisy, shape, lags)
-            settings = (step.n_components, step.batches, step.stride, learned, rng)
+            patching = Patching(
+                noisy, patch_shape(noisy, side, aspect, recipe.shared), lags
+            )
             before = guide
             if guide is noisy:
-                guide = pilot_pass(noisy, patching, *settings)
+                guide = pilot_pass(noisy, patching, step, learned, recipe.rng)
             else:
-                guide = guided_pass(noisy, guide, patching, *settings)
+                guide = guided_pass(noisy, guide, patching, step, learned, recipe.rng)
             guide = np.where(np.abs(guide - noisy) > step.reach, noisy, guide)
         if step.share:
             result += step.share * guide
@@ -201,36 +178,3 @@ def _aspect(noisy: NDArray, lags: NDArray) -> NDArray:
         power = np.square(steps).sum(dtype=np.float64) / max(steps.size, 1)
         jumps.append(power - 2 * (lags[*middle] - lags[*(middle + unit)]))
     return (np.maximum(jumps, 0) + _MIN_JUMP) ** -_ASPECT_POWER
-
-
-def _patch_shape(block: NDArray, side: int, aspect: NDArray, shared: bool) -> list[int]:
-    """Leave half of a short axis free, unless other images bring more patches."""
-    lengths = np.array(block.shape[2:])
-    limits = lengths if shared else np.clip((lengths + 1) // 2, 2, lengths)
-    return box_within(side, np.minimum(limits, _LONGEST_SIDE), aspect)
-
-
-def filter_groups(
-    noisy: NDArray, guide: NDArray, lags: NDArray, step: GroupPass, aspect: NDArray
-) -> NDArray:
-    """Match on all channels at once, and filter them jointly or one by one."""
-    shape = _patch_shape(noisy, step.side, aspect, shared=False)
-    patching = Patching(noisy, shape, lags)
-    window = box_within(step.window, patching.positions[1:], aspect)
-    groups = find_groups(
-        noisy,
-        guide,
-        patching,
-        step.size,
-        step.stride,
-        window,
-        step.noisy_share,
-        step.row_step,
-    )
-    if step.joint or len(noisy) == 1:
-        return group_pass(noisy, guide, patching, groups)
-    result = np.empty_like(noisy)
-    for channel in (slice(c, c + 1) for c in range(len(noisy))):
-        own = Patching(noisy[channel], shape, lags[channel, channel])
-        result[channel] = group_pass(noisy[channel], guide[channel], own, groups)
-    return result

@@ -25,11 +25,7 @@ _RESOLUTION = 2.0**-8
 
 
 def denoise_values(
-    values: NDArray,
-    noise: NoiseModel,
-    recipe: Recipe,
-    learned: Learned,
-    rng: np.random.Generator,
+    values: NDArray, noise: NoiseModel, recipe: Recipe, learned: Learned
 ) -> NDArray:
     """Denoise the same block of several images, (images, *spatial, channels).
 
@@ -41,24 +37,20 @@ def denoise_values(
     for image, noisy in zip(centred, changeable, strict=True):
         for c, sigma in enumerate(noise.covariance.sigma):
             _centre(image[..., c], noisy[..., c], sigma)
-    stable += corrections(centred, noise.covariance, recipe, learned, rng)
+    stable += corrections(centred, noise.covariance, recipe, learned)
     estimates = np.stack(list(map(noise.invert, stable, values)))
     return np.where(changeable, estimates, values)
 
 
 def corrections(
-    centred: NDArray,
-    covariance: Covariance,
-    recipe: Recipe,
-    learned: Learned,
-    rng: np.random.Generator,
+    centred: NDArray, covariance: Covariance, recipe: Recipe, learned: Learned
 ) -> NDArray:
     """Return minus the noise of finite blocks, (images, *spatial, channels)."""
     unmixing = covariance.unmixing
     if "rotation" not in learned:
         learned["rotation"] = principal_axes(centred, unmixing)
     rotation = learned["rotation"]
-    block = np.moveaxis(centred @ (unmixing @ rotation.T), -1, 0).copy()
+    block = np.tensordot(unmixing @ rotation.T, centred, (0, -1))
     n_parts = ceil(len(block) / _CHANNELS_AT_ONCE)
     for noisy, axes, own in zip(
         np.array_split(block, n_parts),
@@ -71,9 +63,9 @@ def corrections(
         single = not recipe.shared and resolves_noise_in_float32(noisy)
         dtype = np.float32 if single else np.float64
         rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
-        noisy[:] = run_at_all_scales(rounded, lags, recipe, own, rng) - rounded
+        noisy[:] = run_at_all_scales(rounded, lags, recipe, own) - rounded
     np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
-    return np.moveaxis(block, 0, -1) @ (rotation @ covariance.mixing)
+    return np.tensordot(block, rotation @ covariance.mixing, (0, 0))
 
 
 def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:

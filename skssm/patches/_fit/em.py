@@ -1,30 +1,34 @@
-"""Expectation-maximization over chunks of rows, spread over workers."""
+"""Expectation-maximization from several starts, or from the last fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from math import ceil, log2
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 
 from skssm._utils.memory import chunks
 from skssm._utils.parallel import Workers
+from skssm._utils.warn import warn
 from skssm.patches._fit.m_step import MixtureStatistics, accumulate, m_step
-from skssm.patches._fit.start import initial_mixture
 from skssm.patches._model.mixture import (
     CHUNK_ROWS,
     Mixture,
     e_step,
     resolves_noise_in_float32,
 )
+from skssm.patches._model.scaling import Model, PatchScaling
 
 # Every task returns K x J scatter matrices, so there must not be many.
 _MAX_TASKS = 16
-# Rows that the starting values are computed from. More do not improve them.
-_START_ROWS = 20_000
-# From this many features on, the scatter matrices take most of the time, and are summed
-# in float32 if it resolves the noise. The likelihood keeps the precision of the data.
+# From this many features on, products take most of the time, and are formed in float32
+# if it resolves the noise.
 _MANY_FEATURES = 20
+# Nats per row by which another start must beat the last fit. EM makes up a smaller gap.
+_CLEAR_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class EMRun:
     converged: bool
 
 
+# Gets the run so far, if there is one, and stops the fit by returning True.
+Monitor = Callable[[EMRun | None], bool]
+
+
 def working_bytes(
     n_components: int, n_scales: int, n_features: int, n_init: int
 ) -> int:
@@ -44,51 +52,103 @@ def working_bytes(
     return 8 * n_components * (n_scales * per_pair + (2 * n_init + 8) * n_features**2)
 
 
-def draw_start(
-    patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
-) -> Mixture:
-    """Return starting values from a sample of the whitened ``patches``.
+class EM(Workers):
+    """Runs EM on whitened ``patches``, spreading starts or else rows over workers.
 
-    It is drawn by rank of length, so that the order of the rows does not matter.
+    A run ends when the mean log-likelihood gains under ``tol``. Each iteration also
+    repeats a share of the last one's change, which grows from a half to ``momentum``.
     """
-    by_length = np.argsort(np.einsum("na,na->n", patches, patches), kind="stable")
-    rows = rng.choice(by_length, min(len(patches), _START_ROWS), replace=False)
-    return initial_mixture(patches[rows], n_components, scales, rng)
 
+    def __init__(
+        self,
+        patches: NDArray,
+        n_jobs: int | None,
+        max_iter: int = 1,
+        tol: float = 0.0,
+        momentum: float = 0.0,
+    ) -> None:
+        if patches.shape[1] >= _MANY_FEATURES and resolves_noise_in_float32(patches):
+            patches = patches.astype(np.float32, copy=False)
+        super().__init__(n_jobs, patches)
+        self._patches, self._pace = patches, (max_iter, tol, momentum)
 
-def run_em(
-    workers: Workers,
-    n_rows: int,
-    mixture: Mixture,
-    max_iter: int,
-    tol: float,
-    momentum: float = 0.0,
-    step: Callable[[EMRun], bool] | None = None,
-) -> EMRun:
-    """Iterate until the mean log-likelihood of the workers' rows gains under ``tol``.
+    def statistics(self, mixture: Mixture) -> MixtureStatistics:
+        """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
+        n_rows = len(self._patches)
+        # A power of two divides evenly among the usual numbers of workers.
+        n_tasks = min(2 ** ceil(log2(ceil(n_rows / CHUNK_ROWS))), _MAX_TASKS)
+        tasks = [(span, mixture) for span in chunks(0, n_rows, ceil(n_rows / n_tasks))]
+        statistics = reduce(add, self.map(_statistics, tasks))
+        if not np.isfinite(statistics.log_likelihood):
+            raise FloatingPointError("The log-likelihood is not finite.")
+        return statistics
 
-    Each iteration also repeats the share ``momentum`` of the last one's change.
-    ``step`` gets the run so far after each iteration, and returns True to stop.
-    """
-    statistics, current = sum_statistics(workers, n_rows, mixture)
-    history: list[float] = []
-    converged, last = False, None
-    for remaining in reversed(range(max_iter)):
-        proposal = update = m_step(mixture, statistics)
-        if momentum and last is not None:
-            proposal = _extrapolated(last, update, momentum)
-        new_statistics, proposed = sum_statistics(
-            workers, n_rows, proposal, remaining > 0
+    def run(self, mixture: Mixture, step: Monitor | None = None) -> EMRun:
+        """Iterate from ``mixture``, and give ``step`` the run after each iteration."""
+        (max_iter, tol, momentum), n_rows = self._pace, len(self._patches)
+        statistics, converged, last = self.statistics(mixture), False, None
+        gain, history = 0.0, []
+        for done in range(max_iter):
+            proposal = update = m_step(mixture, statistics)
+            if momentum and last is not None:
+                proposal = _extrapolated(last, update, min(done / (done + 1), momentum))
+            proposed = self.statistics(proposal)
+            least = max(gain, 0) / 4  # a sudden drop is no sign of convergence
+            gain = (proposed.log_likelihood - statistics.log_likelihood) / n_rows
+            overshot = proposal is not update and gain < least
+            converged, last = gain < tol and not overshot, None if overshot else update
+            if gain >= 0:  # a plain step falls only at the optimum, by rounding
+                mixture, statistics = proposal, proposed
+            history.append(statistics.log_likelihood / n_rows)
+            if (step and step(EMRun(mixture, history, converged))) or converged:
+                break
+        return EMRun(mixture, history, converged)
+
+    def best(self, starts: list[Mixture], step: Monitor) -> EMRun:
+        """Return the likeliest run, and give ``step`` the best after each start."""
+        if len(starts) == 1:
+            return self.run(starts[0], step)
+        best, n_failed = None, 0
+        for run in self.map(_run_alone, [(start, self._pace) for start in starts]):
+            if run is None:
+                n_failed += 1
+            elif best is None or run.history[-1] > best.history[-1]:
+                best = run
+            if step(best):
+                break
+        message = (
+            f"{n_failed} of {len(starts)} starts broke down numerically. Raise "
+            "reg_covar, or remove extreme rows."
         )
-        overshot = proposal is not update and proposed < current
-        converged = proposed - current < tol and not overshot
-        last = None if overshot else update
-        if proposed >= current:  # a plain step falls only at the optimum, by rounding
-            mixture, statistics, current = proposal, new_statistics, proposed
-        history.append(current)
-        if (step and step(EMRun(mixture, history, converged))) or converged:
-            break
-    return EMRun(mixture, history, converged)
+        if best is None:
+            raise ValueError(message)
+        if n_failed:
+            warn(message, ConvergenceWarning)
+        return best
+
+    def warm_start(self, last: Model, scaling: PatchScaling, cold: Mixture) -> Mixture:
+        """Return the ``last`` fit as a start, unless the data have changed too much.
+
+        Far from the data's size, all weight goes to one end of the scales and EM stalls
+        there. So it is stretched to each feature's variance, or else begins ``cold``.
+        """
+        second_moments = (self._patches.T @ self._patches) / len(self._patches)
+        total = np.diag(scaling.backward.T @ second_moments @ scaling.backward)
+        new = np.maximum(total - np.diag(scaling.noise_covariance), 0)
+        old = np.diag(last.signal_covariance)
+        stretch = np.sqrt(new) / np.sqrt(np.where(old > 0, old, np.inf))
+        starts = [last.mixture_in(scaling), last.mixture_in(scaling, stretch), cold]
+        scores = [self.statistics(start).log_likelihood for start in starts]
+        scores[0] += _CLEAR_GAIN * len(self._patches)
+        return starts[np.argmax(scores)]
+
+
+def _run_alone(patches: NDArray, start: Mixture, pace: tuple) -> EMRun | None:
+    """Run EM inside one task. Return None if it breaks down."""
+    try:
+        return EM(patches, 1, *pace).run(start)
+    except (np.linalg.LinAlgError, FloatingPointError):
+        return None
 
 
 def _extrapolated(old: Mixture, new: Mixture, share: float) -> Mixture:
@@ -97,37 +157,10 @@ def _extrapolated(old: Mixture, new: Mixture, share: float) -> Mixture:
     return Mixture.from_covariances(weights / weights.sum(), new.scales, covariances)
 
 
-def sum_statistics(
-    workers: Workers, n_rows: int, mixture: Mixture, with_statistics: bool = True
-) -> tuple[MixtureStatistics, float]:
-    """Make an E step. The split ignores ``n_jobs``, so that rounding does too."""
-    # A power of two divides evenly among the usual numbers of workers.
-    n_tasks = min(2 ** ceil(log2(ceil(n_rows / CHUNK_ROWS))), _MAX_TASKS)
-    spans = chunks(0, n_rows, ceil(n_rows / n_tasks))
-    parts = workers.map(
-        _task_statistics, [(s, mixture, with_statistics) for s in spans]
-    )
-    statistics, total = next(parts)
-    for more, log_likelihood in parts:
-        statistics, total = statistics + more, total + log_likelihood
-    if not np.isfinite(total):
-        raise FloatingPointError("The log-likelihood is not finite.")
-    return statistics, total / n_rows
-
-
-def _task_statistics(
-    patches: NDArray, rows: slice, mixture: Mixture, with_statistics: bool
-) -> tuple[MixtureStatistics, float]:
-    statistics, total = MixtureStatistics.zeros(mixture), 0.0
-    single = patches.shape[1] >= _MANY_FEATURES and resolves_noise_in_float32(
-        patches[rows]
-    )
-    for chunk in chunks(rows.start, rows.stop, CHUNK_ROWS):
+def _statistics(patches: NDArray, rows: slice, mixture: Mixture) -> MixtureStatistics:
+    def of_chunk(chunk: slice) -> MixtureStatistics:
         posterior, log_density = e_step(mixture, patches[chunk])
-        total += float(log_density.sum(dtype=np.float64))
-        if with_statistics:
-            dtype = np.float32 if single else patches.dtype
-            statistics += accumulate(
-                patches[chunk].astype(dtype), posterior.astype(dtype)
-            )
-    return statistics, total
+        total = float(log_density.sum(dtype=np.float64))
+        return replace(accumulate(patches[chunk], posterior), log_likelihood=total)
+
+    return reduce(add, map(of_chunk, chunks(rows.start, rows.stop, CHUNK_ROWS)))

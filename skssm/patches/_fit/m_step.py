@@ -6,12 +6,13 @@ scale ``z_j``, and ``B = sum_j z_j W_j S_j W_j``.
 """
 
 from dataclasses import dataclass, replace
+from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._model.eigen import eigh
-from skssm.patches._model.mixture import Mixture
+from skssm._utils.memory import chunks
+from skssm.patches._model.mixture import Mixture, eigh
 
 # Posterior probabilities below this are skipped: they cost time and move nothing.
 _NEGLIGIBLE = 1e-4
@@ -20,7 +21,7 @@ _MIN_COUNT = 1e-12
 _CACHED_ROWS = 1024
 # Time per patch of forming its products once for all pairs (k, j), in units of forming
 # them for one pair. It pays once most pairs are active.
-_SHARED_COST, _SHARED_COST_PER_PAIR = 12, 0.4
+_SHARED_COST, _SHARED_COST_PER_PAIR = 5, 0.4
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,7 @@ class MixtureStatistics:
 
     counts: NDArray  # (K, J)
     scatter: NDArray  # (K, J, d, d)
-
-    @classmethod
-    def zeros(cls, mixture: Mixture) -> "MixtureStatistics":
-        """Return the statistics of no patches."""
-        shape = mixture.weights.shape
-        return cls(np.zeros(shape), np.zeros(shape + mixture.bases.shape[1:]))
+    log_likelihood: float = 0.0
 
     @property
     def positive_counts(self) -> NDArray:
@@ -42,9 +38,7 @@ class MixtureStatistics:
         return self.counts + _MIN_COUNT
 
     def __add__(self, other: "MixtureStatistics") -> "MixtureStatistics":
-        return MixtureStatistics(
-            self.counts + other.counts, self.scatter + other.scatter
-        )
+        return MixtureStatistics(*map(add, vars(self).values(), vars(other).values()))
 
 
 def accumulate(patches: NDArray, posterior: NDArray) -> MixtureStatistics:
@@ -65,27 +59,24 @@ def _sparse_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     for pair, row in enumerate(weights):
         used = np.flatnonzero(row > 0)
         members = patches.take(used, axis=0)
-        if row.dtype != bool:
-            members *= np.sqrt(row[used])[:, None]
+        members *= np.sqrt(row[used])[:, None]
         scatter[pair] = members.T @ members
     return scatter
 
 
 def _shared_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     """Form each product of two features once, a wrapped diagonal at a time."""
-    n_features = patches.shape[1]
-    shifts = np.arange(n_features // 2 + 1)
-    diagonals = np.zeros((len(shifts), n_features, len(weights)))
-    for start in range(0, len(patches), _CACHED_ROWS):
-        part = slice(start, start + _CACHED_ROWS)
-        twice = np.tile(patches[part].T.copy(), (2, 1))
-        loads, products = weights[:, part].T.copy(), twice[:n_features].copy()
-        for shift in shifts:
-            np.multiply(twice[:n_features], twice[shift:][:n_features], out=products)
-            diagonals[shift] += products @ loads
-    first = np.arange(n_features)
-    second = (first + shifts[:, None]) % n_features
-    scatter = np.empty((n_features, n_features, len(weights)))
+    first = np.arange(patches.shape[1])
+    second = (first + first[: len(first) // 2 + 1, None]) % len(first)
+    diagonals = np.zeros((*second.shape, len(weights)))
+    for part in chunks(0, len(patches), _CACHED_ROWS):
+        twice, loads = (
+            np.tile(patches[part].T.copy(), (2, 1)),
+            weights[:, part].T.copy(),
+        )
+        for shift, diagonal in enumerate(diagonals):
+            diagonal += (twice[: len(first)] * twice[shift:][: len(first)]) @ loads
+    scatter = np.empty((len(first), len(first), len(weights)))
     scatter[first, second] = scatter[second, first] = diagonals
     return np.moveaxis(scatter, 2, 0).copy()
 
@@ -101,21 +92,16 @@ def m_step(mixture: Mixture, statistics: MixtureStatistics) -> Mixture:
     """Update every parameter so that the likelihood cannot fall.
 
     Fisher scoring is fast and can revive a zero eigenvalue, but may overshoot. The
-    minorize-maximize step is slow but sure. Each component takes the better one.
+    minorize-maximize step is slow but sure, and is taken where scoring fails.
     """
     weighted = _weighted_scatter(mixture, statistics)
-    candidates = [
-        _rotated_back(mixture, statistics, _scoring(mixture, statistics, weighted)),
-        _rotated_back(mixture, statistics, _minorized(mixture, statistics, weighted)),
-    ]
-    best = np.argmax(
-        [expected_log_likelihood(c, statistics) for c in candidates], axis=0
-    )
-    return replace(
-        candidates[0],
-        variances=np.choose(best[:, None], [c.variances for c in candidates]),
-        bases=np.choose(best[:, None, None], [c.bases for c in candidates]),
-    )
+    update = _scoring(mixture, statistics, weighted)
+    new = _rotated_back(mixture, statistics, update)
+    before, after = (expected_log_likelihood(m, statistics) for m in (mixture, new))
+    if not (failed := after <= before).any():
+        return new
+    update[failed] = _minorized(mixture, statistics, weighted)[failed]
+    return _rotated_back(mixture, statistics, update)
 
 
 def sparse_m_step(

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.parallel import Workers
-from skssm.patches._fit.em import draw_start, run_em, sum_statistics
+from skssm._utils.linalg import correlations
+from skssm.patches._fit.em import EM
 from skssm.patches._fit.m_step import expected_statistics, m_step
+from skssm.patches._fit.start import draw_start
 from skssm.patches._model.mixture import Mixture
 
 # Online EM converges for any decay in (0.5, 1]; a low one forgets the start sooner.
@@ -29,8 +30,7 @@ def surrogate_rows(
     Unless the origin is known (``centred``), they also sum to zero.
     """
     units = np.sqrt(np.diag(covariance))
-    inverse = np.divide(1, units, out=np.zeros_like(units), where=units > 0)
-    values, vectors = np.linalg.eigh(covariance * inverse * inverse[:, None])
+    values, vectors = np.linalg.eigh(correlations(covariance))
     rank = min(n_rows if centred else n_rows - 1, len(units))
     roots = (np.sqrt(n_rows * np.maximum(values, 0)) * vectors).T[::-1][:rank] * units
     draws = rng.normal(size=(n_rows, rank))
@@ -53,10 +53,8 @@ def first_mixture(
         one = draw_start(patches, 1, scales, rng)
         weights, *rest = (a.repeat(n_components, axis=0) for a in vars(one).values())
         return Mixture(weights / n_components, *rest)
-    start = draw_start(patches, n_components, scales, rng)
-    with Workers(n_jobs, patches) as workers:
-        n_iter = min(4 * (supply - 1), _MAX_FIRST_ITERATIONS)
-        return run_em(workers, len(patches), start, n_iter, tol=0).mixture
+    with EM(patches, n_jobs, min(4 * (supply - 1), _MAX_FIRST_ITERATIONS)) as em:
+        return em.run(draw_start(patches, n_components, scales, rng)).mixture
 
 
 def next_mixture(
@@ -67,12 +65,12 @@ def next_mixture(
     The mixture's own expected statistics stand for the ``n_before`` earlier rows, so
     nothing but the parameters needs keeping (Cappé and Moulines' online EM).
     """
-    with Workers(n_jobs, patches) as workers:
-        statistics, log_likelihood = sum_statistics(workers, len(patches), mixture)
-        rate = (len(patches) / (len(patches) + n_before)) ** _RATE_DECAY
-        least = min(n_before, _ROWS_TO_REMEMBER * mixture.variances.size)
-        remembered = max(len(patches) * (1 - rate) / rate, least)
-        # One row, spread over all scales, lets those that fell idle claim later rows.
-        counts = remembered * mixture.weights + 1 / mixture.weights.size
-        memory = expected_statistics(mixture, counts)
-        return m_step(mixture, statistics + memory), log_likelihood
+    with EM(patches, n_jobs) as em:
+        statistics = em.statistics(mixture)
+    rate = (len(patches) / (len(patches) + n_before)) ** _RATE_DECAY
+    least = min(n_before, _ROWS_TO_REMEMBER * mixture.variances.size)
+    remembered = max(len(patches) * (1 - rate) / rate, least)
+    # One row, spread over all scales, lets those that fell idle claim later rows.
+    counts = remembered * mixture.weights + 1 / mixture.weights.size
+    updated = m_step(mixture, statistics + expected_statistics(mixture, counts))
+    return updated, statistics.log_likelihood / len(patches)

@@ -7,6 +7,8 @@ from skssm.patches._fit.m_step import accumulate
 from skssm.patches._model.mixture import Mixture
 
 _CLUSTERING_ROUNDS = 3
+# Rows that the starting values are computed from. More do not improve them.
+_START_ROWS = 20_000
 # Limits on the step and the span of the log-scales. Wider steps leave gaps between the
 # scales, and a wider span has scales that no patch uses.
 _LARGEST_STEP, _LARGEST_SPAN = 1.4, 7.0
@@ -19,16 +21,20 @@ def scale_grid(n_scales: int) -> NDArray:
     return grid / grid.mean()
 
 
-def initial_mixture(
+def draw_start(
     patches: NDArray, n_components: int, scales: NDArray, rng: np.random.Generator
 ) -> Mixture:
-    """Group whitened ``patches`` by direction, whatever their sign and length."""
+    """Group whitened ``patches`` by direction, whatever their sign and length.
+
+    A sample of them is drawn by rank of length, so that their order does not matter.
+    """
+    by_length = np.argsort(np.einsum("na,na->n", patches, patches), kind="stable")
+    patches = patches[rng.choice(by_length, min(len(patches), _START_ROWS), False)]
     labels = _direction_labels(patches, n_components, rng)
     statistics = accumulate(patches, labels == np.arange(n_components)[:, None, None])
     counts = np.maximum(statistics.counts, 1)
-    covariances = statistics.scatter[:, 0] / counts[..., None] - np.eye(
-        patches.shape[1]
-    )
+    covariances = statistics.scatter[:, 0] / counts[..., None]
+    covariances -= np.eye(patches.shape[1])
     weights = np.repeat(counts / counts.sum() / len(scales), len(scales), axis=1)
     grids = np.tile(scales / scales.mean(), (n_components, 1))
     return Mixture.from_covariances(weights, grids, covariances)

@@ -17,7 +17,8 @@ from skssm.patches._fit.start import scale_grid
 _LARGEST_VALUE = 1e100
 # Negative eigenvalues up to this relative size are float32 rounding.
 _FLOAT32_TOL = 1e-5
-# The bulk of a feature is all but this many values, or this share, at either end.
+# The bulk of a feature is all but this many values, or this share, at either end,
+# and at least one.
 _MAX_OUTLIERS, _MAX_OUTLIER_SHARE = 20, 0.02
 # An outlier lies this many widths of the bulk beyond it. Nearer rows cost at most
 # about 0.1 nats a row, and heavy tails reach that far.
@@ -44,9 +45,12 @@ def without_outliers(rows: NDArray) -> NDArray:
 
     No scale reaches such a row, so it would take over the mean and a covariance.
     """
-    count = min(_MAX_OUTLIERS, int(_MAX_OUTLIER_SHARE * len(rows)))
+    allowed = _MAX_OUTLIER_SHARE * len(rows)
+    count = min(max(int(allowed), 1), _MAX_OUTLIERS, len(rows) // 2)
     low, high = np.sort(rows, axis=0)[[count, -1 - count]].astype(np.float64)
-    reach = np.where(high > low, _OUTLIER_WIDTHS * (high - low), np.inf)
+    # The bulk of a few rows may be narrow by chance, so it takes more widths.
+    widths = _OUTLIER_WIDTHS / min(allowed, 1) ** 2
+    reach = np.where(high > low, widths * (high - low), np.inf)
     outliers = ((rows < low - reach) | (rows > high + reach)).any(axis=1)
     if not 0 < outliers.sum() <= count:
         return rows

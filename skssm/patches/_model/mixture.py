@@ -14,19 +14,19 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.patches._model.eigen import eigh
+from skssm._utils.parallel import one_blas_thread
 
 # Rows at a time, so that temporaries stay in the cache.
 CHUNK_ROWS = 4096
 # A component this improbable changes no digit of an estimate.
 _IMPOSSIBLE = 1e-15
-# Signal variance above which all directions are projected. The shortcut subtracts from
-# |y|^2, and loses this factor in precision.
-_CANCELLATION_LIMIT = 1e5
 # Smaller exponents would give denormal float32 products, which are very slow.
 _LOWEST_EXPONENT = -60.0
 # Squared amplitude, in noise variances, up to which float32 resolves the noise.
 _FLOAT32_POWER = 1e5
+
+# With threads, small matrices take a busy machine 30 times as long.
+eigh = one_blas_thread()(np.linalg.eigh)
 
 
 @dataclass(frozen=True)
@@ -70,30 +70,16 @@ def resolves_noise_in_float32(patches: NDArray) -> bool:
 
 def log_joint(mixture: Mixture, patches: NDArray) -> NDArray:
     """Return log p(y, k, j), of shape (K, J, n), in the dtype of ``patches``."""
-    dtype, (n_patches, n_features) = patches.dtype, patches.shape
-    signal = mixture.signal
-    half_precisions = (-0.5 / (1 + signal)).astype(dtype)
-    half_gains = (0.5 * signal / (1 + signal)).astype(dtype)
-    ranks = np.count_nonzero(mixture.variances, axis=1)
-    if ranks.min() < n_features:
-        half_energy = 0.5 * np.einsum("na,na->n", patches, patches)
-    result = np.empty((*mixture.weights.shape, n_patches), dtype)
-    for k, rank in enumerate(ranks):
-        if rank == n_features or signal[k].max() > _CANCELLATION_LIMIT:
-            squares = _squared_projections(mixture.bases[k], patches)
-            np.dot(half_precisions[k], squares, out=result[k])
-        else:  # directions without signal need no projection
-            squares = _squared_projections(mixture.bases[k, :rank], patches)
-            np.subtract(half_gains[k, :, :rank] @ squares, half_energy, out=result[k])
-    log_volumes = np.log1p(signal).sum(axis=2) + n_features * np.log(2 * np.pi)
+    dtype, variances = patches.dtype, 1 + mixture.signal
+    result = np.empty((*mixture.weights.shape, len(patches)), dtype)
+    for k, basis in enumerate(mixture.bases.astype(dtype)):
+        projections = basis @ patches.T
+        projections **= 2
+        np.dot((-0.5 / variances[k]).astype(dtype), projections, out=result[k])
+    log_volumes = np.log(2 * np.pi * variances).sum(axis=2)
     with np.errstate(divide="ignore"):
         result += (np.log(mixture.weights) - log_volumes / 2).astype(dtype)[..., None]
     return result
-
-
-def _squared_projections(basis: NDArray, patches: NDArray) -> NDArray:
-    projections = basis.astype(patches.dtype) @ patches.T
-    return np.square(projections, out=projections)
 
 
 def e_step(mixture: Mixture, patches: NDArray) -> tuple[NDArray, NDArray]:

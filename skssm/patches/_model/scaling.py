@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import floored
+from skssm._utils.linalg import floored, inverse_root
 from skssm._utils.memory import chunks
 from skssm.patches._model.mixture import (
     CHUNK_ROWS,
@@ -21,23 +21,6 @@ from skssm.patches._model.mixture import (
 _MIN_FLOOR = 1e-12
 # Signal below this share of the noise is left by rounding.
 _NEGLIGIBLE_SIGNAL = 1e-3
-
-
-@dataclass(frozen=True)
-class Whitening:
-    """``rows @ forward`` has white noise, and ``@ backward`` undoes that."""
-
-    forward: NDArray  # (d, d)
-    backward: NDArray  # (d, d)
-    log_volume: float  # log |det backward|
-
-    @classmethod
-    def from_covariance(cls, covariance: NDArray) -> Self:
-        """Factor a positive definite (d, d) matrix, whatever its features' units."""
-        units = np.sqrt(np.diag(covariance))
-        lower = np.linalg.cholesky(covariance / units / units[:, None])
-        log_volume = np.log(np.diag(lower) * units).sum()
-        return cls((np.linalg.inv(lower) / units).T, lower.T * units, log_volume)
 
 
 @dataclass(frozen=True)
@@ -69,15 +52,25 @@ class PatchScaling:
         return cls(location, noise + units * (floored(relative, floor) - relative))
 
     @cached_property
-    def whitening(self) -> Whitening:
-        """The map to coordinates with white noise."""
-        return Whitening.from_covariance(self.noise_covariance)
+    def forward(self) -> NDArray:
+        """The (d, d) matrix that whitens the noise, from the right."""
+        return inverse_root(self.noise_covariance)[0].T
+
+    @cached_property
+    def backward(self) -> NDArray:
+        """The inverse of `forward`."""
+        return np.linalg.cholesky(self.noise_covariance).T
+
+    @property
+    def log_volume(self) -> float:
+        """What whitening adds to a log-density."""
+        return np.log(np.diag(self.backward)).sum()
 
     def whiten(self, rows: NDArray) -> NDArray:
         """Centre and whiten ``rows``; float32 stays so if it resolves the noise."""
         patches = np.empty(rows.shape)
         for chunk in chunks(0, len(rows), CHUNK_ROWS):
-            patches[chunk] = (rows[chunk] - self.location) @ self.whitening.forward
+            patches[chunk] = (rows[chunk] - self.location) @ self.forward
         if rows.dtype == np.float32 and resolves_noise_in_float32(patches):
             return patches.astype(np.float32)
         return patches
@@ -117,14 +110,14 @@ class Model:
         units = np.sqrt(variances)[:, None]
         values, vectors = np.linalg.eigh(covariances / units / units.mT)
         roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT * units
-        _, spreads, bases = np.linalg.svd(roots @ scaling.whitening.forward)
+        _, spreads, bases = np.linalg.svd(roots @ scaling.forward)
         return cls(scaling, Mixture(weights, scales, spreads**2, bases))
 
     @property
     def covariances(self) -> NDArray:
         """The signal covariances in the units of the data, (K, d, d)."""
         roots = self.mixture.bases * np.sqrt(self.mixture.variances)[..., None]
-        roots = roots @ self.scaling.whitening.backward
+        roots = roots @ self.scaling.backward
         return roots.mT @ roots
 
     @property
@@ -133,9 +126,8 @@ class Model:
         loads = np.sum(self.mixture.weights * self.mixture.scales, axis=1)
         covariance = np.tensordot(loads, self.covariances, 1)
         # A constant feature must stay so, or its floor would follow rounding errors.
-        varied = np.diag(covariance) > _NEGLIGIBLE_SIGNAL * np.diag(
-            self.scaling.noise_covariance
-        )
+        noise = np.diag(self.scaling.noise_covariance)
+        varied = np.diag(covariance) > _NEGLIGIBLE_SIGNAL * noise
         return covariance * varied * varied[:, None]
 
     def scaling_with(
@@ -151,9 +143,7 @@ class Model:
         location = location + share * (_mean(rows) - location)
         location *= not assume_centered
         signal = np.diag(self.signal_covariance)
-        spread = np.where(
-            signal > 0, signal + np.diag(self.scaling.noise_covariance), 0
-        )
+        spread = (signal > 0) * (signal + np.diag(self.scaling.noise_covariance))
         spread += share * (_spread(rows, location) - spread)
         return PatchScaling.from_spread(location, spread, noise, floor)
 
@@ -168,7 +158,7 @@ class Model:
     def log_density(self, rows: NDArray) -> NDArray:
         """Return log p(y), (n,)."""
         _, log_density = e_step(self.mixture, self.scaling.whiten(rows))
-        return log_density.astype(np.float64) - self.scaling.whitening.log_volume
+        return log_density.astype(np.float64) - self.scaling.log_volume
 
     def scale_proba(self, rows: NDArray) -> NDArray:
         """Return p(k, j | y), (n, K, J)."""
@@ -198,4 +188,4 @@ class Model:
         return self._unwhiten(patches), components
 
     def _unwhiten(self, patches: NDArray) -> NDArray:
-        return patches @ self.scaling.whitening.backward + self.scaling.location
+        return patches @ self.scaling.backward + self.scaling.location

@@ -13,8 +13,13 @@ from scipy.stats import multivariate_normal
 
 from skssm.patches._denoiser import group_pass as tuning
 from skssm.patches._denoiser.blocks import block_spans, stitch
-from skssm.patches._denoiser.group_pass import find_groups, group_pass
-from skssm.patches._denoiser.mixture_pass import Halves, _learn, _noise_alone
+from skssm.patches._denoiser.group_pass import GroupPass, find_groups, group_pass
+from skssm.patches._denoiser.mixture_pass import (
+    Halves,
+    MixturePass,
+    _learn,
+    _noise_alone,
+)
 from skssm.patches._denoiser.patching import Patching, box_within
 
 # (channels, images, *spatial): an image, a narrow stack in colour, and a volume.
@@ -28,6 +33,11 @@ def patching_of(block, side, neighbours=0.0):
     lags[(1,) * (n_axes - 1)] = neighbours, 1, neighbours
     lags = np.multiply.outer(np.eye(len(block)), lags)
     return Patching(block, [side] * n_axes, lags)
+
+
+def groups_of(block, patching, step):
+    lines, aspect = patching.lines(step.stride), np.ones(block.ndim - 2)
+    return find_groups(block, patching, step, aspect, lines, lines)
 
 
 def patches_at(block, patching, corners):
@@ -84,9 +94,8 @@ def test_patches_and_their_means_are_those_of_a_sliding_window(shape):
 def test_groups_are_the_nearest_patches_of_the_same_image(shape, row_step):
     block = white(shape, 1)
     patching = patching_of(block, 3)
-    groups = find_groups(
-        block, block, patching, 7, 2, patching.positions[1:], 0, row_step
-    )
+    step = GroupPass(3, 7, stride=2, window=99, row_step=row_step)
+    groups = groups_of(block, patching, step)
     references = patching.corners(patching.lines(2))
     everywhere = patching.corners(patching.lines()).reshape(shape[1], -1)
     for reference, group in zip(references, groups, strict=True):
@@ -101,7 +110,7 @@ def test_groups_are_the_nearest_patches_of_the_same_image(shape, row_step):
 def test_equal_patches_make_groups_of_distinct_ones_with_their_reference():
     block = np.ones((1, 1, 40, 40), np.float32)
     patching = patching_of(block, 5)
-    groups = find_groups(block, block, patching, size=9, stride=4, window=(16, 16))
+    groups = groups_of(block, patching, GroupPass(5, 9, stride=4, window=16))
     assert np.all(np.diff(np.sort(groups)) > 0)
     assert np.all((patching.corners(patching.lines(4)) == groups.T).any(axis=0))
 
@@ -117,9 +126,8 @@ def test_group_pass_averages_wiener_estimates(shape, size, side, neighbours, dty
     noisy = guide + white(shape, 1, seed=1)
     arrays = noisy.astype(dtype), guide.astype(dtype)
     patching = patching_of(arrays[0], side, neighbours)
-    groups = find_groups(
-        *arrays, patching, size, stride=3, window=patching.positions[1:].clip(max=5)
-    )
+    step = GroupPass(side, size, stride=3, window=5)
+    groups = groups_of(arrays[1], patching, step)
     Y, G = patches_at(noisy, patching, groups), patches_at(guide, patching, groups)
     noisy_mean, guide_mean = (A.mean(axis=1, keepdims=True) for A in (Y, G))
     Y, G, d = Y - noisy_mean, G - guide_mean, len(patching.offsets)
@@ -132,7 +140,7 @@ def test_group_pass_averages_wiener_estimates(shape, size, side, neighbours, dty
     estimates = coefficients @ G + trust * guide_mean + (1 - trust) * noisy_mean
     weights = (2 + np.square(coefficients).sum(axis=(1, 2))[:, None]) ** -2
     assert_allclose(
-        group_pass(*arrays, patching, groups),
+        group_pass(*arrays, patching, groups, joint=True),
         average(patching, groups, estimates, weights),
         atol=1000 * np.finfo(dtype).eps,
     )
@@ -145,7 +153,8 @@ def learned(request):
     block = gaussian_filter(white(shape, 12), [0, 0] + [1] * (len(shape) - 2))
     patching = patching_of(block, side, neighbours)
     halves, corners = Halves(block, patching), patching.corners(patching.lines())
-    mixture = _learn(halves, 2, 2, [200], 1.0, np.random.default_rng(0))
+    step = MixturePass((side,) * 3, 2, (200,), stride=1)
+    mixture = _learn(halves, step, 2, 1.0, np.random.default_rng(0))
     area, d = patching.area, len(patching.offsets)
     centring = np.kron(np.eye(len(block)), np.eye(area) - 1 / area)
     first, second = centring[halves.pairs]
@@ -191,7 +200,7 @@ def test_mixture_pass_averages_wiener_estimates(learned):
 def test_m_step_from_noise_gives_the_sample_covariances_less_the_noise(learned):
     halves, corners, _, rows, _, _ = learned
     votes = np.random.default_rng(0).integers(4, size=(3, len(rows)), dtype=np.uint8)
-    fitted = halves.m_step(_noise_alone(3, halves), corners, votes, 4, cut=0)
+    fitted = halves.m_step(_noise_alone(3, halves), corners, votes, cut=0)
     for index, covariance in enumerate(fitted.covariances):
         half, weights = np.hsplit(rows, 2)[index % 2], votes[index // 2]
         values, vectors = np.linalg.eigh(half.T * weights @ half / weights.sum())

@@ -5,12 +5,11 @@ RUN_LENGTH: int
 def window_sums(values: NDArray, taps: NDArray, step: int) -> NDArray: ...
 def match(
     block: NDArray,
-    norms: NDArray,
     offsets: NDArray,
     references: NDArray,
     origins: NDArray,
     runs: NDArray,
-    penalties: NDArray,
+    excluded: NDArray,
     size: int,
 ) -> NDArray: ...
 def add_filtered_groups(

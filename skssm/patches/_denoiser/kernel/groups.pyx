@@ -10,94 +10,106 @@ from libc.math cimport INFINITY
 
 include "product.pxi"
 
-cdef extern from "correlate.h" nogil:
+cdef extern from "combine.h" nogil:
     enum:
         RUN
         RUNS_AT_ONCE
-    void correlate_float(
-        const float*, const Py_ssize_t*, const float*, const Py_ssize_t*, Py_ssize_t,
-        float*,
-    )
-    void correlate_double(
-        const double*, const Py_ssize_t*, const double*, const Py_ssize_t*, Py_ssize_t,
-        double*,
-    )
+        WIDTH "(RUN * RUNS_AT_ONCE)"
+    void combine_float(...)
+    void combine_double(...)
 
 RUN_LENGTH = RUN
 
 
-def window_sums(const floating[::1] values, const floating[::1] taps, Py_ssize_t step):
+cdef inline void combine(
+    const floating* values,
+    const floating* weights,
+    const Py_ssize_t* offsets,
+    Py_ssize_t size,
+    floating* out,
+    Py_ssize_t width,
+    const Py_ssize_t* starts,
+) noexcept nogil:
+    """Do as combine.h for as many runs as cover `width`, and up to WIDTH numbers more.
+
+    Without `starts`, out[i] = sum_a weights[a] * values[i + offsets[a]].
+    """
+    cdef Py_ssize_t[4] adjacent = [0, RUN, 2 * RUN, 3 * RUN]
+    cdef Py_ssize_t i = 0
+    while i < width:
+        first = values if starts else values + i
+        runs = starts + i // RUN if starts else &adjacent[0]
+        if floating is double:
+            combine_double(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
+        elif width - i > 2 * RUN:
+            combine_float(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
+        else:  # small groups would waste half of the work
+            combine_float(first, runs, weights, offsets, size, out + i, 2)
+        i += WIDTH
+
+
+def window_sums(values, const floating[::1] taps, Py_ssize_t step):
     """Return sum_k taps[k] * values[i + k * step], with zeros beyond the ends."""
-    result = np.zeros_like(values)
-    cdef floating[::1] sums = result
-    cdef Py_ssize_t size = len(values), part, i, k
-    cdef floating tap
+    cdef Py_ssize_t n = len(values), margin = len(taps) * abs(step) + WIDTH
+    zeros, result = np.zeros(margin, values.dtype), np.empty(n + WIDTH, values.dtype)
+    cdef floating[::1] padded = np.concatenate([zeros, values, zeros]), sums = result
+    cdef Py_ssize_t[::1] offsets = step * np.arange(len(taps))
     with nogil:
-        for part in range(size // 2048 + 1):  # so that the sums stay in the cache
-            for k in range(taps.shape[0]):
-                tap = taps[k]
-                for i in range(
-                    max(2048 * part, -k * step),
-                    min(2048 * (part + 1), size, size - k * step),
-                ):
-                    sums[i] += tap * values[i + k * step]
-    return result
+        combine(&padded[margin], &taps[0], &offsets[0], len(taps), &sums[0], n, NULL)
+    return result[:n]
 
 
 def match(
     const floating[::1] block,
-    const floating[::1] norms,
     const Py_ssize_t[::1] offsets,
     const Py_ssize_t[::1] references,
     const Py_ssize_t[::1] origins,
-    const Py_ssize_t[::1] runs,
-    const floating[:, ::1] penalties,
+    runs,
+    const Py_ssize_t[::1] excluded,
     Py_ssize_t size,
 ):
     """Return the corners of the `size` nearest patches to each reference.
 
-    The candidates are RUN neighbouring corners from each of `origin + runs`, and
-    `penalties`, (runs, RUN), are added to their distances. `norms` holds each patch's
-    squared length. It and `block` must go on for RUN numbers past their ends.
+    The candidates are RUN neighbouring corners from each of `origin + runs`, except
+    those whose numbers are `excluded`. The last of the `offsets` leads to a patch's
+    squared length. `block` must go on for RUN numbers past its end.
     """
-    cdef Py_ssize_t d = len(offsets), n_runs = len(runs), g, i, a, reference
-    result = np.empty((len(references), size), np.intp)
+    cdef Py_ssize_t d = len(offsets) - 1, n_runs = len(runs), g, a, i, run
+    cdef Py_ssize_t n_kept = min(size, n_runs)
+    result, dtype = np.empty((len(references), size), np.intp), np.asarray(block).dtype
     cdef Py_ssize_t[:, ::1] groups = result
-    dtype = np.asarray(block).dtype
-    cdef floating[::1] patch = np.empty(d, dtype)
-    cdef floating[::1] distances = np.empty((n_runs + RUNS_AT_ONCE) * RUN, dtype)
-    cdef Py_ssize_t[::1] candidates = np.add.outer(runs, np.arange(RUN)).ravel()
     cdef Py_ssize_t[::1] starts = np.resize(runs, n_runs + RUNS_AT_ONCE)
-    cdef Py_ssize_t[::1] nearest = np.zeros(n_runs * RUN + 1, np.intp)
-    cdef floating own_norm, limit = 1
-    cdef const floating* run_norms
-    cdef bint has_reference
-    if floating is float:
-        correlate = correlate_float
-    else:
-        correlate = correlate_double
+    cdef floating[::1] patch = np.ones(d + 1, dtype)
+    cdef floating[::1] distances = np.empty(len(starts) * RUN, dtype)
+    cdef floating[::1] shortlist = np.empty(n_runs * RUN, dtype)
+    cdef Py_ssize_t[::1] kept = np.empty(n_runs + 1, np.intp)
+    cdef Py_ssize_t[::1] nearest = np.empty(n_runs * RUN + 1, np.intp)
+    cdef floating own_length, least, limit = 1
     with nogil:
         for g in range(references.shape[0]):
-            reference = references[g]
             for a in range(d):
-                patch[a] = -2 * block[reference + offsets[a]]
-            for a in range((n_runs - 1) // RUNS_AT_ONCE + 1):
-                correlate(
-                    &block[origins[g]], &starts[a * RUNS_AT_ONCE], &patch[0],
-                    &offsets[0], d, &distances[a * RUNS_AT_ONCE * RUN],
-                )
-            own_norm = norms[reference]
-            for a in range(n_runs):
-                run_norms = &norms[origins[g] + runs[a]]
+                patch[a] = -2 * block[references[g] + offsets[a]]
+            own_length = block[references[g] + offsets[d]]
+            combine(
+                &block[origins[g]], &patch[0], &offsets[0], d + 1,
+                &distances[0], n_runs * RUN, &starts[0],
+            )
+            for a in range(excluded.shape[0]):
+                distances[excluded[a]] = INFINITY
+            # The nearest patches all lie in the runs with the least minima.
+            for run in range(n_runs):
+                least = distances[run * RUN]
+                for i in range(1, RUN):
+                    least = min(least, distances[run * RUN + i])
+                shortlist[run] = least + own_length
+            limit = select(&shortlist[0], n_runs, n_kept, limit, &kept[0])
+            for a in range(n_kept):
                 for i in range(RUN):
-                    distances[a * RUN + i] += run_norms[i] + own_norm + penalties[a, i]
-            limit = select(&distances[0], n_runs * RUN, size, limit, &nearest[0])
-            has_reference = False
+                    shortlist[a * RUN + i] = distances[kept[a] * RUN + i] + own_length
+            select(&shortlist[0], n_kept * RUN, size, limit, &nearest[0])
             for a in range(size):
-                groups[g, a] = origins[g] + candidates[nearest[a]]
-                has_reference |= groups[g, a] == reference
-            if not has_reference:  # left out by a tie, but its pixels need an estimate
-                groups[g, 0] = reference
+                run = kept[nearest[a] // RUN]
+                groups[g, a] = origins[g] + starts[run] + nearest[a] % RUN
     return result
 
 
@@ -160,49 +172,52 @@ def add_filtered_groups(
     `precision` (None if it is white) and s = m * noise_variance, the estimate is
     Y P G' (G P G' + s)^-1 G, which needs only an m x m solve.
     """
-    cdef Py_ssize_t m = groups.shape[1], d = offsets.size, g, i, a
+    cdef Py_ssize_t m = groups.shape[1], d = offsets.size, g, i, a, half
     cdef Py_ssize_t width = offsets.shape[1]
-    cdef Py_ssize_t step = (2 * m // RUN + 2) * RUN
+    cdef Py_ssize_t step = (2 * m // RUN + 1) * RUN + WIDTH
+    cdef Py_ssize_t[::1] rows = step * np.arange(m), patch_rows = d * np.arange(m)
     dtype = np.asarray(noisy).dtype
-    cdef floating[:, ::1] patches = np.empty((2 * m, d), dtype)  # G above Y
+    cdef floating[:, ::1] patches = np.zeros((2 * m + WIDTH, d), dtype)  # G above Y
     cdef floating[:, ::1] work = np.empty((m, d), dtype)
-    cdef floating[:, ::1] system = np.zeros((m + 2, step), dtype)
-    cdef floating[:, ::1] means = np.empty((3, d), dtype)
-    cdef floating* mean = &means[0, 0]
+    cdef floating[:, ::1] system = np.zeros((2 * m + 1, step), dtype)
+    cdef floating[:, ::1] means = np.empty((3, d + WIDTH), dtype)
+    cdef floating[::1] shares = np.full(m, 1.0 / m, dtype)
     cdef floating* taper = &means[2, 0]
-    cdef floating* weighted = &patches[0, 0] if precision is None else &work[0, 0]
-    cdef floating* row
-    cdef floating* target
+    cdef floating* G = &patches[0, 0]
+    cdef floating* weighted = G if precision is None else &work[0, 0]
     cdef floating power, kept, weight, trust
     cdef floating rounding = 8 * np.finfo(dtype).eps
     with nogil:
         for g in range(groups.shape[0]):
-            read(&guide[0], &groups[g, 0], m, offsets, &patches[0, 0], mean + d)
-            read(&noisy[0], &groups[g, 0], m, offsets, &patches[m, 0], mean)
+            for half in range(2):
+                pixels, first = &noisy[0] if half else &guide[0], G + half * m * d
+                for i in range(m):
+                    row, source = first + i * d, pixels + groups[g, i]
+                    for a in range(offsets.shape[0]):
+                        move_line(source + offsets[a, 0], row + a * width, width, False)
+                mean = &means[half, 0]
+                combine(first, &shares[0], &patch_rows[0], m, mean, d, NULL)
+                for i in range(m):
+                    for a in range(d):
+                        first[i * d + a] -= mean[a]
             if precision is not None:
-                product(
-                    "NN", m, d, d, &patches[0, 0], d, &precision[0, 0], d,
-                    0, weighted, d,
-                )
-            product(
-                "NT", m, 2 * m, d, weighted, d, &patches[0, 0], d,
-                0, &system[0, 0], step,
-            )
+                product("NN", m, d, d, G, d, &precision[0, 0], d, weighted, d)
+            # BLAS is slow to pack the second factor, so that is the smaller one.
+            product("NT", 2 * m, m, d, G, d, weighted, d, &system[0, 0], step)
             power = 0
             for i in range(m):
                 power += system[i, i]
+                for a in range(m):
+                    system[i, m + a] = system[m + a, i]
             for i in range(m):
                 system[i, i] += m * noise_variance + rounding * power
-            kept = solve(&system[0, 0], m, step)
-            product(
-                "TN", m, d, m, &system[0, m], step, &patches[0, 0], d,
-                0, &work[0, 0], d,
-            )
+            kept = solve(&system[0, 0], m, step, &rows[0])
+            product("TN", m, d, m, &system[0, m], step, G, d, &work[0, 0], d)
             # In flat areas the matches overlap, so their noisy mean is the poorer one.
             trust = 1 / (1 + power / (m * d * flat_variance))
             weight = 1 / ((2 + kept) * (2 + kept))  # less if more noise is kept
             for a in range(d):
-                mean[a] += trust * (mean[d + a] - mean[a])
+                mean[a] += trust * (means[0, a] - mean[a])
                 taper[a] = weight * window[a]
             for i in range(m):
                 row, target = &work[i, 0], &sums[groups[g, i]]
@@ -211,33 +226,6 @@ def add_filtered_groups(
                 for a in range(offsets.shape[0]):
                     move_line(row + a * width, target + offsets[a, 0], width, True)
                 weights[groups[g, i]] += weight
-
-
-cdef inline void read(
-    const floating* block,
-    const Py_ssize_t* corners,
-    Py_ssize_t m,
-    const Py_ssize_t[:, ::1] offsets,
-    floating* patches,
-    floating* mean,
-) noexcept nogil:
-    """Copy m patches, less their mean."""
-    cdef Py_ssize_t width = offsets.shape[1], d = offsets.shape[0] * width, i, a
-    cdef const floating* pixels
-    for i in range(m):
-        pixels = block + corners[i]
-        for a in range(offsets.shape[0]):
-            move_line(pixels + offsets[a, 0], patches + i * d + a * width, width, False)
-    for a in range(d):
-        mean[a] = 0
-    for i in range(m):
-        for a in range(d):
-            mean[a] += patches[i * d + a]
-    for a in range(d):
-        mean[a] /= m
-    for i in range(m):
-        for a in range(d):
-            patches[i * d + a] -= mean[a]
 
 
 cdef inline void move_line(
@@ -259,52 +247,35 @@ cdef inline void move_line(
             target[start] = source[start] + target[start] if add else source[start]
 
 
-cdef floating solve(floating* system, Py_ssize_t m, Py_ssize_t step) noexcept nogil:
+cdef floating solve(
+    floating* system, Py_ssize_t m, Py_ssize_t step, const Py_ssize_t* rows
+) noexcept nogil:
     """Turn m rows [A B] into [. A^-1 B], and return the solution's sum of squares.
 
-    A is positive definite, so elimination needs no pivoting. Two more rows are
-    scratch space. At this size it is several times faster than LAPACK.
+    A is positive definite, so elimination needs no pivoting. `rows` holds the multiples
+    of `step`, and two more rows are scratch space. At this size it is several times
+    faster than LAPACK.
     """
     cdef floating* factors = system + m * step
-    cdef floating* inverse_pivots = factors + step
-    cdef floating* row
+    cdef floating* inverse_pivots = factors + m
+    cdef floating* squares = factors + 2 * m
     cdef floating total = 0
     cdef Py_ssize_t i, k, start
     for i in range(m):
         row, start = system + i * step, i // RUN * RUN
         for k in range(i):
-            factors[k] = system[k * step + i] * inverse_pivots[k]
-        subtract_rows(row + start, system + start, step, factors, i, 2 * m - start)
-        inverse_pivots[i] = 1 / row[i]
-    for k in range(m):
-        factors[k] = 0
+            factors[k] = -system[k * step + i] * inverse_pivots[k]
+        factors[i] = 1
+        combine(system + start, factors, rows, i + 1, row + start, 2 * m - start, NULL)
+        inverse_pivots[i], squares[i] = 1 / row[i], 0
     for i in range(m - 1, -1, -1):
-        row = system + i * step + m
-        subtract_rows(row, row + step, step, row - m + i + 1, m - 1 - i, m)
+        row = system + i * step
+        for k in range(i + 1, m):
+            factors[k] = -row[k] * inverse_pivots[i]
+        factors[i] = inverse_pivots[i]
+        combine(row + m, factors + i, rows, m - i, row + m, m, NULL)
         for k in range(m):
-            row[k] *= inverse_pivots[i]
-            factors[k] += row[k] * row[k]
+            squares[k] += row[m + k] * row[m + k]
     for k in range(m):
-        total += factors[k]
+        total += squares[k]
     return total
-
-
-cdef inline void subtract_rows(
-    floating* out,
-    const floating* rows,
-    Py_ssize_t step,
-    const floating* factors,
-    Py_ssize_t n_rows,
-    Py_ssize_t width,
-) noexcept nogil:
-    """Subtract factors @ rows from `out`, over whole runs that cover `width`."""
-    cdef floating sums[RUN]
-    cdef Py_ssize_t run, k, i
-    for run in range((width + RUN - 1) // RUN):
-        for i in range(RUN):
-            sums[i] = out[run * RUN + i]
-        for k in range(n_rows):
-            for i in range(RUN):
-                sums[i] -= factors[k] * rows[k * step + run * RUN + i]
-        for i in range(RUN):
-            out[run * RUN + i] = sums[i]

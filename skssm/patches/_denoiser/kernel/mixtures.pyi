@@ -1,8 +1,11 @@
 from numpy.typing import NDArray
 
 def read_halves(
-    block: NDArray, means: NDArray, offsets: NDArray, corners: NDArray
+    block: NDArray, means: NDArray, offsets: NDArray, corners: NDArray, scales: NDArray
 ) -> NDArray: ...
+def add_halves(
+    halves: NDArray, offsets: NDArray, corners: NDArray, sums: NDArray
+) -> None: ...
 def draw_labels(
     block: NDArray,
     means: NDArray,
@@ -16,17 +19,3 @@ def draw_labels(
     phases: NDArray,
     n_draws: int,
 ) -> NDArray: ...
-def scatter_matrices(
-    block: NDArray, means: NDArray, offsets: NDArray, corners: NDArray, votes: NDArray
-) -> NDArray: ...
-def add_filtered_patches(
-    block: NDArray,
-    means: NDArray,
-    offsets: NDArray,
-    corners: NDArray,
-    votes: NDArray,
-    filters: NDArray,
-    label_weights: NDArray,
-    sums: NDArray,
-    weights: NDArray,
-) -> None: ...

@@ -1,3 +1,0 @@
-from numpy.typing import NDArray
-
-def eigh(matrices: NDArray) -> tuple[NDArray, NDArray]: ...
