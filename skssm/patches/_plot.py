@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.pipelines import last_step
-from skssm._utils.plotting import COLORS, panels
+from skssm._utils.plotting import COLORS, Display, panels
 from skssm._utils.validation import check_integer
 
 
 @dataclass(eq=False, repr=False)
-class EigenpatchDisplay:
+class EigenpatchDisplay(Display):
     """Each component's leading eigenpatches, beside the weights of its scales.
 
     Make one with :meth:`from_estimator`.
@@ -99,19 +99,7 @@ class EigenpatchDisplay:
             model.scale_weights_[shown],
         ).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            As in :meth:`from_estimator`.
-
-        Returns
-        -------
-        EigenpatchDisplay
-            This display.
-        """
+    def _draw(self, ax: Any) -> None:
         n_rows, n_patches = self.variance_shares.shape
         size, widths = (n_patches + 3.6, 1.15 * n_rows + 0.6), [1] * n_patches + [2.4]
         self.axes_ = panels(ax, (n_rows, n_patches + 1), size, width_ratios=widths)
@@ -134,8 +122,6 @@ class EigenpatchDisplay:
             bars.tick_params(labelsize="small", labelbottom=k == n_rows - 1)
         self.axes_[0, -1].set_title("scale weights", fontsize="small", pad=2)
         self.axes_[-1, -1].set_xlabel("scale", fontsize="small")
-        self.figure_ = bars.figure
-        return self
 
 
 def _check_shape(shape: tuple[int, ...] | None, n_features: int) -> tuple[int, ...]:
