@@ -1,14 +1,14 @@
 """Inference in the two models with a hidden state."""
 
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
 from skssm.switching._model.kernel.chain import Chain
+from skssm.switching._model.kernel.channels import Channels
 from skssm.switching._model.kernel.latent import N_LANES, LatentPass
-from skssm.switching._model.kernel.loops import Channels
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import by_lag, side_by_side
@@ -19,7 +19,7 @@ from skssm.switching._model.statistics import (
     mix,
     regression_on_one,
 )
-from skssm.switching._model.transitions import Carry, for_each, pair_priors
+from skssm.switching._model.transitions import Carry, pair_priors
 
 # Of a channel's one-step variance. Results move by about this much, and by rounding
 # errors that grow with its inverse.
@@ -31,7 +31,7 @@ def _block_entries(n_blocks: int, size: int) -> NDArray:
     """Where the diagonal blocks of a flat Gaussian lie, each with its mean below."""
     whole, places = n_blocks * size, np.arange(n_blocks * size).reshape(n_blocks, size)
     rows = np.c_[places, np.full(n_blocks, whole)]
-    return (rows[:, :, None] * whole + places[:, None]).reshape(-1, size)
+    return (rows[:, :, None] * whole + places[:, None]).ravel()
 
 
 class LatentInference:
@@ -55,7 +55,6 @@ class LatentInference:
         self._dim, self._n_processes = sizes.state_dim, sizes.n_processes
         n_regimes, width = sizes.n_regimes, sizes.order * sizes.state_dim
         size, n_sequences = sizes.block_size, len(rows.bounds) - 1
-        n_patterns = len(rows.patterns.row_starts) - 1
         self._design = parameters.design
         data = rows.values, rows.inputs, rows.patterns, self._design
         try:
@@ -63,7 +62,7 @@ class LatentInference:
         except np.linalg.LinAlgError:
             self._channels = Channels(*data, _nearly_singular_noise(parameters))
         self._reduced = (
-            np.empty((n_patterns, n_regimes, self._dim, self._dim)),
+            np.empty((rows.patterns.n_patterns, n_regimes, self._dim, self._dim)),
             np.empty((len(rows), n_regimes, self._dim)),
             np.empty((len(rows), n_regimes)),
         )
@@ -87,9 +86,10 @@ class LatentInference:
         else:
             states = parameters.first_states[None]
         self._entries = _block_entries(sizes.n_blocks, size)
-        blocks = states.reshape(len(states), n_regimes, -1).take(self._entries, axis=2)
-        self._initial = for_each(blocks, n_sequences)
-        self._final = np.empty(self._initial.shape)
+        self._initial = states.reshape(len(states), n_regimes, -1).take(
+            self._entries, 2
+        )
+        self._final = np.empty((n_sequences, *self._initial.shape[1:]))
         self._pass.forward(self._initial, self._final)
 
     def carry(self) -> Carry:
@@ -143,7 +143,7 @@ class LatentInference:
     def states(self) -> tuple[NDArray, NDArray]:
         """The mean and covariance of the state in each row."""
         shape = (len(self._tape), self._n_processes, self._dim)
-        means, covariances = np.zeros(shape), np.zeros((*shape, self._dim))
+        means, covariances = np.empty(shape), np.empty((*shape, self._dim))
         self._pass.mix(means, covariances)
         if self.parameters.kind.has_process_per_regime:
             return means, covariances
@@ -164,15 +164,6 @@ class LatentInference:
         covariances = loadings @ laws[:, :, :dim] @ loadings.mT
         return means, covariances + self.parameters.noise_covariance
 
-    def _zero_moments(self) -> tuple[NDArray, NDArray]:
-        roots, scores, _ = self._reduced
-        return np.zeros(scores.shape), np.zeros(roots.shape)
-
-    @cached_property
-    def _visible_moments(self) -> tuple[NDArray, NDArray]:
-        self._pass.visible_moments(*(moments := self._zero_moments()))
-        return moments
-
     def _completed(
         self, first: NDArray, second: NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
@@ -186,16 +177,16 @@ class LatentInference:
 
     def filled(self) -> NDArray:
         """The rows, with expectations in their gaps."""
-        return self._completed(*self._visible_moments)[0]
+        return self._completed(*self._pass.visible_moments())[0]
 
     def _channel_sums(self, first: NDArray, second: NDArray) -> Regression:
         """The regression of the rows on the visible state and the inputs."""
-        filled, cross, spread = self._completed(first, second)
         rows, dim = self.rows, self._dim
         n_regimes, n_channels, width = self._design.shape
         states = first.reshape(len(rows), -1).T
         gram = np.empty((n_regimes, width, width))
         gram[:, :dim, :dim] = second.sum(axis=0)
+        filled, cross, spread = self._completed(first, second)
         gram[:, :dim, dim:] = (states @ rows.inputs).reshape(n_regimes, dim, -1)
         gram[:, dim:, :dim] = gram[:, :dim, dim:].mT
         cross[:, :, :dim] += (states @ rows.zero_filled).reshape(-1, dim, n_channels).mT
@@ -223,19 +214,22 @@ class LatentInference:
     def statistics(self, diagonal: bool = False) -> Statistics:
         """The sums of an E-step. Call `smooth` first."""
         dim, first = self._dim, self.first_sums()
-        channels = self._channel_sums(*self._visible_moments)
-        gram, cross, square = (sums.sum(axis=-1) for sums in self._lane_sums)
-        steps, sum_next = np.maximum(channels.weight - first.weight, 0), square
+        channels = self._channel_sums(*self._pass.visible_moments())
+        moments = self._lane_sums.sum(axis=-1)
+        steps = np.maximum(channels.weight - first.weight, 0)
+        sum_next = moments[:, -dim:, -dim:]
         if self.parameters.kind.has_process_per_regime:  # each runs at every step
             steps = len(self.rows) - first.weight
             last = self._process_sums(self.rows.bounds[1:] - 1)
-            sum_next = (gram + last.square - first.square)[:, :dim, :dim]
+            sum_next = (
+                moments[:, :dim, :dim] + (last.square - first.square)[:, :dim, :dim]
+            )
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
             channels.weight,
             np.asarray(self.chain.counts).sum(axis=0),
             sum_next,
-            Regression(gram, cross, square, steps),
+            Regression.from_moments(moments, moments.shape[1] - dim, steps),
             first,
             channels,
         )
@@ -243,18 +237,18 @@ class LatentInference:
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood, from fresh starts."""
         n_regimes, order, dim, _ = self.parameters.ar_coefs.shape
-        moments = self._zero_moments()
-        lags, noises, first = (x.sum(axis=-1) for x in self._pass.reverse(*moments))
+        sums, *moments = self._pass.reverse()
+        sums = sums.sum(axis=-1)
         design, noise = self._channel_sums(*moments).gradient(
             self._design, self.parameters.noise_covariance
         )
         count = self._n_processes // self.parameters.sizes.n_blocks  # in a block
-        first = first.reshape(n_regimes, count, order, dim, count, order, dim)
+        first = sums[:, :-dim, :-dim].reshape(n_regimes, *2 * (count, order, dim))
         first = np.einsum("jklakmb->jlmab" if count == 1 else "jklakmb->klmab", first)
         by_distance = np.stack([first.trace(lag, 1, 2) for lag in range(order)], axis=1)
         return {
-            "ar_coefs": by_lag(lags),
-            "state_covariances": noises,
+            "ar_coefs": by_lag(sums[:, -dim:, : order * dim]),
+            "state_covariances": sums[:, -dim:, -dim:],
             "initial_covariances": by_distance[:, 0],
             "initial_lag_covariances": 2 * by_distance[:, 1:],
             "loadings": design[:, :, :dim],

@@ -11,17 +11,12 @@ from scipy.special import gammaln
 
 
 class Patterns(NamedTuple):
-    """The rows, grouped by which channels they lack.
-
-    Pattern k has ``rows[row_starts[k]:row_starts[k + 1]]``, and lacks the like slice
-    of `channels`.
-    """
+    """Which channels the rows lack: a number for each, and the rows in its order."""
 
     of_row: NDArray
     rows: NDArray
-    row_starts: NDArray
-    channels: NDArray
-    channel_starts: NDArray
+    n_patterns: int
+    max_gaps: int
 
 
 def starts_of(counts: NDArray) -> NDArray:
@@ -98,21 +93,13 @@ class Rows:
     def patterns(self) -> Patterns:
         of_row = np.zeros(len(self), dtype=np.intp)  # pattern 0 lacks nothing
         if not self.missing.size:
-            none, ends = np.zeros(2, dtype=np.intp), self.bounds[[0, -1]]
-            return Patterns(of_row, np.arange(len(self)), ends, none[:0], none)
+            return Patterns(of_row, np.arange(len(self)), 1, 0)
         partial = np.flatnonzero(self.gap_counts)
-        missing = np.isnan(self.values[partial])
-        packed = np.packbits(missing, axis=1)
+        packed = np.packbits(np.isnan(self.values[partial]), axis=1)
         keys = packed.view(f"V{packed.shape[1]}").ravel()
-        _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
-        of_row[partial] = codes + 1
-        return Patterns(
-            of_row,
-            np.argsort(of_row, kind="stable"),
-            starts_of(np.bincount(of_row)),
-            np.flatnonzero(missing[examples]) % missing.shape[1],
-            starts_of(np.r_[0, self.gap_counts[partial[examples]]]),
-        )
+        of_row[partial] = np.unique(keys, return_inverse=True)[1] + 1
+        order = np.argsort(of_row, kind="stable")
+        return Patterns(of_row, order, of_row.max() + 1, self.gap_counts.max())
 
     def scored(self, n_conditioned: int) -> NDArray:
         """Which rows hold a value, and follow those that are conditioned on."""

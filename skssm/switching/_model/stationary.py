@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dgeev
 
 from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
 from skssm._utils.memory import check_memory
-from skssm.switching._model.kernel.loops import solve_lyapunov
+from skssm.switching._model.kernel.autoregression import lyapunov
 from skssm.switching._model.parameters import Parameters
 
 # Beyond this spectral radius the stationary law is too wide to compute with.
@@ -76,15 +76,6 @@ def root_gradients(ar_coefs: NDArray, bounds: NDArray) -> Iterator[tuple[int, ND
             turn = np.conj(roots[k] * np.vdot(left[:, k], right[:, k]))
             gradient = (turn * np.outer(left[:dim, k].conj(), right[:, k])).real
             yield int(j), gradient.reshape(dim, order, dim).transpose(1, 0, 2)
-
-
-def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray:
-    """Solve V = F V F' + W for stable F, where W is `noises` padded with zeros."""
-    dim = noises.shape[1]
-    sums = np.zeros(transitions.shape)
-    sums[:, :dim, :dim] = noises
-    solve_lyapunov(transitions.copy(), sums)
-    return symmetric(sums)
 
 
 def stationary_covariances(ar_coefs: NDArray, noises: NDArray) -> NDArray:

@@ -38,3 +38,29 @@ def autoregress(
                 matrix(&series[t, 0], width, 1),
             )
             poll(&work, 10.0 + dim * width)
+
+
+def lyapunov(transitions, noises):
+    """Solve V = F V F' + W for stable F, where W is `noises` padded with zeros.
+
+    Each step doubles the number of terms of W + F W F' + ..., so that 40 steps reach
+    any spectral radius below 1 - 1e-10, and a semi-definite W stays so.
+    """
+    cdef Py_ssize_t j, _step, size = transitions.shape[1], dim = noises.shape[1]
+    solutions = np.zeros(transitions.shape)
+    solutions[:, :dim, :dim] = noises
+    cdef double[:, :, ::1] sums = solutions, powers = transitions.copy()
+    cdef list memory = []
+    cdef Matrix power, total, half = new_matrix(memory, size, size)
+    for j in range(sums.shape[0]):
+        power = matrix(&powers[j, 0, 0], size, size)
+        total = matrix(&sums[j, 0, 0], size, size)
+        for _step in range(40):
+            set_product(half, power, total)
+            add_product(total, 1, half, transposed(power))
+            set_product(half, power, power)
+            assign(power, half)
+            if squared_norm(power.data, size * size) < 1e-20:
+                break
+        mirror(total)
+    return solutions

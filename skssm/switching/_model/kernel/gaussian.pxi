@@ -16,12 +16,13 @@ cdef inline void add_spread(
 
 
 cdef inline void collapse(
-    Gaussian out, Gaussian first, Py_ssize_t step, Matrix weights
+    Gaussian out, Gaussian first, Py_ssize_t step, Matrix weights, bint across=False
 ) noexcept nogil:
     """Match the moments of a mixture whose parts lie `step` entries apart.
 
     Parts without weight are not read. The result is exactly symmetric, which stops
-    rounding errors from growing under unstable dynamics.
+    rounding errors from growing under unstable dynamics. A mixture `across` the lanes
+    gets its mean in each of them, and its covariance as their sum.
     """
     cdef Py_ssize_t k
     cdef Gaussian part = first
@@ -31,6 +32,8 @@ cdef inline void collapse(
         if lane_sum(weights.data[k]) != 0:
             add_scaled(out.mean, weights.data[k], part.mean)
         part.mean.data += step
+    for k in range(out.mean.columns if across else 0):
+        out.mean.data[k] = splat(lane_sum(out.mean.data[k]))
     for k in range(weights.columns):
         if lane_sum(weights.data[k]) != 0:
             add_spread(out, weights.data[k], first.covariance, first.mean)

@@ -69,13 +69,14 @@ cdef class LatentPass:
     cdef const double[:, ::1] offsets
     cdef const double[:, :, ::1] scores
     cdef const double[:, :, :, ::1] roots
-    cdef const double[:, :, :, :] initial
+    cdef const double[:, :, ::1] initial
     cdef double[:, :, :, :, :, ::1] tape
     cdef double[:, :, ::1] first_moments
     cdef double[:, :, :, ::1] second_moments
-    cdef double[::1] memory
-    cdef real* coefs  # by regime, like all sums
+    cdef list memory
+    cdef real* coefs  # by regime, like `noises` and `sums`
     cdef real* noises
+    cdef real* sums
     cdef real* states  # by group and block
     cdef real* priors  # by regime and group, like `parts`
     cdef real* parts
@@ -83,20 +84,13 @@ cdef class LatentPass:
     cdef real* by_priors  # the gradients by a group's priors
     cdef real* scratch
     cdef real* weights  # of mixtures' parts; going back, also the gradient by them
-    cdef real* sums[3]
     cdef double* pairs  # [j, i]
     cdef double* masses
     cdef double work, row_work
 
     def __init__(
-        self,
-        Chain chain,
-        const double[:, :, ::1] coefs,
-        const double[:, :, ::1] noises,
-        Py_ssize_t n_processes,
-        Py_ssize_t n_blocks,
-        reduced,
-        tape,
+        self, Chain chain, const double[:, :, ::1] coefs,
+        const double[:, :, ::1] noises, n_processes, n_blocks, reduced, tape,
     ):
         cdef Py_ssize_t count = coefs.shape[0], dim = coefs.shape[1]
         self.chain, self.tape = chain, tape
@@ -107,134 +101,143 @@ cdef class LatentPass:
         self.n_priors = count if self.shape.n_processes == 1 else 1
         cdef Py_ssize_t size = size_of(self.shape), room = room_of(size + 1)
         cdef Py_ssize_t n_pairs = count * self.n_groups
-        cdef Py_ssize_t n_coefs = count * dim * self.shape.width
-        cdef Py_ssize_t part = (dim + 1) * (dim + size + 1)
-        cdef Py_ssize_t n_gaussians = (
-            (self.n_groups + count) * n_blocks + (self.n_groups + 1) * self.n_priors
-        )
-        self.memory = np.zeros(
-            LANES * (
-                2 * n_coefs + n_pairs * (part + 1) + count * (count + 3)
-                + (n_gaussians + N_SCRATCH) * room
-            )
-        )
-        self.coefs = <real*> &self.memory[0]
-        self.noises = self.coefs + n_coefs
-        self.states = self.noises + n_coefs
-        self.priors = self.states + self.n_groups * n_blocks * room
-        self.by_priors = self.priors + self.n_groups * self.n_priors * room
-        self.parts = self.by_priors + self.n_priors * room
-        self.spread_out = self.parts + n_pairs * part
-        self.scratch = self.spread_out + count * n_blocks * room
-        self.weights = self.scratch + N_SCRATCH * room
-        self.pairs = <double*> (self.weights + n_pairs + count)
-        self.masses = self.pairs + count * count
-        spread(self.coefs, &coefs[0, 0, 0], 1, n_coefs)
+        self.memory = memory = []
+        self.coefs = reserve(memory, count * dim * self.shape.width)
+        self.noises = reserve(memory, count * dim * dim)
+        self.states = reserve(memory, self.n_groups * self.n_blocks * room)
+        self.priors = reserve(memory, self.n_groups * self.n_priors * room)
+        self.by_priors = reserve(memory, self.n_priors * room)
+        self.parts = reserve(memory, n_pairs * (dim + 1) * (dim + size + 1))
+        self.spread_out = reserve(memory, count * self.n_blocks * room)
+        self.scratch = reserve(memory, N_SCRATCH * room)
+        self.weights = reserve(memory, n_pairs + count)
+        self.pairs = <double*> reserve(memory, count * count)
+        self.masses = <double*> reserve(memory, 2 * count)
+        spread(self.coefs, &coefs[0, 0, 0], 1, count * dim * self.shape.width)
         spread(self.noises, &noises[0, 0, 0], 1, count * dim * dim)
         self.row_work = count * count * (200 + room * self.shape.width)
 
     def forward(
-        self, initial, double[:, :, :, ::1] final, double[:, :, :, ::1] predictions=None
+        self, initial, double[:, :, ::1] final, double[:, :, :, ::1] predictions=None
     ):
         """Filter from each sequence's `initial` Gaussians to its `final` ones.
 
-        They are those of the first row, or of the row before if the chain continues.
-        `predictions` receives the visible state's Gaussian before each row, by [j, i].
+        They are those of the first row, or of the row before if the chain continues;
+        one set may serve all sequences. `predictions` receives the visible state's
+        Gaussian before each row, by [j, i].
         """
-        cdef Py_ssize_t sequence, t
-        cdef bint predicts = predictions is not None
+        cdef Py_ssize_t sequence, t, j, a
         self.initial = initial
         with nogil:
             for sequence in range(self.chain.firsts.shape[0]):
                 self.chain.begin(sequence)
-                if self.chain.continues:
-                    load_states(self, sequence)
-                else:
+                for j in range(self.n_regimes):
+                    for a in range(final.shape[2]):
+                        entry_of(self, j, a)[0] = self.initial[
+                            sequence % self.initial.shape[0], j, a
+                        ]
+                if not self.chain.continues:
                     load_priors(self)
                 for t in range(self.chain.first, self.chain.ends[sequence]):
-                    filter_unrolled(self, t, self.chain.is_fresh(t))
-                    if predicts:
+                    step_unrolled(self, t, self.chain.is_fresh(t), True)
+                    if predictions is not None:
                         save_predictions(self, &predictions[t, 0, 0, 0])
                     poll(&self.work, self.row_work)
                 self.chain.end(sequence)
-                save_states(self, &final[sequence, 0, 0, 0])
+                for j in range(self.n_regimes):
+                    for a in range(final.shape[2]):
+                        final[sequence, j, a] = entry_of(self, j, a)[0]
 
-    cdef list make_sums(self, shapes):
-        cdef double[:, :, :, ::1] view
-        arrays = [np.zeros((self.n_regimes, *shape, LANES)) for shape in shapes]
-        for k in range(3):
-            view = arrays[k]
-            self.sums[k] = <real*> &view[0, 0, 0, 0]
-        return arrays
-
-    def smooth(self):
-        """Smooth the tape. Return each equation's sums of z z', x z' and x x' by lane.
-
-        Here x is the state and z its stacked lags. Only a chain with `sums_only` gets
-        the sums, and any other an empty list.
-        """
-        cdef Py_ssize_t sequence, t, dim = self.shape.dim, width = self.shape.width
-        shapes = [(width, width), (dim, width), (dim, dim)]
-        sums = self.make_sums(shapes) if self.chain.sums_only else []
-        with nogil:
-            for sequence in range(self.chain.firsts.shape[0]):
-                t = self.chain.ends[sequence] - 1
-                while t > self.chain.firsts[sequence]:
-                    self.chain.retreat(t)
-                    if self.tape.shape[0]:
-                        smooth_unrolled(self, t)
-                    poll(&self.work, self.row_work)
-                    t -= 1
+    cdef make_sums(self, Py_ssize_t size):
+        """Each equation's matrix for (z, x): `size` stacked lags, then a state."""
+        size += self.shape.dim
+        sums = np.zeros((self.n_regimes, size, size, LANES))
+        self.sums = <real*> cnp.PyArray_DATA(sums)
         return sums
 
-    def reverse(self, first_moments, second_moments):
-        """Return the derivatives by `coefs`, `noises` and `initial`, by lane.
+    cdef tuple make_moments(self):
+        self.first_moments = first = np.zeros(self.scores.base.shape)
+        self.second_moments = second = np.zeros(self.roots.base.shape)
+        return first, second
 
-        Those by the rows' reduction come out as if they were `visible_moments`.
-        """
-        cdef Py_ssize_t sequence, t, first, size = size_of(self.shape)
-        cdef Py_ssize_t dim = self.shape.dim, width = self.shape.width
-        self.first_moments, self.second_moments = first_moments, second_moments
-        sums = self.make_sums([(dim, width), (dim, dim), (size, size)])
+    def smooth(self):
+        """Smooth the tape. Under `sums_only`, return `make_sums` of the moments."""
+        cdef Py_ssize_t sequence, t, first
+        sums = self.make_sums(self.shape.width)
         with nogil:
             for sequence in range(self.chain.firsts.shape[0]):
                 first = self.chain.firsts[sequence]
-                begin_reverse(self, self.chain.ends[sequence] - 1)
-                for t in range(self.chain.ends[sequence] - 1, first - 1, -1):
-                    if t == first:
-                        load_priors(self)
-                    reverse_unrolled(self, t, t == first)
-                    self.chain.reverse(t, t == first, self.pairs)
+                for t in range(self.chain.ends[sequence] - 1, first, -1):
+                    self.chain.retreat(t)
+                    smooth_unrolled(self, t)
                     poll(&self.work, self.row_work)
         return sums
 
-    def visible_moments(self, double[:, :, ::1] first, double[:, :, :, ::1] second):
+    def reverse(self):
+        """Return `make_sums` of the derivatives by `initial`, `coefs` and `noises`.
+
+        Those by the rows' reduction follow, as if they were `visible_moments`.
+        """
+        cdef Py_ssize_t sequence, t, j, first, last, size = size_of(self.shape)
+        results = self.make_sums(size), *self.make_moments()
+        with nogil:
+            for sequence in range(self.chain.firsts.shape[0]):
+                first, last = self.chain.firsts[sequence], self.chain.ends[sequence] - 1
+                # Nothing depends on a sequence's last states.
+                clear(matrix(self.states, self.n_groups * self.n_blocks, room_of(size)))
+                for j in range(self.n_regimes):
+                    self.masses[j] = self.chain.proba[last, j]
+                for t in range(last, first - 1, -1):
+                    if t == first:
+                        load_priors(self)
+                    step_unrolled(self, t, t == first, False)
+                    self.chain.reverse(t, t == first, self.pairs)
+                    poll(&self.work, self.row_work)
+        return results
+
+    def visible_moments(self):
         """Sum E[x] by row and E[x x'] by pattern, times each regime's probability."""
         cdef Py_ssize_t t, j, a, b, dim = self.shape.dim, width = self.shape.width
         cdef double weight
-        cdef double* out
+        cdef double* first
+        cdef double* second
         cdef const double* law
+        moments = self.make_moments()
         with nogil:
             for t in range(self.tape.shape[0]):
                 for j in range(self.n_regimes):
-                    weight = self.chain.proba[t, j]
+                    weight, first = self.chain.proba[t, j], &self.first_moments[t, j, 0]
                     law = taped(self, t, j, j if self.tape.shape[2] > 1 else 0)
-                    out = &second[self.pattern_of_row[t], j, 0, 0]
+                    second = &self.second_moments[self.pattern_of_row[t], j, 0, 0]
                     for a in range(dim if weight > NEGLIGIBLE else 0):
-                        first[t, j, a] = weight * law[(width * width + a) * LANES]
+                        first[a] = weight * law[(width * width + a) * LANES]
                         for b in range(dim):
-                            out[a * dim + b] += (
+                            second[a * dim + b] += (
                                 weight * law[(a * width + b) * LANES]
-                                + first[t, j, a] * law[(width * width + b) * LANES]
+                                + first[a] * law[(width * width + b) * LANES]
                             )
+        return moments
 
     def mix(self, double[:, :, ::1] means, double[:, :, :, ::1] covariances):
-        """Add each process's mean and covariance over the regimes to these zeros."""
-        cdef Py_ssize_t t, k
+        """Write each process's mean and covariance over the regimes, in every row."""
+        cdef Py_ssize_t t, k, a, group, dim = self.shape.dim, width = self.shape.width
+        cdef Gaussian mixed = gaussian(self.scratch, dim)
         with nogil:
             for t in range(self.tape.shape[0]):
+                for group in range(self.n_groups):
+                    self.weights[group] = gather(
+                        self, &self.chain.proba[t, 0], 1, group, NEGLIGIBLE
+                    )
                 for k in range(self.tape.shape[2]):
-                    mix_process(self, t, k, &means[t, k, 0], &covariances[t, k, 0, 0])
+                    collapse(
+                        mixed, marginal(on_tape(self, t, 0, k, width), 0, dim),
+                        self.tape.shape[2] * room_of(width),
+                        matrix(self.weights, 1, self.n_groups), True,
+                    )
+                    for a in range(dim):
+                        means[t, k, a] = lane(mixed.mean.data + a, 0)[0]
+                    for a in range(dim * dim):
+                        (&covariances[t, k, 0, 0])[a] = lane_sum(self.scratch[a])
 
 
 cdef inline const double* taped(
@@ -244,27 +247,14 @@ cdef inline const double* taped(
     return &p.tape[t, j // LANES, block, 0, 0, j % LANES]
 
 
-cdef inline void mix_process(
-    LatentPass p, Py_ssize_t t, Py_ssize_t k, double* mean, double* covariance
-) noexcept nogil:
-    cdef Py_ssize_t j, a, b, dim = p.shape.dim, width = p.shape.width
-    cdef Py_ssize_t row = t + p.scores.shape[0] - p.tape.shape[0]
-    cdef const double* proba = &p.chain.proba[row, 0]
-    cdef const double* law
-    cdef const double* own
-    for j in range(p.n_regimes):
-        own = taped(p, t, j, k) + width * width * LANES
-        for a in range(dim if proba[j] > NEGLIGIBLE else 0):
-            mean[a] += proba[j] * own[a * LANES]
-    for j in range(p.n_regimes):
-        law = taped(p, t, j, k)
-        own = law + width * width * LANES
-        for a in range(dim if proba[j] > NEGLIGIBLE else 0):
-            for b in range(dim):
-                covariance[a * dim + b] += proba[j] * (
-                    law[(a * width + b) * LANES]
-                    + (own[a * LANES] - mean[a]) * (own[b * LANES] - mean[b])
-                )
+cdef inline double* entry_of(LatentPass p, Py_ssize_t j, Py_ssize_t a) noexcept nogil:
+    """An entry of regime j's blocks in `states`."""
+    return lane(state_of(p, p.shape, j // LANES, 0).covariance.data + a, j % LANES)
+
+
+cdef inline Matrix sums_of(LatentPass p, Shape s, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t size = size_of(s) + s.dim
+    return matrix(p.sums + j * size * size, size, size)
 
 
 include "latent_filter.pxi"
@@ -272,26 +262,35 @@ include "latent_smoother.pxi"
 include "latent_gradient.pxi"
 
 
+cdef inline void step(
+    LatentPass p, Shape s, Py_ssize_t t, bint first, bint is_forward
+) noexcept nogil:
+    if is_forward:
+        filter_row(p, s, t, first)
+    else:
+        reverse_row(p, s, t, first)
+
+
 # The usual small sizes reach the compiler as constants, and it unrolls their loops.
 
-cdef inlining_void filter_unrolled(
-    LatentPass p, Py_ssize_t t, bint first
+cdef inlining_void step_unrolled(
+    LatentPass p, Py_ssize_t t, bint first, bint is_forward
 ) noexcept nogil:
     cdef Shape s = p.shape
     if s.dim == 1:
-        filter_row(p, Shape(1, s.width, s.n_processes), t, first)
+        step(p, Shape(1, s.width, s.n_processes), t, first, is_forward)
     elif s.dim == 2 and s.width == 2 and s.n_processes == 1:
-        filter_row(p, Shape(2, 2, 1), t, first)
+        step(p, Shape(2, 2, 1), t, first, is_forward)
     elif s.dim == 2 and s.width == 2 and s.n_processes == 2:
-        filter_row(p, Shape(2, 2, 2), t, first)
+        step(p, Shape(2, 2, 2), t, first, is_forward)
     elif s.dim == 2:
-        filter_row(p, Shape(2, s.width, s.n_processes), t, first)
+        step(p, Shape(2, s.width, s.n_processes), t, first, is_forward)
     elif s.dim == 3:
-        filter_row(p, Shape(3, s.width, s.n_processes), t, first)
+        step(p, Shape(3, s.width, s.n_processes), t, first, is_forward)
     elif s.dim == 4:
-        filter_row(p, Shape(4, s.width, s.n_processes), t, first)
+        step(p, Shape(4, s.width, s.n_processes), t, first, is_forward)
     else:
-        filter_row(p, s, t, first)
+        step(p, s, t, first, is_forward)
 
 
 cdef inlining_void smooth_unrolled(LatentPass p, Py_ssize_t t) noexcept nogil:
@@ -306,23 +305,3 @@ cdef inlining_void smooth_unrolled(LatentPass p, Py_ssize_t t) noexcept nogil:
         smooth_row(p, Shape(s.dim, 6, 1), t)
     else:
         smooth_row(p, Shape(s.dim, s.width, 1), t)
-
-
-cdef inlining_void reverse_unrolled(
-    LatentPass p, Py_ssize_t t, bint first
-) noexcept nogil:
-    cdef Shape s = p.shape
-    if s.dim == 1:
-        reverse_row(p, Shape(1, s.width, s.n_processes), t, first)
-    elif s.dim == 2 and s.width == 2 and s.n_processes == 1:
-        reverse_row(p, Shape(2, 2, 1), t, first)
-    elif s.dim == 2 and s.width == 2 and s.n_processes == 2:
-        reverse_row(p, Shape(2, 2, 2), t, first)
-    elif s.dim == 2:
-        reverse_row(p, Shape(2, s.width, s.n_processes), t, first)
-    elif s.dim == 3:
-        reverse_row(p, Shape(3, s.width, s.n_processes), t, first)
-    elif s.dim == 4:
-        reverse_row(p, Shape(4, s.width, s.n_processes), t, first)
-    else:
-        reverse_row(p, s, t, first)

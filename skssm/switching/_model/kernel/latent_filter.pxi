@@ -54,23 +54,6 @@ cdef inline real gather(
     return where_above(result, splat(cutoff), result)
 
 
-cdef void load_states(LatentPass p, Py_ssize_t sequence) noexcept nogil:
-    cdef Py_ssize_t j, a, b
-    cdef Matrix blocks
-    for j in range(p.n_regimes):
-        blocks = state_of(p, p.shape, j // LANES, 0).covariance
-        for a in range(p.initial.shape[2]):
-            for b in range(blocks.columns):
-                lane(at(blocks, a, b), j % LANES)[0] = p.initial[sequence, j, a, b]
-
-
-cdef void save_states(LatentPass p, double* out) noexcept nogil:
-    cdef Py_ssize_t j, a, room = p.n_blocks * room_of(size_of(p.shape))
-    for j in range(p.n_regimes):
-        for a in range(room):
-            out[j * room + a] = lane(p.states + j // LANES * room + a, j % LANES)[0]
-
-
 cdef void load_priors(LatentPass p) noexcept nogil:
     """A sequence's first row is observed without a step before it."""
     cdef Py_ssize_t j, group, room = room_of(size_of(p.shape))
@@ -78,7 +61,7 @@ cdef void load_priors(LatentPass p) noexcept nogil:
         for group in range(p.n_groups):
             spread(
                 prior_of(p, p.shape, j, group).covariance.data,
-                &p.initial[0, j, 0, 0] + block_of(p, j) * room, 1, room,
+                &p.initial[0, j, block_of(p, j) * room], 1, room,
             )
 
 

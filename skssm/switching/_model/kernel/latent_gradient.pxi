@@ -3,24 +3,6 @@
 # The gradient by a Gaussian's covariance and mean is laid out as a Gaussian too, and
 # `states` holds those by the collapsed ones.
 
-cdef void begin_reverse(LatentPass p, Py_ssize_t t) noexcept nogil:
-    """Nothing depends on a sequence's last states."""
-    cdef Py_ssize_t j
-    clear(matrix(p.states, p.n_groups * p.n_blocks, room_of(size_of(p.shape))))
-    for j in range(p.n_regimes):
-        p.masses[j] = p.chain.proba[t, j]
-
-
-# A function that returns a vector cannot index arrays itself. Under bounds checks,
-# Cython would give it an error path that does not compile.
-cdef inline double* proba_of(LatentPass p, Py_ssize_t t) noexcept nogil:
-    return &p.chain.proba[t, 0]
-
-
-cdef inline double* origins_of(LatentPass p, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
-    return &p.chain.origins[t, j, 0]
-
-
 cdef inline void propagate_back(Matrix out, Matrix coefs, Matrix x) noexcept nogil:
     """out += F' x for the companion matrix F."""
     cdef Py_ssize_t dim = coefs.rows, older = coefs.columns - coefs.rows
@@ -34,7 +16,7 @@ cdef inline void reverse_predict(
 ) noexcept nogil:
     """Pass a prediction's `gradient` to the equations, and add the state's to `out`."""
     cdef Py_ssize_t k, j, start, dim = s.dim, width = s.width, size = size_of(s)
-    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1), by_coefs
+    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1), sums, by_coefs
     cdef Matrix both = transposed(rows_of(gradient.covariance, 0, size + 1))
     clear(half)
     for k in range(s.n_processes):
@@ -44,7 +26,8 @@ cdef inline void reverse_predict(
         )
     for k in range(s.n_processes):
         j, start = equation + k, k * width
-        by_coefs = matrix(p.sums[0] + j * dim * width, dim, width)
+        sums = rows_of(sums_of(p, s, j), size, dim)
+        by_coefs = columns_of(sums, 0, width)
         add_product(
             by_coefs, splat(2), transposed(columns_of(half, start, dim)),
             columns_of(state.covariance, start, width),
@@ -54,10 +37,7 @@ cdef inline void reverse_predict(
             transposed(columns_of(gradient.mean, start, dim)),
             columns_of(state.mean, start, width),
         )
-        add(
-            matrix(p.sums[1] + j * dim * dim, dim, dim),
-            1, marginal(gradient, start, dim).covariance,
-        )
+        add(columns_of(sums, size, dim), 1, marginal(gradient, start, dim).covariance)
         propagate_back(  # the blocks of the lower half
             columns_of(rows_of(out.covariance, start, width), 0, start + width),
             coefs_of(p, s, j),
@@ -111,13 +91,13 @@ cdef inline real reverse_unseen(
     return by_weight_of(gradient, deviation, prior.covariance)
 
 
-cdef inline real reverse_observe(
+cdef inline void reverse_observe(
     LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
-    real weight, real by_weight,
+    real weight, real* by_weights,
 ) noexcept nogil:
-    """Add the gradient by a group's priors to `out`; return that by its weights.
+    """Add the gradient by a group's priors to `out`, and finish that by its weights.
 
-    `by_weight` is the part of the latter that comes from other blocks.
+    On entry, ``by_weights[j]`` has the part that comes from other blocks.
     """
     cdef Py_ssize_t a, b, dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block_of(p, j), size)
@@ -137,7 +117,7 @@ cdef inline real reverse_observe(
         at(gap, a, 0)[0] = mean.data[a] - splat(collapsed[a * LANES])
     set_product(turned, gradient.covariance, directions)
     add(by_mean, 1, transposed(gradient.mean))
-    by_weight = by_weight + inner(transposed(by_mean), transposed(gap))
+    cdef real by_weight = by_weights[j] + inner(transposed(by_mean), transposed(gap))
     set_sum(by_mean, by_mean, 1, by_mean)
     add(by_mean, -1, transposed(gradient.mean))
     cdef Matrix seen = matrix(scratch(p, s, 4), dim, dim + 1)
@@ -145,11 +125,11 @@ cdef inline real reverse_observe(
     by_weight = by_weight - inner(update.gain, columns_of(seen, 0, dim))
     by_weight = by_weight + inner(gradient.covariance, prior.covariance)
     # The weights sum to 1, so only the differences of their derivatives count.
-    by_weight = where_above(
+    by_weights[j] = where_above(
         splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
     )
     cdef real by_density = weight * (
-        splat(proba_of(p, t)[j]) + splat(p.chain.power) * by_weight
+        splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weights[j]
     )
 
     # The update. What it adds to the gradient by the covariance is a border B + B'.
@@ -177,7 +157,6 @@ cdef inline real reverse_observe(
     add_visible_moments(
         p, s, t, j, update, mean.data + start, seen, absorbed, weight, by_density
     )
-    return by_weight
 
 
 cdef inline void add_visible_moments(
@@ -241,10 +220,10 @@ cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept n
     clear(matrix(p.states, p.n_groups * p.n_blocks, room_of(size)))
 
 
-cdef inline real reverse_group(
+cdef inline void reverse_group(
     LatentPass p, Shape s, Py_ssize_t t, bint first, Py_ssize_t group
 ) noexcept nogil:
-    """Go back from all regimes at row t to a group before it; return its masses."""
+    """Go back from row t to a group before it, whose masses go to `parts`."""
     cdef Py_ssize_t i, j, k, count = p.n_regimes, size = size_of(s)
     cdef Py_ssize_t before = t if first else t - 1
     cdef real* weights = p.weights
@@ -253,7 +232,7 @@ cdef inline real reverse_group(
     cdef Gaussian prior, by_prior, state
     for j in range(count):
         weights[j] = gather(
-            p, origins_of(p, t, j), 1, group, NEGLIGIBLE / p.masses[j]
+            p, &p.chain.origins[t, j, 0], 1, group, NEGLIGIBLE / p.masses[j]
         )
         by_weights[j], masses = splat(0), masses + splat(p.masses[j]) * weights[j]
     for k in range(p.n_priors):
@@ -271,10 +250,8 @@ cdef inline real reverse_group(
     for j in range(count):
         if lane_sum(weights[j]) != 0:
             by_prior = nth(p.by_priors, j if s.n_processes == 1 else 0, size)
-            by_weights[j] = reverse_observe(
-                p, s, by_prior, prior_of(p, s, j, group), t, j, weights[j],
-                by_weights[j],
-            )
+            prior = prior_of(p, s, j, group)
+            reverse_observe(p, s, by_prior, prior, t, j, weights[j], by_weights)
         for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
             p.pairs[j * count + group * LANES + i] = lane(by_weights + j, i)[0]
     for k in range(p.n_priors):
@@ -282,13 +259,14 @@ cdef inline real reverse_group(
             continue
         by_prior = nth(p.by_priors, k, size)
         if first:
-            add(matrix(p.sums[2] + k * size * size, size, size), 1, by_prior.covariance)
+            sums = columns_of(rows_of(sums_of(p, s, k), 0, size), 0, size)
+            add(sums, 1, by_prior.covariance)
         else:
             state = on_tape(p, before, group, block_of(p, k), size)
             reverse_predict(
                 p, s, state_of(p, s, group, block_of(p, k)), by_prior, state, k
             )
-    return masses
+    p.parts[group] = masses
 
 
 cdef inline bint is_reached(LatentPass p, Py_ssize_t k, real masses) noexcept nogil:
@@ -305,9 +283,8 @@ cdef inline void reverse_row(
     `masses` follows the smoothed probabilities, to tell which pairs are negligible.
     """
     cdef Py_ssize_t i, group
-    cdef real* earlier_masses = p.parts
     spread_gradient(p, s, t)
     for group in range(p.n_groups):
-        earlier_masses[group] = reverse_group(p, s, t, first, group)
+        reverse_group(p, s, t, first, group)
     for i in range(p.n_regimes):
-        p.masses[i] = lane(earlier_masses, i)[0]
+        p.masses[i] = lane(p.parts, i)[0]

@@ -24,22 +24,16 @@ cdef inline void smooth_step(
     cdef Matrix gain = revise(
         out, earlier, predicted, cross, later, damping, scratch(p, s, 2)
     )
-    if p.sums[0] == NULL:
+    if not p.chain.sums_only:
         return
+    cdef Matrix sums = sums_of(p, s, j), below = rows_of(sums, width, dim)
     cross = rows_of(cross, 0, dim)
     set_product(cross, rows_of(later.covariance, 0, dim), gain)
-    add_moments(
-        matrix(p.sums[0] + j * width * width, width, width),
-        sum_weight, out.covariance, out.mean, out.mean,
-    )
-    add_moments(
-        matrix(p.sums[1] + j * dim * width, dim, width),
-        sum_weight, cross, later.mean, out.mean,
-    )
-    add_moments(
-        matrix(p.sums[2] + j * dim * dim, dim, dim),
-        sum_weight, later.covariance, later.mean, later.mean,
-    )
+    sums = columns_of(rows_of(sums, 0, width), 0, width)
+    add_moments(sums, sum_weight, out.covariance, out.mean, out.mean)
+    add_moments(columns_of(below, 0, width), sum_weight, cross, later.mean, out.mean)
+    sums = columns_of(below, width, dim)
+    add_moments(sums, sum_weight, later.covariance, later.mean, later.mean)
 
 
 cdef inline void smooth_row(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:

@@ -1,10 +1,7 @@
-from typing import final
-
 from numpy.typing import NDArray
 
 from skssm.switching._model.rows import Patterns
 
-@final
 class Channels:
     def __init__(
         self,
@@ -24,5 +21,3 @@ class Channels:
         cross: NDArray,
         spread: NDArray,
     ) -> None: ...
-
-def solve_lyapunov(transitions: NDArray, sums: NDArray) -> None: ...
