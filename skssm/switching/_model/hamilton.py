@@ -5,16 +5,15 @@ autoregression on the chain of the last ``order + 1`` regimes, whose equations a
 functions of the parameters. Its windows also hold the lags of the exogenous columns.
 """
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.switching._model.kernel.autoregression import Windows
 from skssm.switching._model.kinds import Var
-from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Regression
-from skssm.switching._model.transitions import by_regime, for_each
+from skssm.switching._model.transitions import for_each
 from skssm.switching._model.var import VarInference
 
 
@@ -77,39 +76,16 @@ class HamiltonInference(VarInference):
         return self._lagged_inputs(), -self._residuals.vectors[:, :, :-1]
 
     def _lagged_inputs(self) -> NDArray:
-        rows, order = self.rows, self._order
-        exog = rows.inputs[:, :-1]
+        rows, order, carry = self.rows, self._order, self._carry
+        exog = rows.inputs[:, :-1].copy()
         if not (exog.size and order):
             return rows.inputs
-        n_inputs = rows.inputs.shape[1]
-        inputs = np.zeros((len(rows), n_inputs + order * exog.shape[1]))
-        inputs[:, :n_inputs] = rows.inputs
-        lags = np.hsplit(inputs[:, n_inputs:], order)
-        for lag, columns in enumerate(lags, 1):
-            columns[lag:] = exog[:-lag]
-        if self._carry is not None:
-            before = for_each(self._carry.lags[:, :, 1:-1], len(rows.bounds) - 1)
-            for lag, columns in enumerate(lags, 1):
-                early = np.flatnonzero(rows.positions < lag)
-                sequences = np.searchsorted(rows.bounds, early, side="right") - 1
-                columns[early] = before[sequences, rows.positions[early] - lag]
-        return inputs
-
-    @property
-    def proba(self) -> NDArray:
-        return by_regime(self._state_proba(), len(self.parameters.transmat))
-
-    def _state_proba(self) -> NDArray:
-        return np.asarray(self.chain.proba)
-
-    def path(self) -> NDArray:
-        return self.chain.best_path()
-
-    def _given_regimes(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        n_regimes = len(self.parameters.transmat)
-        is_member = self._residuals.regimes == np.arange(n_regimes)[:, None]
-        weights = is_member * (self._state_proba()[rows, None] + 1e-300)
-        return self._row_moments(rows, weights / weights.sum(axis=2, keepdims=True))
+        lags = carry and for_each(carry.lags[:, :, 1:-1], len(rows.bounds) - 1)
+        windows = Windows(exog, rows.inputs, rows.bounds, order, lags).to_array()
+        width = rows.inputs.shape[1]
+        return np.hstack(
+            [rows.inputs, *np.hsplit(windows[:, width:], order + 1)[-2::-1]]
+        )
 
     def _regression(self, moments: NDArray) -> Regression:
         return Regression.from_moments(moments, moments.shape[1] - 1, np.empty(0))
@@ -133,17 +109,6 @@ class Hamilton(Var):
     name = "mean"
     intercepts_depend_on_lags = False
     expands_chain = True
-
-    def rescaled(
-        self, parameters: Parameters, centre: NDArray, scale: NDArray
-    ) -> Parameters:
-        return replace(
-            super().rescaled(parameters, centre, scale),
-            intercepts=(parameters.intercepts - centre) / scale,
-        )
-
-    def regime_means(self, parameters: Parameters) -> NDArray:
-        return parameters.intercepts.copy()
 
 
 HAMILTON = Hamilton()

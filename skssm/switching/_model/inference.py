@@ -3,77 +3,26 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import add
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._model import transitions
 from skssm.switching._model.hamilton import Hamilton, HamiltonInference
-from skssm.switching._model.kernel.chain import Chain
 from skssm.switching._model.kinds import Dynamics, Observations, Poisson, Var
 from skssm.switching._model.latent import LatentInference
 from skssm.switching._model.parameters import ModelKind, Parameters, Sizes
 from skssm.switching._model.poisson import PoissonInference
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.statistics import Predictions, Regression, Statistics
+from skssm.switching._model.statistics import Statistics
 from skssm.switching._model.transitions import Carry
 from skssm.switching._model.var import VarInference
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
 _MAX_BATCHES = 64
 
-
-class Inference(Protocol):
-    """A filter that has run over some rows."""
-
-    chain: Chain
-
-    @property
-    def proba(self) -> NDArray:
-        """The probabilities of the regimes in each row."""
-
-    def smooth(self) -> None:
-        """Go back over the rows. The methods below then answer given all of them."""
-
-    def statistics(self, diagonal: bool = False) -> Statistics:
-        """The sums of an E-step. Call `smooth` first.
-
-        For `diagonal` noise, the sums of two channels' products may be left out.
-        """
-
-    def first_sums(self) -> Regression:
-        """The sums of each sequence's first state. Call `smooth` first."""
-
-    def states(self) -> tuple[NDArray, NDArray]:
-        """The mean and covariance of the state in each row."""
-
-    def filled(self) -> NDArray:
-        """The rows, with expectations in their gaps."""
-
-    def regime_rows(self) -> tuple[NDArray, NDArray]:
-        """Given each regime, the mean and covariance of the kept rows, all missing."""
-
-    def predictions(self) -> Predictions:
-        """Each row's law given the earlier ones. The filter must have kept all rows."""
-
-    def path(self) -> NDArray:
-        """After a Viterbi filter, the most probable regimes."""
-
-    def carry(self) -> Carry:
-        """What would continue each sequence."""
-
-    def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
-        """Filter the next complete row in place of the only one; return `states`."""
-
-    def gradient(self, diagonal: bool) -> dict[str, NDArray]:
-        """The log-likelihood's derivatives by name; call it in place of `smooth`.
-
-        Each entry counts as independent of the others, and those of a covariance are
-        symmetric. The chain's counts are left ready for `transitions.gradient`. For
-        `diagonal` noise, the derivatives by its covariances may be wrong.
-        """
-
+Inference = LatentInference | VarInference  # a filter that has run over some rows
 
 # Each is called with the rows, the parameters, the chain, the number of last rows whose
 # states it keeps, and the carry.

@@ -16,7 +16,6 @@ from skssm.switching._model.statistics import (
     Predictions,
     Regression,
     Statistics,
-    mix,
     regression_on_one,
 )
 from skssm.switching._model.transitions import Carry, pair_priors
@@ -138,6 +137,7 @@ class LatentInference:
         )
 
     def smooth(self) -> None:
+        """Go back over the rows. The methods below then answer given all of them."""
         self._lane_sums = self._pass.smooth()
 
     def states(self) -> tuple[NDArray, NDArray]:
@@ -200,19 +200,20 @@ class LatentInference:
     def _process_sums(self, rows: NDArray) -> Regression:
         """Sum the stacked states of some rows: by regime, or else by process."""
         weights, laws = self.proba[rows], self._kept(rows)
-        means, covariances = laws[..., -1, :], laws[..., :-1, :]
-        if self.parameters.kind.has_process_per_regime:
-            means, covariances = mix(weights, means, covariances)
-            weights = np.ones_like(weights)
-        else:
-            means, covariances = means[:, :, 0], covariances[:, :, 0]
-        return regression_on_one(weights, means, covariances)
+        if self.parameters.kind.has_process_per_regime:  # each regime holds them all
+            weights = weights.reshape(-1, 1).repeat(self._n_processes, axis=1)
+        laws = laws.reshape(*weights.shape, *laws.shape[3:])
+        return regression_on_one(weights, laws[:, :, -1], laws[:, :, :-1])
 
     def first_sums(self) -> Regression:
+        """The sums of each sequence's first state. Call `smooth` first."""
         return self._process_sums(self.rows.bounds[:-1])
 
     def statistics(self, diagonal: bool = False) -> Statistics:
-        """The sums of an E-step. Call `smooth` first."""
+        """The sums of an E-step. Call `smooth` first.
+
+        For `diagonal` noise, the sums of two channels' products may be left out.
+        """
         dim, first = self._dim, self.first_sums()
         channels = self._channel_sums(*self._pass.visible_moments())
         moments = self._lane_sums.sum(axis=-1)
@@ -235,7 +236,12 @@ class LatentInference:
         )
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
-        """The exact derivatives of the filter's log-likelihood, from fresh starts."""
+        """The log-likelihood's exact derivatives by name; call it in place of `smooth`.
+
+        Each entry counts as independent of the others, and those of a covariance are
+        symmetric. The chain's counts are left ready for `transitions.gradient`. For
+        `diagonal` noise, the derivatives by its covariances may be wrong.
+        """
         n_regimes, order, dim, _ = self.parameters.ar_coefs.shape
         sums, *moments = self._pass.reverse()
         sums = sums.sum(axis=-1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -17,7 +16,7 @@ _MIN_OBSERVATIONS_PER_STAY = 8
 
 
 @dataclass(frozen=True)
-class ModelKind(ABC):
+class ModelKind:
     """What sets one model apart from the others."""
 
     name: ClassVar[str]
@@ -35,16 +34,6 @@ class ModelKind(ABC):
     # Whether the filter drops the covariances between the regimes' processes. A row
     # then costs about the square of the number of regimes, not its fourth power.
     is_factored: bool = False
-
-    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-        """The parameters that only this kind has."""
-        return {}
-
-    @abstractmethod
-    def rescaled(
-        self, parameters: Parameters, centre: NDArray, scale: NDArray
-    ) -> Parameters:
-        """The same model for the channels ``(y - centre) / scale``."""
 
     def regime_means(self, parameters: Parameters) -> NDArray:
         """The channels' means if a regime lasted for ever, with zero inputs."""
@@ -106,8 +95,13 @@ class Sizes:
             "intercepts": (regimes, channels),
             "initial_means": (regimes, dim),
             "initial_covariances": (regimes, dim, dim),
-            **self.kind.shapes(self),
         }
+        if self.kind.has_hidden_state:
+            by_regime = (regimes,) if self.kind.has_process_per_regime else ()
+            shapes["loadings"] = (*by_regime, channels, dim)
+            shapes["noise_covariance"] = (channels, channels)
+            if self.order > 1:
+                shapes["initial_lag_covariances"] = (regimes, self.order - 1, dim, dim)
         if self.n_exog:
             shapes["exog_coefs"] = (regimes, channels, self.n_exog)
         if self.n_covariates:
@@ -239,9 +233,25 @@ class Parameters:
         """The same parameters as a plain model, whose densities are proper."""
         return replace(self, kind=replace(self.kind, duration=None))
 
-    def rescaled(self, centre: NDArray, scale: NDArray) -> Parameters:
+    def rescaled(self, centre: NDArray, scale: NDArray) -> Self:
         """The same model for the channels ``(y - centre) / scale``."""
-        return self.kind.rescaled(self, centre, scale)
+        squares, intercepts = np.outer(scale, scale), self.intercepts - centre
+        # Without a shift, unknown (NaN) coefficients must not reach the intercepts.
+        if self.kind.intercepts_depend_on_lags and centre.any():
+            intercepts += self.ar_coefs.sum(axis=1) @ centre
+        new = {
+            "intercepts": intercepts / scale,
+            "exog_coefs": self.exog_coefs / scale[:, None],
+        }
+        if self.kind.has_hidden_state:
+            new["loadings"] = self.loadings / scale[:, None]
+            new["noise_covariance"] = self.noise_covariance / squares
+        else:
+            new["ar_coefs"] = self.ar_coefs * (scale / scale[:, None])
+            new["state_covariances"] = self.state_covariances / squares
+            new["initial_means"] = (self.initial_means - centre) / scale
+            new["initial_covariances"] = self.initial_covariances / squares
+        return replace(self, **new)
 
 
 PARAMETER_NAMES = tuple(field.name for field in fields(Parameters)[1:])

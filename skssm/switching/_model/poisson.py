@@ -41,12 +41,8 @@ class PoissonInference(VarInference):
         else:
             log_densities -= rates.sum(axis=1)
 
-    def push(self, values: NDArray, inputs: NDArray) -> tuple[NDArray, NDArray]:
-        counts = self.rows.values
-        counts[0] = values
-        self._set_densities(counts, gammaln(counts + 1).sum(axis=1))
-        self.chain.forward()
-        return counts.copy(), np.zeros((1, len(values), len(values)))
+    def _score_again(self) -> None:
+        self._set_densities(self.rows.values, gammaln(self.rows.values + 1).sum(axis=1))
 
     def _row_moments(
         self, rows: NDArray, weights: NDArray, spread: bool = True

@@ -76,10 +76,6 @@ class Rows:
         return gammaln(self.zero_filled + 1).sum(axis=1)
 
     @cached_property
-    def squared_values(self) -> NDArray:
-        return np.square(self.zero_filled)
-
-    @cached_property
     def gap_counts(self) -> NDArray:
         """The number of missing entries in each row."""
         return np.bincount(self.missing // self.values.shape[1], minlength=len(self))

@@ -126,11 +126,7 @@ def mix(
     proba: NDArray, means: NDArray, covariances: NDArray
 ) -> tuple[NDArray, NDArray]:
     """The mean and covariance of each row's mixture over the regimes, on axis 1."""
-    # With the rows on the last axis, NumPy's inner loops are long.
-    weights, means = proba.T.copy(), means.T.copy()
-    mean = (means * weights).sum(axis=-2)
-    covariance = np.zeros((len(mean), *mean.shape))
-    for j, weight in enumerate(weights):
-        deviation = means[..., j, :] - mean
-        covariance += weight * (covariances[:, j].T + deviation * deviation[:, None])
-    return mean.T.copy(), covariance.T.copy()
+    mean = np.einsum("tj,tja->ta", proba, means)
+    deviations = means - mean[:, None]
+    between = (deviations.mT * proba[:, None]) @ deviations
+    return mean, between + np.einsum("tj,tjab->tab", proba, covariances)

@@ -7,13 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
-from skssm.switching._model.kernel.chain import (
-    Chain,
-    logistic_transmats,
-    stationary_distributions,
-)
+from skssm.switching._model.kernel.chain import Chain, stationary_distributions
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
+
+_MIN_LOG_ODDS = -345.0
 
 
 class Carry(NamedTuple):
@@ -91,6 +89,21 @@ def expected_durations(transmat: NDArray) -> NDArray:
     """The mean length of a stay in each regime; infinite if it is never left."""
     with np.errstate(divide="ignore"):
         return 1 / (transmat * (1 - np.eye(len(transmat)))).sum(axis=1)
+
+
+def logistic_transmats(
+    transmat: NDArray, slopes: NDArray, covariates: NDArray
+) -> NDArray:
+    """Each row's matrix, proportional to ``transmat * exp(slopes @ covariates)``."""
+    odds = np.dot(slopes.reshape(transmat.size, -1), covariates.T)
+    odds = odds.reshape(*transmat.shape, -1)  # the long axis is the last
+    odds[transmat == 0] = -np.inf
+    odds -= odds.max(axis=1, keepdims=True)
+    # No covariate makes an allowed move impossible.
+    np.exp(np.maximum(odds, _MIN_LOG_ODDS, out=odds), out=odds)
+    odds *= transmat[:, :, None]
+    odds /= odds.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(odds.transpose(2, 0, 1))
 
 
 def matrices(parameters: Parameters, covariates: NDArray) -> NDArray:

@@ -3,6 +3,7 @@
 A row's window is (its inputs, the oldest lag, ..., the newest lag, the row itself).
 """
 
+from collections.abc import Iterator
 from functools import cache, lru_cache
 
 import numpy as np
@@ -41,26 +42,9 @@ def window_moments(
 
     If the noise is `diagonal`, the products of two channels may be left at zero.
     """
-    if diagonal and not order:
-        return _diagonal_moments(values, inputs, weights, np.square(values))
     values, inputs, weights = map(np.ascontiguousarray, (values, inputs, weights))
     bounds = np.array([0, len(values)], np.intp)
-    return Windows(values, inputs, bounds, order).moments(weights)
-
-
-def _diagonal_moments(
-    values: NDArray, inputs: NDArray, weights: NDArray, squares: NDArray
-) -> NDArray:
-    n_inputs, width = inputs.shape[1], inputs.shape[1] + values.shape[1]
-    moments = np.zeros((weights.shape[1], width, width))
-    for k, column in enumerate(inputs.T):
-        weighted = weights.T if k == n_inputs - 1 else weights.T * column
-        moments[:, k] = moments[:, :, k] = np.hstack(
-            [weighted @ inputs, weighted @ values]
-        )
-    channels = np.arange(n_inputs, width)
-    moments[:, channels, channels] = weights.T @ squares
-    return moments
+    return Windows(values, inputs, bounds, order).moments(weights, diagonal)
 
 
 @cache
@@ -92,7 +76,8 @@ def _log_peaks(df: float, n_channels: int) -> NDArray:
 class VarInference:
     """The filter, run on construction, which keeps the last `n_kept` rows' gaps.
 
-    Without a `carry`, each sequence's first `order` rows are conditioned on.
+    Without a `carry`, each sequence's first `order` rows are conditioned on. It has
+    the methods of `LatentInference`, with the row itself as the state.
     """
 
     def __init__(
@@ -109,9 +94,8 @@ class VarInference:
         self._n_skipped = self._order if carry is None else 0
         self._gaps = self._prepare()
         if rows.known is not None:
-            rows.exclude_known(
-                log_densities := np.asarray(chain.proba), parameters.sizes.n_regimes
-            )
+            log_densities = np.asarray(chain.proba)
+            rows.exclude_known(log_densities, parameters.sizes.n_regimes)
             log_densities[self._skipped()] = 0
         (self._gaps or chain).forward()
 
@@ -126,6 +110,7 @@ class VarInference:
         )
         noise = parameters.state_covariances, df, _log_peaks(df, n_channels)
         self._law = Densities(self.chain, self._windows, self._coefs, *noise)
+        self._whiteners = np.asarray(self._law.whiteners)
         self._rounded = self._rounded_whiteners()
         self._law.compute(self._rounded)
         if not self._windows.max_gaps:
@@ -150,14 +135,13 @@ class VarInference:
         is_wide = rows.was_float32 and rows.values.shape[1] >= _MIN_FLOAT32_CHANNELS
         if not is_wide or rows.missing.size or self.chain.differentiates:
             return None
-        squares = parameters.initial_means**2 + diagonals(
-            parameters.initial_covariances
+        means, covariances = parameters.initial_means, parameters.initial_covariances
+        squares = np.tile(
+            np.mean(means**2 + diagonals(covariances), 0), self._order + 1
         )
-        squares = np.tile(squares.mean(axis=0), self._order + 1)
-        whiteners = np.asarray(self._law.whiteners)
-        terms = np.square(whiteners[:, :, -len(squares) :]) @ squares
+        terms = np.square(self._whiteners[:, :, -len(squares) :]) @ squares
         is_resolved = terms.max() < _MAX_FLOAT32_TERMS**2
-        return whiteners.astype(np.float32) if is_resolved else None
+        return self._whiteners.astype(np.float32) if is_resolved else None
 
     def _last_lags(self) -> NDArray:
         """Each sequence's last `order` rows, followed by their inputs."""
@@ -189,49 +173,49 @@ class VarInference:
             lags[:-1] = lags[1:]
             lags[-1, : len(values)] = rows.values
         rows.values[0], rows.inputs[0] = values, inputs
-        self._law.compute()
+        self._score_again()
         self.chain.forward()
         return rows.values.copy(), np.zeros((1, len(values), len(values)))
+
+    def _score_again(self) -> None:
+        self._law.compute()
 
     def smooth(self) -> None:
         (self._gaps or self.chain).backward()
 
-    def _first_scored(self, rows: NDArray) -> NDArray:
-        """For each of `rows`, the next that has all its lags, or else itself."""
-        bounds = self.rows.bounds
-        later = rows + np.maximum(self._n_skipped - self.rows.positions[rows], 0)
-        ends = bounds[np.searchsorted(bounds, rows, side="right")]
-        return np.where(later < ends, later, rows)
-
     def _skipped(self) -> NDArray:
         """The rows that are conditioned on."""
-        if not self._n_skipped:
-            return np.empty(0, np.intp)
-        return np.flatnonzero(self.rows.positions < self._n_skipped)
+        rows = self.rows.bounds[:-1, None] + np.arange(self._n_skipped)
+        return rows[rows < self.rows.bounds[1:, None]]
+
+    def _left_out(self) -> Iterator[tuple[NDArray, NDArray]]:
+        """Going back, the rows before the chain, and those that are not the last."""
+        starts, ends = self.rows.bounds[:-1], self.rows.bounds[1:]
+        n_left_out = 0 if self.parameters.kind.expands_chain else self._n_skipped
+        for position in reversed(range(n_left_out)):
+            rows = starts + position
+            yield rows[rows < ends], rows[rows + 1 < ends]
+
+    def _state_proba(self) -> NDArray:
+        proba = np.asarray(self.chain.proba)
+        for rows, followed in self._left_out():
+            proba[rows] = self.parameters.startprob
+            if self.chain.smoothing:
+                proba[followed] = proba[followed + 1]
+        return proba
 
     @property
     def proba(self) -> NDArray:
-        proba, skipped = np.asarray(self.chain.proba), self._skipped()
-        if skipped.size:
-            proba[skipped] = self.parameters.startprob
-            if self.chain.smoothing:
-                proba[skipped] = proba[self._first_scored(skipped)]
-        return proba
+        return by_regime(self._state_proba(), len(self.parameters.transmat))
 
     def path(self) -> NDArray:
-        """After a Viterbi filter, the most probable regimes."""
-        path, skipped = self.chain.best_path(), self._skipped()
-        if not skipped.size:
-            return path
-        path[skipped] = self.parameters.startprob.argmax()
-        # Going back, a row stays in the regime after it, or comes from a likely one.
-        transmat = self.parameters.transmat
-        stays = np.arange(len(transmat))
-        before = np.where(transmat.diagonal() > 0, stays, transmat.argmax(axis=0))
-        skipped = skipped[~np.isin(skipped + 1, self.rows.bounds)]
-        for position in range(self._n_skipped - 1, -1, -1):
-            rows = skipped[self.rows.positions[skipped] == position]
-            path[rows] = before[path[rows + 1]]
+        path, transmat = self.chain.best_path(), self.parameters.transmat
+        for rows, followed in self._left_out():
+            path[rows] = self.parameters.startprob.argmax()
+            # A row stays in the regime after it, or else comes from a likely one.
+            later = path[followed + 1]
+            can_stay = transmat[later, later] > 0
+            path[followed] = np.where(can_stay, later, transmat.argmax(axis=0)[later])
         return path
 
     def _row_moments(
@@ -269,12 +253,14 @@ class VarInference:
             covariances[np.isinf(covariances) & is_cross] = np.nan
         return means[:, 0], covariances[:, 0]
 
-    def _state_proba(self) -> NDArray:
-        return self.proba
-
     def _given_regimes(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        identity = np.eye(len(self.parameters.transmat))[None]
-        return self._row_moments(rows, for_each(identity, len(rows)))
+        proba, n_regimes = (
+            self._state_proba()[rows, None],
+            len(self.parameters.transmat),
+        )
+        is_member = np.eye(n_regimes).repeat(proba.shape[2] // n_regimes, axis=1)
+        weights = is_member * (proba + 1e-300)
+        return self._row_moments(rows, weights / weights.sum(axis=2, keepdims=True))
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
@@ -284,10 +270,8 @@ class VarInference:
     def predictions(self) -> Predictions:
         """Each row's law given the earlier ones. The filter must have kept all rows."""
         priors, noises = pair_priors(self.chain), self.parameters.state_covariances
-        n_rows, size, _ = priors.shape
-        n_channels = noises.shape[1]
-        noises = noises.repeat(size // len(noises), axis=0)
-        windows = self._windows.to_array()[:, :-n_channels]
+        noises = noises.repeat(priors.shape[1] // len(noises), axis=0)
+        windows = self._windows.to_array()[:, : self._coefs.shape[2]]
         means = np.tensordot(windows, self._coefs, axes=(1, 2))
         means[self._skipped()] = np.nan
         weights = priors.sum(axis=2)
@@ -300,36 +284,25 @@ class VarInference:
         )
         spread = np.zeros(noise.shape)
         self._gaps.predict(self._coefs, priors, means, variances, spread)
-        shape = (n_rows, -1, n_channels)
+        means, variances = (
+            x.reshape(len(x), -1, x.shape[3]) for x in (means, variances)
+        )
         return Predictions(
-            priors.reshape(n_rows, -1),
-            means.reshape(shape),
-            variances.reshape(shape),
-            noise,
-            spread,
+            priors.reshape(len(priors), -1), means, variances, noise, spread
         )
 
     def _moments(self, diagonal: bool) -> tuple[NDArray, NDArray]:
         """Each state's weighted sum of window window', and of its probabilities."""
-        rows, weights, occupancy = self.rows, np.asarray(self.chain.proba), None
+        weights, occupancy = np.asarray(self.chain.proba), None
         if self.parameters.df < np.inf:
-            self._law.weigh_complete()
-            weights, occupancy = map(
-                np.asarray, (self._law.weights, self._law.occupancy)
-            )
-        if diagonal and not self._order:
-            moments = _diagonal_moments(
-                rows.zero_filled, rows.inputs, weights, rows.squared_values
-            )
-        else:
-            # Inputs may be nearly dependent, which single precision would hide.
-            is_rounded = self._rounded is not None and rows.inputs.shape[1] == 1
-            least = _MIN_FLOAT32_ROWS * self._coefs.shape[2]
-            is_rounded = is_rounded and weights.sum(axis=0).min() > least
-            moments = self._windows.moments(weights, is_rounded)
-        if occupancy is None:
-            ones = rows.inputs.shape[1] - 1
-            occupancy = moments[:, ones, ones]
+            weights, occupancy = self._law.weigh_complete()
+        ones = self.rows.inputs.shape[1] - 1
+        # Inputs may be nearly dependent, which single precision would hide.
+        is_rounded = self._rounded is not None and not ones
+        if is_rounded:
+            is_rounded = weights.sum(0).min() > _MIN_FLOAT32_ROWS * self._coefs.shape[2]
+        moments = self._windows.moments(weights, diagonal, is_rounded)
+        occupancy = moments[:, ones, ones] if occupancy is None else occupancy
         if self._gaps:
             corrections = np.asarray(self._gaps.corrections)
             moments += corrections + corrections.mT
@@ -361,10 +334,7 @@ class VarInference:
         """The exact derivatives of the filter's log-likelihood."""
         self.smooth()
         moments, occupancy = self._moments(diagonal)
-        whiteners, n_channels = (
-            np.asarray(self._law.whiteners),
-            self.rows.values.shape[1],
-        )
+        whiteners, n_channels = self._whiteners, self.rows.values.shape[1]
         inverse_roots = whiteners[:, :, -n_channels:]
         products = whiteners @ moments
         excess = products @ whiteners.mT

@@ -6,10 +6,9 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isnan, log1p
+from libc.math cimport INFINITY, fabs, isnan, log1p
 from libc.string cimport memcpy
-from scipy.linalg.cython_blas cimport dsyrk, dtrmm, dtrsm, sgemm, ssyrk, strmm
-from scipy.linalg.cython_lapack cimport dpotrf
+from scipy.linalg.cython_blas cimport dsyrk, dtrmm, sgemm, ssyrk, strmm
 
 from skssm.switching._model.kernel.chain cimport Chain
 

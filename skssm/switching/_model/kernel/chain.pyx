@@ -545,51 +545,19 @@ cdef inline void count_pairs(Chain c, Py_ssize_t t, const double* pairs) noexcep
         c.proba[t - 1, i] = total
 
 
-def logistic_transmats(
-    const double[:, :] transmat,
-    const double[:, :, :] slopes,
-    const double[:, :] covariates,
-):
-    """Each row's matrix, proportional to transmat * exp(slopes @ covariates)."""
-    cdef Py_ssize_t t, i, j, k, size = transmat.shape[0]
-    transmats = np.empty((covariates.shape[0], size, size))
-    cdef double[:, :, ::1] out = transmats
-    cdef double top, total
-    cdef double* row
-    with nogil:
-        for t in range(covariates.shape[0]):
-            for i in range(size):
-                row, top, total = &out[t, i, 0], -INFINITY, 0
-                for j in range(size):
-                    row[j] = 0
-                    for k in range(covariates.shape[1]):
-                        row[j] += slopes[i, j, k] * covariates[t, k]
-                    if transmat[i, j] > 0:
-                        top = max(top, row[j])
-                for j in range(size):  # no covariate makes an allowed move impossible
-                    row[j] = transmat[i, j] * (
-                        1 if row[j] >= top else exp(max(row[j] - top, MIN_LOG))
-                    )
-                    total += row[j]
-                for j in range(size):
-                    row[j] /= total
-    return transmats
-
-
-def stationary_distributions(const double[:, :, :] transmats):
+def stationary_distributions(transmats):
     """The stationary law of each irreducible matrix.
 
     State reduction (Grassmann, Taksar and Heyman) never subtracts, so it stays
     accurate when switches are very rare.
     """
     cdef Py_ssize_t k, i, j, last, size = transmats.shape[1]
-    distributions = np.zeros((transmats.shape[0], size))
-    cdef double[:, ::1] out = distributions, reduced = np.empty((size, size))
+    distributions = np.zeros((len(transmats), size))
+    cdef double[:, :, :] copies = np.array(transmats)
+    cdef double[:, :] out = distributions, reduced
     cdef double total
-    for k in range(transmats.shape[0]):
-        for i in range(size):
-            for j in range(size):
-                reduced[i, j] = transmats[k, i, j]
+    for k in range(len(transmats)):
+        reduced = copies[k]
         for last in range(size - 1, 0, -1):
             total = 0
             for j in range(last):

@@ -20,8 +20,8 @@ cdef class Densities:
     cdef Chain chain
     cdef Windows windows
     cdef readonly double[:, :, ::1] whiteners
-    cdef readonly double[:, ::1] weights
-    cdef readonly double[::1] occupancy
+    cdef double[:, ::1] weights
+    cdef double[::1] occupancy
     cdef readonly double df_gradient
     cdef const double[::1] peaks
     cdef double[:, ::1] distances  # the squared residuals, until they are weighed
@@ -55,9 +55,7 @@ cdef class Densities:
     cdef void whiten(
         self, const double[:, :, :] coefs, const double[:, :, :] covariances
     ):
-        cdef Py_ssize_t j, a, b, start = coefs.shape[2]
-        cdef blas_int n = <int> self.n, width = <int> self.windows.width, failed = 0
-        cdef double one = 1
+        cdef Py_ssize_t j, a, b, n = self.n, start = coefs.shape[2]
         cdef Matrix factor = matrix(reserve(self.memory, n * n), n, n), out
         self.is_diagonal = start == 1 and n >= DIAGONAL_FROM
         for j in range(self.chain.size):
@@ -69,12 +67,9 @@ cdef class Densities:
                 for b in range(start):
                     at(out, a, b)[0] = -coefs[j, a, b]
                 at(out, a, start + a)[0] = 1
-            # LAPACK reads by columns, and so has the transposes of these matrices.
-            dpotrf("U", &n, factor.data, &n, &failed)
-            dtrsm(
-                "R", "U", "N", "N", &width, &n, &one, factor.data, &n, out.data, &width
-            )
-            self.log_scales[j] = NAN if failed else -log_diagonal(factor, 0)
+            cholesky(factor)
+            solve_lower(factor, out)
+            self.log_scales[j] = -log_diagonal(factor, 0)  # infinite if it is singular
             for a in range(n):
                 self.levels[j * n + a] = at(out, a, 0)[0]
                 self.scales[j * n + a] = at(out, a, start + a)[0]
@@ -111,12 +106,23 @@ cdef class Densities:
                 poll(&work, <double> block.rows * whiteners.rows * width)
 
     cdef void set_diagonal_norms(self, Matrix out, Matrix block) noexcept nogil:
-        cdef Py_ssize_t t, j, n = self.n
+        """Running sums let the additions overlap, as in `dot`."""
+        cdef Py_ssize_t t, j, a, k, n = self.n
+        cdef double[4] sums
+        cdef const double* levels
+        cdef const double* scales
+        cdef const double* row
         for t in range(out.rows):
             for j in range(out.columns):
-                at(out, t, j)[0] = diagonal_norm(
-                    self.levels + j * n, self.scales + j * n, at(block, t, 1), n
-                )
+                levels, scales = self.levels + j * n, self.scales + j * n
+                row, sums, k = at(block, t, 1), [0, 0, 0, 0], 0
+                while k + 4 <= n:
+                    for a in range(4):
+                        sums[a] += (levels[k + a] + scales[k + a] * row[k + a]) ** 2
+                    k += 4
+                for a in range(k, n):
+                    sums[0] += (levels[a] + scales[a] * row[a]) ** 2
+                at(out, t, j)[0] = (sums[0] + sums[2]) + (sums[1] + sums[3])
 
     cdef void set_densities(self, Matrix out, Py_ssize_t start) noexcept nogil:
         """Turn the squared lengths of the residuals into log densities."""
@@ -157,12 +163,13 @@ cdef class Densities:
         return weight
 
     def weigh_complete(self):
-        """After going back, `weigh` the windows without gaps. Call it once."""
+        """After going back, `weigh` the windows without gaps; return the two sums."""
         cdef Py_ssize_t t, j, n = self.n
         with nogil:
             for t in range(self.windows.n_rows):
                 for j in range(0 if self.windows.sizes[t] else self.chain.size):
                     self.weigh(t, j, self.chain.proba[t, j], self.distances[t, j], n)
+        return np.asarray(self.weights), np.asarray(self.occupancy)
 
 
 cdef inline void set_norms(Matrix out, const floating* x, Py_ssize_t n) noexcept nogil:
@@ -174,24 +181,6 @@ cdef inline void set_norms(Matrix out, const floating* x, Py_ssize_t n) noexcept
     else:
         for j in range(out.rows * out.columns):
             out.data[j] = dot(x + j * n, x + j * n, n)
-
-
-cdef inline double diagonal_norm(
-    const double* rest, const double* scales, const double* row, Py_ssize_t n
-) noexcept nogil:
-    """The squared length of rest + scales * row, in running sums like `dot`."""
-    cdef Py_ssize_t a, k = 0
-    cdef double[4] sums = [0, 0, 0, 0]
-    cdef double entry
-    while k + 4 <= n:
-        for a in range(4):
-            entry = rest[k + a] + scales[k + a] * row[k + a]
-            sums[a] += entry * entry
-        k += 4
-    for a in range(k, n):
-        entry = rest[a] + scales[a] * row[a]
-        sums[0] += entry * entry
-    return (sums[0] + sums[2]) + (sums[1] + sums[3])
 
 
 cdef void set_triangular_norms(

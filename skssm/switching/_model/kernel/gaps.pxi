@@ -107,7 +107,7 @@ cdef class Gaps:
         """Load row t's window. The next row has its later entries as the old ones."""
         cdef Py_ssize_t k, count = 0, width = self.windows.width
         self.t, self.is_first = t, t == self.windows.seek(t)
-        self.windows.load(t, self.window.data)
+        self.windows.load(t, self.window)
         for k in range(width):  # gaps fall at random, so a branch would be slow
             self.positions[count] = k
             count += isnan(self.window.data[k]) != 0
@@ -374,7 +374,7 @@ cdef class Gaps:
             for pair in range(j * count, (j + 1) * count):
                 by_weight[pair], part = 0, held(self.parts, pair, size)
                 if self.pairs[pair] != 0:
-                    set_sum(deviation, part.mean, -1, self.stored(self.t, j).mean)
+                    set_difference(deviation, part.mean, self.stored(self.t, j).mean)
                     by_weight[pair] = by_weight_of(total, deviation, part.covariance)
         self.chain.reverse(self.t, is_start, by_weight)
         for pair in range(self.chain.size * count):
@@ -403,7 +403,7 @@ cdef class Gaps:
         cdef double origin = self.pairs[pair]
         cdef double g = self.chain.pairs[source * self.count + self.chain.regimes[j]]
         weight = self.law.weigh(self.t, j, g, self.distances[pair], self.n_seen)
-        set_sum(one.mean, part.mean, -1, self.stored(self.t, j).mean)
+        set_difference(one.mean, part.mean, self.stored(self.t, j).mean)
         assign(a, total.mean)
         add_product(a, 2, one.mean, total.covariance)  # a and B still lack `origin`
         product(half, 2 * origin, total.covariance, part.covariance, 0)

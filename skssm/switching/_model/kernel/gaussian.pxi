@@ -30,7 +30,7 @@ cdef inline void collapse(
     clear(out.covariance)
     for k in range(weights.columns):
         if lane_sum(weights.data[k]) != 0:
-            add_scaled(out.mean, weights.data[k], part.mean)
+            add(out.mean, weights.data[k], part.mean)
         part.mean.data += step
     for k in range(out.mean.columns if across else 0):
         out.mean.data[k] = splat(lane_sum(out.mean.data[k]))
@@ -96,8 +96,8 @@ cdef inline Matrix revise(
     for _attempt in range(2):
         assign(factor, predicted.covariance)
         if lane_sum(blur) != 0:
-            add_scaled(factor, blur, later.covariance)
-        set_sum(change.covariance, factor, -1, later.covariance)
+            add(factor, blur, later.covariance)
+        set_difference(change.covariance, factor, later.covariance)
         assign(gain, cross)
         cholesky(tall)
         solve_upper(factor, gain)
@@ -108,7 +108,7 @@ cdef inline Matrix revise(
         blur = widened(out, earlier, damping)
         if lane_sum(blur) == 0:
             break
-    set_sum(change.mean, later.mean, -1, predicted.mean)
+    set_difference(change.mean, later.mean, predicted.mean)
     set_product(out.mean, change.mean, gain)
-    add(out.mean, 1, earlier.mean)
+    add(out.mean, splat(1), earlier.mean)
     return gain

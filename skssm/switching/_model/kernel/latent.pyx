@@ -86,6 +86,7 @@ cdef class LatentPass:
     cdef real* weights  # of mixtures' parts; going back, also the gradient by them
     cdef double* pairs  # [j, i]
     cdef double* masses
+    cdef double* mean_by_weights
     cdef double work, row_work
 
     def __init__(
@@ -112,7 +113,8 @@ cdef class LatentPass:
         self.scratch = reserve(memory, N_SCRATCH * room)
         self.weights = reserve(memory, n_pairs + count)
         self.pairs = <double*> reserve(memory, count * count)
-        self.masses = <double*> reserve(memory, 2 * count)
+        self.masses = <double*> reserve(memory, count)
+        self.mean_by_weights = <double*> reserve(memory, count)
         spread(self.coefs, &coefs[0, 0, 0], 1, count * dim * self.shape.width)
         spread(self.noises, &noises[0, 0, 0], 1, count * dim * dim)
         self.row_work = count * count * (200 + room * self.shape.width)

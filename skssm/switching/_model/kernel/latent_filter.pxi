@@ -117,7 +117,7 @@ cdef inline void innovate(
     cdef Matrix root = rows_of(row, 0, dim), own = rows_of(out, 0, dim)
     cdef Matrix error = rows_of(out, out.rows - 1, 1)
     product(rows_of(out, dim, visible.rows), splat(1), visible, root, TRIANGULAR)
-    set_sum(error, rows_of(row, dim, 1), -1, error)
+    set_difference(error, rows_of(row, dim, 1), error)
     visible = transposed(rows_of(out, dim + start, dim))
     product(own, splat(1), visible, root, LOWER | TRIANGULAR)
     add_identity(own, dim)
@@ -176,7 +176,7 @@ cdef inline void collapse_lanes(LatentPass p, Shape s, Py_ssize_t j) noexcept no
         weight = gather(p, p.pairs + j * p.n_regimes, 1, group, MIN_SHARE)
         p.weights[group], part = weight, part_of(p, s, j, group)
         if lane_sum(weight) != 0:
-            add_scaled(mixed.mean, weight, transposed(columns_of(part, dim, 1)))
+            add(mixed.mean, weight, transposed(columns_of(part, dim, 1)))
     for a in range(size):
         entry = lane_sum(mixed.mean.data[a])
         lane(out.mean.data + a, j % LANES)[0] = entry

@@ -7,7 +7,7 @@ cdef inline void propagate_back(Matrix out, Matrix coefs, Matrix x) noexcept nog
     """out += F' x for the companion matrix F."""
     cdef Py_ssize_t dim = coefs.rows, older = coefs.columns - coefs.rows
     add_product(out, splat(1), transposed(coefs), rows_of(x, 0, dim))
-    add(rows_of(out, 0, older), 1, rows_of(x, dim, older))
+    add(rows_of(out, 0, older), splat(1), rows_of(x, dim, older))
 
 
 cdef inline void reverse_predict(
@@ -37,13 +37,13 @@ cdef inline void reverse_predict(
             transposed(columns_of(gradient.mean, start, dim)),
             columns_of(state.mean, start, width),
         )
-        add(columns_of(sums, size, dim), 1, marginal(gradient, start, dim).covariance)
+        add(columns_of(sums, size, dim), splat(1), marginal(gradient, start, dim).covariance)
         propagate_back(  # the blocks of the lower half
             columns_of(rows_of(out.covariance, start, width), 0, start + width),
             coefs_of(p, s, j),
             transposed(columns_of(rows_of(half, 0, start + width), start, width)),
         )
-    add(out.mean, 1, transposed(columns_of(half, size, 1)))
+    add(out.mean, splat(1), transposed(columns_of(half, size, 1)))
 
 
 ctypedef struct Update:
@@ -84,9 +84,9 @@ cdef inline real reverse_unseen(
     cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block, size)
     cdef Matrix deviation = matrix(scratch(p, s, 1), 1, size)
     spread(deviation.data, taped(p, t, j, block) + size * size * LANES, LANES, size)
-    set_sum(deviation, prior.mean, -1, deviation)
-    add_scaled(out.covariance, weight, gradient.covariance)
-    add_scaled(out.mean, weight, gradient.mean)
+    set_difference(deviation, prior.mean, deviation)
+    add(out.covariance, weight, gradient.covariance)
+    add(out.mean, weight, gradient.mean)
     add_product(out.mean, splat(2) * weight, deviation, gradient.covariance)
     return by_weight_of(gradient, deviation, prior.covariance)
 
@@ -116,18 +116,17 @@ cdef inline void reverse_observe(
         mean.data[a] += prior.mean.data[a]
         at(gap, a, 0)[0] = mean.data[a] - splat(collapsed[a * LANES])
     set_product(turned, gradient.covariance, directions)
-    add(by_mean, 1, transposed(gradient.mean))
+    add(by_mean, splat(1), transposed(gradient.mean))
     cdef real by_weight = by_weights[j] + inner(transposed(by_mean), transposed(gap))
-    set_sum(by_mean, by_mean, 1, by_mean)
-    add(by_mean, -1, transposed(gradient.mean))
+    add(by_mean, splat(1), by_mean)
+    add(by_mean, splat(-1), transposed(gradient.mean))
     cdef Matrix seen = matrix(scratch(p, s, 4), dim, dim + 1)
     set_product(seen, transposed(update.columns), turned)
     by_weight = by_weight - inner(update.gain, columns_of(seen, 0, dim))
     by_weight = by_weight + inner(gradient.covariance, prior.covariance)
     # The weights sum to 1, so only the differences of their derivatives count.
-    by_weights[j] = where_above(
-        splat(1), weight, by_weight - splat(p.masses[p.n_regimes + j])
-    )
+    by_weight = by_weight - splat(p.mean_by_weights[j])
+    by_weights[j] = where_above(splat(1), weight, by_weight)
     cdef real by_density = weight * (
         splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weights[j]
     )
@@ -138,7 +137,7 @@ cdef inline void reverse_observe(
     cdef Matrix corner = rows_of(border, start, dim), gain = update.gain
     cdef real* shift = update.shift.data
     set_product(absorbed, gain, seen)
-    add(rows_of(by_mean, start, dim), -1, columns_of(absorbed, dim, 1))
+    add(rows_of(by_mean, start, dim), splat(-1), columns_of(absorbed, dim, 1))
     for a in range(size):
         out.mean.data[a] += weight * at(by_mean, a, 0)[0]
         for b in range(dim):
@@ -151,9 +150,9 @@ cdef inline void reverse_observe(
             at(corner, a, b)[0] += (
                 splat(0.25) * by_density * (shift[a] * shift[b] - at(gain, a, b)[0])
             )
-    add_scaled(out.covariance, weight, gradient.covariance)
-    add(columns_of(out.covariance, start, dim), 1, border)
-    add(rows_of(out.covariance, start, dim), 1, transposed(border))
+    add(out.covariance, weight, gradient.covariance)
+    add(columns_of(out.covariance, start, dim), splat(1), border)
+    add(rows_of(out.covariance, start, dim), splat(1), transposed(border))
     add_visible_moments(
         p, s, t, j, update, mean.data + start, seen, absorbed, weight, by_density
     )
@@ -200,23 +199,18 @@ cdef inline void add_visible_moments(
 
 cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
     """Put each regime's gradient in all lanes; find the mean of that by its weights."""
-    cdef Py_ssize_t j, k, a, b, size = size_of(s)
-    cdef Gaussian gradient, out
-    cdef const double* law
-    cdef double entry, mean
+    cdef Py_ssize_t j, k, group, size = size_of(s), room = p.n_blocks * room_of(size)
+    cdef real* means = <real*> p.mean_by_weights
+    cdef Matrix gradient
+    for group in range(p.n_groups):
+        means[group] = splat(0)
+        for k in range(p.n_blocks):
+            gradient = state_of(p, s, group, k).covariance
+            mirror(gradient)
+            means[group] += inner(gradient, on_tape(p, t, group, k, size).covariance)
     for j in range(p.n_regimes):
-        mean = 0
-        for k in range(p.n_blocks if p.masses[j] > NEGLIGIBLE else 0):
-            gradient, law = state_of(p, s, j // LANES, k), taped(p, t, j, k)
-            out = nth(p.spread_out, j * p.n_blocks + k, size)
-            spread(out.mean.data, lane(gradient.mean.data, j % LANES), LANES, size)
-            for a in range(size):
-                for b in range(a + 1):
-                    entry = lane(at(gradient.covariance, a, b), j % LANES)[0]
-                    at(out.covariance, a, b)[0] = splat(entry)
-                    at(out.covariance, b, a)[0] = splat(entry)
-                    mean += (1 if a == b else 2) * entry * law[(a * size + b) * LANES]
-        p.masses[p.n_regimes + j] = mean
+        if p.masses[j] > NEGLIGIBLE:
+            spread(p.spread_out + j * room, entry_of(p, j, 0), LANES, room)
     clear(matrix(p.states, p.n_groups * p.n_blocks, room_of(size)))
 
 
@@ -260,7 +254,7 @@ cdef inline void reverse_group(
         by_prior = nth(p.by_priors, k, size)
         if first:
             sums = columns_of(rows_of(sums_of(p, s, k), 0, size), 0, size)
-            add(sums, 1, by_prior.covariance)
+            add(sums, splat(1), by_prior.covariance)
         else:
             state = on_tape(p, before, group, block_of(p, k), size)
             reverse_predict(

@@ -4,12 +4,8 @@ cdef inline void add_moments(
     Matrix out, real weight, Matrix covariance, Matrix left, Matrix right
 ) noexcept nogil:
     """out += weight (covariance + left' right), for two means."""
-    cdef Py_ssize_t a, b
-    for a in range(out.rows):
-        for b in range(out.columns):
-            at(out, a, b)[0] += weight * (
-                at(covariance, a, b)[0] + left.data[a] * right.data[b]
-            )
+    add(out, weight, covariance)
+    add_product(out, weight, transposed(left), right)
 
 
 cdef inline void smooth_step(

@@ -3,9 +3,6 @@
 
 from libc.math cimport log
 
-cdef enum:
-    PANEL = 32  # rows that a large triangular solve takes together
-
 # The forms of a product a b. The first two each spare half of the multiplications.
 cdef enum:
     LOWER = 1  # only the result's lower triangle is wanted; the rest is spoiled
@@ -75,21 +72,6 @@ cdef inline void eliminate(
         )
 
 
-cdef inline void eliminate_above(
-    Matrix factor, Matrix x, Py_ssize_t i, real scale
-) noexcept nogil:
-    """`eliminate` the rows above i. Whole panels of them make large products."""
-    cdef Py_ssize_t start = i - i % PANEL
-    cdef Matrix panel
-    if start == i and i > 0:
-        panel = rows_of(x, i, min(<Py_ssize_t> PANEL, x.rows - i))
-        large_product(
-            panel, splat(-1), columns_of(rows_of(factor, i, panel.rows), 0, i),
-            rows_of(x, 0, i), ADDED,
-        )
-    eliminate(factor, x, i, start, i - start, scale)
-
-
 cdef inline void cholesky(Matrix a) noexcept nogil:
     """Replace a semi-definite matrix, given by its lower triangle, by its lower factor.
 
@@ -100,7 +82,7 @@ cdef inline void cholesky(Matrix a) noexcept nogil:
     cdef Matrix done
     cdef real pivot, scale
     for j in range(a.columns):
-        eliminate_above(a, transposed(rows_of(a, j, n - j)), j, splat(1))
+        eliminate(a, transposed(rows_of(a, j, n - j)), j, 0, j, splat(1))
         pivot, done = at(a, j, j)[0], columns_of(rows_of(a, j, 1), 0, j)
         scale = square_root(pivot) * (splat(1) / pivot)  # these two run side by side
         scale = where_above(pivot, splat(1e-14) * inner(done, done), scale)
@@ -119,7 +101,7 @@ cdef inline void solve_lower(Matrix factor, Matrix x) noexcept nogil:
     """x = factor^-1 x."""
     cdef Py_ssize_t i
     for i in range(x.rows):
-        eliminate_above(factor, x, i, inverse_pivot(factor, i))
+        eliminate(factor, x, i, 0, i, inverse_pivot(factor, i))
 
 
 cdef inline void solve_upper(Matrix factor, Matrix x) noexcept nogil:

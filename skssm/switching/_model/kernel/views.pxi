@@ -42,10 +42,7 @@ ctypedef struct Matrix:
 cdef inline Matrix matrix(
     const real* data, Py_ssize_t rows, Py_ssize_t columns
 ) noexcept nogil:
-    cdef Matrix view
-    view.data, view.rows, view.columns = <real*> data, rows, columns
-    view.row_step, view.column_step = columns, 1
-    return view
+    return Matrix(<real*> data, rows, columns, columns, 1)
 
 
 cdef inline Matrix new_matrix(list owner, Py_ssize_t rows, Py_ssize_t columns):
@@ -66,23 +63,17 @@ cdef inline Matrix after(Matrix a, Py_ssize_t rows, Py_ssize_t columns) noexcept
 
 
 cdef inline Matrix transposed(Matrix a) noexcept nogil:
-    a.rows, a.columns = a.columns, a.rows
-    a.row_step, a.column_step = a.column_step, a.row_step
-    return a
+    return Matrix(a.data, a.columns, a.rows, a.column_step, a.row_step)
 
 
 cdef inline Matrix rows_of(Matrix a, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    a.data += start * a.row_step
-    a.rows = count
-    return a
+    return Matrix(at(a, start, 0), count, a.columns, a.row_step, a.column_step)
 
 
 cdef inline Matrix columns_of(
     Matrix a, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
-    a.data += start * a.column_step
-    a.columns = count
-    return a
+    return Matrix(at(a, 0, start), a.rows, count, a.row_step, a.column_step)
 
 
 cdef inline void clear(Matrix out) noexcept nogil:
@@ -99,21 +90,15 @@ cdef inline void assign(Matrix out, Matrix a) noexcept nogil:
             at(out, i, j)[0] = at(a, i, j)[0]
 
 
-cdef inline void set_sum(Matrix out, Matrix a, double scale, Matrix b) noexcept nogil:
-    """out = a + scale b."""
+cdef inline void set_difference(Matrix out, Matrix a, Matrix b) noexcept nogil:
     cdef Py_ssize_t i, j
     for i in range(out.rows):
         for j in range(out.columns):
-            at(out, i, j)[0] = at(a, i, j)[0] + scale * at(b, i, j)[0]
+            at(out, i, j)[0] = at(a, i, j)[0] - at(b, i, j)[0]
 
 
-cdef inline void add(Matrix out, double scale, Matrix b) noexcept nogil:
-    """out += scale b."""
-    set_sum(out, out, scale, b)
-
-
-cdef inline void add_scaled(Matrix out, real scale, Matrix a) noexcept nogil:
-    """Like `add`, with a scale for each lane."""
+cdef inline void add(Matrix out, real scale, Matrix a) noexcept nogil:
+    """out += scale a."""
     cdef Py_ssize_t i, j
     for i in range(out.rows):
         for j in range(out.columns):
@@ -141,10 +126,7 @@ ctypedef struct Gaussian:
 
 
 cdef inline Gaussian gaussian(const real* data, Py_ssize_t size) noexcept nogil:
-    cdef Gaussian view
-    view.covariance = matrix(data, size, size)
-    view.mean = matrix(data + size * size, 1, size)
-    return view
+    return Gaussian(matrix(data, size, size), matrix(data + size * size, 1, size))
 
 
 cdef inline Gaussian marginal(

@@ -5,6 +5,7 @@ cdef double NEGLIGIBLE = 1e-16
 
 cdef enum:
     BLOCK_ENTRIES = 8192  # a block of windows and their products stay in the cache
+    NARROW = 6  # entries up to which one product serves all states best
     MIN_BLOCK = 256  # rows, below which BLAS does not reach its speed
 
 
@@ -40,44 +41,41 @@ cdef class Windows:
             self.sequence -= 1
         return self.bounds[self.sequence] + (self.order if self.lags is None else 0)
 
-    cdef inline void load(self, Py_ssize_t t, double* out) noexcept nogil:
-        """After `seek`, copy a window as it is, with NaN in its gaps."""
-        cdef Py_ssize_t k, lag, n = self.n_channels
+    cdef inline void load(self, Py_ssize_t t, Matrix out) noexcept nogil:
+        """After `seek`, copy the windows from row t on, with NaN in their gaps.
+
+        One that reaches back before its sequence must be loaded alone.
+        """
+        cdef Py_ssize_t k, lag, n = self.n_channels, start = self.n_inputs
         cdef Py_ssize_t before = max(self.bounds[self.sequence] + self.order - t, 0)
-        cdef const double* rows = &self.values[t - self.order + before, 0]
-        for k in range(self.n_inputs):
-            out[k] = self.inputs[t, k]
-        out += self.n_inputs
+        cdef Matrix rows = matrix(&self.inputs[t, 0], out.rows, start)
+        copy_long_side(columns_of(out, 0, start), rows)
         for lag in range(self.order - before, self.order):
             for k in range(n):
-                out[k] = self.lags[self.sequence, lag, k]
-            out += n
-        for k in range((self.order + 1 - before) * n):
-            out[k] = rows[k]
+                out.data[start + k] = self.lags[self.sequence, lag, k]
+            start += n
+        rows = matrix(&self.values[t - self.order + before, 0], out.rows, n)
+        rows.columns = self.width - start  # the windows overlap
+        copy_long_side(columns_of(out, start, rows.columns), rows)
 
     cdef Matrix load_block(
         self, Py_ssize_t start, Py_ssize_t size, double* out
     ) noexcept nogil:
         """Up to `size` windows from `start`, with zeros for gaps and for no window."""
-        cdef Py_ssize_t t = start, stop = min(start + size, self.n_rows), count
-        cdef Py_ssize_t span = self.width - self.n_inputs
-        cdef Matrix block = matrix(out, stop - start, self.width), run, rows
+        cdef Py_ssize_t t = start, stop = min(start + size, self.n_rows)
+        cdef Matrix block = matrix(out, stop - start, self.width), run
+        cdef bint is_inside
         while t < stop:
             run = rows_of(block, t - start, 1)
             if t < self.seek(t):
                 clear(run)
                 self.sizes[t] = -1
-            elif t < self.bounds[self.sequence] + self.order:
-                self.load(t, run.data)
-                self.clear_gaps(t, run)
             else:
-                run.rows = count = min(stop, self.bounds[self.sequence + 1]) - t
-                rows = matrix(&self.values[t - self.order, 0], count, span)
-                rows.row_step = self.n_channels  # the windows overlap
-                copy_long_side(columns_of(run, self.n_inputs, span), rows)
-                rows = matrix(&self.inputs[t, 0], count, self.n_inputs)
-                copy_long_side(columns_of(run, 0, self.n_inputs), rows)
-                if not self.is_complete:
+                is_inside = t >= self.bounds[self.sequence] + self.order
+                if is_inside:
+                    run.rows = min(stop, self.bounds[self.sequence + 1]) - t
+                self.load(t, run)
+                if not (is_inside and self.is_complete):
                     self.clear_gaps(t, run)
             t += run.rows
         return block
@@ -103,28 +101,40 @@ cdef class Windows:
         self.load_block(0, self.n_rows, &out[0, 0])
         return np.asarray(out)
 
-    def moments(self, const double[:, ::1] weights, bint is_rounded=False):
+    def moments(
+        self, const double[:, ::1] weights, bint is_diagonal, bint is_rounded=False
+    ):
         """For each column of `weights`, the weighted sum of window window'.
 
-        If it `is_rounded`, each block of rows is summed in single precision.
+        If the noise `is_diagonal`, products that no fit reads may be left at zero. If
+        it `is_rounded`, each block of rows may be summed in single precision.
         """
         cdef Py_ssize_t j, start = 0, width = self.width, n_sums = weights.shape[1]
-        cdef Py_ssize_t size = self.block_size(2 * width)
+        cdef Py_ssize_t size = self.block_size(2 * width), n_pairs = 0
+        cdef Py_ssize_t n_full = self.n_inputs if is_diagonal and not self.order else width
         cdef double[:, :, ::1] out = np.zeros((n_sums, width, width))
-        cdef double[:, ::1] scratch = np.empty((2 * size + width, width))
+        if n_full < width or width <= NARROW:
+            n_pairs = (n_full + 1) * width
+        cdef double[::1] scratch = np.empty(
+            (2 * size + width) * width + n_pairs * (size + n_sums)
+        )
+        cdef double* rest = &scratch[size * width]
         cdef Matrix block, shares
         cdef double work = 0
         with nogil:
             while start < self.n_rows:
-                block = self.load_block(start, size, &scratch[0, 0])
+                block = self.load_block(start, size, &scratch[0])
                 shares = matrix(&weights[start, 0], block.rows, n_sums)
-                for j in range(n_sums):
-                    add_outer_products(
-                        &out[j, 0, 0], block, columns_of(shares, j, 1),
-                        &scratch[size, 0], is_rounded,
-                    )
+                if n_pairs:
+                    add_few_products(&out[0, 0, 0], block, shares, n_full, rest)
+                for j in range(0 if n_pairs else n_sums):
+                    shares = Matrix(<double*> &weights[start, j], block.rows, 1, n_sums, 1)
+                    if is_rounded:
+                        add_products(&out[j, 0, 0], block, shares, 1, <float*> rest)
+                    else:
+                        add_products(&out[j, 0, 0], block, shares, 1, rest)
                 start += size
-                poll(&work, <double> size * n_sums * width * width)
+                poll(&work, <double> size * n_sums * width * n_full)
             for j in range(n_sums):
                 mirror(matrix(&out[j, 0, 0], width, width))
         return np.asarray(out)
@@ -138,49 +148,32 @@ cdef inline void copy_long_side(Matrix out, Matrix a) noexcept nogil:
         assign(out, a)
 
 
-cdef void add_outer_products(
-    double* out, Matrix rows, Matrix weights, double* scratch, bint is_rounded
+cdef void add_few_products(
+    double* out, Matrix rows, Matrix weights, Py_ssize_t n_full, double* scratch
 ) noexcept nogil:
-    """To the lower triangle of `out`, add weights[t] rows[t]' rows[t]."""
-    # As constants, the smallest widths keep the sums in registers.
-    if rows.columns == 2:
-        add_narrow_products(out, rows.data, 2, weights)
-    elif rows.columns == 3:
-        add_narrow_products(out, rows.data, 3, weights)
-    elif rows.columns == 4:
-        add_narrow_products(out, rows.data, 4, weights)
-    elif rows.columns == 5:
-        add_narrow_products(out, rows.data, 5, weights)
-    elif rows.columns == 6:
-        add_narrow_products(out, rows.data, 6, weights)
-    elif is_rounded:
-        add_wide_products(out, rows, weights, 1, <float*> scratch)
-    else:
-        add_wide_products(out, rows, weights, 1, scratch)
+    """Sum the lower triangles' diagonals and first `n_full` columns, all at once."""
+    cdef Py_ssize_t a, b, t, j, width = rows.columns
+    cdef Matrix products = matrix(scratch, 0, rows.rows), sums
+    for a in range(width):
+        for b in range(a + 1):
+            if b < n_full or b == a:
+                for t in range(rows.rows):
+                    at(products, products.rows, t)[0] = at(rows, t, a)[0] * at(rows, t, b)[0]
+                products.rows += 1
+    sums = after(products, products.rows, weights.columns)
+    set_product(sums, products, weights)
+    for a in range(width):
+        for b in range(a + 1):
+            if b < n_full or b == a:
+                for j in range(weights.columns):
+                    out[(j * width + a) * width + b] += sums.data[j]
+                sums.data += weights.columns
 
 
-cdef inline void add_narrow_products(
-    double* out, const double* row, Py_ssize_t width, Matrix weights
-) noexcept nogil:
-    cdef Py_ssize_t t, a, b
-    cdef double scaled
-    cdef double[36] sums
-    for a in range(width * width):
-        sums[a] = 0
-    for t in range(weights.rows):
-        for a in range(width):
-            scaled = at(weights, t, 0)[0] * row[a]
-            for b in range(a + 1):
-                sums[a * width + b] += scaled * row[b]
-        row += width
-    for a in range(width * width):
-        out[a] += sums[a]
-
-
-cdef void add_wide_products(
+cdef void add_products(
     double* out, Matrix rows, Matrix weights, double sign, floating* sums
 ) noexcept nogil:
-    """Add the rows whose weights have this sign, and then any that have the other.
+    """Add weights[t] rows[t]' rows[t] to the lower triangle, one sign at a time.
 
     Most rows belong clearly to one regime, and the others skip them.
     """
@@ -208,4 +201,4 @@ cdef void add_wide_products(
             for k in range(t + 1):
                 out[t * width + k] += sums[t * width + k]
     if has_others and sign > 0:
-        add_wide_products(out, rows, weights, -1, sums)
+        add_products(out, rows, weights, -1, sums)
