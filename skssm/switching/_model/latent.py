@@ -11,7 +11,7 @@ from skssm.switching._model.kernel.channels import Channels
 from skssm.switching._model.kernel.latent import N_LANES, LatentPass
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.stationary import by_lag, side_by_side
+from skssm.switching._model.stationary import by_lag
 from skssm.switching._model.statistics import (
     Predictions,
     Regression,
@@ -31,6 +31,12 @@ def _block_entries(n_blocks: int, size: int) -> NDArray:
     whole, places = n_blocks * size, np.arange(n_blocks * size).reshape(n_blocks, size)
     rows = np.c_[places, np.full(n_blocks, whole)]
     return (rows[:, :, None] * whole + places[:, None]).ravel()
+
+
+def _by_regime(laws: NDArray, axis: int, n_regimes: int) -> NDArray:
+    """Join the `axis` of the groups with the last one, of their lanes."""
+    groups, lanes = np.divmod(np.arange(n_regimes), N_LANES)
+    return np.moveaxis(laws[(slice(None),) * axis + (groups, ..., lanes)], 0, axis)
 
 
 class LatentInference:
@@ -71,23 +77,12 @@ class LatentInference:
         block = size if chain.differentiates else width
         n_groups, n_taped = -(-n_regimes // N_LANES), self._n_processes * width // block
         self._tape = np.empty((n_kept, n_groups, n_taped, block + 1, block, N_LANES))
-        self._pass = LatentPass(
-            chain,
-            np.ascontiguousarray(side_by_side(parameters.ar_coefs)),
-            np.ascontiguousarray(parameters.state_covariances),
-            self._n_processes,
-            sizes.n_blocks,
-            (rows.patterns.of_row, *self._reduced),
-            self._tape,
-        )
-        if carry is not None and chain.continues:
-            states = carry.states
-        else:
-            states = parameters.first_states[None]
+        reduced = rows.patterns.of_row, *self._reduced
+        self._pass = LatentPass(chain, parameters, reduced, self._tape)
+        states = carry.states if carry and chain.continues else parameters.first_states
         self._entries = _block_entries(sizes.n_blocks, size)
-        self._initial = states.reshape(len(states), n_regimes, -1).take(
-            self._entries, 2
-        )
+        flat = states.reshape(-1, n_regimes, states.shape[-1] * states.shape[-2])
+        self._initial = flat.take(self._entries, axis=2)
         self._final = np.empty((n_sequences, *self._initial.shape[1:]))
         self._pass.forward(self._initial, self._final)
 
@@ -112,10 +107,9 @@ class LatentInference:
     def predictions(self) -> Predictions:
         """Each row's law given the earlier ones, by its regime and the one before."""
         n_rows, n_regimes, dim = *self.proba.shape, self._dim
-        laws = np.empty((n_rows, n_regimes**2, dim + 1, dim))
-        self._pass.forward(self._initial, self._final, laws)
-        weights = pair_priors(self.chain)
-        laws = laws.reshape(*weights.shape, dim + 1, dim)
+        laws = np.empty((n_rows, n_regimes, self._tape.shape[1], dim + 1, dim, N_LANES))
+        self._pass.forward(self._initial, self._final, laws.ravel())
+        laws, weights = _by_regime(laws, 2, n_regimes), pair_priors(self.chain)
         noise = self.parameters.noise_covariance
         means = np.empty((*weights.shape, len(noise)))
         variances, spread = np.empty(means.shape), np.zeros((n_rows, noise.size))
@@ -149,57 +143,47 @@ class LatentInference:
             return means, covariances
         return means[:, 0], covariances[:, 0]
 
-    def _kept(self, rows: NDArray | slice) -> NDArray:
-        """Some kept Gaussians, by row, regime and process, with their means below."""
-        laws = self._tape[rows].transpose(0, 1, 5, 2, 3, 4)
-        return laws.reshape(len(laws), -1, *laws.shape[3:])[:, : len(self._design)]
-
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
         dim, regimes = self._dim, np.arange(len(self._design))
-        laws = self._kept(slice(None))[:, regimes, regimes % self._n_processes, :, :dim]
+        laws = _by_regime(self._tape, 1, len(regimes))
+        laws = laws[:, regimes, regimes % self._n_processes, :, :dim]
         loadings, inputs = self.parameters.loadings, self.rows.inputs[-len(laws) :]
         means = np.einsum("jnr,tjr->tjn", loadings, laws[:, :, -1])
         means += np.tensordot(inputs, self.parameters.input_coefs, axes=(1, 2))
         covariances = loadings @ laws[:, :, :dim] @ loadings.mT
         return means, covariances + self.parameters.noise_covariance
 
-    def _completed(
-        self, first: NDArray, second: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """The filled rows, and the missing entries' parts of two sums."""
-        filled, cross = self.rows.values, np.zeros(self._design.shape)
-        spread = np.zeros(self.parameters.noise_covariance.shape)
-        if self.rows.missing.size:
-            filled = filled.copy()
-            self._channels.complete(self.proba, first, second, filled, cross, spread)
-        return filled, cross, spread
+    def _with_inputs(self, first: NDArray) -> NDArray:
+        """Each row's weighted means of the visible state and the inputs, by regime."""
+        inputs = self.proba[:, :, None] * self.rows.inputs[:, None]
+        return np.concatenate([first, inputs], axis=2).reshape(len(first), -1)
 
     def filled(self) -> NDArray:
         """The rows, with expectations in their gaps."""
-        return self._completed(*self._pass.visible_moments())[0]
+        first, second = self._pass.visible_moments()
+        return self._channels.complete(self._with_inputs(first), second)[0]
 
     def _channel_sums(self, first: NDArray, second: NDArray) -> Regression:
         """The regression of the rows on the visible state and the inputs."""
-        rows, dim = self.rows, self._dim
-        n_regimes, n_channels, width = self._design.shape
-        states = first.reshape(len(rows), -1).T
+        rows, dim, terms = self.rows, self._dim, self._with_inputs(first)
+        n_regimes, _, width = self._design.shape
         gram = np.empty((n_regimes, width, width))
         gram[:, :dim, :dim] = second.sum(axis=0)
-        filled, cross, spread = self._completed(first, second)
-        gram[:, :dim, dim:] = (states @ rows.inputs).reshape(n_regimes, dim, -1)
+        gram[:, :, dim:] = (terms.T @ rows.inputs).reshape(n_regimes, width, -1)
         gram[:, dim:, :dim] = gram[:, :dim, dim:].mT
-        cross[:, :, :dim] += (states @ rows.zero_filled).reshape(-1, dim, n_channels).mT
-        for k, column in enumerate(rows.inputs.T, dim):
-            weights = self.proba.T if k == width - 1 else self.proba.T * column
-            gram[:, k, dim:] = weights @ rows.inputs
-            cross[:, :, k] += weights @ rows.zero_filled
-        square = filled.T @ filled + spread if rows.missing.size else rows.square
+        cross = (terms.T @ rows.zero_filled).reshape(n_regimes, width, -1).mT
+        if rows.missing.size:
+            filled, unseen, spread = self._channels.complete(terms, second)
+            cross, square = cross + unseen, filled.T @ filled + spread
+        else:
+            square = rows.square
         return Regression(gram, cross, square[None] / n_regimes, gram[:, -1, -1])
 
     def _process_sums(self, rows: NDArray) -> Regression:
         """Sum the stacked states of some rows: by regime, or else by process."""
-        weights, laws = self.proba[rows], self._kept(rows)
+        weights = self.proba[rows]
+        laws = _by_regime(self._tape[rows], 1, weights.shape[1])
         if self.parameters.kind.has_process_per_regime:  # each regime holds them all
             weights = weights.reshape(-1, 1).repeat(self._n_processes, axis=1)
         laws = laws.reshape(*weights.shape, *laws.shape[3:])
@@ -218,19 +202,18 @@ class LatentInference:
         channels = self._channel_sums(*self._pass.visible_moments())
         moments = self._lane_sums.sum(axis=-1)
         steps = np.maximum(channels.weight - first.weight, 0)
-        sum_next = moments[:, -dim:, -dim:]
+        dynamics = Regression.from_moments(moments, moments.shape[1] - dim, steps)
+        sum_next = dynamics.square
         if self.parameters.kind.has_process_per_regime:  # each runs at every step
-            steps = len(self.rows) - first.weight
+            dynamics = dynamics._replace(weight=len(self.rows) - first.weight)
             last = self._process_sums(self.rows.bounds[1:] - 1)
-            sum_next = (
-                moments[:, :dim, :dim] + (last.square - first.square)[:, :dim, :dim]
-            )
+            sum_next = (dynamics.gram + last.square - first.square)[:, :dim, :dim]
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
             channels.weight,
             np.asarray(self.chain.counts).sum(axis=0),
             sum_next,
-            Regression.from_moments(moments, moments.shape[1] - dim, steps),
+            dynamics,
             first,
             channels,
         )

@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import solve_discrete_are
 
-from skssm._utils.linalg import diagonals, floored, symmetric
+from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import check_real
+from skssm.switching._model.kernel.autoregression import lyapunov
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.stationary import (
-    companion,
-    is_stationary,
-    stationary_moments,
-)
+from skssm.switching._model.stationary import companion, is_stationary
+
+# Channels whose correlations have an eigenvalue below this, and whose one-step errors
+# nearly so, are linearly dependent up to rounding and to the floor of a fit.
+_RANK_TOLERANCE = 1e-4
 
 
 def variance_ratio(df: float | NDArray) -> float:
@@ -28,14 +29,51 @@ def with_gaussian_noise(parameters: Parameters, ratio: float = 1.0) -> Parameter
     return replace(parameters, state_covariances=noises, df=np.array(np.inf))
 
 
+def _in_null_space(correlation: NDArray, tolerance: float) -> NDArray:
+    """Which channels are, all but exactly, combinations of the others."""
+    values, vectors = np.linalg.eigh(correlation)
+    return (np.square(vectors) * (values < tolerance)[:, None]).sum(axis=2) > tolerance
+
+
 def regime_moments(
     parameters: Parameters, max_lag: int, exog: NDArray
 ) -> dict[str, NDArray]:
-    """The fields of `RegimeMoments`, with the inputs held at `exog`."""
-    intercepts = parameters.intercepts + parameters.exog_coefs @ exog
-    moments = stationary_moments(replace(parameters, intercepts=intercepts), max_lag)
+    """The fields of `RegimeMoments`, with the inputs held at `exog`.
+
+    They are NaN for a regime that is not stationary. A channel that the others
+    determine has no partial correlations either.
+    """
+    size = 24.0 * max_lag * parameters.intercepts.size
+    check_memory(size, f"The autocorrelation at {max_lag:,} lags", "Lower max_lag.")
+    stable, loadings = is_stationary(parameters.ar_coefs), parameters.loadings
+    dim = loadings.shape[2]
+    transitions = companion(parameters.ar_coefs) * stable[:, None, None]
+    lagged = lyapunov(transitions, parameters.state_covariances)[:, :, :dim]
+    covariance = symmetric(loadings @ lagged[:, :dim] @ loadings.mT)
+    covariance += parameters.noise_covariance
+    autocovariances = [diagonals(covariance).copy()]
+    for _ in range(max_lag):
+        lagged = transitions @ lagged
+        autocovariances.append(((loadings @ lagged[:, :dim]) * loadings).sum(axis=2))
+    correlation = correlations(covariance)
+    partial = -correlations(inverse(floored(correlation, 0.0)))
+    is_dependent = _in_null_space(correlation, _RANK_TOLERANCE) & _in_null_space(
+        correlations(parameters.one_step_covariances), 10 * _RANK_TOLERANCE
+    )
+    partial[is_dependent[:, None] | is_dependent[:, :, None]] = np.nan
+    on_diagonal = np.eye(loadings.shape[1], dtype=bool)
+    held = replace(parameters, intercepts=parameters.input_coefs @ np.append(exog, 1))
     with np.errstate(invalid="ignore"):
-        moments["covariance"] *= variance_ratio(parameters.df)
+        covariance *= variance_ratio(parameters.df)
+    moments = {
+        "mean": parameters.kind.regime_means(held),
+        "covariance": covariance,
+        "correlation": np.where(on_diagonal, 1, correlation.clip(-1, 1)),
+        "partial_correlation": np.where(on_diagonal, 1, partial.clip(-1, 1)),
+        "autocorrelation": np.stack(autocovariances / autocovariances[0], axis=1),
+    }
+    for array in moments.values():
+        array[~stable] = np.nan
     return moments
 
 

@@ -7,10 +7,8 @@ from numpy.typing import NDArray
 from scipy.linalg import eig
 from scipy.linalg.lapack import dgeev
 
-from skssm._utils.linalg import correlations, diagonals, floored, inverse, symmetric
-from skssm._utils.memory import check_memory
+from skssm._utils.linalg import diagonals, inverse, symmetric
 from skssm.switching._model.kernel.autoregression import lyapunov
-from skssm.switching._model.parameters import Parameters
 
 # Beyond this spectral radius the stationary law is too wide to compute with.
 WIDEST_RADIUS = 1 - 1e-6
@@ -18,9 +16,6 @@ WIDEST_RADIUS = 1 - 1e-6
 # rows' updates would lose the noise in rounding.
 _DIFFUSE_RATIO = 1e4
 _UNSEEN_SHARE = 1e-3  # of the loadings' size, for a state that no channel shows
-# Channels whose correlations have an eigenvalue below this, and whose one-step errors
-# nearly so, are linearly dependent up to rounding and to the floor of a fit.
-_RANK_TOLERANCE = 1e-4
 
 
 def side_by_side(ar_coefs: NDArray) -> NDArray:
@@ -140,45 +135,3 @@ def stationary_means(ar_coefs: NDArray, intercepts: NDArray) -> NDArray:
     levels = np.eye(intercepts.shape[1]) - ar_coefs[stable].sum(axis=1)
     means[stable] = np.linalg.solve(levels, intercepts[stable, :, None])[:, :, 0]
     return means
-
-
-def _in_null_space(correlation: NDArray, tolerance: float) -> NDArray:
-    """Which channels are, all but exactly, combinations of the others."""
-    values, vectors = np.linalg.eigh(correlation)
-    return (np.square(vectors) * (values < tolerance)[:, None]).sum(axis=2) > tolerance
-
-
-def stationary_moments(parameters: Parameters, max_lag: int) -> dict[str, NDArray]:
-    """The fields of `RegimeMoments`; NaN for a regime that is not stationary.
-
-    A channel that the others determine has no partial correlations either.
-    """
-    size = 24.0 * max_lag * parameters.intercepts.size
-    check_memory(size, f"The autocorrelation at {max_lag:,} lags", "Lower max_lag.")
-    stable, loadings = is_stationary(parameters.ar_coefs), parameters.loadings
-    dim = loadings.shape[2]
-    transitions = companion(parameters.ar_coefs) * stable[:, None, None]
-    lagged = lyapunov(transitions, parameters.state_covariances)[:, :, :dim]
-    covariance = symmetric(loadings @ lagged[:, :dim] @ loadings.mT)
-    covariance += parameters.noise_covariance
-    autocovariances = [diagonals(covariance)]
-    for _ in range(max_lag):
-        lagged = transitions @ lagged
-        autocovariances.append(((loadings @ lagged[:, :dim]) * loadings).sum(axis=2))
-    correlation = correlations(covariance)
-    partial = -correlations(inverse(floored(correlation, 0.0)))
-    is_dependent = _in_null_space(correlation, _RANK_TOLERANCE) & _in_null_space(
-        correlations(parameters.one_step_covariances), 10 * _RANK_TOLERANCE
-    )
-    partial[is_dependent[:, None] | is_dependent[:, :, None]] = np.nan
-    on_diagonal = np.eye(loadings.shape[1], dtype=bool)
-    moments = {
-        "mean": parameters.kind.regime_means(parameters),
-        "covariance": covariance,
-        "correlation": np.where(on_diagonal, 1, correlation.clip(-1, 1)),
-        "partial_correlation": np.where(on_diagonal, 1, partial.clip(-1, 1)),
-        "autocorrelation": np.stack(autocovariances / autocovariances[0], axis=1),
-    }
-    for array in moments.values():
-        array[~stable] = np.nan
-    return moments

@@ -4,11 +4,11 @@ A row's window is (its inputs, the oldest lag, ..., the newest lag, the row itse
 """
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import digamma, gammaln
+from scipy.special import digamma
 
 from skssm._utils.linalg import diagonals
 from skssm.switching._model.kernel.autoregression import Densities, Gaps, Windows
@@ -64,15 +64,6 @@ def lag_regression(moments: NDArray, order: int, n_inputs: int) -> Regression:
     return Regression.from_moments(arranged, n_regressors, weight)
 
 
-@lru_cache(maxsize=16)
-def _log_peaks(df: float, n_channels: int) -> NDArray:
-    """A standard residual's log density at zero, in each number of dimensions."""
-    halves = np.arange(n_channels + 1) / 2
-    if df == np.inf:
-        return halves * -np.log(2 * np.pi)
-    return gammaln(df / 2 + halves) - gammaln(df / 2) - halves * np.log(df * np.pi)
-
-
 class VarInference:
     """The filter, run on construction, which keeps the last `n_kept` rows' gaps.
 
@@ -102,13 +93,13 @@ class VarInference:
     def _prepare(self) -> Gaps | None:
         """Put the log densities in the chain. Return what filters the gaps, if any."""
         rows, parameters, carry = self.rows, self.parameters, self._carry
-        n_channels, df = rows.values.shape[1], float(parameters.df)
+        n_channels = rows.values.shape[1]
         lags = carry and for_each(carry.lags[:, :, :n_channels], len(rows.bounds) - 1)
         inputs, self._coefs = self._equations()
         self._windows = Windows(
             rows.values, inputs, rows.bounds, self._order, lags, not rows.missing.size
         )
-        noise = parameters.state_covariances, df, _log_peaks(df, n_channels)
+        noise = parameters.state_covariances, float(parameters.df)
         self._law = Densities(self.chain, self._windows, self._coefs, *noise)
         self._whiteners = np.asarray(self._law.whiteners)
         self._rounded = self._rounded_whiteners()
@@ -282,8 +273,7 @@ class VarInference:
         means, variances = (
             x[:, :, None].repeat(priors.shape[2], axis=2) for x in (means, variances)
         )
-        spread = np.zeros(noise.shape)
-        self._gaps.predict(self._coefs, priors, means, variances, spread)
+        spread = self._gaps.predict(self._coefs, priors, means, variances)
         means, variances = (
             x.reshape(len(x), -1, x.shape[3]) for x in (means, variances)
         )

@@ -22,13 +22,7 @@ class Densities:
     whiteners: NDArray
     df_gradient: float
     def __init__(
-        self,
-        chain: Chain,
-        windows: Windows,
-        coefs: NDArray,
-        covariances: NDArray,
-        df: float,
-        peaks: NDArray,
+        self, chain: Chain, windows: Windows, coefs: NDArray, noises: NDArray, df: float
     ) -> None: ...
     def compute(self, rounded: NDArray | None = None) -> None: ...
     def weigh_complete(self) -> tuple[NDArray, NDArray]: ...
@@ -50,13 +44,8 @@ class Gaps:
         self, rows: NDArray, weights: NDArray, means: NDArray, spreads: NDArray | None
     ) -> None: ...
     def predict(
-        self,
-        coefs: NDArray,
-        priors: NDArray,
-        means: NDArray,
-        variances: NDArray,
-        covariances: NDArray,
-    ) -> None: ...
+        self, coefs: NDArray, priors: NDArray, means: NDArray, variances: NDArray
+    ) -> NDArray: ...
 
 def autoregress(coefs: NDArray, regimes: NDArray, series: NDArray) -> None: ...
 def lyapunov(transitions: NDArray, noises: NDArray) -> NDArray: ...

@@ -32,7 +32,6 @@ cdef class Chain:
     cdef void step_pairs(self, Py_ssize_t t, double* pairs) noexcept nogil
     cdef int filter_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil
     cdef int smooth_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil
-    cdef void retreat(self, Py_ssize_t t) noexcept nogil
-    cdef void reverse(
-        self, Py_ssize_t t, bint first, const double* by_weight
+    cdef void retreat(
+        self, Py_ssize_t t, bint first=*, const double* by_weight=*
     ) noexcept nogil

@@ -117,7 +117,7 @@ cdef class Chain:
     - "decode", in which only the best source of each state survives (Viterbi).
     - "expect", which also counts the moves. Only the sum of `log_likelihoods` is
       right, which is faster.
-    - "differentiate", like "expect", but going back from `step_pairs` by `reverse`.
+    - "differentiate", like "expect", but `retreat` takes derivatives back.
 
     Densities are raised to the power ``1 / temperature``, so that a switch needs that
     many times the evidence. `log_likelihoods` are multiplied by the temperature
@@ -211,40 +211,38 @@ cdef class Chain:
             stop -= self.block
         return 0
 
-    cdef void retreat(self, Py_ssize_t t) noexcept nogil:
-        """Smooth row t - 1 from row t, and set `pairs`, `shares` and `damping`."""
-        cdef Py_ssize_t i, r, count = self.n_regimes
-        cdef double* earlier = &self.proba[t - 1, 0]
+    cdef void retreat(
+        self, Py_ssize_t t, bint first=False, const double* by_weight=NULL
+    ) noexcept nogil:
+        """Set row t's `pairs`. Unless it is the `first`, smooth row t - 1 from them.
+
+        ``by_weight[j, i]`` is the derivative by the weight that `step_pairs` gave
+        source i of state j. `pairs` and `proba` then become the derivatives by the log
+        densities, which are the smoothed probabilities if `by_weight` is all zero.
+        """
+        cdef Py_ssize_t i, r, size = self.size, count = self.n_regimes
         cdef double* shares = self.shares
+        cdef double total, doubt
+        set_pairs(self, t, by_weight)
+        if first:
+            return
+        cdef double* earlier = &self.proba[t - 1, 0]
         # Vanishes when the path is certain, where the smoother is exact.
-        cdef double doubt = 1 - largest(earlier, self.size) * largest(
-            &self.proba[t, 0], self.size
-        )
+        doubt = 1 - largest(earlier, size) * largest(earlier + size, size)
         self.damping = 0.01 * doubt if self.lookahead and doubt > 0 else 0
-        set_pairs(self, t, NULL)
         memcpy(shares, self.pairs, self.size * count * sizeof(double))
         if self.beta != 1:
             for i in range(self.size * count):
                 shares[i] = self.beta * log(shares[i]) if shares[i] > 0 else -INFINITY
             normalize(shares, self.size * count)
-        count_pairs(self, t, shares)
         for i in range(self.size):
-            for r in range(count if earlier[i] > 0 else 0):
-                shares[i * count + r] /= earlier[i]
-            earlier[i] = min(earlier[i], self.ceiling)
-
-    cdef void reverse(
-        self, Py_ssize_t t, bint first, const double* by_weight
-    ) noexcept nogil:
-        """Step the log-likelihood's derivatives back over row t, like `retreat`.
-
-        ``by_weight[j, i]`` is the derivative by the weight that `step_pairs` gave
-        source i of state j. `pairs` and `proba` become the derivatives by the log
-        densities, which are the smoothed probabilities if `by_weight` is all zero.
-        """
-        set_pairs(self, t, by_weight)
-        if not first:
-            count_pairs(self, t, self.pairs)
+            total = 0
+            for r in range(count):
+                total += shares[r]
+                self.counts[t if self.varies else 0, self.regimes[i], r] += shares[r]
+            for r in range(count if total > 0 and not self.differentiates else 0):
+                shares[r] /= total
+            earlier[i], shares = min(total, self.ceiling), shares + count
 
     def forward(self):
         """Filter every sequence by the log densities in `proba`."""
@@ -531,18 +529,6 @@ cdef void set_pairs(Chain c, Py_ssize_t t, const double* by_weight) noexcept nog
             c.pairs[(source + i) * count + c.regimes[j]] = origins[i] * (
                 c.proba[t, j] + excess
             )
-
-
-cdef inline void count_pairs(Chain c, Py_ssize_t t, const double* pairs) noexcept nogil:
-    """Add the pairs to `counts`, and make their margins row t - 1's probabilities."""
-    cdef Py_ssize_t i, r, count = c.n_regimes
-    cdef double total
-    for i in range(c.size):
-        total = 0
-        for r in range(count):
-            total += pairs[i * count + r]
-            c.counts[t if c.varies else 0, c.regimes[i], r] += pairs[i * count + r]
-        c.proba[t - 1, i] = total
 
 
 def stationary_distributions(transmats):

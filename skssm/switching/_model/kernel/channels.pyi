@@ -12,12 +12,4 @@ class Channels:
         noise: NDArray,
     ) -> None: ...
     def reduce(self, roots: NDArray, scores: NDArray, offsets: NDArray) -> None: ...
-    def complete(
-        self,
-        weights: NDArray,
-        first: NDArray,
-        second: NDArray,
-        filled: NDArray,
-        cross: NDArray,
-        spread: NDArray,
-    ) -> None: ...
+    def complete(self, first: NDArray, second: NDArray) -> tuple[NDArray, ...]: ...

@@ -234,19 +234,18 @@ cdef class Channels:
         )
         return scores
 
-    def complete(
-        self, const double[:, ::1] weights, const double[:, :, ::1] first,
-        double[:, :, :, ::1] second, double[:, ::1] filled, double[:, :, ::1] cross,
-        double[:, ::1] spread,
-    ):
-        """Write each missing entry's expectation into `filled`.
+    def complete(self, const double[:, ::1] first, double[:, :, :, ::1] second):
+        """Return the rows with expectations in their gaps, and those gaps' two sums.
 
-        The state has the weighted moments of `LatentPass.visible_moments`, of which
-        `second` is used up. Each regime's `cross` gains the missing entries' part of
-        E[y (x, z)'], and `spread` their covariance.
+        `first` has each row's weighted mean of v = (x, z), for each regime in turn.
+        `second`, from `LatentPass.visible_moments`, is used up. The sums are each
+        regime's E[y v'], and the covariance of y.
         """
-        cdef Py_ssize_t a, b, j, k, m, t, count, dim = self.dim, width = self.width
-        cdef Py_ssize_t start = len(weights) - np.count_nonzero(self.pattern_of_row)
+        cdef double[:, ::1] filled = np.array(self.values)
+        cdef double[:, :, ::1] cross = np.zeros((self.n_regimes, self.n, self.width))
+        cdef double[:, ::1] spread = np.zeros((self.n, self.n))
+        cdef Py_ssize_t a, b, j, k, m, count
+        cdef Py_ssize_t start = len(first) - np.count_nonzero(self.pattern_of_row)
         start -= start % CHUNK  # of the first chunk with gaps
         cdef Matrix terms, means, covariance
         with nogil:
@@ -255,14 +254,7 @@ cdef class Channels:
                 terms = matrix(self.scratch, count, self.effects.columns)
                 means = after(terms, m, count)
                 covariance = after(means, m, m)
-                for k in range(count):
-                    t = self.rows[start + k]
-                    for j in range(self.n_regimes):
-                        for a in range(width):
-                            at(terms, k, j * width + a)[0] = (
-                                first[t, j, a] if a < dim
-                                else weights[t, j] * self.inputs[t, a - dim]
-                            )
+                take(terms, matrix(&first[0, 0], 0, terms.columns), &self.rows[start])
                 self.complete_run(
                     start % CHUNK, terms, &second[self.pattern, 0, 0, 0],
                     means, covariance, &cross[0, 0, 0],
@@ -274,15 +266,13 @@ cdef class Channels:
                     for b in range(m):
                         spread[j, self.missing[b]] += at(covariance, a, b)[0]
                 start += count
+        return np.asarray(filled), np.asarray(cross), np.asarray(spread)
 
     cdef void complete_run(
         self, Py_ssize_t slot, Matrix terms, double* second, Matrix means,
         Matrix covariance, double* cross,
     ) noexcept nogil:
-        """Given v = (x, z), y_m is K_mm^-1 (K ([C, D] v - y))_m + N(0, K_mm^-1).
-
-        `terms` has each row's weighted mean of v, for each regime in turn.
-        """
+        """Given v, y_m is K_mm^-1 (K ([C, D] v - y))_m + N(0, K_mm^-1)."""
         cdef Py_ssize_t a, j, m = means.rows, dim = self.dim, width = self.width
         cdef Matrix inputs = transposed(rows_of(self.chunk_inputs, slot, terms.rows))
         cdef Matrix moments = after(covariance, width, width), own, slopes

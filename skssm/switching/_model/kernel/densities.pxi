@@ -9,7 +9,7 @@ cdef enum:
 cdef class Densities:
     """In state j, a row is ``coefs[j]`` times the rest of its window, plus noise.
 
-    `covariances` has that of each regime. ``whiteners[j] @ window`` is a standard
+    `noises` has each regime's covariance. ``whiteners[j] @ window`` is a standard
     residual: Student's t, or normal if `df` is infinite. ``peaks[n]`` is its log
     density at zero in n dimensions.
 
@@ -23,10 +23,10 @@ cdef class Densities:
     cdef double[:, ::1] weights
     cdef double[::1] occupancy
     cdef readonly double df_gradient
-    cdef const double[::1] peaks
     cdef double[:, ::1] distances  # the squared residuals, until they are weighed
     cdef list memory
     cdef Matrix stacked  # the whiteners, one below the other
+    cdef double* peaks
     cdef double* log_scales
     cdef double* levels  # a diagonal whitener without lags and inputs is just these two
     cdef double* scales
@@ -35,26 +35,29 @@ cdef class Densities:
     cdef bint is_heavy, is_diagonal
     cdef double df
 
-    def __init__(self, Chain chain, Windows windows, coefs, covariances, df, peaks):
-        cdef Py_ssize_t size = chain.size, n = windows.n_channels, width = windows.width
+    def __init__(self, Chain chain, Windows windows, coefs, noises, double df):
+        cdef Py_ssize_t k, size = chain.size
+        cdef Py_ssize_t n = windows.n_channels, width = windows.width
         self.chain, self.windows, self.n = chain, windows, n
-        self.df, self.is_heavy, self.peaks = df, df < INFINITY, peaks
+        self.df, self.is_heavy = df, df < INFINITY
         self.block_size = windows.block_size(size + width + size * n)
         self.memory = memory = []
-        self.log_scales = reserve(memory, size)
+        self.log_scales, self.peaks = reserve(memory, size), reserve(memory, n + 1)
+        for k in range(n + 1):
+            self.peaks[k] = -0.5 * k * log(M_PI * (df if self.is_heavy else 2))
+            if self.is_heavy:
+                self.peaks[k] += lgamma((df + k) / 2) - lgamma(df / 2)
         self.levels, self.scales = reserve(memory, size * n), reserve(memory, size * n)
         self.scratch = reserve(memory, self.block_size * (2 * width + size * n))
         self.whiteners = np.zeros((size, n, width))
         self.stacked = matrix(&self.whiteners[0, 0, 0], size * n, width)
-        self.whiten(coefs, covariances)
+        self.whiten(coefs, noises)
         self.occupancy = None
         if self.is_heavy and chain.sums_only:
             self.weights, self.distances = np.zeros((2, windows.n_rows, size))
             self.occupancy = np.zeros(size)
 
-    cdef void whiten(
-        self, const double[:, :, :] coefs, const double[:, :, :] covariances
-    ):
+    cdef void whiten(self, const double[:, :, :] coefs, const double[:, :, :] noises):
         cdef Py_ssize_t j, a, b, n = self.n, start = coefs.shape[2]
         cdef Matrix factor = matrix(reserve(self.memory, n * n), n, n), out
         self.is_diagonal = start == 1 and n >= DIAGONAL_FROM
@@ -62,7 +65,7 @@ cdef class Densities:
             out = rows_of(self.stacked, j * n, n)
             for a in range(n):
                 for b in range(a + 1):
-                    at(factor, a, b)[0] = covariances[self.chain.regimes[j], a, b]
+                    at(factor, a, b)[0] = noises[self.chain.regimes[j], a, b]
                     self.is_diagonal &= a == b or at(factor, a, b)[0] == 0
                 for b in range(start):
                     at(out, a, b)[0] = -coefs[j, a, b]

@@ -54,7 +54,7 @@ cdef class Gaps:
         self.messages = new_matrix(memory, n_states, room)
         self.roots = new_matrix(memory, n_states, room)
         self.parts = new_matrix(memory, n_states * self.count, room)
-        self.scratch = new_matrix(memory, 9, room)
+        self.scratch = new_matrix(memory, 4, room)
         self.window = new_matrix(memory, 1, width)
         self.residuals = new_matrix(memory, 1, n_states * self.n)
         self.residual = reserve(memory, self.n)
@@ -107,6 +107,9 @@ cdef class Gaps:
         """Load row t's window. The next row has its later entries as the old ones."""
         cdef Py_ssize_t k, count = 0, width = self.windows.width
         self.t, self.is_first = t, t == self.windows.seek(t)
+        if self.windows.sizes[t] <= 0:
+            self.size = self.n_old = self.n_later = 0
+            return 0
         self.windows.load(t, self.window)
         for k in range(width):  # gaps fall at random, so a branch would be slow
             self.positions[count] = k
@@ -290,8 +293,7 @@ cdef class Gaps:
     cdef void smooth(self, bint is_start) noexcept nogil:
         """Smooth the selected window, and pass its old entries on in `messages`."""
         cdef Py_ssize_t i, j, count = self.count
-        if not is_start:
-            self.chain.retreat(self.t)
+        self.chain.retreat(self.t, is_start)
         # Tempering can raise a negligible probability.
         self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0, False)
         for j in range(self.chain.size):
@@ -304,8 +306,9 @@ cdef class Gaps:
             )
 
     cdef void smooth_state(self, Py_ssize_t j) noexcept nogil:
-        cdef Py_ssize_t pair, first = j * self.count
+        cdef Py_ssize_t pair, first = j * self.count, later = self.n_later
         cdef Gaussian part, state = self.stored(self.t, j)
+        cdef Gaussian filtered = held(self.scratch, 0, self.size)
         cdef double weight = 0, total = 0, proba = self.chain.proba[self.t, j]
         for pair in range(first, first + self.count):
             part = held(self.parts, pair, self.size)
@@ -317,9 +320,12 @@ cdef class Gaps:
                 self.t, j, self.pairs[pair] * proba, self.distances[pair], self.n_seen
             )
             if self.has_later:
-                smooth_window(
-                    part, held(self.messages, j, self.n_later), self.chain.damping,
-                    self.scratch.data,
+                copy(filtered, part)
+                revise(
+                    part, filtered, marginal(filtered, self.size - later, later),
+                    rows_of(filtered.covariance, self.size - later, later),
+                    held(self.messages, j, later), self.chain.damping,
+                    at(self.scratch, 1, 0),
                 )
         if total > 0:
             for pair in range(first, first + self.count):
@@ -376,7 +382,7 @@ cdef class Gaps:
                 if self.pairs[pair] != 0:
                     set_difference(deviation, part.mean, self.stored(self.t, j).mean)
                     by_weight[pair] = by_weight_of(total, deviation, part.covariance)
-        self.chain.reverse(self.t, is_start, by_weight)
+        self.chain.retreat(self.t, is_start, by_weight)
         for pair in range(self.chain.size * count):
             if self.pairs[pair] != 0:
                 if pair // count != loaded:
@@ -439,8 +445,6 @@ cdef class Gaps:
         """Write each sequence's Gaussians over the gaps in its last `order` rows."""
         cdef Py_ssize_t sequence, j, later
         for sequence in range(out.shape[0]):
-            if self.windows.sizes[self.chain.ends[sequence] - 1] <= 0:
-                continue
             self.select(self.chain.ends[sequence] - 1)
             later = self.n_later
             for j in range(self.chain.size if later else 0):
@@ -468,8 +472,6 @@ cdef class Gaps:
                 if home >= self.chain.ends[self.windows.sequence]:
                     continue
                 if home > rows[k] and not self.chain.smoothing:
-                    continue
-                if self.windows.sizes[home] == 0:
                     continue
                 self.select(home)
                 start = self.windows.width - (home - rows[k] + 1) * self.n
@@ -499,19 +501,17 @@ cdef class Gaps:
     def predict(
         self, const double[:, :, ::1] coefs, const double[:, :, ::1] priors,
         double[:, :, :, ::1] means, double[:, :, :, ::1] variances,
-        double[:, :, ::1] covariances,
     ):
         """Add the missing lags' part to the predictions ``coefs[j] @ window``.
 
-        `priors`, `means` and `variances` are indexed by row, state and source, and
-        `covariances` sums over the last two.
+        `priors`, `means` and `variances` are indexed by row, state and source. Returns
+        that part's covariances, summed over the last two.
         """
         cdef Py_ssize_t t, i, j, a, k, n = self.n
         cdef Gaussian lags
         cdef Matrix slopes, half, spread
+        cdef double[:, :, ::1] covariances = np.zeros((self.windows.n_rows, n, n))
         for t in range(self.windows.n_rows):
-            if self.windows.sizes[t] <= 0:
-                continue
             self.select(t)
             lags = held(self.scratch, 0, self.n_old)
             slopes = matrix(self.slopes, self.n_old, n)
@@ -530,58 +530,12 @@ cdef class Gaps:
                         variances[t, j, i, k] += row_times_column(
                             transposed(slopes), k, half, k, 0
                         )
+        return np.asarray(covariances)
 
 
 cdef inline Gaussian held(Matrix stack, Py_ssize_t k, Py_ssize_t size) noexcept nogil:
     """The Gaussian in a row of `stack`."""
     return gaussian(at(stack, k, 0), size)
-
-
-cdef inline bint substitute(
-    Gaussian law, Gaussian later, double* scratch
-) noexcept nogil:
-    """Give the last entries their `later` law; return False if theirs is singular.
-
-    This is `revise` without damping, at less cost: the last entries' gain is the
-    identity, and only the first ones need a regression.
-    """
-    cdef Py_ssize_t i, size = later.mean.columns, count = law.mean.columns - size
-    cdef Gaussian first = marginal(law, 0, count), last = marginal(law, count, size)
-    cdef Matrix below = columns_of(rows_of(law.covariance, count, size), 0, count)
-    cdef Matrix above = columns_of(rows_of(law.covariance, 0, count), count, size)
-    cdef Matrix factor = matrix(scratch, size, size)
-    cdef Matrix gain = matrix(scratch + size * size, size, count)
-    if count:
-        assign(factor, last.covariance)
-        cholesky(factor)
-        for i in range(size):
-            if at(factor, i, i)[0] == 0:
-                return False
-        assign(gain, below)
-        solve(factor, gain)
-        add(last.mean, -1, later.mean)
-        add_product(first.mean, -1, last.mean, gain)
-        set_product(below, later.covariance, gain)
-        add(above, -1, transposed(below))
-        add_product(first.covariance, -1, above, gain)
-        assign(above, transposed(below))
-    copy(last, later)
-    return True
-
-
-cdef inline void smooth_window(
-    Gaussian out, Gaussian later, double damping, double* scratch
-) noexcept nogil:
-    """Revise a window's Gaussian by the smoothed law of its last entries."""
-    cdef Py_ssize_t size = later.mean.columns, start = out.mean.columns - size
-    cdef Gaussian earlier = gaussian(scratch, start + size)
-    copy(earlier, out)
-    scratch = earlier.mean.data + start + size
-    if not substitute(out, later, scratch) or widened(out, earlier, damping) != 0:
-        revise(
-            out, earlier, marginal(earlier, start, size),
-            rows_of(earlier.covariance, start, size), later, damping, scratch,
-        )
 
 
 cdef enum:

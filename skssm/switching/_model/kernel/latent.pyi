@@ -1,19 +1,13 @@
 from numpy.typing import NDArray
 
 from skssm.switching._model.kernel.chain import Chain
+from skssm.switching._model.parameters import Parameters
 
 N_LANES: int
 
 class LatentPass:
     def __init__(
-        self,
-        chain: Chain,
-        coefs: NDArray,
-        noises: NDArray,
-        n_processes: int,
-        n_blocks: int,
-        reduced: tuple[NDArray, ...],
-        tape: NDArray,
+        self, chain: Chain, parameters: Parameters, reduced: tuple, tape: NDArray
     ) -> None: ...
     def forward(
         self, initial: NDArray, final: NDArray, predictions: NDArray | None = None

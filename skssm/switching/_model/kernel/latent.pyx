@@ -12,6 +12,8 @@ from skssm.switching._model.kernel.chain cimport Chain
 
 import numpy as np
 
+from skssm.switching._model.stationary import side_by_side
+
 include "lanes.pxi"
 include "gaussian.pxi"
 
@@ -89,16 +91,15 @@ cdef class LatentPass:
     cdef double* mean_by_weights
     cdef double work, row_work
 
-    def __init__(
-        self, Chain chain, const double[:, :, ::1] coefs,
-        const double[:, :, ::1] noises, n_processes, n_blocks, reduced, tape,
-    ):
+    def __init__(self, Chain chain, parameters, reduced, tape):
+        cdef const double[:, :, ::1] noises = parameters.state_covariances.copy()
+        cdef const double[:, :, ::1] coefs = side_by_side(parameters.ar_coefs).copy()
         cdef Py_ssize_t count = coefs.shape[0], dim = coefs.shape[1]
-        self.chain, self.tape = chain, tape
+        self.chain, self.tape, self.n_blocks = chain, tape, parameters.sizes.n_blocks
         self.pattern_of_row, self.roots, self.scores, self.offsets = reduced
-        self.shape = Shape(dim, coefs.shape[2], n_processes // n_blocks)
+        n_processes = parameters.sizes.n_processes // self.n_blocks
+        self.shape = Shape(dim, coefs.shape[2], n_processes)
         self.n_regimes, self.n_groups = count, self.tape.shape[1]
-        self.n_blocks = n_blocks
         self.n_priors = count if self.shape.n_processes == 1 else 1
         cdef Py_ssize_t size = size_of(self.shape), room = room_of(size + 1)
         cdef Py_ssize_t n_pairs = count * self.n_groups
@@ -119,16 +120,15 @@ cdef class LatentPass:
         spread(self.noises, &noises[0, 0, 0], 1, count * dim * dim)
         self.row_work = count * count * (200 + room * self.shape.width)
 
-    def forward(
-        self, initial, double[:, :, ::1] final, double[:, :, :, ::1] predictions=None
-    ):
+    def forward(self, initial, double[:, :, ::1] final, double[::1] predictions=None):
         """Filter from each sequence's `initial` Gaussians to its `final` ones.
 
         They are those of the first row, or of the row before if the chain continues;
         one set may serve all sequences. `predictions` receives the visible state's
-        Gaussian before each row, by [j, i].
+        Gaussian before each row, by row, later regime and group.
         """
         cdef Py_ssize_t sequence, t, j, a
+        cdef real* out = NULL if predictions is None else <real*> &predictions[0]
         self.initial = initial
         with nogil:
             for sequence in range(self.chain.firsts.shape[0]):
@@ -142,8 +142,8 @@ cdef class LatentPass:
                     load_priors(self)
                 for t in range(self.chain.first, self.chain.ends[sequence]):
                     step_unrolled(self, t, self.chain.is_fresh(t), True)
-                    if predictions is not None:
-                        save_predictions(self, &predictions[t, 0, 0, 0])
+                    if out:
+                        out = save_predictions(self, out)
                     poll(&self.work, self.row_work)
                 self.chain.end(sequence)
                 for j in range(self.n_regimes):
@@ -193,7 +193,7 @@ cdef class LatentPass:
                     if t == first:
                         load_priors(self)
                     step_unrolled(self, t, t == first, False)
-                    self.chain.reverse(t, t == first, self.pairs)
+                    self.chain.retreat(t, t == first, self.pairs)
                     poll(&self.work, self.row_work)
         return results
 

@@ -252,16 +252,12 @@ cdef inline void filter_row(
                 copy(on_tape(p, slot, group, k, s.width), state)
 
 
-cdef void save_predictions(LatentPass p, double* out) noexcept nogil:
-    """Write the visible part of the row's priors, by later and earlier regime."""
-    cdef Py_ssize_t i, j, a, b, dim = p.shape.dim
-    cdef Gaussian prior
+cdef real* save_predictions(LatentPass p, real* out) noexcept nogil:
+    """Write the visible parts of the row's priors; return where they end."""
+    cdef Py_ssize_t j, group, dim = p.shape.dim
     for j in range(p.n_regimes):
-        for i in range(p.n_regimes):
-            prior = prior_of(p, p.shape, j, i // LANES)
-            prior = marginal(prior, visible_start(p.shape, j), dim)
-            for a in range(dim):
-                out[dim * dim + a] = lane(prior.mean.data + a, i % LANES)[0]
-                for b in range(dim):
-                    out[a * dim + b] = lane(at(prior.covariance, a, b), i % LANES)[0]
+        for group in range(p.n_groups):
+            prior = prior_of(p, p.shape, j, group)
+            copy(gaussian(out, dim), marginal(prior, visible_start(p.shape, j), dim))
             out += room_of(dim)
+    return out

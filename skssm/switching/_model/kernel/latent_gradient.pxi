@@ -16,7 +16,7 @@ cdef inline void reverse_predict(
 ) noexcept nogil:
     """Pass a prediction's `gradient` to the equations, and add the state's to `out`."""
     cdef Py_ssize_t k, j, start, dim = s.dim, width = s.width, size = size_of(s)
-    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1), sums, by_coefs
+    cdef Matrix half = matrix(scratch(p, s, 3), size, size + 1), sums
     cdef Matrix both = transposed(rows_of(gradient.covariance, 0, size + 1))
     clear(half)
     for k in range(s.n_processes):
@@ -37,7 +37,8 @@ cdef inline void reverse_predict(
             transposed(columns_of(gradient.mean, start, dim)),
             columns_of(state.mean, start, width),
         )
-        add(columns_of(sums, size, dim), splat(1), marginal(gradient, start, dim).covariance)
+        by_noise = marginal(gradient, start, dim).covariance
+        add(columns_of(sums, size, dim), splat(1), by_noise)
         propagate_back(  # the blocks of the lower half
             columns_of(rows_of(out.covariance, start, width), 0, start + width),
             coefs_of(p, s, j),

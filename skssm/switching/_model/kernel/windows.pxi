@@ -111,7 +111,8 @@ cdef class Windows:
         """
         cdef Py_ssize_t j, start = 0, width = self.width, n_sums = weights.shape[1]
         cdef Py_ssize_t size = self.block_size(2 * width), n_pairs = 0
-        cdef Py_ssize_t n_full = self.n_inputs if is_diagonal and not self.order else width
+        is_diagonal &= not self.order
+        cdef Py_ssize_t n_full = self.n_inputs if is_diagonal else width
         cdef double[:, :, ::1] out = np.zeros((n_sums, width, width))
         if n_full < width or width <= NARROW:
             n_pairs = (n_full + 1) * width
@@ -119,7 +120,7 @@ cdef class Windows:
             (2 * size + width) * width + n_pairs * (size + n_sums)
         )
         cdef double* rest = &scratch[size * width]
-        cdef Matrix block, shares
+        cdef Matrix block, shares, column
         cdef double work = 0
         with nogil:
             while start < self.n_rows:
@@ -128,11 +129,11 @@ cdef class Windows:
                 if n_pairs:
                     add_few_products(&out[0, 0, 0], block, shares, n_full, rest)
                 for j in range(0 if n_pairs else n_sums):
-                    shares = Matrix(<double*> &weights[start, j], block.rows, 1, n_sums, 1)
+                    column = columns_of(shares, j, 1)
                     if is_rounded:
-                        add_products(&out[j, 0, 0], block, shares, 1, <float*> rest)
+                        add_products(&out[j, 0, 0], block, column, 1, <float*> rest)
                     else:
-                        add_products(&out[j, 0, 0], block, shares, 1, rest)
+                        add_products(&out[j, 0, 0], block, column, 1, rest)
                 start += size
                 poll(&work, <double> size * n_sums * width * n_full)
             for j in range(n_sums):
@@ -158,8 +159,8 @@ cdef void add_few_products(
         for b in range(a + 1):
             if b < n_full or b == a:
                 for t in range(rows.rows):
-                    at(products, products.rows, t)[0] = at(rows, t, a)[0] * at(rows, t, b)[0]
-                products.rows += 1
+                    scratch[t] = at(rows, t, a)[0] * at(rows, t, b)[0]
+                products.rows, scratch = products.rows + 1, scratch + rows.rows
     sums = after(products, products.rows, weights.columns)
     set_product(sums, products, weights)
     for a in range(width):
