@@ -44,11 +44,7 @@ from skssm.frontier._model.sample import ROLES, Encoded, Sample, make_sample
 from skssm.frontier._results.diagnostics import ResidualWarning, residual_notes
 from skssm.frontier._results.intervals import efficiency_interval
 from skssm.frontier._results.predictions import COMPONENTS, Ensemble
-from skssm.frontier._results.tables import (
-    name_estimates,
-    omitted_estimates,
-    reported_columns,
-)
+from skssm.frontier._results.tables import Reported, name_estimates, reported_columns
 
 # The stems of the attributes that hold each role's coefficients and their names.
 _STEMS = {role: role.removesuffix("s") for role in ROLES}
@@ -311,10 +307,8 @@ class BaseFrontier(
         rows = self._rows(X)
         effects: dict[str, NDArray] = {}
         for role, values in self._mixture().marginal_effects(rows).items():
-            for name, column in zip(
-                term_names(self.design_, role), values.T, strict=True
-            ):
-                effects[name] = effects.get(name, 0) + column
+            for j, name in enumerate(term_names(self.design_, role)):
+                effects[name] = effects.get(name, 0) + values[:, j]
         if not effects:
             raise ValueError(
                 "marginal_effects needs a model with `determinants` or "
@@ -445,7 +439,8 @@ class BaseFrontier(
             rows, target, sign, intercept, fitted["panel"], weights, is_serial
         )
         estimable.check_structure(sample, fitted, errors)
-        self.design_ = describe(design, rows, sample, target)
+        describe(design, rows, sample, target)
+        self.design_ = design
         self.n_samples_, self.n_observations_ = len(frame), sample.n_observations
         self._serial_fit_, self.residual_notes_ = None, []
         return rows, sample
@@ -483,8 +478,8 @@ class BaseFrontier(
             )
 
     def _warn_about_data(self) -> None:
-        names = name_estimates(self.design_, self.specification_)[1]
-        if omitted := names[self._omitted()].tolist():
+        names, _, is_omitted = self._reported()
+        if omitted := names[is_omitted].tolist():
             is_fixed = self.specification_["panel"] == "true_fixed"
             warn(
                 f"The terms {omitted} are constant{' within firms' * is_fixed}, or "
@@ -496,7 +491,7 @@ class BaseFrontier(
     def _store_estimates(self, values: NDArray, std_errors: NDArray) -> None:
         """Store the intercept, the slopes and the error parameters, in that order."""
         k = 1 + len(self.term_names_)
-        std_errors = np.where(self._omitted(), np.nan, std_errors)
+        std_errors = np.where(self._reported().omitted, np.nan, std_errors)
         self.intercept_, self.intercept_se_ = float(values[0]), float(std_errors[0])
         self.coef_, self.coef_se_ = values[1:k], std_errors[1:k]
         columns = reported_columns(self.design_, self.specification_)
@@ -513,13 +508,8 @@ class BaseFrontier(
         ]
         return np.hstack([self.intercept_, self.coef_, *errors])
 
-    def _omitted(self) -> NDArray:
-        return omitted_estimates(self.design_, self.specification_)
-
-    def _reported(self) -> tuple[NDArray, list[str]]:
-        """Return which of the estimates are parameters, and their names."""
-        present, names = name_estimates(self.design_, self.specification_)
-        return present, names[present].tolist()
+    def _reported(self) -> Reported:
+        return name_estimates(self.design_, self.specification_)
 
 
 def find_frontier(estimator: Any, name: str) -> tuple[list, Any, Callable]:

@@ -80,14 +80,9 @@ def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
         name: find_frontier(model, f"The model {name!r}")[1]
         for name, model in models.items()
     }
-    single = {
-        name: model
-        for name, model in fitted.items()
-        if isinstance(model, StochasticFrontierRegressor)
-    }
     tests: dict[Any, dict[str, float]] = {name: {} for name in fitted}
-    for small, large in permutations(single, 2):
-        for key, value in _test(single[small], single[large]).items():
+    for small, large in permutations(fitted, 2):
+        for key, value in _test(fitted[small], fitted[large]).items():
             tests[large][f"lr_{key}[{small}]"] = value
 
     terms, errors = zip(*map(_estimates, fitted.values()), strict=True)
@@ -125,17 +120,13 @@ def _statistics(model: Any) -> dict[str, float]:
     }
 
 
-def _test(
-    small: StochasticFrontierRegressor, large: StochasticFrontierRegressor
-) -> dict[str, float]:
+def _test(small: Any, large: Any) -> dict[str, float]:
     """Return the test of `small` within `large`, or nothing if it does not nest."""
-    df = large._n_parameters() - small._n_parameters()
-    if df <= 0 or not _share_data(small, large):
+    if not _share_data(small, large):
         return {}
+    df = large._n_parameters() - small._n_parameters()
     inner, outer = _structure(small), _structure(large)
-    if not all(
-        key in outer and _within(part, outer[key]) for key, part in inner.items()
-    ):
+    if df <= 0 or not all(k in outer and _within(inner[k], outer[k]) for k in inner):
         return {}
 
     statistic = max(2 * (large.log_likelihood_ - small.log_likelihood_), 0.0)
@@ -163,7 +154,7 @@ def _design_effect(
     first, names = int(large.specification_["fit_intercept"]), large.parameter_names_
     own, shared = (np.array(_prints(model)["frontier"]) for model in (large, small))
     is_new = ~(np.abs(np.subtract.outer(own, shared)) < _SAME).any(axis=1)
-    terms = first + np.flatnonzero(~large._omitted()[1 : 1 + len(large.coef_)])
+    terms = first + np.flatnonzero(~large._reported().omitted[1 : 1 + len(large.coef_)])
     # The constants of the errors are scales, of which the sandwich tells little.
     errors = [
         j
@@ -188,17 +179,17 @@ def _prints(model: Any) -> dict[str, list[float]]:
     }
 
 
-def _share_data(*models: StochasticFrontierRegressor) -> bool:
-    """Tell whether two likelihoods are unweighted densities of the same values."""
-    if any(
-        m.design_["weight"] is not None or not m.design_["fingerprints"] for m in models
-    ):
-        return False
-    first, second = (
-        [m.n_samples_, m.n_observations_, *m.design_["target_moments"]]  # type: ignore[misc]
-        for m in models
+def _share_data(first: Any, second: Any) -> bool:
+    """Tell whether two models have unweighted likelihoods of the same values."""
+    for model in first, second:
+        is_plain = model.design_["weight"] is None and model.design_["fingerprints"]
+        if not (is_plain and isinstance(model, StochasticFrontierRegressor)):
+            return False
+    own, other = (
+        [m.n_samples_, m.n_observations_, *m.design_["target_moments"]]
+        for m in (first, second)
     )
-    return np.allclose(first, second, _SAME, _SAME * first[-1])
+    return np.allclose(own, other, _SAME, _SAME * own[-1])
 
 
 def _structure(model: StochasticFrontierRegressor) -> dict[str, Any]:

@@ -141,10 +141,8 @@ def tabulate(
     ) -> tuple[NDArray, NDArray]:
         k = matrix.shape[1]
         values = offset + matrix @ model.coef_[:k]
-        variance = np.max(
-            [np.vecdot(matrix @ v[:k, :k], matrix) for v in _slope_covariances(model)],
-            axis=0,
-        )
+        blocks = (whole[:k, :k] for whole in _slope_covariances(model))
+        variance = np.max([np.vecdot(matrix @ v, matrix) for v in blocks], axis=0)
         variance[matrix[:, np.isnan(model.coef_se_[:k])].any(axis=1)] = np.nan
         return np.where(abs(values) < zero, 0.0, values), np.sqrt(variance.clip(0))
 
@@ -175,9 +173,8 @@ def monotonicity(translog: Translog, X: Any, function: str) -> LinearConstraints
     n_logs, signs = len(translog.log_means_), _monotonic_signs(translog, function)
     job = f"Monotonicity at {len(X):,} rows in {n_logs:,} columns"
     check_memory(24 * len(X) * (n_logs + 2) ** 3, job, "Use fewer of them.")
-    columns, offsets, matrices = zip(
-        *_linear_forms(translog, lambda twin: twin._terms(X)), strict=True
-    )
+    forms = _linear_forms(translog, lambda twin: twin._terms(X))
+    columns, offsets, matrices = zip(*forms, strict=True)
     matrix = np.vstack(matrices) * signs[list(columns)].repeat(len(X))[:, None]
     # A little room keeps rounding from setting two constraints against each other.
     return LinearConstraints(matrix, -np.repeat(offsets, len(X)) - _ZERO / 100)

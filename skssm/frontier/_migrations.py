@@ -14,7 +14,6 @@ from skssm.frontier._fit.posterior import (
     normal_deviates,
     resample,
 )
-from skssm.frontier._input.design import UNDESCRIBED
 from skssm.frontier._input.settings import read_specification
 from skssm.frontier._results.null_law import outline_design
 from skssm.frontier._results.tables import name_estimates
@@ -23,7 +22,7 @@ Additions = dict[int, dict[str, Any]]
 
 
 def _parameter_names(state: dict) -> NDArray:
-    present, names = name_estimates(state["design_"], state["specification_"])
+    names, present, _ = name_estimates(state["design_"], state["specification_"])
     return names[present]
 
 
@@ -53,7 +52,8 @@ BASE: Additions = {
         "design_": lambda old: (
             old["design_"]
             | {"noise_determinants": [], "scale_determinants": [], "weight": None}
-            | UNDESCRIBED
+            | dict.fromkeys(("is_too_large", "fits_better_logged", "target_moments"))
+            | {"fingerprints": None}
         ),
         "n_observations_": lambda old: old["n_samples_"],
         "sigma_w_": 0.0,
@@ -128,7 +128,7 @@ def draws_from_covariance(model: Any) -> dict[str, NDArray]:
             "parameters, so its intervals have no width. Fit it again.",
             BoundaryWarning,
         )
-    names = name_estimates(model.design_, model.specification_)[1].tolist()
+    names = model._reported().names.tolist()
     known = getattr(model, "best_estimator_", model).covariance()
     covariance = known.reindex(index=names, columns=names, fill_value=0).to_numpy()
     # On the scale of correlations, the units of the parameters cost no digits.

@@ -273,7 +273,7 @@ class StochasticFrontierRegressor(BaseFrontier):
         sample = self._estimable(given, terms, advice)
         if limits:
             sample, self.specification_["monotonic"] = sample.constrained(limits), True
-        terms = terms[~self._omitted()[terms]]
+        terms = terms[~self._reported().omitted[terms]]
         result = fit_models(sample, terms[None], settings)
         if not result.is_finite[0]:
             raise ValueError(
@@ -298,26 +298,26 @@ class StochasticFrontierRegressor(BaseFrontier):
         self, result: Fits, sample: Sample, terms: NDArray, settings: Settings
     ) -> None:
         """Store the estimates and their covariances, with zeros for omitted terms."""
-        present, names = self._reported()
+        names, present, omitted = self._reported()
         covariances = {"hessian": result.covariance()}
         freedom: NDArray = np.full(len(present), np.inf)
         self.design_effect_ = sample.weight_effect
         if needs_sandwich(sample, settings):
             nominal, robust, freedom = bias_reduced_sandwich(result.expansion)
-            covariances["robust"], freedom[self._omitted()] = robust, 1
+            covariances["robust"], freedom[omitted] = robust, 1
             effect = design_effect(nominal, robust, terms[terms > 0])
             self.design_effect_ = max(self.design_effect_, effect)
         chosen = covariances.get(settings.standard_errors)
         if chosen is None:
             chosen = reduce(wider_covariance, covariances.values())
         self._store_estimates(result.estimates[0], np.sqrt(np.abs(np.diag(chosen))))
-        self.parameter_names_, shown = np.array(names, object), np.ix_(present, present)
+        self.parameter_names_, shown = names[present], np.ix_(present, present)
         self.degrees_of_freedom_ = freedom[present]
         self.covariance_ = chosen[shown]
         self.covariances_ = {key: value[shown] for key, value in covariances.items()}
 
     def _n_parameters(self) -> int:
-        return len(self.parameter_names_) - int(self._omitted().sum())
+        return len(self.parameter_names_) - int(self._reported().omitted.sum())
 
     def _weighted_models(self) -> dict[str, NDArray]:
         coef, errors = np.hsplit(self._estimates()[None], [1 + len(self.coef_)])
@@ -356,7 +356,7 @@ class StochasticFrontierRegressor(BaseFrontier):
             Student's t. Any `residual_notes_` print beneath the table.
         """
         check_is_fitted(self)
-        estimate = self._estimates()[self._reported()[0]]
+        estimate = self._estimates()[self._reported().present]
         n_coef = self.specification_["fit_intercept"] + len(self.coef_)
         names = pd.Index(self.parameter_names_.tolist())
         scales = ["linear"] * n_coef + [_SCALES.get(n[:5], "") for n in names[n_coef:]]
@@ -406,10 +406,9 @@ class StochasticFrontierRegressor(BaseFrontier):
         statistic = 2 * serial.get("gain", gain)
         if not statistic > 0:
             return InefficiencyTest(0.0, 1.0)
-        fitted = self.specification_
-        n_coef = fitted["fit_intercept"] + len(self.coef_)
-        is_free = ~self._omitted()[self._reported()[0]]
-        names = self.parameter_names_[n_coef:][is_free[n_coef:]]
+        fitted, (names, present, omitted) = self.specification_, self._reported()
+        k = 1 + len(self.coef_)
+        names = names[k:][(present & ~omitted)[k:]]
         of_null = "sigma_v", "sigma_w", "log_var_v", "rho"
         spread = np.hypot(self.sigma_v_, self.sigma_u_)
         pvalue = null_law.pvalue(

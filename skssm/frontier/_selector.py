@@ -334,7 +334,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         smallest = np.flatnonzero(space.terms([0]))
         sample = self._estimable(sample, smallest, "Forced columns are in every model.")
         # A level that the rows lack must not make its whole column singular.
-        is_omitted = self._omitted()[1 : 1 + len(owners)]
+        is_omitted = self._reported().omitted[1 : 1 + len(owners)]
         is_one_of_several = np.bincount(owners)[owners] > 1
         is_omitted |= is_one_of_several & (np.diag(sample.gram)[1:] == 0)
         self.design_["omitted"]["frontier"] = np.flatnonzero(is_omitted).tolist()
@@ -508,18 +508,12 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         inclusion = np.ones(len(estimate))
         owners = term_owners(self.design_)
         inclusion[1 : 1 + len(owners)] = self.inclusion_probabilities_[owners]
-        table = pd.DataFrame(
-            {
-                "inclusion": inclusion,
-                "estimate": estimate,
-                "std_error": error,
-                "abs_t": np.abs(estimate) / np.where(error > 0, error, np.inf),
-                "prob_positive": self.models_["averaged_prob_positive"],
-            }
-        )
-        table.loc[self._omitted(), ["std_error", "abs_t"]] = np.nan
-        present, names = self._reported()
-        return with_notes(table[present].set_axis(names), self.residual_notes_)
+        names, present, omitted = self._reported()
+        table = pd.DataFrame({"inclusion": inclusion, "estimate": estimate})
+        table["std_error"] = np.where(omitted, np.nan, error)
+        table["abs_t"] = np.abs(estimate) / table["std_error"].replace(0, np.inf)
+        table["prob_positive"] = self.models_["averaged_prob_positive"]
+        return with_notes(table.set_axis(list(names))[present], self.residual_notes_)
 
     def best_summary(self) -> pd.DataFrame:
         """Tabulate the best model, as it entered the average.
@@ -533,7 +527,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             Columns ``estimate`` and ``std_error``, and those rows of :meth:`summary`
             that the model has.
         """
-        return self._models().best(*self._reported())
+        return self._models().best(*self._reported()[:2])
 
     def models(self) -> pd.DataFrame:
         """Tabulate the distinct models, best first.

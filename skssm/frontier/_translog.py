@@ -21,12 +21,12 @@ from skssm._utils.frames import (
     numeric_values,
     read_target,
 )
-from skssm._utils.labels import is_untyped, label_codes, learn_levels
+from skssm._utils.labels import is_untyped, learn_levels
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin, fit_method
 from skssm._utils.validation import check_flag
 from skssm.frontier import _migrations
-from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
+from skssm.frontier._input.periods import count_ages, learn_calendar
 
 # y is refused if its slope on the numeraire is nearer 1 than 0 with this confidence.
 _CONFIDENCE = 0.975
@@ -226,22 +226,16 @@ class Translog(
         if self.time_column is None:
             raise ValueError("trend=True needs time_column.")
         column = column_position(frame, self.time_column, "time_column")
-        times, dated = read_times(frame.iloc[:, column])
-        firms = np.zeros(len(frame), dtype=int)
+        times, entities = frame.iloc[:, column], None
         if self.entity_column is not None:
             entity = column_position(frame, self.entity_column, "entity_column")
-            firms, _ = label_codes(frame.iloc[:, entity], "entity_column")
-        unit = calendar_unit(times, firms) if dated else "number"
-        ages = count_ages(times, times.max(), unit)
+            entities = frame.iloc[:, entity]
+        unit, period = learn_calendar(times, entities)
+        ages = count_ages(times, unit, period)
         if not np.ptp(ages):
             raise ValueError("trend=True needs two or more periods in time_column.")
-        last = ages.mean() if center else ages.max() + 1
-        return Trend(
-            column=column,
-            period_unit=unit,
-            last_period=float(times.max()),
-            last=float(last),
-        )
+        last = float(ages.mean() if center else ages.max() + 1)
+        return Trend(column=column, period_unit=unit, last_period=period, last=last)
 
     def transform(self, X: ArrayLike) -> Any:
         """Expand the columns.
@@ -355,8 +349,10 @@ class Translog(
         products = logs[:, left] * logs[:, right]
         products[:, left == right] /= 2
         parts = [logs, products]
-        if self.trend_ is not None:
-            trend = _read_trend(frame, self.trend_)[:, None]
+        if (fitted := self.trend_) is not None:
+            times = frame.iloc[:, fitted["column"]]
+            ages = count_ages(times, fitted["period_unit"], fitted["last_period"])
+            trend = fitted["last"] - ages[:, None]
             parts += [trend, trend**2 / 2, trend * logs]
         return np.hstack(parts)
 
@@ -380,12 +376,6 @@ def logarithms(inputs: pd.DataFrame, name: str = "X") -> NDArray:
             + (", or list the column in passthrough." if name == "X" else ".")
         )
     return np.log(values)
-
-
-def _read_trend(frame: pd.DataFrame, trend: Trend) -> NDArray:
-    unit, last_period = trend["period_unit"], trend["last_period"]
-    times, _ = read_times(frame.iloc[:, trend["column"]], unit, last_period)
-    return trend["last"] - count_ages(times, last_period, unit)
 
 
 def _product(a: str, b: str) -> str:

@@ -70,7 +70,7 @@ def maximize(
         before = theta, value, gradient, hessian
         enough = value + 1e-4 * np.vecdot(gradient, direction) - precision
         theta, value, gradient, hessian = now = trial, *objective(trial)
-        accepted = (value >= enough) & np.isfinite(value + hessian.sum(axis=(1, 2)))
+        accepted = (value >= enough) & np.isfinite(value + np.einsum("pij->p", hessian))
         if not accepted.all():
             for new, old in zip(now, before, strict=True):
                 new[~accepted] = old[~accepted]
@@ -97,10 +97,8 @@ def maximize(
         best.put(active, (theta, value, hessian, n_iter, converged))
         if not going.any():
             break
-        state = active, theta, trial, value, gradient, hessian, direction
-        active, theta, trial, value, gradient, hessian, direction = (
-            part[going] for part in state
-        )
+        theta, value, gradient, hessian = (part[going] for part in now)
+        active, trial, direction = active[going], trial[going], direction[going]
         objective = objective.take(going)
     return best
 

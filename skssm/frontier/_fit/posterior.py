@@ -82,22 +82,18 @@ def draw_from_one(maximum: Fits) -> dict[str, NDArray] | None:
     if not settings.distribution.one_sided:
         return None
     prior = unit_free_prior(objective.fits, objective.layout)
-    objective = replace(
-        objective,
-        settings=settings._replace(tol=_MODE_TOL),
-        prior=prior,
-        null_peak=np.array([-np.inf]),
-    )
+    settings, never = settings._replace(tol=_MODE_TOL), np.array([-np.inf])
+    objective = replace(objective, settings=settings, prior=prior, null_peak=never)
     counts, gain = np.array([_count_draws(sample, settings)]), np.array([np.inf])
     if not maximum.boundary[0]:  # the likelihood's maximum spares most of the search
         _, gradient, hessian = prior(top.theta, objective.models)
         hessian += top.hessian
         step, gain, response = newton_step(objective, top.theta, gradient, hessian)
-        mode = top._replace(
-            theta=along_ridge(top.theta, step, response), hessian=hessian
-        )
-    if not gain < _MODE_TOL:
-        start = mode.theta if gain < _FAR_FROM_MODE else first_start(objective)
+        near = along_ridge(top.theta, step, response)
+    if gain < _MODE_TOL:
+        mode = top._replace(theta=near, hessian=hessian)
+    else:
+        start = near if gain < _FAR_FROM_MODE else first_start(objective)
         mode = maximize(objective, start)
     return _joined([_draw(objective, mode, counts)], sample)
 
@@ -146,9 +142,8 @@ def _draw(
         deviates = _cycled(normal_deviates(counts.sum(), layout.size), counts)
     steps = objective.clip(mode.theta + (deviates @ root).swapaxes(0, 1)) - mode.theta
     # This shear, that of a Newton step, leaves the density of the draws unchanged.
-    theta = along_ridge(mode.theta, steps, response * layout.is_log_scale).swapaxes(
-        0, 1
-    )
+    theta = along_ridge(mode.theta, steps, response * layout.is_log_scale)
+    theta = theta.swapaxes(0, 1)  # (models, draws, parameters)
     weights = 1.0 * (np.arange(theta.shape[1]) < counts[:, None])
     if is_skewed:
         weights = _importance_weights(objective, theta, log_proposal, tries, counts)
@@ -171,10 +166,8 @@ def _propose(
     So its level gets an exponential tail, and the rest a t distribution.
     """
     layout, freedom = objective.layout, _DEGREES_OF_FREEDOM
-    # The direction of that level, among the deviates.
-    axis = matvec(root[..., : layout.n_terms], objective.fits.lift) / np.vecdot(
-        root, root
-    )
+    lift = matvec(root[..., : layout.n_terms], objective.fits.lift)
+    axis = lift / np.vecdot(root, root)  # of that level, among the deviates
     length = np.sqrt(np.vecdot(axis, axis))[:, None]
     axis = (axis / np.maximum(length, 1e-300))[:, None]
     _, log_scale, mu, *_ = layout.variables(mode, derivatives=False)
@@ -201,16 +194,12 @@ def _importance_weights(
     counts: NDArray,
 ) -> NDArray:
     assert objective.prior is not None
-    weights, inflation = (
-        np.zeros(theta.shape[:2]),
-        objective.layout.sample.weight_effect,
-    )
+    weights = np.zeros(theta.shape[:2])
     for model, n in enumerate(tries):
         height = objective.likelihood.values(theta[model, :n], model)
         height += objective.prior(theta[model, :n], np.array([model])).value
-        ratios = (
-            np.nan_to_num(height / inflation, nan=-np.inf) - log_proposal[model, :n]
-        )
+        height /= objective.layout.sample.weight_effect
+        ratios = np.nan_to_num(height, nan=-np.inf) - log_proposal[model, :n]
         # Capping the weights (Ionides, 2008) keeps one draw from taking them all.
         shares = np.minimum(softmax(ratios), 1 / np.sqrt(n))
         picks, repeats = resample(shares, n_kept := _OVERSAMPLING * counts[model])

@@ -34,17 +34,13 @@ class Expansion(NamedTuple):
     jacobian: NDArray  # of the reported values in theta
 
 
-class Sandwich(NamedTuple):
-    """Covariances of one model's reported values."""
-
-    nominal: NDArray  # the inverse Hessian
-    robust: NDArray
-    freedom: NDArray  # the degrees of freedom of each robust variance
-
-
 @np.errstate(all="ignore")
-def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
-    """Return the covariances of a stack's only model, clustered by entity."""
+def bias_reduced_sandwich(expansion: Expansion) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the covariances of the reported values of a stack's only model.
+
+    They are the inverse Hessian and the sandwich, clustered by entity. The degrees of
+    freedom of the sandwich's variances come third.
+    """
     likelihood, optimum, (inverse,), (response,), (jacobian,) = expansion
     sample, k = likelihood.layout.sample, likelihood.layout.n_terms
     entities = sample.entities
@@ -87,8 +83,7 @@ def bias_reduced_sandwich(expansion: Expansion) -> Sandwich:
         robust += jacobian[:, :k] @ (axes * variances) @ axes.T @ jacobian[:, :k].T
         shares *= seen
     even = 1 - np.nan_to_num(of_block)
-    freedom = _satterthwaite(shares, scale, even, capped, entities)
-    return Sandwich(nominal, robust, freedom)
+    return nominal, robust, _satterthwaite(shares, scale, even, capped, entities)
 
 
 def _information_factors(firms: FirmTerms, terms: NDArray, sample: Sample) -> NDArray:

@@ -24,7 +24,7 @@ from skssm._utils.labels import (
 )
 from skssm._utils.warn import warn
 from skssm.frontier._input.logarithm import fits_better_logged, is_too_large
-from skssm.frontier._input.periods import calendar_unit, count_ages, read_times
+from skssm.frontier._input.periods import count_ages, learn_calendar
 from skssm.frontier._model.sample import ROLES, Encoded, Sample
 
 # A relation that holds exactly in so many rows is no accident.
@@ -61,9 +61,6 @@ _SINGLE_ROLES = {
     "time": "time_column",
     "weight": "weight_column",
 }
-UNDESCRIBED = dict.fromkeys(
-    ("is_too_large", "fits_better_logged", "target_moments", "fingerprints")
-)
 
 
 def column_names(X: Any, frame: pd.DataFrame) -> list[str]:
@@ -84,12 +81,8 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
         frontier = _other_columns(frame.shape[1], roles)
     entity, time = roles["entity"], roles["time"]
     determinants = [j for role in ROLES for j in roles[role]]
-    if entity is not None and entity in (
-        time,
-        roles["weight"],
-        *determinants,
-        *frontier,
-    ):
+    others = time, roles["weight"], *determinants, *frontier
+    if entity is not None and entity in others:
         raise ValueError(
             f"The entity_column {frame.columns[entity]!r} cannot also be the "
             "time_column or a determinant, a term or the weight_column."
@@ -104,24 +97,13 @@ def learn_design(X: Any, frame: pd.DataFrame, estimator: Any) -> Design:
     baseless = None if has_level else _baseless(frame, frontier, levels)
     if baseless is not None:  # a level held at zero would have no constant at all
         levels[baseless] = learn_levels(frame.iloc[:, baseless], is_untyped(X))
-    learned = {
-        "names": column_names(X, frame),
-        "frontier": frontier,
-        "levels": levels,
-        "baseless": baseless,
-        "period_unit": None,
-        "last_period": 0.0,
-        "clock": None,
-        "omitted": {},
-        "residual_range": None,
-    }
-    design = cast(Design, learned | roles | UNDESCRIBED)
+    unit, last = None, 0.0
     if estimator.time_decay:
-        times, dated = read_times(frame.iloc[:, time])
-        firms, _ = label_codes(frame.iloc[:, entity], "entity_column")
-        design["period_unit"] = calendar_unit(times, firms) if dated else "number"
-        design["last_period"] = float(times.max())
-    return design
+        unit, last = learn_calendar(frame.iloc[:, time], frame.iloc[:, entity])
+    roles |= {"names": column_names(X, frame), "frontier": frontier}
+    roles |= {"levels": levels, "baseless": baseless, "omitted": {}}
+    roles |= {"period_unit": unit, "last_period": last, "clock": None}
+    return cast(Design, roles)
 
 
 def _levels(column: pd.Series, untyped: bool) -> list[str] | None:
@@ -171,16 +153,13 @@ def _baseless(frame: pd.DataFrame, frontier: list[int], levels: list) -> int | N
     return None
 
 
-def describe(design: Design, rows: Encoded, sample: Sample, target: NDArray) -> Design:
-    """Return the design with a few statistics of the training data."""
-    with np.errstate(all="ignore"):
-        statistics = {
-            "is_too_large": is_too_large(target),
-            "fits_better_logged": fits_better_logged(rows.terms, target),
-            "target_moments": [float(target.mean()), float(target.std())],
-            "fingerprints": _fingerprints(sample),
-        }
-    return cast(Design, design | statistics)
+@np.errstate(all="ignore")
+def describe(design: Design, rows: Encoded, sample: Sample, target: NDArray) -> None:
+    """Add a few statistics of the training data."""
+    design["is_too_large"] = is_too_large(target)
+    design["fits_better_logged"] = fits_better_logged(rows.terms, target)
+    design["target_moments"] = [float(target.mean()), float(target.std())]
+    design["fingerprints"], design["residual_range"] = _fingerprints(sample), None
 
 
 def _fingerprints(sample: Sample) -> dict[str, list[float]]:
@@ -265,10 +244,7 @@ def read_rows(frame: pd.DataFrame, design: Design) -> Encoded:
     if design["entity"] is not None:
         entities, _ = label_codes(frame.iloc[:, design["entity"]], "entity_column")
     if (unit := design["period_unit"]) is not None:
-        times, _ = read_times(
-            frame.iloc[:, design["time"]], unit, design["last_period"]
-        )
-        ages = count_ages(times, design["last_period"], unit)
+        ages = count_ages(frame.iloc[:, design["time"]], unit, design["last_period"])
     determinants = {
         role: _encode(frame, design, role) for role in ROLES if design.get(role)
     }
@@ -305,25 +281,17 @@ def check_firm_weights(
         )
 
 
-def select(frame: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
-    """Return the columns at these positions, without a copy if that is all of them."""
-    return frame if columns == list(range(frame.shape[1])) else frame.iloc[:, columns]
-
-
 def _encode(frame: pd.DataFrame, design: Mapping[str, Any], role: str) -> NDArray:
     if not (columns := design[role]):
         return np.empty((len(frame), 0))
     numeric = [j for j in columns if design["levels"][j] is None]
-    values = numeric_values(select(frame, numeric))
+    is_whole = numeric == list(range(frame.shape[1]))  # which spares a copy
+    values = numeric_values(frame if is_whole else frame.iloc[:, numeric])
     if len(numeric) == len(columns):
         return values
-    numbers = iter(values.T)
-    return np.column_stack(
-        [
-            next(numbers) if j in numeric else _dummies(frame, design, j, role)
-            for j in columns
-        ]
-    )
+    parts = dict(zip(numeric, values.T, strict=True))
+    parts |= {j: _dummies(frame, design, j, role) for j in columns if j not in parts}
+    return np.column_stack([parts[j] for j in columns])
 
 
 def _dummies(

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.dates import parse_dates, spell_as_dates, time_readings
 from skssm._utils.frames import numeric_values
-from skssm._utils.labels import factorize
+from skssm._utils.labels import factorize, label_codes
 
 _DAYS = {"year": 365.25, "quarter": 365.25 / 4, "month": 365.25 / 12, "week": 7.0}
 _SECONDS_PER_DAY = 86_400
@@ -148,7 +148,14 @@ def count_steps(column: pd.Series, clock: dict) -> NDArray:
     return read_times(column, clock["unit"], clock["last"])[0] / clock["step"]
 
 
-def calendar_unit(days: NDArray, firms: NDArray) -> str:
+def learn_calendar(column: pd.Series, entities: pd.Series | None) -> tuple[str, float]:
+    """Return the unit in which to count ages, and the last period."""
+    times, dated = read_times(column)
+    firms = 0 if entities is None else label_codes(entities, "entity_column")[0]
+    return _calendar_unit(times, firms) if dated else "number", float(times.max())
+
+
+def _calendar_unit(days: NDArray, firms: NDArray | int) -> str:
     """Return the longest unit by which each firm's dates step, about."""
     dates = pd.DataFrame({"firm": firms, "day": days}).drop_duplicates()
     if dates["firm"].is_unique:
@@ -162,11 +169,12 @@ def calendar_unit(days: NDArray, firms: NDArray) -> str:
     return "day"
 
 
-def count_ages(times: NDArray, last: float, unit: str) -> NDArray:
+def count_ages(column: pd.Series, unit: str, last: float) -> NDArray:
     """Count the periods until `last`: wholly, where only the calendar is uneven.
 
     Elapsed time, unlike a date's own year or month, does not jump at a year's end.
     """
+    times, _ = read_times(column, unit, last)
     if unit not in _DAYS:
         return last - times
     if unit != "week" and (_edges(times, unit) * _edges(np.r_[last], unit) < 0).all():

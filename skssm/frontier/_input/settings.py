@@ -7,10 +7,15 @@ import numpy as np
 from skssm._utils.validation import check_choice, check_flag, check_integer, check_real
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._model.distributions import DISTRIBUTIONS
-from skssm.frontier._model.sample import PANELS, ROLES
+from skssm.frontier._model.sample import PANELS, ROLES, drives_u
 
 SIGNS = {"production": 1.0, "cost": -1.0}
-_ERRORS = "auto", "hessian", "robust"
+_CHOICES: dict[str, Any] = {
+    "panel": PANELS,
+    "distribution": DISTRIBUTIONS,
+    "frontier": SIGNS,
+    "standard_errors": ("auto", "hessian", "robust"),
+}
 
 
 class Specification(TypedDict):
@@ -27,23 +32,13 @@ class Specification(TypedDict):
 
 
 def read_specification(estimator: Any) -> Specification:
-    panel = check_choice(estimator.panel, "panel", PANELS)
-    fit_intercept = check_flag(estimator.fit_intercept, "fit_intercept")
-    return Specification(
-        distribution=check_choice(
-            estimator.distribution, "distribution", DISTRIBUTIONS
-        ),
-        frontier=check_choice(estimator.frontier, "frontier", SIGNS),
-        panel=panel,
-        fit_intercept=fit_intercept and panel != "true_fixed",
-        log_target=check_flag(estimator.log_target, "log_target"),
-        serial_correlation=check_flag(
-            estimator.serial_correlation, "serial_correlation"
-        ),
-        standard_errors=check_choice(
-            estimator.standard_errors, "standard_errors", _ERRORS
-        ),
-    )
+    found: Any = {}
+    for name, choices in _CHOICES.items():
+        found[name] = check_choice(getattr(estimator, name), name, choices)
+    for name in "fit_intercept", "log_target", "serial_correlation":
+        found[name] = check_flag(getattr(estimator, name), name)
+    found["fit_intercept"] &= found["panel"] != "true_fixed"
+    return found
 
 
 def read_settings(estimator: Any, with_prior: bool = False) -> Settings:
@@ -69,13 +64,8 @@ def needs_repeated_rows(name: str, panel: str) -> str | None:
 def _check_combination(estimator: Any, name: str, panel: str) -> None:
     distribution = DISTRIBUTIONS[name]
     decay = check_flag(estimator.time_decay, "time_decay")
-    driven = [
-        role
-        for role in ROLES
-        if role != "noise_determinants"
-        and (columns := getattr(estimator, role)) is not None
-        and np.size(columns)
-    ]
+    given = {role: getattr(estimator, role) for role in ROLES if drives_u([role])}
+    driven = [role for role, own in given.items() if own is not None and np.size(own)]
     if panel not in distribution.panels:
         laws = [law for law, other in DISTRIBUTIONS.items() if panel in other.panels]
         raise ValueError(

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
-from skssm.frontier._model.density import DensityStatistics
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.jet import ZERO
 from skssm.frontier._model.kernel import sum_firms
@@ -29,6 +28,9 @@ class Cohorts:
         # The firms are sorted by size.
         self.ends = 1 + np.flatnonzero(np.diff(firms.sizes, append=0))
         self.sizes = firms.sizes[self.ends - 1]
+        names = list(layout.blocks)
+        pairs = [(a, b) for i, a in enumerate(names) for b in names[: i + 1]]
+        self.keys = names + [tuple(sorted(pair)) for pair in pairs]
         if not firms.are_single:  # the summed products of deviations within firms
             within = firms.demean(fits.residuals)
             scaled = weighted(within, sample.weights)
@@ -39,27 +41,18 @@ class Cohorts:
     def __call__(self, theta: NDArray, models: NDArray) -> Evaluation:
         layout, is_panel = self.layout, not self.layout.sample.firms.are_single
         log_sigma_v, log_scale, mu, *_ = layout.variables(theta)
-        log_root = np.log(self.sizes) / 2
-        density = layout.distribution.density(log_sigma_v - log_root, log_scale, mu)
         if is_panel:
+            log_root = np.log(self.sizes) / 2
+            density = layout.distribution.density(log_sigma_v - log_root, log_scale, mu)
             rest = (log_sigma_v + LOG_ROOT_TWO_PI) * (1.0 - self.sizes) - log_root
             density = density._replace(constant=density.constant + rest)
-        table = np.zeros((len(theta), len(self.ends), 1 + len(layout.blocks), 5))
-        density.table(ZERO, layout.blocks, table)
+        else:
+            density = layout.distribution.density(log_sigma_v, log_scale, mu)
+        table = np.zeros((len(theta), len(self.ends), 1 + len(self.keys), 6))
+        density.table(ZERO, self.keys, table)
         firms = layout.sample.firm_terms, self.weights, self.ends, self.residuals
-        sums, gradient, hessian = sum_firms(
-            *firms, models, self.subsets[models], np.ascontiguousarray(theta), table
-        )
-        at = DensityStatistics(*sums)
-        value = density.constant.value * at.one + density.linear.value * at.m
-        value += density.quadratic.value * at.m2 + at.log_mass
-        total = density.differentiate(value, at, ZERO)
-        for name, derivative in total.first.items():
-            gradient[:, layout[name]] = derivative.sum(axis=-1)
-        for (row, column), derivative in total.second.items():
-            i, j = layout[row], layout[column]
-            hessian[:, i, j] = hessian[:, j, i] = derivative.sum(axis=-1)
-        result = Evaluation(value.sum(axis=-1), gradient, hessian)
+        stack = models, self.subsets[models], np.ascontiguousarray(theta), table
+        result = Evaluation(*sum_firms(*firms, *stack))
         if is_panel:
             self._add_within(theta, models, *result)
         return result

@@ -1,6 +1,6 @@
 """The form that the density of every residual takes, and its derivatives."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from skssm.frontier._model.cut_normal import CUT_NORMAL, CutNormal, Inefficiency
 from skssm.frontier._model.jet import ZERO, Jet, compose
 
+_NO_CUT = Jet(100.0)  # an offset at which the mass is one
+
 
 class DensityStatistics(NamedTuple):
-    """The functions of m in which a log density and its derivatives are linear.
+    """The functions of m in which a density's derivatives are linear.
 
-    So their sums, or expectations, give those of the derivatives. The ratio and the
-    curvature are the first, and minus the second, derivative of the log mass.
+    So their expectations give the expected derivatives. The ratio and the curvature are
+    the first, and minus the second, derivative of the log mass.
     """
 
     m: NDArray
@@ -24,8 +26,6 @@ class DensityStatistics(NamedTuple):
     curvature: NDArray
     curvature_m: NDArray
     curvature_m2: NDArray
-    log_mass: Any = 0.0
-    one: Any = 1.0
 
 
 class Density(NamedTuple):
@@ -59,15 +59,15 @@ class Density(NamedTuple):
 
     def differentiate(self, value: Any, at: DensityStatistics, residual: Jet) -> Jet:
         """Give this value of log f its derivatives."""
-        gradient = [at.one, at.m, at.m2, at.ratio_m, at.ratio, 0.0]
-        hessian = {(3, 3): -at.curvature_m2}
+        gradient = [1.0, at.m, at.m2, at.ratio_m, at.ratio, 0.0]
+        hessian: dict = {(3, 3): -at.curvature_m2}
         if self.offset.first:
             hessian |= {(3, 4): -at.curvature_m, (4, 4): -at.curvature}
         if residual.first:
             slope, twice = self.slope.value, 2 * self.quadratic.value
             gradient[5] = self.linear.value + twice * at.m + slope * at.ratio
             by_offset = -slope * at.curvature
-            hessian |= {(1, 5): at.one, (2, 5): 2 * at.m, (4, 5): by_offset}
+            hessian |= {(1, 5): 1.0, (2, 5): 2 * at.m, (4, 5): by_offset}
             hessian[3, 5] = at.ratio - slope * at.curvature_m
             hessian[5, 5] = twice + slope * by_offset
         return compose((*self[:5], residual), value, gradient, hessian)
@@ -78,13 +78,15 @@ class Density(NamedTuple):
         scale = np.broadcast_to(np.abs(self.slope.value) * variance, z.shape)
         return Inefficiency(z, scale, self.law)
 
-    def table(self, residual: Jet, names: Iterable[str], out: NDArray) -> None:
-        """Lay out for the kernels what varies with m, and its derivatives by name.
+    def table(self, residual: Jet, keys: Sequence, out: NDArray) -> None:
+        """Lay out the coefficients and the residual for the kernels.
 
-        `out` has zeros, and the shape (models, rows, 1 + names, 5).
+        `out` has zeros, and the shape (models, rows, 1 + keys, 6). The values are
+        followed by the derivatives in each key: a variable, or a sorted pair of them.
         """
-        for j, jet in enumerate((*self[1:5], residual)):
-            out[..., 0, j] = jet.value
-            for i, name in enumerate(names, 1):
-                if name in jet.first:
-                    out[..., i, j] = jet.first[name]
+        offset = _NO_CUT if self.slope is ZERO else self.offset
+        for j, jet in enumerate((*self[:4], offset, residual)):
+            out[..., 0, j], derivatives = jet.value, jet.first | jet.second
+            for i, key in enumerate(keys, 1):
+                if key in derivatives:
+                    out[..., i, j] = derivatives[key]

@@ -93,12 +93,8 @@ class HalfNormal(Distribution):
     shapes = (_cut_normal_shape(0.0),)
 
     def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
-        log_total = log_hypot(log_noise, log_scale)
-        uncut = _centered_normal(log_total)
-        return uncut._replace(
-            constant=uncut.constant + np.log(2),
-            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
-        )
+        log_total, shared = _with_slope(log_noise, log_scale)
+        return shared._replace(constant=-log_total + (np.log(2) - LOG_ROOT_TWO_PI))
 
 
 class Rayleigh(Distribution):
@@ -108,14 +104,8 @@ class Rayleigh(Distribution):
     shapes = (Shape(0.0, _RAYLEIGH_MEAN, 2 - np.pi / 2, _RAYLEIGH_MEAN * (np.pi - 3)),)
 
     def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
-        log_total = log_hypot(log_noise, log_scale)
-        return Density(
-            constant=log_noise - log_total * 2.0,
-            linear=ZERO,
-            quadratic=log_total.exp(-2, factor=-0.5),
-            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
-            law=self.law,
-        )
+        log_total, shared = _with_slope(log_noise, log_scale)
+        return shared._replace(constant=log_noise - log_total * 2.0, law=self.law)
 
 
 class TruncatedNormal(Distribution):
@@ -124,20 +114,15 @@ class TruncatedNormal(Distribution):
     shapes = tuple(map(_cut_normal_shape, (0.0, -3.0, 1.5)))
 
     def density(self, log_noise: Jet, log_scale: Jet, mu: Jet) -> Density:
-        log_total = log_hypot(log_noise, log_scale)
-        uncut = _centered_normal(log_total)
+        log_total, shared = _with_slope(log_noise, log_scale)
         offset = mu * (log_scale - log_noise + log_total).exp(-1)
         # -mu^2 / (2 total^2) and -log cdf(mu / sigma_u) are each huge on the way to
         # the exponential limit. Regrouped like this, no term is.
         cut = mu * log_scale.exp(-1)
         log_mills = cut.through(*cumulants(cut.value))
-        return Density(
-            constant=offset * offset * 0.5 - (log_mills + log_total),
-            linear=mu * (uncut.quadratic * 2.0),
-            quadratic=uncut.quadratic,
-            slope=(log_noise - log_scale + log_total).exp(-1, factor=-1),
-            offset=offset,
-        )
+        constant = offset * offset * 0.5 - (log_mills + log_total)
+        linear = mu * (shared.quadratic * 2.0)
+        return shared._replace(constant=constant, linear=linear, offset=offset)
 
     def mean(self, log_scale: Jet, mu: Jet) -> Jet:
         cut = mu * log_scale.exp(-1)
@@ -148,6 +133,13 @@ class TruncatedNormal(Distribution):
 
 def _centered_normal(log_sd: Jet) -> Density:
     return Density(-log_sd - LOG_ROOT_TWO_PI, ZERO, log_sd.exp(-2, factor=-0.5))
+
+
+def _with_slope(log_noise: Jet, log_scale: Jet) -> tuple[Jet, Density]:
+    """Return log sqrt(s^2 + sigma_u^2), and what the laws made of a normal share."""
+    log_total = log_hypot(log_noise, log_scale)
+    slope = (log_noise - log_scale + log_total).exp(-1, factor=-1)
+    return log_total, Density(ZERO, ZERO, log_total.exp(-2, factor=-0.5), slope)
 
 
 DISTRIBUTIONS: dict[str, Distribution] = {

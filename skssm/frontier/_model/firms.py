@@ -107,11 +107,8 @@ class SharedDraw(NamedTuple):
     ) -> FirmTerms:
         *jets, noise = self._rows(residuals, variables, derivatives=True)
         e, h = (jet.value for jet in jets)
-        S, H = (
-            Jet.variable(self.firms.sum(h * e), "S"),
-            Jet.variable(self.firms.sum(h * h), "H"),
-        )
-        firm = self._density(H, variables).at(S)
+        H = Jet.variable(self.firms.sum(h * h), "H")
+        firm = self._density(H, variables).at(Jet.variable(self.firms.sum(h * e), "S"))
         by_s = self.firms.repeat(firm.first.pop("S"))
         by_h = self.firms.repeat(2 * firm.first.pop("H"))
         # A row enters by -e^2 / 2, and by its parts of the two sums.

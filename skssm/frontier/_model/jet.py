@@ -40,9 +40,7 @@ class Jet:
     def __add__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)
-        total = Jet(self.value + other.value, self.first.copy(), self.second.copy())
-        total._add(other, 1.0)
-        return total
+        return compose((self, other), self.value + other.value, (1.0, 1.0), {})
 
     def __mul__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
@@ -57,15 +55,9 @@ class Jet:
         return self * -1.0
 
     def __sub__(self, other: Any) -> "Jet":
-        return self + -other
-
-    def _add(self, other: "Jet", factor: Any) -> None:
-        """Add a multiple of another jet's derivatives, in place."""
-        is_one = type(factor) is float and factor == 1
-        for total, parts in (self.first, other.first), (self.second, other.second):
-            for key, part in parts.items():
-                term = part if is_one else _product(factor, part)
-                total[key] = total[key] + term if key in total else term
+        if not isinstance(other, Jet):
+            return self + -other
+        return compose((self, other), self.value - other.value, (1.0, -1.0), {})
 
     def through(self, value: Any, derivative: Any, curvature: Any) -> "Jet":
         """Apply a function whose value and two derivatives at this point are given."""
@@ -115,11 +107,14 @@ def compose(
 
     `hessian` maps positions ``(p, q)`` in `inputs`, with ``p <= q``, to derivatives.
     """
-    result = Jet(value)
+    first: dict = {}
+    second: dict = {}
     for jet, derivative in zip(inputs, gradient, strict=True):
-        if jet.first:
-            result._add(jet, derivative)
-    second = result.second
+        is_one = type(derivative) is float and derivative == 1
+        for total, parts in (first, jet.first), (second, jet.second):
+            for key, part in parts.items():
+                term = part if is_one else _product(derivative, part)
+                total[key] = total[key] + term if key in total else term
     for (p, q), curvature in hessian.items():
         for i, left in inputs[p].first.items():
             weighted = _product(curvature, left)
@@ -130,7 +125,7 @@ def compose(
                 if p != q and i == j:  # it stands for the mirrored entry (q, p) too
                     term = term + term
                 second[key] = second[key] + term if key in second else term
-    return result
+    return Jet(value, first, second)
 
 
 def log_hypot(log_a: Jet, log_b: Jet) -> Jet:

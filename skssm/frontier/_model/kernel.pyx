@@ -17,7 +17,7 @@ include "log_cdf.pxi"
 cdef enum:
     # Firms at a time, so that their terms stay in the cache. At a power of two, the
     # terms would all compete for the same few cache lines.
-    BLOCK = 336
+    BLOCK = 1016
 
 
 @cython.ufunc
@@ -45,7 +45,7 @@ def sum_firms(
     const double[:, ::1] theta,
     const double[:, :, :, ::1] table,
 ):
-    """Sum ``f(m) = linear m + quadratic m^2 + log cdf(slope m + offset)`` over firms.
+    """Sum a log `Density` f(m) over firms, with its derivatives in theta.
 
     Parameters
     ----------
@@ -59,21 +59,16 @@ def sum_firms(
     subsets : (models, k)
     theta : (models, k + variables)
         ``m = residuals - theta[:k] @ terms[subset]``.
-    table : (models, cohorts, 1 + variables, 5)
-        The coefficients of f, and their derivatives in each variable.
-
-    Returns
-    -------
-    sums : (9, models, cohorts)
-        Of the `DensityStatistics`.
-    gradient, hessian : (models, k + variables), (models, k + variables, k + variables)
-        In theta, but for the parts that concern the variables alone, which are zero.
+    table : (models, cohorts, entries, 6)
+        The coefficients of f, their derivatives in each variable, and then their second
+        derivatives, row by row of the lower triangle.
     """
-    cdef Py_ssize_t n = models.shape[0], d = theta.shape[1], n_parts = table.shape[2]
-    results = np.zeros((9, n, len(ends))), np.zeros((n, d)), np.zeros((n, d, d))
-    cdef double[:, :, ::1] sums = results[0], hessian = results[2]
-    cdef double[:, ::1] gradient = results[1]
-    # For a block of firms: their terms, m, f'', and -f' with its derivatives.
+    cdef Py_ssize_t n = models.shape[0], d = theta.shape[1]
+    cdef double[:, ::1] sums = np.zeros((n, table.shape[2]))
+    cdef double[:, ::1] gradient = np.zeros((n, d))
+    cdef double[:, :, ::1] hessian = np.zeros((n, d, d))
+    # For a block of firms: their terms, m, the ratio, the curvature, f'', and then -f'
+    # with its derivatives.
     cdef double[:, ::1] work = np.zeros((d + 6, BLOCK))
     cdef blas_int k = subsets.shape[1], count, block = BLOCK, unit = 1
     cdef double* x = &work[0, 0]
@@ -81,7 +76,7 @@ def sum_firms(
     cdef double* second = &work[k + 3, 0]
     cdef double* slopes = &work[k + 4, 0]
     cdef double one = 1, minus_one = -1
-    cdef Py_ssize_t model, cohort, start, first, last, i, j
+    cdef Py_ssize_t model, cohort, start, first, last, entry, i, j
     with nogil:
         for model in range(n):
             cohort = start = 0
@@ -95,11 +90,9 @@ def sum_firms(
                 first = 0
                 while first < count:
                     last = min(count, ends[cohort] - start)
-                    sum_cohort(
-                        <const Factor*>&table[model, cohort, 0, 0], n_parts,
-                        &weights[start + first], m + first, last - first,
-                        &sums[0, model, cohort], n * ends.shape[0],
-                    )
+                    sum_cohort(<const Factor*>&table[model, cohort, 0, 0], d - k,
+                               &weights[start + first], m + first, last - first,
+                               &sums[model, 0])
                     cohort += start + last == ends[cohort]
                     first = last
                 add_products(x, k, slopes, count, &gradient[model, 0])
@@ -111,10 +104,15 @@ def sum_firms(
                         m[i] = x[j * block + i] * second[i]
                     add_products(x, j + 1, m, count, &hessian[model, j, 0])
                 start += count
+            entry = 1 + d - k
+            for j in range(k, d):
+                gradient[model, j] = sums[model, 1 + j - k]
+                memcpy(&hessian[model, j, k], &sums[model, entry], 8 * (1 + j - k))
+                entry += 1 + j - k
             for j in range(d):
                 for i in range(j):
                     hessian[model, i, j] = hessian[model, j, i]
-    return results
+    return sums.base[:, 0], gradient.base, hessian.base
 
 
 cdef inline void add_products(
@@ -127,38 +125,44 @@ cdef inline void add_products(
 
 
 cdef void sum_cohort(
-    const Factor* table, Py_ssize_t n_parts, const double* w, double* m,
-    Py_ssize_t count, double* sums, Py_ssize_t stride,
+    const Factor* table, Py_ssize_t n_variables, const double* w, double* m,
+    Py_ssize_t count, double* sums,
 ) noexcept nogil:
-    """Add to the sums, and fill the rows of the work array after m, all weighted."""
+    """Add to the sum for each entry, and fill the work rows after m, all weighted."""
     cdef double* ratio = m + <int>BLOCK
     cdef double* curvature = ratio + <int>BLOCK
     cdef double* out = curvature + <int>BLOCK
-    cdef double[9] totals = [0, 0, 0, 0, 0, 0, 0, 0, 0]
-    cdef double value, wm, wr, wb, moves_z
-    cdef Factor f = table[0], change
-    cdef Py_ssize_t i, part
+    cdef double[2 * BLOCK] pairs
+    # Sums of 1, m, log cdf, its derivative r, minus its second b, and their products.
+    cdef double s_1 = 0, s_m = 0, s_mm = 0, s_value = 0, s_r = 0, s_rm = 0
+    cdef double s_b = 0, s_bm = 0, s_bmm = 0
+    cdef Factor f = table[0], a, b
+    cdef Py_ssize_t i, j, entry = 1 + n_variables
     for i in range(count):
-        value, ratio[i], curvature[i] = log_cut(f, m[i])
-        totals[7] += w[i] * value
+        sum_series(f.slope * m[i] + f.offset, pairs + 2 * i)
+    for i in range(count):
+        z = f.slope * m[i] + f.offset
+        value, ratio[i], curvature[i] = completed(z, pairs + 2 * i)
+        s_value += w[i] * value
     for i in range(count):
         wm, wr, wb = w[i] * m[i], w[i] * ratio[i], w[i] * curvature[i]
-        totals[0] += wm
-        totals[1] += wm * m[i]
-        totals[2] += wr
-        totals[3] += wr * m[i]
-        totals[4] += wb
-        totals[5] += wb * m[i]
-        totals[6] += wb * m[i] * m[i]
-        totals[8] += w[i]
+        s_1, s_m, s_mm = s_1 + w[i], s_m + wm, s_mm + wm * m[i]
+        s_r, s_rm = s_r + wr, s_rm + wr * m[i]
+        s_b, s_bm, s_bmm = s_b + wb, s_bm + wb * m[i], s_bmm + wb * m[i] * m[i]
         out[i] = 2 * f.quadratic * w[i] - f.slope * f.slope * wb
-    for i in range(9):
-        sums[i * stride] += totals[i]
-    for part in range(n_parts):
-        change, out = table[part], out + <int>BLOCK
-        moves_z = f.slope if part else 0  # as a variable does
+    for j in range(1 + n_variables):
+        a, out = table[j], out + <int>BLOCK
+        moves_z = f.slope if j else 0  # as a variable does
         for i in range(count):
             out[i] = w[i] * (
-                moves_z * (change.slope * m[i] + change.offset) * curvature[i]
-                - change.linear - 2 * change.quadratic * m[i] - change.slope * ratio[i]
+                moves_z * (a.slope * m[i] + a.offset) * curvature[i]
+                - a.linear - 2 * a.quadratic * m[i] - a.slope * ratio[i]
             )
+        for b in table[1:j + 1]:
+            sums[entry] -= a.slope * (b.slope * s_bmm + b.offset * s_bm)
+            sums[entry] -= a.offset * (b.slope * s_bm + b.offset * s_b)
+            entry += 1
+    for j in range(entry):
+        a = table[j]
+        sums[j] += a.constant * s_1 + a.linear * s_m + a.quadratic * s_mm
+        sums[j] += a.slope * s_rm + a.offset * s_r if j else s_value

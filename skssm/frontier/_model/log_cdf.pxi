@@ -13,7 +13,7 @@ cdef enum:
 
 # An entry of `Density.table`.
 ctypedef struct Factor:
-    double linear, quadratic, slope, offset, residual
+    double constant, linear, quadratic, slope, offset, residual
 
 cdef double LOG_ROOT_TWO_PI = 0.9189385332046728
 # At each knot: the Taylor coefficients 0 to 6 of log cdf and of pdf / cdf, in pairs so
@@ -55,24 +55,32 @@ cdef (double, double, double) tail_cumulants(double z) noexcept nogil:
     return -log(mean - z), mean, mean * (rest - mean)
 
 
-cdef inline (double, double, double) log_cdf_at(double z) noexcept nogil:
-    """Return log cdf(z), its derivative, and minus its second derivative."""
-    if not z >= <double>TAIL:  # NaN comes this way too, and so indexes nothing
-        log_mills, mean, variance = tail_cumulants(z)
-        return log_mills - z * z / 2 - LOG_ROOT_TWO_PI, mean - z, 1 - variance
-    z = min(z, <double>TOP)
+cdef inline void sum_series(double z, double* pair) noexcept nogil:
+    """Write log cdf and its derivative at z, or at the table's nearer end.
+
+    In a loop of its own, this has no branch and takes half the time.
+    """
+    z = z if z > <double>TAIL else <double>TAIL  # NaN too, which so indexes nothing
+    z = z if z < <double>TOP else <double>TOP
     cdef int knot = <int>(z * <double>KNOTS_PER_UNIT + (0.5 - TAIL * KNOTS_PER_UNIT)), j
-    cdef double h = z - TAYLOR[knot][14], h2 = h * h
-    cdef double sums[2]
-    cdef const double* c
+    cdef const double* c = TAYLOR[knot]
+    cdef double h = z - c[14], high
+    cdef double[2] sums
     for j in range(2):
-        c = &TAYLOR[knot][j]
-        sums[j] = c[0] + h * c[2] + h2 * (
-            c[4] + h * c[6] + h2 * (c[8] + h * c[10] + h2 * c[12])
-        )
-    return sums[0], sums[1], sums[1] * (z + sums[1])
+        high = c[j + 6] + h * (c[j + 8] + h * (c[j + 10] + h * c[j + 12]))
+        sums[j] = c[j] + h * (c[j + 2] + h * (c[j + 4] + h * high))
+    pair[0], pair[1] = sums[0], sums[1]
 
 
-cdef inline (double, double, double) log_cut(Factor f, double m) noexcept nogil:
-    """Return the same at ``slope m + offset``. Without a slope there is no cdf."""
-    return log_cdf_at(f.slope * m + f.offset) if f.slope != 0 else (0.0, 0.0, 0.0)
+cdef inline (double, double, double) completed(double z, double* pair) noexcept nogil:
+    """Return log cdf(z), its derivative, and minus its second derivative."""
+    if z >= <double>TAIL:
+        return pair[0], pair[1], pair[1] * (min(z, <double>TOP) + pair[1])
+    log_mills, mean, variance = tail_cumulants(z)
+    return log_mills - z * z / 2 - LOG_ROOT_TWO_PI, mean - z, 1 - variance
+
+
+cdef inline (double, double, double) log_cdf_at(double z) noexcept nogil:
+    cdef double[2] pair
+    sum_series(z, pair)
+    return completed(z, pair)

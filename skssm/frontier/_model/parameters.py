@@ -75,9 +75,8 @@ def _errors(theta: NDArray, unit: NDArray, layout: Layout) -> dict[str, NDArray]
     first = {name: values[..., :1] for name, values in blocks.items()}
     found = {SCALE_NAMES[n]: unit * np.exp(first[n]) for n in SCALE_NAMES if n in first}
     if "location" in layout:
-        blocks["location"] = (
-            blocks["location"] * (1 + np.exp(2 * first["scale"])) * unit
-        )
+        stretch = (1 + np.exp(2 * first["scale"])) * unit
+        blocks["location"] = blocks["location"] * stretch
         found["mu"] = blocks["location"][..., :1]
     if "decay" in layout:
         at_last, found["eta"] = (first["decay"] * row[1] for row in mappings["ages"])

@@ -76,9 +76,8 @@ class FirmEffects(NamedTuple):
         self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
     ) -> FirmPosterior:
         rows, effect = self._densities(variables)
-        n_nodes = (
-            NODES if levels is None else min(max(levels.shape[1], NODES), _MAX_NODES)
-        )
+        n_nodes = 0 if levels is None else levels.shape[1]
+        n_nodes = min(max(n_nodes, NODES), _MAX_NODES)
         _, nodes, weights, *_ = self._integrate(Jet(residuals), rows, effect, n_nodes)
         if levels is not None:
             nodes = _quantiles(nodes, weights, levels)
@@ -114,14 +113,12 @@ class FirmEffects(NamedTuple):
     ) -> tuple[NDArray, ...]:
         """Call the kernel, with the derivatives in these variables."""
         (n_models, n_rows), sizes = residuals.value.shape, self.firms.sizes
-        table = np.zeros((n_models, n_rows + len(sizes), 1 + len(names), 5))
+        table = np.zeros((n_models, n_rows + len(sizes), 1 + len(names), 6))
         rows.table(residuals, names, table[:, :n_rows])
         effect.table(ZERO, names, table[:, n_rows:])
         # Each kind of inefficiency puts a cliff in the integrand, and needs a cut.
         n_pieces = 3 if self.panel == "four_component" else 2
-        values, *rest = integrate(table, sizes, _rule(n_nodes), n_pieces, *parameters)
-        constants = self.firms.sum(rows.constant.value) + effect.constant.value
-        return values + constants, *rest
+        return integrate(table, sizes, _rule(n_nodes), n_pieces, *parameters)
 
     def _by_row(self, values: NDArray) -> NDArray:
         """Turn (models, firms, nodes) into (nodes, models, rows)."""

@@ -1,10 +1,10 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 """Each firm's integral over its effect c, by Gauss-Legendre rules on a few pieces.
 
-The integrand is a product of factors ``exp(linear m + quadratic m^2) cdf(slope m +
-offset)`` at ``m = residual - c``: one for each row, and a last one for the effect.
-Its logarithm is concave. A cdf with little noise is a cliff, which defeats
-Gauss-Hermite rules, so the range is cut beside each cliff.
+The integrand is a product of factors of the form of `Density`, at ``m = residual - c``:
+one for each row, and a last one for the effect. Its logarithm is concave. A cdf with
+little noise is a cliff, which defeats Gauss-Hermite rules, so the range is cut beside
+each cliff.
 """
 
 import numpy as np
@@ -41,7 +41,7 @@ cdef Point evaluate(Firm firm, double c) noexcept nogil:
     cdef Factor f
     for f in firm.factors[:firm.size + 1]:
         m = f.residual - c
-        value, ratio, curvature = log_cut(f, m)
+        value, ratio, curvature = log_cdf_at(f.slope * m + f.offset)
         point.value += value + (f.linear + f.quadratic * m) * m
         point.slope -= f.linear + 2 * f.quadratic * m + f.slope * ratio
         point.curvature += 2 * f.quadratic - f.slope * f.slope * curvature
@@ -125,10 +125,12 @@ cdef double integrate_firm(
     """Return the log integral. Fill in the nodes c and their probabilities p.
 
     The log integrand, and each factor's ratio and curvature, are kept for each node.
+    `logs` has room for two more values for each.
     """
     cdef Py_ssize_t n = rule.shape[1] * n_pieces, piece, i, j, t
     cdef double[4] cuts
-    cdef double top = -INFINITY, total = 0
+    cdef double* pairs = logs + n
+    cdef double top = -INFINITY, total = 0, constant = 0
     find_cuts(firm, n_pieces, cuts)
     for piece in range(n_pieces):
         width = cuts[piece + 1] - cuts[piece]
@@ -138,9 +140,14 @@ cdef double integrate_firm(
             logs[j] = 0
     for t in range(firm.size + 1):
         f = firm.factors[t]
+        constant += f.constant
+        for j in range(n):
+            sum_series(f.slope * (f.residual - c[j]) + f.offset, pairs + 2 * j)
         for j in range(n):
             m = f.residual - c[j]
-            value, ratios[t * n + j], curvatures[t * n + j] = log_cut(f, m)
+            value, ratios[t * n + j], curvatures[t * n + j] = completed(
+                f.slope * m + f.offset, pairs + 2 * j
+            )
             logs[j] += value + (f.linear + f.quadratic * m) * m
     for j in range(n):
         top = max(top, logs[j])
@@ -149,7 +156,7 @@ cdef double integrate_firm(
         total += p[j]
     for j in range(n):
         p[j] /= total
-    return top + log(total)
+    return constant + top + log(total)
 
 
 cdef inline void add_covariance(
@@ -179,7 +186,7 @@ def integrate(
 ):
     """Return the log integrals, and the nodes and probabilities of each firm's c.
 
-    `table` (models, rows + firms, 1 + variables, 5) has the factors and their
+    `table` (models, rows + firms, 1 + variables, 6) has the factors and their
     derivatives, and `rule` the nodes and weights for the unit interval.
 
     A parameter moves the variable whose place in the table is in `parts`, by its
@@ -196,7 +203,7 @@ def integrate(
     cdef double[:, :, ::1] statistics = np.empty((7, n_models, table.shape[1]))
     cdef double[:, :, ::1] covariance = np.zeros((n_models, size, size))
     cdef double[:, ::1] ratios = np.empty((most, n)), curvatures = np.empty((most, n))
-    cdef double[:, ::1] factors = np.empty((most, 5)), scores = np.zeros((size + 1, n))
+    cdef double[:, ::1] factors = np.empty((most, 6)), scores = np.zeros((size + 3, n))
     cdef double* change = &scores[size, 0]
     cdef double[7] sums
     cdef Firm firm = Firm(<Factor*>&factors[0, 0], 0)

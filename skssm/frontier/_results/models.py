@@ -52,14 +52,14 @@ class StoredModels(NamedTuple):
         # A model that the sampler refused has no weight.
         return {key: values[weights > 0] for key, values in models.items()}
 
-    def best(self, present: NDArray, names: list[str]) -> pd.DataFrame:
-        """Tabulate the best model. `present` marks the estimates that have `names`."""
+    def best(self, names: NDArray, present: NDArray) -> pd.DataFrame:
+        """Tabulate the best model. `present` marks the parameters among `names`."""
         coef, errors = (values[0] for values in self._leading())
         table = pd.DataFrame({"estimate": np.r_[coef, errors]})
         table["std_error"] = self.record["best_std_error"]
-        included = np.ones(len(table), dtype=bool)
+        included = present.copy()
         included[1 : coef.size] = self.columns(slice(1))[0, self.owners]
-        return table[present].set_axis(names)[included[present]]
+        return table.set_axis(list(names))[included]
 
     def table(self, models: NDArray | slice) -> pd.DataFrame:
         def stored(*keys: str) -> dict[str, NDArray]:

@@ -69,9 +69,8 @@ class Ensemble:
         for _, part in self.parts(len(rows.terms)):
             for role, slopes in part._mean_u(rows, derivatives=True).first.items():
                 if role in effects:
-                    effects[role] += (slopes.T * part.weights) @ part.errors[role][
-                        :, 1:
-                    ]
+                    coef = part.errors[role][:, 1:]
+                    effects[role] += (slopes.T * part.weights) @ coef
         return effects
 
     def log_likelihoods(self, rows: Encoded, y: NDArray) -> NDArray:
@@ -127,9 +126,8 @@ class Ensemble:
         posterior = density.posterior(residuals, variables, levels)
         unit = self.errors["sigma_v"]
         if not self.log_target:
-            frontier = firms.y + self.sign * unit * (
-                _firm_effect(posterior) - residuals
-            )
+            above = self.sign * (_firm_effect(posterior) - residuals)
+            frontier = firms.y + unit * above
             # A drawn frontier may dip below zero, and then leaves no efficiency.
             unit = unit / np.maximum(frontier, 1e-6 * unit)
         components = {

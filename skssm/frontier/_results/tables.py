@@ -1,5 +1,7 @@
 """The names of the estimates."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,20 +14,22 @@ from skssm.frontier._model.sample import ROLES
 _PREFIXES = dict(zip(ROLES, ("delta", "log_var_v", "log_var_u"), strict=True))
 
 
+class Reported(NamedTuple):
+    """All estimates: the intercept, the slopes and the error parameters."""
+
+    names: NDArray
+    # Which are parameters. A scale or mu with determinants gives way to their slopes.
+    present: NDArray
+    omitted: NDArray  # the redundant terms and determinants, which are held at zero
+
+
 def reported_columns(design: Design, specification: Specification) -> dict[str, slice]:
     widths = {role: len(term_names(design, role)) for role in ROLES}
-    return error_columns(
-        specification["panel"], widths, specification["serial_correlation"]
-    )
+    is_serial = specification["serial_correlation"]
+    return error_columns(specification["panel"], widths, is_serial)
 
 
-def name_estimates(
-    design: Design, specification: Specification
-) -> tuple[NDArray, NDArray]:
-    """Return which of the estimates are a model's parameters, and the names of all.
-
-    A scale or mu that has determinants gives way to their coefficients.
-    """
+def name_estimates(design: Design, specification: Specification) -> Reported:
     law, panel = DISTRIBUTIONS[specification["distribution"]], specification["panel"]
     scale_varies = design["scale_determinants" if law.has_location else "determinants"]
     is_parameter = {
@@ -37,24 +41,16 @@ def name_estimates(
         "sigma_w": panel != "true_fixed",
         "sigma_h": panel == "four_component",
     }
-    rows = [("intercept", specification["fit_intercept"])]
-    rows += [(name, True) for name in term_names(design, "frontier")]
-    for name in reported_columns(design, specification):
-        if name in ROLES:
-            terms = ["intercept", *term_names(design, name)]
-            rows += [(f"{_PREFIXES[name]}[{term}]", True) for term in terms]
-        else:
-            rows.append((name, is_parameter[name]))
-    names, present = zip(*rows, strict=True)
-    return np.array(present, dtype=bool), np.array(names, dtype=object)
-
-
-def omitted_estimates(design: Design, specification: Specification) -> NDArray:
-    """Mark, among all estimates, the redundant terms and determinants held at zero."""
-    k = 1 + len(term_names(design, "frontier"))
-    columns = reported_columns(design, specification)
-    marked = np.zeros(k + max(where.stop for where in columns.values()), dtype=bool)
-    for role, omitted in design["omitted"].items():
-        constant = 0 if role == "frontier" else k + columns[role].start
-        marked[constant + 1 :][omitted] = True
-    return marked
+    rows = [("intercept", specification["fit_intercept"], False)]
+    for part in "frontier", *reported_columns(design, specification):
+        if part in is_parameter:
+            rows.append((part, is_parameter[part], False))
+            continue
+        names = term_names(design, part)
+        if part in ROLES:
+            rows.append((f"{_PREFIXES[part]}[intercept]", True, False))
+            names = [f"{_PREFIXES[part]}[{name}]" for name in names]
+        held = design.get("omitted", {}).get(part, ())
+        rows += [(name, True, j in held) for j, name in enumerate(names)]
+    labels, present, omitted = zip(*rows, strict=True)
+    return Reported(np.array(labels, object), np.array(present), np.array(omitted))

@@ -28,9 +28,7 @@ def rank(search: Search, outcome: Outcome) -> Bunch:
     """
     if not (batches := search.batches):
         raise ValueError("Every model diverged. Rescale y and X toward 1.")
-    joined = {
-        key: np.concatenate([fits[key] for fits in batches]) for key in batches[0]
-    }
+    joined = {key: np.concatenate([b[key] for b in batches]) for key in batches[0]}
     subsets = np.array(list(search.scores), dtype=object)[joined["visit"]]
     scores = np.array(list(search.scores.values()))[joined["visit"]]
     # Among models that tie, as with duplicated columns, rounding must not choose.

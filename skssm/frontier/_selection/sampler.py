@@ -107,9 +107,8 @@ class Sampler:
 
     def _center_on(self, subset: int, jumps: list[int]) -> None:
         self.surrogate = surrogate_near(self.search, subset)
-        self.moves = make_moves(
-            self.space, self.surrogate.similarity(), jumps, self.rng
-        )
+        similarity = self.surrogate.similarity()
+        self.moves = make_moves(self.space, similarity, jumps, self.rng)
 
     def _estimate(self) -> InclusionEstimate | None:
         """Return the last estimate that the budget allowed, if it allowed any."""
@@ -145,9 +144,8 @@ class Sampler:
     def _anneal(self, states: NDArray) -> list[int]:
         """Cool a chain from each state until it rests on a mode of the surrogate."""
         for factor in _COOLING:
-            states = self._advance(self.surrogate.tempered(factor), states, 1, 3)[0][
-                :, 0
-            ]
+            surrogate = self.surrogate.tempered(factor)
+            states = self._advance(surrogate, states, 1, 3)[0][:, 0]
         return as_subsets(states)
 
     def _improve_best(self, contenders: list[int]) -> int:
@@ -192,7 +190,7 @@ class Sampler:
         is_known |= (masks == self.space.masks([best])).all(axis=-1)
         kept = ~is_known.ravel()[picked]
         sampled = Models(fitted[kept], exact[kept], drawn.ravel()[picked[kept]])
-        estimate = weigh(Tally.of(masks, is_known), self._evaluated(known), sampled)
+        estimate = weigh(Tally(masks, is_known), self._evaluated(known), sampled)
         if estimate.std_errors.max() > _FIRST_GOAL * self.tol:
             self.surrogate = self.surrogate.calibrated(sampled.masks, sampled.exact)
         return estimate
@@ -207,7 +205,7 @@ class Sampler:
             parts.append((masks, drawn, _among(masks, known)))
             masks, drawn, is_known = (np.hstack(p) for p in zip(*parts, strict=True))
             is_long = drawn.size * self._work > _MUCH_WORK
-            errors = Tally.of(masks, is_known).own_errors(evaluated)
+            errors = Tally(masks, is_known).own_errors(evaluated)
             excess = errors.max() / (self.tol * _DRAW_ERRORS[is_long])
             if excess <= 1 or drawn.size > _MAX_DRAWS / self.tol**2:
                 return masks, drawn, is_known
@@ -224,19 +222,17 @@ class Sampler:
         def after_burn_in() -> tuple[Tally, NDArray]:
             masks = np.stack(history[len(history) // 3 :], axis=1)
             is_known = _among(masks, known)
-            return Tally.of(masks, is_known), masks[~is_known]
+            return Tally(masks, is_known), masks[~is_known]
 
         while search.n_left > _EXACT_CHAINS + len(self.space.free):
             if len(history) == _ROUNDS_PER_CHECK:  # the states are now typical ones
                 self.surrogate = self.surrogate.calibrated(states, self._exact(states))
             passes = rng.permutation(np.geomspace(*_STRETCHES, _EXACT_CHAINS))
-            masks, drawn = map(
-                _pooled, self._advance(self.surrogate, states, 1, passes)
-            )
-            gains = self._exact(masks) - drawn
+            masks, drawn = self._advance(self.surrogate, states, 1, passes)
+            gains = self._exact(masks[:, 0]) - drawn[:, 0]
             gains -= self._exact(states) - self.surrogate.scores(states)
             accepted = gains > -rng.exponential(size=_EXACT_CHAINS)
-            history.append(states := np.where(accepted[:, None], masks, states))
+            history.append(states := np.where(accepted[:, None], masks[:, 0], states))
             n_checks, remainder = divmod(len(history), _ROUNDS_PER_CHECK)
             if n_checks > 2 and not remainder:
                 errors = after_burn_in()[0].own_errors(evaluated)

@@ -192,9 +192,8 @@ class Search:
                     # The deflated likelihood's peak is lower and wider.
                     lower = fits.log_likelihood * (1 - 1 / deflator)
                     wider = fits.n_parameters * np.log(deflator) / 2
-                    scores = (
-                        fits.log_marginal_likelihood - lower + wider + priors[models]
-                    )
+                    scores = fits.log_marginal_likelihood - lower + wider
+                    scores += priors[models]
                 fits.visit, scored = n_before + models, [subsets[i] for i in models]
                 self.scores.update(zip(scored, scores.tolist(), strict=True))
                 self.batches.append(fits)

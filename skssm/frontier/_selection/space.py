@@ -42,9 +42,8 @@ class Space(NamedTuple):
         # A categorical with a single level has no term, and would only double models.
         free = np.intersect1d(owners, np.flatnonzero(~forced))
         reach = reach[np.ix_(free, free)]
-        return cls(
-            owners, forced, free, as_subsets(reach), as_subsets(reach.T), intercept
-        )
+        needs, users = as_subsets(reach), as_subsets(reach.T)
+        return cls(owners, forced, free, needs, users, intercept)
 
     def completed(self, subset: int) -> int:
         """Add the columns that those of the subset require."""

@@ -34,21 +34,14 @@ class InclusionEstimate(NamedTuple):
     effective_share: float  # of the fitted draws, given their unequal weights
 
 
-class Tally(NamedTuple):
-    """Counts for each chain."""
+class Tally:
+    """Each chain's counts of both parts, and of each column in its sampled draws."""
 
-    n_evaluated: NDArray  # (chains,)
-    n_sampled: NDArray  # (chains,)
-    sampled_sums: NDArray  # (chains, columns): the sampled draws with each column
-
-    @classmethod
-    def of(cls, masks: NDArray, in_evaluated: NDArray) -> "Tally":
-        sums = masks.sum(axis=1, where=~in_evaluated[..., None])
-        return cls(in_evaluated.sum(axis=1), (~in_evaluated).sum(axis=1), sums)
-
-    @property
-    def sampled_mean(self) -> NDArray:
-        return self.sampled_sums.sum(axis=0) / max(self.n_sampled.sum(), 1)
+    def __init__(self, masks: NDArray, is_evaluated: NDArray) -> None:
+        self.n_evaluated = is_evaluated.sum(axis=1)
+        self.n_sampled = masks.shape[1] - self.n_evaluated
+        self.sampled_sums = masks.sum(axis=1, where=~is_evaluated[..., None])
+        self.sampled_mean = self.sampled_sums.sum(axis=0) / max(self.n_sampled.sum(), 1)
 
     def std_errors(self, evaluated_mean: NDArray, share: float) -> NDArray:
         """Return the errors that the spread between the independent chains shows.
