@@ -135,6 +135,12 @@ class Constraints:
         free = self.free[name]
         return free.any(axis=tuple(range(free.ndim - 1))) & ~self.is_shared(name)
 
+    @cached_property
+    def own_names(self) -> list[str]:
+        """The parameters of the equations in which the regimes are free to differ."""
+        names = "intercepts", "state_covariances", "ar_coefs", "loadings", "exog_coefs"
+        return [name for name in names if self.is_own(name).any()]
+
     def _equation(self, first: str, width: int, has_inputs: bool) -> Equation:
         shared = [np.full(width, first in self.shared)]
         if has_inputs:
@@ -189,14 +195,12 @@ class Constraints:
     @cached_property
     def pins_regimes(self) -> bool:
         """Whether the fixed values tell the regimes apart."""
-        order, arrays = np.arange(self.sizes.n_regimes), self.fixed.arrays()
-        # A rotation and one swap generate every permutation.
-        return not all(
-            np.array_equal(array, arrays[name], equal_nan=True)
-            for moved in (np.roll(order, 1), np.r_[order[1::-1], order[2:]])
-            for name, array in self.fixed.permuted(moved).arrays().items()
-            if name != "transition_slopes"  # their zeros only pick a reference
-        )
+        transmat, is_stay = self.fixed.transmat, np.eye(self.sizes.n_regimes) == 1
+        # The zeros of the slopes only pick a reference.
+        others = "transmat", "transition_slopes", "noise_covariance", "df"
+        parts = [getattr(self.fixed, name) for name in self.free.keys() - others]
+        parts += [transmat[is_stay], transmat[~is_stay]]
+        return not all(np.array_equal(x[1:], x[:-1], equal_nan=True) for x in parts)
 
     @cached_property
     def radius_bounds(self) -> NDArray:
@@ -204,9 +208,8 @@ class Constraints:
         if self.max_radius is None:
             return np.full(self.sizes.n_regimes, np.inf)
         forced = spectral_radius(np.nan_to_num(self.fixed.ar_coefs))
-        return np.where(
-            forced > self.max_radius, forced + _ROOT_ROUNDING, self.max_radius
-        )
+        is_beyond = forced > self.max_radius
+        return np.where(is_beyond, forced + _ROOT_ROUNDING, self.max_radius)
 
     def stabilize(self, ar_coefs: NDArray, fallback: NDArray) -> NDArray:
         """Shrink the free lags into the bounds, or else take those of `fallback`."""
@@ -263,12 +266,10 @@ class Constraints:
         through_start = stationary_gradient(transmat, starts)
         partials["transmat"] = partials["transmat"] + through_start
         if self._ties_first_state:
-            by_first = (
-                partials["initial_covariances"] * self.free["initial_covariances"]
-            )
             first = FirstState(vars(parameters), self.spreads)
+            by_own = partials["initial_covariances"] * self.free["initial_covariances"]
             by_lags = partials["initial_lag_covariances"] * self._ties_lags
-            for name, part in first.gradient(by_first, by_lags).items():
+            for name, part in first.gradient(by_own, by_lags).items():
                 partials[name] = partials[name] + part
         return partials
 

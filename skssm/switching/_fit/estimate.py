@@ -69,10 +69,10 @@ def estimate(
         shrinkage = default_shrinkage(constraints, _fewest_rows(rows, constraints))
         constraints = replace(constraints, shrinkage=shrinkage)
     scaling = Scaling(rows, constraints)
-    keeps_order = isinstance(starts, Parameters) or scaling.pins_regimes
+    is_warm = isinstance(starts, Parameters)
 
     def after_step() -> bool:
-        return step(lambda: _report([restarts.leader], scaling, restarts, keeps_order))
+        return step(lambda: _report([restarts.leader], scaling, restarts, is_warm))
 
     def begin(constraints: Constraints) -> Restarts:
         problem = problem_type(scaling.rows, constraints, schedule)
@@ -87,13 +87,11 @@ def estimate(
                 search_hidden(restarts, starts)
             else:
                 search(restarts, starts)
-            if restarts.runs and (
-                revised := _revised(restarts.problem, restarts.leader)
-            ):
+            if restarts.runs and (revised := _revised(restarts)):
                 best, restarts = restarts.best_runs()[:3], begin(revised)
                 restarts.race([revised.tie(run.parameters) for run in best])
         if restarts.runs:
-            return _report(restarts.best_runs(), scaling, restarts, keeps_order)
+            return _report(restarts.best_runs(), scaling, restarts, is_warm)
     raise ValueError(
         f"The fit broke down from every start: {restarts.failures[0]}. Look for "
         "extreme values in the data or among the fixed parameters."
@@ -110,13 +108,14 @@ def _fewest_rows(rows: Rows, constraints: Constraints) -> float:
     return min(min(n_known) + n_unknown, scored.sum() / count)
 
 
-def _revised(problem: Problem, winner: Run) -> Constraints | None:
+def _revised(restarts: Restarts) -> Constraints | None:
     """Other constraints to fit again under, if even the winner calls for them.
 
     A spurious regime needs more imagined rows. A transient in the first rows needs
     independent first lags: a smooth stationary state cannot explain it, and the fit
     roughens its dynamics everywhere to pay for it.
     """
+    problem, winner = restarts.problem, restarts.leader
     rows, constraints, parameters = problem.rows, problem.constraints, winner.parameters
     if constraints.chooses_shrinkage:
         count = default_shrinkage(constraints, winner.occupancy.min())
@@ -133,11 +132,12 @@ def _revised(problem: Problem, winner: Run) -> Constraints | None:
 
 
 def _report(
-    runs: list[Run], scaling: Scaling, restarts: Restarts, keeps_order: bool
+    runs: list[Run], scaling: Scaling, restarts: Restarts, is_warm: bool
 ) -> FitResult:
     winner, problem = runs[0], restarts.problem
     parameters = scaling.restored(winner.parameters)
     sizes = parameters.sizes
+    keeps_order = is_warm or problem.is_numbered
     order = np.arange(sizes.n_regimes) if keeps_order else calm_first(parameters)
     proba, *others = restarts.proba(runs)
     occupancy = proba[scaling.rows.positions >= sizes.n_conditioned].sum(axis=0)
@@ -195,10 +195,5 @@ def calm_first(parameters: Parameters) -> NDArray:
     if parameters.kind.has_counts:  # one silent channel would decide a determinant
         volumes = parameters.intercepts.sum(axis=1)
     means = parameters.kind.regime_means(parameters).T[::-1]
-    return np.lexsort(
-        [
-            spectral_radius(parameters.ar_coefs),
-            *means,
-            np.round(volumes - volumes[0], 9),
-        ]
-    )
+    radii = spectral_radius(parameters.ar_coefs)
+    return np.lexsort([radii, *means, np.round(volumes - volumes[0], 9)])

@@ -10,6 +10,7 @@ from skssm.switching._model.parameters import Parameters
 
 # Beyond 200 the likelihood no longer tells t noise from Gaussian noise.
 MIN_DF, MAX_DF = 1.0, 200.0
+_UNBOUNDED = "transition_slopes", "ar_coefs", "loadings", "exog_coefs", "intercepts"
 _MIN_LOG_ODDS = -30.0  # keeps every free switch possible
 
 
@@ -76,15 +77,13 @@ class Covariances(Link):
     def __init__(self, rule: CovarianceRule) -> None:
         super().__init__(rule.fixed, rule.shared)
         self.rule, free = rule, self.free
-        self.has_root = not self.base[free.any(axis=2)].any() and np.array_equal(
-            1.0 * free @ free > 0, free
-        )
+        is_in_blocks = np.array_equal(1.0 * free @ free > 0, free)
+        self.has_root = is_in_blocks and not self.base[free.any(axis=2)].any()
         lower = np.tri(free.shape[1], dtype=bool)
         if rule.form == "spherical":
             self.labels = np.where(free, self.labels[:, :1, :1], -1)
-        self.labels = np.where(
-            lower, self.labels, -1 if self.has_root else self.labels.mT
-        )
+        upper = -1 if self.has_root else self.labels.mT
+        self.labels = np.where(lower, self.labels, upper)
         self.padding = np.eye(len(lower)) * ~free  # completes the free part
         if self.has_root:
             self.base += np.diag(rule.floors) * free
@@ -150,21 +149,12 @@ class FreeParameters:
 
     def __init__(self, constraints: Constraints) -> None:
         self.constraints, fixed = constraints, constraints.fixed
-        shared = "transmat" in constraints.shared
-        self.blocks: dict[str, Link] = {
-            "transmat": Probabilities(fixed.transmat, shared)
+        transitions = Probabilities(fixed.transmat, "transmat" in constraints.shared)
+        self.blocks: dict[str, Link] = {"transmat": transitions} | {
+            name: Link(getattr(fixed, name), constraints.is_shared(name))
+            for name in _UNBOUNDED
+            if constraints.free[name].any()
         }
-        for name in (
-            "transition_slopes",
-            "ar_coefs",
-            "loadings",
-            "exog_coefs",
-            "intercepts",
-        ):
-            if constraints.free[name].any():
-                self.blocks[name] = Link(
-                    getattr(fixed, name), constraints.is_shared(name)
-                )
         if fixed.kind.has_counts:
             self.blocks["intercepts"] = Rates(fixed.intercepts, constraints.floor)
         for name, rule in constraints.rules.items():
@@ -176,12 +166,10 @@ class FreeParameters:
         for name, block in self.blocks.items():
             used = np.zeros(block.labels.size + 1, dtype=bool)
             used[block.labels] = True
-            self.positions[name] = self.size + used.cumsum()[block.labels] - 1
+            self.positions[name] = np.array(self.size + used.cumsum()[block.labels] - 1)
             self.size += int(used[:-1].sum())
         for name, block in self.blocks.items():
-            self.positions[name] = np.where(
-                block.labels < 0, self.size, self.positions[name]
-            )
+            self.positions[name][block.labels < 0] = self.size
         self._flat = np.concatenate([p.ravel() for p in self.positions.values()])
         self.multiplicities = np.bincount(self._flat, minlength=self.size)[: self.size]
 
@@ -232,36 +220,29 @@ class FreeParameters:
         )
 
     def count(self, parameters: Parameters) -> int:
-        """The number of parameters that are free and identified."""
-        if not parameters.kind.has_hidden_state:
+        """The number of parameters that are free and identified.
+
+        Each small map x -> (I + E) x of a hidden state that breaks no constraint takes
+        one away.
+        """
+        sizes, free, shared = (
+            parameters.sizes,
+            self.constraints.free,
+            self.constraints.shared,
+        )
+        if not sizes.kind.has_hidden_state:
             return self.size
-        return self.size - int(_free_changes_of_basis(parameters, self.constraints))
-
-
-def _free_changes_of_basis(parameters: Parameters, constraints: Constraints) -> int:
-    """The dimension of the small maps x -> (I + E) x that break no constraint."""
-    sizes = parameters.sizes
-    count = sizes.n_processes * sizes.state_dim**2
-    names = [
-        name
-        for name in ("ar_coefs", "state_covariances", "loadings")
-        if not constraints.free[name].all()
-        or (name in constraints.shared and sizes.n_processes > 1)
-    ]
-    if not names:
-        return count
-    E = np.eye(count).reshape(count, sizes.n_processes, sizes.state_dim, -1)
-    A, Q, C = parameters.ar_coefs, parameters.state_covariances, parameters.loadings
-    changes = {
-        "ar_coefs": E[:, :, None] @ A - A @ E[:, :, None],
-        "state_covariances": E @ Q + Q @ E.mT,
-        "loadings": -C @ E,
-    }
-    breaches = [changes[name][:, ~constraints.free[name]] for name in names]
-    for name in constraints.shared.intersection(names):
-        breaches.append(np.diff(changes[name], axis=1).reshape(count, -1))
-    stacked = np.hstack(breaches)
-    norms = np.linalg.norm(stacked, axis=0)
-    return count - np.linalg.matrix_rank(
-        stacked / np.where(norms > 0, norms, 1), tol=1e-8
-    )
+        n_maps = sizes.n_processes * sizes.state_dim**2
+        E = np.eye(n_maps).reshape(n_maps, sizes.n_processes, sizes.state_dim, -1)
+        A, Q, C = parameters.ar_coefs, parameters.state_covariances, parameters.loadings
+        changes = {
+            "ar_coefs": E[:, :, None] @ A - A @ E[:, :, None],
+            "state_covariances": E @ Q + Q @ E.mT,
+            "loadings": -C @ E,
+        }
+        breaches = [change[:, ~free[name]] for name, change in changes.items()]
+        for name in shared.intersection(changes) if sizes.n_processes > 1 else ():
+            breaches.append(np.diff(changes[name], axis=1).reshape(n_maps, -1))
+        stacked = np.hstack([np.zeros((n_maps, 1)), *breaches])
+        stacked /= np.linalg.norm(stacked, axis=0) + 1e-300
+        return self.size - n_maps + int(np.linalg.matrix_rank(stacked, tol=1e-8))

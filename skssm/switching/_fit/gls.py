@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,6 +84,17 @@ def _with_ridge(gram: NDArray, free: NDArray) -> NDArray:
     return gram * kept + ridge[..., None] * np.eye(gram.shape[-1])
 
 
+@lru_cache(maxsize=16)
+def pooling(n_regimes: int, shared: tuple[bool, ...]) -> NDArray:
+    """Maps the columns of one joint regression to each regime's, as (M, k, joint).
+
+    It has a column for each regime, unless that column is `shared`.
+    """
+    own = np.arange(n_regimes * len(shared)).reshape(n_regimes, -1)
+    columns = np.where(shared, own[0], own)
+    return 1.0 * (columns[:, :, None] == np.flatnonzero(columns == own))
+
+
 class NormalEquations:
     """Solves ``inv(covariances) @ step @ gram = gradient`` for coefficients (M, n, k).
 
@@ -100,10 +111,7 @@ class NormalEquations:
             return
         sizes = np.exp(np.log(diagonals(covariances)).mean(axis=1))[:, None, None]
         self._covariances = (covariances / sizes).mean(axis=0)
-        # One regression, with a column for each regime unless the column is shared.
-        own = np.arange(free.size).reshape(free.shape)
-        columns = np.where(shared, own[0], own)
-        self._pooling = 1.0 * (columns[:, :, None] == np.flatnonzero(columns == own))
+        self._pooling = pooling(len(gram), tuple(shared.tolist()))
         joint = self._pooling.mT @ _with_ridge(gram / sizes, free) @ self._pooling
         self._inverse = np.linalg.inv(joint.sum(axis=0)) @ self._pooling.mT
 
@@ -131,32 +139,27 @@ def fit_coefs(
     free = free & (shared | (regression.weight > _EMPTY)[:, None, None])
     columns, gram = free.any(axis=1), regression.gram
     excess = regression.cross - old @ gram
-    if old.shape[1] == 1:
-        equations = NormalEquations(gram, covariances, columns, shared)
-        return old + equations.solve(excess / covariances)
-    is_coupled = shared.any() and (covariances != covariances[0]).any()
-    if not is_coupled and (free == columns[:, None]).all():
+    is_whole = (free == columns[:, None]).all()
+    if is_whole and not shared.any():
+        step = np.linalg.solve(_with_ridge(gram, columns), (excess * free).mT)
+        return old + step.mT
+    if old.shape[1] > 1 and is_whole and (covariances == covariances[0]).all():
         identity = np.eye(old.shape[1])[None]
         return old + NormalEquations(gram, identity, columns, shared).solve(excess)
-
-    def project(x: NDArray) -> NDArray:
-        return np.where(shared, x.mean(axis=0), x) * free
-
     equations = NormalEquations(gram, covariances, columns, shared)
+    if old.shape[1] == 1:
+        return old + equations.solve(excess / covariances)
+
+    def operator(function: Callable[[NDArray], NDArray]) -> LinearOperator:
+        def projected(flat: NDArray) -> NDArray:
+            image = function(flat.reshape(old.shape))
+            return (np.where(shared, image.mean(axis=0), image) * free).ravel()
+
+        return LinearOperator((old.size, old.size), projected, dtype=float)
+
     precisions, gram = inverse(covariances), _with_ridge(gram, columns)
-    step, _ = cg(  # every iterate improves on a step of zero
-        _operator(lambda x: project(precisions @ x @ gram), old),
-        project(precisions @ excess).ravel(),
-        rtol=1e-6,
-        maxiter=50,
-        M=_operator(lambda x: project(equations.solve(x)), old),
-    )
+    system = operator(lambda step: precisions @ step @ gram)
+    target = operator(lambda excess: precisions @ excess) @ excess.ravel()
+    # Every iterate improves on a step of zero.
+    step = cg(system, target, rtol=1e-6, maxiter=50, M=operator(equations.solve))[0]
     return old + step.reshape(old.shape)
-
-
-def _operator(function: Callable[[NDArray], NDArray], like: NDArray) -> LinearOperator:
-    return LinearOperator(
-        (like.size, like.size),
-        lambda x: function(x.reshape(like.shape)).ravel(),
-        dtype=float,
-    )

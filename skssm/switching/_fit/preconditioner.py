@@ -1,7 +1,5 @@
 """A rough inverse of the information, from which L-BFGS learns the rest."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,10 +11,6 @@ from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Statistics
 
 _PRIOR_ROWS = 2  # added to every count, so that an empty regime takes no wild step
-
-
-def as_matrix(precondition: Callable[[NDArray], NDArray], size: int) -> NDArray:
-    return np.array([*map(precondition, np.eye(size))]).T
 
 
 class Preconditioner:
@@ -36,10 +30,7 @@ class Preconditioner:
             self._counts[:] = self._counts.mean(axis=0)
         self._equations: list[tuple[Equation, NormalEquations]] = []
         self._units: dict[str, tuple[NDArray, NDArray, bool]] = {}
-        self._zeros = {
-            name: np.zeros(getattr(parameters, name).shape)
-            for name in ("ar_coefs", "loadings", "exog_coefs", "intercepts")
-        }
+        self._fixed = vars(parameters)  # stand in for gradients that no solver reads
         self._drifts: NDArray | None = None
         if statistics.channels is None:
             noises, sums = parameters.state_covariances, statistics.dynamics
@@ -78,21 +69,17 @@ class Preconditioner:
         C, R = parameters.loadings, parameters.noise_covariance
         dim, gram = C.shape[2], statistics.channels.gram
         identity, shares = np.eye(dim), rows / rows.sum()
-        Q = parameters.state_covariances + np.diag(
-            constraints.rules["state_covariances"].floors
-        )
+        floors = constraints.rules["state_covariances"].floors
+        Q = parameters.state_covariances + np.diag(floors)
         V = Q + gram[:, :dim, :dim] / rows
         # The innovation, plus the doubt about the state that one row leaves.
-        blurred = Q + symmetric(
-            np.linalg.solve(identity + V @ C.mT @ inverse(R) @ C, V)
-        )
+        doubt = np.linalg.solve(identity + V @ C.mT @ inverse(R) @ C, V)
+        blurred = Q + symmetric(doubt)
         one_step = R + (shares * C @ Q @ C.mT).sum(axis=0, keepdims=True)
         # A process tells about its dynamics only while it is visible.
         sums = statistics.dynamics
-        visible = rows / (sums.weight[:, None, None] + _PRIOR_ROWS)
-        self._add(
-            constraints.state_equation, sums.gram * visible, rows, (Q + blurred) / 2
-        )
+        visible = sums.gram * rows / (sums.weight[:, None, None] + _PRIOR_ROWS)
+        self._add(constraints.state_equation, visible, rows, (Q + blurred) / 2)
         self._add(constraints.channel_equation, gram, rows, one_step)
         self._add_covariances("state_covariances", blurred, rows)
         self._add_covariances("noise_covariance", one_step, rows.sum(keepdims=True))
@@ -114,9 +101,9 @@ class Preconditioner:
 
     def __call__(self, gradient: NDArray) -> NDArray:
         vector = self._vector
-        parts = self._zeros | vector.spread(gradient / vector.multiplicities)
+        parts = self._fixed | vector.spread(gradient / vector.multiplicities)
         steps = {}
-        for name in parts.keys() & ("transmat", "transition_slopes"):
+        for name in vector.blocks.keys() & ("transmat", "transition_slopes"):
             steps[name] = self._logit_step(name, parts[name])
         for equation, solver in self._equations:
             steps |= equation.split(solver.solve(equation.join(parts)))
@@ -129,8 +116,6 @@ class Preconditioner:
                 steps[name] = units @ (units.mT @ parts[name] * weights)
             else:
                 steps[name] = units @ parts[name] @ units * weights
-        if "df" in parts:
-            steps["df"] = parts["df"] / (
-                self._rows.sum() * parts["intercepts"].shape[1]
-            )
+        if "df" in vector.blocks:
+            steps["df"] = parts["df"] / self._rows.sum() / parts["intercepts"].shape[1]
         return vector.collect(steps) / vector.multiplicities

@@ -17,10 +17,10 @@ from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.m_step import m_step
 from skssm.switching._fit.preconditioner import Preconditioner
 from skssm.switching._fit.shrinkage import log_prior
-from skssm.switching._fit.starts.features import Features
+from skssm.switching._fit.starts.features import MAX_LAGGED, Features
 from skssm.switching._fit.starts.guess import fit_labels
 from skssm.switching._fit.starts.numbering import numberings
-from skssm.switching._fit.starts.recipes import RECIPES, long_stretches
+from skssm.switching._fit.starts.recipes import RECIPES, long_stretches, slow_gains
 from skssm.switching._model import inference
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
@@ -44,7 +44,6 @@ _MIN_SPARE_ROWS = 1.5
 # regime is spurious if it has fewer spare rows than this, and less than this share of
 # the others' variance. Every ten own coefficients call for as many rows again.
 _TOO_TIGHT = ((10, 1 / 4), (20, 1 / 100))
-_OF_A_REGIME = "intercepts", "state_covariances", "ar_coefs", "loadings", "exog_coefs"
 _TWIN_DISTANCE = 0.02  # in deviations of the noise, or as a share of a variance
 # A variance on its floor has collapsed only if the pooled one is this many times more.
 # Below that, the channels themselves are of deficient rank, up to their rounding.
@@ -86,6 +85,7 @@ class Problem:
     to `max_em_steps` while that climbs fast. The best `n_survivors` go on by L-BFGS
     until iteration `n_trial_steps`, and the best `n_finished` of those to the end. A
     model with other starts or another M-step overrides these and the methods.
+    It `is_numbered` if the user has given the regimes their numbers.
     """
 
     recipes = RECIPES
@@ -113,8 +113,8 @@ class Problem:
         self.n_scored = int(rows.scored(sizes.n_conditioned).sum())
         size, self.is_costly = self.vector.size, work > _COSTLY_PASS
         self.is_ample = self.is_costly or self.n_scored > _AMPLE_ROWS * size
-        is_numbered = rows.known is not None or constraints.pins_regimes
-        if is_numbered or not self.needs_restarts:
+        self.is_numbered = rows.known is not None or constraints.pins_regimes
+        if self.is_numbered or not self.needs_restarts:
             self.max_moves = 0
         slack = _TOL_PER_PARAMETER * size * min(size / _MANY_PARAMETERS, 1)
         self.tol = max(schedule.tol * self.n_scored, slack if schedule.grows else 0)
@@ -146,11 +146,8 @@ class Problem:
         return list(chain.from_iterable(self.workers.map(Problem._on_batches, tasks)))
 
     def expect(self, parameters: Parameters, iteration: int) -> Statistics:
-        smoother, diagonal = (
-            self.schedule.smoother(iteration),
-            self.constraints.is_diagonal,
-        )
-        parts = self._over_batches(inference.expect, parameters, smoother, diagonal)
+        settings = self.schedule.smoother(iteration), self.constraints.is_diagonal
+        parts = self._over_batches(inference.expect, parameters, *settings)
         return inference.total(parts)
 
     def differentiate(self, parameters: Parameters) -> tuple[float, dict[str, NDArray]]:
@@ -201,7 +198,13 @@ class Problem:
             if counts.min() > (sizes.order + 2) * sizes.state_dim:
                 return [known]  # enough to stand alone
         labels = self.recipes[index % len(self.recipes)](self.features, rng)
-        return numberings(labels, self.features, rng)
+        found = numberings(labels, self.features, rng)
+        is_plain = not (sizes.kind.has_hidden_state or sizes.kind.duration)
+        # The recipes see too few of so many lags, so two starts also try all of them.
+        if index < 2 and is_plain and self.constraints.n_own_coefs > MAX_LAGGED:
+            features = Features(self.rows, self.constraints, sizes.n_channels)
+            found += numberings(slow_gains(features, rng), features, rng)
+        return found
 
     def from_labels(self, labels: NDArray) -> Iterable[Parameters]:
         """Rough fits to labelled rows. A label of -1 is unknown."""
@@ -272,7 +275,7 @@ class Problem:
     def twin_regimes(self, parameters: Parameters) -> NDArray:
         """Which regimes repeat an earlier one, although they were free to differ."""
         count = parameters.sizes.n_regimes
-        names = [name for name in _OF_A_REGIME if self.constraints.is_own(name).any()]
+        names = self.constraints.own_names
         # Processes with equal laws still have paths of their own.
         can_repeat = bool(names) and not parameters.kind.has_process_per_regime
         is_twin = np.tri(count, k=-1, dtype=bool) & can_repeat

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from skssm.switching._fit.constraints import Constraints
-from skssm.switching._fit.gls import fit_coefs
+from skssm.switching._fit.gls import fit_coefs, pooling
 from skssm.switching._fit.m_step import fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.starts.recipes import RANDOM_RECIPES
@@ -58,15 +59,6 @@ class HamiltonProblem(RegressionProblem):
     """The residual is linear in the means given the lags, and the other way round."""
 
     @cached_property
-    def _spread(self) -> NDArray:
-        """Spreads the free coefficients of the means over the regimes."""
-        equation = self.constraints.state_equation
-        free, shared = equation.free[:, 0, equation.width :], equation.shared
-        own = np.arange(free.size).reshape(free.shape)
-        labels = np.where(shared[equation.width :], own[0], own)
-        return 1.0 * (labels.reshape(-1, 1) == np.unique(labels[free]))
-
-    @cached_property
     def _neutral(self) -> Parameters:
         return self.constraints.impose(self.features.neutral)
 
@@ -76,26 +68,25 @@ class HamiltonProblem(RegressionProblem):
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         """Fit the means given the lags, and then the lags of the deviations."""
         constraints, moments = self.constraints, statistics.dynamics.moments()
-        means, noises = parameters.input_coefs, parameters.state_covariances
+        equation, noises = constraints.state_equation, parameters.state_covariances
+        lags, means = parameters.ar_coefs[:, None, :, 0, 0], parameters.input_coefs
+        free, shared = equation.free, equation.shared
+        of_lags, of_means = slice(equation.width), slice(equation.width, None)
+        # A state's mean regressors, for the coefficients that are free and distinct.
+        spread = pooling(len(noises), tuple(shared[of_means])) * free[..., of_means].mT
+        spread = spread.reshape(means.size, -1)
         residuals = Residuals(means, parameters.ar_coefs)
-        regressors = residuals.mean_regressors()
+        regressors = spread.T @ residuals.mean_regressors()
         weighted = regressors @ moments / noises[residuals.regimes]
         gram = (weighted @ regressors.mT).sum(axis=0)
-        slope = (weighted @ residuals.vectors.mT).sum(axis=0)[:, 0]
-        gram = self._spread.T @ gram @ self._spread
         # The ridge keeps what the data leave open where it is.
         gram += np.diag(1e-11 * gram.diagonal() + 1e-200)
-        step = self._spread @ np.linalg.solve(gram, slope @ self._spread)
-        means = means + step.reshape(len(noises), 1, -1)
+        step = np.linalg.solve(gram, (weighted @ residuals.vectors.mT).sum(axis=0))
+        means = means + (spread @ step).reshape(means.shape)
 
         sums = _lag_sums(Residuals(means, parameters.ar_coefs), moments, statistics)
-        equation, rule = (
-            constraints.state_equation,
-            constraints.rules["state_covariances"],
-        )
-        old, order = parameters.ar_coefs[:, None, :, 0, 0], equation.width
-        free, shared = equation.free[..., :order], equation.shared[:order]
-        lags = fit_coefs(sums, old, free, shared, noises)
+        lags = fit_coefs(sums, lags, free[..., of_lags], shared[of_lags], noises)
+        rule = constraints.rules["state_covariances"]
         return constraints.tie(
             parameters,
             transmat=fit_transmat(statistics.transition_counts, constraints),
@@ -109,16 +100,10 @@ class HamiltonProblem(RegressionProblem):
         """Treat the lags and each regime's means as unrelated regressors."""
         residuals = Residuals(parameters.input_coefs, parameters.ar_coefs)
         moments = statistics.dynamics.moments()
-        sizes, regressors = parameters.sizes, residuals.mean_regressors()
-        count, order, width = sizes.n_regimes, sizes.order, sizes.n_exog + 1
-        means = (regressors @ moments @ regressors.mT).sum(axis=0)
         sums = _lag_sums(residuals, moments, statistics)
-        gram = np.zeros((count, order + width, order + width))
-        gram[:, :order, :order] = sums.gram
-        gram[:, order:, order:] = np.einsum(
-            "jajb->jab", means.reshape((count, width) * 2)
-        )
-        sums = sums._replace(gram=gram)
+        regressors = np.split(residuals.mean_regressors(), residuals.n_regimes, axis=1)
+        means = [(part @ moments @ part.mT).sum(axis=0) for part in regressors]
+        sums = sums._replace(gram=np.array([*map(block_diag, sums.gram, means)]))
         return super().preconditioner(parameters, replace(statistics, dynamics=sums))
 
 

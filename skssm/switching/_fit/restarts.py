@@ -59,12 +59,8 @@ class Restarts(Workers):
         The number that may go on falls in proportion to their iterations.
         """
         self.add(starts, families)
-        problem, first, max_iter = (
-            self.problem,
-            self._n_raced,
-            self.problem.schedule.max_iter,
-        )
-        self._n_raced = len(self.families)
+        problem, max_iter = self.problem, self.problem.schedule.max_iter
+        first, self._n_raced = self._n_raced, len(self.families)
         n_new = self._n_raced - first
         n_survivors = max(problem.n_survivors, n_new // _STARTS_PER_SURVIVOR)
         n_trial = until = problem.schedule.limit(problem.n_trial_steps)
@@ -122,14 +118,22 @@ class Restarts(Workers):
         return self._share(Problem.proba, [(run.parameters,) for run in runs])
 
     def _contenders(self, first: int, count: int) -> list[int]:
-        """The leader, and the best runs from number `first` on that could pass it."""
-        ranked = self.ranked()
+        """The leader, and the best runs from number `first` on that could pass it.
+
+        Without a hidden state, runs with the leader's regimes end as it does. One of
+        them still goes on, to show that, unless the rows are ample.
+        """
+        problem, ranked = self.problem, self.ranked()
         leader, contenders = self.runs[ranked[0]], ranked[:1]
-        lead = _MIN_LEAD * self.problem.schedule.tol * self.problem.n_scored
+        bar = leader.merit + _MIN_LEAD * problem.schedule.tol * problem.n_scored
         for number in [k for k in ranked if k >= first][:count]:
             run = self.runs[number]
-            reach = run.merit + _LOOK_AHEAD * run.pace
-            if run.n_faults == leader.n_faults and reach > leader.merit + lead:
+            is_twin = (
+                self.is_same(leader, run) and not problem.sizes.kind.has_hidden_state
+            )
+            is_needless = is_twin and (problem.is_ample or number not in ranked[:2])
+            can_pass = run.merit + _LOOK_AHEAD * run.pace > bar
+            if can_pass and run.n_faults == leader.n_faults and not is_needless:
                 contenders.append(number)
         return contenders
 

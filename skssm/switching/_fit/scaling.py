@@ -1,6 +1,7 @@
 """Into unit-free channels and inputs, and back."""
 
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +64,65 @@ def _rounding_variance(sizes: NDArray, span: float, has_ties: bool) -> float:
     return 0.0
 
 
-def _root_mean_squares(columns: NDArray) -> NDArray:
+def _normalized(columns: NDArray) -> tuple[NDArray, NDArray]:
+    """The columns with a mean square of 1, and what they were divided by."""
     largest = np.abs(columns).max(axis=0, initial=1e-300)  # squares could overflow
     sizes = largest * np.sqrt(np.square(columns / largest).mean(axis=0))
-    return np.where(sizes > 0, sizes, 1)
+    sizes[sizes == 0] = 1
+    return columns / sizes, sizes
+
+
+def _units_of_channels(rows: Rows, constraints: Constraints) -> tuple[NDArray, ...]:
+    """The channels' centres and scales, and their floors in the new units."""
+    kind, ones = constraints.sizes.kind, np.ones(rows.values.shape[1])
+    if kind.has_counts:
+        return 0 * ones, ones, constraints.floor * ones
+    units = zip(*map(_channel_units, rows.values.T), strict=True)
+    centre, steps, floors, is_signal = map(np.array, units)
+    if is_signal.any():
+        floors[~is_signal] *= _FLAG_FLOOR
+    scale = np.where(steps != 0, steps, 1)
+    if constraints.noise_type == "spherical" and steps.any():
+        typical = np.sqrt(np.square(steps[steps != 0]).mean())
+        scale, floors[:] = np.copysign(typical, scale), floors.min()
+    is_tied = (
+        "intercepts" in constraints.shared or not constraints.free["intercepts"].all()
+    )
+    if is_tied and kind.intercepts_depend_on_lags:
+        centre[:] = 0  # a shift would tie their constraints to the lag coefficients
+    return centre, scale, np.maximum(floors / scale**2, constraints.floor)
+
+
+class _Units(NamedTuple):
+    """What is taken from the variables of a model, and what then divides them."""
+
+    centre: NDArray
+    exog_centre: NDArray
+    scale: NDArray
+    exog_scale: NDArray
+    covariate_scale: NDArray
+    state_scale: NDArray
+
+    def inverse(self) -> Self:
+        centres = -self.centre / self.scale, -self.exog_centre / self.exog_scale
+        return type(self)(*centres, *(1 / scale for scale in self[2:]))
+
+    def convert(self, parameters: Parameters) -> Parameters:
+        """The same model in these units."""
+        # Unknown (NaN) coefficients of columns that stay must not reach the intercepts.
+        moved, state = self.exog_centre != 0, self.state_scale
+        shifts = parameters.exog_coefs[..., moved] @ self.exog_centre[moved]
+        names = "state_covariances", "initial_covariances", "initial_lag_covariances"
+        return replace(
+            parameters,
+            intercepts=parameters.intercepts + shifts,
+            exog_coefs=parameters.exog_coefs * self.exog_scale,
+            transition_slopes=parameters.transition_slopes * self.covariate_scale,
+            loadings=parameters.loadings * state,
+            ar_coefs=parameters.ar_coefs * (state / state[:, None]),
+            initial_means=parameters.initial_means / state,
+            **{x: getattr(parameters, x) / np.outer(state, state) for x in names},
+        ).rescaled(self.centre, self.scale)
 
 
 class Scaling:
@@ -78,30 +134,27 @@ class Scaling:
 
     def __init__(self, rows: Rows, constraints: Constraints) -> None:
         self._fixed = constraints.fixed
-        floors = self._scale_channels(rows, constraints)
-        values = rows.values - self.centre
-        values /= self.scale
-        exog = rows.inputs[:, :-1]
+        centre, scale, floors = _units_of_channels(rows, constraints)
+        values = rows.values - centre
+        values /= scale
+        exog, inputs = rows.inputs[:, :-1], rows.inputs.copy()
         # A shift would tie constraints on the intercepts to other coefficients.
-        shifts = constraints.free["intercepts"].all() and (
+        shifts = constraints.is_shared("exog_coefs") | (
             "intercepts" not in constraints.shared
-            or constraints.is_shared("exog_coefs")
         )
-        self._exog_centre = exog.mean(axis=0) * shifts
-        self._exog_scale = _root_mean_squares(exog - self._exog_centre)
-        self._covariate_scale = _root_mean_squares(rows.covariates)
-        inputs = rows.inputs.copy()
-        inputs[:, :-1] = (exog - self._exog_centre) / self._exog_scale
-        covariates = rows.covariates / self._covariate_scale
+        exog_centre = exog.mean(axis=0) * shifts * constraints.free["intercepts"].all()
+        inputs[:, :-1], exog_scale = _normalized(exog - exog_centre)
+        covariates, covariate_scale = _normalized(rows.covariates)
         self.rows = replace(rows, values=values, inputs=inputs, covariates=covariates)
 
         scored = rows.scored(constraints.sizes.n_conditioned)
         n_seen = scored.sum() - np.isnan(values)[scored].sum(axis=0)
-        self.log_jacobian = float(n_seen @ np.log(np.abs(self.scale)))
-        loadings = np.nan_to_num(self._fixed.loadings) / self.scale[:, None]
+        self.log_jacobian = float(n_seen @ np.log(np.abs(scale)))
+        loadings = np.nan_to_num(self._fixed.loadings) / scale[:, None]
         sizes = np.abs(loadings).max(axis=(0, 1)) * self._fixed.kind.has_hidden_state
-        self._state_scale = 1 / np.where(sizes > 0, sizes, 1)
-        fixed, spreads = self._standardized(self._fixed), None
+        scales = scale, exog_scale, covariate_scale, 1 / np.where(sizes > 0, sizes, 1)
+        self._units = _Units(centre, exog_centre, *scales)
+        fixed, spreads = self._units.convert(self._fixed), None
         if fixed.kind.has_hidden_state:
             spreads = np.nanmean(np.square(values), axis=0) + 1
             spreads += np.square(np.nan_to_num(fixed.intercepts)).max(axis=0)
@@ -115,44 +168,11 @@ class Scaling:
         if count := constraints.shrinkage:
             self.constraints = with_shrinkage(self.rows, self.constraints, count)
 
-    def _scale_channels(self, rows: Rows, constraints: Constraints) -> NDArray:
-        """Set `centre` and `scale`, and return the floors in the new units."""
-        if self._fixed.kind.has_counts:
-            self.scale = np.ones(rows.values.shape[1])
-            self.centre = 0 * self.scale
-            return constraints.floor * self.scale
-        units = zip(*map(_channel_units, rows.values.T), strict=True)
-        self.centre, scale, floors, is_signal = map(np.array, units)
-        if is_signal.any():
-            floors[~is_signal] *= _FLAG_FLOOR
-        varies = scale != 0
-        self.scale = np.where(varies, scale, 1)
-        if constraints.noise_type == "spherical" and varies.any():
-            typical = np.sqrt(np.square(scale[varies]).mean())
-            self.scale, floors[:] = np.copysign(typical, self.scale), floors.min()
-        if self._fixed.kind.intercepts_depend_on_lags and (
-            "intercepts" in constraints.shared
-            or not constraints.free["intercepts"].all()
-        ):  # a shift would tie these constraints to the lag coefficients
-            self.centre[:] = 0
-        return np.maximum(floors / self.scale**2, constraints.floor)
-
-    @property
-    def pins_regimes(self) -> bool:
-        """Whether the user has given the regimes their numbers."""
-        return self.rows.known is not None or self.constraints.pins_regimes
-
-    def _standardized(self, parameters: Parameters) -> Parameters:
-        shifted = _with_inputs(
-            parameters, self._exog_centre, self._exog_scale, self._covariate_scale
-        )
-        return _with_state(shifted, self._state_scale).rescaled(self.centre, self.scale)
-
     def start_from(self, parameters: Parameters) -> Parameters:
         """A start in the fit's units, from a model in those of the data."""
         neutral = neutral_parameters(self.rows, parameters.sizes)
         guess = replace(
-            self._standardized(parameters),
+            self._units.convert(parameters),
             initial_means=neutral.initial_means,
             initial_covariances=neutral.initial_covariances,
         )
@@ -160,45 +180,9 @@ class Scaling:
 
     def restored(self, parameters: Parameters) -> Parameters:
         """The model in the units of the data, with the fixed entries exact."""
-        parameters = _with_state(parameters, 1 / self._state_scale)
-        arrays = _with_inputs(
-            parameters.rescaled(-self.centre / self.scale, 1 / self.scale),
-            -self._exog_centre / self._exog_scale,
-            1 / self._exog_scale,
-            1 / self._covariate_scale,
-        ).arrays()
+        arrays = self._units.inverse().convert(parameters).arrays()
         for name, fixed in self._fixed.arrays().items():
             arrays[name] = np.where(np.isnan(fixed), arrays[name], fixed)
         if parameters.kind.has_counts:
             arrays["state_covariances"] = count_covariances(arrays["intercepts"])
         return Parameters.from_arrays(parameters.kind, arrays)
-
-
-def _with_state(parameters: Parameters, scale: NDArray) -> Parameters:
-    """The same model for the state ``x / scale``."""
-    if (scale == 1).all():
-        return parameters
-    names = "state_covariances", "initial_covariances", "initial_lag_covariances"
-    return replace(
-        parameters,
-        loadings=parameters.loadings * scale,
-        ar_coefs=parameters.ar_coefs * (scale / scale[:, None]),
-        initial_means=parameters.initial_means / scale,
-        **{name: getattr(parameters, name) / np.outer(scale, scale) for name in names},
-    )
-
-
-def _with_inputs(
-    parameters: Parameters, centre: NDArray, scale: NDArray, covariate_scale: NDArray
-) -> Parameters:
-    """The same model for ``(exog - centre) / scale``, and for scaled covariates."""
-    moved = (
-        centre != 0
-    )  # other unknown (NaN) coefficients must not reach the intercepts
-    return replace(
-        parameters,
-        intercepts=parameters.intercepts
-        + parameters.exog_coefs[..., moved] @ centre[moved],
-        exog_coefs=parameters.exog_coefs * scale,
-        transition_slopes=parameters.transition_slopes * covariate_scale,
-    )

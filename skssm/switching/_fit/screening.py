@@ -1,4 +1,4 @@
-"""Cheaper rows to try the starts on: with short gaps filled, or a sample."""
+"""Short cuts for the search: cheaper rows, and checks that a result can stand."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.problem import Problem
-from skssm.switching._model.inference import infer, pass_work
+from skssm.switching._model.inference import Smoother, infer, pass_work
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows, starts_of
 
@@ -19,6 +19,8 @@ _MIN_ROWS, _ROWS_PER_COEF = 2000, 50
 # A stretch's shortfall in likelihood, as a multiple of the one that 5% exceed. Chance
 # stays below it: for normal totals it is five standard deviations.
 _MAX_SHORTFALL = 3.0
+_MIN_CERTAINTY = 0.95  # the mean probability of the likeliest regime
+_MAX_CORRELATION, _N_LAGS = 4.0, 24  # in standard errors, and up to a season
 
 
 def cheaper_rows(problem: Problem) -> Rows | None:
@@ -51,6 +53,24 @@ def explains_all(rows: Rows, parameters: Parameters) -> bool:
     totals = np.bincount(_stretches(rows, parameters.sizes.order), terms - terms.mean())
     low, middle = np.quantile(totals, [0.05, 0.5])
     return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
+
+
+def is_clear(problem: Problem, parameters: Parameters) -> bool:
+    """Whether the regimes are distinct, and leave neither memory nor heavy tails.
+
+    If not, two starts that agree miss a better maximum in one real series of seven.
+    """
+    inference = infer(problem.rows, parameters, Smoother(True), 0)
+    proba, terms = inference.proba, np.asarray(inference.chain.log_likelihoods)
+    errors = terms - proba @ (terms @ proba / proba.sum(axis=0))
+    products = np.correlate(errors, errors[_N_LAGS:])  # down to lag 0
+    bound = _MAX_CORRELATION * products[-1] / np.sqrt(len(errors))
+    return bool(
+        proba.max(axis=1).mean() > _MIN_CERTAINTY
+        and abs(products[:-1]).max() < bound
+        # Normal noise gives a half for each channel, and switches add about a half.
+        and errors.var() < problem.sizes.n_channels + 1
+    )
 
 
 def _stretches(rows: Rows, order: int) -> NDArray:

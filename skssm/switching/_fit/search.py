@@ -7,7 +7,7 @@ import numpy as np
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.run import Start
-from skssm.switching._fit.screening import cheaper_rows, explains_all
+from skssm.switching._fit.screening import cheaper_rows, explains_all, is_clear
 from skssm.switching._fit.starts.moves import moves
 from skssm.switching._model.inference import pass_work
 from skssm.switching._model.parameters import Sizes
@@ -44,22 +44,27 @@ def is_settled(restarts: Restarts) -> bool:
 def search(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
     """Race a start from each generator and, unless they agree, moves from the leader.
 
-    A search that stops early takes its starts in two waves.
+    A search that stops early takes its starts in waves.
     """
     problem = restarts.problem
     if problem.needs_restarts and (cheaper := cheaper_rows(problem)) is not None:
         restarts.race(_rough_starts(cheaper, restarts, rngs))
         if restarts.runs and explains_all(problem.rows, restarts.leader.parameters):
             return
-    n_first = (
-        _FIRST_WAVES[problem.is_ample] if problem.schedule.stops_early else len(rngs)
-    )
-    # A move keeps most regimes, and so needs fewer passes than a fresh start.
-    if problem.schedule.stops_early and problem.is_costly and problem.max_moves:
-        rngs = rngs[:2]
-    starts = first_starts(problem, rngs)
-    for wave in filter(None, (starts[:n_first], starts[n_first:])):
-        restarts.race(wave)
+    wave, later = first_starts(problem, rngs), []
+    if problem.schedule.stops_early:
+        count = _FIRST_WAVES[problem.is_ample]
+        wave, later = wave[:count], wave[count:]
+    if problem.schedule.stops_early and problem.is_ample:
+        restarts.add(wave[:2])
+        wave = wave[2:]
+        # A move keeps most regimes, and so needs fewer passes than a fresh start.
+        if problem.is_costly and problem.max_moves:
+            wave, later, rngs = [], [], rngs[:2]
+        elif is_settled(restarts) and is_clear(problem, restarts.leader.parameters):
+            wave = []
+    for starts in wave, later:
+        restarts.race(starts)
         if is_settled(restarts):
             return
     race_moves(restarts, rngs)
@@ -71,11 +76,9 @@ def race_moves(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
     count = max(4 * (len(rngs) // 3), 2 * problem.schedule.stops_early)
     count = min(count, problem.max_moves)
     for turn in range(MAX_MOVE_ROUNDS if count and restarts.runs else 0):
-        leader, family = restarts.leader, restarts.families[restarts.ranked()[0]]
-        turns = range(turn * count, (turn + 1) * count)
-        restarts.race(
-            [*moves(problem, leader.parameters, turns, rng)], [family] * count
-        )
+        leader, turns = restarts.leader, range(turn * count, (turn + 1) * count)
+        families = [restarts.families[restarts.ranked()[0]]] * count
+        restarts.race([*moves(problem, leader.parameters, turns, rng)], families)
         if restarts.is_same(leader, restarts.leader):
             return
 

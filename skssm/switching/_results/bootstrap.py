@@ -142,7 +142,7 @@ def _replicate(
     if isinstance(run, str):
         return run
     fitted, order = run.parameters, np.arange(len(parameters.transmat))
-    if not fit.pins_regimes:
+    if not problem.is_numbered:
         order = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
     restored = fit.restored(fitted).permuted(order)
     quantities = identified_quantities(restored, design)

@@ -12,12 +12,10 @@ from skssm._utils.memory import check_memory
 from skssm._utils.tables import wald_table
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.free_parameters import MAX_DF, MIN_DF
-from skssm.switching._fit.preconditioner import as_matrix
 from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.scaling import Scaling
-from skssm.switching._fit.shrinkage import log_prior
 from skssm.switching._input.series import Series
-from skssm.switching._model.inference import Smoother, differentiate, expect, infer
+from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.stationary import spectral_radius
 from skssm.switching._model.transitions import logit_coefs
@@ -85,10 +83,7 @@ def estimate_errors(
     def evaluate(point: NDArray) -> NDArray:
         """The gradient, the reported entries and, if robust, each row's term."""
         model = vector.unpack(point, fitted)
-        partials = differentiate(rows, model)
-        for name, partial in log_prior(model, problem.constraints)[1].items():
-            partials[name] = partials[name] + partial
-        gradient = vector.gradient(point, model, partials)
+        gradient = vector.gradient(point, model, problem.differentiate(model)[1])
         parts = [gradient, reported(scaling.restored(model))]
         if method == "robust":
             parts.append(np.asarray(infer(rows, model, None).chain.log_likelihoods))
@@ -98,8 +93,8 @@ def estimate_errors(
     if not vector.size:
         return Errors(entries, estimates, np.empty((0, 0)))
     with np.errstate(all="ignore"):
-        inverse = problem.preconditioner(fitted, expect(rows, fitted, Smoother(True)))
-        units = square_root(symmetric(as_matrix(inverse, vector.size)))
+        inverse = problem.preconditioner(fitted, problem.expect(fitted, 0))
+        units = square_root(symmetric(np.array([*map(inverse, np.eye(vector.size))])))
         middle, slopes = _differences(evaluate, vector.pack(fitted), units.T)
         cuts = np.cumsum([vector.size, len(estimates)])
         hessian, jacobian, scores = np.split(slopes, cuts, axis=1)

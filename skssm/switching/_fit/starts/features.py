@@ -24,17 +24,19 @@ _ROWS_PER_PREDICTOR = 5
 class Features:
     """`values` has all rows. The other arrays have the `usable` ones, which are scored.
 
-    `levels` and `lags` are of the leading principal components. `neutral` is a model
-    without regimes.
+    `levels` and `lags` are of about `count` leading principal components. `neutral` is
+    a model without regimes.
     """
 
-    def __init__(self, rows: Rows, constraints: Constraints) -> None:
+    def __init__(
+        self, rows: Rows, constraints: Constraints, count: int = MAX_COMPONENTS
+    ) -> None:
         self.rows, self.constraints, sizes = rows, constraints, constraints.sizes
         self.n_regimes = sizes.n_regimes
         self.values = winsorize_and_fill(rows, constraints.floor)
         self.neutral = neutral_parameters(rows, sizes)
         self.usable = rows.scored(sizes.n_conditioned)
-        count = max(MAX_COMPONENTS, sizes.n_regimes)
+        count = max(count, sizes.n_regimes)
         if sizes.kind.has_hidden_state:
             count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
         scores = whitened(self.values, count)
@@ -55,11 +57,9 @@ class Features:
     @cached_property
     def own_regressors(self) -> NDArray:
         """The whitened regressors whose coefficients differ between the regimes."""
-        constraints = self.constraints
-        is_own = np.r_[
-            constraints.is_own("exog_coefs"), constraints.is_own("intercepts").any()
-        ]
-        lags = self.lags if constraints.is_own("ar_coefs").any() else []
+        names = self.constraints.own_names
+        is_own = np.r_[self.constraints.is_own("exog_coefs"), "intercepts" in names]
+        lags = self.lags if "ar_coefs" in names else []
         columns = np.hstack([*lags, self.inputs[:, is_own]])
         # The symmetric root is unique, so rounding errors cannot turn the columns.
         variances, axes = np.linalg.eigh(columns.T @ columns / len(columns))
@@ -93,15 +93,12 @@ def neutral_parameters(rows: Rows, sizes: Sizes) -> Parameters:
     if sizes.student_t:
         arrays["df"] += _FIRST_DF
     if not sizes.kind.has_hidden_state:
-        missing = rows.missing % sizes.n_channels
-        seen = len(rows) - np.bincount(missing, minlength=sizes.n_channels)
+        seen = np.count_nonzero(~np.isnan(rows.values), axis=0)
         means = np.ones(len(rows)) @ rows.zero_filled / seen
-        centred = rows.zero_filled - means
+        centred = (rows.zero_filled - means) / np.sqrt(seen)
         centred.flat[rows.missing] = 0
         arrays["initial_means"] += means
-        arrays["initial_covariances"] += (
-            centred.T @ centred / np.sqrt(np.outer(seen, seen))
-        )
+        arrays["initial_covariances"] += centred.T @ centred
     return Parameters.from_arrays(sizes.kind, arrays)
 
 
@@ -145,30 +142,23 @@ def fill_gaps(values: NDArray, rng: np.random.Generator) -> None:
         room = (len(seen) // _ROWS_PER_PREDICTOR - 3) // 3
         count = np.clip(room, 0, min(_MAX_PARTNERS, len(likeness) - 1))
         partners = np.argsort(-likeness[k], kind="stable")[:count]
-        _draw_channel(values, k, partners, seen, np.flatnonzero(missing[:, k]), rng)
+        design, target = _predictors(values, seen, k, partners), values[seen, k]
+        coefs = np.linalg.lstsq(design.T @ design, design.T @ target, rcond=1e-12)[0]
+        # Beyond 1, the draws within a long gap would run away.
+        excess = coefs[0] - np.clip(coefs[0], -1, 1)
+        coefs[[0, -1]] += -excess, excess * design[:, 0].mean()
+        deviation = np.sqrt(np.square(target - design @ coefs).mean())
+        for parity in (0, 1):  # neighbours are drawn in turn, as in a Gibbs sampler
+            rows = 2 * np.flatnonzero(missing[parity::2, k]) + parity
+            noise = deviation * rng.standard_normal(len(rows))
+            values[rows, k] = _predictors(values, rows, k, partners) @ coefs + noise
 
 
-def _draw_channel(
-    values: NDArray,
-    channel: int,
-    partners: NDArray,
-    seen: NDArray,
-    gaps: NDArray,
-    rng: np.random.Generator,
-) -> None:
-    def predictors(rows: NDArray) -> NDArray:
-        sides = np.abs(rows - 1), len(values) - 1 - np.abs(len(values) - 2 - rows)
-        own = (values[sides[0], channel] + values[sides[1], channel]) / 2
-        others = [values[near[:, None], partners] for near in (rows, *sides)]
-        return np.column_stack([own, *others, np.ones(len(rows))])
-
-    design, target = predictors(seen), values[seen, channel]
-    coefs = np.linalg.lstsq(design.T @ design, design.T @ target, rcond=1e-12)[0]
-    # Beyond 1, the draws within a long gap would run away.
-    excess = coefs[0] - np.clip(coefs[0], -1, 1)
-    coefs[0], coefs[-1] = coefs[0] - excess, coefs[-1] + excess * design[:, 0].mean()
-    deviation = np.sqrt(np.square(target - design @ coefs).mean())
-    for parity in (0, 1):  # neighbours are drawn in turn, as in a Gibbs sampler
-        rows = gaps[gaps % 2 == parity]
-        noise = deviation * rng.standard_normal(len(rows))
-        values[rows, channel] = predictors(rows) @ coefs + noise
+def _predictors(
+    values: NDArray, rows: NDArray, channel: int, partners: NDArray
+) -> NDArray:
+    """The mean of a channel's neighbours, its partners in all three rows, and 1."""
+    sides = np.abs(rows - 1), len(values) - 1 - np.abs(len(values) - 2 - rows)
+    own = (values[sides[0], channel] + values[sides[1], channel]) / 2
+    others = [values[near[:, None], partners] for near in (rows, *sides)]
+    return np.column_stack([own, *others, np.ones(len(rows))])

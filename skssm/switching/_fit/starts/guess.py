@@ -76,10 +76,8 @@ def canonical_starts(features: Features, proba: NDArray) -> list[Parameters]:
     if constraints.free["ar_coefs"].any() and sizes.order > 1:
         choices.append(_repeated_roots(_autocorrelations(sums), sizes))
         if sizes.n_regimes == 1:  # runs are cheap
-            choices += [
-                _instrumented(moments, sizes),
-                _repeated_roots([_SLOW_ROOT], sizes),
-            ]
+            choices.append(_instrumented(moments, sizes))
+            choices.append(_repeated_roots([_SLOW_ROOT], sizes))
     return [_with_lags(guess, lags, sums, constraints) for lags in choices]
 
 
@@ -102,10 +100,7 @@ def _levels(
     own = constraints.overlay("intercepts", totals / counts[:, None])
     has_own = not np.allclose(own, common) and "intercepts" not in constraints.shared
     # Regimes that start out equal stay so: the gradient cannot part them.
-    can_differ = any(
-        constraints.free[name].any() and name not in constraints.shared
-        for name in ("ar_coefs", "state_covariances", "loadings")
-    )
+    can_differ = set(constraints.own_names) - {"intercepts", "exog_coefs"}
     if can_differ or not has_own:
         yield replace(neutral, intercepts=common), values
     if has_own:

@@ -13,6 +13,7 @@ from skssm.switching._fit.starts.features import MAX_COMPONENTS, Features, white
 Recipe = Callable[[Features, np.random.Generator], NDArray]
 
 _TAIL_SHARE = 0.15
+_POWER_STEPS, _SLOW_WIDTH = 4, 15
 
 
 def stretches(
@@ -69,6 +70,23 @@ def gains(width: int, features: Features, rng: np.random.Generator) -> NDArray:
     if count > 2 and changes[0].size > 1:
         return gained.argmax(axis=0)
     return _split(gained[0], count, rng)
+
+
+def slow_gains(features: Features, rng: np.random.Generator) -> NDArray:
+    """k-means on the gains of those changes of the coefficients whose gains last.
+
+    Power iteration finds them. EM is slow to, where there are many coefficients, as
+    each row favours the regime that was fitted to it. So a row's own part is left out.
+    """
+    own, innovations = features.own_regressors, features.innovations
+    own_part = np.vecdot(own, own) * np.vecdot(innovations, innovations)
+    scores = rng.standard_normal((len(own), features.n_regimes - 1))
+    for _ in range(_POWER_STEPS):
+        for score in scores.T:
+            change = (own.T * score) @ innovations
+            score[:] = np.vecdot(own @ change, innovations) - own_part * score
+        scores = whitened(uniform_filter1d(scores, _SLOW_WIDTH, axis=0), len(scores.T))
+    return _k_means(scores, features, rng)
 
 
 def tail(sign: int, features: Features, rng: np.random.Generator) -> NDArray:
