@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,12 +57,8 @@ class RegressionProblem(Problem):
 class HamiltonProblem(RegressionProblem):
     """The residual is linear in the means given the lags, and the other way round."""
 
-    @cached_property
-    def _neutral(self) -> Parameters:
-        return self.constraints.impose(self.features.neutral)
-
     def from_labels(self, labels: NDArray) -> list[Parameters]:
-        return self.relabelled(self._neutral, labels)
+        return self.relabelled(self.features.neutral, labels)
 
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         """Fit the means given the lags, and then the lags of the deviations."""

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.problem import Problem
+from skssm.switching._fit.starts.features import winsorize_and_fill
 from skssm.switching._model.inference import Smoother, infer, pass_work
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows, starts_of
 
-_MIN_GAP_WORK = 3e6  # of a pass; below it, the fixed cost of a step matters more
+_MIN_GAP_WORK = 1.1e6  # of a pass; below it, the fixed cost of a step matters more
 _MAX_FILLED_RUN = 10  # rows; the draws in a longer gap could pass for a regime
 _STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
 # A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
@@ -35,7 +36,7 @@ def cheaper_rows(problem: Problem) -> Rows | None:
         totals = is_missing.cumsum(axis=0)
         in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
         if (in_window == _MAX_FILLED_RUN).sum() < is_missing.size / 100:
-            drawn = problem.features.values
+            drawn = winsorize_and_fill(rows, constraints.floor)
             return replace(rows, values=np.where(is_missing, drawn, rows.values))
     n_coefs = sizes.n_regimes * max(constraints.n_saturating_rows, 1)
     least = max(_MIN_ROWS, _ROWS_PER_COEF * n_coefs)
@@ -61,9 +62,11 @@ def is_clear(problem: Problem, parameters: Parameters) -> bool:
     If not, two starts that agree miss a better maximum in one real series of seven.
     """
     inference = infer(problem.rows, parameters, Smoother(True), 0)
-    proba, terms = inference.proba, np.asarray(inference.chain.log_likelihoods)
+    scored = problem.rows.scored(problem.sizes.n_conditioned)
+    proba = inference.proba[scored]
+    terms = np.asarray(inference.chain.log_likelihoods)[scored]
     errors = terms - proba @ (terms @ proba / proba.sum(axis=0))
-    products = np.correlate(errors, errors[_N_LAGS:])  # down to lag 0
+    products = np.correlate(np.pad(errors, (_N_LAGS, 0)), errors)  # down to lag 0
     bound = _MAX_CORRELATION * products[-1] / np.sqrt(len(errors))
     return bool(
         proba.max(axis=1).mean() > _MIN_CERTAINTY

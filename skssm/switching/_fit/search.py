@@ -47,10 +47,9 @@ def search(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
     A search that stops early takes its starts in waves.
     """
     problem = restarts.problem
-    if problem.needs_restarts and (cheaper := cheaper_rows(problem)) is not None:
-        restarts.race(_rough_starts(cheaper, restarts, rngs))
-        if restarts.runs and explains_all(problem.rows, restarts.leader.parameters):
-            return
+    cheaper = cheaper_rows(problem) if problem.needs_restarts else None
+    if cheaper is not None and _search_through(cheaper, restarts, rngs):
+        return
     wave, later = first_starts(problem, rngs), []
     if problem.schedule.stops_early:
         count = _FIRST_WAVES[problem.is_ample]
@@ -83,10 +82,10 @@ def race_moves(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
             return
 
 
-def _rough_starts(
+def _search_through(
     rows: Rows, restarts: Restarts, rngs: list[np.random.Generator]
-) -> list[Start]:
-    """The best result of a search on cheaper rows, and the next if it differs."""
+) -> bool:
+    """Race the best two maxima of cheaper rows. Return whether the winner can stand."""
     problem = restarts.problem
     schedule = problem.schedule._replace(tol=max(problem.schedule.tol, _ROUGH_TOL))
     rough_problem = type(problem)(rows, problem.constraints, schedule)
@@ -95,4 +94,10 @@ def _rough_starts(
         search(rough, [rng.spawn(1)[0] for rng in rngs])
     runs = rough.best_runs()[:2]
     is_one = len(runs) == 2 and rough.is_same(*runs)
-    return [run.parameters for run in (runs[:1] if is_one else runs)]
+    restarts.race([run.parameters for run in (runs[:1] if is_one else runs)])
+    if restarts.runs and len(rows) < len(problem.rows):
+        return explains_all(problem.rows, restarts.leader.parameters)
+    # A maximum that few starts found may owe its lead to the draws in the gaps.
+    if not problem.is_ample and rough.n_agreeing() < len(rough.families) / 3:
+        race_moves(restarts, rngs[:3])
+    return bool(restarts.runs)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from statsmodels.datasets import macrodata
 from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor
@@ -435,3 +436,35 @@ def test_a_model_with_many_parameters_stops_before_it_only_overfits():
     model = SwitchingStateSpace(3, state_dim=3, n_init=1, random_state=0).fit(X[:300])
     assert model.converged_
     assert model.score(X[300:]) > -11.9
+
+
+def test_regimes_that_differ_only_in_many_lags_are_found_at_once():
+    truth = simulate(1, 40, n_components=3, model="var", random_state=0)[2]
+    truth.state_covariances_ = np.tile(np.eye(40), (3, 1, 1))
+    truth.ar_coefs_ = 0.4 * truth.ar_coefs_
+    X, regimes = truth.sample(3000, 0)
+    model = SwitchingStateSpace(3, model="var", n_init=1, random_state=0).fit(X)
+    assert adjusted_rand_score(regimes, model.predict(X)) > 0.9
+    assert model.n_iter_ < 10
+
+
+@pytest.mark.parametrize(
+    ("distance", "noise", "n_starts"),
+    [(6, "normal", 2), (1.2, "normal", 6), (6, "seasonal", 6), (30, "spiked", 6)],
+)
+def test_two_starts_suffice_only_where_the_model_plainly_fits(
+    monkeypatch, distance, noise, n_starts
+):
+    rng, starts = np.random.default_rng(0), []
+    regimes, errors = np.cumsum(rng.random(1500) < 0.03) % 2, rng.normal(size=1500)
+    if noise == "seasonal":
+        errors[::12] *= 2.5
+    elif noise == "spiked":
+        errors[rng.integers(1500, size=8)] = 9
+    labellings = Problem.labellings
+    monkeypatch.setattr(
+        Problem, "labellings", lambda *call: starts.append(None) or labellings(*call)
+    )
+    model = SwitchingStateSpace(model="var", order=0, random_state=0)
+    model.fit((distance * regimes + errors)[:, None])
+    assert len(starts) == n_starts

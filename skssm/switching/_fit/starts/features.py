@@ -25,7 +25,7 @@ class Features:
     """`values` has all rows. The other arrays have the `usable` ones, which are scored.
 
     `levels` and `lags` are of about `count` leading principal components. `neutral` is
-    a model without regimes.
+    a model without regimes, which obeys the constraints unless it has a hidden state.
     """
 
     def __init__(
@@ -39,6 +39,8 @@ class Features:
         count = max(count, sizes.n_regimes)
         if sizes.kind.has_hidden_state:
             count = min(count, max(sizes.n_processes, 2) * sizes.state_dim)
+        else:
+            self.neutral = constraints.impose(self.neutral)
         scores = whitened(self.values, count)
         n_lags = min(sizes.order, max(MAX_LAGGED // scores.shape[1], 1))
         self.levels, *self.lags = (

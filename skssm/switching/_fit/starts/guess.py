@@ -48,7 +48,7 @@ def fit_labels(features: Features, labels: NDArray) -> Iterator[Parameters]:
             features.values, inputs, weights, sizes.order, constraints.is_diagonal
         )
         sums = lag_regression(moments, sizes.order, inputs.shape[1])
-        yield _with_dynamics(neutral, sums, constraints)
+        yield constraints.tie(neutral, **fit_dynamics(neutral, sums, constraints))
         return
     for guess, residuals in _levels(features, weights, neutral):
         guess, moments = Subspaces(features, residuals, weights, guess).principal()

@@ -1,6 +1,7 @@
 """The recipes for first guesses of the regimes. Each labels the rows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -178,16 +179,13 @@ def _k_means(points: NDArray, features: Features, rng: np.random.Generator) -> N
     count, found = features.n_regimes, []
     # Beside the passes of a hidden state, more tries cost little.
     n_tries = 6 if features.neutral.kind.has_hidden_state else 2
+    options = {"minit": "++", "missing": "raise", "check_finite": False, "seed": rng}
     for _ in range(n_tries if np.ptp(sample, axis=0).any() else 0):
-        try:
-            centres, labels = kmeans2(
-                sample, count, 6, minit="++", missing="raise", seed=rng
-            )
-        except ClusterError:
-            continue
-        found.append((np.square(sample - centres[labels]).sum(), centres))
+        with suppress(ClusterError):
+            centres, labels = kmeans2(sample, count, 6, **options)
+            found.append((np.square(sample - centres[labels]).sum(), centres))
     if not found:
         return rng.integers(count, size=len(points))
     least = min(spread for spread, _ in found)
     centres = next(centres for spread, centres in found if spread <= least * (1 + 1e-9))
-    return vq(points, centres)[0]
+    return vq(points, centres, check_finite=False)[0]
