@@ -8,26 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.switching._fit.gls import CovarianceRule
+from skssm.switching._model import stationary
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters, Sizes
-from skssm.switching._model.stationary import (
-    FirstState,
-    by_lag,
-    side_by_side,
-    spectral_radius,
-    stabilized,
-)
 from skssm.switching._model.statistics import Regression
 from skssm.switching._model.transitions import start_distribution, stationary_gradient
 
-SHAREABLE = (
-    "transmat",
-    "ar_coefs",
-    "state_covariances",
-    "intercepts",
-    "exog_coefs",
-    "loadings",
-    "noise_covariance",
-)
+_OF_A_REGIME = "ar_coefs", "state_covariances", "intercepts", "exog_coefs", "loadings"
+SHAREABLE = "transmat", *_OF_A_REGIME, "noise_covariance"
 
 # The noise's floor already bounds the likelihood. A hidden state needs one only against
 # rounding, and a higher one would keep a trend from being smooth.
@@ -72,7 +59,7 @@ class Equation(NamedTuple):
 
     def join(self, arrays: dict[str, NDArray]) -> NDArray:
         first = arrays[self.first]
-        first = side_by_side(first) if first.ndim == 4 else first
+        first = stationary.side_by_side(first) if first.ndim == 4 else first
         if not self.has_inputs:
             return first
         inputs = arrays["exog_coefs"], arrays["intercepts"][:, :, None]
@@ -80,7 +67,8 @@ class Equation(NamedTuple):
 
     def split(self, coefs: NDArray) -> dict[str, Any]:
         first = coefs[:, :, : self.width]
-        arrays = {self.first: by_lag(first) if self.first == "ar_coefs" else first}
+        first = stationary.by_lag(first) if self.first == "ar_coefs" else first
+        arrays = {self.first: first}
         if self.has_inputs:
             arrays["exog_coefs"] = coefs[:, :, self.width : -1]
             arrays["intercepts"] = coefs[:, :, -1]
@@ -138,10 +126,10 @@ class Constraints:
     @cached_property
     def own_names(self) -> list[str]:
         """The parameters of the equations in which the regimes are free to differ."""
-        names = "intercepts", "state_covariances", "ar_coefs", "loadings", "exog_coefs"
-        return [name for name in names if self.is_own(name).any()]
+        return [name for name in _OF_A_REGIME if self.is_own(name).any()]
 
-    def _equation(self, first: str, width: int, has_inputs: bool) -> Equation:
+    def _equation(self, first: str, has_inputs: bool) -> Equation:
+        width = self.sizes.state_dim * (self.sizes.order if first == "ar_coefs" else 1)
         shared = [np.full(width, first in self.shared)]
         if has_inputs:
             shared += [self.is_shared("exog_coefs"), self.is_shared("intercepts")[:1]]
@@ -150,13 +138,11 @@ class Constraints:
 
     @cached_property
     def state_equation(self) -> Equation:
-        sizes = self.sizes
-        width = sizes.order * sizes.state_dim
-        return self._equation("ar_coefs", width, not sizes.kind.has_hidden_state)
+        return self._equation("ar_coefs", not self.fixed.kind.has_hidden_state)
 
     @cached_property
     def channel_equation(self) -> Equation:
-        return self._equation("loadings", self.sizes.state_dim, True)
+        return self._equation("loadings", True)
 
     @cached_property
     def n_own_coefs(self) -> int:
@@ -180,13 +166,13 @@ class Constraints:
 
     @cached_property
     def rules(self) -> dict[str, CovarianceRule]:
-        """The rule of each covariance. That of the noise is for a stack of one."""
+        """Each covariance's rule. That of the noise is for a shared stack of one."""
         fixed, shared = self.fixed, "state_covariances" in self.shared
         form, floors = self.noise_type, np.full(self.sizes.n_channels, self.floor)
         rules = {}
         if fixed.kind.has_hidden_state:
             noise = fixed.noise_covariance[None]
-            rules["noise_covariance"] = CovarianceRule(form, noise, False, floors)
+            rules["noise_covariance"] = CovarianceRule(form, noise, True, floors)
             floor = _STATE_FLOOR_SHARE * floors.min()  # the loadings start near 1
             form, floors = "full", np.full(self.sizes.state_dim, floor)
         rule = CovarianceRule(form, fixed.state_covariances, shared, floors)
@@ -205,21 +191,19 @@ class Constraints:
     @cached_property
     def radius_bounds(self) -> NDArray:
         """Each regime's bound, unless its fixed lags alone go beyond that."""
-        if self.max_radius is None:
-            return np.full(self.sizes.n_regimes, np.inf)
-        forced = spectral_radius(np.nan_to_num(self.fixed.ar_coefs))
-        is_beyond = forced > self.max_radius
-        return np.where(is_beyond, forced + _ROOT_ROUNDING, self.max_radius)
+        forced = stationary.spectral_radius(np.nan_to_num(self.fixed.ar_coefs))
+        bound = self.max_radius or np.inf
+        return np.where(forced > bound, forced + _ROOT_ROUNDING, bound)
 
     def stabilize(self, ar_coefs: NDArray, fallback: NDArray) -> NDArray:
         """Shrink the free lags into the bounds, or else take those of `fallback`."""
         if self.max_radius is None:
             return ar_coefs
-        shrunk = stabilized(ar_coefs, self.radius_bounds)
+        shrunk = stationary.stabilized(ar_coefs, self.radius_bounds)
         if shrunk is ar_coefs or self.free["ar_coefs"].all():
             return shrunk
         shrunk = self.overlay("ar_coefs", shrunk)
-        inside = spectral_radius(shrunk) <= self.radius_bounds
+        inside = stationary.spectral_radius(shrunk) <= self.radius_bounds
         return np.where(inside[:, None, None, None], shrunk, fallback)
 
     def overlay(self, name: str, array: NDArray) -> NDArray:
@@ -232,11 +216,6 @@ class Constraints:
         return fill_rows(self.fixed.startprob, start_distribution(transmat))
 
     @cached_property
-    def _ties_first_state(self) -> bool:
-        is_free = self.free["initial_covariances"].any()
-        return bool(self.fixed.kind.has_hidden_state and is_free)
-
-    @cached_property
     def _ties_lags(self) -> bool:
         """Under fixed entries no law relates the first lags: they are independent."""
         return self.has_joint_lags and bool(self.free["initial_covariances"].all())
@@ -247,8 +226,8 @@ class Constraints:
         arrays["startprob"] = self.startprob(arrays["transmat"])
         if parameters.kind.has_counts:
             arrays["intercepts"] = np.maximum(arrays["intercepts"], self.floor)
-        if self._ties_first_state:
-            first = FirstState(arrays, self.spreads)
+        if parameters.kind.has_hidden_state:
+            first = stationary.FirstState(arrays, self.spreads)
             arrays["initial_covariances"] = self._with_fixed_first(first.covariances)
             arrays["initial_lag_covariances"] = first.lag_covariances * self._ties_lags
         return Parameters(parameters.kind, **arrays)
@@ -265,8 +244,8 @@ class Constraints:
             starts = starts - starts.sum() * shares / max(shares.sum(), 1e-300)
         through_start = stationary_gradient(transmat, starts)
         partials["transmat"] = partials["transmat"] + through_start
-        if self._ties_first_state:
-            first = FirstState(vars(parameters), self.spreads)
+        if parameters.kind.has_hidden_state:
+            first = stationary.FirstState(vars(parameters), self.spreads)
             by_own = partials["initial_covariances"] * self.free["initial_covariances"]
             by_lags = partials["initial_lag_covariances"] * self._ties_lags
             for name, part in first.gradient(by_own, by_lags).items():
@@ -298,10 +277,9 @@ class Constraints:
             new["transition_slopes"] = self.overlay("transition_slopes", slopes)
         new["df"] = np.where(self.free["df"], guess.df, self.fixed.df)
         new["initial_means"] = self.overlay("initial_means", guess.initial_means)
-        if not self._ties_first_state:
-            first = self._with_fixed_first(guess.initial_covariances)
-            new["initial_covariances"] = first
-            new["initial_lag_covariances"] = 0 * guess.initial_lag_covariances
+        if not guess.kind.has_hidden_state:
+            first = guess.initial_covariances
+            new["initial_covariances"] = self._with_fixed_first(first)
         return self.tie(guess, **new)
 
 

@@ -102,10 +102,9 @@ def _fewest_rows(rows: Rows, constraints: Constraints) -> float:
     """The most rows that the rarest regime can have."""
     count = constraints.sizes.n_regimes
     scored = rows.scored(constraints.sizes.n_conditioned)
-    if rows.known is None:
-        return scored.sum() / count
-    n_unknown, *n_known = np.bincount(rows.known[scored] + 1, minlength=count + 1)
-    return min(min(n_known) + n_unknown, scored.sum() / count)
+    known = np.full(scored.sum(), -1) if rows.known is None else rows.known[scored]
+    n_unknown, *n_known = np.bincount(known + 1, minlength=count + 1)
+    return min(min(n_known) + n_unknown, len(known) / count)
 
 
 def _revised(restarts: Restarts) -> Constraints | None:
@@ -164,13 +163,10 @@ def _warnings(restarts: Restarts, winner: Run, spurious: NDArray) -> Iterator[st
             f"({failures[0]}). The best of the others is kept."
         )
     if not (winner.converged or restarts.stopped):
-        advice = "Raise max_iter or tol."
+        n_iter, advice = len(winner.history), "Raise max_iter or tol."
         if winner.finished:
             advice = "Rounding errors hide the way up: raise tol."
-        yield (
-            f"The best start did not converge in {len(winner.history)} iterations. "
-            + advice
-        )
+        yield f"The best start did not converge in {n_iter} iterations. {advice}"
     if spurious.size:
         yield (
             f"Regimes {spurious.tolist()} hold too few distinct rows to be "

@@ -76,15 +76,12 @@ class Covariances(Link):
 
     def __init__(self, rule: CovarianceRule) -> None:
         super().__init__(rule.fixed, rule.shared)
-        self.rule, free = rule, self.free
-        is_in_blocks = np.array_equal(1.0 * free @ free > 0, free)
-        self.has_root = is_in_blocks and not self.base[free.any(axis=2)].any()
+        self.rule, self.has_root, free = rule, rule.has_root, self.free
         lower = np.tri(free.shape[1], dtype=bool)
         if rule.form == "spherical":
             self.labels = np.where(free, self.labels[:, :1, :1], -1)
         upper = -1 if self.has_root else self.labels.mT
         self.labels = np.where(lower, self.labels, upper)
-        self.padding = np.eye(len(lower)) * ~free  # completes the free part
         if self.has_root:
             self.base += np.diag(rule.floors) * free
 
@@ -99,7 +96,7 @@ class Covariances(Link):
     def coordinates(self, entries: NDArray) -> NDArray:
         if not self.has_root:
             return entries.reshape(self.base.shape)
-        excess = entries - self.base + self.padding
+        excess = entries - self.base + self.rule.padding
         return np.linalg.cholesky(floored(excess, 1e-6 * self.rule.floors))
 
     def gradient(self, coordinates: NDArray, partials: NDArray) -> NDArray:
@@ -211,13 +208,11 @@ class FreeParameters:
 
     def at_bound(self, parameters: Parameters) -> bool:
         """Whether a covariance that has no root for coordinates lies on its floor."""
-        return any(
-            not block.rule.allows(
-                getattr(parameters, name) - block.free * np.diag(block.rule.floors)
-            )
-            for name, block in self.blocks.items()
-            if isinstance(block, Covariances) and not block.has_root
-        )
+        for name, rule in self.constraints.rules.items():
+            lowered = getattr(parameters, name) - rule.free * np.diag(rule.floors)
+            if not (rule.has_root or rule.allows(lowered)):
+                return True
+        return False
 
     def count(self, parameters: Parameters) -> int:
         """The number of parameters that are free and identified.
@@ -225,11 +220,7 @@ class FreeParameters:
         Each small map x -> (I + E) x of a hidden state that breaks no constraint takes
         one away.
         """
-        sizes, free, shared = (
-            parameters.sizes,
-            self.constraints.free,
-            self.constraints.shared,
-        )
+        sizes, constraints = parameters.sizes, self.constraints
         if not sizes.kind.has_hidden_state:
             return self.size
         n_maps = sizes.n_processes * sizes.state_dim**2
@@ -240,8 +231,9 @@ class FreeParameters:
             "state_covariances": E @ Q + Q @ E.mT,
             "loadings": -C @ E,
         }
-        breaches = [change[:, ~free[name]] for name, change in changes.items()]
-        for name in shared.intersection(changes) if sizes.n_processes > 1 else ():
+        breaches = [x[:, ~constraints.free[name]] for name, x in changes.items()]
+        tied = constraints.shared if sizes.n_processes > 1 else ()
+        for name in changes.keys() & tied:
             breaches.append(np.diff(changes[name], axis=1).reshape(n_maps, -1))
         stacked = np.hstack([np.zeros((n_maps, 1)), *breaches])
         stacked /= np.linalg.norm(stacked, axis=0) + 1e-300

@@ -1,8 +1,7 @@
 """Gaussian regressions whose parameters are partly fixed or shared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +13,21 @@ from skssm.switching._model.statistics import Regression
 _EMPTY = 1e-6  # a regime with less weight than this many rows keeps its parameters
 
 
-@dataclass(frozen=True)
 class CovarianceRule:
     """What a stack of covariances must satisfy.
 
-    `fixed` is NaN where free, and `floors` has the least variance of each variable.
+    `fixed` is NaN where free, and `floors` has the least variance of each variable. It
+    `has_root` if the free entries form whole blocks, uncoupled from the fixed ones.
     """
 
-    form: str
-    fixed: NDArray
-    shared: bool
-    floors: NDArray
-
-    @cached_property
-    def free(self) -> NDArray:
-        return np.isnan(self.fixed)
+    def __init__(
+        self, form: str, fixed: NDArray, shared: bool, floors: NDArray
+    ) -> None:
+        self.form, self.fixed, self.shared, self.floors = form, fixed, shared, floors
+        self.free = free = np.isnan(fixed)
+        self.padding = np.eye(len(floors)) * ~free  # completes the free part
+        is_coupled = np.nan_to_num(fixed)[free.any(axis=2)].any()
+        self.has_root = not is_coupled and np.array_equal(1.0 * free @ free > 0, free)
 
     def restrict(self, covariances: NDArray) -> NDArray:
         """The nearest matrices of this form, by likelihood."""
@@ -64,11 +63,12 @@ class CovarianceRule:
                 return covariances
         return None
 
-    def fit(self, scatter: NDArray, weight: NDArray, old: NDArray) -> NDArray:
-        """Covariances for residuals with this `scatter` and `weight`.
+    def fit(self, sums: Regression, coefs: NDArray, old: NDArray) -> NDArray:
+        """Covariances for the residuals that `coefs` leave in a regression.
 
         They are the most likely ones, unless fixed entries couple with free ones.
         """
+        scatter, weight = sums.scatter(coefs), sums.weight
         if self.shared:
             scatter = scatter.sum(axis=0, keepdims=True)
             weight, old = weight.sum(keepdims=True), old[:1]

@@ -26,8 +26,12 @@ def m_step(
 ) -> Parameters:
     """The parameters that make the expected sums most likely."""
     new = fit_dynamics(parameters, statistics.dynamics, constraints)
-    if statistics.channels is not None:
-        new |= _fit_channels(parameters, statistics.channels, constraints)
+    if sums := statistics.channels:
+        equation = constraints.channel_equation
+        old, noise = equation.join(vars(parameters)), parameters.noise_covariance[None]
+        coefs = fit_coefs(sums, old, equation.free, equation.shared, noise)
+        noise = constraints.rules["noise_covariance"].fit(sums, coefs, noise)
+        new |= equation.split(coefs) | {"noise_covariance": noise[0]}
     transmat = fit_transmat(statistics.transition_counts, constraints)
     return constraints.tie(parameters, transmat=transmat, **new)
 
@@ -61,17 +65,4 @@ def fit_dynamics(
         coefs = equation.join(new | {"ar_coefs": lags})
         inputs = equation.free & (np.arange(coefs.shape[2]) >= equation.width)
         coefs = fit_coefs(sums, coefs, inputs, equation.shared, weights)
-    noises = rule.fit(sums.scatter(coefs), sums.weight, noises)
-    return equation.split(coefs) | {"state_covariances": noises}
-
-
-def _fit_channels(
-    parameters: Parameters, sums: Regression, constraints: Constraints
-) -> dict[str, Any]:
-    equation, noise = constraints.channel_equation, parameters.noise_covariance[None]
-    old = equation.join(vars(parameters))
-    coefs = fit_coefs(sums, old, equation.free, equation.shared, noise)
-    scatter = sums.scatter(coefs).sum(axis=0, keepdims=True)
-    rule = constraints.rules["noise_covariance"]
-    noise = rule.fit(scatter, sums.weight.sum(keepdims=True), noise)
-    return equation.split(coefs) | {"noise_covariance": noise[0]}
+    return equation.split(coefs) | {"state_covariances": rule.fit(sums, coefs, noises)}

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.linalg import inverse, symmetric
 from skssm.switching._fit.constraints import Equation
-from skssm.switching._fit.free_parameters import Covariances, FreeParameters
+from skssm.switching._fit.free_parameters import FreeParameters
 from skssm.switching._fit.gls import NormalEquations
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.statistics import Statistics
@@ -48,16 +48,15 @@ class Preconditioner:
         self._equations.append((equation, solver))
 
     def _add_covariances(self, name: str, units: NDArray, rows: NDArray) -> None:
-        block = self._vector.blocks[name]
-        assert isinstance(block, Covariances)
-        if block.rule.shared:
+        rule = self._vector.constraints.rules[name]
+        if rule.shared:
             units = (units * rows).sum(axis=0, keepdims=True) / rows.sum()
             rows = rows.mean(axis=0, keepdims=True)
-        if not block.has_root:
+        if not rule.has_root:
             self._units[name] = units, 2 / rows, False
             return
-        if not block.free.all():
-            units = inverse(inverse(units) * block.free + block.padding)
+        if not rule.free.all():
+            units = inverse(inverse(units) * rule.free + rule.padding)
         size = units.shape[1]
         # A factor's diagonal has twice the information of its other entries.
         weights = (np.tri(size) - np.eye(size) / 2) / rows

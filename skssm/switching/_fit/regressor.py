@@ -85,7 +85,7 @@ class HamiltonProblem(RegressionProblem):
         return constraints.tie(
             parameters,
             transmat=fit_transmat(statistics.transition_counts, constraints),
-            state_covariances=rule.fit(sums.scatter(lags), sums.weight, noises),
+            state_covariances=rule.fit(sums, lags, noises),
             **equation.split(np.concatenate([lags, means], axis=2)),
         )
 
@@ -107,6 +107,5 @@ def _lag_sums(
 ) -> Regression:
     """Each regime's regression of the deviation on its lags."""
     sums = residuals.summed(residuals.deviations @ moments @ residuals.deviations.mT)
-    return Regression(
-        sums[:, 1:, 1:], sums[:, :1, 1:], sums[:, :1, :1], statistics.occupancy
-    )
+    gram, cross, square = sums[:, 1:, 1:], sums[:, :1, 1:], sums[:, :1, :1]
+    return Regression(gram, cross, square, statistics.occupancy)

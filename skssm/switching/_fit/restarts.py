@@ -125,13 +125,12 @@ class Restarts(Workers):
         """
         problem, ranked = self.problem, self.ranked()
         leader, contenders = self.runs[ranked[0]], ranked[:1]
+        is_visible = not problem.sizes.kind.has_hidden_state
         bar = leader.merit + _MIN_LEAD * problem.schedule.tol * problem.n_scored
         for number in [k for k in ranked if k >= first][:count]:
             run = self.runs[number]
-            is_twin = (
-                self.is_same(leader, run) and not problem.sizes.kind.has_hidden_state
-            )
-            is_needless = is_twin and (problem.is_ample or number not in ranked[:2])
+            is_spare = problem.is_ample or number not in ranked[:2]
+            is_needless = is_spare and is_visible and self.is_same(leader, run)
             can_pass = run.merit + _LOOK_AHEAD * run.pace > bar
             if can_pass and run.n_faults == leader.n_faults and not is_needless:
                 contenders.append(number)

@@ -51,6 +51,7 @@ class Run:
     history: tuple[float, ...] = ()
     values: tuple[float, ...] = ()
     inverse_hessian: InverseHessian | None = None
+    held: tuple[int, ...] = ()  # places in the vector that no longer move
     is_in_em: bool = False
     finished: bool = False
     converged: bool = False
@@ -108,9 +109,8 @@ def _e_step(problem: Problem, parameters: Parameters, iteration: int) -> Run:
     value = sums.log_likelihood + log_prior(parameters, problem.constraints)[0]
     if not np.isfinite(value + sums.dynamics.gram.sum()):
         value = -np.inf
-    return Run(
-        parameters, sums.log_likelihood, value, sums.occupancy, sums, is_in_em=True
-    )
+    total, occupancy = sums.log_likelihood, sums.occupancy
+    return Run(parameters, total, value, occupancy, sums, is_in_em=True)
 
 
 def _em_step(problem: Problem, run: Run) -> Run | None:
@@ -169,18 +169,22 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
     promised = run.gradient @ step / 2
     is_slow = n_steps > PATIENCE and PATIENCE * run.pace < problem.tol
     # Where roots meet on their bound it has a corner, and the gradient stays large.
-    is_held = len(active) > 0
-    if (is_slow and is_held) or promised <= problem.tol * max(is_slow, _FLAT_SHARE):
+    is_bounded = len(active) > 0
+    if (is_slow and is_bounded) or promised <= problem.tol * max(is_slow, _FLAT_SHARE):
         return run.finish(converged=True)
     if new := _line_search(problem, run, _shortened(problem, parameters, step)):
+        new.inverse_hessian, new.held, new.gradient[[*run.held]] = known, run.held, 0
         known.update(new.vector - run.vector, run.gradient - new.gradient)
-        new.inverse_hessian = known
         return new.after(run)
-    if not is_fresh:
-        run.inverse_hessian = None
-        return _quasi_newton_step(problem, run)
-    is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
-    return run.finish(is_flat or is_held or free.at_bound(parameters))
+    places = free.positions.get("noise_covariance", np.empty(0, int))
+    noise = tuple(places[places < free.size])
+    if is_fresh and noise == run.held:
+        is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
+        return run.finish(is_flat or is_bounded or free.at_bound(parameters))
+    if is_fresh:  # near its floor, rounding swamps the noise's gradient
+        run.held, run.gradient[[*noise]] = noise, 0
+    run.inverse_hessian = None
+    return _quasi_newton_step(problem, run)
 
 
 def _line_search(problem: Problem, run: Run, step: NDArray) -> Run | None:

@@ -85,10 +85,9 @@ def _units_of_channels(rows: Rows, constraints: Constraints) -> tuple[NDArray, .
     if constraints.noise_type == "spherical" and steps.any():
         typical = np.sqrt(np.square(steps[steps != 0]).mean())
         scale, floors[:] = np.copysign(typical, scale), floors.min()
-    is_tied = (
-        "intercepts" in constraints.shared or not constraints.free["intercepts"].all()
-    )
-    if is_tied and kind.intercepts_depend_on_lags:
+    has_own = "intercepts" not in constraints.shared
+    is_free = has_own and constraints.free["intercepts"].all()
+    if kind.intercepts_depend_on_lags and not is_free:
         centre[:] = 0  # a shift would tie their constraints to the lag coefficients
     return centre, scale, np.maximum(floors / scale**2, constraints.floor)
 
@@ -139,9 +138,8 @@ class Scaling:
         values /= scale
         exog, inputs = rows.inputs[:, :-1], rows.inputs.copy()
         # A shift would tie constraints on the intercepts to other coefficients.
-        shifts = constraints.is_shared("exog_coefs") | (
-            "intercepts" not in constraints.shared
-        )
+        has_own = "intercepts" not in constraints.shared
+        shifts = constraints.is_shared("exog_coefs") | has_own
         exog_centre = exog.mean(axis=0) * shifts * constraints.free["intercepts"].all()
         inputs[:, :-1], exog_scale = _normalized(exog - exog_centre)
         covariates, covariate_scale = _normalized(rows.covariates)

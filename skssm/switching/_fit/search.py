@@ -1,17 +1,19 @@
-"""The search for the best maximum: which starts are tried, and in what order."""
+"""The search for the best maximum: which starts are tried, and on which rows."""
 
+from dataclasses import replace
 from operator import methodcaller
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.run import Start
-from skssm.switching._fit.screening import cheaper_rows, explains_all, is_clear
+from skssm.switching._fit.starts.features import winsorize_and_fill
 from skssm.switching._fit.starts.moves import moves
-from skssm.switching._model.inference import pass_work
-from skssm.switching._model.parameters import Sizes
-from skssm.switching._model.rows import Rows
+from skssm.switching._model.inference import Smoother, infer, pass_work
+from skssm.switching._model.parameters import Parameters, Sizes
+from skssm.switching._model.rows import Rows, starts_of
 
 # The multiplications in one pass of every start: a twentieth of a second.
 _START_WORK = 1e8
@@ -21,6 +23,17 @@ _FIRST_WAVES = {True: 6, False: 12}  # by whether the rows are ample
 _QUORUM = 0.7  # of the starts
 MAX_MOVE_ROUNDS = 4
 _ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
+_MIN_GAP_WORK = 1.1e6  # of a pass; below it, the fixed cost of a step matters more
+_MAX_FILLED_RUN = 10  # rows; the draws in a longer gap could pass for a regime
+_STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
+# A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
+_MAX_THINNING = 4
+_MIN_ROWS, _ROWS_PER_COEF = 2000, 50
+# A stretch's shortfall in likelihood, as a multiple of the one that 5% exceed. Chance
+# stays below it: for normal totals it is five standard deviations.
+_MAX_SHORTFALL = 3.0
+_MIN_CERTAINTY = 0.95  # the mean probability of the likeliest regime
+_MAX_CORRELATION, _N_LAGS = 4.0, 24  # in standard errors, and up to a season
 
 
 def default_n_starts(rows: Rows, sizes: Sizes) -> int:
@@ -60,7 +73,7 @@ def search(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
         # A move keeps most regimes, and so needs fewer passes than a fresh start.
         if problem.is_costly and problem.max_moves:
             wave, later, rngs = [], [], rngs[:2]
-        elif is_settled(restarts) and is_clear(problem, restarts.leader.parameters):
+        elif is_settled(restarts) and _is_clear(problem, restarts.leader.parameters):
             wave = []
     for starts in wave, later:
         restarts.race(starts)
@@ -96,8 +109,80 @@ def _search_through(
     is_one = len(runs) == 2 and rough.is_same(*runs)
     restarts.race([run.parameters for run in (runs[:1] if is_one else runs)])
     if restarts.runs and len(rows) < len(problem.rows):
-        return explains_all(problem.rows, restarts.leader.parameters)
+        return _explains_all(problem.rows, restarts.leader.parameters)
     # A maximum that few starts found may owe its lead to the draws in the gaps.
     if not problem.is_ample and rough.n_agreeing() < len(rough.families) / 3:
         race_moves(restarts, rngs[:3])
     return bool(restarts.runs)
+
+
+def cheaper_rows(problem: Problem) -> Rows | None:
+    """Rows with about the same maxima, if there are any that are much cheaper.
+
+    Stretches cannot stand for the series if they would lose known regimes or the order
+    of stages.
+    """
+    rows, constraints, sizes = problem.rows, problem.constraints, problem.sizes
+    if rows.missing.size and pass_work(rows, sizes) > _MIN_GAP_WORK:
+        is_missing = np.isnan(rows.values)
+        totals = is_missing.cumsum(axis=0)
+        in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
+        if (in_window == _MAX_FILLED_RUN).sum() < is_missing.size / 100:
+            drawn = winsorize_and_fill(rows, constraints.floor)
+            return replace(rows, values=np.where(is_missing, drawn, rows.values))
+    n_coefs = sizes.n_regimes * max(constraints.n_saturating_rows, 1)
+    least = max(_MIN_ROWS, _ROWS_PER_COEF * n_coefs)
+    thinning = min(problem.n_scored // least, _MAX_THINNING)
+    is_free = constraints.free["transmat"].all() and constraints.free["startprob"].all()
+    if thinning < 2 or rows.known is not None or not is_free:
+        return None
+    sample = _sample(rows, _stretches(rows, sizes.order), thinning)
+    return None if np.isnan(sample.values).all(axis=0).any() else sample
+
+
+def _explains_all(rows: Rows, parameters: Parameters) -> bool:
+    """Whether no stretch is so unlikely that it may hold a regime of its own."""
+    terms = np.asarray(infer(rows, parameters, None).chain.log_likelihoods)
+    totals = np.bincount(_stretches(rows, parameters.sizes.order), terms - terms.mean())
+    low, middle = np.quantile(totals, [0.05, 0.5])
+    return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
+
+
+def _is_clear(problem: Problem, parameters: Parameters) -> bool:
+    """Whether the regimes are distinct, and leave neither memory nor heavy tails.
+
+    If not, two starts that agree miss a better maximum in one real series of seven.
+    """
+    inference = infer(problem.rows, parameters, Smoother(True), 0)
+    scored = problem.rows.scored(problem.sizes.n_conditioned)
+    proba = inference.proba[scored]
+    terms = np.asarray(inference.chain.log_likelihoods)[scored]
+    errors = terms - proba @ (terms @ proba / proba.sum(axis=0))
+    products = np.correlate(np.pad(errors, (_N_LAGS, 0)), errors)  # down to lag 0
+    bound = _MAX_CORRELATION * products[-1] / np.sqrt(len(errors))
+    return bool(
+        proba.max(axis=1).mean() > _MIN_CERTAINTY
+        and abs(products[:-1]).max() < bound
+        # Normal noise gives a half for each channel, and switches add about a half.
+        and errors.var() < problem.sizes.n_channels + 1
+    )
+
+
+def _stretches(rows: Rows, order: int) -> NDArray:
+    """The number of each row's stretch."""
+    return np.cumsum(rows.positions % (_STRETCH_ROWS + 5 * order) == 0) - 1
+
+
+def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:
+    """One stretch in every `thinning`, as sequences, evenly from loud to quiet ones."""
+    lengths = np.bincount(stretch)
+    squares = np.einsum("tn,tn->t", rows.zero_filled, rows.zero_filled)
+    loudness = np.bincount(stretch, squares) / lengths
+    # In single precision, rounding errors do not decide between equal stretches.
+    order = np.argsort(-loudness.astype(np.float32), kind="stable")
+    is_chosen = np.zeros(len(lengths), dtype=bool)
+    is_chosen[order[::thinning]] = True
+    kept = np.flatnonzero(is_chosen[stretch])
+    bounds = starts_of(lengths[is_chosen])
+    inputs = rows.inputs[kept], rows.covariates[kept]
+    return Rows(rows.values[kept], bounds, None, *inputs)

@@ -21,7 +21,7 @@ from skssm.datasets import make_switching
 from skssm.switching._fit.m_step import m_step
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.settings import read_constraints
-from skssm.switching._model.inference import Smoother, expect, infer
+from skssm.switching._model.inference import Smoother, differentiate, expect, infer
 from skssm.switching._model.kinds import KINDS
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.stationary import spectral_radius
@@ -326,6 +326,20 @@ def test_an_em_step_that_loses_is_not_taken(monkeypatch):
     assert len(calls) == 3
     assert np.diff(model.log_likelihood_history_).min() > 0
     assert largest_derivative(model, X) < 0.5
+
+
+def test_a_noise_whose_gradient_is_lost_does_not_stall_the_rest(monkeypatch):
+    def swamped(*call):
+        partials = differentiate(*call)
+        noise = -1e4 * partials.get("noise_covariance", 0)
+        return partials | {"noise_covariance": noise}
+
+    X, _ = make_switching(300, 3, model="dynamics", random_state=0)
+    model = SwitchingStateSpace(model="dynamics", n_init=1, random_state=0)
+    best = model.fit(X).log_likelihood_
+    monkeypatch.setattr("skssm.switching._model.inference.differentiate", swamped)
+    assert model.fit(X).converged_
+    assert model.log_likelihood_ == pytest.approx(best, abs=5)
 
 
 def test_an_unconverged_fit_warns():

@@ -12,14 +12,8 @@ from skssm.switching._fit.m_step import fit_dynamics, fit_transmat
 from skssm.switching._fit.starts.features import Features
 from skssm.switching._fit.starts.numbering import count_pairs
 from skssm.switching._fit.starts.subspace import Subspaces
+from skssm.switching._model import stationary
 from skssm.switching._model.parameters import Parameters, Sizes
-from skssm.switching._model.stationary import (
-    by_lag,
-    is_stationary,
-    side_by_side,
-    stabilized,
-    stationary_covariances,
-)
 from skssm.switching._model.statistics import Regression
 from skssm.switching._model.var import lag_regression, window_moments
 
@@ -44,15 +38,14 @@ def fit_labels(features: Features, labels: NDArray) -> Iterator[Parameters]:
     weights = weights.take(labels, axis=0) * features.usable[:, None]
     neutral = replace(features.neutral, transmat=label_transmat(labels, constraints))
     if not sizes.kind.has_hidden_state:
-        moments = window_moments(
-            features.values, inputs, weights, sizes.order, constraints.is_diagonal
-        )
+        values, diagonal = features.values, constraints.is_diagonal
+        moments = window_moments(values, inputs, weights, sizes.order, diagonal)
         sums = lag_regression(moments, sizes.order, inputs.shape[1])
         yield constraints.tie(neutral, **fit_dynamics(neutral, sums, constraints))
         return
     for guess, residuals in _levels(features, weights, neutral):
         guess, moments = Subspaces(features, residuals, weights, guess).principal()
-        yield _with_dynamics(guess, _lag_sums(moments, sizes), constraints)
+        yield _with_dynamics(guess, moments, constraints)[0]
 
 
 def canonical_starts(features: Features, proba: NDArray) -> list[Parameters]:
@@ -70,8 +63,7 @@ def canonical_starts(features: Features, proba: NDArray) -> list[Parameters]:
     levels = list(_levels(features, weights, features.neutral))
     guess, residuals = levels[-1 if sizes.kind.has_process_per_regime else 0]
     guess, moments = Subspaces(features, residuals, weights, guess).canonical()
-    sums = _lag_sums(moments, sizes)
-    guess = _with_dynamics(guess, sums, constraints)
+    guess, sums = _with_dynamics(guess, moments, constraints)
     choices = [guess.ar_coefs]
     if constraints.free["ar_coefs"].any() and sizes.order > 1:
         choices.append(_repeated_roots(_autocorrelations(sums), sizes))
@@ -107,21 +99,18 @@ def _levels(
         yield replace(neutral, intercepts=own), values
 
 
-def _lag_sums(moments: NDArray, sizes: Sizes) -> Regression:
-    """The regression of a state on its lags, from mean products of longer windows."""
+def _with_dynamics(
+    guess: Parameters, moments: NDArray, constraints: Constraints
+) -> tuple[Parameters, Regression]:
+    """Regress a hidden state on its lags, by the mean products of longer windows."""
+    sizes, guess = constraints.sizes, constraints.impose(guess)
     width = (sizes.order + 1) * sizes.state_dim
     moments = moments[:, -width:, -width:]
     if sizes.state_dim > sizes.n_channels:  # the states overlap: some have no error
         moments = moments + 0.01 * diagonals(moments)[:, None] * np.eye(width)
     sums = lag_regression(moments, sizes.order, 0)
-    return sums._replace(weight=np.ones(sizes.n_regimes))
-
-
-def _with_dynamics(
-    guess: Parameters, sums: Regression, constraints: Constraints
-) -> Parameters:
-    guess = constraints.impose(guess)
-    return constraints.tie(guess, **fit_dynamics(guess, sums, constraints))
+    sums = sums._replace(weight=np.ones(sizes.n_regimes))
+    return constraints.tie(guess, **fit_dynamics(guess, sums, constraints)), sums
 
 
 def _autocorrelations(sums: Regression) -> NDArray:
@@ -141,17 +130,17 @@ def _instrumented(moments: NDArray, sizes: Sizes) -> NDArray:
     dim, width = sizes.state_dim, (sizes.order + 1) * sizes.state_dim
     products = moments[:, -width:, :-width]  # with the older lags
     coefs = products[:, -dim:] @ np.linalg.pinv(products[:, :-dim], 1e-6)
-    return by_lag(coefs)[:, ::-1]
+    return stationary.by_lag(coefs)[:, ::-1]
 
 
 def _with_lags(
     guess: Parameters, lags: NDArray, sums: Regression, constraints: Constraints
 ) -> Parameters:
     """Take these lags, with innovations that give the states their variance."""
-    lags = constraints.overlay("ar_coefs", stabilized(lags, _MAX_RADIUS))
-    noises = sums.scatter(side_by_side(lags))
-    implied = stationary_covariances(lags, noises)
+    lags = constraints.overlay("ar_coefs", stationary.stabilized(lags, _MAX_RADIUS))
+    noises = sums.scatter(stationary.side_by_side(lags))
+    implied = stationary.stationary_covariances(lags, noises)
     ridge = 1e-12 * np.eye(lags.shape[2])
     excess = diagonals(np.linalg.solve(sums.square + ridge, implied)).mean(axis=1)
-    noises /= np.where(is_stationary(lags), excess.clip(1), 1)[:, None, None]
+    noises /= (excess * stationary.is_stationary(lags)).clip(1)[:, None, None]
     return constraints.impose(replace(guess, ar_coefs=lags, state_covariances=noises))

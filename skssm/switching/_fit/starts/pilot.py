@@ -54,9 +54,8 @@ def pilot_proba(
         fixed["intercepts"][:], fixed["df"][...] = 0, _PILOT_DF
     if kind.duration:
         fixed["transmat"] = with_duration(fixed["transmat"], kind.duration)
-    constraints = Constraints(
-        Parameters.from_arrays(sizes.kind, fixed), frozenset(), "full", 1e-9, None
-    )
+    parameters = Parameters.from_arrays(kind, fixed)
+    constraints = Constraints(parameters, frozenset(), "full", 1e-9, None)
     n_starts = min(search.default_n_starts(rows, sizes), _MAX_PILOT_STARTS)
     restarts = Restarts(_Pilot(rows, constraints, _PILOT_SCHEDULE), 1)
     search.search(restarts, np.random.default_rng(0).spawn(n_starts))

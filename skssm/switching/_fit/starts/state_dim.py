@@ -9,14 +9,9 @@ from skssm._utils.linalg import inverse_root
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.scaling import Scaling
+from skssm.switching._fit.starts import subspace
 from skssm.switching._fit.starts.features import whitened, winsorize_and_fill
 from skssm.switching._fit.starts.pilot import pilot_proba
-from skssm.switching._fit.starts.subspace import (
-    canonical_correlations,
-    leading_components,
-    past_and_present,
-    predictable_scores,
-)
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
 
@@ -45,28 +40,21 @@ def choose_state_dim(rows: Rows, constraints: Constraints) -> int:
     values = winsorize_and_fill(rows, scaling.constraints.floor)
     values -= rows.inputs @ np.linalg.lstsq(rows.inputs, values)[0]
     usable = 1.0 * (rows.scored(0) & (rows.positions >= lags))[:, None]
-    reduced = values @ leading_components(values, lags, 1)
+    reduced = values @ subspace.leading_components(values, lags, 1)
     # Seen as one regime, the directions of all processes add up.
     overall = _count_directions(reduced, usable, lags, True)
-    count = min(overall, 2)  # the answer if there are too few rows to tell more
-    if sizes.n_regimes == 1:
-        count = overall
-    else:
-        # Regimes may differ in a direction that is loud, though it has no memory.
-        scores = predictable_scores(values, lags, min(overall, MAX_STATE_DIM))
-        loud = reduced - scores @ np.linalg.lstsq(scores, reduced)[0]
-        scores = np.hstack(
-            [scores, whitened(loud, min(loud.shape[1] - scores.shape[1], 2))]
-        )
-        for proba in pilot_proba(rows, scores, sizes, False):
-            count = max(
-                -(-overall // sizes.n_processes),
-                # Among few variables, a weak direction stands out more easily.
-                *(
-                    _count_directions(part, proba * usable, lags, sizes.n_processes > 1)
-                    for part in (reduced, scores)
-                ),
-            )
+    # The answer if there are too few rows to tell the regimes.
+    count = overall if sizes.n_regimes == 1 else min(overall, 2)
+    scores = subspace.predictable_scores(values, lags, min(overall, MAX_STATE_DIM))
+    # Regimes may differ in a direction that is loud, though it has no memory.
+    loud = reduced - scores @ np.linalg.lstsq(scores, reduced)[0]
+    loud = whitened(loud, min(loud.shape[1] - scores.shape[1], 2))
+    scores, has_own = np.hstack([scores, loud]), sizes.n_processes > 1
+    for proba in pilot_proba(rows, scores, sizes, False) if sizes.n_regimes > 1 else ():
+        count = -(-overall // sizes.n_processes)
+        # Among few variables, a weak direction stands out more easily.
+        for part in reduced, scores:
+            count = max(count, _count_directions(part, proba * usable, lags, has_own))
     most = _largest_state_dim(sizes, rows.values.size - rows.missing.size)
     if count > most:
         warn(
@@ -94,28 +82,22 @@ def _count_directions(
     width, n_rows = values.shape[1], weights.sum(axis=0)
     if not n_rows.size:
         return 0
-    covariances, explained = past_and_present(values, weights, lags)
+    covariances, explained = subspace.past_and_present(values, weights, lags)
     # Each further direction has fewer others to be told apart from.
     n_parameters = (1 + lags) * width - 1 - 2 * np.arange(width)
-    if has_own_loadings:
-        squares, readers = canonical_correlations(covariances, explained)
-        least = n_parameters * _CORRELATION_COST / n_rows[:, None]
-    else:
-        pooled = (
-            np.average(x, axis=0, weights=n_rows) for x in (covariances, explained)
-        )
-        squares, readers = canonical_correlations(*pooled)
+    least, pooled = n_parameters * _CORRELATION_COST / n_rows[:, None], covariances
+    if not has_own_loadings:
+        pooled, explained = (np.average(x, 0, n_rows) for x in (pooled, explained))
         n_parameters += (len(n_rows) - 1) * lags * width
         least = n_parameters * _CORRELATION_COST / n_rows.sum()
+    squares, readers = subspace.canonical_correlations(pooled, explained)
     stands_out = -np.log1p(-squares) / 2 > np.maximum(least, _MIN_GAIN)
     predicted = np.broadcast_to(stands_out.cumprod(axis=-1).sum(axis=-1), n_rows.shape)
     readers = np.broadcast_to(readers, covariances.shape)
     counts = list(predicted)
     for j, k in permutations(range(len(n_rows)), 2):
-        rest = readers[j, :, predicted[j] :]
-        ratios = _switching_variances(
-            rest.T @ covariances[[j, k]] @ rest, n_rows[[j, k]]
-        )
+        rest, pair = readers[j, :, predicted[j] :], [j, k]
+        ratios = _switching_variances(rest.T @ covariances[pair] @ rest, n_rows[pair])
         counts.append(predicted[j] + ((ratios > 1) | (not has_own_loadings)).sum())
     return int(max(counts))
 

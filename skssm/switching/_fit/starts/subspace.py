@@ -20,10 +20,8 @@ _RIDGE = 1e-8  # of the mean variance; for channels of deficient rank
 def leading_components(values: NDArray, lags: int, least: int) -> NDArray:
     """Orthonormal axes, few enough for the rows to tell how their lags correlate."""
     count = min(_MAX_COMPONENTS, len(values) // (_ROWS_PER_VARIABLE * (lags + 1)))
-    centred = values - values.mean(axis=0)
-    axes, deviations = principal_axes(
-        centred.T @ centred / len(values), max(count, least)
-    )
+    covariance = np.atleast_2d(np.cov(values.T, bias=True))
+    axes, deviations = principal_axes(covariance, max(count, least))
     return axes[:, : max((deviations > _MIN_DEVIATION).sum(), least)]
 
 
@@ -31,9 +29,8 @@ def past_and_present(
     values: NDArray, weights: NDArray, lags: int, n_present: int = 1
 ) -> tuple[NDArray, NDArray]:
     """Each regime's covariance of `n_present` rows, and what earlier ones explain."""
-    moments = window_moments(
-        values, np.ones((len(values), 1)), weights, lags + n_present - 1
-    )
+    ones = np.ones((len(values), 1))
+    moments = window_moments(values, ones, weights, lags + n_present - 1)
     moments /= moments[:, :1, :1] + 1e-300
     moments = moments[:, 1:, 1:] - moments[:, 1:, :1] * moments[:, :1, 1:]
     moments += (_RIDGE * diagonals(moments).mean() + 1e-12) * np.eye(moments.shape[1])
@@ -93,14 +90,11 @@ class Subspaces:
         sources = self._by_loadings(scatters)
         axes = np.array([principal_axes(x, sizes.state_dim)[0] for x in sources])
         variances = diagonals(self._pooled(scatters))
-        explained = ((axes @ (axes.mT @ scatters @ axes)) * axes).sum(axis=2)
+        explained = self._pooled(np.vecdot(axes @ (axes.mT @ scatters @ axes), axes))
         # EM leaves a tiny noise variance only slowly; the unit is a typical step.
-        noise = np.maximum(
-            variances - self._pooled(explained), variances.clip(0, 1) / 10
-        )
-        return self._completed(
-            axes, np.diag(noise[: sizes.n_channels]), axes, sizes.order
-        )
+        noise = np.maximum(variances - explained, variances.clip(0, 1) / 10)
+        noise = np.diag(noise[: sizes.n_channels])
+        return self._completed(axes, noise, axes, sizes.order)
 
     def canonical(self) -> tuple[Parameters, NDArray]:
         """Take as the state what the past predicts best; loud noise is no trap."""
