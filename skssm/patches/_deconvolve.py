@@ -12,12 +12,7 @@ from skssm._utils.callbacks import text_progress
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers, one_blas_thread
 from skssm._utils.validation import Seed, check_choice, check_integer, spawn_generators
-from skssm.patches._denoiser.deconvolution import (
-    MIN_VARIANCE,
-    N_ROUNDS,
-    Stabilizer,
-    deconvolve,
-)
+from skssm.patches._denoiser.deconvolution import MIN_VARIANCE, N_ROUNDS, deconvolve
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.interpolation import interpolate_whole
 from skssm.patches._denoiser.jpeg import compression_sigma
@@ -149,7 +144,7 @@ def deconvolve_image(
             np.moveaxis((filled - centres) / units, -1, 0),
             np.moveaxis(~np.isnan(values) / variances, -1, 0),
             np.float32((model.limits - centres) / units).reshape(2, *column),
-            Stabilizer(slopes),
+            slopes,
             noise_model(replace(found, sigma=1), images, channel_axis).covariance,
             psf,
             n_rounds,
@@ -162,9 +157,8 @@ def deconvolve_image(
         sharp = model.invert(model.stabilize(sharp), sharp)
     if dtype is None and pixels.dtype.kind != "f":
         overflows = sharp.max() > _MAX_OVERSHOOT * np.iinfo(pixels.dtype).max
-        dtype = (
-            np.dtype("f4") if overflows else default_dtype(images, found, channel_axis)
-        )
+        usual = default_dtype(images, found, channel_axis)
+        dtype = np.dtype(np.float32) if overflows else usual
     result = pixels.copy("K") if dtype is None else as_dtype(pixels, dtype)
     result[known] = as_dtype(sharp[known], result.dtype)
     return as_given(result, channel_axis)

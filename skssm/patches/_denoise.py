@@ -121,6 +121,6 @@ def denoise_image(
     found = resolve_noise(images, sigma, noise, noise_sample, channel_axis)
     model = noise_model(found, images, channel_axis)
     dtype = default_dtype(images, found, channel_axis) if dtype is None else dtype
-    result = denoise_stack(images, model, plan, None, dtype, n_jobs, verbose)
+    result = denoise_stack(images, model, plan, dtype, n_jobs, verbose)
     warn_if_rounding_costs(result, found, channel_axis)
     return as_given(result[0], channel_axis)

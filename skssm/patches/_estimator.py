@@ -33,7 +33,7 @@ from skssm._utils.validation import (
 )
 from skssm._utils.warn import warn
 from skssm.patches._fit import online
-from skssm.patches._fit.em import EM, EMRun, working_bytes
+from skssm.patches._fit.em import EM, EMRun, Pace, working_bytes
 from skssm.patches._fit.start import draw_start
 from skssm.patches._input.parameters import (
     check_fitted_arrays,
@@ -207,8 +207,8 @@ class GSMPatchCovariance(
         """
         resume = check_flag(self.warm_start, "warm_start") and hasattr(self, "weights_")
         rows, grid = self._check_fit_input(X, resume)
-        scaling = self._new_scaling(rows)
-        patches = scaling.whiten(rows)
+        scaling = self._scaling(rows)
+        patches, pace = scaling.whiten(rows), self._pace()
         starts = [
             draw_start(patches, self.n_components, grid, rng)
             for rng in spawn_generators(self.random_state, 1 if resume else self.n_init)
@@ -225,14 +225,11 @@ class GSMPatchCovariance(
         steps = (
             (len(starts), "start") if len(starts) > 1 else (self.max_iter, "iteration")
         )
-        with (
-            EM(patches, self.n_jobs, self.max_iter, *self._pace()) as em,
-            fit_progress(self, *steps, X) as step,
-        ):
+        with EM(patches, self.n_jobs) as em, fit_progress(self, *steps, X) as step:
             if resume:
                 starts = [em.warm_start(self._model(), scaling, starts[0])]
             run = em.best(
-                starts, lambda run: step(partial(store, run) if run else None)
+                starts, pace, lambda run: step(partial(store, run) if run else None)
             )
             store(run, self)
         if not run.converged and self.n_iter_ == self.max_iter:
@@ -451,7 +448,10 @@ class GSMPatchCovariance(
         check_flag(self.assume_centered, "assume_centered")
         grid = check_scales(self.scales)
         shape = (self.n_components, len(grid))
-        if resume and not self._can_resume(grid):
+        if resume and not (
+            self.scales_.shape == shape
+            and np.allclose(self.scales_ / self.scales_[:, :1], grid / grid[0], atol=0)
+        ):
             raise ValueError(
                 "n_components and scales must stay as they were to continue a fit. "
                 "Fit again with warm_start=False."
@@ -466,23 +466,19 @@ class GSMPatchCovariance(
         )
         return without_outliers(rows), grid
 
-    def _can_resume(self, grid: NDArray) -> bool:
-        if self.scales_.shape != (self.n_components, len(grid)):
-            return False
-        return np.allclose(self.scales_ / grid * grid[0] / self.scales_[:, :1], 1)
-
     def _given_noise(self) -> NDArray:
         return check_noise_covariance(self.noise_covariance, self.n_features_in_)
 
-    def _pace(self) -> tuple[float, float]:
-        """Return EM's tolerance and momentum. Under noise, plain EM creeps."""
-        if self.tol == "auto" and self._given_noise().any():
-            return 1e-4 * self.n_features_in_, 0.8
-        return 1e-4 if self.tol == "auto" else float(self.tol), 0.0
+    def _pace(self) -> Pace:
+        if self.tol == "auto" and self._given_noise().any():  # plain EM would creep
+            return Pace(self.max_iter, 1e-4 * self.n_features_in_, momentum=0.8)
+        return Pace(self.max_iter, 1e-4 if self.tol == "auto" else float(self.tol))
 
-    def _new_scaling(self, rows: NDArray) -> PatchScaling:
-        noise = self._given_noise()
-        return PatchScaling.from_rows(rows, noise, self.reg_covar, self.assume_centered)
+    def _scaling(
+        self, rows: NDArray, earlier: Model | None = None, share: float = 1.0
+    ) -> PatchScaling:
+        settings = self._given_noise(), self.reg_covar, self.assume_centered
+        return PatchScaling.from_rows(rows, *settings, earlier, share)
 
     def _start_online(self, rows: NDArray, grid: NDArray, n_before: int) -> Model:
         """Start afresh, from ``rows`` and from surrogates of the few earlier ones."""
@@ -491,21 +487,17 @@ class GSMPatchCovariance(
             total = self._model().signal_covariance + self._given_noise()
             earlier = online.surrogate_rows(total, n_before, self.assume_centered, rng)
             rows = np.vstack([self.location_ + earlier, rows])
-        scaling = self._new_scaling(rows)
-        mixture = online.first_mixture(
-            scaling.whiten(rows), self.n_components, grid, rng, self.n_jobs
-        )
+        scaling = self._scaling(rows)
+        with EM(scaling.whiten(rows), self.n_jobs) as em:
+            mixture = online.first_mixture(em, self.n_components, grid, rng)
         return Model(scaling, mixture)
 
     def _continue_online(self, rows: NDArray) -> tuple[Model, float]:
         model, n_before = self._model(), self.n_samples_seen_
-        share = len(rows) / (len(rows) + n_before)
-        scaling = model.scaling_with(
-            rows, share, self._given_noise(), self.reg_covar, self.assume_centered
-        )
-        mixture, score = online.next_mixture(
-            scaling.whiten(rows), model.mixture_in(scaling), n_before, self.n_jobs
-        )
+        scaling = self._scaling(rows, model, len(rows) / (len(rows) + n_before))
+        last = model.mixture_in(scaling)
+        with EM(scaling.whiten(rows), self.n_jobs) as em:
+            mixture, score = online.next_mixture(em, last, n_before)
         return Model(scaling, mixture), score - scaling.log_volume
 
     def _store(

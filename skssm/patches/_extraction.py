@@ -65,15 +65,12 @@ def extract_patches(
     stride = check_integer(stride, "stride", 1)
     single = pixels.dtype.type is np.float32
     values = as_float(pixels).astype(np.float32 if single else np.float64, copy=False)
-    windows = _windows(values, patch_size, stride)
-    total, size = _counts(windows)
-    count = total
+    windows, total = _windows(values, patch_size, stride)
+    count, size = total, windows.size // total
     if max_patches is not None:
         count = min(total, check_integer(max_patches, "max_patches", 1))
-    advice = "Set max_patches or stride."
-    check_memory(
-        count * size * values.itemsize, f"Extracting {count:,} patches", advice
-    )
+    task = f"Extracting {count:,} patches"
+    check_memory(count * size * values.itemsize, task, "Set max_patches or stride.")
     if count < total:
         (rng,) = spawn_generators(random_state, 1)
         return _rows(windows, np.sort(rng.choice(total, count, False)), remove_mean)
@@ -121,8 +118,8 @@ def patch_covariance(
     if np.isnan(noise).any():
         raise ValueError("noise_image has NaN or infinite pixels. Crop them off.")
     noise -= noise.mean(axis=tuple(range(noise.ndim - 1)))
-    windows = _windows(noise, patch_size)
-    total, size = _counts(windows)
+    windows, total = _windows(noise, patch_size, 1)
+    size = windows.size // total
     check_memory(16 * size**2, f"A covariance of {size:,} pixels", "Lower patch_size.")
     scatter = np.zeros((size, size))
     for chunk in chunks(0, total, CHUNK_ROWS):
@@ -131,8 +128,8 @@ def patch_covariance(
     return scatter / total
 
 
-def _windows(image: NDArray, patch_size: PatchSize, stride: int = 1) -> NDArray:
-    """View the patches as (*position, *patch, channel)."""
+def _windows(image: NDArray, patch_size: PatchSize, stride: int) -> tuple[NDArray, int]:
+    """View the patches as (*position, *patch, channel), and count them."""
     spatial, n_axes = image.shape[:-1], image.ndim - 1
     if np.shape(patch_size) not in [(), (n_axes,)]:
         raise ValueError(
@@ -146,13 +143,8 @@ def _windows(image: NDArray, patch_size: PatchSize, stride: int = 1) -> NDArray:
             f"patch_size={patch_size} does not fit in an image of {spatial}."
         )
     windows = sliding_window_view(image, (*shape, image.shape[-1]))
-    return windows[(slice(None, None, stride),) * n_axes + (0,)]
-
-
-def _counts(windows: NDArray) -> tuple[int, int]:
-    """Return the number of patches, and of pixels in each."""
-    total = prod(windows.shape[: windows.ndim // 2])
-    return total, windows.size // total
+    windows = windows[(slice(None, None, stride),) * n_axes + (0,)]
+    return windows, prod(windows.shape[:n_axes])
 
 
 def _rows(windows: NDArray, numbers: NDArray, remove_mean: bool) -> NDArray:

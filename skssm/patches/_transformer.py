@@ -252,10 +252,8 @@ class ImageDenoiser(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
-        if self.dtype is None:
-            tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        else:
-            tags.transformer_tags.preserves_dtype = []
+        kept = ["float64", "float32"] if self.dtype is None else []
+        tags.transformer_tags.preserves_dtype = kept
         return tags
 
     def _check_images(self, X: ArrayLike) -> tuple[NDArray, tuple[int, ...]]:
@@ -281,16 +279,14 @@ class ImageDenoiser(
         self, images: NDArray, dtype: DTypeLike | None, verbose: int
     ) -> NDArray:
         axis = self._layout_[1]
+        model = noise_model(self.noise_, images[:1], axis)
         # The clipping limits come from fit, so that no image affects another's result.
-        model = replace(
-            noise_model(self.noise_, images[:1], axis), limits=self._limits_
-        )
+        model = replace(model, limits=self._limits_)
         as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
-        plan, learned = (
-            Treatment(**self._settings_),
-            self._learned_ if as_in_fit else None,
+        plan = Treatment(
+            **self._settings_, learned=self._learned_ if as_in_fit else None
         )
-        return denoise_stack(images, model, plan, learned, dtype, self.n_jobs, verbose)
+        return denoise_stack(images, model, plan, dtype, self.n_jobs, verbose)
 
 
 # scikit-learn has wrapped `transform` to return tables, whatever the result's shape.

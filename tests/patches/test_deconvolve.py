@@ -13,6 +13,7 @@ from skimage.restoration import richardson_lucy, wiener
 
 from skssm import deconvolve_image
 from skssm.patches import Noise
+from skssm.patches._denoiser import deconvolution
 from skssm.patches._denoiser.deconvolution import Blur, Stabilizer
 from skssm.patches._denoiser.jpeg import compression_sigma
 
@@ -93,6 +94,21 @@ def test_it_beats_tuned_filters_under_gaussian_blur(usual):
     assert best > tuned(wiener, np.geomspace(1e-4, 0.1, 10), IMAGE, PSF, SHARP) + 1.5
     assert best > tuned(richardson_lucy, [10, 20, 40, 80], IMAGE, PSF, SHARP) + 1.5
     assert best > psnr(usual, SHARP) > best - 1
+
+
+def test_a_scene_gains_from_its_shrunken_copy(monkeypatch, usual):
+    monkeypatch.setattr(deconvolution, "_SCENE_PASSES", deconvolution._PASSES[2])
+    assert psnr(usual, SHARP) > psnr(fast(IMAGE, PSF, 2), SHARP) + 0.1
+
+
+def test_dim_beads_are_not_sharpened_beyond_their_size():
+    rng = np.random.default_rng(0)
+    beads = ndimage.gaussian_filter(1.0 * (rng.random(SCENE.shape) < 2e-3), 1)
+    scene = 0.3 + 190 * beads
+    counts = rng.poisson(blurred(PSF, scene))
+    peer = tuned(richardson_lucy, [10, 20, 50], counts, PSF, scene[CROP])
+    result = deconvolve_image(counts, PSF, noise=Noise("poisson", gain=1))
+    assert psnr(result, scene[CROP]) > peer + 0.5
 
 
 @pytest.mark.parametrize("peak", [30, 30_000])

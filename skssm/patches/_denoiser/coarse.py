@@ -56,10 +56,8 @@ def _halved(block: NDArray, axes: list[int]) -> NDArray:
     """Average pairs of pixels along ``axes``."""
     for axis in axes:
         starts = np.arange(0, block.shape[axis], 2)
-        block = (
-            block.take(starts, axis) + block.take(starts + 1, axis, mode="clip")
-        ) / 2
-    return block
+        block = block.take(starts, axis) + block.take(starts + 1, axis, mode="clip")
+    return block / 2 ** len(axes)
 
 
 def _halved_lags(lags: NDArray, axes: list[int]) -> NDArray:

@@ -22,7 +22,7 @@ from skssm._utils.callbacks import Step
 from skssm._utils.parallel import Workers
 from skssm.patches._denoiser.blocks import block_spans, stitch
 from skssm.patches._denoiser.group_pass import GroupPass, filter_groups
-from skssm.patches._denoiser.sources import principal_axes
+from skssm.patches._denoiser.sources import detail_axes
 from skssm.patches._model.mixture import resolves_noise_in_float32
 from skssm.patches._noise.covariance import Covariance
 
@@ -147,7 +147,7 @@ def deconvolve(
     data: NDArray,
     precisions: NDArray,
     limits: NDArray,
-    sensor: Stabilizer,
+    slopes: NDArray,
     covariance: Covariance,
     psf: NDArray,
     n_rounds: int,
@@ -158,18 +158,18 @@ def deconvolve(
     """Return the sharp image, and ``report`` each round.
 
     ``precisions`` weigh the pixels of ``data``, and are 0 for the missing ones. The
-    ``sensor``, whose slopes are those of the noise, clipped at the two ``limits``.
+    sensor, whose noise has these ``slopes``, clipped at the two ``limits``.
     """
-    axes = principal_axes(np.moveaxis(data, 0, -1)[None], covariance.unmixing)
+    axes = detail_axes(np.moveaxis(data, 0, -1)[None], covariance.unmixing)
     unmixing = (axes @ covariance.unmixing.T).astype(np.float32)
     mixing = (axes @ covariance.mixing).T.astype(np.float32)
     lags = np.tensordot(axes[:, None] * axes, covariance.autocorrelation, 1)
     blur, spatial = Blur(psf, data.shape[1:]), tuple(range(1, data.ndim))
     data, precisions = blur.extend(data, mode="edge"), blur.extend(precisions)
-    slopes = _object_slopes(blur(data)[blur.window()])
-    root = Stabilizer(np.maximum(sensor.slopes, slopes))
+    objects = _object_slopes(blur(data)[blur.window()])
+    sensor, root = Stabilizer(slopes), Stabilizer(np.maximum(slopes, objects))
     passes, momentum = _PASSES[len(spatial)], _MOMENTUM
-    if len(spatial) == 2 and not slopes.any():
+    if len(spatial) == 2 and not objects.any():
         passes, momentum = _SCENE_PASSES, _SCENE_MOMENTUM
     spreads = root.forward(root.lit(data[blur.window()])).std(axis=spatial)
     contrast = max(np.median(spreads), 1)

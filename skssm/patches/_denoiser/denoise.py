@@ -1,8 +1,8 @@
 """Denoising images or volumes whose noise is known, block by block."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice, product
+from dataclasses import dataclass, replace
+from itertools import chain, islice, product
 from math import prod
 
 import numpy as np
@@ -19,7 +19,7 @@ from skssm._utils.validation import (
     check_integer,
     spawn_generators,
 )
-from skssm.patches._denoiser.blocks import Span, block_spans, stitch
+from skssm.patches._denoiser.blocks import block_spans, stitch
 from skssm.patches._denoiser.holes import refine
 from skssm.patches._denoiser.impulses import find_impulses
 from skssm.patches._denoiser.interpolation import (
@@ -50,6 +50,7 @@ class Treatment:
     remove_impulses: bool = False
     random_state: Seed = 0
     lighter: bool = True  # False in stored models that predate the lighter recipes
+    learned: Learned | None = None  # by `learn_shared`; else each block learns its own
 
     def __post_init__(self) -> None:
         check_choice(self.quality, "quality", QUALITIES)
@@ -67,16 +68,11 @@ def denoise_stack(
     images: NDArray,
     noise: NoiseModel,
     plan: Treatment,
-    learned: Learned | None,
     dtype: DTypeLike | None,
     n_jobs: int | None,
     verbose: int,
 ) -> NDArray:
-    """Denoise each of ``images`` (images, *spatial, channels) as if it came alone.
-
-    Each block learns its own mixtures, unless `learn_shared` has ``learned`` them.
-    The settings are those of `skssm.denoise_image`.
-    """
+    """Denoise each of ``images`` (images, *spatial, channels) as if it came alone."""
     check_integer(verbose, "verbose", 0)
     dtype = images.dtype if dtype is None else np.dtype(dtype)
     check_memory(images.size * dtype.itemsize, "The result", "Denoise it in parts.")
@@ -86,25 +82,16 @@ def denoise_stack(
     if np.ma.isMaskedArray(result):
         np.ma.soften_mask(result)
     cuts = block_spans(images.shape[1:-1])
-    spans = list(product(*cuts))
-    seeds = plan.seeds(len(spans))
-    size = max(_TASK_PIXELS // prod(images.shape[1:-1]), 1) if learned else 1
-    batches = chunks(0, len(images), size)
-    tasks = (
-        (*block, noise.crop(span), plan, learned, seed)
-        for batch in batches
-        for block, span, seed in zip(
-            _blocks(images[batch], spans, plan), spans, seeds, strict=True
-        )
-    )
-    total = len(batches) * len(spans)
+    size = max(_TASK_PIXELS // prod(images.shape[1:-1]), 1) if plan.learned else 1
+    batches, n_blocks = chunks(0, len(images), size), prod(map(len, cuts))
+    tasks = chain.from_iterable(_tasks(images[batch], noise, plan) for batch in batches)
     with (
         Workers(n_jobs) as workers,
-        text_progress("denoise_image", total, verbose) as step,
+        text_progress("denoise_image", len(batches) * n_blocks, verbose) as step,
     ):
         blocks = workers.map(_denoise_block, tasks)
         for batch in batches:
-            for span, estimates in stitch(islice(blocks, len(spans)), cuts):
+            for span, estimates in stitch(islice(blocks, n_blocks), cuts):
                 # Copy only what changed, as float64 cannot hold every 64-bit integer.
                 changed = estimates != as_float(images[batch, *span])
                 changed &= ~np.isnan(estimates)
@@ -116,39 +103,32 @@ def denoise_stack(
 def learn_shared(images: NDArray, noise: NoiseModel, plan: Treatment) -> Learned | None:
     """Return mixtures for all images like these, or None if each is best left alone."""
     shape = images.shape[1:-1]
-    whole = [tuple(slice(0, side) for side in shape)]
     if prod(shape) > _LARGEST_SHARING_IMAGE or len(images) ** 2 < prod(shape):
         return None
-    (seed,) = plan.seeds(1)
-    order = np.random.default_rng(seed).permutation(len(images))
+    order = np.random.default_rng(*plan.seeds(1)).permutation(len(images))
     sample = images[order[: _LEARNED_PIXELS // prod(shape)]]
-    learned: Learned = {}
-    _denoise_block(*next(_blocks(sample, whole, plan)), noise, plan, learned, seed)
-    return learned
+    plan = replace(plan, learned={})
+    _denoise_block(*next(_tasks(sample, noise, plan)))
+    return plan.learned
 
 
-def _blocks(
-    images: NDArray, spans: list[Span], plan: Treatment
-) -> Iterator[tuple[NDArray, list[NDArray]]]:
-    """Yield each block's values and, to fill them, a rough surface for each image."""
+def _tasks(images: NDArray, noise: NoiseModel, plan: Treatment) -> Iterator[tuple]:
+    """Yield each block's arguments. A fill starts from a rough surface of the whole."""
     surfaces = list(map(coarse_surface, images)) if plan.fill else []
     if any(np.isnan(surface).any() for surface in surfaces):
         raise ValueError(
             "fill=True needs a known pixel in each channel of each image, but one has "
             "only NaN, infinite or masked pixels. Leave it out."
         )
-    for span in spans:
-        yield as_float(images[:, *span]), [enlarge(s, span) for s in surfaces]
+    spans = list(product(*block_spans(images.shape[1:-1])))
+    for span, seed in zip(spans, plan.seeds(len(spans)), strict=True):
+        rough = [enlarge(surface, span) for surface in surfaces]
+        yield as_float(images[:, *span]), rough, noise.crop(span), plan, seed
 
 
 @one_blas_thread()  # the products are too small for threads
 def _denoise_block(
-    values: NDArray,
-    surfaces: list[NDArray],
-    noise: NoiseModel,
-    plan: Treatment,
-    learned: Learned | None,
-    seed: int,
+    values: NDArray, rough: list[NDArray], noise: NoiseModel, plan: Treatment, seed: int
 ) -> NDArray:
     """Replace impulses and fill holes, as far as the plan asks for it; then denoise."""
     values = values.copy()
@@ -158,10 +138,12 @@ def _denoise_block(
             image[impulses] = np.nan
             image[impulses] = interpolate_whole(image)[impulses]
         if plan.fill and (holes := np.isnan(image)).any():
-            smooth = interpolate(image, surfaces[index])
+            smooth = interpolate(image, rough[index])
             image[holes] = refine(smooth, holes, plan.quality, seed)[holes]
     if not noise.covariance.sigma.any():
         return values
-    shared = learned is not None
+    shared = plan.learned is not None
     recipe = choose_recipe(plan.quality, noise.covariance, seed, shared, plan.lighter)
-    return denoise_values(values, noise, recipe, {} if learned is None else learned)
+    return denoise_values(
+        values, noise, recipe, {} if plan.learned is None else plan.learned
+    )

@@ -125,7 +125,7 @@ def group_pass(
         guide.ravel(),
         patching.offsets.reshape(-1, patching.shape[-1]),
         groups,
-        None if covariance is None else np.linalg.inv(covariance).astype(noisy.dtype),
+        None if patching.is_white else np.linalg.inv(covariance).astype(noisy.dtype),
         _NOISE_VARIANCE * grain**_NOISE_POWER,
         _FLAT_VARIANCE * grain**_FLAT_POWER,
         patching.window,

@@ -38,15 +38,12 @@ def refine(smooth: NDArray, holes: NDArray, quality: str, seed: int) -> NDArray:
         start = np.nan_to_num(smooth / unit - low / unit - 1)
     np.clip(start, -_FARTHEST_FROM_BULK, _FARTHEST_FROM_BULK, out=start)
     # Mirrored, a hole at the border lies inside patches as any other does.
-    borders = [_BORDER if side > _BORDER else 0 for side in start.shape[:-1]]
+    sides = np.array(start.shape[:-1])
+    borders = np.where(sides > _BORDER, _BORDER, 0)
     widths = [(border, border) for border in [*borders, 0]]
-    inside = tuple(
-        slice(w, w + n) for (w, _), n in zip(widths, start.shape, strict=True)
-    )
+    inside = tuple(map(slice, borders, borders + sides))
     start, holes = (np.pad(part, widths, "symmetric") for part in (start, holes))
-    roughness = np.array(
-        list(map(_roughness, np.moveaxis(start, -1, 0), np.moveaxis(~holes, -1, 0)))
-    )
+    roughness = np.array(list(map(_roughness, start.T, ~holes.T)))
     if not roughness.any():
         return smooth
     rng, estimate = np.random.default_rng(seed), start

@@ -37,12 +37,10 @@ def fill_from_neighbours(channel: NDArray, known: NDArray) -> None:
         return
     weights = ndimage.gaussian_filter(known.astype(np.float64), 1.0)
     sums = ndimage.gaussian_filter(np.where(known, channel, 0), 1.0)
-    nearest = tuple(
-        ndimage.distance_transform_edt(
-            weights == 0, return_distances=False, return_indices=True
-        )
+    nearest = ndimage.distance_transform_edt(
+        weights == 0, return_distances=False, return_indices=True
     )
-    np.copyto(channel, sums[nearest] / weights[nearest], where=~known)
+    np.copyto(channel, sums[*nearest] / weights[*nearest], where=~known)
 
 
 def coarse_surface(pixels: NDArray) -> NDArray:
@@ -58,10 +56,8 @@ def coarse_surface(pixels: NDArray) -> NDArray:
 def enlarge(coarse: NDArray, span: Span) -> NDArray:
     """Return a `coarse_surface` at the pixels of a block."""
     for axis, cut in enumerate(span):
-        last = coarse.shape[axis] - 1
-        places = np.clip(
-            (np.arange(cut.start, cut.stop) + 0.5) / _FACTOR - 0.5, 0, last
-        )
+        centres = (np.arange(cut.start, cut.stop) + 0.5) / _FACTOR - 0.5
+        places = np.clip(centres, 0, coarse.shape[axis] - 1)
         below = places.astype(int)
         low, high = coarse.take(below, axis), coarse.take(below + 1, axis, mode="clip")
         shares = (places - below).reshape(-1, *[1] * (coarse.ndim - 1 - axis))
@@ -72,9 +68,8 @@ def enlarge(coarse: NDArray, span: Span) -> NDArray:
 def interpolate(values: NDArray, start: NDArray) -> NDArray:
     """Fill the NaN of ``values`` with a spline in tension, beginning from ``start``."""
     result = np.where(np.isnan(values), start, values)
-    for channel, holes in zip(
-        np.moveaxis(result, -1, 0), np.moveaxis(np.isnan(values), -1, 0), strict=True
-    ):
+    for c in range(values.shape[-1]):
+        channel, holes = result[..., c], np.isnan(values[..., c])
         low, high = channel.min(), channel.max()
         if holes.any() and low < high:
             unit = high / 2 - low / 2

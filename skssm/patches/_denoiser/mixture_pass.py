@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.linalg import eigh
 from numpy.typing import NDArray
 
+from skssm._utils.memory import chunks
 from skssm.patches._denoiser.kernel import mixtures as kernel
 from skssm.patches._denoiser.patching import Patching
-from skssm.patches._fit.m_step import MixtureStatistics, sparse_m_step
+from skssm.patches._fit.m_step import MIN_COUNT, MixtureStatistics, sparse_m_step
 from skssm.patches._fit.start import draw_seeds, scale_grid
-from skssm.patches._model.mixture import Mixture, eigh
+from skssm.patches._model.mixture import Mixture
 
 # The mixtures and choices learned from a block, by name, as plain values. A pass learns
 # only what is missing from it, so that other images can reuse what is there.
@@ -31,6 +33,8 @@ _N_DRAWS = 4
 _MIN_PATCHES_PER_COMPONENT = 150
 _CANDIDATE_SEEDS = 512
 _N_SCALES = 2
+# Bytes of projections that are formed at a time, so that they stay in the cache.
+_BATCH_BYTES = 2**20
 # Share of the noise in a patch's mean that a wider mean takes for detail.
 _MEAN_NOISE_SHARE = 0.7
 
@@ -47,45 +51,38 @@ class MixturePass:
     reach: float = np.inf  # in sigmas: larger changes erase rare detail, and are undone
 
 
-def pilot_pass(
+def mixture_pass(
     noisy: NDArray,
+    guide: NDArray | None,
     patching: Patching,
     step: MixturePass,
     learned: Learned,
     rng: np.random.Generator,
 ) -> NDArray:
-    """Fit a scale mixture to the noisy patches, and average its estimates."""
-    halves = Halves(noisy, patching)
-    if "pilot" not in learned:
-        learned["pilot"] = vars(_learn(halves, step, _N_SCALES, _NOISY_CUT, rng))
-    mixture = Mixture(**learned["pilot"])
-    means = halves.means.copy()
-    if len(means) > 1:  # the channels after the first are smooth far beyond a patch
-        means[1:] -= _noise_in_means(means, patching)[1:]
-    return halves.filtered(mixture, *_classify(halves, mixture, step.stride), means)
+    """Fit a mixture to the patches, and average its estimates of the noisy ones.
 
-
-def guided_pass(
-    noisy: NDArray,
-    guide: NDArray,
-    patching: Patching,
-    step: MixturePass,
-    learned: Learned,
-    rng: np.random.Generator,
-) -> NDArray:
-    """Classify the patches of ``guide``, then learn from and filter the noisy ones.
-
-    The guide tells many more components apart than the noisy block could, but has
-    lost detail, so the covariances come from the noisy patches.
+    The first pass, the pilot, has only those to learn from. A ``guide`` tells many
+    more components apart, but has lost detail. So it only classifies the patches, and
+    the covariances still come from the noisy ones.
     """
-    sharp, halves = Halves(guide, patching, _GUIDE_VARIANCE), Halves(noisy, patching)
-    if "classes" not in learned:
-        learned["classes"] = vars(_learn(sharp, step, 1, _GUIDE_CUT, rng))
-    corners, votes = _classify(sharp, Mixture(**learned["classes"]), step.stride)
-    if "guided" not in learned:
-        start = _noise_alone(len(votes), halves)
-        learned["guided"] = vars(halves.m_step(start, corners, votes, _NOISY_CUT))
-    return halves.filtered(Mixture(**learned["guided"]), corners, votes, sharp.means)
+    halves = Halves(noisy, patching)
+    seen, name, n_scales, cut = halves, "pilot", _N_SCALES, _NOISY_CUT
+    if guide is not None:
+        seen = Halves(guide, patching, _GUIDE_VARIANCE)
+        name, n_scales, cut = "classes", 1, _GUIDE_CUT
+    if name not in learned:
+        learned[name] = vars(_learn(seen, step, n_scales, cut, rng))
+    mixture, means = Mixture(**learned[name]), seen.means.copy()
+    corners = patching.corners(patching.lines(step.stride))
+    votes = seen.votes(mixture, corners, np.full(len(corners), 0.5), _N_DRAWS)
+    if guide is not None:
+        if "guided" not in learned:
+            start = _noise_alone(len(votes), halves)
+            learned["guided"] = vars(halves.m_step(start, corners, votes, _NOISY_CUT))
+        mixture = Mixture(**learned["guided"])
+    elif len(means) > 1:  # the channels after the first are smooth far beyond a patch
+        means[1:] -= _noise_in_means(means, patching)[1:]
+    return halves.filtered(mixture, corners, votes, means)
 
 
 class Halves:
@@ -98,15 +95,13 @@ class Halves:
     def __init__(self, block: NDArray, patching: Patching, variance: float = 1) -> None:
         self.patching, self.means = patching, patching.means(block)
         pixels = np.arange(len(patching.offsets)).reshape(len(block), -1)
-        count = (patching.area + 1) // 2
+        area, count = patching.area, (patching.area + 1) // 2
         self.pairs = np.stack([pixels, pixels[:, ::-1]])[..., :count].reshape(2, -1)
         self.source = (block.ravel(), self.means, patching.offsets.take(self.pairs))
-        area = patching.area
         centring = np.kron(np.eye(len(block)), np.eye(area) - 1 / area)
         first, second = centring[self.pairs]
         reading = np.stack([first + second, first - second])
-        noise = patching.noise_covariance
-        covariances = (reading if noise is None else reading @ noise) @ reading.mT
+        covariances = reading @ patching.noise_covariance @ reading.mT
         values, vectors = eigh(variance * covariances)
         # The means, and the odd part of a central pixel, are always zero.
         spreads = np.sqrt(np.where(values > 1e-9, values, 0))[:, None]
@@ -115,6 +110,11 @@ class Halves:
         self.whitening = vectors / np.where(spreads > 0, spreads, np.inf) @ vectors.mT
         self.colouring = vectors * spreads @ vectors.mT
 
+    def read(self, corners: NDArray, scales: NDArray | int = 1) -> NDArray:
+        """Return the patches at ``corners`` times their ``scales``, (2, n, h)."""
+        scales = np.full(len(corners), scales, self.patching.dtype)
+        return kernel.read_halves(*self.source, corners, scales)
+
     def votes(
         self, mixture: Mixture, corners: NDArray, phases: NDArray, n_draws: int
     ) -> NDArray:
@@ -122,19 +122,21 @@ class Halves:
         dtype, signal = self.patching.dtype, _paired(mixture.signal)
         directions = _paired(mixture.bases) @ self.whitening.mT
         half, component, index = np.nonzero(_paired(mixture.variances).swapaxes(0, 1))
+        directions = directions[component, half, index].astype(dtype)
+        even, odd = directions[half == 0], directions[half == 1]
         kept = signal[component, half, :, index]
+        gains = (kept / (1 + kept) / 2).astype(dtype, order="C")
         priors = np.log(mixture.weights[::2]) - np.log1p(signal).sum(axis=(1, 3)) / 2
-        return kernel.draw_labels(
-            *self.source,
-            corners,
-            directions[component, half, index].astype(dtype, order="C"),
-            int(np.sum(half == 0)),
-            np.ascontiguousarray(component),
-            (kept / (1 + kept) / 2).astype(dtype, order="C"),
-            priors.astype(dtype),
-            phases,
-            n_draws,
-        )
+        labels, votes = (component.copy(), gains, priors.astype(dtype)), []
+        size = _BATCH_BYTES // (dtype.itemsize * (len(half) + self.pairs.size))
+        for batch in chunks(0, len(corners), max(size, 128)):
+            halves = self.read(corners[batch])
+            projections = np.empty((len(half), halves.shape[1]), dtype)
+            np.dot(even, halves[0].T, out=projections[: len(even)])
+            np.dot(odd, halves[1].T, out=projections[len(even) :])
+            drawn = kernel.draw_labels(projections, *labels, phases[batch], n_draws)
+            votes.append(drawn)
+        return np.hstack(votes)
 
     def m_step(
         self, mixture: Mixture, corners: NDArray, votes: NDArray, cut: float
@@ -144,16 +146,15 @@ class Halves:
         for row in votes:
             members = np.flatnonzero(row > 0)
             roots = np.sqrt(row[members], dtype=self.patching.dtype)
-            halves = kernel.read_halves(*self.source, corners[members], roots)
+            halves = self.read(corners[members], roots)
             products.append(halves.mT @ halves)
         scatter = self.whitening.mT @ np.array(products) @ (self.whitening / n_draws)
         n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
         scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
+        scatter = scatter.reshape(-1, n_scales, size, size)
         counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
-        statistics = MixtureStatistics(
-            counts.repeat(2, axis=0), scatter.reshape(-1, n_scales, size, size)
-        )
-        return sparse_m_step(mixture, statistics, cut)
+        counts = counts.repeat(2, axis=0) + MIN_COUNT
+        return sparse_m_step(mixture, MixtureStatistics(counts, scatter), cut)
 
     def filtered(
         self, mixture: Mixture, corners: NDArray, votes: NDArray, means: NDArray
@@ -175,15 +176,11 @@ class Halves:
         for label, row in enumerate(votes):
             members = np.flatnonzero(row > 0)
             places, scales = corners[members], row[members] / (1 + kept[label])
-            estimates = (
-                kernel.read_halves(*self.source, places, scales) @ filters[label]
-            )
+            estimates = self.read(places, scales) @ filters[label]
             kernel.add_halves(estimates, self.source[-1], places, sums)
             weights[places] += scales
-        result = patching.spread(weights * means)
-        result += sums.reshape(result.shape)
-        result /= patching.spread(weights)
-        return result
+        totals = patching.spread(weights * means)
+        return (totals + sums.reshape(totals.shape)) / patching.spread(weights)
 
 
 def _learn(
@@ -195,9 +192,8 @@ def _learn(
 ) -> Mixture:
     """Run stochastic EM: each iteration draws fresh patches, and one label for each."""
     everywhere = halves.patching.corners(halves.patching.lines())
-    n_components = min(
-        step.n_components, 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT
-    )
+    supported = 1 + len(everywhere) // _MIN_PATCHES_PER_COMPONENT
+    n_components = min(step.n_components, supported)
 
     def draw(size: int) -> NDArray:
         # A stratified sample covers the block evenly, and reads memory in order.
@@ -221,12 +217,6 @@ def _learn(
     return mixture
 
 
-def _classify(halves: Halves, mixture: Mixture, stride: int) -> tuple[NDArray, NDArray]:
-    """Return corners that cover the block, and votes that follow their posteriors."""
-    corners = halves.patching.corners(halves.patching.lines(stride))
-    return corners, halves.votes(mixture, corners, np.full(len(corners), 0.5), _N_DRAWS)
-
-
 def _noise_in_means(means: NDArray, patching: Patching) -> NDArray:
     """Estimate it by a local Wiener filter on what a wider mean does not explain."""
     is_corner = np.zeros_like(means[0])
@@ -237,7 +227,9 @@ def _noise_in_means(means: NDArray, patching: Patching) -> NDArray:
         return patching.means(patching.spread(values * is_corner) / cover)
 
     detail = means - smooth(smooth(means))
-    noise = (_MEAN_NOISE_SHARE * patching.mean_variances[:, None]).astype(means.dtype)
+    blocks = patching.noise_covariance.reshape(2 * (len(means), patching.area))
+    variances = np.diag(blocks.mean(axis=(1, 3))).astype(means.dtype)
+    noise = _MEAN_NOISE_SHARE * variances[:, None]
     return detail * noise / np.maximum(smooth(detail**2), noise)
 
 
@@ -245,12 +237,10 @@ def _seeded(
     n_components: int, halves: Halves, corners: NDArray, rng: np.random.Generator
 ) -> Mixture:
     """Return components that each vary only along one of the patches at ``corners``."""
-    ones = np.ones(len(corners), halves.patching.dtype)
-    patches = kernel.read_halves(*halves.source, corners, ones) @ halves.whitening
-    seeds = draw_seeds(np.hstack(patches), n_components, rng)
+    patches = np.hstack(halves.read(corners) @ halves.whitening)
+    seeds = draw_seeds(patches, n_components, rng).reshape(2 * n_components, -1)
     mixture = _noise_alone(n_components, halves)
     mixture.variances[:, 0] = 1
-    seeds = seeds.reshape(2 * n_components, -1)
     lengths = np.linalg.norm(seeds, axis=1, keepdims=True)
     mixture.bases[:, 0] = seeds / np.where(lengths > 0, lengths, 1)
     return mixture

@@ -6,10 +6,11 @@ channel, and is flattened channel first.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from math import prod
 
 import numpy as np
+from numpy.linalg import eigh
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.kernel.groups import window_sums
@@ -18,9 +19,10 @@ from skssm.patches._noise.covariance import stationary_covariance
 # Least variance of correlated noise in any direction: a measured spectrum is no more
 # exact, and below it the filters would keep what they take for signal.
 _NOISE_FLOOR = 0.025
-_KAISER_BETA = 2.0
 # Longest side of a thin block's lengthened patches. Longer ones match too few others.
 _LONGEST_SIDE = 16
+
+_taper = cache(partial(np.kaiser, beta=2.0))
 
 
 class Patching:
@@ -30,7 +32,8 @@ class Patching:
     """
 
     def __init__(self, block: NDArray, shape: Sequence[int], lags: NDArray) -> None:
-        self.n_channels, self.dtype, self.lags = len(block), block.dtype, lags
+        self.dtype, self.lags = block.dtype, lags
+        self.is_white = np.count_nonzero(np.abs(lags) > 1e-8) == len(block)
         self.block_shape, self.shape = block.shape[1:], (1, *shape)
         self.area = prod(self.shape)
         self.positions = np.subtract(self.block_shape, self.shape) + 1
@@ -43,22 +46,12 @@ class Patching:
         self.grain = float(np.square(np.diagonal(lags)).sum()) / len(block)
 
     @cached_property
-    def noise_covariance(self) -> NDArray | None:
-        """The covariance of the noise in a patch, (d, d), or None if it is white."""
-        if np.count_nonzero(np.abs(self.lags) > 1e-8) == self.n_channels:
-            return None
-        values, vectors = np.linalg.eigh(
-            stationary_covariance(self.lags, self.shape[1:])
-        )
+    def noise_covariance(self) -> NDArray:
+        """The covariance of the noise in a patch, (d, d)."""
+        if self.is_white:
+            return np.eye(len(self.offsets))
+        values, vectors = eigh(stationary_covariance(self.lags, self.shape[1:]))
         return (vectors * (np.maximum(values, 0) + _NOISE_FLOOR)) @ vectors.T
-
-    @property
-    def mean_variances(self) -> NDArray:
-        """The variance of the noise in each channel's mean over a patch."""
-        if self.noise_covariance is None:
-            return np.full(self.n_channels, 1 / self.area)
-        blocks = self.noise_covariance.reshape(2 * (self.n_channels, self.area))
-        return np.diag(blocks.mean(axis=(1, 3)))
 
     def lines(self, stride: int = 1) -> list[NDArray]:
         """Return positions along each axis whose patches cover the block."""
@@ -90,11 +83,6 @@ class Patching:
         for axis_taps, step in zip(taps[1:], self._steps[2:], strict=True):
             values = window_sums(values, axis_taps.astype(self.dtype), sign * step)
         return values
-
-
-@cache
-def _taper(side: int) -> NDArray:
-    return np.kaiser(side, _KAISER_BETA)
 
 
 def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:

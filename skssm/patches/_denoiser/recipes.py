@@ -7,12 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm.patches._denoiser.group_pass import GroupPass, filter_groups
-from skssm.patches._denoiser.mixture_pass import (
-    Learned,
-    MixturePass,
-    guided_pass,
-    pilot_pass,
-)
+from skssm.patches._denoiser.mixture_pass import Learned, MixturePass, mixture_pass
 from skssm.patches._denoiser.patching import Patching, patch_shape
 from skssm.patches._noise.covariance import Covariance
 
@@ -153,14 +148,10 @@ def run_recipe(
             before, guide = guide, filter_groups(noisy, ahead, lags, step, aspect)
         else:
             side = step.sides[len(noisy) - 1] + (extra if len(noisy) == 1 else 0)
-            patching = Patching(
-                noisy, patch_shape(noisy, side, aspect, recipe.shared), lags
-            )
+            shape = patch_shape(noisy, side, aspect, recipe.shared)
+            settings = Patching(noisy, shape, lags), step, learned, recipe.rng
             before = guide
-            if guide is noisy:
-                guide = pilot_pass(noisy, patching, step, learned, recipe.rng)
-            else:
-                guide = guided_pass(noisy, guide, patching, step, learned, recipe.rng)
+            guide = mixture_pass(noisy, None if guide is noisy else guide, *settings)
             guide = np.where(np.abs(guide - noisy) > step.reach, noisy, guide)
         if step.share:
             result += step.share * guide

@@ -1,5 +1,7 @@
 """The dtype of a result, and what rounding it to integers costs."""
 
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -21,18 +23,12 @@ _MAX_SIGMA = 10.0
 
 def check_dtype(dtype: DTypeLike | None) -> np.dtype | None:
     """Return the output's ``dtype``, which must be of integers or floats, or None."""
-    if dtype is None:
-        return None
-    message = (
+    with suppress(TypeError):
+        if dtype is None or np.dtype(dtype).kind in "iuf":
+            return None if dtype is None else np.dtype(dtype)
+    raise TypeError(
         f"dtype must be an integer or float type, such as 'float32'; got {dtype!r}."
     )
-    try:
-        checked = np.dtype(dtype)
-    except TypeError:
-        raise TypeError(message) from None
-    if checked.kind not in "iuf":
-        raise TypeError(message)
-    return checked
 
 
 def default_dtype(
@@ -54,35 +50,29 @@ def default_dtype(
 def warn_if_rounding_costs(
     denoised: NDArray, noise: Noise, channel_axis: int | None
 ) -> None:
-    """Warn if ``denoised``, (n_images, *spatial, channels), lost much to rounding."""
-    if denoised.dtype.kind == "f":
-        return
-    lags = noise.autocorrelation
-    least = _MIN_LEFT * (1 if lags is None else max(lags.sum() / len(lags), 1))
-    loss = _loss(denoised, typical_sigma(noise, denoised, channel_axis), least)
-    if loss > _MAX_LOSS:
-        warn(
-            f"Rounding the result to {denoised.dtype} costs about {loss:.0f} dB, as "
-            "the noise that is left is less than one step. Pass dtype='float32'."
-        )
-
-
-def _loss(denoised: NDArray, sigma: NDArray, least: float) -> float:
-    """Estimate the decibels that rounding took from ``denoised``.
+    """Warn if ``denoised``, (n_images, *spatial, channels), lost much to rounding.
 
     The error before rounding is taken to be that of an ideal Wiener filter on the
     spectra of the result's blocks, p v / (p + v) for power p and noise variance v,
-    plus the share ``least`` of v.
+    plus a least share of v.
     """
-    channels = np.flatnonzero(sigma)
-    if len(channels) == 0 or least * np.mean(sigma[channels] ** 2) > 1:
-        return 0.0
+    if denoised.dtype.kind == "f":
+        return
+    lags, sigma = noise.autocorrelation, typical_sigma(noise, denoised, channel_axis)
+    least = _MIN_LEFT * (1 if lags is None else max(lags.sum() / len(lags), 1))
+    if not sigma.any() or least * np.mean(sigma[sigma > 0] ** 2) > 1:
+        return
     grid, errors = Grid.spread(denoised.shape, 8, 500), []
-    for c in channels:
+    for c in np.flatnonzero(sigma):
         coefficients = grid.basis.transform(grid.read(denoised[..., c]))[1]
         power = coefficients[:, len(grid.basis.shading) - 1 :].astype(float) ** 2
         variance = sigma[c] ** 2
         kept = np.mean(power / (power + variance)) if power.size else 1.0
         rounding = _ROUNDING_VARIANCE / (3 * _ROUNDING_VARIANCE + variance)
         errors.append(variance * (max(kept - rounding, 0) + least))
-    return float(10 * np.log10(1 + _ROUNDING_VARIANCE / np.mean(errors)))
+    loss = 10 * np.log10(1 + _ROUNDING_VARIANCE / np.mean(errors))
+    if loss > _MAX_LOSS:
+        warn(
+            f"Rounding the result to {denoised.dtype} costs about {loss:.0f} dB, as "
+            "the noise that is left is less than one step. Pass dtype='float32'."
+        )

@@ -5,6 +5,7 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import principal_axes
 from skssm.patches._denoiser.coarse import run_at_all_scales
 from skssm.patches._denoiser.interpolation import fill_from_neighbours
 from skssm.patches._denoiser.mixture_pass import Learned
@@ -48,7 +49,7 @@ def corrections(
     """Return minus the noise of finite blocks, (images, *spatial, channels)."""
     unmixing = covariance.unmixing
     if "rotation" not in learned:
-        learned["rotation"] = principal_axes(centred, unmixing)
+        learned["rotation"] = detail_axes(centred, unmixing)
     rotation = learned["rotation"]
     block = np.tensordot(unmixing @ rotation.T, centred, (0, -1))
     n_parts = ceil(len(block) / _CHANNELS_AT_ONCE)
@@ -81,7 +82,7 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
     fill_from_neighbours(channel, noisy)
 
 
-def principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
+def detail_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
     """Return rows that mix the sources so that most detail falls in the first."""
     if unmixing.shape[1] == 1:
         return np.eye(1)
@@ -90,6 +91,4 @@ def principal_axes(centred: NDArray, unmixing: NDArray) -> NDArray:
     for axis in range(1, sources.ndim - 1):
         steps = np.diff(sources, axis=axis).reshape(-1, len(scatter))
         scatter += np.einsum("na,nb->ab", steps, steps)
-    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
-    leading = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
-    return axes * np.sign(leading)
+    return principal_axes(scatter, len(scatter))[0].T

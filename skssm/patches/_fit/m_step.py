@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
-from skssm.patches._model.mixture import Mixture, eigh
+from skssm._utils.parallel import one_blas_thread
+from skssm.patches._model.mixture import Mixture
 
 # Posterior probabilities below this are skipped: they cost time and move nothing.
 _NEGLIGIBLE = 1e-4
 # Keeps the weight of an unused scale positive, so that later data can claim it.
-_MIN_COUNT = 1e-12
+MIN_COUNT = 1e-12
 _CACHED_ROWS = 1024
 # Time per patch of forming its products once for all pairs (k, j), in units of forming
 # them for one pair. It pays once most pairs are active.
@@ -28,14 +29,9 @@ _SHARED_COST, _SHARED_COST_PER_PAIR = 5, 0.4
 class MixtureStatistics:
     """Sufficient statistics of a set of patches; those of disjoint sets add up."""
 
-    counts: NDArray  # (K, J)
+    counts: NDArray  # (K, J), positive
     scatter: NDArray  # (K, J, d, d)
     log_likelihood: float = 0.0
-
-    @property
-    def positive_counts(self) -> NDArray:
-        """The counts, with none exactly zero."""
-        return self.counts + _MIN_COUNT
 
     def __add__(self, other: "MixtureStatistics") -> "MixtureStatistics":
         return MixtureStatistics(*map(add, vars(self).values(), vars(other).values()))
@@ -49,7 +45,7 @@ def accumulate(patches: NDArray, posterior: NDArray) -> MixtureStatistics:
     shared_cost = _SHARED_COST + _SHARED_COST_PER_PAIR * len(weights)
     shared = np.count_nonzero(active) / len(patches) > shared_cost
     scatter = (_shared_scatter if shared else _sparse_scatter)(patches, weights)
-    counts = weights.sum(axis=1, dtype=np.float64).reshape(posterior.shape[:2])
+    counts = weights.sum(axis=1, dtype=float).reshape(posterior.shape[:2]) + MIN_COUNT
     return MixtureStatistics(counts, scatter.reshape(counts.shape + scatter.shape[1:]))
 
 
@@ -88,19 +84,19 @@ def expected_statistics(mixture: Mixture, counts: NDArray) -> MixtureStatistics:
     return MixtureStatistics(counts, counts[..., None, None] * (signal + identity))
 
 
+@one_blas_thread()  # threads take a busy machine 30 times as long on small matrices
 def m_step(mixture: Mixture, statistics: MixtureStatistics) -> Mixture:
     """Update every parameter so that the likelihood cannot fall.
 
     Fisher scoring is fast and can revive a zero eigenvalue, but may overshoot. The
     minorize-maximize step is slow but sure, and is taken where scoring fails.
     """
-    weighted = _weighted_scatter(mixture, statistics)
-    update = _scoring(mixture, statistics, weighted)
+    update = _scoring(mixture, statistics)
     new = _rotated_back(mixture, statistics, update)
     before, after = (expected_log_likelihood(m, statistics) for m in (mixture, new))
     if not (failed := after <= before).any():
         return new
-    update[failed] = _minorized(mixture, statistics, weighted)[failed]
+    update[failed] = _minorized(mixture, statistics)[failed]
     return _rotated_back(mixture, statistics, update)
 
 
@@ -112,10 +108,9 @@ def sparse_m_step(
     Sampling error spreads the eigenvalues of pure noise in proportion to
     ``sqrt(d / N)``; ``cut`` is the threshold in that unit.
     """
-    update = _scoring(mixture, statistics, _weighted_scatter(mixture, statistics))
-    mixture = _rotated_back(mixture, statistics, update)
-    information = 2 * np.sum(statistics.positive_counts * mixture.scales**2, axis=1)
-    thresholds = cut * np.sqrt(update.shape[-1] / information)
+    mixture = _rotated_back(mixture, statistics, _scoring(mixture, statistics))
+    information = 2 * np.sum(statistics.counts * mixture.scales**2, axis=1)
+    thresholds = cut * np.sqrt(mixture.bases.shape[-1] / information)
     significant = mixture.variances > thresholds[:, None]
     return replace(mixture, variances=mixture.variances * significant)
 
@@ -135,25 +130,21 @@ def _weighted_scatter(mixture: Mixture, statistics: MixtureStatistics) -> NDArra
     return (projections @ statistics.scatter @ projections.mT).sum(axis=1)
 
 
-def _scoring(
-    mixture: Mixture, statistics: MixtureStatistics, weighted: NDArray
-) -> NDArray:
+def _scoring(mixture: Mixture, statistics: MixtureStatistics) -> NDArray:
     """Return (B - diag(sum_j N_j z_j W_j^2)) / (sum_j N_j z_j^2 W_j W_j')."""
     precisions = 1 / (1 + mixture.signal)
-    loads = (statistics.positive_counts * mixture.scales)[..., None] * precisions
+    loads = (statistics.counts * mixture.scales)[..., None] * precisions
     information = loads.mT @ (mixture.scales[..., None] * precisions)
-    noise = (loads * precisions).sum(axis=1)
-    return (weighted - noise[:, None] * np.eye(noise.shape[1])) / information
+    noise = (loads * precisions).sum(axis=1)[:, None] * np.eye(loads.shape[2])
+    return (_weighted_scatter(mixture, statistics) - noise) / information
 
 
-def _minorized(
-    mixture: Mixture, statistics: MixtureStatistics, weighted: NDArray
-) -> NDArray:
+def _minorized(mixture: Mixture, statistics: MixtureStatistics) -> NDArray:
     """Solve C A C = L B L for C, where A = diag(sum_j N_j z_j W_j)."""
-    loads = (statistics.positive_counts * mixture.scales)[..., None]
+    loads = (statistics.counts * mixture.scales)[..., None]
     root = np.sqrt((loads / (1 + mixture.signal)).sum(axis=1))
-    factors = root * mixture.variances
-    values, vectors = eigh(factors[..., None] * weighted * factors[:, None])
+    factors, weighted = root * mixture.variances, _weighted_scatter(mixture, statistics)
+    values, vectors = np.linalg.eigh(factors[..., None] * weighted * factors[:, None])
     vectors /= root[..., None]
     return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 
@@ -162,6 +153,6 @@ def _rotated_back(
     mixture: Mixture, statistics: MixtureStatistics, update: NDArray
 ) -> Mixture:
     """Build the mixture whose covariances are ``update`` in the old eigenbases."""
-    weights = statistics.positive_counts / statistics.positive_counts.sum()
+    weights = statistics.counts / statistics.counts.sum()
     new = Mixture.from_covariances(weights, mixture.scales, update)
     return replace(new, bases=new.bases @ mixture.bases)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations
-from skssm.patches._fit.em import EM
+from skssm.patches._fit.em import EM, Pace
 from skssm.patches._fit.m_step import expected_statistics, m_step
 from skssm.patches._fit.start import draw_start
 from skssm.patches._model.mixture import Mixture
@@ -38,39 +38,32 @@ def surrogate_rows(
 
 
 def first_mixture(
-    patches: NDArray,
-    n_components: int,
-    scales: NDArray,
-    rng: np.random.Generator,
-    n_jobs: int | None,
+    em: EM, n_components: int, scales: NDArray, rng: np.random.Generator
 ) -> Mixture:
     """Fit the first rows, the less closely the fewer they are.
 
     Too few to start from give every component the same covariance, their own.
     """
-    supply = len(patches) // rows_to_start(n_components, patches.shape[1])
+    supply = len(em.patches) // rows_to_start(n_components, em.patches.shape[1])
     if supply == 0:
-        one = draw_start(patches, 1, scales, rng)
+        one = draw_start(em.patches, 1, scales, rng)
         weights, *rest = (a.repeat(n_components, axis=0) for a in vars(one).values())
         return Mixture(weights / n_components, *rest)
-    with EM(patches, n_jobs, min(4 * (supply - 1), _MAX_FIRST_ITERATIONS)) as em:
-        return em.run(draw_start(patches, n_components, scales, rng)).mixture
+    pace = Pace(min(4 * (supply - 1), _MAX_FIRST_ITERATIONS))
+    return em.run(draw_start(em.patches, n_components, scales, rng), pace).mixture
 
 
-def next_mixture(
-    patches: NDArray, mixture: Mixture, n_before: int, n_jobs: int | None
-) -> tuple[Mixture, float]:
+def next_mixture(em: EM, mixture: Mixture, n_before: int) -> tuple[Mixture, float]:
     """Move towards one more batch; also return its mean log-likelihood before that.
 
     The mixture's own expected statistics stand for the ``n_before`` earlier rows, so
     nothing but the parameters needs keeping (Cappé and Moulines' online EM).
     """
-    with EM(patches, n_jobs) as em:
-        statistics = em.statistics(mixture)
-    rate = (len(patches) / (len(patches) + n_before)) ** _RATE_DECAY
+    statistics, n_rows = em.statistics(mixture), len(em.patches)
+    rate = (n_rows / (n_rows + n_before)) ** _RATE_DECAY
     least = min(n_before, _ROWS_TO_REMEMBER * mixture.variances.size)
-    remembered = max(len(patches) * (1 - rate) / rate, least)
+    remembered = max(n_rows * (1 - rate) / rate, least)
     # One row, spread over all scales, lets those that fell idle claim later rows.
     counts = remembered * mixture.weights + 1 / mixture.weights.size
     updated = m_step(mixture, statistics + expected_statistics(mixture, counts))
-    return updated, statistics.log_likelihood / len(patches)
+    return updated, statistics.log_likelihood / n_rows

@@ -14,8 +14,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.parallel import one_blas_thread
-
 # Rows at a time, so that temporaries stay in the cache.
 CHUNK_ROWS = 4096
 # A component this improbable changes no digit of an estimate.
@@ -24,9 +22,6 @@ _IMPOSSIBLE = 1e-15
 _LOWEST_EXPONENT = -60.0
 # Squared amplitude, in noise variances, up to which float32 resolves the noise.
 _FLOAT32_POWER = 1e5
-
-# With threads, small matrices take a busy machine 30 times as long.
-eigh = one_blas_thread()(np.linalg.eigh)
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Mixture:
         cls, weights: NDArray, scales: NDArray, covariances: NDArray
     ) -> Self:
         """Diagonalise ``covariances`` (K, d, d), dropping their negative parts."""
-        values, vectors = eigh(covariances)
+        values, vectors = np.linalg.eigh(covariances)
         bases = np.ascontiguousarray(vectors.mT[:, ::-1])
         return cls(weights, scales, np.maximum(values[:, ::-1], 0), bases)
 

@@ -32,17 +32,25 @@ class PatchScaling:
 
     @classmethod
     def from_rows(
-        cls, rows: NDArray, noise: NDArray, floor: float, assume_centered: bool
+        cls,
+        rows: NDArray,
+        noise: NDArray,
+        floor: float,
+        assume_centered: bool,
+        earlier: "Model | None" = None,
+        share: float = 1.0,
     ) -> Self:
-        """Centre on ``rows`` (n, d), and lift ``noise`` to the relative ``floor``."""
-        location = np.zeros(rows.shape[1]) if assume_centered else _mean(rows)
-        return cls.from_spread(location, _spread(rows, location), noise, floor)
+        """Centre on ``rows`` (n, d), and lift ``noise`` to the relative ``floor``.
 
-    @classmethod
-    def from_spread(
-        cls, location: NDArray, spread: NDArray, noise: NDArray, floor: float
-    ) -> Self:
-        """Lift ``noise``, for data with the variances ``spread`` (d,)."""
+        They are this ``share`` of the data, and an ``earlier`` model knows the rest.
+        """
+        constant = rows.min(axis=0) == rows.max(axis=0)  # its mean must be exact
+        mean = np.where(constant, rows[0], rows.mean(axis=0, dtype=np.float64))
+        location, spread = earlier.moments if earlier else np.zeros((2, rows.shape[1]))
+        location = (location + share * (mean - location)) * (not assume_centered)
+        parts = (rows[chunk] - location for chunk in chunks(0, len(rows), CHUNK_ROWS))
+        squares = sum(np.einsum("na,na->a", part, part) for part in parts)
+        spread = spread + share * (squares / len(rows) - spread)
         given, floor = np.diag(noise), max(floor, _MIN_FLOOR)
         variances = np.where(given > 0, np.maximum(given, floor * spread), spread)
         known = variances > 0
@@ -76,18 +84,6 @@ class PatchScaling:
         return patches
 
 
-def _mean(rows: NDArray) -> NDArray:
-    """Return column means that are exact for constant columns."""
-    constant = rows.min(axis=0) == rows.max(axis=0)
-    return np.where(constant, rows[0], rows.mean(axis=0, dtype=np.float64))
-
-
-def _spread(rows: NDArray, location: NDArray) -> NDArray:
-    """Return each column's mean square about ``location``."""
-    parts = (rows[chunk] - location for chunk in chunks(0, len(rows), CHUNK_ROWS))
-    return np.sum([np.einsum("na,na->a", p, p) for p in parts], axis=0) / len(rows)
-
-
 @dataclass(frozen=True)
 class Model:
     """A whitened mixture, with the scaling that ties it to the data."""
@@ -97,18 +93,14 @@ class Model:
 
     @classmethod
     def from_covariances(
-        cls,
-        scaling: PatchScaling,
-        weights: NDArray,
-        scales: NDArray,
-        covariances: NDArray,
+        cls, scaling: PatchScaling, weights: NDArray, scales: NDArray, signal: NDArray
     ) -> Self:
-        """Whiten ``covariances`` (K, d, d); ``weights`` and ``scales`` are (K, J)."""
+        """Whiten the ``signal``, (K, d, d); ``weights`` and ``scales`` are (K, J)."""
         # Decomposing a root keeps the small eigenvalues exact where whitening
         # stretches a direction without noise a thousandfold.
-        variances = np.einsum("kaa->ka", covariances + scaling.noise_covariance)
+        variances = np.einsum("kaa->ka", signal + scaling.noise_covariance)
         units = np.sqrt(variances)[:, None]
-        values, vectors = np.linalg.eigh(covariances / units / units.mT)
+        values, vectors = np.linalg.eigh(signal / units / units.mT)
         roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT * units
         _, spreads, bases = np.linalg.svd(roots @ scaling.forward)
         return cls(scaling, Mixture(weights, scales, spreads**2, bases))
@@ -130,22 +122,13 @@ class Model:
         varied = np.diag(covariance) > _NEGLIGIBLE_SIGNAL * noise
         return covariance * varied * varied[:, None]
 
-    def scaling_with(
-        self,
-        rows: NDArray,
-        share: float,
-        noise: NDArray,
-        floor: float,
-        assume_centered: bool,
-    ) -> PatchScaling:
-        """Return the scaling of the data so far, of which ``rows`` are this share."""
-        location = self.scaling.location
-        location = location + share * (_mean(rows) - location)
-        location *= not assume_centered
-        signal = np.diag(self.signal_covariance)
-        spread = (signal > 0) * (signal + np.diag(self.scaling.noise_covariance))
-        spread += share * (_spread(rows, location) - spread)
-        return PatchScaling.from_spread(location, spread, noise, floor)
+    @property
+    def moments(self) -> tuple[NDArray, NDArray]:
+        """Each feature's mean and variance, which is 0 if it has no signal."""
+        signal, scaling = np.diag(self.signal_covariance), self.scaling
+        return scaling.location, (signal > 0) * (
+            signal + np.diag(scaling.noise_covariance)
+        )
 
     def mixture_in(
         self, scaling: PatchScaling, stretch: NDArray | float = 1.0

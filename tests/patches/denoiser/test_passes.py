@@ -45,7 +45,7 @@ def patches_at(block, patching, corners):
 
 
 def average(patching, corners, estimates, weights):
-    sums, totals = np.zeros((2, patching.n_channels * np.prod(patching.block_shape)))
+    sums, totals = np.zeros((2, len(patching.lags) * np.prod(patching.block_shape)))
     indices = corners[..., None] + patching.offsets
     weights = np.broadcast_to(weights[..., None] * patching.window, indices.shape)
     np.add.at(sums, indices, weights * estimates)

@@ -6,9 +6,12 @@ Blocks are flat arrays, and a patch is `block[corner + offsets]`. Shapes and ind
 are the caller's duty.
 """
 
+from blas_types cimport blas_int
+from cython cimport floating
 from libc.math cimport INFINITY
+from scipy.linalg.cython_blas cimport dgemm, sgemm
 
-include "product.pxi"
+import numpy as np
 
 cdef extern from "combine.h" nogil:
     enum:
@@ -39,13 +42,14 @@ cdef inline void combine(
     while i < width:
         first = values if starts else values + i
         runs = starts + i // RUN if starts else &adjacent[0]
+        # Four runs of doubles exceed the registers, and a small group needs only two.
         if floating is double:
-            combine_double(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
-        elif width - i > 2 * RUN:
-            combine_float(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
-        else:  # small groups would waste half of the work
+            combine_double(first, runs, weights, offsets, size, out + i, 2)
+        elif width - i <= 2 * RUN:
             combine_float(first, runs, weights, offsets, size, out + i, 2)
-        i += WIDTH
+        else:
+            combine_float(first, runs, weights, offsets, size, out + i, 4)
+        i += 2 * RUN if floating is double else 4 * RUN
 
 
 def window_sums(values, const floating[::1] taps, Py_ssize_t step):
@@ -226,6 +230,34 @@ def add_filtered_groups(
                 for a in range(offsets.shape[0]):
                     move_line(row + a * width, target + offsets[a, 0], width, True)
                 weights[groups[g, i]] += weight
+
+
+cdef inline void product(
+    const char* transposes,
+    blas_int rows,
+    blas_int columns,
+    blas_int inner,
+    const floating* left,
+    blas_int left_step,
+    const floating* right,
+    blas_int right_step,
+    floating* out,
+    blas_int out_step,
+) noexcept nogil:
+    """Set out = left @ right, for C-ordered rows that lie a step apart.
+
+    `transposes` has "N" or "T" for each factor.
+    """
+    cdef floating one = 1, zero = 0
+    cdef char* flags = <char*> transposes
+    if floating is float:
+        gemm = sgemm
+    else:
+        gemm = dgemm
+    gemm(
+        flags + 1, flags, &columns, &rows, &inner, &one, <floating*> right, &right_step,
+        <floating*> left, &left_step, &zero, out, &out_step,
+    )
 
 
 cdef inline void move_line(

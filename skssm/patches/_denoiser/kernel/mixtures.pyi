@@ -7,12 +7,7 @@ def add_halves(
     halves: NDArray, offsets: NDArray, corners: NDArray, sums: NDArray
 ) -> None: ...
 def draw_labels(
-    block: NDArray,
-    means: NDArray,
-    offsets: NDArray,
-    corners: NDArray,
-    directions: NDArray,
-    n_even: int,
+    projections: NDArray,
     components: NDArray,
     gains: NDArray,
     priors: NDArray,
