@@ -283,9 +283,8 @@ class ImageDenoiser(
         # The clipping limits come from fit, so that no image affects another's result.
         model = replace(model, limits=self._limits_)
         as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
-        plan = Treatment(
-            **self._settings_, learned=self._learned_ if as_in_fit else None
-        )
+        learned = self._learned_ if as_in_fit else None
+        plan = Treatment(**self._settings_, learned=learned)
         return denoise_stack(images, model, plan, dtype, self.n_jobs, verbose)
 
 

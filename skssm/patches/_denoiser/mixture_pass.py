@@ -5,6 +5,7 @@ odd parts are uncorrelated. Each component is therefore held as two of half the 
 which halves every product: rows 2 k and 2 k + 1 of a `Mixture` make up component k.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,8 +34,8 @@ _N_DRAWS = 4
 _MIN_PATCHES_PER_COMPONENT = 150
 _CANDIDATE_SEEDS = 512
 _N_SCALES = 2
-# Bytes of projections that are formed at a time, so that they stay in the cache.
-_BATCH_BYTES = 2**20
+# Patches, and bytes of their projections, at a time, so that they stay in the cache.
+_BATCH, _BATCH_BYTES = 2048, 2**20
 # Share of the noise in a patch's mean that a wider mean takes for detail.
 _MEAN_NOISE_SHARE = 0.7
 
@@ -142,14 +143,13 @@ class Halves:
         self, mixture: Mixture, corners: NDArray, votes: NDArray, cut: float
     ) -> Mixture:
         """Refit ``mixture`` to the patches at ``corners``, given their votes."""
-        products, n_draws = [], votes.sum(dtype=np.uint32) / len(corners)
-        for row in votes:
-            members = np.flatnonzero(row > 0)
-            roots = np.sqrt(row[members], dtype=self.patching.dtype)
-            halves = self.read(corners[members], roots)
-            products.append(halves.mT @ halves)
-        scatter = self.whitening.mT @ np.array(products) @ (self.whitening / n_draws)
-        n_scales, size = mixture.scales.shape[1], scatter.shape[-1]
+        n_scales, size = mixture.scales.shape[1], self.pairs.shape[1]
+        n_draws = votes.sum(dtype=np.uint32) / len(corners)
+        scatter = np.zeros((len(votes), 2, size, size))
+        for label, members, counts in _members(votes):
+            halves = self.read(corners[members], np.sqrt(counts, dtype=float))
+            scatter[label] += halves.mT @ halves
+        scatter = self.whitening.mT @ scatter @ (self.whitening / n_draws)
         scatter = scatter.reshape(-1, n_scales, 2, size, size).swapaxes(1, 2)
         scatter = scatter.reshape(-1, n_scales, size, size)
         counts = votes.sum(axis=1, dtype=np.uint32).reshape(-1, n_scales) / n_draws
@@ -173,14 +173,21 @@ class Halves:
         filters = np.concatenate(filters, dtype=dtype)
         kept = np.square(gains).sum(axis=(2, 3), dtype=dtype).ravel()
         sums, weights = np.zeros(means.size, dtype), np.zeros_like(means[0])
-        for label, row in enumerate(votes):
-            members = np.flatnonzero(row > 0)
-            places, scales = corners[members], row[members] / (1 + kept[label])
+        for label, members, counts in _members(votes):
+            places, scales = corners[members], counts / (1 + kept[label])
             estimates = self.read(places, scales) @ filters[label]
             kernel.add_halves(estimates, self.source[-1], places, sums)
             weights[places] += scales
         totals = patching.spread(weights * means)
         return (totals + sums.reshape(totals.shape)) / patching.spread(weights)
+
+
+def _members(votes: NDArray) -> Iterator[tuple[int, NDArray, NDArray]]:
+    """Yield each label with batches of the patches that drew it, and how often."""
+    for label, row in enumerate(votes):
+        members = np.flatnonzero(row > 0)
+        for batch in chunks(0, len(members), _BATCH):
+            yield label, members[batch], row[members[batch]]
 
 
 def _learn(

@@ -141,9 +141,8 @@ def run_recipe(
     before, guide, result = noisy, noisy, np.zeros_like(noisy)
     for step in recipe.passes:
         if isinstance(step, GroupPass):
-            step = replace(
-                step, side=step.side + extra, stride=step.stride + extra // 2
-            )
+            side, stride = step.side + extra, step.stride + extra // 2
+            step = replace(step, side=side, stride=stride)
             ahead = guide + step.overshoot * (guide - before)
             before, guide = guide, filter_groups(noisy, ahead, lags, step, aspect)
         else:

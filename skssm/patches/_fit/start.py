@@ -7,8 +7,7 @@ from skssm.patches._fit.m_step import accumulate
 from skssm.patches._model.mixture import Mixture
 
 _CLUSTERING_ROUNDS = 3
-# Rows that the starting values are computed from. More do not improve them.
-_START_ROWS = 20_000
+_START_ROWS = 20_000  # more do not improve the starting values
 # Limits on the step and the span of the log-scales. Wider steps leave gaps between the
 # scales, and a wider span has scales that no patch uses.
 _LARGEST_STEP, _LARGEST_SPAN = 1.4, 7.0

@@ -18,7 +18,7 @@ _LARGEST_VALUE = 1e100
 # Negative eigenvalues up to this relative size are float32 rounding.
 _FLOAT32_TOL = 1e-5
 # The bulk of a feature is all but this many values, or this share, at either end,
-# and at least one.
+# and at least one if that leaves three.
 _MAX_OUTLIERS, _MAX_OUTLIER_SHARE = 20, 0.02
 # An outlier lies this many widths of the bulk beyond it. Nearer rows cost at most
 # about 0.1 nats a row, and heavy tails reach that far.
@@ -46,7 +46,7 @@ def without_outliers(rows: NDArray) -> NDArray:
     No scale reaches such a row, so it would take over the mean and a covariance.
     """
     allowed = _MAX_OUTLIER_SHARE * len(rows)
-    count = min(max(int(allowed), 1), _MAX_OUTLIERS, len(rows) // 2)
+    count = min(max(int(allowed), 1), _MAX_OUTLIERS) if len(rows) >= 5 else 0
     low, high = np.sort(rows, axis=0)[[count, -1 - count]].astype(np.float64)
     # The bulk of a few rows may be narrow by chance, so it takes more widths.
     widths = _OUTLIER_WIDTHS / min(allowed, 1) ** 2

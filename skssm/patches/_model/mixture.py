@@ -68,9 +68,8 @@ def log_joint(mixture: Mixture, patches: NDArray) -> NDArray:
     dtype, variances = patches.dtype, 1 + mixture.signal
     result = np.empty((*mixture.weights.shape, len(patches)), dtype)
     for k, basis in enumerate(mixture.bases.astype(dtype)):
-        projections = basis @ patches.T
-        projections **= 2
-        np.dot((-0.5 / variances[k]).astype(dtype), projections, out=result[k])
+        squares = (basis @ patches.T) ** 2
+        np.dot((-0.5 / variances[k]).astype(dtype), squares, out=result[k])
     log_volumes = np.log(2 * np.pi * variances).sum(axis=2)
     with np.errstate(divide="ignore"):
         result += (np.log(mixture.weights) - log_volumes / 2).astype(dtype)[..., None]

@@ -42,14 +42,13 @@ cdef inline void combine(
     while i < width:
         first = values if starts else values + i
         runs = starts + i // RUN if starts else &adjacent[0]
-        # Four runs of doubles exceed the registers, and a small group needs only two.
         if floating is double:
-            combine_double(first, runs, weights, offsets, size, out + i, 2)
-        elif width - i <= 2 * RUN:
+            combine_double(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
+        elif width - i > 2 * RUN:
+            combine_float(first, runs, weights, offsets, size, out + i, RUNS_AT_ONCE)
+        else:  # small groups would waste half of the work
             combine_float(first, runs, weights, offsets, size, out + i, 2)
-        else:
-            combine_float(first, runs, weights, offsets, size, out + i, 4)
-        i += 2 * RUN if floating is double else 4 * RUN
+        i += WIDTH
 
 
 def window_sums(values, const floating[::1] taps, Py_ssize_t step):
