@@ -1,6 +1,6 @@
 """Blind deconvolve_image beside Wiener and Richardson-Lucy filters.
 
-    python benchmarks/deconvolve.py FOLDER [--every N] [SECTION ...]
+    python benchmarks/deconvolve.py FOLDER [--every N] [--first N] [SECTION ...]
 
 FOLDER holds sharp photographs, such as BSD68, whose central 256 x 256 pixels are used.
 The blur brings in light from beyond the crop. The peers get a mirrored image, which
@@ -136,8 +136,10 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--every", type=int, default=1, help="take every Nth image")
+    parser.add_argument("--first", type=int, default=1, help="begin with the Nth")
     arguments = parser.parse_intermixed_args()
-    paths = sorted(arguments.folder.glob("*.png"))[:: arguments.every]
+    paths = sorted(arguments.folder.glob("*.png"))
+    paths = paths[arguments.first - 1 :: arguments.every]
     images = [io.imread(path) for path in paths]
     scenes = [255 * color.rgb2gray(i) if i.ndim == 3 else 1.0 * i for i in images]
     columns = ["input", "Wiener", "R-L", "fast", "best", "lead", "least"]
