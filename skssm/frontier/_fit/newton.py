@@ -21,7 +21,7 @@ _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflo
 _STALLED_GAIN = 1e-5
 # A short step's predicted gain is off by about that gain times its length. Where only
 # the height is wanted, an error this small spares a quarter of the evaluations.
-_SHORT, _HEIGHT_ERROR = 0.1, 1e-6
+_SHORT, _HEIGHT_ERROR = 0.1, 1e-5
 # The least curvature of a constrained block, where one row adds about 1.
 _DAMPING = 1e-3
 

@@ -68,7 +68,8 @@ def bias_reduced_sandwich(expansion: Expansion) -> tuple[NDArray, NDArray, NDArr
     nominal, robust = jacobian @ inverse @ jacobian.T, influence @ influence.T
 
     # How the model spreads each variance over the axes, for the degrees of freedom.
-    shares = weighted(np.square(by_block @ root @ factors), sample.weights)
+    shares = by_block @ root @ factors
+    shares *= weighted(shares, sample.weights)
     of_block = np.vecdot(by_block, jacobian[:, :k]) / np.diag(nominal)
     scale = np.nan_to_num(of_block / shares.sum(axis=1))
     if (lost := leverage > capped).any():

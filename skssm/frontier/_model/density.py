@@ -72,11 +72,11 @@ class Density(NamedTuple):
             hessian[5, 5] = twice + slope * by_offset
         return compose((*self[:5], residual), value, gradient, hessian)
 
-    def given(self, m: NDArray, variance: NDArray | float) -> Inefficiency:
-        """Return the law of u, given residuals whose noise has this variance."""
+    def given(self, m: NDArray, log_noise: Jet) -> Inefficiency:
+        """Return the law of u, given residuals and the log s of their noise."""
         z = self.slope.value * m + self.offset.value
-        scale = np.broadcast_to(np.abs(self.slope.value) * variance, z.shape)
-        return Inefficiency(z, scale, self.law)
+        scale = np.abs(self.slope.value) * np.exp(2 * log_noise.value)
+        return Inefficiency(z, np.broadcast_to(scale, z.shape), self.law)
 
     def table(self, residual: Jet, keys: Sequence, out: NDArray) -> None:
         """Lay out the coefficients and the residual for the kernels.

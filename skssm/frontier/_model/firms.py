@@ -1,6 +1,9 @@
 """The joint density of a firm's residuals, which fitting and prediction share."""
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,53 +39,57 @@ class FirmPosterior(NamedTuple):
     effect: NDArray | float = 0.0  # the firm's effect less its persistent inefficiency
 
 
-class FirmDensity(Protocol):
+@dataclass
+class FirmDensity(ABC):
     """Residuals are (models, rows), with each firm's rows together."""
 
-    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
+    distribution: Distribution
+    panel: str
+    firms: Runs
+    gaps: NDArray | None  # periods since a firm's previous row, if the noise is AR(1)
+    residuals: Jet  # for `terms`, the variable "residual"
+    variables: Variables
+
+    @abstractmethod
+    def log_densities(self) -> NDArray:
         """Return the log density of each firm's residuals: (models, firms)."""
 
-    def terms(
-        self, residuals: NDArray, variables: Variables, design: DesignMatrices
-    ) -> FirmTerms:
+    @abstractmethod
+    def terms(self, design: DesignMatrices) -> FirmTerms:
         """Return the same with derivatives."""
 
-    def posterior(
-        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> FirmPosterior:
+    @abstractmethod
+    def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
         """Return the law of inefficiency given the residuals.
 
         Nodes that serve for means make too coarse a mixture for quantiles. With
         `levels` (models, nodes), the nodes are those quantiles of the firm's effect.
         """
 
+    @cached_property
+    def row_density(self) -> Density:
+        """The density of one row's own errors."""
+        noise, scale, mu, *_ = self.variables
+        return self.distribution.density(noise, scale, mu)
 
-class OwnDraws(NamedTuple):
+
+class OwnDraws(FirmDensity):
     """Each row has its own u, and is a firm of its own."""
 
-    distribution: Distribution
+    def log_densities(self) -> NDArray:
+        return self.row_density.at(self.residuals).value
 
-    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        return self._density(variables).at(Jet(residuals)).value
-
-    def terms(
-        self, residuals: NDArray, variables: Variables, design: DesignMatrices
-    ) -> FirmTerms:
-        jet = self._density(variables).at(Jet.variable(residuals, "residual"))
+    def terms(self, design: DesignMatrices) -> FirmTerms:
+        jet = self.row_density.at(self.residuals)
         return FirmTerms(jet.value, jet)
 
-    def posterior(
-        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> FirmPosterior:
-        variance = np.exp(2 * variables.noise.value)
-        u = self._density(variables).given(residuals[None], variance)
+    def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
+        u = self.row_density.given(self.residuals.value[None], self.variables.noise)
         return FirmPosterior(1.0, {"transient": u})
 
-    def _density(self, variables: Variables) -> Density:
-        return self.distribution.density(variables.noise, variables.scale, variables.mu)
 
-
-class SharedDraw(NamedTuple):
+@dataclass
+class SharedDraw(FirmDensity):
     """A firm's rows share one u, of which row t gets ``h_t u``.
 
     Divide e and h by each row's sigma_v. Then u shows only in ``S = sum(h e)`` and
@@ -92,76 +99,60 @@ class SharedDraw(NamedTuple):
     off h leaves independent innovations, and so the same form.
     """
 
-    distribution: Distribution
-    firms: Runs
-    gaps: NDArray | None = None
-
-    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        e, h, noise = (part.value for part in self._rows(residuals, variables))
-        density = self._density(Jet(self.firms.sum(h * h)), variables)
-        firm = density.at(Jet(self.firms.sum(h * e)))
-        return self._without_u(e, noise) + firm.value
-
-    def terms(
-        self, residuals: NDArray, variables: Variables, design: DesignMatrices
-    ) -> FirmTerms:
-        *jets, noise = self._rows(residuals, variables, derivatives=True)
-        e, h = (jet.value for jet in jets)
-        H = Jet.variable(self.firms.sum(h * h), "H")
-        firm = self._density(H, variables).at(Jet.variable(self.firms.sum(h * e), "S"))
-        by_s = self.firms.repeat(firm.first.pop("S"))
-        by_h = self.firms.repeat(2 * firm.first.pop("H"))
-        # A row enters by -e^2 / 2, and by its parts of the two sums.
-        gradient = by_s * h - e, by_s * e + by_h * h
-        rows = compose(jets, 0.0, gradient, {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h})
-        first_e, first_h = (Jet(0.0, jet.first) for jet in jets)
-        design.add_variable("S", first_e * h + first_h * e)
-        design.add_variable("H", first_h * (2 * h))
-        value = self._without_u(e, noise.value) + firm.value
-        return FirmTerms(value, rows - noise, firm, 0, firm.second["S", "S"] * H.value)
-
-    def posterior(
-        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> FirmPosterior:
-        e, h, _ = (part.value for part in self._rows(residuals, variables))
-        density = self._density(Jet(self.firms.sum(h * h)), variables)
-        z, scale, law = density.given(self.firms.sum(h * e)[None], 1.0)
-        z, scale = (part.repeat(self.firms.sizes, axis=-1) for part in (z, scale))
-        u = Inefficiency(z, scale * np.exp(variables.exposure.value), law)
-        return FirmPosterior(1.0, {"persistent": u})
-
-    def _rows(
-        self, residuals: NDArray, variables: Variables, derivatives: bool = False
-    ) -> tuple[Jet, Jet, Jet]:
-        """Return e and h over the innovation's standard deviation, and its log."""
-        e = Jet(residuals, {"residual": 1.0} if derivatives else None)
-        h, noise = variables.exposure.exp(), variables.noise
+    def __post_init__(self) -> None:
+        """Divide e and h by the innovation's standard deviation, and sum them."""
+        e, (noise, scale, mu, exposure, *_, rho) = self.residuals, self.variables
+        h = exposure.exp()
         if self.gaps is not None:
             previous = np.arange(-1, len(self.gaps) - 1)
-            lagged = Jet(residuals[:, previous], {"lagged": 1.0} if derivatives else {})
+            lagged = e.alike(e.value[:, previous], "lagged")
             gaps, places = np.unique(self.gaps, return_inverse=True)
-            carry = _power(variables.rho, gaps) * (gaps > 0)
+            carry = _power(rho, gaps) * (gaps > 0)
             noise += (((-carry * carry) + 1.0).log() * 0.5).take(places)
             carry = carry.take(places)
             e, h = e - carry * lagged, h - carry * h.take(previous)
         precision = noise.exp(-1)
-        return e * precision, h * precision, noise
-
-    def _without_u(self, e: NDArray, log_noise: NDArray) -> NDArray:
-        """Return each firm's log density if its u were zero."""
-        return -self.firms.sum(e * e) / 2 - self.firms.sum(log_noise + LOG_ROOT_TWO_PI)
-
-    def _density(self, weight: Jet, variables: Variables) -> Density:
-        """Return, as a function of S, the ratio of the density to that at u = 0."""
-        log_noise = weight.log() * -0.5
-        mean = self.distribution.density(log_noise, variables.scale, variables.mu)
+        self.e, self.h, self.log_noise = e * precision, h * precision, noise
+        S, H = (self.firms.sum(self.h.value * jet.value) for jet in (self.e, self.h))
+        self.S, self.H = e.alike(S, "S"), e.alike(H, "H")
+        # As a function of S, the ratio of the density to that at u = 0.
+        log_noise = self.H.log() * -0.5
+        mean = self.distribution.density(log_noise, scale, mu)
         variance = log_noise.exp(2)
-        return mean._replace(
+        self.ratio = mean._replace(
             constant=mean.constant + log_noise + LOG_ROOT_TWO_PI,
             linear=mean.linear * variance,
             quadratic=(mean.quadratic * variance + 0.5) * variance,
             slope=ZERO if mean.slope is ZERO else mean.slope * variance,
         )
+
+    def log_densities(self) -> NDArray:
+        return self._without_u() + self.ratio.at(self.S).value
+
+    def terms(self, design: DesignMatrices) -> FirmTerms:
+        firm, e, h = self.ratio.at(self.S), self.e.value, self.h.value
+        by_s = self.firms.repeat(firm.first.pop("S"))
+        by_h = self.firms.repeat(2 * firm.first.pop("H"))
+        # A row enters by -e^2 / 2, and by its parts of the two sums.
+        gradient = by_s * h - e, by_s * e + by_h * h
+        hessian = {(0, 0): -1.0, (0, 1): by_s, (1, 1): by_h}
+        rows = compose((self.e, self.h), 0.0, gradient, hessian) - self.log_noise
+        first_e, first_h = Jet(0.0, self.e.first), Jet(0.0, self.h.first)
+        design.add_variable("S", first_e * h + first_h * e)
+        design.add_variable("H", first_h * (2 * h))
+        absorbed = firm.second["S", "S"] * self.H.value
+        return FirmTerms(self._without_u() + firm.value, rows, firm, 0, absorbed)
+
+    def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
+        z, scale, law = self.ratio.given(self.S.value[None], ZERO)
+        z, scale = (part.repeat(self.firms.sizes, axis=-1) for part in (z, scale))
+        u = Inefficiency(z, scale * np.exp(self.variables.exposure.value), law)
+        return FirmPosterior(1.0, {"persistent": u})
+
+    def _without_u(self) -> NDArray:
+        """Return each firm's log density if its u were zero."""
+        squares = self.firms.sum(self.e.value**2)
+        return -squares / 2 - self.firms.sum(self.log_noise.value + LOG_ROOT_TWO_PI)
 
 
 def _power(base: Jet, n: NDArray) -> Jet:

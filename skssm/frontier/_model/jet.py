@@ -37,6 +37,10 @@ class Jet:
     def variable(cls, value: Any, name: str) -> "Jet":
         return cls(value, {name: 1.0})
 
+    def alike(self, value: Any, name: str) -> "Jet":
+        """Return a new variable, or a constant if this jet is one."""
+        return Jet.variable(value, name) if self.first else Jet(value)
+
     def __add__(self, other: Any) -> "Jet":
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)

@@ -1,32 +1,29 @@
 """The log-likelihood of a stack of models, with exact derivatives."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.memory import chunks
 from skssm.frontier._model.cohorts import Cohorts
 from skssm.frontier._model.design_matrices import DesignMatrices, Evaluation
-from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.firms import FirmDensity, FirmTerms, OwnDraws, SharedDraw
+from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import LeastSquares, matvec
 from skssm.frontier._model.quadrature import FirmEffects
-from skssm.frontier._model.sample import Runs, weighted
+from skssm.frontier._model.sample import weighted
 
 # Larger temporaries than this many values come from the system, page by page.
 CHUNK_VALUES = 16_000
 
 
-def firm_density(
-    distribution: Distribution,
-    panel: str,
-    firms: Runs,
-    shared: bool,
-    gaps: NDArray | None,
-) -> FirmDensity:
+def density_class(panel: str, shared: bool) -> type[FirmDensity]:
+    """`shared` tells whether a persistent panel's firms have one u for their rows."""
     if panel != "persistent":
-        return FirmEffects(distribution, panel, firms)
-    return SharedDraw(distribution, firms, gaps) if shared else OwnDraws(distribution)
+        return FirmEffects
+    return SharedDraw if shared else OwnDraws
 
 
 class Likelihood:
@@ -39,9 +36,8 @@ class Likelihood:
         self.fits, self.layout, sample = fits, layout, layout.sample
         shared = sample.shares_inefficiency or "decay" in layout
         gaps = sample.gaps if sample.is_serial else None
-        self.density = firm_density(
-            layout.distribution, layout.panel, sample.firms, shared, gaps
-        )
+        panel = layout.distribution, layout.panel, sample.firms, gaps
+        self.density = partial(density_class(layout.panel, shared), *panel)
         self.cohorts = Cohorts(fits, layout) if layout.is_plain else None
 
     def __call__(self, theta: NDArray, models: NDArray) -> Evaluation:
@@ -79,7 +75,7 @@ class Likelihood:
         for chunk in chunks(0, len(draws), max(1, CHUNK_VALUES // sample.n_rows)):
             residuals = self.fits.residuals[model] - draws[chunk, : len(terms)] @ terms
             variables = self.layout.variables(draws[chunk], derivatives=False)
-            firms = self.density.log_densities(residuals, variables)
+            firms = self.density(Jet(residuals), variables).log_densities()
             values[chunk] = weighted(firms, sample.firm_weights).sum(axis=1)
         return values
 
@@ -91,5 +87,5 @@ class Likelihood:
         terms = sample.terms[None] if whole else sample.terms[self.fits.subsets[models]]
         residuals = self.fits.residuals[models] - matvec(terms.mT, theta[:, :k])
         design = DesignMatrices(self.layout, terms, self.fits.gram[models])
-        variables = self.layout.variables(theta)
-        return self.density.terms(residuals, variables, design), design
+        m = Jet.variable(residuals, "residual")
+        return self.density(m, self.layout.variables(theta)).terms(design), design

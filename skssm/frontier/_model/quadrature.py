@@ -10,8 +10,7 @@ whose residual is zero.
 """
 
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +18,11 @@ from scipy.special import roots_sh_legendre
 
 from skssm.frontier._model.density import Density, DensityStatistics
 from skssm.frontier._model.design_matrices import DesignMatrices
-from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
-from skssm.frontier._model.firms import FirmPosterior, FirmTerms
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.firms import FirmDensity, FirmPosterior, FirmTerms
 from skssm.frontier._model.jet import ZERO, Jet
-from skssm.frontier._model.layout import Variables
 from skssm.frontier._model.quadrature_loops import integrate
-from skssm.frontier._model.sample import Runs, weighted
+from skssm.frontier._model.sample import weighted
 
 # Gauss-Legendre nodes on each piece of the range. With 16, a log-likelihood can be off
 # by 1e-5; with these, by 1e-7.
@@ -38,32 +36,24 @@ def _rule(n_nodes: int) -> NDArray:
     return np.array(roots_sh_legendre(n_nodes))
 
 
-class FirmEffects(NamedTuple):
+class FirmEffects(FirmDensity):
     """The firm density of true random or fixed effects, or of four components."""
 
-    distribution: Distribution
-    panel: str
-    firms: Runs
+    def log_densities(self) -> NDArray:
+        return self._integrate(NODES)[0]
 
-    def log_densities(self, residuals: NDArray, variables: Variables) -> NDArray:
-        return self._integrate(Jet(residuals), *self._densities(variables))[0]
-
-    def terms(
-        self, residuals: NDArray, variables: Variables, design: DesignMatrices
-    ) -> FirmTerms:
+    def terms(self, design: DesignMatrices) -> FirmTerms:
         """Average the derivatives given c, and add the covariance of the scores."""
-        rows, effect = self._densities(variables)
-        (n_models, n_rows), n_firms = residuals.shape, len(self.firms.sizes)
+        rows, effect, m = self.row_density, self._effect, self.residuals
+        (n_models, n_rows), n_firms = m.value.shape, len(self.firms.sizes)
         parts = np.empty(design.size, dtype=np.intp)
         loadings = np.ones((n_models, design.size, n_rows + n_firms))
         for i, (name, where) in enumerate(design.where.items(), 1):
             parts[where] = i
             loadings[:, where, :n_rows] = design.matrices.get(name, 1)
         weights = weighted(np.ones(n_firms), design.sample.firm_weights)
-        m = Jet.variable(residuals, "residual")
-        values, _, _, means, covariance = self._integrate(
-            m, rows, effect, NODES, list(design.where), loadings, parts, weights
-        )
+        derivatives = list(design.where), loadings, parts, weights
+        values, _, _, means, covariance = self._integrate(NODES, *derivatives)
         by_row = rows.differentiate(0, DensityStatistics(*means[..., :n_rows]), m)
         of_effect = DensityStatistics(*means[..., n_rows:])
         # The curvatures in c: of the effect's log density, and of the rows'.
@@ -72,53 +62,40 @@ class FirmEffects(NamedTuple):
         by_firm = effect.differentiate(0, of_effect, ZERO)
         return FirmTerms(values, by_row, by_firm, covariance, total / (total + own))
 
-    def posterior(
-        self, residuals: NDArray, variables: Variables, levels: NDArray | None = None
-    ) -> FirmPosterior:
-        rows, effect = self._densities(variables)
+    def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
         n_nodes = 0 if levels is None else levels.shape[1]
-        n_nodes = min(max(n_nodes, NODES), _MAX_NODES)
-        _, nodes, weights, *_ = self._integrate(Jet(residuals), rows, effect, n_nodes)
+        _, nodes, weights, *_ = self._integrate(min(max(n_nodes, NODES), _MAX_NODES))
         if levels is not None:
             nodes = _quantiles(nodes, weights, levels)
         c, components = self._by_row(nodes), {}
-        if rows.slope is not ZERO:
-            variance = np.exp(2 * variables.noise.value)
-            components["transient"] = rows.given(residuals - c, variance)
-        if effect.slope is not ZERO:
-            variance = np.exp(2 * variables.effect.value)
-            components["persistent"] = effect.given(-c, variance)
+        if (rows := self.row_density).slope is not ZERO:
+            m = self.residuals.value - c
+            components["transient"] = rows.given(m, self.variables.noise)
+        if self._effect.slope is not ZERO:
+            components["persistent"] = self._effect.given(-c, self.variables.effect)
         shares = self._by_row(weights) if levels is None else 1 / len(c)
         return FirmPosterior(shares, components, c)
 
-    def _densities(self, variables: Variables) -> tuple[Density, Density]:
-        """Return f, and g as a function of minus c."""
-        rows = self.distribution.density(variables.noise, variables.scale, variables.mu)
+    @cached_property
+    def _effect(self) -> Density:
+        """g, as a function of minus c."""
         if self.panel == "true_fixed":
-            return rows, Density(Jet(np.log(self.firms.sizes)), ZERO, ZERO)
+            return Density(Jet(np.log(self.firms.sizes)), ZERO, ZERO)
+        log_scales = self.variables.effect, self.variables.persistent
         if self.panel == "true_random":
-            return rows, DISTRIBUTIONS["normal"].density(variables.effect, ZERO, ZERO)
-        law = DISTRIBUTIONS["half_normal"]
-        effect = law.density(variables.effect, variables.persistent, ZERO)
-        return rows, effect._replace(slope=-effect.slope)
+            return DISTRIBUTIONS["normal"].density(*log_scales, ZERO)
+        effect = DISTRIBUTIONS["half_normal"].density(*log_scales, ZERO)
+        return effect._replace(slope=-effect.slope)
 
-    def _integrate(
-        self,
-        residuals: Jet,
-        rows: Density,
-        effect: Density,
-        n_nodes: int = NODES,
-        names: Sequence[str] = (),
-        *parameters: NDArray,
-    ) -> tuple[NDArray, ...]:
+    def _integrate(self, n_nodes: int, names: Sequence = (), *moves: NDArray) -> tuple:
         """Call the kernel, with the derivatives in these variables."""
-        (n_models, n_rows), sizes = residuals.value.shape, self.firms.sizes
+        (n_models, n_rows), sizes = self.residuals.value.shape, self.firms.sizes
         table = np.zeros((n_models, n_rows + len(sizes), 1 + len(names), 6))
-        rows.table(residuals, names, table[:, :n_rows])
-        effect.table(ZERO, names, table[:, n_rows:])
+        self.row_density.table(self.residuals, names, table[:, :n_rows])
+        self._effect.table(ZERO, names, table[:, n_rows:])
         # Each kind of inefficiency puts a cliff in the integrand, and needs a cut.
         n_pieces = 3 if self.panel == "four_component" else 2
-        return integrate(table, sizes, _rule(n_nodes), n_pieces, *parameters)
+        return integrate(table, sizes, _rule(n_nodes), n_pieces, *moves)
 
     def _by_row(self, values: NDArray) -> NDArray:
         """Turn (models, firms, nodes) into (nodes, models, rows)."""

@@ -1,7 +1,5 @@
 """Intervals for efficiency: quantiles of a mixture over models, or drawn parameters."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
@@ -28,17 +26,6 @@ _BISECTION_TOL = 1e-6
 _MAX_STEPS = 60
 
 
-class _Parts(NamedTuple):
-    """A row's inefficiency is ``shift + u`` with these weights: (parts, rows) each.
-
-    The weight that is missing lies on zero.
-    """
-
-    weights: NDArray  # (parts,)
-    u: Inefficiency
-    shift: NDArray
-
-
 @reusing_buffers()
 def efficiency_interval(
     mixture: Ensemble,
@@ -58,15 +45,19 @@ def efficiency_interval(
     groups = list(mixture.parts(1))
     for firms in mixture.firms(rows, y, n_models * n_nodes):
         kept = firms.runs.starts if alike else slice(None)
-        if (parts := _parts(groups, firms, component, n_nodes, kept)) is not None:
-            ends = _upper_quantiles(parts, np.array([1 - level, 1 + level]) / 2).T
+        if parts := _parts(groups, firms, component, n_nodes, kept):
+            ends = _upper_quantiles(np.array([1 - level, 1 + level]) / 2, *parts).T
             result[firms.positions] = ends.repeat(firms.runs.sizes if alike else 1, 0)
     return as_share(mixture.efficiency_at(result))
 
 
 def _parts(
     groups: list, firms: Firms, component: str, n_nodes: int, kept: NDArray | slice
-) -> _Parts | None:
+) -> tuple[NDArray, Inefficiency, NDArray] | None:
+    """Return weights with which a row's inefficiency is ``u + shift``, and those two.
+
+    They are (parts, rows) each. The weight that is missing lies on zero.
+    """
     found = []
     for models, group in groups:
         # Two coordinates of a lattice, which goes on from one model to the next.
@@ -91,54 +82,48 @@ def _parts(
     if not found:
         return None
     weights, z, scale, shift = map(np.concatenate, zip(*found, strict=True))
-    return _Parts(weights, Inefficiency(z, scale, u.law), shift)
+    return weights, Inefficiency(z, scale, u.law), shift
 
 
-def _upper_quantiles(parts: _Parts, tails: NDArray) -> NDArray:
-    """Return the values that inefficiency exceeds with these probabilities."""
-    weights, (z, scale, law), shift = parts
+def _upper_quantiles(
+    tails: NDArray, weights: NDArray, u: Inefficiency, shift: NDArray
+) -> NDArray:
+    """Return the values that inefficiency exceeds with these probabilities.
+
+    They come from Newton's method within a shrinking bracket. It works on the probit
+    scale, on which a normal law is a straight line.
+    """
+    z, scale, law = u
     if len(weights) == 1 and weights[0] == 1 and law is CUT_NORMAL:
         return shift + scale * upper_quantile(z, tails[:, None])
     means, variances = law.moments(z)
     means = shift + scale * means
     mean = weights @ means
-    variance = weights @ (scale**2 * variances + (means - mean) ** 2)
-    log_mass = law.log_mass(z)[0]
-    quantiles = np.zeros((len(tails), len(mean)))
-    for tail, quantile in zip(tails, quantiles, strict=True):
-        if weights.sum() > tail:
-            quantile[:] = _solve(parts, log_mass, mean, np.sqrt(variance), tail)
-    return quantiles
+    spread = np.sqrt(weights @ (scale**2 * variances + (means - mean) ** 2))
+    log_mass, rate = law.log_mass(z)[0], 1 / scale
 
+    def solve(tail: float) -> NDArray:
+        target = ndtri(tail)
+        low, high = np.zeros_like(mean), mean / tail  # by Markov's inequality
+        # An exponential law has the lower tail that is closest to zero.
+        x = np.maximum(mean - target * spread, -np.log(tail) * mean * (tail > 0.5))
+        x = np.minimum(x, high)
+        for _ in range(_MAX_STEPS):
+            gap = (x - shift) * rate
+            survivals, densities = law.tail(z, np.maximum(gap, 0), log_mass)
+            survival = weights @ survivals
+            density = weights @ (densities * rate * (gap >= 0))
+            low, high = np.where(survival > tail, (x, high), (low, x))
+            with np.errstate(all="ignore"):
+                probit = ndtri(survival)
+                slope = density * np.exp(probit**2 / 2 + LOG_ROOT_TWO_PI)
+                newton = x + (probit - target) / slope
+            inside = (low <= newton) & (newton <= high)
+            before, x = x, np.where(inside, newton, (low + high) / 2)
+            near = _NEWTON_TOL * np.minimum(spread, x)
+            tol = np.where(inside, near, _BISECTION_TOL * spread)
+            if np.all(np.abs(x - before) <= tol):
+                break
+        return x
 
-def _solve(
-    parts: _Parts, log_mass: NDArray, mean: NDArray, spread: NDArray, tail: float
-) -> NDArray:
-    """Solve P(inefficiency > x) = tail by Newton's method within a shrinking bracket.
-
-    The method works on the probit scale, on which a normal law is a straight line.
-    """
-    weights, (z, scale, law), shift = parts
-    target, rate = ndtri(tail), 1 / scale
-    low, high = np.zeros_like(mean), mean / tail  # by Markov's inequality
-    # An exponential law has the lower tail that is closest to zero.
-    x = np.maximum(mean - target * spread, -np.log(tail) * mean * (tail > 0.5))
-    x = np.minimum(x, high)
-    for _ in range(_MAX_STEPS):
-        gap = (x - shift) * rate
-        survivals, densities = law.tail(z, np.maximum(gap, 0), log_mass)
-        survival = weights @ survivals
-        density = weights @ (densities * rate * (gap >= 0))
-        low, high = np.where(survival > tail, (x, high), (low, x))
-        with np.errstate(all="ignore"):
-            probit = ndtri(survival)
-            slope = density * np.exp(probit**2 / 2 + LOG_ROOT_TWO_PI)
-            newton = x + (probit - target) / slope
-        inside = (low <= newton) & (newton <= high)
-        before, x = x, np.where(inside, newton, (low + high) / 2)
-        tol = np.where(
-            inside, _NEWTON_TOL * np.minimum(spread, x), _BISECTION_TOL * spread
-        )
-        if np.all(np.abs(x - before) <= tol):
-            break
-    return x
+    return np.array([solve(t) if weights.sum() > t else 0 * mean for t in tails])

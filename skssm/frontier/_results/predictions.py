@@ -13,7 +13,7 @@ from skssm.frontier._model.distributions import DISTRIBUTIONS, Distribution
 from skssm.frontier._model.firms import FirmDensity, FirmPosterior
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import SCALE_NAMES, Variables
-from skssm.frontier._model.likelihood import CHUNK_VALUES, firm_density
+from skssm.frontier._model.likelihood import CHUNK_VALUES, density_class
 from skssm.frontier._model.quadrature import NODES
 from skssm.frontier._model.sample import Encoded, Runs, drives_u
 
@@ -81,10 +81,10 @@ class Ensemble:
             counts = sizes - (self.panel == "true_fixed")
             total = np.full(len(sizes), -np.inf)
             for _, part in self.parts(self._n_nodes * len(firms.y)):
-                density, residuals, variables = part._evaluate(firms)
+                variables = part._variables(firms.rows)
                 if drives_u(rows.determinants):
                     variables = variables.with_bounded_cut()
-                values = density.log_densities(residuals, variables)
+                values = part._density(firms, variables).log_densities()
                 values -= counts * np.log(part.errors["sigma_v"])
                 values += np.log(part.weights[:, None])
                 total = np.logaddexp(total, np.logaddexp.reduce(values))
@@ -122,11 +122,10 @@ class Ensemble:
         """Return the law of a component, in the units that `efficiency_at` takes."""
         if self.panel == "persistent" and not self.distribution.one_sided:
             return FirmPosterior(1.0, {})
-        density, residuals, variables = self._evaluate(firms)
-        posterior = density.posterior(residuals, variables, levels)
-        unit = self.errors["sigma_v"]
+        density = self._density(firms, self._variables(firms.rows))
+        posterior, unit = density.posterior(levels), self.errors["sigma_v"]
         if not self.log_target:
-            above = self.sign * (_firm_effect(posterior) - residuals)
+            above = self.sign * (_firm_effect(posterior) - density.residuals.value)
             frontier = firms.y + unit * above
             # A drawn frontier may dip below zero, and then leaves no efficiency.
             unit = unit / np.maximum(frontier, 1e-6 * unit)
@@ -175,15 +174,14 @@ class Ensemble:
     def _n_nodes(self) -> int:
         return 1 if self.panel == "persistent" else 2 * NODES
 
-    def _evaluate(self, firms: Firms) -> tuple[FirmDensity, NDArray, Variables]:
-        """Return the firms' density and its arguments, in units of each sigma_v."""
+    def _density(self, firms: Firms, variables: Variables) -> FirmDensity:
+        """Return the firms' density, in units of each sigma_v."""
         _, rows, y, runs = firms
         frontier = self.coef[:, :1] + self.coef[:, 1:] @ rows.terms.T
-        residuals = (y - frontier) * (self.sign / self.errors["sigma_v"])
-        shared = rows.firms(self.panel) is rows.entities
+        m = (y - frontier) * (self.sign / self.errors["sigma_v"])
+        kind = density_class(self.panel, rows.firms(self.panel) is rows.entities)
         gaps = None if rows.periods is None else runs.gaps(rows.periods)
-        density = firm_density(self.distribution, self.panel, runs, shared, gaps)
-        return density, residuals, self._variables(rows)
+        return kind(self.distribution, self.panel, runs, gaps, Jet(m), variables)
 
     def _mean_u(self, rows: Encoded, derivatives: bool) -> Jet:
         variables = self._variables(rows, derivatives)

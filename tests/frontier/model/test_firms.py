@@ -111,10 +111,9 @@ def test_the_rule_copes_with_cliffs(sigma_v, sigma_w, size):
         return rows.sum() + effect + (size + 1) * np.log(2)
 
     noise, effect = (Jet(np.log([[sigma]])) for sigma in (sigma_v, sigma_w))
-    density = FirmEffects(
-        DISTRIBUTIONS["half_normal"], "four_component", Runs(np.array([size]))
-    )
-    found = density.log_densities(e[None], Variables(noise, effect=effect)).item()
+    panel = DISTRIBUTIONS["half_normal"], "four_component", Runs(np.array([size])), None
+    density = FirmEffects(*panel, Jet(e[None]), Variables(noise, effect=effect))
+    found = density.log_densities().item()
     steps = np.array([-8, 0, 8])
     points = np.r_[e.max() + sigma_v * steps, sigma_w * steps].clip(-25, 25)
     ratio, _ = integrate.quad(
