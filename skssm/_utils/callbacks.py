@@ -5,28 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 
-__all__ = [
-    "CallbackSupportMixin",
-    "Step",
-    "fit_progress",
-    "text_progress",
-    "with_callbacks",
-]
+__all__ = ["CallbackSupportMixin", "fit_progress", "text_progress", "with_callbacks"]
 
-
-class Step(Protocol):
-    """Called in the caller's thread after each unit of work; True asks to stop early.
-
-    ``store(estimator)`` sets the fitted attributes of the best model so far. It runs,
-    on a copy of the estimator, only if a callback asks for that model.
-    """
-
-    def __call__(self, store: Callable[[Any], object] | None = None) -> bool: ...
-
+# Called in the caller's thread after each unit of work. True asks to stop early.
+Step = Callable[..., bool]
 
 _BAR_WIDTH = 30
 
@@ -68,6 +54,9 @@ def fit_progress(
     Use it once in a method decorated with `fit_method`, and store the fitted
     attributes inside the block: callbacks may use the estimator when it ends.
     `total` bounds the number of steps, each of which is one `unit` of work.
+
+    A step may be given ``store(estimator)``, which sets the fitted attributes of the
+    best model so far. It runs, on a copy, only if a callback asks for that model.
     """
     y = () if y is None else y  # ScoringMonitor scores nothing without a y
     root = estimator._init_callback_context(max_subtasks=total)

@@ -15,8 +15,8 @@ _RELATIVE_STEP = 1e-5
 
 def log_likelihood_scorer(
     estimator: Any,
-    X: ArrayLike,
-    y: ArrayLike | None = None,
+    X: Any,
+    y: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mean log density of y per row, for ``scoring=``.
@@ -55,13 +55,6 @@ def log_likelihood_scorer(
     >>> search.fit(X, y).best_params_
     {'distribution': 'exponential'}
     """
-    scores = _log_densities(estimator, X, y)
-    weights = check_sample_weight(sample_weight, len(scores))
-    # Rows that a model does not score, as at a gap in y, come masked.
-    return float(np.ma.average(scores, weights=weights))
-
-
-def _log_densities(estimator: Any, X: Any, y: Any) -> NDArray:
     steps, model, target_wrappers = unwrap(estimator)
     if not hasattr(model, "_log_likelihoods"):
         raise TypeError(
@@ -74,7 +67,10 @@ def _log_densities(estimator: Any, X: Any, y: Any) -> NDArray:
         log_jacobian = log_jacobian + np.log(slopes)
     for step in steps:
         X = step.transform(X)
-    return model._log_likelihoods(X, y) + log_jacobian
+    scores = model._log_likelihoods(X, y) + log_jacobian
+    weights = check_sample_weight(sample_weight, len(scores))
+    # Rows that a model does not score, as at a gap in y, come masked.
+    return float(np.ma.average(scores, weights=weights))
 
 
 def _transform(transformer: Any, y: NDArray) -> tuple[NDArray, NDArray]:

@@ -43,19 +43,13 @@ def check_n_init(value: Any) -> int:
 def check_real(
     value: Any,
     name: str,
-    low: float | None = None,
-    high: float | None = None,
+    low: float = -np.inf,
+    high: float = np.inf,
     closed: Literal["both", "left", "right", "neither"] = "both",
 ) -> float:
     """Return `value`, which must be a finite number between `low` and `high`."""
-    check_scalar(
-        value,
-        name,
-        Real,
-        min_val=-np.inf if low is None else low,
-        max_val=np.inf if high is None else high,
-        include_boundaries=closed,
-    )
+    bounds = {"min_val": low, "max_val": high, "include_boundaries": closed}
+    check_scalar(value, name, Real, **bounds)
     if not np.isfinite(value):
         raise ValueError(f"{name} must be finite; got {value}.")
     return float(value)

@@ -92,19 +92,9 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
             def report(best: Callable[[], FitResult]) -> bool:
                 return step(lambda twin: twin._store(best(), series, constraints))
 
-            fitted = estimate(
-                series.rows,
-                constraints,
-                schedule,
-                starts,
-                self.n_jobs,
-                report,
-                problem_type,
-            )
-            for message in [
-                *fitted.warnings,
-                *self._store(fitted, series, constraints),
-            ]:
+            task = series.rows, constraints, schedule, starts
+            fitted = estimate(*task, self.n_jobs, report, problem_type)
+            for message in *fitted.warnings, *self._store(fitted, series, constraints):
                 warn(message, ConvergenceWarning)
 
     def _store(

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -541,7 +540,7 @@ class SwitchingStateSpace(
         """
         self.fit(X, y, regimes)
         start = "stationary" if self.initial_state == "end_of_fit" else None
-        series = self._reader(self._parameters().sizes).read(X)
+        series = Reader(self, self._parameters().sizes).read(X)
         return Passes.over(series, self._fitted(), start).proba(None)
 
     def filter(self, X: ArrayLike) -> Posterior:
@@ -670,7 +669,7 @@ class SwitchingStateSpace(
             With `update(rows)` and `forecast(steps)`.
         """
         model = deepcopy(self)
-        stream = Stream(model._fitted(), model._reader(model._parameters().sizes))
+        stream = Stream(model._fitted(), Reader(model, model._parameters().sizes))
         if history is not None:
             stream.update(history)
         return stream
@@ -838,7 +837,7 @@ class SwitchingStateSpace(
         n_samples = check_integer(n_samples, "n_samples", 1)
         size = 8.0 * n_samples * (4 * parameters.sizes.n_channels + 3)
         check_memory(size, f"A sample of {n_samples:,} rows", "Lower n_samples.")
-        columns = self._reader(parameters.sizes).columns()
+        columns = Reader(self, parameters.sizes).columns()
         rows = read_future(future, n_samples, 0, columns, self.transition_means_)
         seed = self.random_state if random_state is None else random_state
         simulator = Simulator(parameters, *spawn_generators(seed, 1))
@@ -1102,21 +1101,9 @@ class SwitchingStateSpace(
         """The settings for fitting the same model again."""
         return SimpleNamespace(**(self.get_params(deep=False) | self._settings))
 
-    def _reader(self, sizes: Sizes) -> Reader:
-        validate = partial(validate_data, self, reset=False, skip_check_array=True)
-        return Reader(
-            self._settings,
-            sizes,
-            self.n_features_in_,
-            getattr(self, "feature_names_in_", None),
-            self.channel_names_,
-            (self.outlier_channels_, self.outlier_values_),
-            None if self._is_given else validate,
-        )
-
     def _passes(self, X: ArrayLike, y: None = None) -> Passes:
         model = self._fitted()
-        return Passes.over(self._reader(model.parameters.sizes).read(X), model)
+        return Passes.over(Reader(self, model.parameters.sizes).read(X), model)
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
         beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0
@@ -1133,7 +1120,7 @@ class SwitchingStateSpace(
         model = self._fitted().tempered or self._fitted()
         sizes = model.parameters.sizes
         check_aligned(X, regimes, "regimes")
-        series = model.with_gaps(self._reader(sizes).read(X))
+        series = model.with_gaps(Reader(self, sizes).read(X))
         series = series.with_regimes(regimes, sizes.n_regimes, self.regime_names_)
         fit_settings = self._fit_settings()
         fit_settings.shrinkage = self.shrinkage_

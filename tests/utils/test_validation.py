@@ -15,7 +15,7 @@ from skssm._utils import validation
         (validation.check_integer, (0, "setting", 1)),
         (validation.check_real, (np.nan, "setting")),
         (validation.check_real, (np.inf, "setting", 0)),
-        (validation.check_real, (0, "setting", 0, None, "right")),
+        (validation.check_real, (0, "setting", 0, np.inf, "right")),
     ],
 )
 def test_a_bad_setting_is_named(check, arguments):

@@ -1,11 +1,11 @@
 """Tables, read as a fitted SwitchingStateSpace read its training data."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, has_names
 from skssm.switching._input.columns import (
@@ -21,53 +21,47 @@ from skssm.switching._model.parameters import Sizes
 
 
 class Reader(NamedTuple):
-    """What a model knows of its columns.
+    """Reads tables for an `estimator`, whose parameters have these `sizes`."""
 
-    `roles` holds the settings that name columns, and `outliers` the channels and values
-    of the spikes that `fit` found. `validate` compares a table's columns with those of
-    the training data; a model that was never fitted has none.
-    """
-
-    roles: dict[str, Any]
+    estimator: Any
     sizes: Sizes
-    n_features: int
-    feature_names: NDArray | None
-    channel_names: list[str]
-    outliers: tuple[NDArray, NDArray]
-    validate: Callable[[Any], Any] | None
 
     def read(self, X: Any) -> Series:
-        series = read_plain(X, self.sizes.n_channels) if self._is_plain else None
+        model, sizes, roles = self.estimator, self.sizes, self.estimator._settings
+        # Where all columns are channels without names, an array reads far faster.
+        is_plain = model.n_features_in_ == sizes.n_channels and self._names is None
+        is_plain &= roles["sequence_column"] is None
+        series = read_plain(X, sizes.n_channels) if is_plain else None
         if series is None:
             X, trials = stack_trials(X)
             frame = as_frame(X)
-            if self.validate is not None:
-                self.validate(X)
-            series = read_channels(frame, self.roles, trials)
-            check_roles(series.columns, self.sizes)
-        if self.sizes.kind.has_counts:
+            if not model._is_given:
+                validate_data(model, X, reset=False, skip_check_array=True)
+            series = read_channels(frame, roles, trials)
+            check_roles(series.columns, sizes)
+        if sizes.kind.has_counts:
             check_counts(series)
-        return series.without(*self.outliers)
+        return series.without(model.outlier_channels_, model.outlier_values_)
 
     @property
-    def _is_plain(self) -> bool:
-        """Whether all columns are channels without names, which read far faster."""
-        return (
-            self.n_features == self.sizes.n_channels
-            and self.roles["sequence_column"] is None
-            and self.feature_names is None
-        )
+    def _names(self) -> NDArray | None:
+        return getattr(self.estimator, "feature_names_in_", None)
 
-    def named(self, X: Any) -> Any:
-        """Give an array the column names that `fit` saw."""
-        names = self.feature_names
+    def as_table(self, X: Any) -> Any:
+        """Make a table of one row or channel, under the names that `fit` saw."""
+        model, names = self.estimator, self._names
+        if isinstance(X, np.ndarray | list | tuple) and np.ndim(X[0]) == 0:
+            X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+            X = X[:, None] if model.n_features_in_ == 1 else X[None]
+        elif getattr(X, "ndim", 2) == 1:  # a column or a row of a DataFrame
+            X = X.to_frame() if X.name in model.channel_names_ else X.to_frame().T
         if names is None or has_names(X) or np.shape(X)[1:] != names.shape:
             return X
         return as_frame(X).set_axis(names, axis=1)
 
     def columns(self) -> Columns:
         """The columns of a table that suits the model."""
-        return imagined_columns(self.roles, self.sizes, self.feature_names)
+        return imagined_columns(self.estimator._settings, self.sizes, self._names)
 
 
 def read_channels(

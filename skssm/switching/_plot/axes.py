@@ -24,13 +24,28 @@ def read_passes(estimator: Any, X: Any, y: Any) -> tuple[Any, Passes]:
 
 
 def times_of(X: Any, passes: Passes, steps: int = 0) -> NDArray:
-    """The times of one sequence's rows, and of `steps` more."""
+    """The times of one sequence's rows, and `steps` more at their usual spacing."""
     series = passes.series
     if len(series.labels) > 1:
         raise ValueError("X holds several sequences. Pass the rows of one of them.")
     # A pipeline's earlier steps may have dropped the index.
-    index = (X if isinstance(X, pd.DataFrame) else series.frame).index
-    return _time_axis(series.gather(index), steps)
+    index = series.gather((X if isinstance(X, pd.DataFrame) else series.frame).index)
+    options = read_times(read_index(index), np.arange(len(index)))
+    if timeline := find_timeline(options, np.zeros(1, dtype=int), None, np.nan):
+        options = [timeline.times]
+    elif index.dtype.kind in "iuf":  # even row numbers serve, if they rise
+        options = [index]
+    rising = (times for times in options if times.is_monotonic_increasing)
+    times = next(rising, pd.RangeIndex(len(index)))
+    if isinstance(times, pd.TimedeltaIndex):
+        times = times.total_seconds()
+    if isinstance(times, pd.DatetimeIndex):
+        known = times.tz_localize(None).to_numpy("datetime64[us]")
+    else:
+        known = times.to_numpy(float)
+    moves = np.diff(np.unique(known))  # the rows of a gap repeat the time after it
+    spacing = np.median(moves) if len(moves) else 1
+    return np.append(known, known[-1] + spacing * np.arange(1, steps + 1))
 
 
 def label_dates(ax: Any, times: NDArray) -> None:
@@ -60,23 +75,3 @@ def channel_positions(names: list[str], channels: Any) -> list[int]:
         column_position(table, str(x) if str(x) in names else x, "channels")
         for x in chosen
     ]
-
-
-def _time_axis(index: pd.Index, steps: int) -> NDArray:
-    """Return the rows' times, continued at their usual spacing."""
-    options = read_times(read_index(index), np.arange(len(index)))
-    if timeline := find_timeline(options, np.zeros(1, dtype=int), None, np.nan):
-        options = [timeline.times]
-    elif index.dtype.kind in "iuf":  # even row numbers serve, if they rise
-        options = [index]
-    rising = (times for times in options if times.is_monotonic_increasing)
-    times = next(rising, pd.RangeIndex(len(index)))
-    if isinstance(times, pd.TimedeltaIndex):
-        times = times.total_seconds()
-    if isinstance(times, pd.DatetimeIndex):
-        known = times.tz_localize(None).to_numpy("datetime64[us]")
-    else:
-        known = times.to_numpy(float)
-    moves = np.diff(np.unique(known))  # the rows of a gap repeat the time after it
-    spacing = np.median(moves) if len(moves) else 1
-    return np.append(known, known[-1] + spacing * np.arange(1, steps + 1))

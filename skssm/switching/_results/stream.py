@@ -28,7 +28,6 @@ from skssm.switching._results.forecast import (
 from skssm.switching._results.passes import Passes, posterior_of
 from skssm.switching._results.records import Posterior
 
-_NUMBERS = (np.ndarray, list, tuple)
 _N_TIMES = 100  # the last so many show their grid, if the model knows none
 
 
@@ -148,12 +147,7 @@ class Stream:
         reader, parameters = self._reader, self._model.parameters
         if hasattr(X, "__len__") and not len(X):
             return _no_rows(parameters.sizes)
-        if isinstance(X, _NUMBERS) and np.ndim(X[0]) == 0:
-            X = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
-            X = X[:, None] if reader.n_features == 1 else X[None]
-        elif getattr(X, "ndim", 2) == 1:  # a row of a DataFrame
-            X = X.to_frame() if X.name in reader.channel_names else X.to_frame().T
-        series = reader.read(reader.named(X))
+        series = reader.read(reader.as_table(X))
         label, times = self._checked_label(series), self._checked_times(series)
         passes = Passes.over(self._with_gaps(series, times), self._model)
         series, parts = passes.series, []
@@ -177,7 +171,8 @@ class Stream:
 
         self._label, self._columns = label, series.columns
         self._timeline = series.timeline
-        self._index = series.index[-2:] if has_names(X) else None
+        is_labelled = has_names(X) or isinstance(X, pd.Series)
+        self._index = series.index[-2:] if is_labelled else None
         self._times = None if times is None else times[-_N_TIMES:]
         self._carry = self._last = self._shortcut = self._lags = None
         if len(rows) <= skipped:
@@ -249,7 +244,7 @@ class _Shortcut:
         self._inputs = np.ones(parameters.sizes.n_exog + 1)
         self._log_start: Any = None  # these two are the inference's own arrays
         self._transmats: Any = None
-        self._outliers = set(stream._reader.outliers[1].tolist())
+        self._outliers = set(stream._reader.estimator.outlier_values_.tolist())
         sequence = series.columns.sequence
         self._label = None if sequence is None else series.frame.iat[0, sequence]
 
