@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, TypeVar
 
 # scikit-learn's own Parallel swaps the process's warning filters in every task, and
 # threads then race to restore them.
@@ -44,7 +44,7 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-class Workers:
+class Workers(ExitStack):
     """Workers that keep the same large data through many rounds of tasks.
 
     ::
@@ -82,6 +82,7 @@ class Workers:
         *shared: Any,
         prefer: Literal["threads", "processes"] = "threads",
     ) -> None:
+        super().__init__()
         if n_jobs is not None and (type(n_jobs) is float or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a non-zero integer: {n_jobs}.")
         self.n_workers: int = 1 if n_jobs == 1 else effective_n_jobs(n_jobs)
@@ -96,13 +97,6 @@ class Workers:
         self._shared = shared
         self._parallel: Parallel | None = None
         self._results: Iterable[Any] = ()
-        self._stack = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
 
     def map(
         self, function: Callable[..., Result], tasks: Iterable[tuple]
@@ -136,14 +130,14 @@ class Workers:
         elif getattr(backend, "uses_threads", False):
             self._event = threading.Event()
             # Or the first task to end would lift a process-wide limit for the rest.
-            self._stack.enter_context(one_blas_thread())
+            self.enter_context(one_blas_thread())
         parallel = Parallel(
             n_jobs=self.n_workers,
             backend=backend,
             return_as="generator" if backend.supports_return_generator else "list",
         )
-        self._stack.enter_context(parallel)
-        self._stack.callback(self._cancel)
+        self.enter_context(parallel)
+        self.callback(self._cancel)
         return parallel
 
     def _cancel(self) -> None:

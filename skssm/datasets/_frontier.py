@@ -14,16 +14,8 @@ from skssm._utils.validation import (
     check_real,
     spawn_generators,
 )
-
-_DISTRIBUTIONS = (
-    "half_normal",
-    "exponential",
-    "truncated_normal",
-    "rayleigh",
-    "random_effects",
-    "normal",
-)
-_PANELS = "persistent", "true_random", "true_fixed", "four_component"
+from skssm.frontier._model.distributions import DISTRIBUTIONS
+from skssm.frontier._model.sample import PANELS
 
 
 def make_frontier(
@@ -97,13 +89,13 @@ def make_frontier(
     check_integer(n_features, "n_features", 1)
     check_integer(n_informative, "n_informative", 0)
     check_integer(n_periods, "n_periods", 1)
-    check_choice(distribution, "distribution", _DISTRIBUTIONS)
+    check_choice(distribution, "distribution", DISTRIBUTIONS)
     check_choice(frontier, "frontier", ("production", "cost"))
     check_real(sigma_v, "sigma_v", 0)
     check_real(sigma_u, "sigma_u", 0, closed="neither")
     if check_real(mu, "mu") and distribution != "truncated_normal":
         raise ValueError("mu applies only to distribution='truncated_normal'.")
-    check_choice(panel, "panel", _PANELS)
+    check_choice(panel, "panel", PANELS)
     if check_real(sigma_w, "sigma_w", 0) and panel == "persistent":
         raise ValueError("sigma_w does not apply to panel='persistent'.")
     if check_real(sigma_h, "sigma_h", 0) and panel != "four_component":
