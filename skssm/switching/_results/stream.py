@@ -35,8 +35,8 @@ class Stream:
     """The filter of one sequence, which remembers only what the next row needs.
 
     Make one with :meth:`skssm.SwitchingStateSpace.stream`. However the rows are cut
-    into updates, they get the results of one call of `filter`. A stream can be pickled
-    or copied at any point, and is not affected by later changes to the model.
+    into updates, they get the results of one call of `filter`. Later changes to the
+    model do not affect it. It can be copied, or pickled for this release, at any point.
 
     Attributes
     ----------
