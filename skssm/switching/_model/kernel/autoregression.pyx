@@ -8,7 +8,8 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 cimport cython
 from libc.math cimport INFINITY, M_PI, fabs, isnan, lgamma, log1p
 from libc.string cimport memcpy
-from scipy.linalg.cython_blas cimport dsyrk, dtrmm, sgemm, ssyrk, strmm
+from scipy.linalg.cython_blas cimport dsyrk, dtrmm, dtrsm, sgemm, ssyrk, strmm
+from scipy.linalg.cython_lapack cimport dpotrf
 
 from skssm.switching._model.kernel.chain cimport Chain
 

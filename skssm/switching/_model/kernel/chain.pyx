@@ -19,6 +19,7 @@ include "doubles.pxi"
 # zero, because subnormal numbers are slow.
 cdef double MIN_PRIOR = 1e-60
 cdef double MIN_LOG = -345
+cdef double MIN_MASS = 1e-30  # times those two, it is still far from subnormal
 
 cdef enum:
     BLOCK_ENTRIES = 2048  # densities that are scaled together, and stay in the cache
@@ -143,7 +144,7 @@ cdef class Chain:
         self.block = min(BLOCK_ENTRIES // size + 1, n_rows)
         self.proba, self.log_likelihoods = np.empty((n_rows, size)), np.zeros(n_rows)
         self.last_log_proba = np.empty((len(ends), size))
-        self.priors = np.empty((n_rows if self.smoothing else 2, size))
+        self.priors = np.empty((n_rows if self.smoothing else 1, size))
         self.origins = np.empty((n_rows if self.smoothing else 1, size, count))
         if self.smoothing:
             self.has_origins = np.zeros(n_rows, np.uint8)
@@ -361,35 +362,47 @@ cdef inline Py_ssize_t filter_plainly(
     Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
     const double* log_ratios,
 ) noexcept nogil:
-    """Filter without logarithms; return the first row that could underflow."""
-    cdef Py_ssize_t i, j, t = start, mask = -1 if c.smoothing else 1
-    cdef double mass, total = 1, running = 1
+    """Filter without logarithms; return the first row that could underflow.
+
+    The recursion carries `masses` that it seldom rescales, so no row waits for the
+    division of the row before.
+    """
+    cdef Py_ssize_t i, j, t = start
+    cdef double total, inverse = 1, density = 1, running = 1
     cdef double least = 1e-200 if c.sums_only else INFINITY
-    cdef Matrix transmat
-    cdef double* earlier
-    cdef double* priors
+    cdef double[8] few
+    cdef double* masses = &few[0] if size <= 4 else c.shares  # these stay in registers
+    cdef double* moved = &few[4] if size <= 4 else c.pairs
+    cdef double* priors = NULL
     cdef double* proba
+    cdef Matrix transmat
+    memcpy(masses, &c.proba[start - 1, 0], size * sizeof(double))
     while t < stop:
-        earlier, proba = &c.proba[t - 1, 0], &c.proba[t, 0]
-        priors = &c.priors[t & mask, 0]
         transmat = matrix(transmat_of(c, t), count, count)
         if size == count:
-            set_product(matrix(priors, 1, size), matrix(earlier, 1, size), transmat)
+            set_product(matrix(moved, 1, size), matrix(masses, 1, size), transmat)
         else:  # all sources of a state are in one regime
             for j in range(size):
-                mass = 0
+                total = 0
                 for i in range(count):
-                    mass += earlier[c.sources[j] + i]
-                priors[j] = mass * transmat.data[move_of(c, c.sources[j], j)]
+                    total += masses[c.sources[j] + i]
+                moved[j] = total * transmat.data[move_of(c, c.sources[j], j)]
         i = 0
         for j in range(size):
-            i += priors[j] > MIN_PRIOR
+            i += moved[j] * inverse > MIN_PRIOR
         if i < size:
             break
-        total = dot(proba, priors, size)
+        proba, priors = &c.proba[t, 0], &c.priors[t if c.smoothing else 0, 0]
+        total = dot(proba, moved, size)
         for j in range(size):
-            proba[j] = proba[j] * priors[j] / total
-        running *= total
+            masses[j], priors[j] = proba[j] * moved[j], moved[j] * inverse
+        density, inverse = total * inverse, 1 / total
+        for j in range(size):
+            proba[j] = masses[j] * inverse
+        if total < MIN_MASS:
+            memcpy(masses, proba, size * sizeof(double))
+            inverse = 1
+        running *= density
         if running < least:
             c.log_likelihoods[t] += log(running)
             running = 1
@@ -397,32 +410,40 @@ cdef inline Py_ssize_t filter_plainly(
     if t > start:  # the last row's logarithms keep what `proba` has lost
         c.log_likelihoods[t - 1] += log(running)
         log_ratios += (t - 1 - start) * size
-        priors = &c.priors[(t - 1) & mask, 0]
         for j in range(size):
-            c.log_proba[j] = log_ratios[j] + log(priors[j] / total)
+            c.log_proba[j] = log_ratios[j] + log(priors[j] / density)
     return t
 
 
-cdef inline void smooth_plainly(
-    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t t
+cdef inline Py_ssize_t smooth_plainly(
+    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t t
 ) noexcept nogil:
+    """Step back from row t, down to `start`; return the first row that has origins."""
     cdef Py_ssize_t i, j, r, group, row
-    cdef double* earlier = &c.proba[t - 1, 0]
-    cdef double[4] few
-    cdef double* ratios = &few[0] if size <= 4 else c.shares  # these stay in registers
-    cdef double* counts = &c.counts[t if c.varies else 0, 0, 0]
-    cdef const double* transmat = transmat_of(c, t)
+    cdef double[4] few, others
+    cdef double* later = &few[0] if size <= 4 else c.shares
+    cdef double* ratios = &others[0] if size <= 4 else c.pairs
+    cdef double* counts
+    cdef const double* transmat
     cdef double filtered
-    for j in range(size):  # states with the same sources come to lie side by side
-        i = j if size == count else c.sources[j] + c.regimes[j]
-        ratios[i] = c.proba[t, j] * (1 / c.priors[t, j])  # need not wait for row t
-    for group in range(size // count):
-        for i in range(group * count, (group + 1) * count):
-            row, filtered = (i if size == count else c.regimes[i]) * count, earlier[i]
-            earlier[i] = min(filtered * dot(transmat + row, ratios, count), c.ceiling)
+    for j in range(size):
+        later[j] = c.proba[t, j]
+    while t >= start and not c.has_origins[t]:
+        transmat, counts = transmat_of(c, t), &c.counts[t if c.varies else 0, 0, 0]
+        for j in range(size):  # states with the same sources come to lie side by side
+            i = j if size == count else c.sources[j] + c.regimes[j]
+            ratios[i] = later[j] * (1 / c.priors[t, j])  # need not wait for row t
+        for i in range(size):
+            row, group = i * count, 0
+            if size > count:
+                row, group = c.regimes[i] * count, i - i % count
+            filtered = c.proba[t - 1, i]
+            later[i] = filtered * dot(transmat + row, ratios + group, count)
+            c.proba[t - 1, i] = min(later[i], c.ceiling)
             for r in range(count if c.sums_only else 0):
-                counts[row + r] += filtered * transmat[row + r] * ratios[r]
-        ratios += count
+                counts[row + r] += filtered * transmat[row + r] * ratios[group + r]
+        t -= 1
+    return t
 
 
 cdef inline void extend_paths(
@@ -432,7 +453,7 @@ cdef inline void extend_paths(
     """Viterbi's steps. `trace` finds the best sources again, on one path only."""
     cdef Py_ssize_t t, i, j
     cdef double[8] few
-    cdef double* best = &few[0] if size <= 4 else c.shares  # these stay in registers
+    cdef double* best = &few[0] if size <= 4 else c.shares
     cdef double* scores = &few[4] if size <= 4 else c.pairs
     cdef const double* moves = log_transmat_of(c, start)
     memcpy(scores, c.log_proba, size * sizeof(double))
@@ -456,42 +477,41 @@ cdef inline void extend_paths(
 
 
 cdef inline void trace(
-    Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
+    Chain c, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     """Follow the best path back from row stop - 1, to the row before `start`."""
-    cdef Py_ssize_t t, i, source, j = c.path[stop - 1]
+    cdef Py_ssize_t t, i, source = 0, j = -1, later = c.path[stop - 1]
     cdef double[4] few
     cdef double* scores = &few[0] if count <= 4 else c.shares
-    cdef const double* moves = log_transmat_of(c, start)
     for t in range(stop - 1, start - 1, -1):
-        if c.varies:
-            moves = log_transmat_of(c, t)
-        source = 0 if size == count else c.sources[j]
+        if later != j or c.varies:  # seldom, so no row waits for the comparisons
+            j, source = later, c.sources[later]
+            for i in range(count):
+                c.pairs[i] = log_transmat_of(c, t)[move_of(c, source + i, j)]
+        for i in range(count):
+            scores[i] = c.priors[t - 1, source + i] + c.pairs[i]
+        later = source + argmax(scores, count)
         if c.has_origins[t]:
-            j = source + argmax(&c.origins[t, j, 0], count)
-        else:
-            for i in range(count):  # in an expanded chain, all sources share the move
-                scores[i] = c.priors[t - 1, source + i]
-                scores[i] += moves[i * count + j] if size == count else 0
-            j = source + argmax(scores, count)
-        c.path[t - 1] = j
+            later = source + argmax(&c.origins[t, j, 0], count)
+        c.path[t - 1] = later
 
 
 cdef inline void sweep(
     Chain c, Py_ssize_t size, Py_ssize_t count, Py_ssize_t start, Py_ssize_t stop,
     bint is_forward,
 ) noexcept nogil:
-    cdef Py_ssize_t t
+    cdef Py_ssize_t t = stop - 1
     if is_forward:
         filter_block(c, size, count, start, stop)
     elif c.viterbi:
-        trace(c, size, count, start, stop)
+        trace(c, count, start, stop)
     else:
-        for t in range(stop - 1, start - 1, -1):
+        while t >= start:
             if c.has_origins[t] or c.beta != 1:
                 c.retreat(t)
+                t -= 1
             else:
-                smooth_plainly(c, size, count, t)
+                t = smooth_plainly(c, size, count, start, t)
 
 
 cdef inlining_void sweep_unrolled(

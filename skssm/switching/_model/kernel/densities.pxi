@@ -159,8 +159,9 @@ cdef class Densities:
         if self.occupancy is None:
             return proba
         cdef double weight = proba * (self.df + n) / (self.df + distance)
-        distance /= self.df
-        self.df_gradient += 0.5 * (weight * distance - proba * log1p(distance))
+        if self.chain.differentiates:
+            distance /= self.df
+            self.df_gradient += 0.5 * (weight * distance - proba * log1p(distance))
         self.weights[t, j] += weight
         self.occupancy[j] += proba
         return weight

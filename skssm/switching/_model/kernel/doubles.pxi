@@ -36,7 +36,7 @@ cdef inline double dot(
 ) noexcept nogil:
     """Four running sums let the additions overlap."""
     cdef Py_ssize_t k = 0
-    cdef floating a = 0, b = 0, c = 0, d = 0
+    cdef floating a = -0.0, b = -0.0, c = -0.0, d = -0.0  # as in `row_times_column`
     while k + 4 <= n:
         a, b = a + x[k] * y[k], b + x[k + 1] * y[k + 1]
         c, d = c + x[k + 2] * y[k + 2], d + x[k + 3] * y[k + 3]

@@ -30,7 +30,7 @@ cdef class Gaps:
     cdef Py_ssize_t* positions
     cdef Py_ssize_t n, count
     cdef Py_ssize_t t, size, n_old, n_later, n_seen  # of the selected window
-    cdef bint is_first, has_later
+    cdef bint is_first
     cdef double work
 
     def __init__(self, Densities law, initial, means, variances, Py_ssize_t n_kept):
@@ -78,7 +78,7 @@ cdef class Gaps:
                     if self.windows.sizes[t] > 0:
                         self.chain.filter_rows(start, t)
                         self.select(t)
-                        observe_unrolled(self, False)
+                        step_unrolled(self, True)
                         start = t + 1
                 self.chain.filter_rows(start, self.chain.ends[sequence])
                 self.chain.end(sequence)
@@ -96,10 +96,8 @@ cdef class Gaps:
                     if self.windows.sizes[t] > 0:
                         self.chain.smooth_rows(t + 1, stop)
                         self.select(t)
-                        if self.chain.differentiates:
-                            self.reverse(t == first)
-                        else:
-                            self.smooth(t == first)
+                        self.n_later *= t + 1 < self.chain.ends[sequence]
+                        step_unrolled(self, False)
                         stop = t
                 self.chain.smooth_rows(first + 1, stop)
 
@@ -120,7 +118,6 @@ cdef class Gaps:
             self.n_old += self.positions[k] < width - self.n
             self.n_later += self.positions[k] >= self.windows.n_inputs + self.n
         self.n_seen = self.n - self.size + self.n_old
-        self.has_later = self.n_later and t + 1 < self.chain.ends[self.windows.sequence]
         cdef double size = self.size
         size *= self.n * size + size * size
         return poll(&self.work, self.chain.size * self.count * (50 + size))
@@ -128,8 +125,9 @@ cdef class Gaps:
     cdef inline Py_ssize_t channel(self, Py_ssize_t entry) noexcept nogil:
         return (self.positions[entry] - self.windows.n_inputs) % self.n
 
-    cdef inline Gaussian stored(self, Py_ssize_t t, Py_ssize_t j) noexcept nogil:
-        cdef Py_ssize_t size = self.windows.sizes[t]
+    cdef inline Gaussian stored(
+        self, Py_ssize_t t, Py_ssize_t j, Py_ssize_t size
+    ) noexcept nogil:
         return gaussian(self.states + self.starts[t] + j * size * (size + 1), size)
 
     cdef void load_lags(self, Gaussian out, Py_ssize_t i) noexcept nogil:
@@ -137,8 +135,8 @@ cdef class Gaps:
         cdef Py_ssize_t a, old = self.n_old
         cdef Gaussian law
         if not self.is_first:
-            law = self.stored(self.t - 1, i)
-            copy(out, marginal(law, law.mean.columns - old, old))
+            a = self.windows.sizes[self.t - 1]
+            copy(out, marginal(self.stored(self.t - 1, i, a), a - old, old))
         elif self.initial is not None:
             a = self.windows.sequence % self.initial.shape[0]  # one may serve them all
             law = gaussian(&self.initial[a, i, 0, 0], self.initial.shape[3])
@@ -160,7 +158,7 @@ cdef class Gaps:
             add_identity(root.covariance, size)
             if self.n_old:
                 self.load_lags(marginal(root, 0, self.n_old), i)
-                cholesky(marginal(root, 0, self.n_old).covariance)
+                cholesky(root.covariance)
 
     cdef inline void load_state(self, Py_ssize_t size, Py_ssize_t j) noexcept nogil:
         """Gather the residual's slopes S in the gaps, itself, S S' and S residual."""
@@ -183,13 +181,13 @@ cdef class Gaps:
     cdef inline double set_residual(self, Matrix entries) noexcept nogil:
         """Set `residual` for these values of the gaps; return its squared length."""
         cdef Py_ssize_t a, k, n = self.n
-        cdef double total
+        cdef double total, distance = 0
         for k in range(n):
             total = self.slopes[entries.columns * n + k]
             for a in range(entries.columns):
                 total += entries.data[a] * self.slopes[a * n + k]
-            self.residual[k] = total
-        return squared_norm(self.residual, n)
+            self.residual[k], distance = total, distance + total * total
+        return distance
 
     cdef inline double observe(
         self, Py_ssize_t size, Py_ssize_t pair, Py_ssize_t source
@@ -214,7 +212,7 @@ cdef class Gaps:
         add_product(half.mean, 1, root.mean, half.covariance)
         # Below the factor come the new root and, in the last row, the whitened step.
         assign(half.covariance, root.covariance)
-        cholesky(rows_of(fit.covariance, 0, 2 * size + 1))
+        definite_cholesky(rows_of(fit.covariance, 0, 2 * size + 1))
         product(out.covariance, 1, half.covariance, transposed(half.covariance), LOWER)
         mirror(out.covariance)
         assign(out.mean, root.mean)
@@ -226,8 +224,23 @@ cdef class Gaps:
         cdef double peak = self.law.peaks[self.n_seen] - log_diagonal(fit.covariance, 0)
         return peak - self.law.penalty(self.distances[pair], self.n_seen) / 2
 
+    cdef inline void step(self, Py_ssize_t size, bint is_forward) noexcept nogil:
+        """Take the selected window, which has `size` gaps, forward or back."""
+        cdef bint is_start = self.t == self.chain.firsts[self.windows.sequence]
+        if not is_forward:
+            if not self.chain.differentiates:
+                self.chain.retreat(self.t, is_start)
+            self.choose_pairs()
+        self.observe_pairs(size, not is_forward)
+        if is_forward:
+            self.filter(size)
+        elif self.chain.differentiates:
+            self.reverse(size, is_start)
+        else:
+            self.smooth(size)
+
     cdef inline void observe_pairs(self, Py_ssize_t size, bint skips) noexcept nogil:
-        """`observe` all pairs and `filter`; or only observe the nonzero `pairs`."""
+        """`observe` for each state and source, unless skipped for a zero in `pairs`."""
         cdef Py_ssize_t i, j, pair, source, count = self.count
         # One source stands for all if the lags are known, or in a chain's first row.
         cdef bint is_loaded, is_fresh = self.chain.is_fresh(self.t)
@@ -252,15 +265,12 @@ cdef class Gaps:
                 if not skips:
                     self.pairs[pair] = density + self.chain.proba[self.t, j]
                 is_loaded = True
-        if not skips:
-            self.filter(size)
 
     cdef inline void collapse_state(self, Py_ssize_t size, Py_ssize_t j) noexcept nogil:
         """Store the mixture of state j's `parts`, with the weights in `pairs`."""
         collapse(
-            gaussian(self.stored(self.t, j).covariance.data, size),
-            held(self.parts, j * self.count, size), self.parts.columns,
-            matrix(self.pairs + j * self.count, 1, self.count),
+            self.stored(self.t, j, size), held(self.parts, j * self.count, size),
+            self.parts.columns, matrix(self.pairs + j * self.count, 1, self.count),
         )
 
     cdef inline void filter(self, Py_ssize_t size) noexcept nogil:
@@ -274,13 +284,11 @@ cdef class Gaps:
                     self.distances[j], self.n_seen
                 )
 
-    cdef void observe_again(self, double cutoff, bint is_adjoint) noexcept nogil:
-        """Recompute the parts that matter by more than `cutoff`.
-
-        `pairs` gets their shares of their states, and zero for the others.
-        """
-        cdef Py_ssize_t i, j, later = is_adjoint * self.has_later * self.n_later
-        cdef double origin, weight
+    cdef void choose_pairs(self) noexcept nogil:
+        """Give `pairs` their shares of their states, or zero if they cannot matter."""
+        cdef Py_ssize_t i, j, later = self.chain.differentiates * self.n_later
+        # Tempering can raise a negligible probability.
+        cdef double origin, weight, cutoff = NEGLIGIBLE if self.chain.beta == 1 else 0
         for j in range(self.chain.size):
             weight = fabs(self.chain.proba[self.t, j])
             for i in range(later * (later + 1)):
@@ -288,30 +296,26 @@ cdef class Gaps:
             for i in range(self.count):
                 origin = self.chain.origins[self.t, j, i]
                 self.pairs[j * self.count + i] = origin * (origin * weight > cutoff)
-        observe_unrolled(self, True)
 
-    cdef void smooth(self, bint is_start) noexcept nogil:
-        """Smooth the selected window, and pass its old entries on in `messages`."""
+    cdef inline void smooth(self, Py_ssize_t size) noexcept nogil:
+        """Smooth the window, and pass its old entries on in `messages`."""
         cdef Py_ssize_t i, j, count = self.count
-        self.chain.retreat(self.t, is_start)
-        # Tempering can raise a negligible probability.
-        self.observe_again(NEGLIGIBLE if self.chain.beta == 1 else 0, False)
         for j in range(self.chain.size):
-            self.smooth_state(j)
+            self.smooth_state(size, j)
         for i in range(0 if self.is_first else self.chain.size):
             collapse(  # state i's successors lie evenly from part i on
-                held(self.messages, i, self.n_old), held(self.parts, i, self.size),
+                held(self.messages, i, self.n_old), held(self.parts, i, size),
                 self.chain.size * self.parts.columns,
                 matrix(self.chain.shares + i * count, 1, count),
             )
 
-    cdef void smooth_state(self, Py_ssize_t j) noexcept nogil:
+    cdef inline void smooth_state(self, Py_ssize_t size, Py_ssize_t j) noexcept nogil:
         cdef Py_ssize_t pair, first = j * self.count, later = self.n_later
-        cdef Gaussian part, state = self.stored(self.t, j)
-        cdef Gaussian filtered = held(self.scratch, 0, self.size)
+        cdef Gaussian part, state = self.stored(self.t, j, size)
+        cdef Gaussian filtered = held(self.scratch, 0, size)
         cdef double weight = 0, total = 0, proba = self.chain.proba[self.t, j]
         for pair in range(first, first + self.count):
-            part = held(self.parts, pair, self.size)
+            part = held(self.parts, pair, size)
             if self.pairs[pair] == 0:
                 copy(part, state)
                 continue
@@ -319,22 +323,24 @@ cdef class Gaps:
             weight += self.law.weigh(
                 self.t, j, self.pairs[pair] * proba, self.distances[pair], self.n_seen
             )
-            if self.has_later:
+            if later == size and not widened(held(self.messages, j, size), part, 1):
+                copy(part, held(self.messages, j, size))  # the gain is the identity
+            elif later:
                 copy(filtered, part)
                 revise(
-                    part, filtered, marginal(filtered, self.size - later, later),
-                    rows_of(filtered.covariance, self.size - later, later),
+                    part, filtered, marginal(filtered, size - later, later),
+                    rows_of(filtered.covariance, size - later, later),
                     held(self.messages, j, later), self.chain.damping,
                     at(self.scratch, 1, 0),
                 )
         if total > 0:
             for pair in range(first, first + self.count):
                 self.pairs[pair] /= total
-            self.collapse_state(self.size, j)
+            self.collapse_state(size, j)
             if self.chain.sums_only:
                 self.correct(j, state, proba, weight)
 
-    cdef void correct(
+    cdef inline void correct(
         self, Py_ssize_t j, Gaussian gaps, double mass, double weight,
         const double* shift=NULL,
     ) noexcept nogil:
@@ -347,40 +353,37 @@ cdef class Gaps:
         cdef const double* mean = gaps.mean.data
         cdef double* row
         cdef double first
-        for a in range(self.size):
+        for a in range(gaps.mean.columns):
             row = &self.corrections[j, self.positions[a], 0]
             first = weight * mean[a] + (shift[a] if shift else 0)
             for b in range(self.windows.width):
                 row[b] += first * self.window.data[b]
             first -= weight / 2 * mean[a]
-            for b in range(self.size):
+            for b in range(gaps.mean.columns):
                 row[self.positions[b]] += (
                     first * mean[b] + mass / 2 * at(gaps.covariance, a, b)[0]
                 )
 
-    cdef void reverse(self, bint is_start) noexcept nogil:
+    cdef inline void reverse(self, Py_ssize_t size, bint is_start) noexcept nogil:
         """The adjoint of `filter`.
 
         `messages` holds the derivatives by each state's later entries on entry, and by
         the old entries on return, laid out as Gaussians.
         """
-        cdef Py_ssize_t j, pair, count = self.count, size = self.size, loaded = -1
-        cdef Gaussian part, total
+        cdef Py_ssize_t j, pair, count = self.count, later = self.n_later, loaded = -1
+        cdef Gaussian part, total, state
         cdef Matrix deviation = held(self.scratch, 3, size).mean
         cdef double* by_weight = self.distances + self.chain.size * count
-        self.observe_again(NEGLIGIBLE, True)
         for j in range(self.chain.size):
             # The roots have served, and give way to the derivatives by each state.
-            total = held(self.roots, j, size)
+            total, state = held(self.roots, j, size), self.stored(self.t, j, size)
             clear(rows_of(total.covariance, 0, size + 1))
-            if self.has_later:
-                part = held(self.messages, j, self.n_later)
-                copy(marginal(total, size - self.n_later, self.n_later), part)
+            copy(marginal(total, size - later, later), held(self.messages, j, later))
             clear(matrix(at(self.messages, j, 0), self.n_old + 1, self.n_old))
             for pair in range(j * count, (j + 1) * count):
                 by_weight[pair], part = 0, held(self.parts, pair, size)
                 if self.pairs[pair] != 0:
-                    set_difference(deviation, part.mean, self.stored(self.t, j).mean)
+                    set_difference(deviation, part.mean, state.mean)
                     by_weight[pair] = by_weight_of(total, deviation, part.covariance)
         self.chain.retreat(self.t, is_start, by_weight)
         for pair in range(self.chain.size * count):
@@ -388,9 +391,11 @@ cdef class Gaps:
                 if pair // count != loaded:
                     loaded = pair // count
                     self.load_state(size, loaded)
-                self.reverse_pair(loaded, pair - loaded * count)
+                self.reverse_pair(size, loaded, pair - loaded * count)
 
-    cdef void reverse_pair(self, Py_ssize_t j, Py_ssize_t i) noexcept nogil:
+    cdef inline void reverse_pair(
+        self, Py_ssize_t size, Py_ssize_t j, Py_ssize_t i
+    ) noexcept nogil:
         """The adjoint of `observe`, whose result N(m, V) has the derivatives a and B.
 
         With g the derivative by the log density, the parameters get their gradient
@@ -399,7 +404,7 @@ cdef class Gaps:
         lags' mean gets g h + G a, and their covariance G B G' plus half of
         G a h' + h a' G' + g (h h' - G H). Student's t reweights the terms in h and m.
         """
-        cdef Py_ssize_t size = self.size, old = self.n_old, pair = j * self.count + i
+        cdef Py_ssize_t old = self.n_old, pair = j * self.count + i
         cdef Py_ssize_t source = self.chain.sources[j] + i
         cdef Gaussian part = held(self.parts, pair, size)
         cdef Gaussian total = held(self.roots, j, size)
@@ -409,7 +414,7 @@ cdef class Gaps:
         cdef double origin = self.pairs[pair]
         cdef double g = self.chain.pairs[source * self.count + self.chain.regimes[j]]
         weight = self.law.weigh(self.t, j, g, self.distances[pair], self.n_seen)
-        set_difference(one.mean, part.mean, self.stored(self.t, j).mean)
+        set_difference(one.mean, part.mean, self.stored(self.t, j, size).mean)
         assign(a, total.mean)
         add_product(a, 2, one.mean, total.covariance)  # a and B still lack `origin`
         product(half, 2 * origin, total.covariance, part.covariance, 0)
@@ -443,14 +448,14 @@ cdef class Gaps:
 
     def last_states(self, double[:, :, :, ::1] out):
         """Write each sequence's Gaussians over the gaps in its last `order` rows."""
-        cdef Py_ssize_t sequence, j, later
+        cdef Py_ssize_t sequence, j, size, later
         for sequence in range(out.shape[0]):
             self.select(self.chain.ends[sequence] - 1)
-            later = self.n_later
+            size, later = self.size, self.n_later
             for j in range(self.chain.size if later else 0):
                 copy(
                     marginal(gaussian(&out[sequence, j, 0, 0], out.shape[3]), 0, later),
-                    marginal(self.stored(self.t, j), self.size - later, later),
+                    marginal(self.stored(self.t, j, size), size - later, later),
                 )
 
     def fill(
@@ -463,7 +468,7 @@ cdef class Gaps:
         ``[k, m]``; `covariances` may be None. Only the first window after it knows a
         row that is conditioned on, and only once smoothed. Other cells are left alone.
         """
-        cdef Py_ssize_t k, m, i, j, a, b, home, start, entry, size
+        cdef Py_ssize_t k, m, i, j, a, b, home, start, entry, size, step
         cdef Gaussian mixed, part
         cdef double excess
         with nogil:
@@ -475,22 +480,20 @@ cdef class Gaps:
                     continue
                 self.select(home)
                 start = self.windows.width - (home - rows[k] + 1) * self.n
-                entry = size = 0
+                entry, size, step = 0, 0, self.size * (self.size + 1)
                 for a in range(self.size):
                     entry += self.positions[a] < start
                     size += start <= self.positions[a] < start + self.n
                 for m in range(weights.shape[1] if size else 0):
                     mixed = held(self.scratch, 0, size)
-                    collapse(
-                        mixed, marginal(self.stored(home, 0), entry, size),
-                        self.size * (self.size + 1),
-                        matrix(&weights[k, m, 0], 1, self.chain.size),
-                    )
+                    part = marginal(self.stored(home, 0, self.size), entry, size)
+                    shares = matrix(&weights[k, m, 0], 1, self.chain.size)
+                    collapse(mixed, part, step, shares)
                     for j in range(self.chain.size if self.law.is_heavy else 0):
                         if weights[k, m, j] != 0:
                             excess = weights[k, m, j] * (self.inflations[home, j] - 1)
-                            part = marginal(self.stored(home, j), entry, size)
                             add(mixed.covariance, excess, part.covariance)
+                        part.covariance.data += step
                     for a in range(size):
                         j = self.positions[entry + a] - start
                         means[k, m, j] = mixed.mean.data[a]
@@ -540,20 +543,33 @@ cdef inline Gaussian held(Matrix stack, Py_ssize_t k, Py_ssize_t size) noexcept 
 
 cdef enum:
     SMALL = 6  # up to this many gaps reach the compiler as a constant
+    LARGE = 24  # more repay the cost of calling LAPACK
 
 
-cdef inlining_void observe_unrolled(Gaps gaps, bint skips) noexcept nogil:
+cdef inline void definite_cholesky(Matrix a) noexcept nogil:
+    """`cholesky` of a definite matrix, which may leave the upper triangle as it is."""
+    cdef blas_int n = <int> a.columns, below = <int> a.rows - n, failed = 0
+    cdef double one = 1
+    if a.columns <= LARGE:
+        cholesky(a)
+        return
+    dpotrf("U", &n, a.data, &n, &failed)  # LAPACK reads by columns
+    dtrsm("L", "U", "T", "N", &n, &below, &one, a.data, &n, at(a, n, 0), &n)
+    a.data[0] *= not failed
+
+
+cdef inlining_void step_unrolled(Gaps gaps, bint is_forward) noexcept nogil:
     if gaps.size == 1:
-        gaps.observe_pairs(1, skips)
+        gaps.step(1, is_forward)
     elif gaps.size == 2:
-        gaps.observe_pairs(2, skips)
+        gaps.step(2, is_forward)
     elif gaps.size == 3:
-        gaps.observe_pairs(3, skips)
+        gaps.step(3, is_forward)
     elif gaps.size == 4:
-        gaps.observe_pairs(4, skips)
+        gaps.step(4, is_forward)
     elif gaps.size == 5:
-        gaps.observe_pairs(5, skips)
+        gaps.step(5, is_forward)
     elif gaps.size == SMALL:
-        gaps.observe_pairs(SMALL, skips)
+        gaps.step(SMALL, is_forward)
     else:
-        gaps.observe_pairs(gaps.size, skips)
+        gaps.step(gaps.size, is_forward)

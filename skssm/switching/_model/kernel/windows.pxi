@@ -143,10 +143,12 @@ cdef class Windows:
 
 cdef inline void copy_long_side(Matrix out, Matrix a) noexcept nogil:
     """`assign`, by columns if the rows are too short to be worth a loop each."""
+    cdef Py_ssize_t t
     if a.columns < 8:
         assign(transposed(out), transposed(a))
     else:
-        assign(out, a)
+        for t in range(a.rows):
+            memcpy(at(out, t, 0), at(a, t, 0), a.columns * sizeof(double))
 
 
 cdef void add_few_products(
