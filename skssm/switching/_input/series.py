@@ -137,13 +137,10 @@ class Series:
         origins = np.repeat(np.arange(len(rows)), copies)
         skipped = positions_within(copies) < copies[origins] - 1
         starts = np.union1d(firsts, np.flatnonzero(is_break))
-        rows = Rows(
-            np.where(skipped[:, None], np.nan, rows.values[origins]),
-            starts_of(np.add.reduceat(copies, starts)),
-            None if rows.known is None else np.where(skipped, -1, rows.known[origins]),
-            rows.inputs[origins],
-            rows.covariates[origins],
-        )
+        rows = rows.take(origins, starts_of(np.add.reduceat(copies, starts)))
+        rows.values[skipped] = np.nan
+        if rows.known is not None:
+            rows.known[skipped] = -1
         return replace(
             series,
             rows=rows,

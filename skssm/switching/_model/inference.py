@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,15 +43,10 @@ class Smoother(NamedTuple):
 
 
 def _filter(
-    rows: Rows,
-    parameters: Parameters,
-    task: str,
-    n_kept: int,
-    carry: Carry | None = None,
-    smoother: tuple[bool, float] = (True, 1.0),
+    rows: Rows, parameters: Parameters, carry: Carry | None, n_kept: int, *mode: Any
 ) -> Inference:
     with np.errstate(all="ignore"):  # callers check the likelihood
-        chain = transitions.make_chain(rows, parameters, carry, (task, *smoother))
+        chain = transitions.make_chain(rows, parameters, carry, mode)
         return _FILTERS[type(parameters.kind)](rows, parameters, chain, n_kept, carry)
 
 
@@ -70,10 +65,10 @@ def infer(
     `sums_only`, which spoils single rows' likelihoods.
     """
     if smoother is None:
-        return _filter(rows, parameters, "filter", n_kept or 0, carry)
+        return _filter(rows, parameters, carry, n_kept or 0, "filter")
     task = "expect" if sums_only else "smooth"
     n_kept = len(rows) if sums_only or n_kept != 0 else 0
-    inference = _filter(rows, parameters, task, n_kept, carry, smoother)
+    inference = _filter(rows, parameters, carry, n_kept, task, *smoother)
     if n_kept:
         inference.smooth()
     else:
@@ -83,7 +78,7 @@ def infer(
 
 def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference:
     """Filter along the best path into each state, for `Inference.path`."""
-    return _filter(rows, parameters, "decode", 0, carry)
+    return _filter(rows, parameters, carry, 0, "decode")
 
 
 def expect(
@@ -101,7 +96,7 @@ def differentiate(
 
     For `diagonal` noise, those by its covariances may be wrong.
     """
-    inference = _filter(rows, parameters, "differentiate", len(rows))
+    inference = _filter(rows, parameters, None, len(rows), "differentiate")
     with np.errstate(all="ignore"):
         partials, chain = inference.gradient(diagonal), inference.chain
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()

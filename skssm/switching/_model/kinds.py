@@ -1,9 +1,6 @@
 """The kinds of switching model. Other code asks a kind, and never tests its name."""
 
-from numpy.typing import NDArray
-
-from skssm.switching._model.parameters import ModelKind, Parameters
-from skssm.switching._model.stationary import stationary_means
+from skssm.switching._model.parameters import ModelKind
 
 
 class Var(ModelKind):
@@ -12,11 +9,6 @@ class Var(ModelKind):
     name = "var"
     noise_name = "state_covariances"
     intercepts_depend_on_lags = True
-
-    def regime_means(self, parameters: Parameters) -> NDArray:
-        if not self.intercepts_depend_on_lags:
-            return super().regime_means(parameters)
-        return stationary_means(parameters.ar_coefs, parameters.intercepts)
 
 
 class Poisson(Var):

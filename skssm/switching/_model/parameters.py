@@ -9,6 +9,8 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm.switching._model.stationary import stationary_means
+
 # Both were chosen on 32 labelled recordings. A cooler chain follows the phases of a
 # movement, and a hotter one cannot tell regimes apart that differ only a little.
 _TEMPERATURE_FACTOR = 0.3
@@ -37,6 +39,8 @@ class ModelKind:
 
     def regime_means(self, parameters: Parameters) -> NDArray:
         """The channels' means if a regime lasted for ever, with zero inputs."""
+        if self.intercepts_depend_on_lags:
+            return stationary_means(parameters.ar_coefs, parameters.intercepts)
         return parameters.intercepts.copy()
 
 

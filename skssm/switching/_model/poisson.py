@@ -29,11 +29,8 @@ class PoissonInference(VarInference):
         self._set_densities(self.rows.zero_filled, self.rows.log_factorials)
 
     def _set_densities(self, counts: NDArray, log_factorials: NDArray) -> None:
-        rows, rates, log_densities = (
-            self.rows,
-            self._rates,
-            np.asarray(self.chain.proba),
-        )
+        rows, rates = self.rows, self._rates
+        log_densities = np.asarray(self.chain.proba)
         np.matmul(counts, np.log(rates).T, out=log_densities)
         log_densities -= log_factorials[:, None]
         if rows.missing.size:

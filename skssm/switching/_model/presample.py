@@ -60,11 +60,8 @@ def starts_look_stationary(rows: Rows, parameters: Parameters) -> bool:
     order = parameters.sizes.n_conditioned
     if not order:
         return True
-    head = rows.positions < order
     bounds = starts_of(np.minimum(np.diff(rows.bounds), order))
-    rows = Rows(
-        rows.values[head], bounds, None, rows.inputs[head], rows.covariates[head]
-    )
+    rows = replace(rows.take(rows.positions < order, bounds), known=None)
     stationary, flat = (
         np.sum(infer(rows, parameters, None, carry=carry).chain.log_likelihoods)
         for carry in (presample(parameters, True), presample(parameters, False))

@@ -109,13 +109,18 @@ class Rows:
             others = np.arange(size)[:, None] * n_regimes // size != self.known
             log_densities.T[others & (self.known >= 0)] = -np.inf
 
+    def take(self, rows: NDArray | slice, bounds: NDArray | None = None) -> Self:
+        """Some of the rows, as the sequences of `bounds` or else as a single one."""
+        values, known = self.values[rows], self.known
+        bounds = np.array([0, len(values)], np.intp) if bounds is None else bounds
+        arrays = values, bounds, None if known is None else known[rows]
+        inputs = self.inputs[rows], self.covariates[rows]
+        return type(self)(*arrays, *inputs, self.was_float32)
+
     def part(self, first: int, end: int) -> Self:
         """The sequences from `first` up to `end`."""
-        rows = slice(self.bounds[first], self.bounds[end])
-        known = None if self.known is None else self.known[rows]
-        bounds = self.bounds[first : end + 1] - self.bounds[first]
-        arrays = self.values[rows], bounds, known, self.inputs[rows]
-        return type(self)(*arrays, self.covariates[rows], self.was_float32)
+        bounds = self.bounds[first : end + 1]
+        return self.take(slice(bounds[0], bounds[-1]), bounds - bounds[0])
 
     def split(self, count: int) -> list[tuple[int, int]]:
         """At most `count` runs of whole sequences, with about as many rows each."""

@@ -1,6 +1,5 @@
 """The Markov chain of the regimes, whose moves are constant or a multinomial logit."""
 
-from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -176,12 +175,9 @@ def _expanded(starts: NDArray, transmats: NDArray | None, order: int) -> NDArray
 
 
 def make_chain(
-    rows: Rows,
-    parameters: Parameters,
-    carry: Carry | None,
-    mode: tuple[str, bool, float],
+    rows: Rows, parameters: Parameters, carry: Carry | None, mode: tuple
 ) -> Chain:
-    """The chain of the rows. `mode` has its task, `lookahead` and `beta`."""
+    """The chain of the rows. `mode` has the last arguments of `Chain`, from `task`."""
     sizes = parameters.sizes
     transmats = matrices(parameters, rows.covariates)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]
@@ -199,9 +195,8 @@ def make_chain(
             starts = _expanded(starts, own if is_mixed else None, sizes.order)
         log_starts, continues = np.log(starts), False
     log_starts = for_each(log_starts, len(ends))
-    return Chain(
-        firsts, ends, log_starts, transmats, continues, sizes.temperature, *mode
-    )
+    temperature = sizes.temperature
+    return Chain(firsts, ends, log_starts, transmats, continues, temperature, *mode)
 
 
 def by_regime(proba: NDArray, n_regimes: int) -> NDArray:
@@ -245,12 +240,6 @@ def stationary_gradient(transmat: NDArray, start_counts: NDArray) -> NDArray:
     return _stationary_gradients(transmat[None], start_counts[None])[0]
 
 
-@lru_cache(maxsize=1)
-def _same_origin(size: int) -> NDArray:
-    """Mark the pairs of moves, in a flat matrix, that leave the same regime."""
-    return np.kron(np.eye(size), np.ones((size, size)))
-
-
 def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDArray]:
     """The derivatives by the slopes and by the logarithms of the probabilities.
 
@@ -276,9 +265,8 @@ def gradient(chain: Chain, rows: Rows, parameters: Parameters) -> dict[str, NDAr
         through_starts = _stationary_gradients(transmats[firsts], starts)
         counts[firsts] += through_starts.reshape(len(firsts), -1)
         entries = 0 * entries
-    expected = counts @ _same_origin(size)
-    expected *= transmats.reshape(counts.shape)
-    counts -= expected
+    departures = counts.reshape(-1, size) @ np.ones((size, size))
+    counts -= departures.reshape(counts.shape) * transmats.reshape(counts.shape)
     return partials | {
         "transmat": (ones @ counts).reshape(size, size),
         "startprob": entries,

@@ -127,9 +127,8 @@ class VarInference:
         if not is_wide or rows.missing.size or self.chain.differentiates:
             return None
         means, covariances = parameters.initial_means, parameters.initial_covariances
-        squares = np.tile(
-            np.mean(means**2 + diagonals(covariances), 0), self._order + 1
-        )
+        squares = np.mean(means**2 + diagonals(covariances), axis=0)
+        squares = np.tile(squares, self._order + 1)
         terms = np.square(self._whiteners[:, :, -len(squares) :]) @ squares
         is_resolved = terms.max() < _MAX_FLOAT32_TERMS**2
         return self._whiteners.astype(np.float32) if is_resolved else None
@@ -245,10 +244,8 @@ class VarInference:
         return means[:, 0], covariances[:, 0]
 
     def _given_regimes(self, rows: NDArray) -> tuple[NDArray, NDArray]:
-        proba, n_regimes = (
-            self._state_proba()[rows, None],
-            len(self.parameters.transmat),
-        )
+        n_regimes = len(self.parameters.transmat)
+        proba = self._state_proba()[rows, None]
         is_member = np.eye(n_regimes).repeat(proba.shape[2] // n_regimes, axis=1)
         weights = is_member * (proba + 1e-300)
         return self._row_moments(rows, weights / weights.sum(axis=2, keepdims=True))
@@ -270,16 +267,10 @@ class VarInference:
         variances = np.broadcast_to(diagonals(noises), means.shape)
         if not self._gaps:
             return Predictions(weights, means, variances, noise, 0.0)
-        means, variances = (
-            x[:, :, None].repeat(priors.shape[2], axis=2) for x in (means, variances)
-        )
-        spread = self._gaps.predict(self._coefs, priors, means, variances)
-        means, variances = (
-            x.reshape(len(x), -1, x.shape[3]) for x in (means, variances)
-        )
-        return Predictions(
-            priors.reshape(len(priors), -1), means, variances, noise, spread
-        )
+        means, variances = (x.repeat(priors.shape[2], 1) for x in (means, variances))
+        weights = priors.reshape(len(priors), -1)
+        spread = self._gaps.predict(self._coefs, weights, means, variances)
+        return Predictions(weights, means, variances, noise, spread)
 
     def _moments(self, diagonal: bool) -> tuple[NDArray, NDArray]:
         """Each state's weighted sum of window window', and of its probabilities."""

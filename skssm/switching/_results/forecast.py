@@ -187,7 +187,7 @@ def forecast(passes: Passes, steps: int, future: Any) -> Forecast:
     past, empty = rows, []
     if np.isnan(rows.values[-1]).all():
         end = max(len(np.trim_zeros(rows.scored(0), "b")), min(order + 1, len(rows)))
-        past, empty = _cut(rows, slice(end)), [_cut(rows, slice(end, None))]
+        past, empty = rows.take(slice(end)), [rows.take(slice(end, None))]
     inference = infer(past, parameters, None, carry=carry)
     terms = np.asarray(inference.chain.log_likelihoods)
     series.check_finite(terms, series.rows.bounds[last])
@@ -253,9 +253,3 @@ def joined(*parts: Rows) -> Rows:
         for name in ("values", "inputs", "covariates")
     )
     return Rows(values, np.array([0, len(values)], np.intp), None, inputs, covariates)
-
-
-def _cut(rows: Rows, part: slice) -> Rows:
-    values = rows.values[part]
-    bounds = np.array([0, len(values)], np.intp)
-    return Rows(values, bounds, None, rows.inputs[part], rows.covariates[part])

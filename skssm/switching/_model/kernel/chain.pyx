@@ -127,7 +127,7 @@ cdef class Chain:
 
     def __init__(
         self, firsts, ends, log_starts, transmats, bint continues, double temperature,
-        str task, bint lookahead, double beta,
+        str task, bint lookahead=True, double beta=1,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
         self.transmats, self.varies = transmats, len(transmats) > 1
@@ -583,8 +583,7 @@ def stationary_distributions(transmats):
 
 
 def walk_chain(
-    const double[:, :, ::1] transmats,
-    const double[::1] startprob,
+    const double[:, :, ::1] transmats, const double[::1] startprob,
     const double[::1] uniforms,
 ):
     """Draw a regime for each uniform number."""

@@ -284,7 +284,8 @@ cdef class Channels:
             at(covariance, a, a)[0] = terms.rows
             own = transposed(columns_of(self.centre, self.missing[a], 1))
             add_product(rows_of(self.lost, a, 1), -1, own, inputs)
-        solve(self.factor, covariance)
+        solve_lower(self.factor, covariance)
+        solve_upper(self.factor, covariance)
         set_product(means, self.effects, transposed(terms))
         add_product(covariance, -1, means, transposed(means))
         add(means, -1, self.lost)

@@ -5,26 +5,8 @@ from cython cimport floating
 from libc.math cimport sqrt
 from scipy.linalg.cython_blas cimport dgemm, dgemv
 
-ctypedef double real
-
 cdef enum:
     BLAS_FROM = 100  # multiplications that repay the cost of calling BLAS
-
-
-cdef inline real splat(double value) noexcept nogil:
-    return value
-
-
-cdef inline double lane_sum(real x) noexcept nogil:
-    return x
-
-
-cdef inline real where_above(real a, real b, real x) noexcept nogil:
-    return x if a > b else 0
-
-
-cdef inline real square_root(real x) noexcept nogil:
-    return sqrt(x)
 
 
 include "views.pxi"

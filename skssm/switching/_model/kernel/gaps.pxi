@@ -21,8 +21,8 @@ cdef class Gaps:
     cdef Py_ssize_t[::1] starts  # of each row's Gaussians in `states`
     cdef list memory
     cdef Matrix messages, roots, parts, scratch  # each of their rows holds a Gaussian
-    cdef double* states
     cdef Matrix window, residuals  # both with zeros in the gaps
+    cdef double* states
     cdef double* slopes
     cdef double* residual
     cdef double* pairs
@@ -109,7 +109,7 @@ cdef class Gaps:
             self.size = self.n_old = self.n_later = 0
             return 0
         self.windows.load(t, self.window)
-        for k in range(width):  # gaps fall at random, so a branch would be slow
+        for k in range(self.windows.n_inputs, width):  # gaps are random, a branch slow
             self.positions[count] = k
             count += isnan(self.window.data[k]) != 0
         self.size, self.n_old, self.n_later = count, 0, 0
@@ -122,9 +122,6 @@ cdef class Gaps:
         size *= self.n * size + size * size
         return poll(&self.work, self.chain.size * self.count * (50 + size))
 
-    cdef inline Py_ssize_t channel(self, Py_ssize_t entry) noexcept nogil:
-        return (self.positions[entry] - self.windows.n_inputs) % self.n
-
     cdef inline Gaussian stored(
         self, Py_ssize_t t, Py_ssize_t j, Py_ssize_t size
     ) noexcept nogil:
@@ -132,7 +129,7 @@ cdef class Gaps:
 
     cdef void load_lags(self, Gaussian out, Py_ssize_t i) noexcept nogil:
         """The filtered law of the old entries, after state i."""
-        cdef Py_ssize_t a, old = self.n_old
+        cdef Py_ssize_t a, channel, old = self.n_old
         cdef Gaussian law
         if not self.is_first:
             a = self.windows.sizes[self.t - 1]
@@ -145,8 +142,9 @@ cdef class Gaps:
             clear(out.covariance)
             i = self.chain.regimes[i]
             for a in range(old):
-                out.mean.data[a] = self.means[i, self.channel(a)]
-                at(out.covariance, a, a)[0] = self.variances[i, self.channel(a)]
+                channel = (self.positions[a] - self.windows.n_inputs) % self.n
+                out.mean.data[a] = self.means[i, channel]
+                at(out.covariance, a, a)[0] = self.variances[i, channel]
 
     cdef inline void load_roots(self, Py_ssize_t size) noexcept nogil:
         """Write the entries as mean + root z: z is standard if old, and free if new."""
@@ -502,15 +500,15 @@ cdef class Gaps:
                             covariances[k, m, j, i] = at(mixed.covariance, a, b)[0]
 
     def predict(
-        self, const double[:, :, ::1] coefs, const double[:, :, ::1] priors,
-        double[:, :, :, ::1] means, double[:, :, :, ::1] variances,
+        self, const double[:, :, ::1] coefs, const double[:, ::1] priors,
+        double[:, :, ::1] means, double[:, :, ::1] variances,
     ):
         """Add the missing lags' part to the predictions ``coefs[j] @ window``.
 
-        `priors`, `means` and `variances` are indexed by row, state and source. Returns
-        that part's covariances, summed over the last two.
+        `priors`, `means` and `variances` are indexed by row and pair. Returns that
+        part's covariances, summed over the pairs.
         """
-        cdef Py_ssize_t t, i, j, a, k, n = self.n
+        cdef Py_ssize_t t, i, j, a, k, pair, n = self.n
         cdef Gaussian lags
         cdef Matrix slopes, half, spread
         cdef double[:, :, ::1] covariances = np.zeros((self.windows.n_rows, n, n))
@@ -525,12 +523,13 @@ cdef class Gaps:
                     for a in range(self.n_old):
                         at(slopes, a, k)[0] = coefs[j, k, self.positions[a]]
                 for i in range(self.count):
+                    pair = j * self.count + i
                     self.load_lags(lags, self.chain.sources[j] + i)
-                    add_product(matrix(&means[t, j, i, 0], 1, n), 1, lags.mean, slopes)
+                    add_product(matrix(&means[t, pair, 0], 1, n), 1, lags.mean, slopes)
                     set_product(half, lags.covariance, slopes)
-                    add_product(spread, priors[t, j, i], transposed(slopes), half)
+                    add_product(spread, priors[t, pair], transposed(slopes), half)
                     for k in range(n):
-                        variances[t, j, i, k] += row_times_column(
+                        variances[t, pair, k] += row_times_column(
                             transposed(slopes), k, half, k, 0
                         )
         return np.asarray(covariances)

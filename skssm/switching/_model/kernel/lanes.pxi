@@ -1,32 +1,7 @@
 # Several small matrices at once, one in each lane of a vector.
 
 cdef extern from *:
-    """
-    #if defined(__GNUC__) && (defined(__x86_64__) || defined(__aarch64__))
-    /* Every such processor has vectors of two doubles, and malloc aligns them. */
-    #define SKSSM_LANES 2
-    typedef double skssm_real __attribute__((vector_size(16)));
-    #define skssm_splat(x) ((skssm_real) {x, x})
-    #define skssm_lane_sum(x) ((x)[0] + (x)[1])
-    #define skssm_square_root(x) ((skssm_real) {sqrt((x)[0]), sqrt((x)[1])})
-    #define skssm_where_above(a, b, x) \\
-        ((skssm_real) ((__typeof__((a) > (b))) (x) & ((a) > (b))))
-    #else
-    #define SKSSM_LANES 1
-    typedef double skssm_real;
-    #define skssm_splat(x) (x)
-    #define skssm_lane_sum(x) (x)
-    #define skssm_square_root(x) sqrt(x)
-    #define skssm_where_above(a, b, x) ((a) > (b) ? (x) : 0.0)
-    #endif
-    """
-    enum: LANES "SKSSM_LANES"
-    ctypedef double real "skssm_real"
-    real splat "skssm_splat"(double value) nogil
-    double lane_sum "skssm_lane_sum"(real x) nogil
-    real square_root "skssm_square_root"(real x) nogil
-    real where_above "skssm_where_above"(real a, real b, real x) nogil  # else 0
-
+    "#define SKSSM_VECTORS"
 
 include "views.pxi"
 include "matrix.pxi"

@@ -47,33 +47,26 @@ cdef inline void reverse_predict(
     add(out.mean, splat(1), transposed(columns_of(half, size, 1)))
 
 
-ctypedef struct Update:
-    # What the row does to a pair's prior N(a, P): with B the columns of P for the
-    # visible state, the mean gains B `shift`, and the covariance loses B `gain` B'.
-    Matrix columns
-    Matrix shift
-    Matrix gain
-
-
-cdef inline Update update_of(
+cdef inline Gaussian update_of(
     LatentPass p, Shape s, Gaussian prior, Py_ssize_t t, Py_ssize_t j
 ) noexcept nogil:
+    """What the row does to a pair's prior: a gain and a shift, laid out as a Gaussian.
+
+    With B the visible state's covariance with all, the mean gains shift B, and the
+    covariance loses B' gain B.
+    """
     cdef Py_ssize_t dim = s.dim, start = visible_start(s, j)
     cdef Matrix row = load_row(p, s, t, j), root = rows_of(row, 0, dim)
     cdef Matrix tall = matrix(scratch(p, s, 2), 2 * dim + 1, dim)
     cdef Matrix solved = rows_of(tall, dim, dim + 1)
     cdef Gaussian own = gaussian(scratch(p, s, 4), dim)
-    cdef Matrix both = matrix(scratch(p, s, 5), dim + 1, dim)
     copy(own, marginal(prior, start, dim))
     innovate(tall, rows_of(own.covariance, 0, dim + 1), 0, row)
     assign(rows_of(solved, 0, dim), root)
     cholesky(tall)
     solve_upper(rows_of(tall, 0, dim), transposed(solved))
-    set_product(both, solved, transposed(root))
-    cdef Update update
-    update.columns = columns_of(prior.covariance, start, dim)
-    update.gain, update.shift = rows_of(both, 0, dim), transposed(rows_of(both, dim, 1))
-    return update
+    set_product(matrix(scratch(p, s, 5), dim + 1, dim), solved, transposed(root))
+    return gaussian(scratch(p, s, 5), dim)
 
 
 cdef inline real reverse_unseen(
@@ -100,102 +93,76 @@ cdef inline void reverse_observe(
 
     On entry, ``by_weights[j]`` has the part that comes from other blocks.
     """
-    cdef Py_ssize_t a, b, dim = s.dim, size = size_of(s), start = visible_start(s, j)
+    cdef Py_ssize_t a, dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block_of(p, j), size)
-    cdef Update update = update_of(p, s, prior, t, j)
-    cdef const double* collapsed = taped(p, t, j, block_of(p, j)) + size * size * LANES
+    cdef Gaussian update = update_of(p, s, prior, t, j)
+    cdef Matrix gain = update.covariance, shift = update.mean
+    cdef Matrix visible = rows_of(prior.covariance, start, dim)
 
     # The collapse: the pair's mean counts in the mixture's mean, and in its spread.
-    cdef Matrix mean = matrix(scratch(p, s, 1), size, 1)
-    cdef Matrix directions = matrix(scratch(p, s, 2), size, dim + 1)
-    cdef Matrix turned = matrix(scratch(p, s, 3), size, dim + 1)
-    cdef Matrix gap = columns_of(directions, dim, 1)
-    cdef Matrix by_mean = columns_of(turned, dim, 1)
-    set_product(mean, update.columns, update.shift)
-    assign(columns_of(directions, 0, dim), update.columns)
-    for a in range(size):
-        mean.data[a] += prior.mean.data[a]
-        at(gap, a, 0)[0] = mean.data[a] - splat(collapsed[a * LANES])
-    set_product(turned, gradient.covariance, directions)
-    add(by_mean, splat(1), transposed(gradient.mean))
-    cdef real by_weight = by_weights[j] + inner(transposed(by_mean), transposed(gap))
+    cdef Matrix mean = matrix(scratch(p, s, 1), 1, size)
+    cdef Matrix directions = matrix(scratch(p, s, 2), dim + 1, size)
+    cdef Matrix turned = matrix(scratch(p, s, 3), dim + 1, size)
+    cdef Matrix seen = matrix(scratch(p, s, 4), dim + 1, dim)
+    cdef Matrix gap = rows_of(directions, dim, 1), by_mean = rows_of(turned, dim, 1)
+    assign(mean, prior.mean)
+    add_product(mean, splat(1), shift, visible)
+    spread(gap.data, taped(p, t, j, block_of(p, j)) + size * size * LANES, LANES, size)
+    set_difference(gap, mean, gap)
+    assign(rows_of(directions, 0, dim), visible)
+    set_product(turned, directions, gradient.covariance)
+    cdef real by_weight = inner(by_mean, gap) + inner(gradient.mean, gap)
     add(by_mean, splat(1), by_mean)
-    add(by_mean, splat(-1), transposed(gradient.mean))
-    cdef Matrix seen = matrix(scratch(p, s, 4), dim, dim + 1)
-    set_product(seen, transposed(update.columns), turned)
-    by_weight = by_weight - inner(update.gain, columns_of(seen, 0, dim))
-    by_weight = by_weight + inner(gradient.covariance, prior.covariance)
+    add(by_mean, splat(1), gradient.mean)
+    set_product(seen, turned, transposed(visible))
+    by_weight += inner(gradient.covariance, prior.covariance) - inner(gain, seen)
     # The weights sum to 1, so only the differences of their derivatives count.
-    by_weight = by_weight - splat(p.mean_by_weights[j])
+    by_weight += by_weights[j] - splat(p.mean_by_weights[j])
     by_weights[j] = where_above(splat(1), weight, by_weight)
     cdef real by_density = weight * (
         splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weights[j]
     )
 
     # The update. What it adds to the gradient by the covariance is a border B + B'.
-    cdef Matrix absorbed = matrix(scratch(p, s, 6), dim, dim + 1)
-    cdef Matrix border = matrix(scratch(p, s, 2), size, dim)
-    cdef Matrix corner = rows_of(border, start, dim), gain = update.gain
-    cdef real* shift = update.shift.data
-    set_product(absorbed, gain, seen)
-    add(rows_of(by_mean, start, dim), splat(-1), columns_of(absorbed, dim, 1))
-    for a in range(size):
-        out.mean.data[a] += weight * at(by_mean, a, 0)[0]
-        for b in range(dim):
-            at(border, a, b)[0] = splat(0.5) * weight * at(by_mean, a, 0)[0] * shift[b]
-    add_product(border, -weight, columns_of(turned, 0, dim), gain)
-    add_product(corner, splat(0.5) * weight, columns_of(absorbed, 0, dim), gain)
-    for a in range(dim):
-        out.mean.data[start + a] += by_density * shift[a]
-        for b in range(dim):
-            at(corner, a, b)[0] += (
-                splat(0.25) * by_density * (shift[a] * shift[b] - at(gain, a, b)[0])
-            )
+    cdef Matrix absorbed = matrix(scratch(p, s, 6), dim + 1, dim)
+    cdef Matrix border = rows_of(directions, 0, dim)
+    cdef Matrix corner = columns_of(border, start, dim)
+    set_product(absorbed, seen, gain)
+    add(columns_of(by_mean, start, dim), splat(-1), rows_of(absorbed, dim, 1))
+    add(out.mean, weight, by_mean)
+    add(columns_of(out.mean, start, dim), by_density, shift)
+    product(border, splat(0.5) * weight, transposed(shift), by_mean, 0)
+    add_product(border, -weight, gain, rows_of(turned, 0, dim))
+    add_product(corner, splat(0.5) * weight, gain, rows_of(absorbed, 0, dim))
+    add_product(corner, splat(0.25) * by_density, transposed(shift), shift)
+    add(corner, splat(-0.25) * by_density, gain)
     add(out.covariance, weight, gradient.covariance)
-    add(columns_of(out.covariance, start, dim), splat(1), border)
-    add(rows_of(out.covariance, start, dim), splat(1), transposed(border))
-    add_visible_moments(
-        p, s, t, j, update, mean.data + start, seen, absorbed, weight, by_density
-    )
+    add(rows_of(out.covariance, start, dim), splat(1), border)
+    add(columns_of(out.covariance, start, dim), splat(1), transposed(border))
 
-
-cdef inline void add_visible_moments(
-    LatentPass p, Shape s, Py_ssize_t t, Py_ssize_t j, Update update, real* mean,
-    Matrix seen, Matrix absorbed, real weight, real by_density,
-) noexcept nogil:
-    """Add the moments under which Fisher's identity gives the channels' gradient.
-
-    The gradient by a posterior's mass, mean and covariance amounts to weighing it by a
-    quadratic function of the state, so these are its moments of orders 1 and 2.
-    """
-    cdef Py_ssize_t a, b, dim = s.dim
-    cdef Matrix own = rows_of(update.columns, visible_start(s, j), dim)
-    cdef Matrix taken = matrix(scratch(p, s, 2), dim, dim)
+    # The channels, by Fisher's identity. The gradient by a posterior's mass, mean and
+    # covariance amounts to weighing it by a quadratic function of the state, and these
+    # are its moments of orders 1 and 2.
+    cdef Gaussian moments = gaussian(scratch(p, s, 2), dim)
+    cdef Matrix own = columns_of(visible, start, dim), pull = rows_of(seen, dim, 1)
     cdef Matrix inside = matrix(scratch(p, s, 3), dim, dim)
-    cdef double* first = &p.first_moments[t, j, 0]
+    mean = columns_of(mean, start, dim)
+    add_product(seen, splat(-1), absorbed, own)
+    clear(rows_of(moments.covariance, 0, dim + 1))
+    add(moments.mean, by_density, mean)
+    add(moments.mean, weight, pull)
+    add(moments.covariance, splat(2) * weight, seen)
+    add(moments.covariance, by_density, own)
+    set_product(inside, gain, moments.covariance)
+    add_product(moments.covariance, splat(-1), own, inside)
+    add_product(moments.covariance, splat(1), transposed(moments.mean), mean)
+    add_product(moments.covariance, weight, transposed(mean), pull)
+    mirror(moments.covariance)
     cdef double* second = &p.second_moments[p.pattern_of_row[t], j, 0, 0]
-    cdef double entry
-    set_product(taken, own, update.gain)
-    add_product(seen, splat(-1), own, absorbed)
     for a in range(dim):
-        first[a] += lane_sum(by_density * mean[a] + weight * at(seen, a, dim)[0])
-        for b in range(dim):
-            at(inside, a, b)[0] = (
-                splat(2) * weight * at(seen, a, b)[0] + by_density * at(own, a, b)[0]
-            )
-    cdef Matrix moment = matrix(scratch(p, s, 6), dim, dim)
-    assign(moment, inside)
-    product(moment, splat(-1), inside, transposed(taken), LOWER | ADDED)
-    for a in range(dim):
-        for b in range(a + 1):
-            entry = lane_sum(
-                at(moment, a, b)[0]
-                + (by_density * mean[a] + weight * at(seen, a, dim)[0]) * mean[b]
-                + weight * mean[a] * at(seen, b, dim)[0]
-            )
-            second[a * dim + b] += entry
-            if b < a:
-                second[b * dim + a] += entry
+        p.first_moments[t, j, a] += lane_sum(moments.mean.data[a])
+    for a in range(dim * dim):
+        second[a] += lane_sum(moments.covariance.data[a])
 
 
 cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:

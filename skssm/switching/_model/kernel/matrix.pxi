@@ -111,12 +111,6 @@ cdef inline void solve_upper(Matrix factor, Matrix x) noexcept nogil:
         eliminate(transposed(factor), x, i, i + 1, n - i - 1, inverse_pivot(factor, i))
 
 
-cdef inline void solve(Matrix factor, Matrix x) noexcept nogil:
-    """x = (factor factor')^-1 x."""
-    solve_lower(factor, x)
-    solve_upper(factor, x)
-
-
 cdef inline double log_diagonal(Matrix factor, Py_ssize_t index) noexcept nogil:
     """Half the log determinant of factor factor', in one lane."""
     cdef Py_ssize_t i

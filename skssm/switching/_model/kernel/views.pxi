@@ -1,5 +1,5 @@
-# Small dense matrices and Gaussians, as views on the caller's memory. The includer
-# defines an entry, `real`, which has one double in each of its lanes, and `splat`.
+# Small dense matrices and Gaussians, as views on the caller's memory. An entry,
+# `real`, has one double in each of its lanes; only `lanes.pxi` asks for several.
 # A Gaussian of size n is stored as n + 1 rows: the covariance, then the mean.
 
 cimport numpy as cnp
@@ -14,7 +14,31 @@ cdef extern from *:
     #define SKSSM_INLINING_VOID void
     #define SKSSM_OUTLINED_VOID void
     #endif
+
+    #if defined(SKSSM_VECTORS) && defined(__GNUC__) && (__x86_64__ || __aarch64__)
+    /* Every such processor has vectors of two doubles, and malloc aligns them. */
+    #define SKSSM_LANES 2
+    typedef double skssm_real __attribute__((vector_size(16)));
+    #define skssm_splat(x) ((skssm_real) {x, x})
+    #define skssm_lane_sum(x) ((x)[0] + (x)[1])
+    #define skssm_square_root(x) ((skssm_real) {sqrt((x)[0]), sqrt((x)[1])})
+    #define skssm_where_above(a, b, x) \\
+        ((skssm_real) ((__typeof__((a) > (b))) (x) & ((a) > (b))))
+    #else
+    #define SKSSM_LANES 1
+    typedef double skssm_real;
+    #define skssm_splat(x) (x)
+    #define skssm_lane_sum(x) (x)
+    #define skssm_square_root(x) sqrt(x)
+    #define skssm_where_above(a, b, x) ((a) > (b) ? (x) : 0.0)
+    #endif
     """
+    enum: LANES "SKSSM_LANES"
+    ctypedef double real "skssm_real"
+    real splat "skssm_splat"(double value) nogil
+    double lane_sum "skssm_lane_sum"(real x) nogil
+    real square_root "skssm_square_root"(real x) nogil
+    real where_above "skssm_where_above"(real a, real b, real x) nogil  # else 0
     # Returned by a function that wants all of its calls inlined, or to be spared that.
     ctypedef void inlining_void "SKSSM_INLINING_VOID"
     ctypedef void outlined_void "SKSSM_OUTLINED_VOID"

@@ -63,6 +63,7 @@ cdef class Windows:
     ) noexcept nogil:
         """Up to `size` windows from `start`, with zeros for gaps and for no window."""
         cdef Py_ssize_t t = start, stop = min(start + size, self.n_rows)
+        cdef Py_ssize_t span = self.width - self.n_inputs
         cdef Matrix block = matrix(out, stop - start, self.width), run
         cdef bint is_inside
         while t < stop:
@@ -76,7 +77,7 @@ cdef class Windows:
                     run.rows = min(stop, self.bounds[self.sequence + 1]) - t
                 self.load(t, run)
                 if not (is_inside and self.is_complete):
-                    self.clear_gaps(t, run)
+                    self.clear_gaps(t, columns_of(run, self.n_inputs, span))
             t += run.rows
         return block
 
