@@ -97,3 +97,20 @@ def test_float32_rows_far_from_zero_are_computed_in_float64():
     model = build("var", **arrays)
     X = model.sample(50, random_state=0)[0].astype(np.float32)
     assert model.score(X) == model.score(X.astype(float))
+
+
+def test_wide_float32_rows_are_summed_in_float32_block_by_block():
+    model = build("var", **random_parameters("var", channels=32))
+    X = model.sample(2000, random_state=0)[0].astype(np.float32)
+    found, expected = (model.sufficient_statistics(x) for x in (X, X.astype(float)))
+    error = np.abs(found.sum_lag - expected.sum_lag).max() / expected.sum_lag.max()
+    assert 1e-9 < error < 1e-6
+
+
+def test_float32_rows_too_few_for_their_lags_keep_their_sums_singular():
+    model = build(
+        "var", initial_state="conditional", **random_parameters("var", channels=32)
+    )
+    X = model.sample(20, random_state=0)[0].astype(np.float32)
+    values = np.linalg.eigvalsh(model.sufficient_statistics(X).sum_lag)
+    assert np.abs(values[:, :10]).max() < 1e-13 * values.max()

@@ -20,6 +20,7 @@ cdef class Densities:
     cdef Chain chain
     cdef Windows windows
     cdef readonly double[:, :, ::1] whiteners
+    cdef const float[:, :, ::1] rounded
     cdef double[:, ::1] weights
     cdef double[::1] occupancy
     cdef readonly double df_gradient
@@ -77,36 +78,51 @@ cdef class Densities:
                 self.levels[j * n + a] = at(out, a, 0)[0]
                 self.scales[j * n + a] = at(out, a, start + a)[0]
 
-    def compute(self, const float[:, :, ::1] rounded=None):
+    def compute(self, rounded=None):
         """Put the log densities in the chain, by any `rounded` copy of the whiteners.
 
         A row without a window gets zeros, and one with gaps only `log_scales`.
         """
-        cdef Py_ssize_t k, start = 0, n = self.n, width = self.windows.width
-        cdef Matrix block, out, whiteners = self.stacked
-        cdef double* rest = self.scratch + self.block_size * width
+        cdef Py_ssize_t t, first, start = 0
+        cdef Matrix block, out
         cdef double work = 0
+        self.rounded = rounded
         with nogil:
             while start < self.windows.n_rows:
                 block = self.windows.load_block(start, self.block_size, self.scratch)
                 out = matrix(&self.chain.proba[start, 0], block.rows, self.chain.size)
-                if self.is_diagonal:
-                    self.set_diagonal_norms(out, block)
-                elif rounded is not None:
-                    for k in range(block.rows * width):
-                        (<float*> rest)[k] = <float> block.data[k]
-                    set_triangular_norms(out, rounded, <float*> rest)
-                elif n >= TRIANGULAR_FROM:
-                    set_triangular_norms[double](out, self.whiteners, block.data)
-                else:
-                    set_product(
-                        matrix(rest, block.rows, whiteners.rows), block,
-                        transposed(whiteners),
-                    )
-                    set_norms(out, rest, n)
+                first = 0
+                for t in range(0 if self.windows.is_complete else block.rows):
+                    if self.windows.sizes[start + t] > 0:
+                        self.measure(out, block, first, t - first)
+                        first = t + 1
+                self.measure(out, block, first, block.rows - first)
                 self.set_densities(out, start)
                 start += block.rows
-                poll(&work, <double> block.rows * whiteners.rows * width)
+                poll(&work, <double> block.rows * self.stacked.rows * block.columns)
+
+    cdef void measure(
+        self, Matrix out, Matrix block, Py_ssize_t first, Py_ssize_t count
+    ) noexcept nogil:
+        """Set the squared lengths of the standard residuals, for some of the rows."""
+        cdef Py_ssize_t k, size = count * block.columns
+        cdef double* rest = at(block, block.rows, 0)
+        cdef float* singles = <float*> rest
+        if not count:
+            return
+        out, block = rows_of(out, first, count), rows_of(block, first, count)
+        if self.is_diagonal:
+            self.set_diagonal_norms(out, block)
+        elif self.rounded is not None:
+            for k in range(size):
+                singles[k] = <float> block.data[k]
+            set_triangular_norms(out, self.rounded, singles, singles + size)
+        elif self.n >= TRIANGULAR_FROM and self.windows.is_complete:
+            set_triangular_norms[double](out, self.whiteners, block.data, rest)
+        else:
+            residuals = matrix(rest, count, self.stacked.rows)
+            set_product(residuals, block, transposed(self.stacked))
+            set_norms(out, rest, self.n)
 
     cdef void set_diagonal_norms(self, Matrix out, Matrix block) noexcept nogil:
         """Running sums let the additions overlap, as in `dot`."""
@@ -188,18 +204,15 @@ cdef inline void set_norms(Matrix out, const floating* x, Py_ssize_t n) noexcept
 
 
 cdef void set_triangular_norms(
-    Matrix out, const floating[:, :, ::1] whiteners, floating* windows
+    Matrix out, const floating[:, :, ::1] whiteners, floating* windows,
+    floating* residuals,
 ) noexcept nogil:
-    """Whiten by a triangular product for the row, and a full one for the rest.
-
-    The residuals are written after the windows.
-    """
+    """Whiten by a triangular product for the row, and a full one for the rest."""
     cdef Py_ssize_t t, j
     cdef blas_int n = <int> whiteners.shape[1], width = <int> whiteners.shape[2]
     cdef blas_int outputs = <int> whiteners.shape[0] * n, rest = width - n
     cdef blas_int count = <int> out.rows
     cdef floating one = 1
-    cdef floating* residuals = windows + count * width
     if floating is float:
         trmm, gemm = strmm, sgemm
     else:
