@@ -130,7 +130,7 @@ class LatentInference:
         self._lane_sums = self._pass.smooth()
 
     def states(self) -> tuple[NDArray, NDArray]:
-        """The mean and covariance of the state in each row."""
+        """The mean and covariance of the state in each row. All must be kept."""
         shape = (len(self._tape), self._n_processes, self._dim)
         means, covariances = np.empty(shape), np.empty((*shape, self._dim))
         self._pass.mix(means, covariances)

@@ -10,7 +10,7 @@ from skssm.switching._model.kernel.chain import Chain, stationary_distributions
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
 
-_MIN_LOG_ODDS = -345.0
+_MIN_EXPONENT = -345.0  # no covariate makes an allowed move impossible, or subnormal
 
 
 class Carry(NamedTuple):
@@ -98,8 +98,7 @@ def logistic_transmats(
     odds = odds.reshape(*transmat.shape, -1)  # the long axis is the last
     odds[transmat == 0] = -np.inf
     odds -= odds.max(axis=1, keepdims=True)
-    # No covariate makes an allowed move impossible.
-    np.exp(np.maximum(odds, _MIN_LOG_ODDS, out=odds), out=odds)
+    np.exp(np.maximum(odds, _MIN_EXPONENT, out=odds), out=odds)
     odds *= transmat[:, :, None]
     odds /= odds.sum(axis=1, keepdims=True)
     return np.ascontiguousarray(odds.transpose(2, 0, 1))

@@ -199,6 +199,7 @@ class VarInference:
         return by_regime(self._state_proba(), len(self.parameters.transmat))
 
     def path(self) -> NDArray:
+        """After a Viterbi filter, the most probable regimes."""
         path, transmat = self.chain.best_path(), self.parameters.transmat
         for rows, followed in self._left_out():
             path[rows] = self.parameters.startprob.argmax()

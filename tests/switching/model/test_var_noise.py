@@ -9,6 +9,10 @@ from scipy.integrate import quad
 from switching.oracle import random_parameters
 
 from skssm import MarkovSwitchingRegressor, SwitchingStateSpace
+from skssm.switching._input.parameters import check_parameters
+from skssm.switching._model.inference import Smoother, expect
+from skssm.switching._model.kinds import VAR
+from skssm.switching._model.rows import Rows
 
 build = SwitchingStateSpace.from_parameters
 nan = np.nan
@@ -114,3 +118,17 @@ def test_float32_rows_too_few_for_their_lags_keep_their_sums_singular():
     X = model.sample(20, random_state=0)[0].astype(np.float32)
     values = np.linalg.eigvalsh(model.sufficient_statistics(X).sum_lag)
     assert np.abs(values[:, :10]).max() < 1e-13 * values.max()
+
+
+def test_float32_rows_with_inputs_are_summed_in_float64():
+    """Two inputs that differ by a millionth stay apart."""
+    rng = np.random.default_rng(0)
+    arrays = random_parameters("var", regimes=1, order=0, channels=32)
+    parameters = check_parameters(VAR, arrays | {"exog_coefs": np.zeros((1, 32, 2))})
+    exog = rng.normal(size=(500, 1)) + 1e-6 * rng.normal(size=(500, 2))
+    inputs = np.c_[exog, np.ones(500)]
+    rows = Rows(
+        rng.normal(size=(500, 32)), np.array([0, 500]), None, inputs, was_float32=True
+    )
+    gram = expect(rows, parameters, Smoother(True)).dynamics.gram[0]
+    assert_allclose(gram, inputs.T @ inputs, rtol=1e-12)
