@@ -450,6 +450,8 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
 
     def _expected(self, series: Series) -> NDArray:
         series = check_inputs(series)[0]
+        unseen = np.full(series.rows.values.shape, np.nan)
+        series = replace(series, rows=replace(series.rows, values=unseen))
         start = "stationary" if self.initial_state == "conditional" else None
         return Passes.over(series, self._fitted(), start).filled(None)[:, 0]
 
@@ -478,7 +480,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         check_is_fitted(self, "transmat_")
         series = self._read(X, y, self.settings_)
         target = series.scatter(series.rows.values[:, 0], np.nan)
-        predicted = self._expected(series.without_values())
+        predicted = self._expected(series)
         check_aligned(X, sample_weight, "sample_weight")
         weights = check_sample_weight(stack_per_row(sample_weight), len(target))
         seen = ~np.isnan(target)

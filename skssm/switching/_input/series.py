@@ -208,10 +208,6 @@ class Series:
             kept[kept[:, channel] == value, channel] = np.nan
         return replace(self, rows=replace(self.rows, values=kept))
 
-    def without_values(self) -> Self:
-        empty = np.full(self.rows.values.shape, np.nan)
-        return replace(self, rows=replace(self.rows, values=empty))
-
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
         given = numeric_values(self.frame.iloc[:, self.channels], allow_nan=True)

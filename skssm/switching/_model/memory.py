@@ -55,9 +55,3 @@ def check_fits_in_memory(
         f"{what}, on {len(rows):,} rows of {sizes.n_channels} channels,",
         advice,
     )
-
-
-def check_forecast_fits(sizes: Sizes, steps: int) -> None:
-    state = sizes.n_processes * ((sizes.order + 1) * sizes.state_dim) ** 2
-    size = float(steps) * sizes.n_regimes * (state + 4 * sizes.n_channels**2 + 8)
-    check_memory(8 * size, f"A forecast of {steps:,} steps", "Lower steps.")

@@ -23,12 +23,6 @@ def variance_ratio(df: float | NDArray) -> float:
     return float(1 / (1 - 2 / df)) if df > 2 else np.inf
 
 
-def with_gaussian_noise(parameters: Parameters, ratio: float = 1.0) -> Parameters:
-    """Replace t noise by Gaussian noise with `ratio` times its squared scale."""
-    noises = parameters.state_covariances * ratio
-    return replace(parameters, state_covariances=noises, df=np.array(np.inf))
-
-
 def _in_null_space(correlation: NDArray, tolerance: float) -> NDArray:
     """Which channels are, all but exactly, combinations of the others."""
     values, vectors = np.linalg.eigh(correlation)

@@ -19,7 +19,6 @@ from skssm.switching._fit.problem import Problem, Schedule
 from skssm.switching._fit.run import advance
 from skssm.switching._fit.scaling import Scaling
 from skssm.switching._input.series import Series
-from skssm.switching._model.inference import Smoother, infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import regime_moments
@@ -117,15 +116,6 @@ def _simulate_like(
     return replace(rows, values=values, known=known), regimes
 
 
-def _matched(
-    rows: Rows, regimes: NDArray, fitted: Parameters, smoother: Smoother
-) -> NDArray:
-    """For each simulated regime, the fitted one that took its rows."""
-    proba = infer(rows, fitted, smoother).proba
-    overlap = (regimes == np.arange(proba.shape[1])[:, None]) @ proba
-    return linear_sum_assignment(overlap, maximize=True)[1]
-
-
 def _replicate(
     rows: Rows, design: BootstrapDesign, rng: np.random.Generator
 ) -> Replicate | str:
@@ -142,8 +132,9 @@ def _replicate(
     if isinstance(run, str):
         return run
     fitted, order = run.parameters, np.arange(len(parameters.transmat))
-    if not problem.is_numbered:
-        order = _matched(fit.rows, regimes, fitted, Smoother(schedule.lookahead))
+    if not problem.is_numbered:  # each simulated regime takes the one that has its rows
+        overlap = (regimes == order[:, None]) @ problem.proba(fitted)
+        order = linear_sum_assignment(overlap, maximize=True)[1]
     restored = fit.restored(fitted).permuted(order)
     quantities = identified_quantities(restored, design)
     degenerate = problem.degenerate_regimes(fitted, run.occupancy)[order]

@@ -1,7 +1,7 @@
 """Forecasts: moments from the filter, and intervals from the model's own paths."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,9 +15,9 @@ from skssm._utils.validation import Seed, check_integer, check_level, spawn_gene
 from skssm.switching._input.columns import Columns, read_future
 from skssm.switching._input.time_grid import following
 from skssm.switching._model.inference import infer
-from skssm.switching._model.memory import check_fits_in_memory, check_forecast_fits
+from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters
-from skssm.switching._model.responses import variance_ratio, with_gaussian_noise
+from skssm.switching._model.responses import variance_ratio
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.simulation import Simulator
 from skssm.switching._model.statistics import mix
@@ -202,8 +202,10 @@ def forecast(passes: Passes, steps: int, future: Any) -> Forecast:
 
 
 def check_steps(steps: int, parameters: Parameters) -> int:
-    steps = check_integer(steps, "steps", 1)
-    check_forecast_fits(parameters.sizes, steps)
+    steps, sizes = check_integer(steps, "steps", 1), parameters.sizes
+    state = sizes.n_processes * ((sizes.order + 1) * sizes.state_dim) ** 2
+    size = float(steps) * sizes.n_regimes * (state + 4 * sizes.n_channels**2 + 8)
+    check_memory(8 * size, f"A forecast of {steps:,} steps", "Lower steps.")
     return steps
 
 
@@ -224,7 +226,8 @@ def forecast_from(
     # A Gaussian model with the same moments. The carry holds squared scales too.
     factor, states = ratio if ratio < np.inf else 1.0, carry.states.copy()
     states[..., :-1, :] *= factor
-    gaussian = with_gaussian_noise(parameters, factor)
+    noises = parameters.state_covariances * factor
+    gaussian = replace(parameters, state_covariances=noises, df=np.array(np.inf))
     inference = infer(rows, gaussian, None, len(index), carry._replace(states=states))
     proba = inference.proba[-len(index) :]
     with np.errstate(all="ignore"):
