@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import block_diag
 
 from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.gls import fit_coefs, pooling
@@ -96,9 +95,12 @@ class HamiltonProblem(RegressionProblem):
         residuals = Residuals(parameters.input_coefs, parameters.ar_coefs)
         moments = statistics.dynamics.moments()
         sums = _lag_sums(residuals, moments, statistics)
-        regressors = np.split(residuals.mean_regressors(), residuals.n_regimes, axis=1)
-        means = [(part @ moments @ part.mT).sum(axis=0) for part in regressors]
-        sums = sums._replace(gram=np.array([*map(block_diag, sums.gram, means)]))
+        order, width = parameters.sizes.order, parameters.sizes.n_exog + 1
+        gram = np.zeros((residuals.n_regimes, order + width, order + width))
+        gram[:, :order, :order] = sums.gram
+        for j, part in enumerate(np.hsplit(residuals.mean_regressors(), len(gram))):
+            gram[j, order:, order:] = (part @ moments @ part.mT).sum(axis=0)
+        sums = sums._replace(gram=gram)
         return super().preconditioner(parameters, replace(statistics, dynamics=sums))
 
 
