@@ -16,6 +16,7 @@ import skssm
 from skssm.datasets import load_camera, make_frontier, make_patches, make_switching
 
 SERIES = make_switching(50_000, 10, random_state=0)[0]
+SHORT_SERIES = make_switching(10_000, 10, n_components=3, random_state=1)[0]
 SUBJECTS = np.c_[np.arange(200_000) // 5000, np.tile(SERIES, (4, 1))]
 PATCHES = make_patches(200_000, 64, noise_covariance=0.1, random_state=0)[0]
 IMAGE = np.tile(load_camera(), 2) + np.random.default_rng(0).normal(0, 25, (512, 1024))
@@ -24,6 +25,14 @@ FIRMS = make_frontier(2000, 13, random_state=0)
 
 def restarts(n_jobs):
     skssm.SwitchingStateSpace(n_jobs=n_jobs, random_state=0).fit(SERIES)
+
+
+def eight_starts(n_jobs):
+    skssm.SwitchingStateSpace(n_init=8, n_jobs=n_jobs, random_state=0).fit(SERIES)
+
+
+def three_regimes(n_jobs):
+    skssm.SwitchingStateSpace(3, n_jobs=n_jobs, random_state=0).fit(SHORT_SERIES)
 
 
 def sequences(n_jobs):
@@ -51,6 +60,8 @@ def model_batches(n_jobs):
 
 JOBS = {
     restarts: SERIES,
+    eight_starts: SERIES,
+    three_regimes: SHORT_SERIES,
     sequences: SUBJECTS,
     bootstrap: SERIES[:2000],
     patch_chunks: PATCHES,

@@ -46,8 +46,8 @@ class Run:
     value: float
     occupancy: NDArray
     statistics: Statistics | None = None
-    vector: NDArray = field(init=False)
-    gradient: NDArray = field(init=False)
+    vector: NDArray = field(init=False, repr=False)
+    gradient: NDArray = field(init=False, repr=False)
     history: tuple[float, ...] = ()
     values: tuple[float, ...] = ()
     inverse_hessian: InverseHessian | None = None
