@@ -10,11 +10,13 @@ from skssm.switching._fit.constraints import Constraints
 from skssm.switching._fit.gls import fit_coefs, pooling
 from skssm.switching._fit.m_step import fit_transmat
 from skssm.switching._fit.problem import Problem, Schedule
+from skssm.switching._fit.starts.guess import label_transmat, label_weights
 from skssm.switching._fit.starts.recipes import RANDOM_RECIPES
 from skssm.switching._model.hamilton import Residuals
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Regression, Statistics
+from skssm.switching._model.var import lag_regression, window_moments
 
 _STARTS_PER_REGIME = 28  # beyond the second; three regimes have many more maxima
 
@@ -57,18 +59,46 @@ class HamiltonProblem(RegressionProblem):
     """The residual is linear in the means given the lags, and the other way round."""
 
     def from_labels(self, labels: NDArray) -> list[Parameters]:
-        return self.relabelled(self.features.neutral, labels)
+        """Regress the values on the inputs, and what that leaves on its lags."""
+        features, inputs, order = self.features, self.rows.inputs, self.sizes.order
+        neutral, equation = features.neutral, self.constraints.state_equation
+        weights = label_weights(labels, self.sizes.n_regimes)
+        moments = window_moments(features.values, inputs, weights, 0)
+        sums = lag_regression(moments, 0, inputs.shape[1])
+        masks = equation.free[..., order:], equation.shared[order:]
+        means = fit_coefs(sums, neutral.input_coefs, *masks, neutral.state_covariances)
+        deviations = (
+            features.values - np.vecdot(inputs @ means[:, 0].T, weights)[:, None]
+        )
+        weights *= features.usable[:, None]
+        moments = window_moments(deviations, inputs[:, -1:], weights, order)
+        sums = _of_lags(moments[:, :0:-1, :0:-1], moments[:, 0, 0])
+        transmat = label_transmat(labels, self.constraints)
+        return [self._with_lags(neutral, transmat, means, sums)]
+
+    def _with_lags(
+        self, old: Parameters, transmat: NDArray, means: NDArray, sums: Regression
+    ) -> Parameters:
+        """Complete the means by the regression of their deviations on its lags."""
+        constraints, order = self.constraints, self.sizes.order
+        equation, noises = constraints.state_equation, old.state_covariances
+        masks = equation.free[..., :order], equation.shared[:order]
+        lags = fit_coefs(sums, old.ar_coefs[:, None, :, 0, 0], *masks, noises)
+        noises = constraints.rules["state_covariances"].fit(sums, lags, noises)
+        coefs = equation.split(np.concatenate([lags, means], axis=2))
+        return constraints.tie(
+            old, transmat=transmat, state_covariances=noises, **coefs
+        )
 
     def m_step(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         """Fit the means given the lags, and then the lags of the deviations."""
-        constraints, moments = self.constraints, statistics.dynamics.moments()
-        equation, noises = constraints.state_equation, parameters.state_covariances
-        lags, means = parameters.ar_coefs[:, None, :, 0, 0], parameters.input_coefs
-        free, shared = equation.free, equation.shared
-        of_lags, of_means = slice(equation.width), slice(equation.width, None)
+        equation = self.constraints.state_equation
+        moments = statistics.dynamics.moments()
+        means, noises = parameters.input_coefs, parameters.state_covariances
         # A state's mean regressors, for the coefficients that are free and distinct.
-        spread = pooling(len(noises), tuple(shared[of_means])) * free[..., of_means].mT
-        spread = spread.reshape(means.size, -1)
+        spread = pooling(len(noises), tuple(equation.shared[equation.width :]))
+        free = equation.free[..., equation.width :].mT
+        spread = (spread * free).reshape(means.size, -1)
         residuals = Residuals(means, parameters.ar_coefs)
         regressors = spread.T @ residuals.mean_regressors()
         weighted = regressors @ moments / noises[residuals.regimes]
@@ -79,14 +109,8 @@ class HamiltonProblem(RegressionProblem):
         means = means + (spread @ step).reshape(means.shape)
 
         sums = _lag_sums(Residuals(means, parameters.ar_coefs), moments, statistics)
-        lags = fit_coefs(sums, lags, free[..., of_lags], shared[of_lags], noises)
-        rule = constraints.rules["state_covariances"]
-        return constraints.tie(
-            parameters,
-            transmat=fit_transmat(statistics.transition_counts, constraints),
-            state_covariances=rule.fit(sums, lags, noises),
-            **equation.split(np.concatenate([lags, means], axis=2)),
-        )
+        transmat = fit_transmat(statistics.transition_counts, self.constraints)
+        return self._with_lags(parameters, transmat, means, sums)
 
     def preconditioner(
         self, parameters: Parameters, statistics: Statistics
@@ -109,5 +133,9 @@ def _lag_sums(
 ) -> Regression:
     """Each regime's regression of the deviation on its lags."""
     sums = residuals.summed(residuals.deviations @ moments @ residuals.deviations.mT)
-    gram, cross, square = sums[:, 1:, 1:], sums[:, :1, 1:], sums[:, :1, :1]
-    return Regression(gram, cross, square, statistics.occupancy)
+    return _of_lags(sums, statistics.occupancy)
+
+
+def _of_lags(sums: NDArray, weight: NDArray) -> Regression:
+    """Split the sums of products of a deviation and its lags, newest first."""
+    return Regression(sums[:, 1:, 1:], sums[:, :1, 1:], sums[:, :1, :1], weight)

@@ -29,13 +29,17 @@ def label_transmat(labels: NDArray, constraints: Constraints) -> NDArray:
     return fit_transmat(moves + 1, constraints)
 
 
+def label_weights(labels: NDArray, count: int) -> NDArray:
+    """Each row's weight in each regime. A row labelled -1 has next to none."""
+    weights = np.eye(count + 1, count) + _SMOOTHING * (labels >= 0).mean()
+    return weights.take(labels, axis=0)
+
+
 def fit_labels(features: Features, labels: NDArray) -> Iterator[Parameters]:
     """Yield rough fits to labelled rows. A hidden state is their principal part."""
     constraints, inputs = features.constraints, features.rows.inputs
     sizes = constraints.sizes
-    # A row labelled -1 has next to no weight.
-    weights = np.eye(sizes.n_regimes + 1)[:, :-1] + _SMOOTHING * (labels >= 0).mean()
-    weights = weights.take(labels, axis=0) * features.usable[:, None]
+    weights = label_weights(labels, sizes.n_regimes) * features.usable[:, None]
     neutral = replace(features.neutral, transmat=label_transmat(labels, constraints))
     if not sizes.kind.has_hidden_state:
         values, diagonal = features.values, constraints.is_diagonal
