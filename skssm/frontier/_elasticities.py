@@ -181,14 +181,10 @@ def monotonicity(translog: Translog, X: Any, function: str) -> LinearConstraints
 
 
 def decompose(
-    translog: Translog,
-    model: Any,
-    function: str,
-    slopes: pd.DataFrame,
-    table: pd.DataFrame,
-    target: NDArray,
+    fitted: Any, table: pd.DataFrame, target: NDArray, slopes: pd.DataFrame
 ) -> pd.DataFrame:
-    """Split productivity change (Orea, 2002), given the elasticities and the data."""
+    """Split productivity change (Orea, 2002), given a TranslogFrontier's slopes."""
+    translog, model, function = fitted.translog_, fitted.estimator_, fitted.function_
     design, rows, logged = model.design_, model._rows(table), translog.logged_
     if rows.entities is None or design["time"] is None:
         raise ValueError("productivity needs an entity_column and a time_column.")

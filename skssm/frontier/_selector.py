@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from typing import Any, Self
 
 import numpy as np
@@ -58,10 +58,6 @@ _FEW_MODELS = 128
 _QUICK_WORK = 2.4e6
 # Unconverged models with less weight than this cannot move an average noticeably.
 _MUCH_UNFINISHED = 1e-3
-
-
-def _draw_with_serial_noise(sample: Sample, *models: Any) -> dict[str, Any]:
-    return {"draws": draw_over_models(replace(sample, is_serial=True), *models)}
 
 
 def _find_maxima(
@@ -292,8 +288,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             fits = self._store_models(search, outcome)
             self.coef_covariance_ = slope_covariance(search, fits, self.coef_se_)
             models = settings, fits.terms, fits.weight
-            serial = partial(_draw_with_serial_noise, sample, *models)
-            self._allow_for_noise(rows, target, given, serial)
+            serial = partial(draw_over_models, replace(sample, is_serial=True), *models)
+            self._allow_for_noise(rows, target, given, lambda: {"draws": serial()})
             if self._serial_fit_ is None:
                 self.draws_ = draw_over_models(sample, *models)
             self.best_estimator_ = self._fit_best(frame, target)
@@ -355,7 +351,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         if name != "sampler" and (subsets := space.all_subsets(limit)):
             self.search_ = "exhaustive"
             search.visit([start])  # which tells the fits which others cannot matter
-            search.visit(sorted(subsets, key=int.bit_count))
+            for _, alike in groupby(sorted(subsets, key=int.bit_count), int.bit_count):
+                search.visit(list(alike))  # starting from the smaller ones' results
             return Outcome(search.greedy_path())
         if name == "exhaustive":
             count = len(space.free)
@@ -386,7 +383,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         self.models_ = record_models(fits, mean, owners, settings.with_prior)
         if settings.with_prior and search.sample.weights is None:
             # No score needs the maxima, and they would add half to the search's time.
-            modes = fits.modes, self.models_.pop("log_likelihood")
+            modes = fits.theta, self.models_.pop("log_likelihood")
             job = search.sample, settings, list(search.plan(fits.terms)), *modes
             self._maxima_ = Deferred(partial(_find_maxima, *job))
         return fits

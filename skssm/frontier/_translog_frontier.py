@@ -193,11 +193,13 @@ class TranslogFrontier(
         """Return a parameter's columns of X, or terms, as `estimator_` knows them."""
         takes_terms = parameter in (*ROLES, "forced", "requires")
         stems, names = ("log(", "trend(") if takes_terms else (), input_names(self)
+        if not pd.api.types.is_list_like(given):
+            given = [] if given is None else [given]
         return [
             column
             if str(column).startswith(stems)
             else names[frames.column_position(frame, column, parameter)]
-            for column in ([] if given is None else _listed(given))
+            for column in given
         ]
 
     def _name_roles(self, frame: pd.DataFrame, model: Any) -> list[str]:
@@ -332,9 +334,7 @@ class TranslogFrontier(
             - ``scale_change``: the gain from growing where returns to scale exceed 1.
             - ``productivity_change``: their sum, which leaves out the noise.
         """
-        data = self._encode(X, y)
-        fitted = self.translog_, self.estimator_, self.function_
-        return decompose(*fitted, self.elasticities(X), *data)
+        return decompose(self, *self._encode(X, y), self.elasticities(X))
 
     def _log_likelihoods(self, X: ArrayLike, y: Any) -> NDArray:
         """Return the log densities of the levels that :meth:`predict` predicts."""
@@ -379,10 +379,6 @@ class TranslogFrontier(
 
     def _is_distance(self) -> bool:
         return self.function_.endswith("distance")
-
-
-def _listed(columns: Any) -> list:
-    return list(columns) if pd.api.types.is_list_like(columns) else [columns]
 
 
 def _as_given(X: Any, result: Any) -> Any:

@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skssm import StochasticFrontierRegressor, StochasticFrontierSelector
 from skssm.datasets import make_frontier
 from skssm.frontier import BoundaryWarning, log_likelihood_scorer
+from skssm.frontier._fit import newton
 from skssm.frontier._model.least_squares import least_squares
 
 
@@ -337,6 +338,51 @@ def test_one_diverging_model_does_not_sink_the_others(monkeypatch):
         selector = StochasticFrontierSelector().fit(X, y)
     assert (len(caught), selector.n_models_) == (1, 7)
     assert_allclose(selector.coef_, expected.coef_)
+
+
+@pytest.fixture
+def stacks(monkeypatch):
+    """The number of problems in each Newton iteration."""
+    sizes, step = [], newton.newton_step
+
+    def counted(objective, theta, *derivatives):
+        sizes.append(len(theta))
+        return step(objective, theta, *derivatives)
+
+    monkeypatch.setattr(newton, "newton_step", counted)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("criterion", "height", "atol"),
+    [
+        ("marginal_likelihood", "log_marginal_likelihood", 0.01),
+        ("bic", "log_likelihood", 1e-4),
+    ],
+)
+def test_models_far_behind_take_few_steps(criterion, height, atol, stacks, monkeypatch):
+    X, y = make_frontier(1000, 11, n_informative=3, random_state=0)
+    selector = StochasticFrontierSelector(criterion=criterion, search="exhaustive")
+    selector.fit(X, y)
+    n_quick, quick = sum(stacks), selector.models()
+    stacks.clear()
+    monkeypatch.setattr("skssm.frontier._selection.search._FAR_BEHIND", np.inf)
+    selector.fit(X, y)
+    assert n_quick < 0.55 * sum(stacks)
+    both = quick.merge(selector.models(), on="columns")
+    assert_allclose(both[f"{height}_x"], both[f"{height}_y"], rtol=0, atol=atol)
+    assert_allclose(both["weight_x"], both["weight_y"], rtol=0, atol=1e-12)
+
+
+def test_models_without_skew_do_not_creep(stacks, monkeypatch):
+    X, y = make_frontier(500, 14, n_informative=4, random_state=0)
+    selector = StochasticFrontierSelector(criterion="bic", search="exhaustive")
+    selector.fit(X[:, :11], y)
+    n_bent = len(stacks)
+    stacks.clear()
+    monkeypatch.setattr(newton, "_noise_bend", lambda noise, scale: 0)
+    selector.fit(X[:, :11], y)
+    assert n_bent < 0.8 * len(stacks)
 
 
 def test_stored_size_does_not_grow_with_the_rows():

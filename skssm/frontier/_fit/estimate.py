@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from skssm.frontier._fit.boundaries import find_boundaries, vanished_scales
 from skssm.frontier._fit.curvature import invert
-from skssm.frontier._fit.nested import find_maxima
+from skssm.frontier._fit.maxima import find_maxima, has_few_rows
 from skssm.frontier._fit.newton import along_ridge, maximize, newton_step
 from skssm.frontier._fit.objective import (
     FrontierObjective,
     Settings,
     least_squares_value,
 )
-from skssm.frontier._fit.restarts import has_few_rows
 from skssm.frontier._fit.sandwich import Expansion
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
@@ -47,6 +46,7 @@ class Fits(NamedTuple):
     boundary: NDArray
     n_iter: NDArray
     converged: NDArray
+    theta: NDArray  # with zeros for the sample's other terms
     objective: FrontierObjective
     expansion: Expansion  # of the likelihood that gave the covariance
 
@@ -93,15 +93,19 @@ def fit_models(
     subsets: NDArray,
     settings: Settings,
     cutoff: NDArray | float = -np.inf,
+    guess: NDArray | None = None,
     target: NDArray | None = None,
 ) -> Fits:
     """Fit models of equal size, each a row of positions in ``sample.terms``.
 
-    `cutoff` is a log-likelihood too low for a model to matter. A `target` of shape
-    (models, rows) takes the place of the sample's.
+    `cutoff` is a log-likelihood too low for a model to matter. A `guess` is laid out as
+    `Fits.theta`. A `target` of shape (models, rows) takes the place of the sample's.
     """
     fits = least_squares(sample, subsets, target)
-    result = _fit(FrontierObjective.around(fits, sample, settings), cutoff)
+    objective = FrontierObjective.around(fits, sample, settings)
+    if guess is not None:
+        guess = np.take_along_axis(guess, objective.layout.places(subsets), axis=1)
+    result = _fit(replace(objective, guess=guess), cutoff)
     if settings.distribution.has_scale and not settings.with_prior:
         return _fall_back_on_null(result)
     return result
@@ -131,6 +135,8 @@ def _fit(objective: FrontierObjective, cutoff: NDArray | float = -np.inf) -> Fit
     log_slopes = np.log(np.abs(np.diag(sample.mappings["frontier"])))[fits.subsets]
     log_volume = layout.size * LOG_ROOT_TWO_PI - log_determinant / 2
     least_squares_log_likelihood = least_squares_value(fits, sample) - log_jacobian
+    wide = np.zeros((len(theta), len(sample.terms) + layout.n_errors))
+    np.put_along_axis(wide, layout.places(fits.subsets), theta, axis=1)
     return Fits(
         estimates=values,
         factors=factors,
@@ -142,6 +148,7 @@ def _fit(objective: FrontierObjective, cutoff: NDArray | float = -np.inf) -> Fit
         boundary=boundary,
         n_iter=optimum.n_iter,
         converged=optimum.converged,
+        theta=wide,
         objective=objective,
         expansion=Expansion(likelihood, optimum, inverse, response, jacobian),
     )
@@ -176,7 +183,7 @@ def likelihood_maxima(
 ) -> NDArray:
     """Ascend on from the posterior modes, so that BIC and AIC keep their meaning.
 
-    `modes` may be padded on the right, and `at` has the log-likelihoods there.
+    `modes` are laid out as `Fits.theta`, and `at` has the log-likelihoods there.
     """
     fits = least_squares(sample, subsets)
     settings = settings._replace(with_prior=False, tol=max(settings.tol, _VALUE_TOL))
@@ -185,7 +192,7 @@ def likelihood_maxima(
     floor, start = least_squares_value(fits, sample), first_start(objective)
     promising = at + log_jacobian > floor
     # An unchecked first step crosses the dips that would hold an ascent near the mode.
-    modes = modes[:, : start.shape[1]]
+    modes = np.take_along_axis(modes, objective.layout.places(subsets), axis=1)
     step, _, response = newton_step(objective, modes, *objective(modes)[1:])
     start[promising] = along_ridge(modes, step, response)[promising]
     return np.maximum(maximize(objective, start).value, floor) - log_jacobian

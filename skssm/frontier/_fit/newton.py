@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, null_space
+from scipy.special import exprel
 
 from skssm.frontier._fit.curvature import bounded_steps
 from skssm.frontier._fit.objective import FrontierObjective
@@ -21,7 +22,9 @@ _MAX_LOG = 50.0  # keeps a step in a parameter that is no logarithm from overflo
 _STALLED_GAIN = 1e-5
 # A short step's predicted gain is off by about that gain times its length. Where only
 # the height is wanted, an error this small spares a quarter of the evaluations.
-_SHORT, _HEIGHT_ERROR = 0.1, 1e-5
+_SHORT, _HEIGHT_ERROR = 0.1, 1e-6
+# A marginal likelihood needs the curvature too. This gain leaves it within 0.01.
+_GAIN_WITH_PRIOR = 1e-5
 # The least curvature of a constrained block, where one row adds about 1.
 _DAMPING = 1e-3
 
@@ -52,6 +55,15 @@ def along_ridge(theta: NDArray, step: NDArray, response: NDArray) -> NDArray:
     return end
 
 
+def _noise_bend(noise: NDArray, scale: NDArray) -> NDArray:
+    """Return what makes these steps in log sigma_v and log sigma_u keep the variance.
+
+    Residuals without skew show nothing else, and straight steps would creep along it.
+    """
+    bend = np.log1p(2 * noise * exprel(2 * scale)) / 2 - noise
+    return np.where(np.abs(noise) < np.abs(scale).clip(max=_SHORT), bend, 0)
+
+
 def maximize(
     objective: FrontierObjective, start: NDArray, leaders: NDArray | None = None
 ) -> Optimum:
@@ -79,9 +91,12 @@ def maximize(
         trial = along_ridge(theta, direction, response)
 
         length = np.abs(direction).max(axis=1)
-        foreseen = (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
         # More parameters than two scales make ridges, on which steps predict badly.
-        foreseen &= (value < objective.cutoff) & (objective.layout.n_errors <= 2)
+        foreseen = (value < objective.cutoff) & (objective.layout.n_errors == 2)
+        if foreseen.any():
+            trial[:, -2] += np.where(foreseen, _noise_bend(*direction[:, -2:].T), 0)
+            foreseen &= (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
+            foreseen &= objective.prior is None or gain < _GAIN_WITH_PRIOR
         arrived = accepted & (foreseen | (gain < max(settings.tol, precision / 100)))
         stalled = ~(accepted | (np.vecdot(gradient, direction) > settings.tol / 100))
         best.value[active] = value

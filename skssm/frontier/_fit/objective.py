@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm.frontier._fit.prior import Prior, unit_free_prior
 from skssm.frontier._model.constraints import LinearConstraints
 from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
 from skssm.frontier._model.design_matrices import Evaluation
 from skssm.frontier._model.distributions import Distribution
 from skssm.frontier._model.layout import MIN_SIGMA_V, SCALE_NAMES, Layout
-from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares
+from skssm.frontier._model.least_squares import NOISE_FLOOR, LeastSquares, matvec
 from skssm.frontier._model.likelihood import Likelihood
 from skssm.frontier._model.sample import Sample, weighted
 
@@ -51,6 +50,20 @@ class Settings(NamedTuple):
     with_nested: bool = True  # whether to check each fit against those nested in it
 
 
+class Prior(NamedTuple):
+    """A normal density of theta, flat in the intercept and in log sigma_v."""
+
+    mean: NDArray
+    hessian: NDArray  # minus the precision
+    log_constant: NDArray
+
+    def __call__(self, theta: NDArray, models: NDArray) -> Evaluation:
+        offset, hessian = theta - self.mean[models], self.hessian[models]
+        gradient = matvec(hessian, offset)
+        value = self.log_constant[models] + np.vecdot(offset, gradient) / 2
+        return Evaluation(value, gradient, hessian)
+
+
 @dataclass(frozen=True)
 class FrontierObjective:
     """The solver's view of a stack of problems, of which a model may have several."""
@@ -68,6 +81,7 @@ class FrontierObjective:
     null_peak: NDArray  # the height of a known local maximum at sigma_u = 0, or -inf
     cutoff: NDArray  # below this value only the height is wanted, and from one start
     to_beat: NDArray  # an ascent that cannot reach this value is pruned
+    guess: NDArray | None = None  # by model, a theta to start from, unless it is NaN
 
     @classmethod
     def around(
@@ -133,6 +147,36 @@ class FrontierObjective:
         # An ascent would only ever creep up on the maximum at sigma_u = 0.
         is_small = theta[:, -1] < _log_firm_scale(_PRUNING_SIGMA_U, sample)
         return behind | is_small & (value < self.null_peak)
+
+
+def unit_free_prior(fits: LeastSquares, layout: Layout) -> Prior:
+    """Return a prior that no shift or change of units can alter.
+
+    Slopes are N(0, var(y) cov(X)^-1). The logarithm of each scale over sigma_v, and all
+    further error parameters, are N(0, 1). The intercept has density one in the units of
+    y. Without one, the frontier's mean is N(0, mean(y^2)) instead, so that a column of
+    ones gives the slopes the same prior as an intercept does.
+    """
+    sample, (n_models, k) = layout.sample, fits.coef.shape
+    slopes = slice(int(sample.fit_intercept), k)
+    mean = np.zeros((n_models, layout.size))
+    mean[:, slopes] = -fits.coef[:, slopes] / fits.scale[:, None]
+    contrasts = np.eye(layout.n_errors)[1:]
+    contrasts[layout.is_log_scale[1:], 0] = -1
+    precision = np.zeros((n_models, layout.size, layout.size))
+    means = sample.gram[0, fits.subsets[:, slopes]]  # zero beside an intercept
+    level = means[:, :, None] * means[:, None]
+    variance = max(1 - sample.cross[0] ** 2, NOISE_FLOOR)
+    gram = (fits.gram[:, slopes, slopes] - level) / variance + level
+    precision[:, slopes, slopes] = gram * fits.scale[:, None, None] ** 2
+    precision[:, k:, k:] = contrasts.T @ contrasts
+    log_constant = (
+        np.linalg.slogdet(gram)[1] / 2
+        + k * np.log(fits.scale)
+        + sample.fit_intercept * np.log(abs(sample.target_scale))
+        - (gram.shape[1] + len(contrasts)) * LOG_ROOT_TWO_PI
+    )
+    return Prior(mean, -precision, log_constant)
 
 
 def least_squares_value(fits: LeastSquares, sample: Sample) -> NDArray:

@@ -14,8 +14,7 @@ from scipy.special import softmax
 from skssm.frontier._fit.curvature import invert
 from skssm.frontier._fit.estimate import Fits
 from skssm.frontier._fit.newton import Optimum, along_ridge, maximize, newton_step
-from skssm.frontier._fit.objective import FrontierObjective, Settings
-from skssm.frontier._fit.prior import unit_free_prior
+from skssm.frontier._fit.objective import FrontierObjective, Settings, unit_free_prior
 from skssm.frontier._fit.start import first_start
 from skssm.frontier._model.kernel import log_cdf
 from skssm.frontier._model.least_squares import least_squares, matvec

@@ -47,9 +47,8 @@ class LinearConstraints(NamedTuple):
             admitted = np.r_[admitted, broken[np.argsort(left[broken])[-_BATCH:]]]
             normals = self.matrix[admitted] @ root
             # The dual problem loses digits unless the distance is about 1.
-            unit = shortfall.max() / np.linalg.norm(
-                self.matrix[shortfall.argmax()] @ root
-            )
+            worst = shortfall.argmax()
+            unit = shortfall[worst] / np.linalg.norm(self.matrix[worst] @ root)
             dual = np.c_[normals, shortfall[admitted] / unit].T
             used = nnls(dual, np.eye(len(dual))[-1], maxiter=100 * len(dual))[0] > 0
             binding = admitted[used]

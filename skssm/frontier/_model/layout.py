@@ -146,6 +146,11 @@ class Layout:
             and self.distribution.law is CUT_NORMAL
         )
 
+    def places(self, subsets: NDArray) -> NDArray:
+        """Return where each model's theta goes in that of a model with all terms."""
+        errors = len(self.sample.terms) + np.arange(self.n_errors)
+        return np.hstack([subsets, np.tile(errors, (len(subsets), 1))])
+
     def __contains__(self, name: str) -> bool:
         return name in self.blocks
 

@@ -36,9 +36,8 @@ class Encoded(NamedTuple):
 
     def firms(self, panel: str) -> NDArray:
         """Return codes for the sets of rows that share a random draw."""
-        if self.entities is None or (
-            drives_u(self.determinants) and panel == "persistent"
-        ):
+        is_by_row = drives_u(self.determinants) and panel == "persistent"
+        if self.entities is None or is_by_row:
             return np.arange(len(self.terms))
         return self.entities
 

@@ -17,11 +17,7 @@ from skssm.frontier._model.likelihood import CHUNK_VALUES, density_class
 from skssm.frontier._model.quadrature import NODES
 from skssm.frontier._model.sample import Encoded, Runs, drives_u
 
-COMPONENTS = {
-    "overall": ("transient", "persistent"),
-    "transient": ("transient",),
-    "persistent": ("persistent",),
-}
+COMPONENTS = "overall", "transient", "persistent"
 # The mean of a half-normal of scale one.
 _MEAN_H = DISTRIBUTIONS["half_normal"].shapes[0].mean
 # A scale of zero is evaluated at this share of sigma_v, which changes a density by
@@ -132,7 +128,7 @@ class Ensemble:
         components = {
             name: u._replace(scale=u.scale * unit)
             for name, u in posterior.components.items()
-            if name in COMPONENTS[component]
+            if component in (name, "overall")
         }
         return posterior._replace(components=components)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ _TIE = 1e-7
 _FAR_BEHIND, _FAR_BEHIND_PER_ROW = 25.0, 0.1
 # What is kept of each model's `Fits`.
 _LOGS = "log_likelihood", "log_posterior", "log_marginal_likelihood"
-_KEPT = *_LOGS, "estimates", "std_errors", "boundary", "n_iter", "converged"
+_KEPT = *_LOGS, "estimates", "std_errors", "boundary", "n_iter", "converged", "theta"
 
 
 class Outcome(NamedTuple):
@@ -46,9 +47,9 @@ class Outcome(NamedTuple):
 
 
 def fit_batch(
-    sample: Sample, subsets: NDArray, cutoffs: NDArray, settings: Settings
+    sample: Sample, settings: Settings, subsets: NDArray, *hints: NDArray
 ) -> tuple[NDArray, Bunch, int]:
-    """Fit models of equal size.
+    """Fit models of equal size, given their cutoffs and guesses.
 
     Returns the positions of those that could be fitted, their fits, and the number
     that diverged. The rest are singular.
@@ -59,16 +60,14 @@ def fit_batch(
         regular = regular[~is_redundant(submatrices(sample.gram, subsets)).any(axis=1)]
     if not regular.size:
         return regular, Bunch(), 0
-    result = fit_models(sample, subsets[regular], settings, cutoffs[regular])
-    finite, k = result.is_finite, subsets.shape[1]
+    cutoff, guess = (hint[regular] for hint in hints)
+    result = fit_models(sample, subsets[regular], settings, cutoff, guess)
+    finite = result.is_finite
     fits = Bunch(**{name: getattr(result, name)[finite] for name in _KEPT})
     fits.n_parameters = np.full(finite.sum(), result.objective.layout.size, np.int32)
-    if settings.with_prior and finite.any():
-        modes = result.expansion.optimum.theta[finite]
-        fits.modes = np.pad(modes, [(0, 0), (0, len(sample.terms) - k)])
-        if sample.weights is not None:  # the scores need the maxima
-            known = subsets[regular[finite]], modes, fits.log_likelihood
-            fits.log_likelihood = likelihood_maxima(sample, settings, *known)
+    if settings.with_prior and sample.weights is not None and finite.any():
+        modes = subsets[regular[finite]], fits.theta, fits.log_likelihood
+        fits.log_likelihood = likelihood_maxima(sample, settings, *modes)  # for scores
     return regular[finite], fits, int((~finite).sum())
 
 
@@ -87,6 +86,8 @@ class Search:
     # Log weights in the order of the visits; -inf where a subset cannot be fitted.
     scores: dict[int, float] = field(default_factory=dict)
     batches: list[Bunch] = field(default_factory=list)
+    # For models that are far behind, the log-likelihood and then theta at their ends.
+    ends: dict[int, NDArray] = field(default_factory=dict)
     cut_short: bool = False
     n_diverged: int = 0
     record: float = -np.inf  # the best penalized log-likelihood so far
@@ -173,6 +174,25 @@ class Search:
             for batch in np.array_split(models, -(-len(models) // length)):
                 yield batch, np.nonzero(terms[batch])[1].reshape(len(batch), size)
 
+    def _guesses(self, subsets: list[int]) -> NDArray:
+        """Extrapolate theta from the models without one or both of two weak columns.
+
+        Such columns move it little, and independently of each other. That halves the
+        evaluations in an enumeration. Only models that stay far behind get a guess, so
+        that no weight depends on what else was fitted.
+        """
+        space, width = self.space, 1 + len(self.sample.terms) + self.errors.size
+        strength = np.bincount(space.owners, self.sample.cross[1:] ** 2)[space.free]
+        bits = [1 << bit for bit in np.argsort(strength).tolist()]
+        ends, unknown = [], np.full(width, np.nan)
+        for subset in subsets:
+            weakest = filter(subset.__and__, bits)
+            a, b = next(weakest, 0), next(weakest, 0)
+            ends += [self.ends.get(subset ^ drop, unknown) for drop in (a, b, a | b)]
+        first, second, both = np.concatenate(ends).reshape(-1, 3, width).swapaxes(0, 1)
+        is_near = np.abs(first + second - 2 * both)[:, :1] < _FAR_BEHIND / 2
+        return np.where(is_near, first + second - both, np.nan)[:, 1:]
+
     def _score(self, subsets: list[int]) -> None:
         terms, deflator = self.space.terms(subsets), self.design_effect
         priors = self.log_odds * self.space.columns(subsets).sum(axis=1)
@@ -180,7 +200,8 @@ class Search:
         margin = _FAR_BEHIND + _FAR_BEHIND_PER_ROW * self.sample.n_rows / deflator
         cutoffs = deflator * (self.record + penalties - margin)
         plan, n_before = list(self.plan(terms)), len(self.scores)
-        tasks = ((places, cutoffs[batch], self.settings) for batch, places in plan)
+        guesses = self._guesses(subsets)
+        tasks = ((self.settings, at, cutoffs[b], guesses[b]) for b, at in plan)
         self.scores |= dict.fromkeys(subsets, -np.inf)
         results = self.workers.map(fit_batch, tasks)
         for (batch, _), (fitted, fits, n_diverged) in zip(plan, results, strict=True):
@@ -197,6 +218,11 @@ class Search:
                 fits.visit, scored = n_before + models, [subsets[i] for i in models]
                 self.scores.update(zip(scored, scores.tolist(), strict=True))
                 self.batches.append(fits)
+                # With more errors than two scales, a start may choose the maximum.
+                is_behind = fits.log_likelihood < cutoffs[models]
+                is_behind &= (fits.boundary == "") & (self.errors.size == 2)
+                ends = np.column_stack([fits.log_likelihood, fits.theta])[is_behind]
+                self.ends.update(zip(compress(scored, is_behind), ends, strict=True))
             if self.batches and self.step():
                 self.cut_short = True
                 return

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from skssm.frontier._fit.nested import find_maxima
+from skssm.frontier._fit.maxima import find_maxima
 from skssm.frontier._fit.objective import FrontierObjective, Settings
 from skssm.frontier._model.layout import Layout
 from skssm.frontier._model.least_squares import COLLINEAR, least_squares
