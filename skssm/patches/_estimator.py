@@ -33,7 +33,7 @@ from skssm._utils.validation import (
 )
 from skssm._utils.warn import warn
 from skssm.patches._fit import online
-from skssm.patches._fit.em import EM, EMRun, Pace, working_bytes
+from skssm.patches._fit.em import EM, EMRun, Pace
 from skssm.patches._fit.start import draw_start
 from skssm.patches._input.parameters import (
     check_fitted_arrays,
@@ -222,9 +222,9 @@ class GSMPatchCovariance(
             history = np.array(run.history) - run.history[-1] + score
             estimator._store(model, history, run.converged, len(rows))
 
-        steps = (
-            (len(starts), "start") if len(starts) > 1 else (self.max_iter, "iteration")
-        )
+        steps = (self.max_iter, "iteration")
+        if len(starts) > 1:
+            steps = (len(starts), "start")
         with EM(patches, self.n_jobs) as em, fit_progress(self, *steps, X) as step:
             if resume:
                 starts = [em.warm_start(self._model(), scaling, starts[0])]
@@ -266,7 +266,11 @@ class GSMPatchCovariance(
         n_before = self.n_samples_seen_ if resume else 0
         enough = online.rows_to_start(self.n_components, rows.shape[1])
         if n_before >= enough and self.covariances_.any():
-            model, score = self._continue_online(rows)
+            last = self._model()
+            scaling = self._scaling(rows, last, len(rows) / (len(rows) + n_before))
+            with EM(scaling.whiten(rows), self.n_jobs) as em:
+                new, score = online.next_mixture(em, last.mixture_in(scaling), n_before)
+            model, score = Model(scaling, new), score - scaling.log_volume
         else:
             model = self._start_online(rows, grid, min(n_before, enough))
             score = model.log_density(rows).mean()
@@ -458,8 +462,10 @@ class GSMPatchCovariance(
             )
         rows = check_rows(self, X, reset=not resume)
         n_features = rows.shape[1]
+        per_scale = 6 * n_features**2 + CHUNK_ROWS
+        per_component = len(grid) * per_scale + (2 * self.n_init + 8) * n_features**2
         check_memory(
-            working_bytes(*shape, n_features, self.n_init) + 8 * rows.size,
+            8 * (self.n_components * per_component + rows.size),
             f"Fitting {shape[0]} components with {shape[1]} scales to {len(rows):,} "
             f"rows of {n_features:,} features",
             "Use smaller patches, fewer components or scales, or partial_fit.",
@@ -491,14 +497,6 @@ class GSMPatchCovariance(
         with EM(scaling.whiten(rows), self.n_jobs) as em:
             mixture = online.first_mixture(em, self.n_components, grid, rng)
         return Model(scaling, mixture)
-
-    def _continue_online(self, rows: NDArray) -> tuple[Model, float]:
-        model, n_before = self._model(), self.n_samples_seen_
-        scaling = self._scaling(rows, model, len(rows) / (len(rows) + n_before))
-        last = model.mixture_in(scaling)
-        with EM(scaling.whiten(rows), self.n_jobs) as em:
-            mixture, score = online.next_mixture(em, last, n_before)
-        return Model(scaling, mixture), score - scaling.log_volume
 
     def _store(
         self, model: Model, history: NDArray, converged: bool, n_rows: int

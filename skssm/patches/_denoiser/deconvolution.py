@@ -193,8 +193,10 @@ def deconvolve(
         guide = _GUIDE_SHARE * fit + (1 - _GUIDE_SHARE) * root.forward(start)
         window = blur.window(blur.radii + rng.integers(_JITTER + 1, size=data.ndim - 1))
         pair = np.tensordot(unmixing / level, [fit[window], guide[window]], (1, 1))
-        noise = _noise(pair, lags, step, workers)
-        fit[window] -= np.tensordot(level * mixing, noise, 1)
+        cuts = block_spans(pair.shape[2:])
+        tasks = ((pair[:, :, *span], lags, step) for span in product(*cuts))
+        for span, (noise,) in stitch(workers.map(_block_noise, tasks), cuts):
+            fit[window][:, *span] -= np.tensordot(level * mixing, noise, (1, -1))
         previous, estimate = estimate, root.backward(fit)
         result = result + newest * (estimate - result)
         report()
@@ -218,16 +220,8 @@ def _object_slopes(smooth: NDArray) -> NDArray:
     return slopes.astype(np.float32).reshape(-1, *[1] * (smooth.ndim - 1))
 
 
-def _noise(pair: NDArray, lags: NDArray, step: GroupPass, workers: Workers) -> NDArray:
-    """Return the noise of an image, which ``pair`` holds with its guide on axis 1."""
-    cuts, noise = block_spans(pair.shape[2:]), np.empty_like(pair[:, 0])
-    tasks = ((pair[:, :, *span], lags, step) for span in product(*cuts))
-    for span, block in stitch(workers.map(_block_noise, tasks), cuts):
-        noise[:, *span] = np.moveaxis(block[0], -1, 0)
-    return noise
-
-
 def _block_noise(pair: NDArray, lags: NDArray, step: GroupPass) -> NDArray:
+    """Return the noise of a block, which ``pair`` holds with its guide on axis 1."""
     pair = pair - pair.mean(axis=tuple(range(1, pair.ndim)), keepdims=True)
     dtype = np.float32 if resolves_noise_in_float32(pair) else np.float64
     noisy, guide = (half.astype(dtype, order="C") for half in np.split(pair, 2, axis=1))

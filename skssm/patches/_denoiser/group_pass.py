@@ -44,8 +44,11 @@ def filter_groups(
 ) -> NDArray:
     """Match on all channels at once, and filter them jointly or one by one."""
     n_images = noisy.shape[1]
-    if step.zoom:  # the copy is one more image, which only lends its patches
-        copy = _shrunk(guide, step.zoom)
+    if step.zoom:  # the copy is one more image, mirrored to size, which lends patches
+        sides = np.array(guide.shape[2:])
+        lengths = np.ceil(step.zoom * sides).astype(int)
+        small = [[ndimage.zoom(image, lengths / sides, order=1)] for (image,) in guide]
+        copy = np.pad(small, [(0, n) for n in [0, 0, *(sides - lengths)]], "symmetric")
         noisy, guide = np.hstack([noisy, copy]), np.hstack([guide, copy])
     patching = Patching(noisy, patch_shape(noisy, step.side, aspect), lags)
     matched = guide + step.noisy_share / patching.grain**3 * (noisy - guide)
@@ -58,14 +61,6 @@ def filter_groups(
         borrowed = find_groups(matched, patching, few, aspect, own, centres)
         groups = np.hstack([groups, borrowed])
     return group_pass(noisy, guide, patching, groups, step.joint)[:, :n_images]
-
-
-def _shrunk(block: NDArray, zoom: float) -> NDArray:
-    """Shrink a block of one image towards its origin, and mirror it to the old size."""
-    sides = np.array(block.shape[1:])
-    lengths = np.ceil(zoom * sides).astype(int)
-    small = [ndimage.zoom(c[0], (lengths / sides)[1:], order=1)[None] for c in block]
-    return np.pad(small, [(0, lack) for lack in [0, *(sides - lengths)]], "symmetric")
 
 
 def find_groups(

@@ -1,7 +1,5 @@
 """A smooth surface through the known pixels, for holes of any size."""
 
-from functools import reduce
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -95,10 +93,9 @@ def _least_bending(surface: NDArray, holes: NDArray) -> NDArray:
 
 
 def _box_means(values: NDArray) -> NDArray:
-    def box_sums(terms: NDArray, axis: int) -> NDArray:
-        return np.add.reduceat(terms, np.arange(0, terms.shape[axis], _FACTOR), axis)
-
-    axes, size = range(values.ndim - 1), _FACTOR ** (values.ndim - 1)
-    sums = reduce(box_sums, axes, np.nan_to_num(values / size))
-    shares = reduce(box_sums, axes, ~np.isnan(values) / size)
+    size = _FACTOR ** (values.ndim - 1)
+    terms = np.stack([np.nan_to_num(values / size), ~np.isnan(values) / size])
+    for axis, side in enumerate(values.shape[:-1], start=1):
+        terms = np.add.reduceat(terms, np.arange(0, side, _FACTOR), axis)
+    sums, shares = terms
     return sums / np.where(shares > 0, shares, np.nan)

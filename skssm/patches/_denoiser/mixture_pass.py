@@ -209,7 +209,13 @@ def _learn(
         return everywhere[((np.arange(size) + rng.random(size)) * spacing).astype(int)]
 
     corners = draw(step.batches[0])
-    seeded = _seeded(n_components, halves, draw(_CANDIDATE_SEEDS), rng)
+    # At first each component varies only along one patch.
+    patches = np.hstack(halves.read(draw(_CANDIDATE_SEEDS)) @ halves.whitening)
+    seeds = draw_seeds(patches, n_components, rng).reshape(2 * n_components, -1)
+    lengths = np.linalg.norm(seeds, axis=1, keepdims=True)
+    seeded = _noise_alone(n_components, halves)
+    seeded.variances[:, 0] = 1
+    seeded.bases[:, 0] = seeds / np.where(lengths > 0, lengths, 1)
     votes = halves.votes(seeded, corners, rng.random(len(corners)), 1)
     mixture = halves.m_step(_noise_alone(n_components, halves), corners, votes, cut)
     mixture = replace(
@@ -238,19 +244,6 @@ def _noise_in_means(means: NDArray, patching: Patching) -> NDArray:
     variances = np.diag(blocks.mean(axis=(1, 3))).astype(means.dtype)
     noise = _MEAN_NOISE_SHARE * variances[:, None]
     return detail * noise / np.maximum(smooth(detail**2), noise)
-
-
-def _seeded(
-    n_components: int, halves: Halves, corners: NDArray, rng: np.random.Generator
-) -> Mixture:
-    """Return components that each vary only along one of the patches at ``corners``."""
-    patches = np.hstack(halves.read(corners) @ halves.whitening)
-    seeds = draw_seeds(patches, n_components, rng).reshape(2 * n_components, -1)
-    mixture = _noise_alone(n_components, halves)
-    mixture.variances[:, 0] = 1
-    lengths = np.linalg.norm(seeds, axis=1, keepdims=True)
-    mixture.bases[:, 0] = seeds / np.where(lengths > 0, lengths, 1)
-    return mixture
 
 
 def _noise_alone(n_components: int, halves: Halves) -> Mixture:

@@ -38,7 +38,8 @@ class Patching:
         self.area = prod(self.shape)
         self.positions = np.subtract(self.block_shape, self.shape) + 1
         self._steps = np.cumprod([1, *self.block_shape[::-1]])[::-1]
-        self.offsets = _flat(map(np.arange, (len(block), *self.shape)), self._steps)
+        channels = self._steps[0] * np.arange(len(block))[:, None]
+        self.offsets = np.ravel(channels + self.corners(map(np.arange, self.shape)))
         self._tapers = [_taper(side) for side in self.shape]
         window = reduce(np.multiply.outer, self._tapers, np.ones(len(block)))
         self.window = window.ravel().astype(self.dtype)
@@ -62,7 +63,8 @@ class Patching:
 
     def corners(self, lines: Iterable[NDArray]) -> NDArray:
         """Return the corners at all combinations of positions, in reading order."""
-        return _flat(lines, self._steps[1:])
+        terms = map(np.multiply, lines, self._steps[1:])
+        return reduce(np.add.outer, terms).ravel()
 
     def means(self, block: NDArray, row_step: int = 1) -> NDArray:
         """Return each channel's mean over the patch at each corner, (c, pixels).
@@ -83,11 +85,6 @@ class Patching:
         for axis_taps, step in zip(taps[1:], self._steps[2:], strict=True):
             values = window_sums(values, axis_taps.astype(self.dtype), sign * step)
         return values
-
-
-def _flat(lines: Iterable[NDArray], steps: NDArray) -> NDArray:
-    terms = (line * step for line, step in zip(lines, steps, strict=True))
-    return reduce(np.add.outer, terms).ravel()
 
 
 def patch_shape(

@@ -53,14 +53,6 @@ class EMRun:
 Monitor = Callable[[EMRun | None], bool]
 
 
-def working_bytes(
-    n_components: int, n_scales: int, n_features: int, n_init: int
-) -> int:
-    """Return about how much memory EM needs besides the data."""
-    per_pair = 6 * n_features**2 + CHUNK_ROWS
-    return 8 * n_components * (n_scales * per_pair + (2 * n_init + 8) * n_features**2)
-
-
 class EM(Workers):
     """Runs EM on whitened ``patches``, spreading starts or else rows over workers."""
 

@@ -66,10 +66,8 @@ def _shared_scatter(patches: NDArray, weights: NDArray) -> NDArray:
     second = (first + first[: len(first) // 2 + 1, None]) % len(first)
     diagonals = np.zeros((*second.shape, len(weights)))
     for part in chunks(0, len(patches), _CACHED_ROWS):
-        twice, loads = (
-            np.tile(patches[part].T.copy(), (2, 1)),
-            weights[:, part].T.copy(),
-        )
+        twice = np.tile(patches[part].T.copy(), (2, 1))
+        loads = weights[:, part].T.copy()
         for shift, diagonal in enumerate(diagonals):
             diagonal += (twice[: len(first)] * twice[shift:][: len(first)]) @ loads
     scatter = np.empty((len(first), len(first), len(weights)))

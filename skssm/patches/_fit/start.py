@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.preprocessing import normalize
 
 from skssm.patches._fit.m_step import accumulate
 from skssm.patches._model.mixture import Mixture
@@ -29,8 +30,12 @@ def draw_start(
     """
     by_length = np.argsort(np.einsum("na,na->n", patches, patches), kind="stable")
     patches = patches[rng.choice(by_length, min(len(patches), _START_ROWS), False)]
-    labels = _direction_labels(patches, n_components, rng)
-    statistics = accumulate(patches, labels == np.arange(n_components)[:, None, None])
+    centres = draw_seeds(patches, n_components, rng)
+    for _ in range(_CLUSTERING_ROUNDS):  # k-means on the absolute cosine
+        overlaps = normalize(centres) @ patches.T
+        members = np.abs(overlaps).argmax(axis=0) == np.arange(n_components)[:, None]
+        centres = (np.sign(overlaps) * members) @ patches
+    statistics = accumulate(patches, members[:, None])
     counts = np.maximum(statistics.counts, 1)
     covariances = statistics.scatter[:, 0] / counts[..., None]
     covariances -= np.eye(patches.shape[1])
@@ -45,17 +50,3 @@ def draw_seeds(patches: NDArray, count: int, rng: np.random.Generator) -> NDArra
     odds = np.sqrt(np.maximum(energy - patches.shape[1], 1e-6))
     too_few = len(patches) < count
     return patches[rng.choice(len(patches), count, too_few, odds / odds.sum())]
-
-
-def _direction_labels(
-    patches: NDArray, n_components: int, rng: np.random.Generator
-) -> NDArray:
-    """Run k-means on the absolute cosine."""
-    centres = draw_seeds(patches, n_components, rng)
-    for _ in range(_CLUSTERING_ROUNDS):
-        lengths = np.linalg.norm(centres, axis=1, keepdims=True)
-        overlaps = patches @ (centres / np.where(lengths > 0, lengths, 1)).T
-        labels = np.abs(overlaps).argmax(axis=1)
-        members = labels[:, None] == np.arange(n_components)
-        centres = (np.sign(overlaps) * members).T @ patches
-    return labels

@@ -125,10 +125,9 @@ class Model:
     @property
     def moments(self) -> tuple[NDArray, NDArray]:
         """Each feature's mean and variance, which is 0 if it has no signal."""
-        signal, scaling = np.diag(self.signal_covariance), self.scaling
-        return scaling.location, (signal > 0) * (
-            signal + np.diag(scaling.noise_covariance)
-        )
+        signal = np.diag(self.signal_covariance)
+        total = signal + np.diag(self.scaling.noise_covariance)
+        return self.scaling.location, np.where(signal > 0, total, 0)
 
     def mixture_in(
         self, scaling: PatchScaling, stretch: NDArray | float = 1.0
