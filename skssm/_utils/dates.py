@@ -69,15 +69,6 @@ class Reading(NamedTuple):
     meanings: frozenset[str] = frozenset()
 
 
-def time_readings(labels: pd.Index) -> list[NDArray]:
-    """Return each way to read labels as times that fits the most of them.
-
-    They are fit for ordering only: a missing year or century is made up. Zones are
-    taken into account, so that time goes on when the clocks go back.
-    """
-    return [reading.times for reading in read_labels(labels)]
-
-
 def parse_dates(
     values: pd.Index | pd.Series,
     name: str,
@@ -164,7 +155,10 @@ def spell_as_dates(numbers: NDArray, unit: str | None = None) -> list[str] | Non
 def read_labels(
     labels: pd.Index, local: bool = False, near: int | None = None
 ) -> list[Reading]:
-    """Return the readings that fit the most labels, in UTC unless `local`."""
+    """Return the readings that fit the most labels, in UTC unless `local`.
+
+    A missing year or century is made up, so that the labels can be ordered.
+    """
     if isinstance(labels, pd.CategoricalIndex) or labels.dtype == object:
         labels = pd.Index(labels.tolist(), tupleize_cols=False)
     if isinstance(labels, pd.PeriodIndex):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import validate_data
 
 NUMBER_ADVICE = (
     "If these are numbers, tell pandas.read_csv how they are written (decimal=',', "
@@ -20,7 +21,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     """Return any two-dimensional table as a DataFrame, each column in its own type.
 
     An array's columns are labelled by position. The result may share memory with
-    `X`. Names are checked apart, by ``validate_data(..., skip_check_array=True)``.
+    `X`. Its names are not checked.
     """
     if not isinstance(X, pd.DataFrame):
         if nw.dependencies.is_into_dataframe(X):
@@ -42,6 +43,13 @@ def as_frame(X: Any) -> pd.DataFrame:
     if any(map(_is_unusual, dtypes)):
         X = X.apply(_in_usual_dtype)
     return X.infer_objects() if np.dtype(object) in dtypes else X
+
+
+def checked_frame(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
+    """Return `as_frame`. Its columns must be the estimator's, or else `reset` those."""
+    frame = as_frame(X)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return frame
 
 
 def has_names(X: Any) -> bool:

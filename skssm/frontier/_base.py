@@ -15,7 +15,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.callbacks import CallbackSupportMixin
-from skssm._utils.frames import as_frame, check_aligned, labelled, read_target
+from skssm._utils.frames import (
+    as_frame,
+    check_aligned,
+    checked_frame,
+    labelled,
+    read_target,
+)
 from skssm._utils.labels import factorize
 from skssm._utils.memory import check_memory
 from skssm._utils.persistence import FormatVersionMixin
@@ -391,8 +397,7 @@ class BaseFrontier(
 
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
         """Return the rows that have any weight, their design, and their y."""
-        frame = as_frame(X)
-        validate_data(self, X, skip_check_array=True)
+        frame = checked_frame(self, X, reset=True)
         target = read_target(X, y, len(frame), self)
         design = learn_design(X, frame, self)
         if (weights := read_weights(frame, design)) is not None and not weights.all():

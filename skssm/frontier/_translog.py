@@ -8,12 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
 from skssm._utils.codes import refuse_codes
 from skssm._utils.frames import (
     as_frame,
+    checked_frame,
     column_position,
     column_positions,
     has_names,
@@ -156,8 +157,7 @@ class Translog(
         self : Translog
         """
         center = check_flag(self.center, "center")
-        frame = as_frame(X)
-        validate_data(self, X, skip_check_array=True)
+        frame = checked_frame(self, X, reset=True)
         with fit_progress(self, 0, "none", X, y):
             self._assign_roles(frame, is_untyped(X))
             inputs = frame.iloc[:, self.logged_]
@@ -249,8 +249,7 @@ class Translog(
         terms : table of shape (n_samples, n_features_out)
         """
         check_is_fitted(self)
-        frame = as_frame(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        frame = checked_frame(self, X, reset=False)
         terms = pd.DataFrame(self._terms(frame), frame.index, copy=False)
         passed = self._passed()
         table = pd.concat([frame.iloc[:, passed], terms] if passed else [terms], axis=1)

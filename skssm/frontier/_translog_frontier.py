@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils import frames
 from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
@@ -135,8 +135,7 @@ class TranslogFrontier(
         self : TranslogFrontier
         """
         self.function_ = check_choice(self.function, "function", _FUNCTIONS)
-        model, frame = self._new_estimator(), frames.as_frame(X)
-        validate_data(self, X, skip_check_array=True)
+        model, frame = self._new_estimator(), frames.checked_frame(self, X, reset=True)
         with fit_progress(self, 0, "none", X, y):
             columns = self._name_roles(frame, model)
             if model.weight_column is not None:  # rows without weight shape nothing
@@ -347,9 +346,7 @@ class TranslogFrontier(
 
     def _frame(self, X: ArrayLike) -> pd.DataFrame:
         check_is_fitted(self)
-        frame = frames.as_frame(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return frame
+        return frames.checked_frame(self, X, reset=False)
 
     def _table(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return all columns of X, since any may have a role, and then the terms."""

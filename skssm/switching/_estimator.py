@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
-from skssm._utils.frames import as_frame, check_aligned
+from skssm._utils.frames import check_aligned, checked_frame
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
@@ -483,8 +482,7 @@ class SwitchingStateSpace(
         is_warm &= hasattr(self, "transmat_")
         reset = not is_warm or self._is_given
         X, trials = stack_trials(X)
-        frame = as_frame(X)
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        frame = checked_frame(self, X, reset)
         refuse_lengths(y, len(frame), trials)
         series = read_channels(frame, self._current_settings(), trials)
         kind = settings.read_kind(self.model, self.distribution, self.duration)
@@ -494,7 +492,7 @@ class SwitchingStateSpace(
         elif self.outlier_ratio is not None:
             refuse_sparse_counts(series, sizes)
         check_aligned(X, regimes, "regimes")
-        spikes = screen(series, settings.read_outlier_ratio(self))
+        spikes = screen(series, self.outlier_ratio)
         self.outlier_channels_, self.outlier_values_ = spikes
         series = self._with_gaps(series.without(*spikes), sizes)
         names = self.regime_names_ if is_warm else None

@@ -8,9 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.frames import as_frame, check_aligned, column_positions, read_target
+from skssm._utils.frames import (
+    check_aligned,
+    checked_frame,
+    column_positions,
+    read_target,
+)
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import fit_method
 from skssm._utils.validation import (
@@ -36,7 +41,7 @@ from skssm.switching._fit.regressor import (
 from skssm.switching._input import settings
 from skssm.switching._input.attributes import from_attributes, to_attributes
 from skssm.switching._input.columns import read_columns
-from skssm.switching._input.estimable import without_redundant_inputs
+from skssm.switching._input.estimable import check_channels, without_redundant_inputs
 from skssm.switching._input.outliers import OutlierWarning, screen
 from skssm.switching._input.series import Series, check_inputs, read_series
 from skssm.switching._input.trials import stack_per_row, stack_regression
@@ -277,7 +282,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         order = check_integer(self.order, "order", 0)
         series = self._read(X, y, self._current_settings(), reset=True)
         series = check_inputs(series, order if kind == VAR else 0)[0]
-        _, self.outlier_values_ = screen(series, settings.read_outlier_ratio(self))
+        _, self.outlier_values_ = screen(series, self.outlier_ratio)
         series = self._without_outliers(series)
         check_choice(self.distribution, "distribution", ("normal", "student_t"))
         sizes = settings.read_sizes(self, kind, series.rows)
@@ -401,9 +406,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
         if not reset and isinstance(X, np.ndarray) and X.shape[1:] == (0,):
             X = pd.DataFrame(index=range(len(X)))
         if X is not None and not (isinstance(X, pd.DataFrame) and X.columns.empty):
-            frame = as_frame(X)
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            return frame
+            return checked_frame(self, X, reset)
         if reset:
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = 0
@@ -673,7 +676,7 @@ def _warn_of_outlier(passes: Passes) -> None:
 
 
 def _check_target(series: Series, constraints: Constraints) -> None:
-    sizes, values = constraints.sizes, series.rows.values
+    sizes = constraints.sizes
     n_scored = series.rows.scored(sizes.order).sum()
     n_coefs = sizes.n_exog + sizes.order + constraints.free["intercepts"].any()
     if n_scored <= max(n_coefs, sizes.n_regimes - 1, 1):
@@ -682,9 +685,4 @@ def _check_target(series: Series, constraints: Constraints) -> None:
             f"order={sizes.order} of a sequence. That is too few for "
             f"{sizes.n_regimes} regime(s) with {n_coefs} coefficient(s) each."
         )
-    span = np.nanmax(values) - np.nanmin(values)
-    if span and not 1e-120 < span < 1e120:
-        raise ValueError(
-            f"y spans {span:.1e}, so its variance is beyond the range of floating "
-            "point. Rescale it."
-        )
+    check_channels(series)

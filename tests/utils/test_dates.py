@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skssm._utils.dates import parse_dates, spell_as_dates, time_readings
+from skssm._utils.dates import parse_dates, read_labels, spell_as_dates
 from skssm._utils.frames import as_frame
 
 DATES = pd.to_datetime(["2001-03-04", "2001-12-25", "2001-03-04"])
@@ -78,7 +78,7 @@ def test_written_times_read_back_as_local_times_and_instants(moments, spelling, 
     offset = f"{'-' if zone < 0 else '+'}{abs(zone) // 60:02}:{abs(zone) % 60:02}"
     text = pd.Index([moment.strftime(spelling) + offset for moment in moments])
     assert list(parse_dates(text, "t")) == moments
-    (instants,) = time_readings(text)
+    ((instants, _),) = read_labels(text)
     assert (instants + np.timedelta64(zone, "m")).tolist() == moments
 
 

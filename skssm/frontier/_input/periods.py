@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import parse_dates, spell_as_dates, time_readings
+from skssm._utils.dates import parse_dates, read_labels, spell_as_dates
 from skssm._utils.frames import numeric_values
 from skssm._utils.labels import factorize, label_codes
 
@@ -52,7 +52,7 @@ def read_times(
         times = _days(dates.to_numpy())
         if last is not None and last % 1 and not _shares_clock(times, last):
             # The fit may have held these dates in UTC, as models of format 1 did.
-            instants = [_days(reading) for reading in time_readings(values)]
+            instants = [_days(reading.times) for reading in read_labels(values)]
             times = next((t for t in instants if _shares_clock(t, last)), times)
     return times[codes], dated
 
@@ -122,8 +122,8 @@ def _shares_clock(days: NDArray, last: float) -> bool:
 
 
 def _first_unread(values: pd.Index, numbers: pd.Index) -> object:
-    readings = time_readings(values)
-    unread = numbers.isna() & (np.isnat(readings[0]) if readings else True)
+    readings = read_labels(values)
+    unread = numbers.isna() & (np.isnat(readings[0].times) if readings else True)
     return values[unread.argmax()]
 
 

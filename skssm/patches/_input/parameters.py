@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import validate_data
 
-from skssm._utils.frames import as_frame, numeric_values
+from skssm._utils.frames import checked_frame, numeric_values
 from skssm._utils.linalg import diagonals, symmetric
 from skssm._utils.validation import as_numbers, check_covariances, check_integer
 from skssm._utils.warn import warn
@@ -27,8 +26,7 @@ _OUTLIER_WIDTHS = 20
 
 def check_rows(estimator: Any, X: ArrayLike, reset: bool) -> NDArray:
     """Return ``X`` as a finite C-ordered array: float32 if it is, or else float64."""
-    frame = as_frame(X)
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    frame = checked_frame(estimator, X, reset)
     rows = numeric_values(frame)
     largest = max(rows.max(), -rows.min())
     if largest > _LARGEST_VALUE or (reset and 0 < largest < 1 / _LARGEST_VALUE):

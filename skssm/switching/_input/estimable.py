@@ -20,7 +20,7 @@ _COLLINEAR = 1e-12  # a smaller share of a column is rounding error
 
 def check_data(series: Series, constraints: Constraints) -> None:
     """Refuse data from which the model cannot be estimated, naming the cause."""
-    _check_channels(series)
+    check_channels(series)
     _check_noise(constraints)
     _check_length(series.rows, constraints.fixed.sizes, constraints.noise_type)
     if series.rows.known is not None:
@@ -60,17 +60,18 @@ def without_redundant_inputs(
     return replace(constraints, fixed=replace(constraints.fixed, exog_coefs=coefs))
 
 
-def _check_channels(series: Series) -> None:
+def check_channels(series: Series) -> None:
+    table = "X" if series.channels else "the target"
     for name, channel in zip(series.channel_names, series.rows.values.T, strict=True):
         low, high = float(np.fmin.reduce(channel)), float(np.fmax.reduce(channel))
         if np.isnan(low):
             raise ValueError(
-                f"Channel {name!r} of X is all NaN (missing). Drop that column."
+                f"Channel {name!r} of {table} is all NaN (missing). Drop that column."
             )
         if low != high and not 1e-120 < high - low < 1e120:
             raise ValueError(
-                f"Channel {name!r} of X spans {high - low:.1e}, so its variance is "
-                "beyond the range of floating point. Rescale it."
+                f"Channel {name!r} of {table} spans {high - low:.1e}, so its variance "
+                "is beyond the range of floating point. Rescale it."
             )
 
 

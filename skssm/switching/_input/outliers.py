@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from skssm._utils.codes import find_code, refuse_codes
+from skssm._utils.validation import check_real
 from skssm._utils.warn import warn
 from skssm.switching._input.series import Series
 
@@ -38,6 +39,7 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     """
     if ratio is None:
         return np.empty(0, dtype=int), np.empty(0)
+    ratio = check_real(ratio, "outlier_ratio", 1)
     rows, columns, found = series.rows, series.columns, []
     refuse_codes(rows.inputs[:, :-1], columns.names(columns.exog))
     refuse_codes(rows.covariates, columns.names(columns.covariates))

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import validate_data
 
-from skssm._utils.frames import as_frame, has_names
+from skssm._utils.frames import as_frame, checked_frame, has_names
 from skssm.switching._input.columns import (
     Columns,
     check_roles,
@@ -34,9 +33,7 @@ class Reader(NamedTuple):
         series = read_plain(X, sizes.n_channels) if is_plain else None
         if series is None:
             X, trials = stack_trials(X)
-            frame = as_frame(X)
-            if not model._is_given:
-                validate_data(model, X, reset=False, skip_check_array=True)
+            frame = as_frame(X) if model._is_given else checked_frame(model, X, False)
             series = read_channels(frame, roles, trials)
             check_roles(series.columns, sizes)
         if sizes.kind.has_counts:

@@ -116,11 +116,6 @@ def read_n_init(estimator: Any) -> int | None:
     return check_n_init(estimator.n_init)
 
 
-def read_outlier_ratio(estimator: Any) -> float | None:
-    ratio = estimator.outlier_ratio
-    return None if ratio is None else check_real(ratio, "outlier_ratio", 1)
-
-
 def read_schedule(estimator: Any) -> Schedule:
     tol = estimator.tol
     if isinstance(tol, str):

@@ -1,6 +1,6 @@
 """Standard errors from the curvature of the likelihood, and their table."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +95,11 @@ def estimate_errors(
     with np.errstate(all="ignore"):
         inverse = problem.preconditioner(fitted, problem.expect(fitted, 0))
         units = square_root(symmetric(np.array([*map(inverse, np.eye(vector.size))])))
-        middle, slopes = _differences(evaluate, vector.pack(fitted), units.T)
+        middle = evaluate(point := vector.pack(fitted))
+        slopes = np.full((vector.size, len(middle)), np.nan)
+        with suppress(np.linalg.LinAlgError):  # a step has left the definite matrices
+            for slope, direction in zip(slopes, units.T, strict=True):
+                slope[:] = (evaluate(point + _STEP * direction) - middle) / _STEP
         cuts = np.cumsum([vector.size, len(estimates)])
         hessian, jacobian, scores = np.split(slopes, cuts, axis=1)
         covariance = _covariance(
@@ -115,20 +119,6 @@ def estimate_errors(
     order = np.lexsort(np.array([[x.regime == "all" for x in entries], numbers]))
     entries, covariance = [entries[k] for k in order], covariance[np.ix_(order, order)]
     return Errors(entries, estimates[order], covariance, is_maximum)
-
-
-def _differences(
-    function: Callable[[NDArray], NDArray], point: NDArray, directions: NDArray
-) -> tuple[NDArray, NDArray]:
-    """The function's value, and its forward difference along each direction."""
-    middle = function(point)
-    slopes = np.full((len(directions), len(middle)), np.nan)
-    for slope, step in zip(slopes, _STEP * directions, strict=True):
-        try:
-            slope[:] = (function(point + step) - middle) / _STEP
-        except np.linalg.LinAlgError:  # a step has left the positive definite matrices
-            break
-    return middle, slopes
 
 
 def _covariance(
