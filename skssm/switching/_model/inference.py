@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from skssm.switching._model.parameters import ModelKind, Parameters, Sizes
 from skssm.switching._model.poisson import PoissonInference
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.statistics import Statistics
-from skssm.switching._model.transitions import Carry
+from skssm.switching._model.transitions import Carry, Mode
 from skssm.switching._model.var import VarInference
 
 _BATCH_WORK = 4e6  # multiplications that dwarf the fixed cost of a batch
@@ -43,7 +43,7 @@ class Smoother(NamedTuple):
 
 
 def _filter(
-    rows: Rows, parameters: Parameters, carry: Carry | None, n_kept: int, *mode: Any
+    rows: Rows, parameters: Parameters, carry: Carry | None, n_kept: int, mode: Mode
 ) -> Inference:
     with np.errstate(all="ignore"):  # callers check the likelihood
         chain = transitions.make_chain(rows, parameters, carry, mode)
@@ -65,10 +65,10 @@ def infer(
     `sums_only`, which spoils single rows' likelihoods.
     """
     if smoother is None:
-        return _filter(rows, parameters, carry, n_kept or 0, "filter")
+        return _filter(rows, parameters, carry, n_kept or 0, Mode("filter"))
     task = "expect" if sums_only else "smooth"
     n_kept = len(rows) if sums_only or n_kept != 0 else 0
-    inference = _filter(rows, parameters, carry, n_kept, task, *smoother)
+    inference = _filter(rows, parameters, carry, n_kept, Mode(task, *smoother))
     if n_kept:
         inference.smooth()
     else:
@@ -78,7 +78,7 @@ def infer(
 
 def decode(rows: Rows, parameters: Parameters, carry: Carry | None) -> Inference:
     """Filter along the best path into each state, for `Inference.path`."""
-    return _filter(rows, parameters, carry, 0, "decode")
+    return _filter(rows, parameters, carry, 0, Mode("decode"))
 
 
 def expect(
@@ -96,7 +96,7 @@ def differentiate(
 
     For `diagonal` noise, those by its covariances may be wrong.
     """
-    inference = _filter(rows, parameters, None, len(rows), "differentiate")
+    inference = _filter(rows, parameters, None, len(rows), Mode("differentiate"))
     with np.errstate(all="ignore"):
         partials, chain = inference.gradient(diagonal), inference.chain
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()

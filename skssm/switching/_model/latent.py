@@ -121,9 +121,10 @@ class LatentInference:
             variances[:, j] = np.tensordot(covariances, squares, axes=((2, 3), (1, 2)))
             mixed = np.einsum("ti,tiab->tab", weights[:, j], covariances)
             spread += mixed.reshape(n_rows, -1) @ np.kron(loadings, loadings).T
-        moments = means, variances + diagonals(noise), spread
-        means, variances, spread = (x.reshape(n_rows, -1, len(noise)) for x in moments)
-        return Predictions(weights.reshape(n_rows, -1), means, variances, noise, spread)
+        shape = (n_rows, -1, len(noise))
+        parts = means.reshape(shape), (variances + diagonals(noise)).reshape(shape)
+        weights = weights.reshape(n_rows, -1)
+        return Predictions(weights, *parts, noise, spread.reshape(shape))
 
     def smooth(self) -> None:
         """Go back over the rows. The methods below then answer given all of them."""

@@ -35,6 +35,14 @@ class Carry(NamedTuple):
         return type(self)(log_proba, states[sequences], lags[sequences])
 
 
+class Mode(NamedTuple):
+    """The task of a `Chain`, and its smoother."""
+
+    task: str
+    lookahead: bool = True
+    beta: float = 1.0
+
+
 def for_each(array: NDArray, count: int) -> NDArray:
     """View an array of one or `count` entries as having `count`."""
     if len(array) == count:
@@ -174,9 +182,8 @@ def _expanded(starts: NDArray, transmats: NDArray | None, order: int) -> NDArray
 
 
 def make_chain(
-    rows: Rows, parameters: Parameters, carry: Carry | None, mode: tuple
+    rows: Rows, parameters: Parameters, carry: Carry | None, mode: Mode
 ) -> Chain:
-    """The chain of the rows. `mode` has the last arguments of `Chain`, from `task`."""
     sizes = parameters.sizes
     transmats = matrices(parameters, rows.covariates)
     firsts, ends = rows.bounds[:-1], rows.bounds[1:]

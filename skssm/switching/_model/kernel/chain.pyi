@@ -21,8 +21,8 @@ class Chain:
         continues: bool,
         temperature: float,
         task: str,
-        lookahead: bool = True,
-        beta: float = 1.0,
+        lookahead: bool,
+        beta: float,
     ) -> None: ...
     def forward(self) -> None: ...
     def backward(self) -> None: ...

@@ -127,7 +127,7 @@ cdef class Chain:
 
     def __init__(
         self, firsts, ends, log_starts, transmats, bint continues, double temperature,
-        str task, bint lookahead=True, double beta=1,
+        str task, bint lookahead, double beta,
     ):
         self.firsts, self.ends, self.log_starts = firsts, ends, log_starts
         self.transmats, self.varies = transmats, len(transmats) > 1

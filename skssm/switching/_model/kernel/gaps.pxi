@@ -96,7 +96,8 @@ cdef class Gaps:
                     if self.windows.sizes[t] > 0:
                         self.chain.smooth_rows(t + 1, stop)
                         self.select(t)
-                        self.n_later *= t + 1 < self.chain.ends[sequence]
+                        if t + 1 == self.chain.ends[sequence]:  # no row follows
+                            self.n_later = 0
                         step_unrolled(self, False)
                         stop = t
                 self.chain.smooth_rows(first + 1, stop)
@@ -554,7 +555,8 @@ cdef inline void definite_cholesky(Matrix a) noexcept nogil:
         return
     dpotrf("U", &n, a.data, &n, &failed)  # LAPACK reads by columns
     dtrsm("L", "U", "T", "N", &n, &below, &one, a.data, &n, at(a, n, 0), &n)
-    a.data[0] *= not failed
+    if failed:  # as `cholesky` marks a pivot that is lost
+        a.data[0] = 0
 
 
 cdef inlining_void step_unrolled(Gaps gaps, bint is_forward) noexcept nogil:
