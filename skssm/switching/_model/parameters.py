@@ -210,17 +210,13 @@ class Parameters:
     @cached_property
     def first_states(self) -> NDArray:
         """Each regime's first stacked state, as its covariance with its mean below."""
-        n_regimes, order, dim, _ = self.ar_coefs.shape
-        count, width = self.sizes.n_processes, order * dim
-        states = np.zeros((n_regimes, count * width + 1, count * width))
         covariances = self.stacked_initial_covariances
-        means = self.initial_means[:, None].repeat(order, axis=1).reshape(n_regimes, -1)
-        for process in range(count):
-            source = process if count > 1 else slice(None)
-            place = slice(process * width, (process + 1) * width)
-            states[:, place, place] = covariances[source]
-            states[:, -1, place] = means[source]
-        return states
+        means = np.tile(self.initial_means, self.sizes.order)
+        if self.kind.has_process_per_regime:  # each regime starts them all
+            blocks = np.einsum("jk,jab->jakb", np.eye(len(means)), covariances)
+            joint = np.vstack([blocks.reshape(means.size, -1), means.ravel()])
+            return np.tile(joint, (len(means), 1, 1))
+        return np.concatenate([covariances, means[:, None]], axis=1)
 
     def permuted(self, order: NDArray) -> Self:
         """The same model, with the old regime ``order[j]`` as regime j."""

@@ -253,8 +253,7 @@ class VarInference:
 
     def regime_rows(self) -> tuple[NDArray, NDArray]:
         """Given each regime, the mean and covariance of the kept rows, all missing."""
-        kept = np.arange(len(self.rows) - self._n_kept, len(self.rows))
-        return self._given_regimes(kept)
+        return self._given_regimes(np.arange(len(self.rows))[-self._n_kept :])
 
     def predictions(self) -> Predictions:
         """Each row's law given the earlier ones. The filter must have kept all rows."""

@@ -106,14 +106,13 @@ cdef class Gaps:
         """Load row t's window. The next row has its later entries as the old ones."""
         cdef Py_ssize_t k, count = 0, width = self.windows.width
         self.t, self.is_first = t, t == self.windows.seek(t)
-        if self.windows.sizes[t] <= 0:
-            self.size = self.n_old = self.n_later = 0
+        self.size, self.n_old, self.n_later = max(self.windows.sizes[t], 0), 0, 0
+        if not self.size:
             return 0
         self.windows.load(t, self.window)
         for k in range(self.windows.n_inputs, width):  # gaps are random, a branch slow
             self.positions[count] = k
             count += isnan(self.window.data[k]) != 0
-        self.size, self.n_old, self.n_later = count, 0, 0
         for k in range(count):
             self.window.data[self.positions[k]] = 0
             self.n_old += self.positions[k] < width - self.n
@@ -467,15 +466,14 @@ cdef class Gaps:
         ``[k, m]``; `covariances` may be None. Only the first window after it knows a
         row that is conditioned on, and only once smoothed. Other cells are left alone.
         """
-        cdef Py_ssize_t k, m, i, j, a, b, home, start, entry, size, step
+        cdef Py_ssize_t k, m, i, j, a, b, home, end, start, entry, size, step
         cdef Gaussian mixed, part
         cdef double excess
         with nogil:
             for k in range(rows.shape[0]):
                 home = max(rows[k], self.windows.seek(rows[k]))
-                if home >= self.chain.ends[self.windows.sequence]:
-                    continue
-                if home > rows[k] and not self.chain.smoothing:
+                end = self.chain.ends[self.windows.sequence]
+                if home >= end or (home > rows[k] and not self.chain.smoothing):
                     continue
                 self.select(home)
                 start = self.windows.width - (home - rows[k] + 1) * self.n
