@@ -6,7 +6,7 @@ Shapes are the caller's duty. Values are not: NaN spoils a result but never an i
 """
 
 cimport cython
-from libc.math cimport INFINITY, M_PI, fabs, isnan, lgamma, log1p
+from libc.math cimport INFINITY, M_PI, NAN, fabs, isnan, lgamma, log1p
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dsyrk, dtrmm, dtrsm, sgemm, ssyrk, strmm
 from scipy.linalg.cython_lapack cimport dpotrf

@@ -263,10 +263,11 @@ cdef class Chain:
 
     def best_path(self):
         """After a Viterbi filter, each row's regime on the most probable path."""
-        cdef Py_ssize_t end
+        cdef Py_ssize_t sequence, last
         self.path = states = np.zeros(self.priors.shape[0], np.intp)
-        for end in self.ends:
-            self.path[end - 1] = argmax(&self.priors[end - 1, 0], self.size)
+        for sequence in range(self.ends.shape[0]):
+            last = self.ends[sequence] - 1
+            self.path[last] = argmax(&self.priors[last, 0], self.size)
         self.backward()
         span = self.size // self.n_regimes
         return states // span if span > 1 else states

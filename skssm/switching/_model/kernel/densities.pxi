@@ -59,7 +59,9 @@ cdef class Densities:
             self.occupancy = np.zeros(size)
 
     cdef void whiten(self, const double[:, :, :] coefs, const double[:, :, :] noises):
-        cdef Py_ssize_t j, a, b, n = self.n, start = coefs.shape[2]
+        cdef Py_ssize_t j, a, b, start = coefs.shape[2]
+        cdef blas_int n = <int> self.n, width = <int> self.windows.width, failed = 0
+        cdef double one = 1
         cdef Matrix factor = matrix(reserve(self.memory, n * n), n, n), out
         self.is_diagonal = start == 1 and n >= DIAGONAL_FROM
         for j in range(self.chain.size):
@@ -71,9 +73,12 @@ cdef class Densities:
                 for b in range(start):
                     at(out, a, b)[0] = -coefs[j, a, b]
                 at(out, a, start + a)[0] = 1
-            cholesky(factor)
-            solve_lower(factor, out)
-            self.log_scales[j] = -log_diagonal(factor, 0)  # infinite if it is singular
+            # LAPACK reads by columns, and so has the transposes of these matrices.
+            dpotrf("U", &n, factor.data, &n, &failed)
+            dtrsm(
+                "R", "U", "N", "N", &width, &n, &one, factor.data, &n, out.data, &width
+            )
+            self.log_scales[j] = NAN if failed else -log_diagonal(factor, 0)
             for a in range(n):
                 self.levels[j * n + a] = at(out, a, 0)[0]
                 self.scales[j * n + a] = at(out, a, start + a)[0]

@@ -154,9 +154,9 @@ cdef inline void reverse_observe(
     add(moments.covariance, splat(2) * weight, seen)
     add(moments.covariance, by_density, own)
     set_product(inside, gain, moments.covariance)
-    add_product(moments.covariance, splat(-1), own, inside)
-    add_product(moments.covariance, splat(1), transposed(moments.mean), mean)
-    add_product(moments.covariance, weight, transposed(mean), pull)
+    product(moments.covariance, splat(-1), own, inside, LOWER | ADDED)
+    product(moments.covariance, splat(1), transposed(moments.mean), mean, LOWER | ADDED)
+    product(moments.covariance, weight, transposed(mean), pull, LOWER | ADDED)
     mirror(moments.covariance)
     cdef double* second = &p.second_moments[p.pattern_of_row[t], j, 0, 0]
     for a in range(dim):
