@@ -208,11 +208,10 @@ class FreeParameters:
 
     def at_bound(self, parameters: Parameters) -> bool:
         """Whether a covariance that has no root for coordinates lies on its floor."""
-        for name, rule in self.constraints.rules.items():
-            lowered = getattr(parameters, name) - rule.free * np.diag(rule.floors)
-            if not (rule.has_root or rule.allows(lowered)):
-                return True
-        return False
+        return any(
+            not rule.has_root and rule.is_near_floor(getattr(parameters, name), 1)
+            for name, rule in self.constraints.rules.items()
+        )
 
     def count(self, parameters: Parameters) -> int:
         """The number of parameters that are free and identified.
@@ -224,6 +223,10 @@ class FreeParameters:
         if not sizes.kind.has_hidden_state:
             return self.size
         n_maps = sizes.n_processes * sizes.state_dim**2
+        names = {"ar_coefs", "state_covariances", "loadings"}
+        tied = names & constraints.shared if sizes.n_processes > 1 else set()
+        if not tied and all(constraints.free[name].all() for name in names):
+            return self.size - n_maps  # the maps below take much memory
         E = np.eye(n_maps).reshape(n_maps, sizes.n_processes, sizes.state_dim, -1)
         A, Q, C = parameters.ar_coefs, parameters.state_covariances, parameters.loadings
         changes = {
@@ -232,9 +235,8 @@ class FreeParameters:
             "loadings": -C @ E,
         }
         breaches = [x[:, ~constraints.free[name]] for name, x in changes.items()]
-        tied = constraints.shared if sizes.n_processes > 1 else ()
-        for name in changes.keys() & tied:
+        for name in tied:
             breaches.append(np.diff(changes[name], axis=1).reshape(n_maps, -1))
-        stacked = np.hstack([np.zeros((n_maps, 1)), *breaches])
+        stacked = np.hstack(breaches)
         stacked /= np.linalg.norm(stacked, axis=0) + 1e-300
         return self.size - n_maps + int(np.linalg.matrix_rank(stacked, tol=1e-8))

@@ -28,6 +28,7 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
+_NEAR_FLOOR = 10.0  # times the floor
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
 _MAX_TRIALS, _MAX_HALVINGS = 10, 7
 
@@ -176,15 +177,22 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
         new.inverse_hessian, new.held, new.gradient[[*run.held]] = known, run.held, 0
         known.update(new.vector - run.vector, run.gradient - new.gradient)
         return new.after(run)
-    places = free.positions.get("noise_covariance", np.empty(0, int))
-    noise = tuple(places[places < free.size])
-    if is_fresh and noise == run.held:
-        is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
-        return run.finish(is_flat or is_bounded or free.at_bound(parameters))
-    if is_fresh:  # near its floor, rounding swamps the noise's gradient
+    if is_fresh:
+        if run.held or not (noise := _noise_near_floor(problem, parameters)):
+            is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
+            return run.finish(is_flat or is_bounded or free.at_bound(parameters))
         run.held, run.gradient[[*noise]] = noise, 0
     run.inverse_hessian = None
     return _quasi_newton_step(problem, run)
+
+
+def _noise_near_floor(problem: Problem, parameters: Parameters) -> tuple[int, ...]:
+    """The noise's places in the vector, if rounding may be swamping its gradient."""
+    rule = problem.constraints.rules.get("noise_covariance")
+    if not (rule and rule.is_near_floor(parameters.noise_covariance, _NEAR_FLOOR)):
+        return ()
+    places = problem.vector.positions["noise_covariance"]
+    return tuple(places[places < problem.vector.size])
 
 
 def _line_search(problem: Problem, run: Run, step: NDArray) -> Run | None:

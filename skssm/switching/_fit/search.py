@@ -11,7 +11,7 @@ from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.run import Start
 from skssm.switching._fit.starts.features import winsorize_and_fill
 from skssm.switching._fit.starts.moves import moves
-from skssm.switching._model.inference import Smoother, infer, pass_work
+from skssm.switching._model.inference import infer, pass_work
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows, starts_of
 
@@ -23,7 +23,9 @@ _FIRST_WAVES = {True: 6, False: 12}  # by whether the rows are ample
 _QUORUM = 0.7  # of the starts
 MAX_MOVE_ROUNDS = 4
 _ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
-_MIN_GAP_WORK = 1.1e6  # of a pass; below it, the fixed cost of a step matters more
+# Of a pass with two regimes, and with more. Below it, the fixed cost of a step matters
+# more, and the draws in the gaps often lead to a lower maximum.
+_MIN_GAP_WORK = 1.1e6, 3e6
 _MAX_FILLED_RUN = 10  # rows; the draws in a longer gap could pass for a regime
 _STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
 # A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
@@ -33,7 +35,7 @@ _MIN_ROWS, _ROWS_PER_COEF = 2000, 50
 # stays below it: for normal totals it is five standard deviations.
 _MAX_SHORTFALL = 3.0
 _MIN_CERTAINTY = 0.95  # the mean probability of the likeliest regime
-_MAX_CORRELATION, _N_LAGS = 4.0, 24  # in standard errors, and up to a season
+_MAX_MISFIT, _N_LAGS = 4.5, 24  # in standard errors, and up to a season
 
 
 def default_n_starts(rows: Rows, sizes: Sizes) -> int:
@@ -73,7 +75,7 @@ def search(restarts: Restarts, rngs: list[np.random.Generator]) -> None:
         # A move keeps most regimes, and so needs fewer passes than a fresh start.
         if problem.is_costly and problem.max_moves:
             wave, later, rngs = [], [], rngs[:2]
-        elif is_settled(restarts) and _is_clear(problem, restarts.leader.parameters):
+        elif is_settled(restarts) and _is_clear(restarts):
             wave = []
     for starts in wave, later:
         restarts.race(starts)
@@ -123,7 +125,10 @@ def cheaper_rows(problem: Problem) -> Rows | None:
     of stages.
     """
     rows, constraints, sizes = problem.rows, problem.constraints, problem.sizes
-    if rows.missing.size and pass_work(rows, sizes) > _MIN_GAP_WORK:
+    if (
+        rows.missing.size
+        and pass_work(rows, sizes) > _MIN_GAP_WORK[sizes.n_regimes > 2]
+    ):
         is_missing = np.isnan(rows.values)
         totals = is_missing.cumsum(axis=0)
         in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
@@ -148,24 +153,27 @@ def _explains_all(rows: Rows, parameters: Parameters) -> bool:
     return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
 
 
-def _is_clear(problem: Problem, parameters: Parameters) -> bool:
-    """Whether the regimes are distinct, and leave neither memory nor heavy tails.
+def _is_clear(restarts: Restarts) -> bool:
+    """Whether the leader's regimes are distinct, and leave normal white noise.
 
     If not, two starts that agree miss a better maximum in one real series of seven.
+    Regimes that may differ in more than each channel's mean and variance never pass.
     """
-    inference = infer(problem.rows, parameters, Smoother(True), 0)
-    scored = problem.rows.scored(problem.sizes.n_conditioned)
-    proba = inference.proba[scored]
-    terms = np.asarray(inference.chain.log_likelihoods)[scored]
-    errors = terms - proba @ (terms @ proba / proba.sum(axis=0))
-    products = np.correlate(np.pad(errors, (_N_LAGS, 0)), errors)  # down to lag 0
-    bound = _MAX_CORRELATION * products[-1] / np.sqrt(len(errors))
-    return bool(
-        proba.max(axis=1).mean() > _MIN_CERTAINTY
-        and abs(products[:-1]).max() < bound
-        # Normal noise gives a half for each channel, and switches add about a half.
-        and errors.var() < problem.sizes.n_channels + 1
-    )
+    problem, values = restarts.problem, restarts.problem.rows.values
+    if problem.constraints.n_saturating_rows > 1:
+        return False
+    proba = restarts.proba([restarts.leader])[0]
+    shares, labels = proba / proba.sum(axis=0), proba.argmax(axis=1)
+    errors = values - (shares.T @ values)[labels]
+    errors /= np.sqrt(shares.T @ errors**2 + 1e-300)[labels]
+    # Each term of the lagged products and of the tails has a mean of 0 and a variance
+    # of 1, if the errors are normal and white.
+    squares = (errors**2 - 1) / 2**0.5
+    spectra = np.abs(np.fft.rfft(np.vstack([errors.T, squares.T]))) ** 2
+    products = np.fft.irfft(spectra, len(errors))[:, 1 : _N_LAGS + 1]
+    tails = (2 * squares**2 - 2).sum(axis=0) / 24**0.5
+    misfit = np.abs(np.append(products, tails)).max() / np.sqrt(len(errors))
+    return bool(misfit < _MAX_MISFIT and proba.max(axis=1).mean() > _MIN_CERTAINTY)
 
 
 def _stretches(rows: Rows, order: int) -> NDArray:
@@ -182,7 +190,4 @@ def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:
     order = np.argsort(-loudness.astype(np.float32), kind="stable")
     is_chosen = np.zeros(len(lengths), dtype=bool)
     is_chosen[order[::thinning]] = True
-    kept = np.flatnonzero(is_chosen[stretch])
-    bounds = starts_of(lengths[is_chosen])
-    inputs = rows.inputs[kept], rows.covariates[kept]
-    return Rows(rows.values[kept], bounds, None, *inputs)
+    return rows.take(np.flatnonzero(is_chosen[stretch]), starts_of(lengths[is_chosen]))

@@ -336,10 +336,12 @@ def test_a_noise_whose_gradient_is_lost_does_not_stall_the_rest(monkeypatch):
 
     X, _ = make_switching(300, 3, model="dynamics", random_state=0)
     model = SwitchingStateSpace(model="dynamics", n_init=1, random_state=0)
-    best = model.fit(X).log_likelihood_
+    best = model.set_params(reg_covar=0.05).fit(X).log_likelihood_
     monkeypatch.setattr("skssm.switching._model.inference.differentiate", swamped)
     assert model.fit(X).converged_
     assert model.log_likelihood_ == pytest.approx(best, abs=5)
+    with pytest.warns(ConvergenceWarning, match="Rounding errors"):  # off its floor
+        model.set_params(reg_covar=1e-6).fit(X)
 
 
 def test_an_unconverged_fit_warns():

@@ -450,7 +450,13 @@ def test_regimes_that_differ_only_in_many_lags_are_found_at_once():
 
 @pytest.mark.parametrize(
     ("distance", "noise", "n_starts"),
-    [(6, "normal", 2), (1.2, "normal", 6), (6, "seasonal", 6), (30, "spiked", 6)],
+    [
+        (6, "normal", 2),
+        (1.2, "normal", 6),
+        (6, "seasonal", 6),
+        (30, "spiked", 6),
+        (30, "merged", 6),
+    ],
 )
 def test_two_starts_suffice_only_where_the_model_plainly_fits(
     monkeypatch, distance, noise, n_starts
@@ -461,6 +467,8 @@ def test_two_starts_suffice_only_where_the_model_plainly_fits(
         errors[::12] *= 2.5
     elif noise == "spiked":
         errors[rng.integers(1500, size=8)] = 9
+    elif noise == "merged":
+        errors += np.cumsum(rng.random(1500) < 0.03) % 2
     labellings = Problem.labellings
     monkeypatch.setattr(
         Problem, "labellings", lambda *call: starts.append(None) or labellings(*call)
@@ -468,3 +476,26 @@ def test_two_starts_suffice_only_where_the_model_plainly_fits(
     model = SwitchingStateSpace(model="var", order=0, random_state=0)
     model.fit((distance * regimes + errors)[:, None])
     assert len(starts) == n_starts
+
+
+def test_a_run_with_the_leaders_regimes_is_not_finished_again():
+    X, _ = make_switching(3000, 2, model="var", random_state=0)
+    totals = (
+        SwitchingStateSpace(model="var", random_state=0).fit(X).start_log_likelihoods_
+    )
+    assert len(totals) == 2
+    assert 1e-4 < totals[0] - totals[1] < 3
+
+
+@pytest.mark.parametrize("n_agreeing", [0, 32])
+def test_moves_follow_filled_rows_whose_starts_disagree(monkeypatch, n_agreeing):
+    X, _ = make_switching(1000, 4, model="var", order=2, random_state=0)
+    X[np.random.default_rng(0).random(X.shape) < 0.1] = nan
+    has_gaps = []
+    monkeypatch.setattr(Restarts, "n_agreeing", lambda _: n_agreeing)
+    monkeypatch.setattr(
+        "skssm.switching._fit.search.race_moves",
+        lambda restarts, _: has_gaps.append(restarts.problem.rows.missing.size > 0),
+    )
+    SwitchingStateSpace(model="var", order=2, n_init=2, random_state=0).fit(X)
+    assert has_gaps == ([] if n_agreeing else [False, True])
