@@ -95,15 +95,10 @@ def _estimates(model: Any) -> tuple[dict[str, float], dict[str, float]]:
     """Return the rows of the frontier's coefficients, and those of the errors."""
     table = model.summary()
     n_coef = model.specification_["fit_intercept"] + len(model.coef_)
-    terms, errors = (
-        {
-            f"{name}{suffix}": row[column]
-            for name, row in part.iterrows()
-            for column, suffix in (("estimate", ""), ("std_error", "_se"))
-        }
-        for part in (table.iloc[:n_coef], table.iloc[n_coef:])
-    )
-    return terms, errors
+    names = [f"{name}{suffix}" for name in table.index for suffix in ("", "_se")]
+    values = table[["estimate", "std_error"]].to_numpy().ravel()
+    rows = list(zip(names, values, strict=True))
+    return dict(rows[: 2 * n_coef]), dict(rows[2 * n_coef :])
 
 
 def _statistics(model: Any) -> dict[str, float]:

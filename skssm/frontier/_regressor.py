@@ -304,7 +304,8 @@ class StochasticFrontierRegressor(BaseFrontier):
         self.design_effect_ = sample.weight_effect
         if needs_sandwich(sample, settings):
             nominal, robust, freedom = bias_reduced_sandwich(result.expansion)
-            covariances["robust"], freedom[omitted] = robust, 1
+            covariances["robust"] = robust
+            freedom[np.flatnonzero(omitted[: len(sample.terms)])] = 1
             effect = design_effect(nominal, robust, terms[terms > 0])
             self.design_effect_ = max(self.design_effect_, effect)
         chosen = covariances.get(settings.standard_errors)

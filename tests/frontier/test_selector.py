@@ -374,6 +374,23 @@ def test_models_far_behind_take_few_steps(criterion, height, atol, stacks, monke
     assert_allclose(both["weight_x"], both["weight_y"], rtol=0, atol=1e-12)
 
 
+def test_a_leading_model_owes_nothing_to_its_neighbors():
+    X, y = make_frontier(400, 3, n_informative=1, random_state=0)
+    X[:, 0] += 30 * X[:, 1]  # so these two matter only together
+    selector = StochasticFrontierSelector().fit(X, y)
+    alone = StochasticFrontierSelector(forced=[0, 1]).fit(X[:, :2], y)
+    best, only = (s.models().iloc[0] for s in (selector, alone))
+    assert best["columns"] == only["columns"]
+    key = "log_marginal_likelihood"
+    assert best[key] == pytest.approx(only[key], abs=1e-9)
+
+
+def test_an_overflow_gives_only_its_own_message():
+    X, y = make_frontier(100, 2, random_state=0)
+    with pytest.raises(ValueError, match="estimates overflow"):
+        StochasticFrontierRegressor().fit(X * [1e-200, 1], y)
+
+
 def test_models_without_skew_do_not_creep(stacks, monkeypatch):
     X, y = make_frontier(500, 14, n_informative=4, random_state=0)
     selector = StochasticFrontierSelector(criterion="bic", search="exhaustive")

@@ -51,6 +51,7 @@ class Fits(NamedTuple):
     expansion: Expansion  # of the likelihood that gave the covariance
 
     @property
+    @np.errstate(all="ignore")  # an overflow counts as divergence
     def std_errors(self) -> NDArray:
         return np.sqrt(np.abs(np.vecdot(*self.factors)))
 
@@ -62,7 +63,7 @@ class Fits(NamedTuple):
     @property
     def is_finite(self) -> NDArray:
         """Mark the models that did not diverge."""
-        scores = self.log_likelihood + self.log_marginal_likelihood
+        scores = np.c_[self.log_likelihood, self.log_marginal_likelihood]
         return np.isfinite(np.c_[self.estimates, self.std_errors, scores]).all(axis=1)
 
 
@@ -105,20 +106,22 @@ def fit_models(
     objective = FrontierObjective.around(fits, sample, settings)
     if guess is not None:
         guess = np.take_along_axis(guess, objective.layout.places(subsets), axis=1)
-    result = _fit(replace(objective, guess=guess), cutoff)
+    result = _fit(objective, cutoff, guess)
     if settings.distribution.has_scale and not settings.with_prior:
         return _fall_back_on_null(result)
     return result
 
 
-def _fit(objective: FrontierObjective, cutoff: NDArray | float = -np.inf) -> Fits:
+def _fit(
+    objective: FrontierObjective, cutoff: Any = -np.inf, guess: Any = None
+) -> Fits:
     fits, layout, prior = objective.fits, objective.layout, objective.prior
     sample, models, likelihood = layout.sample, objective.models, objective.likelihood
     log_unit = np.log(fits.scale * abs(sample.target_scale))
     log_jacobian = sample.total_weight * log_unit
     if prior:  # which is about the same at the mode as at least squares
         cutoff = cutoff + prior(np.zeros(layout.size), models).value
-    optimum = find_maxima(replace(objective, cutoff=cutoff + log_jacobian))
+    optimum = find_maxima(replace(objective, cutoff=cutoff + log_jacobian), guess)
     theta, peak = optimum.theta, optimum.value - log_jacobian
     boundary, free = find_boundaries(objective, theta)
 

@@ -39,7 +39,7 @@ def has_few_rows(sample: Sample) -> bool:
     return not sample.shares_inefficiency and sample.n_rows < FEW_ROWS
 
 
-def find_maxima(objective: FrontierObjective) -> Optimum:
+def find_maxima(objective: FrontierObjective, guess: NDArray | None = None) -> Optimum:
     """Return each model's highest maximum.
 
     The stack has all models under the first restriction (none), then under the second,
@@ -49,10 +49,10 @@ def find_maxima(objective: FrontierObjective) -> Optimum:
     # A prior gives the nested models no weight.
     is_needed = objective.settings.with_nested and objective.prior is None
     if not is_needed or len(held := _nested_models(objective)) < 2:
-        return _best_of_starts(objective)
+        return _best_of_starts(objective, guess)
     n, models = len(objective.models), objective.models
     stack = objective.take(np.tile(models, len(held))).holding(held.repeat(n, axis=0))
-    best = _best_of_starts(stack)
+    best = _best_of_starts(stack, None)
     _move_to_limits(stack, best)
     stack = replace(stack, to_beat=best.value[stack.models])
     contains = (np.isnan(held[:, None]) | (held[:, None] == held)).all(axis=2)
@@ -66,14 +66,19 @@ def find_maxima(objective: FrontierObjective) -> Optimum:
     return best.take(slice(n))
 
 
-def _best_of_starts(objective: FrontierObjective) -> Optimum:
+def _best_of_starts(objective: FrontierObjective, guess: NDArray | None) -> Optimum:
     """Ascend from the moment estimates and, where in doubt, from elsewhere too.
 
     The stack begins with its models. Any further problems are nested in them, and
-    matter only if they can beat them.
+    matter only if they can beat them. A `guess` that is not NaN serves as the first
+    start only of a model that stays below its cutoff, so no weight depends on it.
     """
-    leaders = objective.models
-    best = maximize(objective, first_start(objective), leaders)
+    leaders, start = objective.models, first_start(objective)
+    guess = start * np.nan if guess is None else objective.clip(guess)
+    is_guessed = ~np.isnan(guess[:, 0]) & (objective.null_peak == -np.inf)
+    best = maximize(objective, np.where(is_guessed[:, None], guess, start), leaders)
+    if (again := is_guessed & ~(best.value < objective.cutoff)).any():
+        best.put(again, maximize(objective.take(again), start[again]))
     if not objective.layout.distribution.one_sided:
         return best
     ahead = np.where(leaders != np.arange(len(leaders)), best.value[leaders], -np.inf)
@@ -143,15 +148,15 @@ def _noise_floor(layout: Layout, known: Optimum) -> NDArray:
 
 def _nested_models(objective: FrontierObjective) -> NDArray:
     """Return theta for the model and each nested one, NaN where a parameter is free."""
-    layout, models = objective.layout, [np.full(objective.layout.size, np.nan)]
+    layout, models = objective.layout, np.full((1, objective.layout.size), np.nan)
 
     def add(*restrictions: list[tuple[int | slice, float]]) -> None:
         """Follow each model by itself under each of these restrictions."""
-        size = 1 + len(restrictions)
-        models[:] = stack = np.repeat(models, size, axis=0)
+        nonlocal models
+        models = models.repeat(size := 1 + len(restrictions), axis=0)
         for i, restriction in enumerate(restrictions, 1):
             for where, value in restriction:
-                stack[i::size, where] = value
+                models[i::size, where] = value
 
     for block in layout.blocks.values():
         if block.role:

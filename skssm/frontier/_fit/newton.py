@@ -76,14 +76,15 @@ def maximize(
     (n, d), settings, precision = start.shape, objective.settings, objective.precision
     value, hessian = np.full(n, -np.inf), np.zeros((n, d, d)) - np.eye(d)
     best = Optimum(start.copy(), value, hessian, np.zeros(n, int), np.zeros(n, bool))
-    active, theta, trial = np.arange(n), start, start
+    active, theta, trial = np.arange(n), start, start.copy()
     gradient, direction = np.zeros((2, n, d))
     for n_iter in range(1, settings.max_iter + 1):
         before = theta, value, gradient, hessian
         enough = value + 1e-4 * np.vecdot(gradient, direction) - precision
-        theta, value, gradient, hessian = now = trial, *objective(trial)
+        theta, (value, gradient, hessian) = trial, objective(trial)
+        now = theta, value, gradient, hessian
         accepted = (value >= enough) & np.isfinite(value + np.einsum("pij->p", hessian))
-        if not accepted.all():
+        if not accepted.all():  # those problems go back, in place
             for new, old in zip(now, before, strict=True):
                 new[~accepted] = old[~accepted]
         step, gain, response = newton_step(objective, theta, gradient, hessian)
@@ -108,7 +109,7 @@ def maximize(
         # A last step this short needs no check, and doubles the correct digits.
         last = arrived & (foreseen | (length < 1e-2))
         theta[last], value[last] = trial[last], (value + gain)[last]
-        converged = ended | stalled & (gain < _STALLED_GAIN)
+        converged = ended | (stalled & (gain < _STALLED_GAIN))
         best.put(active, (theta, value, hessian, n_iter, converged))
         if not going.any():
             break

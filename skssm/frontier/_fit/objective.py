@@ -81,7 +81,6 @@ class FrontierObjective:
     null_peak: NDArray  # the height of a known local maximum at sigma_u = 0, or -inf
     cutoff: NDArray  # below this value only the height is wanted, and from one start
     to_beat: NDArray  # an ascent that cannot reach this value is pruned
-    guess: NDArray | None = None  # by model, a theta to start from, unless it is NaN
 
     @classmethod
     def around(
@@ -91,11 +90,22 @@ class FrontierObjective:
         constraints = sample.constraints and sample.constraints.on_changes(
             fits.subsets[0], fits.coef[0], fits.scale[0]
         )
-        prior = unit_free_prior(fits, layout) if settings.with_prior else None
-        by_model = fits, layout, settings, Likelihood(fits, layout), prior, constraints
-        models, never = np.arange(len(fits.scale)), np.full(len(fits.scale), -np.inf)
-        peak = never if prior else _null_peak(fits, layout)
-        return cls(*by_model, models, *_bounds(layout, fits.scale), peak, never, never)
+        n, (lower, upper) = len(fits.scale), _bounds(layout, fits.scale)
+        never = np.full(n, -np.inf)
+        return cls(
+            fits=fits,
+            layout=layout,
+            settings=settings,
+            likelihood=Likelihood(fits, layout),
+            prior=unit_free_prior(fits, layout) if settings.with_prior else None,
+            constraints=constraints,
+            models=np.arange(n),
+            lower=lower,
+            upper=upper,
+            null_peak=never if settings.with_prior else _null_peak(fits, layout),
+            cutoff=never,
+            to_beat=never,
+        )
 
     def __call__(self, theta: NDArray) -> Evaluation:
         result = self.likelihood(theta, self.models)

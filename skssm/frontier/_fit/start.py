@@ -17,7 +17,7 @@ _FIRST_RHO = 0.95  # the likelihood flattens in artanh rho beyond this
 
 
 def first_start(objective: FrontierObjective) -> NDArray:
-    """Return theta at the objective's guess, or else at the moment estimates."""
+    """Return theta at the moment estimates."""
     shape, sample = objective.layout.distribution.shapes[0], objective.layout.sample
     share = _moment_share(objective.fits, sample, shape)[objective.models].clip(0)
     if objective.prior is not None:
@@ -25,11 +25,7 @@ def first_start(objective: FrontierObjective) -> NDArray:
     # Beginning beside least squares spares the long creep toward it.
     beside = objective.null_peak > -np.inf
     share = np.where(beside, _NO_SHARE, share.clip(*_FIRST_SHARES))
-    start = start_at(objective, shape, share)
-    if objective.guess is None:
-        return start
-    guess = objective.clip(objective.guess[objective.models])
-    return np.where(np.isnan(guess) | beside[:, None], start, guess)
+    return start_at(objective, shape, share)
 
 
 def _within_moment(residuals: NDArray, sample: Sample, order: int) -> NDArray:

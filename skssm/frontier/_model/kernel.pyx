@@ -82,9 +82,10 @@ def sum_firms(
             cohort = start = 0
             while start < terms.shape[1]:
                 count = min(block, terms.shape[1] - start)
+                n_bytes = count * sizeof(double)
                 for j in range(k):
-                    memcpy(&work[j, 0], &terms[subsets[model, j], start], 8 * count)
-                memcpy(m, &residuals[models[model], start], 8 * count)
+                    memcpy(&work[j, 0], &terms[subsets[model, j], start], n_bytes)
+                memcpy(m, &residuals[models[model], start], n_bytes)
                 dgemv("N", &count, &k, &minus_one, x, &block, <double*>&theta[model, 0],
                       &unit, &one, m, &unit)
                 first = 0
@@ -107,8 +108,8 @@ def sum_firms(
             entry = 1 + d - k
             for j in range(k, d):
                 gradient[model, j] = sums[model, 1 + j - k]
-                memcpy(&hessian[model, j, k], &sums[model, entry], 8 * (1 + j - k))
-                entry += 1 + j - k
+                for i in range(k, j + 1):
+                    hessian[model, j, i], entry = sums[model, entry], entry + 1
             for j in range(d):
                 for i in range(j):
                     hessian[model, i, j] = hessian[model, j, i]

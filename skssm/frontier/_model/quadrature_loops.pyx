@@ -11,7 +11,7 @@ import numpy as np
 
 from blas_types cimport blas_int
 from libc.math cimport INFINITY, exp, fabs, isfinite, log, sqrt
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm
 
 include "log_cdf.pxi"
@@ -159,6 +159,24 @@ cdef double integrate_firm(
     return constant + top + log(total)
 
 
+cdef inline void expect(
+    double residual, double* c, double* p, double* r, double* b, int n, double* out
+) noexcept nogil:
+    """Write the expectations of a factor's statistics, from its ratio and curvature."""
+    cdef double[7] sums = [0, 0, 0, 0, 0, 0, 0]
+    for j in range(n):
+        m = residual - c[j]
+        pm = p[j] * m
+        sums[0] += pm
+        sums[1] += pm * m
+        sums[2] += p[j] * r[j]
+        sums[3] += pm * r[j]
+        sums[4] += p[j] * b[j]
+        sums[5] += pm * b[j]
+        sums[6] += pm * m * b[j]
+    memcpy(out, sums, sizeof(sums))
+
+
 cdef inline void add_covariance(
     double* scores, double* p, blas_int n, blas_int size, double weight, double* out
 ) noexcept nogil:
@@ -172,7 +190,7 @@ cdef inline void add_covariance(
         for j in range(n):
             scores[i * n + j] = (scores[i * n + j] - mean) * sqrt(p[j])
     dgemm("T", "N", &size, &size, &n, &weight, scores, &n, scores, &n, &one, out, &size)
-    memset(scores, 0, 8 * size * n)
+    memset(scores, 0, size * n * sizeof(double))
 
 
 def integrate(
@@ -200,12 +218,11 @@ def integrate(
     cdef Py_ssize_t model, i, t, row, start, k, j
     cdef double[:, ::1] values = np.empty((n_models, n_firms))
     cdef double[:, :, :, ::1] posterior = np.empty((2, n_models, n_firms, n))
-    cdef double[:, :, ::1] statistics = np.empty((7, n_models, table.shape[1]))
+    cdef double[:, :, ::1] statistics = np.empty((n_models, table.shape[1], 7))
     cdef double[:, :, ::1] covariance = np.zeros((n_models, size, size))
     cdef double[:, ::1] ratios = np.empty((most, n)), curvatures = np.empty((most, n))
     cdef double[:, ::1] factors = np.empty((most, 6)), scores = np.zeros((size + 3, n))
     cdef double* change = &scores[size, 0]
-    cdef double[7] sums
     cdef Firm firm = Firm(<Factor*>&factors[0, 0], 0)
     with nogil:
         for model in range(n_models):
@@ -222,19 +239,8 @@ def integrate(
                 for t in range(firm.size + 1 if size else 0):
                     row = start + t if t < firm.size else n_rows + i
                     f, ratio = firm.factors[t], &ratios[t, 0]
-                    sums = [0, 0, 0, 0, 0, 0, 0]
-                    for j in range(n):
-                        m = f.residual - c[j]
-                        pm = p[j] * m
-                        sums[0] += pm
-                        sums[1] += pm * m
-                        sums[2] += p[j] * ratio[j]
-                        sums[3] += pm * ratio[j]
-                        sums[4] += p[j] * curvatures[t, j]
-                        sums[5] += pm * curvatures[t, j]
-                        sums[6] += pm * m * curvatures[t, j]
-                    for j in range(7):
-                        statistics[j, model, row] = sums[j]
+                    means = &statistics[model, row, 0]
+                    expect(f.residual, c, p, ratio, &curvatures[t, 0], n, means)
                     for k in range(size):
                         d = (<Factor*>&table[model, row, parts[k], 0])[0]
                         # But for a constant, moving the residual changes these two.
@@ -254,4 +260,5 @@ def integrate(
                     out = &covariance[model, 0, 0]
                     add_covariance(&scores[0, 0], p, n, size, firm_weights[i], out)
                 start += firm.size
-    return values.base, *posterior.base, statistics.base, covariance.base
+    expected = statistics.base.transpose(2, 0, 1)
+    return values.base, *posterior.base, expected, covariance.base

@@ -73,9 +73,9 @@ def _parts(
         )
         shift = np.zeros(u.z.shape)
         if others:  # A sum has no closed form, so its narrower term is drawn.
-            both = np.array([u[:2], others[0][:2]])
-            wide, (z, scale) = np.where(u.scale >= others[0].scale, both, both[::-1])
-            u = u._replace(z=wide[0], scale=wide[1])
+            keep, own, other = u.scale >= others[0].scale, u[:2], others[0][:2]
+            u = u._make([*np.where(keep, own, other), u.law])
+            z, scale = np.where(keep, other, own)
             shift = scale * upper_quantile(z, (0.5 + steps[..., None] * _GOLDEN) % 1)
         arrays = (part.reshape(-1, u.z.shape[-1]) for part in (u.z, u.scale, shift))
         found.append((np.tile(group.weights, n_nodes) / n_nodes, *arrays))

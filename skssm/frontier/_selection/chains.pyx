@@ -40,7 +40,7 @@ cdef class GibbsChain:
     cdef const double[:, ::1] gram
     cdef const Py_ssize_t[::1] first_term, move_starts, move_columns
     cdef const Py_ssize_t[:, :] needs
-    cdef const double[::1] power, size_score, column_score, chance
+    cdef const double[::1] power, column_score, chance
     cdef double min_pivot, min_squares
     cdef Py_ssize_t target, size
     cdef unsigned char[::1] included  # by column
@@ -52,8 +52,7 @@ cdef class GibbsChain:
 
     def __init__(self, surrogate, moves=None):
         self.gram, self.first_term = surrogate.gram, surrogate.first_term
-        self.power, self.size_score = surrogate.power, surrogate.size_score
-        self.column_score = surrogate.column_score
+        self.power, self.column_score = surrogate.power, surrogate.column_score
         self.min_pivot, self.min_squares = surrogate.min_pivot, surrogate.min_squares
         width, most = len(surrogate.gram), len(surrogate.power)
         self.target = width - 1
@@ -150,8 +149,7 @@ cdef class GibbsChain:
             proposed = self.log_squares_after(count)
         if proposed == INFINITY:
             return current
-        gain += self.size_score[size] - self.power[size] * proposed
-        gain -= self.size_score[self.size] - self.power[self.size] * current
+        gain += self.power[self.size] * current - self.power[size] * proposed
         if not log(luck / (1 - luck)) < gain:
             return current
         self.flip(first, last)

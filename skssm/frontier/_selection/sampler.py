@@ -186,8 +186,7 @@ class Sampler:
         if search.cut_short or n_fits < _CHAINS:
             search.cut_short = True
             return None
-        known.add(best := self._improve_best([]))  # which always counts as evaluated
-        is_known |= (masks == self.space.masks([best])).all(axis=-1)
+        is_known = _among(masks, known := self._with_best(known))
         kept = ~is_known.ravel()[picked]
         sampled = Models(fitted[kept], exact[kept], drawn.ravel()[picked[kept]])
         estimate = weigh(Tally(masks, is_known), self._evaluated(known), sampled)
@@ -242,10 +241,16 @@ class Sampler:
         if len(history) < _ROUNDS_PER_CHECK:
             search.cut_short = True
             return None
-        known.add(self._improve_best([]))
+        known = self._with_best(known)
         tally, masks = after_burn_in()
         sampled = Models(masks, exact := self._exact(masks), exact)
         return weigh(tally, self._evaluated(known, is_exact=True), sampled)
+
+    def _with_best(self, known: set[int]) -> set[int]:
+        """Add the best model, which always counts as evaluated, and the way to it."""
+        sampled = self.search.scores.keys() - known
+        sampled.discard(self._improve_best([]))
+        return self.search.scores.keys() - sampled
 
     def _exact(self, masks: NDArray) -> NDArray:
         return self.search.visit(as_subsets(masks))

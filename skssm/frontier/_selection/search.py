@@ -11,6 +11,7 @@ from sklearn.utils import Bunch
 
 from skssm._utils.parallel import Workers
 from skssm.frontier._fit.estimate import fit_models, likelihood_maxima, needs_sandwich
+from skssm.frontier._fit.maxima import has_few_rows
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.sandwich import bias_reduced_sandwich, design_effect
 from skssm.frontier._model.layout import Layout
@@ -31,9 +32,9 @@ _MAX_BATCH = 1024
 _TIE = 1e-7
 # No second maximum gives weight to a model that is this far behind, in all and per row.
 _FAR_BEHIND, _FAR_BEHIND_PER_ROW = 25.0, 0.1
-# What is kept of each model's `Fits`.
-_LOGS = "log_likelihood", "log_posterior", "log_marginal_likelihood"
-_KEPT = *_LOGS, "estimates", "std_errors", "boundary", "n_iter", "converged", "theta"
+# What is kept of `Fits`. A batch also has `n_parameters`, and each model's `visit`.
+_KEPT = "estimates", "std_errors", "theta", "boundary", "n_iter", "converged"
+_KEPT_LOGS = "log_likelihood", "log_posterior", "log_marginal_likelihood"
 
 
 class Outcome(NamedTuple):
@@ -63,7 +64,7 @@ def fit_batch(
     cutoff, guess = (hint[regular] for hint in hints)
     result = fit_models(sample, subsets[regular], settings, cutoff, guess)
     finite = result.is_finite
-    fits = Bunch(**{name: getattr(result, name)[finite] for name in _KEPT})
+    fits = Bunch(**{name: getattr(result, name)[finite] for name in _KEPT + _KEPT_LOGS})
     fits.n_parameters = np.full(finite.sum(), result.objective.layout.size, np.int32)
     if settings.with_prior and sample.weights is not None and finite.any():
         modes = subsets[regular[finite]], fits.theta, fits.log_likelihood
@@ -178,8 +179,7 @@ class Search:
         """Extrapolate theta from the models without one or both of two weak columns.
 
         Such columns move it little, and independently of each other. That halves the
-        evaluations in an enumeration. Only models that stay far behind get a guess, so
-        that no weight depends on what else was fitted.
+        evaluations in an enumeration. The guess is NaN if the columns matter.
         """
         space, width = self.space, 1 + len(self.sample.terms) + self.errors.size
         strength = np.bincount(space.owners, self.sample.cross[1:] ** 2)[space.free]
@@ -218,9 +218,10 @@ class Search:
                 fits.visit, scored = n_before + models, [subsets[i] for i in models]
                 self.scores.update(zip(scored, scores.tolist(), strict=True))
                 self.batches.append(fits)
-                # With more errors than two scales, a start may choose the maximum.
+                # With few rows or more errors, a start may choose among maxima.
                 is_behind = fits.log_likelihood < cutoffs[models]
                 is_behind &= (fits.boundary == "") & (self.errors.size == 2)
+                is_behind &= not has_few_rows(self.sample)
                 ends = np.column_stack([fits.log_likelihood, fits.theta])[is_behind]
                 self.ends.update(zip(compress(scored, is_behind), ends, strict=True))
             if self.batches and self.step():

@@ -45,11 +45,6 @@ class Space(NamedTuple):
         needs, users = as_subsets(reach), as_subsets(reach.T)
         return cls(owners, forced, free, needs, users, intercept)
 
-    def completed(self, subset: int) -> int:
-        """Add the columns that those of the subset require."""
-        needs = (n for bit, n in enumerate(self.needs) if subset >> bit & 1)
-        return reduce(or_, needs, 0)
-
     def neighbors(self, subset: int) -> list[int]:
         """Add each column with all that it requires, or remove it with its users."""
         return [
@@ -74,12 +69,8 @@ class Space(NamedTuple):
 
     def masks(self, subsets: list[int]) -> NDArray:
         """Return a boolean row for each subset, with an entry for each free column."""
-        count = len(self.free)
-        width = 8 * (count // 64 + 1)
-        if width == 8:  # many times as fast
-            packed = np.array(subsets, "<i8").tobytes()
-        else:
-            packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
+        count, width = len(self.free), len(self.free) // 8 + 1
+        packed = b"".join(subset.to_bytes(width, "little") for subset in subsets)
         rows = np.frombuffer(packed, np.uint8).reshape(len(subsets), width)
         return np.unpackbits(rows, axis=1, count=count, bitorder="little").view(bool)
 
@@ -91,6 +82,7 @@ class Space(NamedTuple):
 
     def terms(self, subsets: list[int]) -> NDArray:
         """Mark the models' terms, the intercept first."""
+        # Two more columns stand for terms without one, and for the intercept.
         others = np.full((len(subsets), 2), [False, self.fit_intercept])
         return np.hstack([self.columns(subsets), others])[:, np.append(-1, self.owners)]
 
@@ -120,12 +112,12 @@ def backward_start(sample: Sample, space: Space) -> int:
     ridge = 1e-6 * np.eye(len(kept))
     inverse = np.linalg.inv(sample.gram * np.outer(kept, kept) + ridge)
     widths = np.bincount(space.owners)
-    left, best, lowest = list(range(len(space.free))), 0, np.inf
+    left, best, lowest = list(range(len(space.free))), [], np.inf
     while left:
         coef = inverse @ (sample.cross * kept)
         bic = n * np.log(max(1 - coef @ sample.cross, 1e-12)) + kept.sum() * np.log(n)
         if bic < lowest and kept.sum() <= n / 2:
-            best, lowest = sum(1 << bit for bit in left), bic
+            best, lowest = left.copy(), bic
         loss = coef**2 / np.where(kept, np.diag(inverse), 1)
         columns = space.free[left]
         losses = np.bincount(space.owners, loss[1:])[columns] / widths[columns]
@@ -134,4 +126,4 @@ def backward_start(sample: Sample, space: Space) -> int:
         side = inverse[dropped]
         inverse -= side.T @ np.linalg.solve(side[:, dropped], side)
         kept[dropped] = False
-    return space.completed(best)
+    return reduce(or_, (space.needs[bit] for bit in best), 0)  # with their requirements

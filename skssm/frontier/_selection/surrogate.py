@@ -34,13 +34,12 @@ _POWER_FACTORS = 0.5, 2.0
 class Surrogate(NamedTuple):
     """Scores a subset of k free terms, whose residual sum of squares is S, as
 
-    ``size_score[k] - power[k] log S + column_score @ subset``.
+    ``column_score @ subset - power[k] log S``.
     """
 
     gram: NDArray  # of the free terms and then the target, given the forced terms
     first_term: NDArray  # (free columns + 1,): where each column's terms begin
     power: NDArray  # for each size that the rows can bear
-    size_score: NDArray
     column_score: NDArray
     min_squares: float
     min_pivot: float = COLLINEAR
@@ -52,9 +51,8 @@ class Surrogate(NamedTuple):
     def scores(self, masks: NDArray, log_squares: NDArray | None = None) -> NDArray:
         if log_squares is None:
             log_squares = GibbsChain(self).log_squares(masks)
-        sizes = self.sizes(masks)
         columns = np.einsum("...c,c", masks, self.column_score)
-        return self.size_score[sizes] - self.power[sizes] * log_squares + columns
+        return columns - self.power[self.sizes(masks)] * log_squares
 
     def similarity(self) -> NDArray:
         """Return how far each free column can replace each other one."""
@@ -68,9 +66,7 @@ class Surrogate(NamedTuple):
     def tempered(self, factor: float) -> "Surrogate":
         """Multiply all scores by `factor`."""
         return self._replace(
-            power=factor * self.power,
-            size_score=factor * self.size_score,
-            column_score=factor * self.column_score,
+            power=factor * self.power, column_score=factor * self.column_score
         )
 
     def calibrated(self, masks: NDArray, exact: NDArray) -> "Surrogate":
@@ -90,10 +86,10 @@ class Surrogate(NamedTuple):
         # One draw's worth of ridge leaves a column that was seldom drawn as it was.
         normal = weighted @ design + np.eye(len(weighted))
         coef = np.linalg.solve(normal, weighted @ (gaps - gaps.mean()))
+        by_size = coef[1] * np.diff(self.first_term)
         return self._replace(
             power=self.power * np.clip(1 + coef[0], *_POWER_FACTORS),
-            size_score=self.size_score + coef[1] * np.arange(len(self.power)),
-            column_score=self.column_score + coef[2:],
+            column_score=self.column_score + by_size + coef[2:],
         )
 
 
@@ -126,7 +122,6 @@ def surrogate_near(search: Search, subset: int) -> Surrogate:
         gram=np.ascontiguousarray(gram[np.ix_(free, free)] - explained),
         first_term=first_term,
         power=power,
-        size_score=np.zeros(len(sizes)),
         column_score=search.log_odds - np.add.reduceat(costs, first_term[:-1]),
         min_squares=_MIN_SQUARES * gram[-1, -1],
     )

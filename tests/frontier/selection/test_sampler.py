@@ -55,7 +55,6 @@ def test_chains_draw_from_the_surrogate():
         gram=values.T @ values,
         first_term=np.array([0, 1, 2, 4, 5, 6, 7]),
         power=np.linspace(3, 2, 6),
-        size_score=rng.normal(size=6),
         column_score=rng.normal(size=6) / 2,
         min_squares=1e-12,
     )
@@ -66,7 +65,7 @@ def test_chains_draw_from_the_surrogate():
         k, (coef, _, rank, _) = terms.shape[1], np.linalg.lstsq(terms, values[:, -1])
         if rank == k <= 5 and mask[4] <= mask[2] & mask[3]:
             squares = np.sum((values[:, -1] - terms @ coef) ** 2)
-            scores[subset] = surrogate.size_score[k] + mask @ surrogate.column_score
+            scores[subset] = mask @ surrogate.column_score
             scores[subset] -= surrogate.power[k] * np.log(squares)
     moves = make_moves(space, surrogate.similarity(), [0b100011], rng)
     seeds = rng.integers(2**63, size=4, dtype=np.uint64)
@@ -233,7 +232,9 @@ def test_space_lists_exactly_the_allowed_subsets():
         subsets = space.all_subsets(64)
         assert sorted(map(tuple, space.columns(subsets))) == sorted(expected)
         assert [
-            s for s in range(2 ** len(space.free)) if space.completed(s) == s
+            s
+            for s in range(2 ** len(space.free))
+            if all(n & s == n for bit, n in enumerate(space.needs) if s >> bit & 1)
         ] == sorted(subsets)
         assert space.all_subsets(len(subsets) - 1) is None
 
