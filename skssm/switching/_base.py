@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -26,6 +26,8 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.presample import starts_look_stationary
 from skssm.switching._model.transitions import expected_durations
 from skssm.switching._results.fitted import FittedModel
+from skssm.switching._results.passes import Passes
+from skssm.switching._results.records import OneStep, Posterior
 
 _INITIAL_STATES = ("stationary", "conditional", "end_of_fit")
 
@@ -36,7 +38,7 @@ _MODELS: WeakKeyDictionary[Any, tuple[tuple, FittedModel]] = WeakKeyDictionary()
 
 
 class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
-    """Fits a switching model, stores it as plain arrays, and starts its sequences.
+    """Fits a switching model, stores it as plain arrays, and filters with it.
 
     A subclass reads tables, and maps its own attributes to and from `Parameters`.
     """
@@ -47,6 +49,102 @@ class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
     # one names the kind.
     _model_settings: ClassVar[tuple[str, ...]]
     _parameter_attributes: ClassVar[tuple[str, ...]]
+
+    def filter(self, X: ArrayLike | None, y: ArrayLike | None = None) -> Posterior:
+        """Infer each row's regime and state from that row and the earlier ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series. A regressor takes its regressors, or None.
+        y : array-like of shape (n_samples,), default=None
+            A regressor's target, with NaN for missing values. Otherwise ignored.
+
+        Returns
+        -------
+        Posterior
+            `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`. A
+            regressor's `states` are y with its gaps filled.
+        """
+        return self._passes(X, y).posterior(None)
+
+    def decode(self, X: ArrayLike | None, y: ArrayLike | None = None) -> NDArray:
+        """The most probable path of regimes, by Viterbi's algorithm.
+
+        Unlike each row's most probable regime, it never makes a forbidden move. It is
+        exact without gaps or a hidden state. Otherwise each path has its own filter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series. A regressor takes its regressors, or None.
+        y : array-like of shape (n_samples,), default=None
+            A regressor's target, with NaN for missing values. Otherwise ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The numbers of the regimes.
+        """
+        return self._passes(X, y).path()
+
+    def one_step(self, X: ArrayLike | None, y: ArrayLike | None = None) -> OneStep:
+        """Predict each row from the earlier ones, to backtest or to check the model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series. A regressor takes its regressors, or None.
+        y : array-like of shape (n_samples,), default=None
+            A regressor's target, with NaN for missing values. Otherwise ignored.
+
+        Returns
+        -------
+        OneStep
+            `mean`, `covariance`, `residuals` and `pit`. A regressor's y is one channel.
+        """
+        return self._passes(X, y).one_step()
+
+    def aic(self, X: ArrayLike | None, y: ArrayLike | None = None) -> float:
+        """Akaike's information criterion; lower is better.
+
+        Rows that are conditioned on count with the mean score of the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series. A regressor takes its regressors, or None.
+        y : array-like of shape (n_samples,), default=None
+            A regressor's target, with NaN for missing values. Otherwise ignored.
+
+        Returns
+        -------
+        float
+            Minus twice the log-likelihood, plus twice `n_parameters_`.
+        """
+        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=False)
+
+    def bic(self, X: ArrayLike | None, y: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion; lower is better.
+
+        Rows that are conditioned on count with the mean score of the others.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The series. A regressor takes its regressors, or None.
+        y : array-like of shape (n_samples,), default=None
+            A regressor's target, with NaN for missing values. Otherwise ignored.
+
+        Returns
+        -------
+        float
+            Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
+        """
+        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=True)
+
+    def _passes(self, X: Any, y: Any) -> Passes:
+        raise NotImplementedError
 
     def _read_parameters(self, arrays: dict[str, Any]) -> Parameters:
         """Check the attributes, given by their names without the underscore."""

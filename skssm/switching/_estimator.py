@@ -64,7 +64,6 @@ from skssm.switching._results.intervals import Bootstrap
 from skssm.switching._results.passes import Passes
 from skssm.switching._results.records import (
     ImpulseResponses,
-    OneStep,
     Posterior,
     RegimeMoments,
     RegimeSpectra,
@@ -541,21 +540,6 @@ class SwitchingStateSpace(
         series = Reader(self, self._parameters().sizes).read(X)
         return Passes.over(series, self._fitted(), start).proba(None)
 
-    def filter(self, X: ArrayLike) -> Posterior:
-        """Infer each row's regime and state from that row and the earlier ones.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The series.
-
-        Returns
-        -------
-        Posterior
-            `proba`, `states`, `covariances`, `log_likelihood` and `log_likelihoods`.
-        """
-        return self._passes(X).posterior(None)
-
     def smooth(self, X: ArrayLike, beta: float = 1.0) -> Posterior:
         """Infer each row's regime and state from its whole sequence.
 
@@ -604,24 +588,6 @@ class SwitchingStateSpace(
         """
         return self.predict_proba(X).argmax(axis=1)
 
-    def decode(self, X: ArrayLike) -> NDArray:
-        """The most probable path of regimes, by Viterbi's algorithm.
-
-        Unlike the labels of `predict`, it never makes a forbidden move. It is exact in
-        "var" without gaps. Otherwise each surviving path has its own filter.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The series.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The numbers of the regimes.
-        """
-        return self._passes(X).path()
-
     def visits(self, X: ArrayLike) -> pd.DataFrame:
         """How long and how often each sequence is in each regime, on the decoded path.
 
@@ -637,21 +603,6 @@ class SwitchingStateSpace(
             "n_stays", and "mean_stay" in rows. Stays that an end cuts short count.
         """
         return self._passes(X).visits()
-
-    def one_step(self, X: ArrayLike) -> OneStep:
-        """Predict each row from the earlier ones, to backtest or to check the model.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The series.
-
-        Returns
-        -------
-        OneStep
-            `mean`, `covariance`, `residuals` and `pit`.
-        """
-        return self._passes(X).one_step()
 
     def stream(self, history: ArrayLike | None = None) -> Stream:
         """Start a filter that takes the rows of one sequence as they arrive.
@@ -709,43 +660,7 @@ class SwitchingStateSpace(
             In nats.
         """
         check_aligned(X, sample_weight, "sample_weight")
-        passes = self._passes(X)
-        refuse_lengths(y, len(passes.series.table), passes.series.trials)
-        return passes.mean_score(sample_weight)
-
-    def aic(self, X: ArrayLike) -> float:
-        """Akaike's information criterion; lower is better.
-
-        Rows that are conditioned on count with the mean score of the others.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The series.
-
-        Returns
-        -------
-        float
-            Minus twice the log-likelihood, plus twice `n_parameters_`.
-        """
-        return self._passes(X).criterion(self.n_parameters_, is_bayesian=False)
-
-    def bic(self, X: ArrayLike) -> float:
-        """The Bayesian information criterion; lower is better.
-
-        Rows that are conditioned on count with the mean score of the others.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The series.
-
-        Returns
-        -------
-        float
-            Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
-        """
-        return self._passes(X).criterion(self.n_parameters_, is_bayesian=True)
+        return self._passes(X, y).mean_score(sample_weight)
 
     def sufficient_statistics(
         self, X: ArrayLike, beta: float = 1.0
@@ -1099,9 +1014,11 @@ class SwitchingStateSpace(
         """The settings for fitting the same model again."""
         return SimpleNamespace(**(self.get_params(deep=False) | self._settings))
 
-    def _passes(self, X: ArrayLike, y: None = None) -> Passes:
+    def _passes(self, X: Any, y: Any = None) -> Passes:
         model = self._fitted()
-        return Passes.over(Reader(self, model.parameters.sizes).read(X), model)
+        series = Reader(self, model.parameters.sizes).read(X)
+        refuse_lengths(y, len(series.table), series.trials)
+        return Passes.over(series, model)
 
     def _smoother(self, beta: float = 1.0) -> Smoother:
         beta = check_real(beta, "beta", 0, 1, closed="right") if beta != 1 else 1.0

@@ -53,7 +53,7 @@ from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._results import coefficients
 from skssm.switching._results.forecast import Forecast, forecast
 from skssm.switching._results.passes import Passes
-from skssm.switching._results.records import OneStep, Posterior
+from skssm.switching._results.records import Posterior
 
 _FORMS = {"intercept": (VAR, RegressionProblem), "mean": (HAMILTON, HamiltonProblem)}
 # The regressor's name of each parameter of the model with one channel, and the index
@@ -494,24 +494,6 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
     def _log_likelihoods(self, X: ArrayLike | None, y: ArrayLike) -> NDArray:
         return self._passes(X, y).log_likelihoods()
 
-    def filter(self, X: ArrayLike | None, y: ArrayLike) -> Posterior:
-        """Infer each row's regime from that row and the earlier ones.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features), or None
-            The regressors.
-        y : array-like of shape (n_samples,)
-            The target, with NaN for missing values.
-
-        Returns
-        -------
-        Posterior
-            `proba`, `log_likelihood`, `log_likelihoods`, and as `states` y with its
-            gaps filled.
-        """
-        return self._passes(X, y).posterior(None)
-
     def smooth(self, X: ArrayLike | None, y: ArrayLike) -> Posterior:
         """Infer each row's regime from its whole sequence.
 
@@ -529,78 +511,6 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             gaps filled.
         """
         return self._passes(X, y).posterior(self._smoother())
-
-    def decode(self, X: ArrayLike | None, y: ArrayLike) -> NDArray:
-        """The most probable path of regimes, which is exact without gaps in y.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features), or None
-            The regressors.
-        y : array-like of shape (n_samples,)
-            The target, with NaN for missing values.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The numbers of the regimes.
-        """
-        return self._passes(X, y).path()
-
-    def one_step(self, X: ArrayLike | None, y: ArrayLike) -> OneStep:
-        """Predict each y from its regressors and the earlier rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features), or None
-            The regressors.
-        y : array-like of shape (n_samples,)
-            The target, with NaN for missing values.
-
-        Returns
-        -------
-        OneStep
-            `mean`, `covariance`, `residuals` and `pit`, with y as one channel.
-        """
-        return self._passes(X, y).one_step()
-
-    def aic(self, X: ArrayLike | None, y: ArrayLike) -> float:
-        """Akaike's information criterion; lower is better.
-
-        Rows that are conditioned on count with the mean score of the others.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features), or None
-            The regressors.
-        y : array-like of shape (n_samples,)
-            The target, with NaN for missing values.
-
-        Returns
-        -------
-        float
-            Minus twice the log-likelihood, plus twice `n_parameters_`.
-        """
-        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=False)
-
-    def bic(self, X: ArrayLike | None, y: ArrayLike) -> float:
-        """The Bayesian information criterion; lower is better.
-
-        Rows that are conditioned on count with the mean score of the others.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features), or None
-            The regressors.
-        y : array-like of shape (n_samples,)
-            The target, with NaN for missing values.
-
-        Returns
-        -------
-        float
-            Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
-        """
-        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=True)
 
     def forecast(
         self,

@@ -78,6 +78,12 @@ def test_a_regression_takes_lists(has_regressors):
     )
 
 
+@pytest.mark.parametrize("method", ["filter", "decode", "score", "aic", "bic"])
+def test_lengths_are_not_ignored_after_the_fit(method):
+    with pytest.raises(ValueError, match=r"y has 2 entries.*numpy.split"):
+        getattr(quick().fit(X), method)(X, [120, 120])
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
