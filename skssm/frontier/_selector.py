@@ -382,7 +382,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         owners, self._maxima_ = term_owners(self.design_), None
         self.models_ = record_models(fits, mean, owners, settings.with_prior)
         if settings.with_prior and search.sample.weights is None:
-            # No score needs the maxima, and they would add half to the search's time.
+            # No score needs the maxima, and they would double the search's time.
             modes = fits.theta, self.models_.pop("log_likelihood")
             job = search.sample, settings, list(search.plan(fits.terms)), *modes
             self._maxima_ = Deferred(partial(_find_maxima, *job))
@@ -532,7 +532,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         ``weight`` is the model's share of the averages. After sampling, that is the
         posterior probability of a leading model, while a lesser one also carries the
         weight of others like it that were never fitted. Under the marginal likelihood,
-        the first call finds the models' maxima, which can take as long as `fit`.
+        the first call finds the models' maxima, which can take longer than `fit`.
 
         Returns
         -------

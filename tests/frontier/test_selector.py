@@ -385,6 +385,19 @@ def test_a_leading_model_owes_nothing_to_its_neighbors():
     assert best[key] == pytest.approx(only[key], abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+def test_neighbors_do_not_lead_to_a_lesser_maximum(monkeypatch):
+    rng = np.random.default_rng(829)
+    noise, u = rng.normal(size=(9, 400))[7:]
+    X = rng.lognormal(size=(400, 7))
+    y = 2 * X[:, 0] - X[:, 1] + 0.1 * noise - 0.3 * np.abs(u)
+    selector = StochasticFrontierSelector(criterion="bic", search="exhaustive")
+    guessed = selector.fit(X, y).models()
+    monkeypatch.setattr("skssm.frontier._selection.search.has_few_rows", lambda _: True)
+    both = guessed.merge(selector.fit(X, y).models(), on="columns")
+    assert_allclose(both["log_likelihood_x"], both["log_likelihood_y"], 0, 1e-4)
+
+
 def test_an_overflow_gives_only_its_own_message():
     X, y = make_frontier(100, 2, random_state=0)
     with pytest.raises(ValueError, match="estimates overflow"):

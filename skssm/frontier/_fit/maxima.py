@@ -77,10 +77,12 @@ def _best_of_starts(objective: FrontierObjective, guess: NDArray | None) -> Opti
     guess = start * np.nan if guess is None else objective.clip(guess)
     is_guessed = ~np.isnan(guess[:, 0]) & (objective.null_peak == -np.inf)
     best = maximize(objective, np.where(is_guessed[:, None], guess, start), leaders)
-    if (again := is_guessed & ~(best.value < objective.cutoff)).any():
-        best.put(again, maximize(objective.take(again), start[again]))
     if not objective.layout.distribution.one_sided:
         return best
+    # With little noise there are several maxima, and a guess may hold to a lesser one.
+    is_sound = _ratio(objective.layout, best.theta) < _TRUSTED_RATIOS[1] / 2
+    if (again := is_guessed & ~(is_sound & (best.value < objective.cutoff))).any():
+        best.put(again, maximize(objective.take(again), start[again]))
     ahead = np.where(leaders != np.arange(len(leaders)), best.value[leaders], -np.inf)
     is_behind = best.value < np.maximum(objective.cutoff, ahead - FAR_BEHIND)
     doubtful = np.flatnonzero(_is_ambiguous(objective, best) & ~is_behind)

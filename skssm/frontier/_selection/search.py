@@ -221,7 +221,8 @@ class Search:
                 # With few rows or more errors, a start may choose among maxima.
                 is_behind = fits.log_likelihood < cutoffs[models]
                 is_behind &= (fits.boundary == "") & (self.errors.size == 2)
-                is_behind &= not has_few_rows(self.sample)
+                one_sided = self.settings.distribution.one_sided
+                is_behind &= one_sided and not has_few_rows(self.sample)
                 ends = np.column_stack([fits.log_likelihood, fits.theta])[is_behind]
                 self.ends.update(zip(compress(scored, is_behind), ends, strict=True))
             if self.batches and self.step():
