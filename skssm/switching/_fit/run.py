@@ -121,7 +121,7 @@ def _em_step(problem: Problem, run: Run) -> Run | None:
     schedule, n_steps = problem.schedule, len(run.history) + 1
     new = _e_step(problem, problem.m_step(run.parameters, run.statistics), n_steps)
     gain, n_plain_steps = new.value - run.value, n_steps - schedule.n_annealed
-    least = problem.tol
+    least = schedule.tol * problem.n_scored
     if n_plain_steps <= 0:  # an annealed step may lose
         least = -np.inf
     elif n_plain_steps >= problem.n_em_steps:
