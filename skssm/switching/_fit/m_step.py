@@ -13,7 +13,7 @@ from skssm.switching._fit.constraints import Constraints, fill_rows
 from skssm.switching._fit.gls import fit_coefs
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.stationary import spectral_radius, stabilized
-from skssm.switching._model.statistics import Regression, Statistics
+from skssm.switching._model.statistics import Regression, Statistics, total
 
 # A hidden state's stationary start has a pole at 1, next to which L-BFGS is trapped. So
 # EM leaves the last of the way to it.
@@ -49,7 +49,7 @@ def fit_dynamics(
     """The state equation's coefficients, and then its covariances."""
     equation, rule = constraints.state_equation, constraints.rules["state_covariances"]
     if constraints.imagined is not None:
-        sums = Regression(*map(np.add, sums, constraints.imagined))
+        sums = total([sums, constraints.imagined])
     noises = parameters.state_covariances
     weights = noises + np.diag(rule.floors)  # a fixed variance may be zero
     old = equation.join(vars(parameters))

@@ -24,7 +24,7 @@ from skssm.switching._fit.starts.recipes import RECIPES, long_stretches, slow_ga
 from skssm.switching._model import inference
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.statistics import Statistics, total
 
 _ANNEALING_ITERATIONS = 10
 _HELD_STEPS = 3  # of EM under given labels, for a hidden state
@@ -147,8 +147,7 @@ class Problem:
 
     def expect(self, parameters: Parameters, iteration: int) -> Statistics:
         settings = self.schedule.smoother(iteration), self.constraints.is_diagonal
-        parts = self._over_batches(inference.expect, parameters, *settings)
-        return inference.total(parts)
+        return total(self._over_batches(inference.expect, parameters, *settings))
 
     def differentiate(self, parameters: Parameters) -> tuple[float, dict[str, NDArray]]:
         """The log prior, and the pass's results with the prior's derivatives added."""

@@ -1,7 +1,6 @@
 """The regressor's likelihoods: many cheap starts, and the M-step of Hamilton's form."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,7 +124,7 @@ class HamiltonProblem(RegressionProblem):
         for j, part in enumerate(np.hsplit(residuals.mean_regressors(), len(gram))):
             gram[j, order:, order:] = (part @ moments @ part.mT).sum(axis=0)
         sums = sums._replace(gram=gram)
-        return super().preconditioner(parameters, replace(statistics, dynamics=sums))
+        return super().preconditioner(parameters, statistics._replace(dynamics=sums))
 
 
 def _lag_sums(

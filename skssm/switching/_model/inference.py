@@ -1,8 +1,6 @@
 """Filtering and smoothing for any model, in batches of sequences."""
 
-from collections.abc import Callable, Iterable
-from functools import reduce
-from operator import add
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -101,10 +99,6 @@ def differentiate(
         partials, chain = inference.gradient(diagonal), inference.chain
         partials["log_likelihood"] = np.asarray(chain.log_likelihoods).sum()
         return partials | transitions.gradient(chain, rows, parameters)
-
-
-def total(parts: Iterable[Statistics]) -> Statistics:
-    return reduce(add, parts)
 
 
 def pass_work(rows: Rows, sizes: Sizes) -> float:

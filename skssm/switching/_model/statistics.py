@@ -1,6 +1,6 @@
 """What an E-step hands to the M-step."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -43,8 +43,7 @@ class Regression(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class Statistics:
+class Statistics(NamedTuple):
     """Expected sums over a batch of sequences. Those of several batches add up.
 
     `dynamics` regresses the state on its lags, and in "var" on the inputs too.
@@ -64,10 +63,6 @@ class Statistics:
     dynamics: Regression
     first: Regression | None
     channels: Regression | None = None
-
-    def __add__(self, other: Self) -> Self:
-        sums = map(_add, vars(self).values(), vars(other).values())
-        return type(self)(*sums)
 
     def named(self, order: int) -> dict[str, Any]:
         """The fields of the public record, `SufficientStatistics`."""
@@ -106,10 +101,14 @@ class Predictions(NamedTuple):
     spread: NDArray | float
 
 
-def _add(one: Any, other: Any) -> Any:
-    if isinstance(one, Regression):
-        return Regression(*map(np.add, one, other))
-    return None if one is None else one + other
+def total(parts: Sequence) -> Any:
+    """Add up `Statistics` or `Regression` records, field by field."""
+    first, *others = parts
+    if first is None or not others:
+        return first
+    if isinstance(first, tuple):
+        return type(first)(*map(total, zip(*parts, strict=True)))
+    return sum(others, first)
 
 
 def regression_on_one(weights: NDArray, means: NDArray, spreads: NDArray) -> Regression:

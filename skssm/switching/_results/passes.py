@@ -14,17 +14,11 @@ from skssm._utils.parallel import Workers
 from skssm._utils.validation import check_sample_weight
 from skssm.switching._input.series import Series
 from skssm.switching._input.trials import stack_per_row
-from skssm.switching._model.inference import (
-    Smoother,
-    decode,
-    infer,
-    split_rows,
-    total,
-)
+from skssm.switching._model.inference import Smoother, decode, infer, split_rows
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.rows import Rows
-from skssm.switching._model.statistics import Statistics
+from skssm.switching._model.statistics import Statistics, total
 from skssm.switching._model.transitions import Carry
 from skssm.switching._results.fitted import FittedModel
 from skssm.switching._results.one_step import describe
@@ -66,7 +60,7 @@ def _one_step(rows: Rows, parameters: Parameters, **how: Any) -> tuple[NDArray, 
 
 def _sums(rows: Rows, parameters: Parameters, **how: Any) -> Statistics:
     inference = infer(rows, parameters, sums_only=True, **how)
-    return replace(inference.statistics(), first=inference.first_sums())
+    return inference.statistics()._replace(first=inference.first_sums())
 
 
 def _on_batch(
@@ -75,7 +69,7 @@ def _on_batch(
     rows = rows if batch == (0, len(rows.bounds) - 1) else rows.part(*batch)
     with np.errstate(all="ignore"):  # the caller checks the likelihood
         result = function(rows, **how)
-    return tuple(map(np.asarray, result)) if isinstance(result, tuple) else result
+    return result if isinstance(result, Statistics) else tuple(map(np.asarray, result))
 
 
 def posterior_of(
@@ -83,8 +77,8 @@ def posterior_of(
 ) -> Posterior:
     proba, states, covariances = moments
     names = None if sizes.kind.has_hidden_state else list(series.channel_names)
-    total = float(terms.sum())
-    return Posterior(proba, states, covariances, total, terms, series.index, names)
+    summed = float(terms.sum())
+    return Posterior(proba, states, covariances, summed, terms, series.index, names)
 
 
 @dataclass(frozen=True)
@@ -236,7 +230,7 @@ class Passes:
         return OneStep(mean, covariance, residuals, pit, names, index)
 
     def statistics(self, smoother: Smoother) -> Statistics:
-        sums = total(self._map(_sums, True, smoother=smoother))
+        sums = total(list(self._map(_sums, True, smoother=smoother)))
         if not np.isfinite(sums.log_likelihood):
             self.log_likelihoods()  # raises, naming the row
         return sums
