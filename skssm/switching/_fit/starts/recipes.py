@@ -177,8 +177,9 @@ def _k_means(points: NDArray, features: Features, rng: np.random.Generator) -> N
     """The tightest of a few clusterings, or random labels if the points are too few."""
     sample = points[:: max(len(points) // 1000, 1)]
     count, found = features.n_regimes, []
-    # Beside the passes of a hidden state, more tries cost little.
-    n_tries = 6 if features.neutral.kind.has_hidden_state else 2
+    # Beside the passes of a hidden state or of many channels, more tries cost little.
+    is_wide = features.levels.shape[1] > max(MAX_COMPONENTS, count)
+    n_tries = 6 if is_wide or features.neutral.kind.has_hidden_state else 2
     options = {"minit": "++", "missing": "raise", "check_finite": False, "seed": rng}
     for _ in range(n_tries if np.ptp(sample, axis=0).any() else 0):
         with suppress(ClusterError):
