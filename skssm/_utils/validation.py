@@ -70,6 +70,14 @@ def as_numbers(value: Any, name: str) -> NDArray:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from error
 
 
+def as_finite(value: Any, name: str) -> NDArray:
+    """Likewise, for an array that may hold neither NaN nor infinity."""
+    array = as_numbers(value, name)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but holds NaN or infinity.")
+    return array
+
+
 def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
     """Return symmetric matrices, which must be positive (semi-)definite."""
     if (array == array.mT).all() and is_positive_definite(array):

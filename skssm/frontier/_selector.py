@@ -167,11 +167,6 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         Whether the search ended by itself or within `inclusion_tol`, and the models
         with weight converged.
 
-    References
-    ----------
-    .. [1] Madigan and Raftery (1994), Model selection and accounting for model
-       uncertainty in graphical models using Occam's window, JASA 89, 1535-1546.
-
     Examples
     --------
     >>> from skssm import StochasticFrontierSelector

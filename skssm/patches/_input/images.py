@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import validate_data
 
 from skssm._utils.frames import as_frame, numeric_values
-from skssm._utils.validation import as_numbers, check_integer
+from skssm._utils.validation import as_finite, check_integer
 
 # A first or last axis up to this length is as likely to hold channels, as in RGBA.
 _MAX_COLOURS = 4
@@ -47,14 +47,12 @@ def check_image(image: ArrayLike, channel_axis: int | None, name: str) -> NDArra
 
 def check_psf(psf: ArrayLike, shape: tuple[int, ...]) -> NDArray:
     """Return the kernel of a blur on images of this spatial shape, with a sum of 1."""
-    kernel = as_numbers(psf, "psf")
+    kernel = as_finite(psf, "psf")
     if kernel.ndim != len(shape) or np.greater(kernel.shape, shape).any():
         raise ValueError(
             f"psf has shape {kernel.shape}. It needs one axis for each spatial axis of "
             f"the image, and must not exceed their lengths, {shape}."
         )
-    if not np.isfinite(kernel).all():
-        raise ValueError("psf must be finite, but holds NaN or infinite values.")
     if abs(kernel.sum()) <= 1e-6 * np.abs(kernel).sum():  # float32's rounding
         raise ValueError("psf sums to zero, so it is no blur: it keeps no brightness.")
     # Empty margins cost time: a measured kernel often has the size of the image.

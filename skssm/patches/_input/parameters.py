@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import checked_frame, numeric_values
 from skssm._utils.linalg import diagonals, symmetric
-from skssm._utils.validation import as_numbers, check_covariances, check_integer
+from skssm._utils.validation import as_finite, check_covariances, check_integer
 from skssm._utils.warn import warn
 from skssm.patches._fit.start import scale_grid
 
@@ -63,7 +63,7 @@ def check_scales(scales: Any) -> NDArray:
     """Return the grid of scales, from a count or from the grid itself."""
     if isinstance(scales, Integral):
         return scale_grid(check_integer(scales, "scales", 1, 10_000))
-    grid = _finite_array(scales, "scales")
+    grid = as_finite(scales, "scales")
     if grid.ndim != 1 or grid.size == 0 or grid.min() <= 0:
         raise ValueError(
             f"scales must be a count, or a list of positive numbers; got {scales!r}."
@@ -73,7 +73,7 @@ def check_scales(scales: Any) -> NDArray:
 
 def check_noise_covariance(noise: Any, n_features: int) -> NDArray:
     """Return the noise covariance as a positive semidefinite (d, d) matrix."""
-    matrix = _finite_array(0 if noise is None else noise, "noise_covariance")
+    matrix = as_finite(0 if noise is None else noise, "noise_covariance")
     if matrix.ndim == 0:
         matrix = matrix * np.eye(n_features)
     if matrix.shape != (n_features, n_features):
@@ -99,7 +99,7 @@ def check_fitted_arrays(estimator: Any) -> None:
         "scale_weights_": (k, j),
     }
     for name, shape in shapes.items():
-        values = _finite_array(getattr(estimator, name), name)
+        values = as_finite(getattr(estimator, name), name)
         if values.shape != shape:
             raise ValueError(f"{name} must have shape {shape}; got {values.shape}.")
         if name.endswith(("weights_", "scales_")) and values.min() < 0:
@@ -109,13 +109,6 @@ def check_fitted_arrays(estimator: Any) -> None:
     noise = np.asarray(estimator.noise_covariance_)
     check_covariances(noise, "noise_covariance_", definite=True)
     _check_semidefinite(estimator.covariances_, "covariances_", np.diag(noise))
-
-
-def _finite_array(values: Any, name: str) -> NDArray:
-    array = as_numbers(values, name)
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must hold finite real numbers; got {values!r}.")
-    return array
 
 
 def _check_semidefinite(matrices: NDArray, name: str, noise: ArrayLike = 0) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.validation import as_numbers
+from skssm._utils.validation import as_finite
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._model.kinds import ModelKind
 from skssm.switching._model.parameters import PARAMETER_NAMES, Parameters
@@ -51,11 +51,11 @@ def _as_gaussian(given: dict[str, Any], suffix: str) -> dict[str, Any]:
     if others := [name + suffix for name in given if name not in _OF_COUNTS]:
         raise ValueError(f"distribution='poisson' has no parameter {others[0]}.")
     arrays = dict(given)
-    rates = as_numbers(arrays.pop("rates", []), f"rates{suffix}")
-    if rates.ndim != 2 or not (np.isfinite(rates) & (rates >= 0)).all():
+    rates = as_finite(arrays.pop("rates", []), f"rates{suffix}")
+    if rates.ndim != 2 or (rates < 0).any():
         raise ValueError(
             f"distribution='poisson' needs rates{suffix} of shape (n_components, "
-            "n_channels), which are finite and not negative."
+            "n_channels), which are not negative."
         )
     return arrays | {"intercepts": rates, "state_covariances": count_covariances(rates)}
 
@@ -89,14 +89,13 @@ def _read_logit(
 ) -> tuple[NDArray, NDArray]:
     """`transition_coefs`, and `transmat` or else ones."""
     label = f"transition_coefs{suffix}"
-    coefs = as_numbers(given["transition_coefs"], label)
+    coefs = as_finite(given["transition_coefs"], label)
     size, width = coefs.shape[::2] if coefs.ndim == 3 else (0, 0)
-    stated = as_numbers(given.get("transmat", np.ones((size, size))), "transmat")
+    stated = as_finite(given.get("transmat", np.ones((size, size))), "transmat")
     shape = (size, size - 1, width if n_columns is None else 1 + n_columns)
-    is_sound = coefs.shape == shape and stated.shape == (size, size) and width > 1
-    if not (is_sound and np.isfinite(coefs).all()):
+    if coefs.shape != shape or stated.shape != (size, size) or width < 2:
         raise ValueError(
-            f"{label} must be finite, with shape (n_components, n_components - 1, "
+            f"{label} must have shape (n_components, n_components - 1, "
             f"1 + the number of transition_columns); got {coefs.shape}."
         )
     return coefs, stated

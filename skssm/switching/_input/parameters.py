@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skssm._utils.linalg import correlations, diagonals, is_positive_definite
-from skssm._utils.validation import as_numbers, check_covariances
+from skssm._utils.validation import as_finite, check_covariances
 from skssm.switching._model.kinds import ModelKind
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.stationary import (
@@ -28,7 +28,7 @@ def check_parameters(
 
     Messages add `suffix` to the names.
     """
-    arrays = {name: as_numbers(value, name + suffix) for name, value in given.items()}
+    arrays = {name: as_finite(value, name + suffix) for name, value in given.items()}
     sizes = _read_sizes(kind, arrays, suffix)
     shapes = sizes.shapes()
     if sizes.order == 0:
@@ -42,8 +42,6 @@ def check_parameters(
                 f"{label} must have shape {shapes[name]} to agree with the other "
                 f"parameters of model={kind.name!r}; got {array.shape}."
             )
-        if not np.isfinite(array).all():
-            raise ValueError(f"{label} must be finite, but contains NaN or infinity.")
         if name in ("startprob", "transmat"):
             arrays[name] = check_probabilities(array, label)
         elif "covariance" in name and name != "initial_lag_covariances":
