@@ -9,6 +9,7 @@ SKSSM_REFERENCE_DATA to a folder that holds them in patches/real/ and patches/fi
 import argparse
 import os
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,18 @@ def weak(denoise):
     row("no noise: lowest PSNR", [20 * np.log10(255 / max(changes))])
 
 
+def small(denoise):
+    """Tiny crops of the same pictures, in which noise is hard to tell from detail."""
+    rng, images = np.random.default_rng(0), [getattr(data, name)() for name in UNSEEN]
+    scores = {}
+    for side, sigma, image, _ in product([6, 9, 16, 32], [2, 5, 25], images, range(4)):
+        top, left = rng.integers(np.subtract(image.shape[:2], side))
+        crop = np.atleast_3d(image)[top : top + side, left : left + side].mean(axis=2)
+        score = gains(denoise, rng.normal(crop, sigma), crop)
+        scores.setdefault(f"{side} x {side}", []).append(score)
+    gain_table("Small images, dB gained", scores)
+
+
 def simulations(rng):
     """Yield a name, the peak, a function that adds the noise, and its description."""
     for peak in [5, 20, 100]:
@@ -182,7 +195,7 @@ def speed(denoise):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in [real, weak, simulated, speed]}
+    sections = {each.__name__: each for each in [real, weak, small, simulated, speed]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--quality", default="best")

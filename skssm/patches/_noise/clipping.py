@@ -48,7 +48,7 @@ def unclip(means: NDArray, low: float, high: float, sigma: NDArray) -> NDArray:
     ``sigma`` holds the noise's level at the lower and at the upper limit.
     """
     distances = np.linspace(0, 5, 101)
-    biases = _excess(distances)
+    biases = _normal_density(distances) - distances * ndtr(-distances)
 
     def bias(inside: NDArray, sigma: NDArray) -> NDArray:
         return sigma * np.interp(inside / sigma, distances + biases, biases, right=0)
@@ -59,11 +59,6 @@ def unclip(means: NDArray, low: float, high: float, sigma: NDArray) -> NDArray:
         lifted = bias(means + lowered - low, sigma[0])
         lowered = bias(high - means + lifted, sigma[1])
     return np.clip(means - lifted + lowered, low, high)
-
-
-def _excess(distance: NDArray) -> NDArray:
-    """Return E[max(w - distance, 0)] for a unit normal w."""
-    return _normal_density(distance) - distance * ndtr(-distance)
 
 
 def _normal_density(x: NDArray) -> NDArray:

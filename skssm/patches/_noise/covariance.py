@@ -66,16 +66,17 @@ def stationary_covariance(lags: NDArray, shape: tuple[int, ...]) -> NDArray:
     return blocks.swapaxes(1, 2).reshape(len(lags) * places.shape[1], -1)
 
 
-def channel_directions(covariance: NDArray, n_independent: float = np.inf) -> NDArray:
-    """Return orthonormal rows along which the channels' noise is uncorrelated.
+def source_mixing(covariance: NDArray, n_independent: float = np.inf) -> NDArray:
+    """Return the (sources, channels) mixing that gives the channels this covariance.
 
-    ``covariance`` has a diagonal of about 1. Directions without
-    noise, as when grey is stored as RGB, are left out.
+    They count as independent unless they clearly are not. Mixes without noise, as when
+    grey is stored as RGB, get no source.
     """
-    spreads, identity = np.sqrt(np.diag(covariance)), np.eye(len(covariance))
+    sigma = np.sqrt(np.diag(covariance))
+    correlation = covariance / np.outer(sigma, sigma)
     least = _MIN_CHANNEL_CORRELATION + 3 / np.sqrt(n_independent)
-    between = np.abs(covariance * (1 - identity))
-    if np.all(between <= least * np.outer(spreads, spreads)):
-        return identity
-    variances, vectors = np.linalg.eigh(covariance)
-    return vectors.T[variances > _NO_NOISE]
+    if np.abs(np.triu(correlation, 1)).max() <= least:
+        return np.diag(sigma)
+    variances, vectors = np.linalg.eigh(correlation)
+    noisy = variances > _NO_NOISE
+    return np.sqrt(variances[noisy, None]) * vectors.T[noisy] * sigma

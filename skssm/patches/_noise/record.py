@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import linalg
 
 from skssm._utils.validation import check_choice
 from skssm.patches._input.images import overview
@@ -164,19 +165,17 @@ def by_channel(
     noise: Noise, shape: tuple[int, ...], channel_axis: int | None
 ) -> list[NDArray]:
     """Return sigma, gain and offset for an image of ``shape``, (*spatial, channels)."""
-    return [
-        _broadcast(getattr(noise, name), name, shape, channel_axis)
-        for name in ["sigma", "gain", "offset"]
-    ]
+    names = ["sigma", "gain", "offset"]
+    return [_broadcast(noise, name, shape, channel_axis) for name in names]
 
 
 def _broadcast(
-    value: ArrayLike, name: str, shape: tuple[int, ...], channel_axis: int | None
+    noise: Noise, name: str, shape: tuple[int, ...], channel_axis: int | None
 ) -> NDArray:
-    """Return ``value`` as (channels,), or if it is a map as ``shape``."""
-    array = np.asarray(value)
+    """Return a field as (channels,), or if it is a map as ``shape``."""
+    array = np.asarray(getattr(noise, name))
     if array.shape in [(), (1,), shape[-1:]]:
-        return np.broadcast_to(array.astype(np.float64), shape[-1])
+        return np.broadcast_to(array, shape[-1])
     if array.shape == shape[:-1]:
         return np.broadcast_to(array[..., None], shape)
     if channel_axis is not None and array.ndim == len(shape):
@@ -192,20 +191,14 @@ def _broadcast(
 def typical_sigma(noise: Noise, images: NDArray, channel_axis: int | None) -> NDArray:
     """Return the root mean square of the noise's level in each channel."""
     sigma, gain, offset = by_channel(noise, images.shape[1:], channel_axis)
-    if sigma.ndim > 1:
-        sigma = np.array(
-            [_root_mean_square(overview(s)) for s in np.moveaxis(sigma, -1, 0)]
-        )
+    if sigma.ndim > 1:  # This norm does not overflow.
+        maps = map(overview, np.moveaxis(sigma, -1, 0))
+        sigma = np.array([linalg.norm(values / len(values) ** 0.5) for values in maps])
     light = np.zeros(len(gain))
     for c in np.flatnonzero(gain):
         values = overview(images[..., c])
         light[c] = max(np.sum((values - offset[c]) / len(values)), 0)
     return np.hypot(sigma, np.sqrt(gain) * np.sqrt(light))
-
-
-def _root_mean_square(values: NDArray) -> float:
-    peak = values.max() or 1.0
-    return peak * np.sqrt(np.mean((values / peak) ** 2))
 
 
 def as_given(values: NDArray, channel_axis: int | None) -> NDArray:
@@ -220,10 +213,10 @@ def described(covariance: Covariance) -> dict[str, Any]:
     sigma, lags = covariance.sigma, covariance.autocorrelation
     mixing = covariance.mixing / np.where(sigma > 0, sigma, 1)
     white = np.all(lags == impulse(lags.ndim - 1))
-    if np.count_nonzero(mixing) > len(mixing):
-        return {"mixing": mixing, "autocorrelation": None if white else lags}
-    own = lags[np.abs(mixing).argmax(axis=0)]
-    return {"mixing": None, "autocorrelation": None if white else own}
+    if np.count_nonzero(mixing) <= len(mixing):  # Each channel has a source of its own.
+        own = lags[np.abs(mixing).argmax(axis=0)]
+        return {"mixing": None, "autocorrelation": None if white else own}
+    return {"mixing": mixing, "autocorrelation": None if white else lags}
 
 
 def _correlation(noise: Noise, shape: tuple[int, ...]) -> Covariance:

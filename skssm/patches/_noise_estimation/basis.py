@@ -1,7 +1,7 @@
 """The basis in which the spectrum of a small block of pixels is measured."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,16 +22,7 @@ class Basis:
     shading: NDArray  # (terms, pixels): a quadratic surface, or only the mean
     vectors: NDArray  # (pixels - 1, pixels): all but the mean, the shading first
     orders: NDArray  # (2, pixels - 1): the DCT indices
-
-    @cached_property
-    def frequencies(self) -> NDArray:
-        """The orders, as shares of the Nyquist frequency."""
-        return self.orders / np.array(self.shape)[:, None]
-
-    @cached_property
-    def radii(self) -> NDArray:
-        """The length of each frequency."""
-        return np.hypot(*self.frequencies)
+    radii: NDArray  # (pixels - 1,): the frequencies, as shares of the Nyquist frequency
 
     def transform(self, values: NDArray) -> tuple[NDArray, NDArray]:
         """Return the means and the coefficients of blocks, (blocks, pixels).
@@ -39,24 +30,19 @@ class Basis:
         Gaps are filled with the shading of the known pixels, and the detail is scaled
         up so that white noise keeps its variance.
         """
-        means, shading = values.mean(axis=1), self.shading
-        coefficients = (values - means[:, None]).astype(np.float32) @ self.vectors.T
+        means = values.mean(axis=1)
+        rest = values - means[:, None]
         if len(partial := np.flatnonzero(np.isnan(means))):
-            known = ~np.isnan(values[partial])
-            counts, rest = known.sum(axis=1), np.where(known, values[partial], 0)
-            means[partial] = rest.sum(axis=1) / np.maximum(counts, 1)
-            rest -= known * means[partial, None]
-            normal = np.tensordot(known, shading[:, None] * shading, (1, 2))
-            normal += 1e-9 * np.eye(len(shading))
-            moments = rest @ shading.T
-            rest -= known * (
-                np.linalg.solve(normal, moments[..., None])[..., 0] @ shading
-            )
-            freedom = np.maximum(counts[:, None] - len(shading), 1)
-            rest *= np.sqrt((known.shape[1] - len(shading)) / freedom)
-            coefficients[partial] = rest.astype(np.float32) @ self.vectors.T
-            coefficients[partial, : len(shading) - 1] = moments[:, 1:]
-        return means, coefficients
+            known, terms = ~np.isnan(part := values[partial]), len(self.shading)
+            counts = known.sum(axis=1, keepdims=True)
+            mean = np.nansum(part, axis=1, keepdims=True) / np.maximum(counts, 1)
+            part, smooth = part - mean, np.zeros(part.shape)
+            for _ in range(10):  # This converges to the least squares fit.
+                smooth = np.where(known, part, smooth) @ self.shading.T @ self.shading
+            scale = np.sqrt((part.shape[1] - terms) / np.maximum(counts - terms, 1))
+            means[partial] = mean[:, 0]
+            rest[partial] = smooth + scale * np.where(known, part - smooth, 0)
+        return means, rest.astype(np.float32) @ self.vectors.T
 
 
 @lru_cache(maxsize=64)
@@ -69,7 +55,8 @@ def block_basis(shape: tuple[int, int]) -> Basis:
     vectors, triangle = np.linalg.qr(np.vstack([powers, cosines[~low]]).T)
     vectors = (vectors * np.sign(np.diag(triangle))).T
     orders = np.hstack([orders[:, low], orders[:, ~low]])[:, 1:]
-    return Basis(shape, vectors[: len(powers)], vectors[1:].astype(np.float32), orders)
+    shading, radii = vectors[: len(powers)], np.hypot(*(orders.T / shape).T)
+    return Basis(shape, shading, vectors[1:].astype(np.float32), orders, radii)
 
 
 def band_means(

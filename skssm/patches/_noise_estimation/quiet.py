@@ -5,7 +5,8 @@ has random phases. Texture comes and goes, and lines its frequencies up along ed
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -31,9 +32,9 @@ class QuietSpectrum:
     edges: tuple[float, ...]
     coefficients: NDArray  # (blocks, frequencies), of all blocks
     power: NDArray  # (frequencies,)
-    # (5, blocks, bands): each block's log power over that. The bands are whole, then
-    # their odd and even parts, then their more vertical and more horizontal parts.
-    logs: NDArray
+    bands: NDArray  # (frequencies, bands): it averages within each band
+    levels: NDArray  # (bands,): the log of the power
+    logs: NDArray  # (blocks, bands): each block's log power over that
     order: NDArray  # of the blocks, from the quietest to the busiest
 
     @classmethod
@@ -47,7 +48,7 @@ class QuietSpectrum:
         choice of blocks causes no bias.
         """
         means, power = _partial_means(basis, edges), np.square(coefficients) + TINY
-        count, weights = _count_quiet(len(power)), np.sqrt((means[0] > 0).sum(axis=0))
+        count, weights = ceil(_QUIET * len(power)), np.sqrt((means[0] > 0).sum(axis=0))
         first = np.argsort(np.log(power @ means[0]) @ weights)[: 2 * count]
         odd, even = np.log(power @ (means[1:3] / power[first].mean(axis=0)[:, None]))
         band = np.searchsorted(edges, basis.radii, side="right") - 1
@@ -58,20 +59,14 @@ class QuietSpectrum:
             cut = np.exp(np.minimum(quantiles(own[chosen])[2] + 1.5 - own[chosen], 0))
             spectra.append((cut.T @ power[chosen])[band, np.arange(len(band))] / count)
         spectrum = np.where(basis.orders.sum(axis=0) % 2, *spectra) + TINY
-        logs = np.log(power @ (means / spectrum[:, None]))
-        return cls(
-            basis, edges, coefficients, spectrum, logs, np.argsort(logs[0] @ weights)
-        )
+        logs = np.log(power @ (means[0] / spectrum[:, None]))
+        levels, order = np.log(spectrum @ means[0]), np.argsort(logs @ weights)
+        return cls(basis, edges, coefficients, spectrum, means[0], levels, logs, order)
 
     @property
     def quiet(self) -> NDArray:
         """The indices of the quiet blocks."""
-        return self.order[: _count_quiet(len(self.order))]
-
-    @cached_property
-    def bands(self) -> NDArray:
-        """The (frequencies, bands) matrix that averages within each band."""
-        return _partial_means(self.basis, self.edges)[0]
+        return self.order[: ceil(_QUIET * len(self.order))]
 
     @property
     def shares(self) -> NDArray:
@@ -79,28 +74,20 @@ class QuietSpectrum:
         counts = np.histogram(np.append(self.basis.radii, 0), [*self.edges, 2])[0]
         return counts / counts.sum()
 
-    @cached_property
-    def levels(self) -> NDArray:
-        """The log power in each band."""
-        return np.log(self.power @ self.bands)
-
-    @cached_property
+    @property
     def statistics(self) -> NDArray:
         """Figures that do not depend on the unit, or on its sign."""
-        whole, odd, even, vertical, horizontal = self.logs[:, self.quiet]
-        lean = np.subtract(
-            *np.log(self.power @ _partial_means(self.basis, self.edges)[3:])
-        )
+        halves, logs = _partial_means(self.basis, self.edges)[3:], self.logs[self.quiet]
         ratios = np.minimum(self.coefficients[self.quiet] ** 2 / self.power, 1e9)
         figures = [
             self.levels - self.levels.mean(),
+            np.diff(self.levels),
             self.levels - np.log(self.power) @ self.bands,
-            unsigned(lean),
-            quantiles(self.logs[0]),
-            correlation(odd, even),
-            correlation(whole[:, 1:], whole[:, :-1]),
-            np.std(vertical - horizontal, axis=0),
-            np.mean(np.log(ratios**2 @ self.bands + TINY) - 2 * whole, axis=0),
+            unsigned(np.subtract(*np.log(self.power @ halves))),
+            quantiles(self.logs),
+            correlation(logs[:, 1:], logs[:, :-1]),
+            np.subtract(*np.log(ratios @ halves + TINY)).std(axis=0),
+            np.mean(np.log(ratios**2 @ self.bands + TINY) - 2 * logs, axis=0),
             self._phase_statistics(),
         ]
         return np.concatenate(figures, axis=None)
@@ -116,12 +103,9 @@ class QuietSpectrum:
     def _phase_statistics(self) -> NDArray:
         """Return moments and directedness by octave, in quiet and in busy blocks."""
         some = self.order[np.linspace(0, len(self.order) - 1, 80).astype(int)]
-        white, vectors = (
-            self.coefficients[some] / np.sqrt(self.power),
-            self.basis.vectors,
-        )
+        white = self.coefficients[some] / np.sqrt(self.power)
         octaves = _partial_means(self.basis, _OCTAVES)[0].T > 0
-        pixels = np.array([white[:, part] @ vectors[part] for part in octaves])
+        pixels = np.array([white[:, o] @ self.basis.vectors[o] for o in octaves])
         size, dot = pixels.shape[-1], np.vecdot
         pixels /= np.sqrt(dot(pixels, pixels) / size + TINY)[..., None]
         squares, planes = pixels**2, pixels.reshape(-1, *self.basis.shape)
@@ -153,13 +137,10 @@ def correlation(first: NDArray, second: NDArray) -> NDArray:
     return np.vecdot(a, b) / (np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)) + 1e-3)
 
 
-def _count_quiet(n_blocks: int) -> int:
-    return int(np.ceil(_QUIET * n_blocks))
-
-
 @lru_cache(maxsize=256)
 def _partial_means(basis: Basis, edges: tuple[float, ...]) -> NDArray:
-    """Return the (5, frequencies, bands) averages that `QuietSpectrum.logs` holds."""
-    odd, slant = basis.orders.sum(axis=0) % 2 == 1, np.subtract(*basis.frequencies)
+    """Return (5, frequencies, bands) averages: whole, odd, even, tall and wide."""
+    odd = basis.orders.sum(axis=0) % 2 == 1
+    slant = np.subtract(*(basis.orders.T / basis.shape).T)
     parts = [True, odd, ~odd, slant > 0, slant < 0]
     return np.array([band_means(basis.radii, edges, part) for part in parts])

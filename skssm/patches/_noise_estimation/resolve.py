@@ -18,7 +18,7 @@ from skssm.patches._noise.record import (
     listed,
     typical_sigma,
 )
-from skssm.patches._noise_estimation.estimate import NoiseEstimate, estimate
+from skssm.patches._noise_estimation.estimate import estimate
 from skssm.patches._noise_estimation.sample import sampled_noise
 
 # Range of estimate / sigma in which an estimate's correlations describe that noise.
@@ -31,6 +31,8 @@ _SILENT = 0.1
 # A stated level beyond these multiples of the measured one is a mistake. Within them
 # it may be a choice, or the picture's own grain may have been measured.
 _FAR_OFF = (1 / 4, 3.0)
+# An estimate may well be off by this many times its expected error.
+_LEEWAY = 3
 # An estimate whose expected error in log sigma is larger gets a warning.
 _AMBIGUOUS = 0.5
 # Fewer pixels cannot contradict a stated level.
@@ -149,37 +151,32 @@ def resolve_noise(
     The other arguments are those of `skssm.denoise_image`. What they leave open is
     estimated, and a stated sigma is checked against the images.
     """
-    shape = images.shape[1:]
     if not isinstance(noise, Noise):
         check_choice(noise, "noise", ("auto", *KINDS))
     correlation = {}
     if noise_sample is not None:
-        sampled = sampled_noise(noise_sample, channel_axis, shape)
+        sampled = sampled_noise(noise_sample, channel_axis, images.shape[1:])
         correlation = described(sampled)
         if sigma is None and noise in ("auto", "gaussian"):
             sigma = sampled.sigma.squeeze()
     if isinstance(noise, Noise):
         overrides = correlation if sigma is None else {"sigma": sigma, **correlation}
         return replace(noise, **overrides)
-    if sigma is None or noise == "poisson":
-        found = estimate(images, noise, channel_axis)
-        is_noisy = np.any(found.noise.sigma) or np.any(found.noise.gain)
-        if is_noisy and found.error > _AMBIGUOUS and not correlation:
-            warn(
-                "The noise of this image cannot be told from texture, so the "
-                f"estimate {found.noise} may be far off. Give "
-                "denoise_image a noise sample (noise_sample=), or sigma= if the noise "
-                "is white."
-            )
-        if sigma is None:
-            return replace(found.noise, **correlation) if correlation else found.noise
-        stated = _with_read_noise(found.noise, sigma, shape, channel_axis)
+    kind = noise if sigma is None or noise == "poisson" else "constant"
+    found, error = estimate(images, kind, channel_axis)
+    if kind != "constant" and error > _AMBIGUOUS and not correlation:
+        warn(
+            "The noise of this image cannot be told from texture, so the estimate "
+            f"{found} may be far off. Give denoise_image a noise sample "
+            "(noise_sample=), or sigma= if the noise is white."
+        )
+    if sigma is None:
+        return replace(found, **correlation)
+    if noise == "poisson":
+        stated = _with_read_noise(found, sigma, images.shape[1:], channel_axis)
     else:
         stated = Noise("gaussian" if noise == "auto" else noise, sigma)
-        found = estimate(images, "constant", channel_axis)
-        stated = _completed(stated, found, images, channel_axis)
-    _warn_if_far_off(stated, found, images, channel_axis)
-    return replace(stated, **correlation) if correlation else stated
+    return replace(_checked(stated, found, error, images, channel_axis), **correlation)
 
 
 def _with_read_noise(
@@ -193,66 +190,51 @@ def _with_read_noise(
     return replace(stated, offset=as_given(offset, channel_axis))
 
 
-def _completed(
-    stated: Noise, found: NoiseEstimate, images: NDArray, channel_axis: int | None
+def _checked(
+    stated: Noise, found: Noise, error: float, images: NDArray, channel_axis: int | None
 ) -> Noise:
-    """Add to a stated level what the images show: silent channels and correlations.
+    """Check a stated level, and add the silent channels and correlations ``found``.
 
     The correlations are believed only if they account for that level.
     """
-    level = typical_sigma(stated, images, channel_axis)
-    ratios = found.noise.sigma / np.where(level > 0, level, np.inf)
-    silent = ratios < _SILENT * min(ratios.max(), 1) / _leeway(found)
+    level, measured = (typical_sigma(n, images, channel_axis) for n in (stated, found))
+    ratios = measured / np.where(level > 0, level, np.inf)
+    leeway = np.exp(_LEEWAY * error)
+    silent = ratios < _SILENT * min(ratios.max(), 1) / leeway
+    if _is_far_off(level, measured, leeway, images):
+        # One level may have been that of a dark background, so look again in full.
+        full = estimate(images, "auto", channel_axis)[0]
+        measured = typical_sigma(full, images, channel_axis)
+        if _is_far_off(level, measured, leeway, images):
+            warn(
+                f"The stated noise, sigma = {listed(level)}, is far from the "
+                f"{listed(measured)} that the image shows. Is it a variance, or in "
+                "other units? sigma is a standard deviation in the image's own units, "
+                "and nothing is rescaled by dtype. If the noise is correlated, give a "
+                "noise sample (noise_sample=)."
+            )
     if silent.any():
         sigma = by_channel(stated, images.shape[1:], channel_axis)[0] * ~silent
         stated = replace(stated, sigma=as_given(sigma, channel_axis))
-    coarse = found.noise.neighbour_correlation > _COARSE
+    coarse = found.neighbour_correlation > _COARSE
     low, high = _ROUGH_AGREEMENT if coarse else _AGREEMENT
     if not np.all(((ratios > low) & (ratios < high))[~silent & (level > 0)]):
         return stated
-    return replace(
-        stated, mixing=found.noise.mixing, autocorrelation=found.noise.autocorrelation
-    )
+    return replace(stated, mixing=found.mixing, autocorrelation=found.autocorrelation)
 
 
-def _warn_if_far_off(
-    stated: Noise, found: NoiseEstimate, images: NDArray, channel_axis: int | None
-) -> None:
-    """Warn if the ``stated`` level is wrong in every channel that has noise."""
-    level = typical_sigma(stated, images, channel_axis)
+def _is_far_off(
+    level: NDArray, measured: NDArray, leeway: float, images: NDArray
+) -> bool:
+    """Say whether the stated ``level`` is wrong in every channel that has noise."""
     if not level.any() or images[..., 0].size < _MIN_PIXELS:
-        return
-
-    def far_off(found: NoiseEstimate) -> bool:
-        measured = typical_sigma(found.noise, images, channel_axis)
-        both = (level > 0) & (measured > 0)
-        if not both.any():
-            return _exceeds_range(level, images)
-        low, high = _FAR_OFF[0] / _leeway(found), _FAR_OFF[1] * _leeway(found)
-        ratios = level[both] / measured[both]
-        return bool(np.all(ratios < low) or np.all(ratios > high))
-
-    # One level may have been that of a dark background, so look again in full.
-    if far_off(found) and far_off(found := estimate(images, "auto", channel_axis)):
-        measured = typical_sigma(found.noise, images, channel_axis)
-        warn(
-            f"The stated noise, sigma = {listed(level)}, is far from the "
-            f"{listed(measured)} that the image shows. Is it a variance, or in other "
-            "units? sigma is a standard deviation in the image's own units, and "
-            "nothing is rescaled by dtype. If the noise is correlated, give a noise "
-            "sample (noise_sample=)."
-        )
-
-
-def _leeway(found: NoiseEstimate) -> float:
-    """Return the factor by which the estimate may well be off: three mean errors."""
-    return float(np.exp(3 * max(found.error, 0)))
-
-
-def _exceeds_range(sigma: NDArray, images: NDArray) -> bool:
-    """Say whether noise this strong would have spread every channel much wider."""
-    samples = {c: overview(images[..., c]) for c in np.flatnonzero(sigma)}
+        return False
+    if (both := (level > 0) & (measured > 0)).any():
+        ratios, (low, high) = level[both] / measured[both], _FAR_OFF
+        return bool(np.all(ratios < low / leeway) or np.all(ratios > high * leeway))
+    # Noise this strong would have spread a clean image much wider.
+    samples = {c: overview(images[..., c]) for c in np.flatnonzero(level)}
     return all(
-        values.size > 0 and values.min() < values.max() < values.min() + sigma[c] / 2
+        values.size > 0 and values.min() < values.max() < values.min() + level[c] / 2
         for c, values in samples.items()
     )

@@ -2,11 +2,11 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft
+from scipy import signal
 
 from skssm.patches._input.images import as_float, check_image
 from skssm.patches._noise.clipping import clipping_limits, kept_variance
-from skssm.patches._noise.covariance import REACH, Covariance, channel_directions
+from skssm.patches._noise.covariance import REACH, Covariance, source_mixing
 
 _MIN_PIXELS = 256
 # More would add no useful precision.
@@ -62,19 +62,13 @@ def _measured(sample: NDArray) -> Covariance:
     peaks = np.abs(pixels).max(axis=0)
     pixels = pixels[:, peaks > 0] / peaks[peaks > 0]
     pixels -= pixels.mean(axis=0)
-    spreads = pixels.std(axis=0)
-    pixels /= spreads
-    directions = channel_directions(pixels.T @ pixels / len(pixels), len(pixels))
-    sources = pixels @ directions.T
-    units = np.diag(peaks)[peaks > 0] * spreads[:, None]
-    lags = np.array([_autocorrelation(source.reshape(shape)) for source in sources.T])
-    return Covariance(sources.std(axis=0)[:, None] * directions @ units, lags)
+    mixing = source_mixing(pixels.T @ pixels / len(pixels), len(pixels))
+    sources = (pixels @ np.linalg.pinv(mixing)).T.reshape(-1, *shape)
+    lags = np.array(list(map(_autocorrelation, sources)))
+    return Covariance(mixing @ np.diag(peaks)[peaks > 0], lags)
 
 
 def _autocorrelation(source: NDArray) -> NDArray:
     """Return the estimate that divides every lag by n, which is semidefinite."""
-    reach = REACH[source.ndim]
-    padded = [fft.next_fast_len(side + 2 * reach, real=True) for side in source.shape]
-    circular = fft.irfftn(np.abs(fft.rfftn(source, padded)) ** 2, padded)
-    lags = np.arange(-reach, reach + 1)
-    return circular[np.ix_(*[lags] * source.ndim)] / circular.flat[0]
+    sums = signal.correlate(np.pad(source, REACH[source.ndim]), source, "valid", "fft")
+    return sums / sums.max()
