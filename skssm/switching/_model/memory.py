@@ -50,6 +50,8 @@ def check_fits_in_memory(
     per_row += 2 * regimes**2 * (sizes.n_covariates > 0)
     one_pass = 4 * model + (n_states + 3) * (regimes + 3) * largest + longest * per_row
     size = one_pass * min(n_workers, len(batches) * max(n_runs, 1))
+    if not sizes.kind.has_hidden_state:  # a start holds three copies of the lagged rows
+        size += 3 * len(rows) * (sizes.order + 1) * channels * min(n_workers, n_runs)
     check_memory(
         8 * (size + 4 * n_runs * model + 2 * len(rows) * (channels + regimes)),
         f"{what}, on {len(rows):,} rows of {sizes.n_channels} channels,",

@@ -1,5 +1,7 @@
 """Bad settings and parameters are refused, by name, before they reach the kernel."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from switching.oracle import MODELS, random_model, random_parameters, with_gaps
 
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
+from skssm.switching._model import memory
 
 nan = np.nan
 X = make_switching(60, 3, random_state=0)[0]
@@ -187,3 +190,15 @@ def test_a_constant_input_changes_nothing(name):
     assert not model.exog_coefs_.any()
     assert model.n_parameters_ == plain.n_parameters_
     assert model.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("order", [1, 3])
+def test_the_memory_check_covers_the_starts_of_a_wide_fit(order, monkeypatch):
+    sizes, X = [], np.random.default_rng(0).normal(size=(7000, 40))
+    monkeypatch.setattr(memory, "check_memory", lambda size, *_: sizes.append(size))
+    tracemalloc.start()
+    SwitchingStateSpace(model="var", order=order, n_init=1, max_iter=1).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < max(sizes) < 3 * peak
