@@ -8,6 +8,7 @@ SKSSM_REFERENCE_DATA to a folder that holds them in patches/real/ and patches/fi
 
 import argparse
 import os
+import warnings
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -200,5 +201,6 @@ if __name__ == "__main__":
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--quality", default="best")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*cannot be told from texture")
     for name in arguments.sections or sections:
         sections[name](partial(denoise_image, quality=arguments.quality))

@@ -265,9 +265,10 @@ class Gallery:
 def _view(rng, bands, size, least_zoom, enlarged):
     """Return a random crop, reduced and then ``enlarged``; mirrored if too small."""
     whole, wanted = np.array(bands[0].size), np.array(size[::-1])
-    most_zoom = least_zoom * (12 if chance(rng, 0.2) else 2.5)  # as in a thumbnail
-    zoom = between(rng, least_zoom, most_zoom)
-    zoom = min(zoom, max(min(whole / wanted) * enlarged, 1))
+    zoom = min(
+        between(rng, least_zoom, 2.5 * least_zoom),
+        max(min(whole / wanted) * enlarged, 1),
+    )
     small = np.clip(wanted / enlarged, 1, whole / zoom).astype(int)
     corner = rng.random(2) * (whole - zoom * small).clip(0)
     if least_zoom == 1 and chance(rng, 0.25):

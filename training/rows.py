@@ -5,16 +5,19 @@ from collections import defaultdict
 import numpy as np
 
 from skssm._utils.buffers import reusing_buffers
-from skssm.patches._noise_estimation.estimate import choose_level, grouped
-from skssm.patches._noise_estimation.features import (
-    level_features,
-    shared_fits,
-    sources,
+from skssm.patches._noise_estimation.estimate import (
+    LEVEL_MODELS,
+    choose_level,
+    find_sources,
+    grouped,
+    survey,
 )
-from skssm.patches._noise_estimation.survey import survey
 from training.draws import chance, pick
-from training.losses import LABELS
+from training.simulate import example
 
+LABELS = [*LEVEL_MODELS, "none"]
+# The odds that a level model needs to be chosen.
+ODDS = {"magnitude": 3.0, "magnitude map": 3.0}
 # Where each group of blocks starts, from the quietest to the busiest.
 GROUPS = np.array([0, 0.1, 0.25, 0.45, 0.65, 0.8, 0.92])
 # An error of this variance costs nothing, in a picture from 0 to 1.
@@ -22,35 +25,36 @@ INVISIBLE = (0.5 / 255) ** 2
 
 
 @reusing_buffers()
-def simulated_rows(seed, count, draw, gallery, level_network=None):
-    """Return the columns for both networks, from ``count`` calls of ``draw``.
+def simulated_rows(seed, count, gallery, mix, level_network=None):
+    """Return the columns for both networks, from ``count`` examples.
 
     The spectrum network must undo the mistakes of the ``level_network``, so it learns
     under that one's choices. While there is none, it learns under the true model.
     """
     rng, columns = np.random.default_rng(seed), defaultdict(list)
     for _ in range(count):
-        drawn = draw(rng, gallery)
+        drawn = example(rng, gallery, mix)
         channels = survey(drawn.seen)
-        features = np.array(list(map(level_features, channels)))
-        columns["channel"] += list(features[:2])
-        columns["label"] += len(features[:2]) * [LABELS.index(drawn.level)]
+        for channel in channels[:2]:
+            columns["channel"].append(channel.features)
+            columns["label"].append(LABELS.index(drawn.level))
         name = true = "constant" if drawn.level == "none" else drawn.level
-        if chance(rng, 0.12):  # The user gave sigma, or a kind, perhaps wrongly.
+        if level_network is not None:
+            channels, name = choose_level(channels, "auto", level_network, ODDS)
+        if stated := chance(
+            rng, 0.12
+        ):  # The user gave sigma, or a kind, perhaps wrongly.
             name = pick(rng, [*["constant"] * 4, *[true] * 3, "photons", "magnitude"])
-        elif channels and level_network is not None:
-            logits = level_network.activations(features)[-1]
-            channels, name = choose_level(channels, "auto", logits)
         for group in grouped(channels) if channels else []:
-            for row in _source_rows(drawn, group, name):
+            for row in _source_rows(drawn, group, name, stated):
                 for key, value in row.items():
                     columns[key].append(value)
     return {key: np.array(values) for key, values in columns.items()}
 
 
-def _source_rows(drawn, channels, name):
+def _source_rows(drawn, channels, name, stated):
     """Yield each source's features, and the sums from which its risk follows."""
-    fits = shared_fits(channels, name, wide=True)
+    sources, fits = find_sources(channels, name, stated)
     grid = fits[0].blocks.grid
     units = np.array([channel.narrow.channel.unit for channel in channels])
     sigma = np.sqrt([fit.variances for fit in fits]) * units[:, None]
@@ -64,7 +68,7 @@ def _source_rows(drawn, channels, name):
     # The error counts in the image's units, where blocks of a high level weigh more.
     weights = np.mean(sigma**2, axis=0)
     unit, weights = weights.mean(), weights / weights.sum()
-    for rank, source in enumerate(sources(channels, name)):
+    for source in sources:
         spectrum = source.spectrum
         n, y = (np.tensordot(source.mix, part, 1) for part in (noise, picture + noise))
         means = np.array([y * y, y * n, n * n]) @ spectrum.bands
@@ -79,5 +83,4 @@ def _source_rows(drawn, channels, name):
             "invisible": np.float32(INVISIBLE / unit),
             "depth": np.float32(drawn.depth),
             "kind": drawn.kind,
-            "is_first": rank == 0,
         }

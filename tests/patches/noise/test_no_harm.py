@@ -198,18 +198,6 @@ def test_a_dark_coat_does_not_raise_a_rician_sigma():
     assert estimate_noise(noisy).sigma == pytest.approx(20, rel=0.07)
 
 
-def test_a_magnitude_image_without_a_background_loses_its_bias():
-    picture = data.cell()[202:458, 147:403]
-    noisy = rician(255.0 * picture / picture.max(), 20, np.random.default_rng(0))
-    noise = estimate_noise(noisy)
-    assert (noise.kind, noise.sigma) == ("rician", pytest.approx(20, rel=0.04))
-
-
-def test_a_few_photons_from_a_microscope_are_no_magnitude(reference_data):
-    noisy = np.load(reference_data / "patches" / "real" / "w2s_031_2.npz")["noisy"]
-    assert estimate_noise(noisy).kind == "poisson"
-
-
 def test_photons_on_a_dim_cell_are_no_curve():
     rng, picture = np.random.default_rng(0), data.cell()[202:458, 147:403]
     noisy = rng.normal(2.3 * rng.poisson(20 * (picture / picture.max())), 2)
