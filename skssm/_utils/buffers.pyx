@@ -4,17 +4,11 @@
 An allocator may hand every freed array back to the system, as glibc does in Dask's
 workers. Each new temporary is then paged in afresh, which takes longer than the
 arithmetic on it. NumPy's memory handlers are local to a context, so other threads, and
-the caller afterwards, see no change.
+the caller afterwards, see no change. NumPy calls a handler with the GIL held, as its
+own allocator needs that, so any thread may free an array.
 """
 
 cimport numpy as cnp
-from cpython.pythread cimport (
-    WAIT_LOCK,
-    PyThread_acquire_lock,
-    PyThread_allocate_lock,
-    PyThread_release_lock,
-    PyThread_type_lock,
-)
 from cpython.ref cimport PyObject
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset, strcmp, strcpy
@@ -51,10 +45,10 @@ cdef enum:
     # Each buffer begins with its capacity, in a header that keeps its alignment.
     HEADER = 64
     # In bytes. Smaller buffers cost few pages, and larger ones would hoard memory.
-    SMALLEST = 1 << 14
-    LARGEST = 1 << 24
-    MOST_BYTES = 1 << 26
-    MOST_BUFFERS = 128
+    MIN_SIZE = 1 << 14
+    MAX_SIZE = 1 << 24
+    MAX_BYTES = 1 << 26
+    MAX_BUFFERS = 128
 
 
 cdef struct Pool:
@@ -62,11 +56,9 @@ cdef struct Pool:
     bint is_open
     size_t n_bytes
     int n_buffers
-    size_t* buffers[MOST_BUFFERS]  # the most recently freed last
+    size_t* buffers[MAX_BUFFERS]  # the most recently freed last
 
 
-# An array may be freed in another thread than the one that made it.
-cdef PyThread_type_lock lock = PyThread_allocate_lock()
 # NumPy's own allocator caches small blocks, and asks for huge pages for large ones.
 cdef PyDataMemAllocator usual = (
     <PyDataMem_Handler*> capsule_pointer(PyDataMem_DefaultHandler, "mem_handler")
@@ -95,7 +87,9 @@ def reusing_buffers():
     try:
         yield
     finally:
-        close(pool)
+        pool.is_open = False
+        while pool.n_buffers:
+            discard(take(pool, pool.n_buffers - 1))
         PyDataMem_SetHandler(previous)
 
 
@@ -122,18 +116,14 @@ cdef void release(void* context, void* data, size_t size) noexcept nogil:
         return
     cdef Pool* pool = <Pool*> context
     cdef size_t* buffer = <size_t*> (<char*> data - HEADER)
-    if SMALLEST <= buffer[0] <= LARGEST:
-        PyThread_acquire_lock(lock, WAIT_LOCK)
-        if pool.is_open:
-            while pool.n_buffers == MOST_BUFFERS or pool.n_bytes > MOST_BYTES:
-                discard(take(pool, 0))
-            pool.buffers[pool.n_buffers] = buffer
-            pool.n_buffers += 1
-            pool.n_bytes += buffer[0]
-            buffer = NULL
-        PyThread_release_lock(lock)
-    if buffer:
+    if not (pool.is_open and MIN_SIZE <= buffer[0] <= MAX_SIZE):
         discard(buffer)
+        return
+    while pool.n_buffers == MAX_BUFFERS or pool.n_bytes > MAX_BYTES:
+        discard(take(pool, 0))
+    pool.buffers[pool.n_buffers] = buffer
+    pool.n_buffers += 1
+    pool.n_bytes += buffer[0]
 
 
 cdef void discard(size_t* buffer) noexcept nogil:
@@ -142,16 +132,12 @@ cdef void discard(size_t* buffer) noexcept nogil:
 
 cdef void* reuse(Pool* pool, size_t size) noexcept nogil:
     """Return the data of the latest free buffer that would be at least half full."""
-    cdef char* data = NULL
     cdef int index
-    if SMALLEST <= size <= LARGEST:
-        PyThread_acquire_lock(lock, WAIT_LOCK)
+    if MIN_SIZE <= size <= MAX_SIZE:
         for index in range(pool.n_buffers - 1, -1, -1):
             if size <= pool.buffers[index][0] <= 2 * size:
-                data = <char*> take(pool, index) + HEADER
-                break
-        PyThread_release_lock(lock)
-    return data
+                return <char*> take(pool, index) + HEADER
+    return NULL
 
 
 cdef size_t* take(Pool* pool, int index) noexcept nogil:
@@ -169,14 +155,6 @@ cdef void* with_header(void* buffer, size_t size) noexcept nogil:
         return NULL
     (<size_t*> buffer)[0] = size
     return <char*> buffer + HEADER
-
-
-cdef void close(Pool* pool) noexcept nogil:
-    PyThread_acquire_lock(lock, WAIT_LOCK)
-    pool.is_open = False
-    while pool.n_buffers:
-        discard(take(pool, pool.n_buffers - 1))
-    PyThread_release_lock(lock)
 
 
 cdef void destroy(PyObject* capsule) noexcept:

@@ -136,12 +136,20 @@ def column_position(frame: pd.DataFrame, column: Any, parameter: str) -> int:
 
 
 def numeric_values(
-    frame: pd.DataFrame, *, allow_nan: bool = False, name: str = "X"
+    frame: pd.DataFrame,
+    positions: list[int] | None = None,
+    *,
+    allow_nan: bool = False,
+    name: str = "X",
 ) -> NDArray:
-    """Return the table as a C-ordered float64 array, which may share its memory.
+    """Return some or all columns as C-ordered float64, which may share their memory.
 
     Every kind of missing value becomes NaN. Errors name the column and the row.
     """
+    if positions == []:
+        return np.empty((len(frame), 0))
+    if positions not in (None, list(range(frame.shape[1]))):  # all need no copy
+        frame = frame.take(positions, axis=1)
     if all(isinstance(d, np.dtype) and d.kind in "biuf" for d in frame.dtypes):
         values = np.ascontiguousarray(frame.to_numpy(dtype=np.float64))
     else:

@@ -6,9 +6,10 @@ from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import with_callbacks
+from skssm._utils.callbacks import CallbackSupportMixin, with_callbacks
 
 FORMAT_VERSION = 3
 ABSENT = object()  # what a migration returns for an attribute that this model lacks
@@ -36,10 +37,10 @@ def fit_method(method: Method) -> Method:
     return cast(Method, all_or_nothing)
 
 
-class FormatVersionMixin:
-    """Stamp stored estimators with the format version, and upgrade older ones.
+class Estimator(CallbackSupportMixin, BaseEstimator):
+    """The base of all our estimators, which upgrades those stored in older formats.
 
-    List it before BaseEstimator. A class says what each format added or changed::
+    A class says what each format added or changed::
 
         _added_in = {2: {"weight_column": None, "scale_": lambda old: old["sd_"]}}
 
@@ -52,8 +53,7 @@ class FormatVersionMixin:
     _added_in: ClassVar[dict[int, dict[str, Any]]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = cast(dict[str, Any], super().__getstate__())
-        return {**_without_pandas(state), "_format_version": FORMAT_VERSION}
+        return _storable(super().__getstate__()) | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -72,10 +72,10 @@ class FormatVersionMixin:
         vars(self).update({k: v for k, v in state.items() if v is not ABSENT})
 
 
-def _without_pandas(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     """Turn parameters such as ``X.columns[2:]`` into what skops can store."""
     if type(value) is dict:
-        return {key: _without_pandas(item) for key, item in value.items()}
+        return {key: _storable(item) for key, item in value.items()}
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
         return value.tolist()
     return value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value

@@ -7,7 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.persistence import Estimator
 
 
 def unwrap(estimator: Any) -> tuple[list, Any, list[TransformedTargetRegressor]]:
@@ -28,8 +28,7 @@ def steps_of(estimator: Any) -> list:
         steps = (s for _, s in estimator.steps if s not in (None, "passthrough"))
         return [inner for step in steps for inner in steps_of(step)]
     # A selector has a best_estimator_ too, but answers for all its models.
-    is_ours = isinstance(estimator, FormatVersionMixin)
-    if not is_ours and hasattr(estimator, "best_estimator_"):
+    if hasattr(estimator, "best_estimator_") and not isinstance(estimator, Estimator):
         return steps_of(estimator.best_estimator_)
     return [estimator]
 
@@ -38,6 +37,10 @@ def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """Return the last of those steps, and X as that step sees it."""
     check_is_fitted(estimator)
     *steps, last = steps_of(estimator)
-    for step in steps if X is not None else ():
+    return last, X if X is None else transformed(steps, X)
+
+
+def transformed(steps: list, X: Any) -> Any:
+    for step in steps:
         X = step.transform(X)
-    return last, X
+    return X

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import read_target
-from skssm._utils.pipelines import unwrap
+from skssm._utils.pipelines import transformed, unwrap
 from skssm._utils.validation import check_sample_weight
 
 # Balances a central difference's truncation error against its rounding error.
@@ -65,10 +65,8 @@ def log_likelihood_scorer(
     for wrapper in target_wrappers:
         y, slopes = _transform(wrapper.transformer_, read_target(X, y, len(y), wrapper))
         log_jacobian = log_jacobian + np.log(slopes)
-    for step in steps:
-        X = step.transform(X)
-    scores = model._log_likelihoods(X, y) + log_jacobian
-    weights = check_sample_weight(sample_weight, len(scores))
+    scores = model._log_likelihoods(transformed(steps, X), y) + log_jacobian
+    weights = check_sample_weight(sample_weight, len(scores), X)
     # Rows that a model does not score, as at a gap in y, come masked.
     return float(np.ma.average(scores, weights=weights))
 

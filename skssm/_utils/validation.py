@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_random_state, check_scalar
 
+from skssm._utils.frames import check_aligned
 from skssm._utils.linalg import correlations, diagonals, is_positive_definite, symmetric
 
 _ASYMMETRY = 1e-5  # lets in arrays that were stored in single precision
@@ -99,10 +100,13 @@ def check_covariances(array: NDArray, name: str, definite: bool) -> NDArray:
     return array
 
 
-def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> NDArray:
-    """Return one non-negative weight per row; all ones for None."""
+def check_sample_weight(
+    sample_weight: ArrayLike | None, n_rows: int, X: Any = None
+) -> NDArray:
+    """Return one non-negative weight for each of the rows of X; all ones for None."""
     if sample_weight is None:
         return np.ones(n_rows)
+    check_aligned(X, sample_weight, "sample_weight")
     weights = check_array(
         sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skssm._utils.callbacks import CallbackSupportMixin
 from skssm._utils.frames import (
     as_frame,
     check_aligned,
@@ -24,7 +23,7 @@ from skssm._utils.frames import (
 )
 from skssm._utils.labels import factorize
 from skssm._utils.memory import check_memory
-from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.persistence import Estimator
 from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
 from skssm._utils.warn import warn
@@ -85,9 +84,7 @@ def has_inefficiency(estimator: "BaseFrontier") -> bool:
     return True
 
 
-class BaseFrontier(
-    FormatVersionMixin, CallbackSupportMixin, RegressorMixin, BaseEstimator, ABC
-):
+class BaseFrontier(RegressorMixin, Estimator, ABC):
     """A frontier estimator whose fit is a mixture of one or more models."""
 
     _added_in = _migrations.BASE

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import as_frame, column_positions
 from skssm._utils.memory import check_memory
-from skssm._utils.pipelines import steps_of
+from skssm._utils.pipelines import steps_of, transformed
 from skssm.frontier._base import find_frontier
 from skssm.frontier._input.design import check_panel, column_names
 from skssm.frontier._input.periods import read_times
@@ -90,10 +90,7 @@ def elasticities(pipeline: Any, X: ArrayLike) -> pd.DataFrame:
     translog, *later = steps
 
     def rows(twin: Translog) -> Encoded:
-        table = twin.transform(X)
-        for step in later:
-            table = step.transform(table)
-        return model._rows(table)
+        return model._rows(transformed([twin, *later], X))
 
     model._check_logarithm(rows(translog), "Slopes are elasticities", "")
     function = model.specification_["frontier"]

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from skssm._utils.frames import as_frame
+from skssm._utils.pipelines import transformed
 from skssm._utils.plotting import COLORS, PLAIN, Display, interval_rows, panels
 from skssm._utils.validation import check_integer, check_level
 from skssm.frontier._base import find_frontier
@@ -167,9 +168,7 @@ class EfficiencyDisplay(Display):
             The drawn display.
         """
         steps, model, encode = find_frontier(estimator, "estimator")
-        for step in steps:
-            X = step.transform(X)
-        X, y = encode(X, y)
+        X, y = encode(transformed(steps, X), y)
         values = [
             model.efficiency(X, y, component=component),
             model.efficiency_interval(X, y, level, component=component),

@@ -479,7 +479,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         frame = self._frame(X)
         design: Mapping[str, Any] = self.design_
         used = [j for role in ("frontier", *ROLES) for j in design[role]]
-        numeric_values(frame.iloc[:, [j for j in used if design["levels"][j] is None]])
+        numeric_values(frame, [j for j in used if design["levels"][j] is None])
         kept = self.get_support(indices=True)
         if not hasattr(self, "feature_names_in_"):
             return frame.iloc[:, kept].to_numpy(copy=True)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.callbacks import fit_progress
 from skssm._utils.codes import refuse_codes
 from skssm._utils.frames import (
     as_frame,
@@ -24,7 +24,7 @@ from skssm._utils.frames import (
 )
 from skssm._utils.labels import is_untyped, learn_levels
 from skssm._utils.memory import check_memory
-from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import check_flag
 from skssm.frontier import _migrations
 from skssm.frontier._input.periods import count_ages, learn_calendar
@@ -46,13 +46,7 @@ class Trend(TypedDict):
     last: float
 
 
-class Translog(
-    FormatVersionMixin,
-    CallbackSupportMixin,
-    OneToOneFeatureMixin,
-    TransformerMixin,
-    BaseEstimator,
-):
+class Translog(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Turn positive columns into logarithms, their half squares and cross products.
 
     The logarithms are centered on their means in `fit`. A frontier's coefficients on

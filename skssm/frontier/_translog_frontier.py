@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils import frames
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.callbacks import fit_progress
 from skssm._utils.codes import refuse_codes
-from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import check_choice, check_flag
 from skssm.frontier._base import BaseFrontier
 from skssm.frontier._elasticities import decompose, input_names, monotonicity, tabulate
@@ -33,9 +33,7 @@ _FUNCTIONS = {
 }
 
 
-class TranslogFrontier(
-    FormatVersionMixin, CallbackSupportMixin, RegressorMixin, BaseEstimator
-):
+class TranslogFrontier(RegressorMixin, Estimator):
     """A translog production, cost or distance frontier, fitted to data in levels.
 
     It takes the logarithms, centers and expands them, imposes homogeneity, and gives

@@ -6,21 +6,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    BaseEstimator,
-    DensityMixin,
-    OneToOneFeatureMixin,
-    TransformerMixin,
-)
+from sklearn.base import DensityMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
+from skssm._utils.callbacks import fit_progress
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
-from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import (
     Seed,
     check_choice,
@@ -51,12 +46,7 @@ _MIN_ROWS_HELD = 0.5
 
 
 class GSMPatchCovariance(
-    FormatVersionMixin,
-    CallbackSupportMixin,
-    OneToOneFeatureMixin,
-    TransformerMixin,
-    DensityMixin,
-    BaseEstimator,
+    OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator
 ):
     """Mixture of Gaussian scale mixtures, learned from clean or noisy vectors.
 
@@ -373,7 +363,7 @@ class GSMPatchCovariance(
             Higher is better.
         """
         scores = self.score_samples(X)
-        weights = check_sample_weight(sample_weight, len(scores))
+        weights = check_sample_weight(sample_weight, len(scores), X)
         return float(np.average(scores, weights=weights))
 
     def aic(self, X: ArrayLike) -> float:

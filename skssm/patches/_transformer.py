@@ -8,15 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
-from skssm._utils.frames import check_aligned
-from skssm._utils.persistence import FormatVersionMixin, fit_method
+from skssm._utils.callbacks import fit_progress
+from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
 from skssm.patches._denoiser.denoise import Treatment, denoise_stack, learn_shared
 from skssm.patches._denoiser.impulses import find_impulses
@@ -32,13 +31,7 @@ from skssm.patches._noise.record import Noise, noise_model
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
-class ImageDenoiser(
-    FormatVersionMixin,
-    CallbackSupportMixin,
-    OneToOneFeatureMixin,
-    TransformerMixin,
-    BaseEstimator,
-):
+class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Denoise a stack of images that have the same noise, as a step of a pipeline.
 
     `fit` estimates the noise from all the images. Small images, of up to 64 x 64
@@ -223,8 +216,7 @@ class ImageDenoiser(
             In squared units of `X`; higher is better.
         """
         images, _ = self._check_images(X)
-        check_aligned(X, sample_weight, "sample_weight")
-        weights = check_sample_weight(sample_weight, len(images))
+        weights = check_sample_weight(sample_weight, len(images), X)
         axis, values = self._layout_[1], as_float(images)
         shown = resolve_noise(images, None, "auto", self._noise_sample_, axis)
         model, counted = noise_model(shown, images, axis), ~np.isnan(values)

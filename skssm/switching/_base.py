@@ -8,12 +8,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import CallbackSupportMixin, fit_progress
-from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.callbacks import fit_progress
+from skssm._utils.persistence import Estimator
 from skssm._utils.validation import as_numbers, check_choice
 from skssm._utils.warn import warn
 from skssm.switching._fit.constraints import Constraints
@@ -37,7 +36,7 @@ _INITIAL_STATES = ("stationary", "conditional", "end_of_fit")
 _MODELS: WeakKeyDictionary[Any, tuple[tuple, FittedModel]] = WeakKeyDictionary()
 
 
-class BaseSwitching(FormatVersionMixin, CallbackSupportMixin, BaseEstimator):
+class BaseSwitching(Estimator):
     """Fits a switching model, stores it as plain arrays, and filters with it.
 
     A subclass reads tables, and maps its own attributes to and from `Parameters`.

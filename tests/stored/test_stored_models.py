@@ -10,7 +10,7 @@ from stored.record import FOLDER, cases, encode, load, outputs
 
 from skssm import StochasticFrontierSelector
 from skssm._utils import persistence
-from skssm._utils.persistence import FormatVersionMixin
+from skssm._utils.persistence import Estimator
 
 FILES = sorted(FOLDER.glob("format_*/*.json"))
 
@@ -42,10 +42,10 @@ released = pytest.mark.parametrize(
 @pytest.mark.parametrize("store", STORES)
 def test_a_released_model_opens_whole(path, store, monkeypatch):
     with monkeypatch.context() as past:  # carry the released state into the file as is
-        past.setattr(FormatVersionMixin, "__setstate__", lambda m, s: vars(m).update(s))
+        past.setattr(Estimator, "__setstate__", lambda m, s: vars(m).update(s))
         record = load(path)
     with monkeypatch.context() as past:
-        past.setattr(FormatVersionMixin, "__getstate__", lambda m: dict(vars(m)))
+        past.setattr(Estimator, "__getstate__", lambda m: dict(vars(m)))
         model = store(record["model"])
     found = outputs(model, record["X"], record["y"])
     for name, expected in record["outputs"].items():
@@ -63,7 +63,7 @@ def test_a_released_model_can_be_refitted(path):
 @released
 def test_a_released_model_that_was_never_fitted_stays_so(path, monkeypatch):
     with monkeypatch.context() as past:
-        past.setattr(FormatVersionMixin, "__setstate__", lambda m, s: vars(m).update(s))
+        past.setattr(Estimator, "__setstate__", lambda m, s: vars(m).update(s))
         stored = load(path)["model"]
     names = {*stored._get_param_names(), "_format_version"}
     model = object.__new__(type(stored))

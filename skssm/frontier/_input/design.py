@@ -282,11 +282,9 @@ def check_firm_weights(
 
 
 def _encode(frame: pd.DataFrame, design: Mapping[str, Any], role: str) -> NDArray:
-    if not (columns := design[role]):
-        return np.empty((len(frame), 0))
+    columns = design[role]
     numeric = [j for j in columns if design["levels"][j] is None]
-    is_whole = numeric == list(range(frame.shape[1]))  # which spares a copy
-    values = numeric_values(frame if is_whole else frame.iloc[:, numeric])
+    values = numeric_values(frame, numeric)
     if len(numeric) == len(columns):
         return values
     parts = dict(zip(numeric, values.T, strict=True))

@@ -101,15 +101,6 @@ def refuse_categories(frame: pd.DataFrame, positions: list[int]) -> None:
             )
 
 
-def read_numbers(frame: pd.DataFrame, positions: list[int]) -> NDArray:
-    """Some columns as floats, with NaN where they are missing."""
-    if not positions:
-        return np.empty((len(frame), 0))
-    is_whole = positions == list(range(frame.shape[1]))
-    table = frame if is_whole else frame.take(positions, axis=1)
-    return numeric_values(table, allow_nan=True)
-
-
 def with_ones(exog: NDArray) -> NDArray:
     inputs = np.ones((len(exog), exog.shape[1] + 1))
     inputs[:, :-1] = exog

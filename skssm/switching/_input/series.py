@@ -10,12 +10,7 @@ from numpy.typing import NDArray
 
 from skssm._utils.frames import as_frame, like, numeric_values
 from skssm._utils.labels import label_codes, level_name
-from skssm.switching._input.columns import (
-    Columns,
-    read_numbers,
-    refuse_categories,
-    with_ones,
-)
+from skssm.switching._input.columns import Columns, refuse_categories, with_ones
 from skssm.switching._input.regimes import read_regimes
 from skssm.switching._input.time_grid import TimeGrid, Timeline, find_timeline
 from skssm.switching._input.time_order import (
@@ -210,7 +205,7 @@ class Series:
 
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
-        given = numeric_values(self.frame.iloc[:, self.channels], allow_nan=True)
+        given = numeric_values(self.frame, self.channels, allow_nan=True)
         # `rows` lacks the outliers too. Blank rows stay blank.
         gaps = np.isnan(given) & self.scatter(np.ones((len(self.rows), 1), bool), 0)
         columns = {
@@ -245,7 +240,7 @@ def read_series(
         ids = pd.Series(trials)
     refuse_categories(frame, [*columns.exog, *columns.covariates])
     values, exog, covariates = (
-        read_numbers(frame, places)
+        numeric_values(frame, places, allow_nan=True)
         for places in (columns.channels, columns.exog, columns.covariates)
     )
     names = columns.names(columns.channels)
