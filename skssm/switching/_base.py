@@ -24,8 +24,7 @@ from skssm.switching._model.inference import infer
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.presample import starts_look_stationary
 from skssm.switching._model.transitions import expected_durations
-from skssm.switching._results.fitted import FittedModel
-from skssm.switching._results.passes import Passes
+from skssm.switching._results.passes import FittedModel, Passes
 from skssm.switching._results.records import OneStep, Posterior
 
 _INITIAL_STATES = ("stationary", "conditional", "end_of_fit")

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
@@ -52,13 +53,9 @@ from skssm.switching._model.inference import Smoother
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters, Sizes
 from skssm.switching._model.simulation import Simulator
-from skssm.switching._model.transitions import (
-    is_irreducible,
-    matrices,
-    start_distribution,
-)
+from skssm.switching._model.transitions import matrices, start_distribution
 from skssm.switching._results import coefficients
-from skssm.switching._results.bootstrap import BootstrapDesign, bootstrap
+from skssm.switching._results.bootstrap import bootstrap, identified_quantities
 from skssm.switching._results.forecast import Forecast, forecast
 from skssm.switching._results.intervals import Bootstrap
 from skssm.switching._results.passes import Passes
@@ -935,23 +932,15 @@ class SwitchingStateSpace(
         (2, 3, 3)
         """
         passes, constraints = self._as_fitted(X, regimes)
-        series, parameters, first_regimes = passes.series, passes.parameters, None
-        if not is_irreducible(parameters.transmat):
-            # From a uniform start, half the replicates would lack their change point.
-            proba = series.gather(passes.proba(self._smoother()))
-            first_regimes = proba[series.rows.bounds[:-1]]
-        design = BootstrapDesign(
-            parameters,
-            first_regimes,
-            constraints,
-            settings.read_schedule(self._fit_settings())._replace(anneal=1.0),
-            check_integer(max_lag, "max_lag", 0),
-            self.transition_means_,
-            self.exog_means_,
-        )
+        schedule = settings.read_schedule(self._fit_settings())._replace(anneal=1.0)
+        max_lag = check_integer(max_lag, "max_lag", 0)
+        means = {"centre": self.transition_means_, "exog_means": self.exog_means_}
+        describe = partial(identified_quantities, max_lag=max_lag, **means)
         n_resamples = check_integer(n_resamples, "n_resamples", 2)
         seed = self.random_state if random_state is None else random_state
-        return bootstrap(series, design, seed, n_resamples, self.n_jobs, self.verbose)
+        return bootstrap(
+            passes, constraints, schedule, describe, seed, n_resamples, self.verbose
+        )
 
     def _checked_constraints(
         self, series: Series, sizes: Sizes, n_runs: int

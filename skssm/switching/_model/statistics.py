@@ -119,13 +119,3 @@ def regression_on_one(weights: NDArray, means: NDArray, spreads: NDArray) -> Reg
     return Regression(
         count[:, None, None], weighted.sum(axis=2, keepdims=True), square, count
     )
-
-
-def mix(
-    proba: NDArray, means: NDArray, covariances: NDArray
-) -> tuple[NDArray, NDArray]:
-    """The mean and covariance of each row's mixture over the regimes, on axis 1."""
-    mean = np.einsum("tj,tja->ta", proba, means)
-    deviations = means - mean[:, None]
-    between = (deviations.mT * proba[:, None]) @ deviations
-    return mean, between + np.einsum("tj,tjab->tab", proba, covariances)

@@ -13,18 +13,16 @@ from skssm._utils.linalg import diagonals
 from skssm._utils.memory import check_memory
 from skssm._utils.validation import Seed, check_integer, check_level, spawn_generators
 from skssm.switching._input.columns import Columns, read_future
-from skssm.switching._input.time_grid import following
+from skssm.switching._input.time_grid import Timeline, following
 from skssm.switching._model.inference import infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Parameters
 from skssm.switching._model.responses import variance_ratio
 from skssm.switching._model.rows import Rows
 from skssm.switching._model.simulation import Simulator
-from skssm.switching._model.statistics import mix
 from skssm.switching._model.transitions import Carry
-from skssm.switching._results.fitted import FittedModel
-from skssm.switching._results.one_step import mixture_quantile, without_variance
-from skssm.switching._results.passes import Passes
+from skssm.switching._results import one_step
+from skssm.switching._results.passes import FittedModel, Passes
 from skssm.switching._results.records import Interval
 from skssm.switching._results.tables import by_row
 
@@ -115,7 +113,7 @@ class Forecast:
                 law = infer(rows, parameters, None, len(rows), carry).predictions()
                 weights, means, variances = (x[:n_exact] for x in law[:3])
                 for end, share in zip(ends, probabilities, strict=True):
-                    end[:n_exact] = mixture_quantile(
+                    end[:n_exact] = one_step.mixture_quantile(
                         share, weights, means, variances, self.df
                     )
             if n_exact < len(rows):
@@ -196,17 +194,8 @@ def forecast(passes: Passes, steps: int, future: Any) -> Forecast:
         carry = carry._replace(log_proba=None)  # the chain has yet to start
     # A model that joins its rows has not looked for their grid.
     timeline = series.timeline or series.with_gaps(parameters.sizes, None).timeline
-    index = following(series.index, timeline, check_steps(steps, parameters))
-    names = series.channel_names
-    return forecast_from(model, carry, series.columns, names, index, future, *empty)
-
-
-def check_steps(steps: int, parameters: Parameters) -> int:
-    steps, sizes = check_integer(steps, "steps", 1), parameters.sizes
-    state = sizes.n_processes * ((sizes.order + 1) * sizes.state_dim) ** 2
-    size = float(steps) * sizes.n_regimes * (state + 4 * sizes.n_channels**2 + 8)
-    check_memory(8 * size, f"A forecast of {steps:,} steps", "Lower steps.")
-    return steps
+    labels = series.columns, series.channel_names, series.index, timeline
+    return forecast_from(model, carry, *labels, steps, future, *empty)
 
 
 def forecast_from(
@@ -214,35 +203,41 @@ def forecast_from(
     carry: Carry,
     columns: Columns,
     names: list[str],
-    index: pd.Index,
+    last: pd.Index,
+    timeline: Timeline | None,
+    steps: int,
     future: Any,
     *empty: Rows,
 ) -> Forecast:
-    """Forecast the rows of `index`, which follow `carry` and any `empty` rows."""
-    coming = read_future(future, len(index), len(names), columns, model.centre)
+    """Forecast the rows after `carry` and any `empty` rows, whose labels end `last`."""
+    steps, sizes = check_integer(steps, "steps", 1), model.parameters.sizes
+    state = sizes.n_processes * ((sizes.order + 1) * sizes.state_dim) ** 2
+    size = float(steps) * sizes.n_regimes * (state + 4 * sizes.n_channels**2 + 8)
+    check_memory(8 * size, f"A forecast of {steps:,} steps", "Lower steps.")
+    index = following(last, timeline, steps)
+    coming = read_future(future, steps, len(names), columns, model.centre)
     rows, parameters = joined(*empty, coming), model.parameters
-    check_fits_in_memory(rows, parameters.sizes, keeps_states=True, n_workers=1)
+    check_fits_in_memory(rows, sizes, keeps_states=True, n_workers=1)
     ratio = variance_ratio(parameters.df)
     # A Gaussian model with the same moments. The carry holds squared scales too.
     factor, states = ratio if ratio < np.inf else 1.0, carry.states.copy()
     states[..., :-1, :] *= factor
     noises = parameters.state_covariances * factor
     gaussian = replace(parameters, state_covariances=noises, df=np.array(np.inf))
-    inference = infer(rows, gaussian, None, len(index), carry._replace(states=states))
-    proba = inference.proba[-len(index) :]
+    inference = infer(rows, gaussian, None, steps, carry._replace(states=states))
+    proba = inference.proba[-steps:]
     with np.errstate(all="ignore"):
         means, covariances = inference.regime_rows()
-        mean, covariance = mix(proba, means, covariances)
-    if not all(
-        np.isfinite(x).all() for x in (covariance, inference.chain.log_likelihoods)
-    ):
+        mean, covariance = one_step.mixture_moments(proba, means)
+        covariance += np.einsum("tj,tjab->tab", proba, covariances)
+    if not np.isfinite(covariance + np.sum(inference.chain.log_likelihoods)).all():
         raise ValueError(
             "The forecast overflows: X is far beyond the model's range, or a regime is "
             "explosive. Forecast fewer steps, or fit with max_spectral_radius=1."
         )
     variances = diagonals(covariances).copy()
     if ratio == np.inf:
-        variances[:], covariance[:] = np.inf, without_variance(mean.shape[1])
+        variances[:], covariance[:] = np.inf, one_step.without_variance(mean.shape[1])
     df, origin = float(parameters.df), Origin(rows, parameters, carry)
     return Forecast(
         mean, covariance, proba, means, variances, df, index, list(names), origin

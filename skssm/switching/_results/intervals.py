@@ -18,36 +18,9 @@ from skssm.switching._model.responses import (
     spectra,
 )
 from skssm.switching._results.records import Interval
-from skssm.switching._results.tables import labelled
+from skssm.switching._results.tables import QUANTITIES, labelled
 
-_RANGES = {
-    "transmat": (0, 1),
-    "stationary_proba": (0, 1),
-    "expected_durations": (1, np.inf),
-    "spectral_radius": (0, np.inf),
-    "correlation": (-1, 1),
-    "partial_correlation": (-1, 1),
-    "autocorrelation": (-1, 1),
-    "power": (0, np.inf),
-    "coherence": (0, 1),
-    "df": (0, np.inf),
-    "rates": (0, np.inf),
-}
 _METHODS = ("conservative", "percentile", "basic", "normal")
-# Scales on which an estimate's error hardly depends on its value, with their inverses.
-_Scale = tuple[Callable[[NDArray], NDArray], Callable[[NDArray], NDArray]]
-_LOG: _Scale = np.log, np.exp
-_FISHER: _Scale = lambda r: np.arctanh(r.clip(-1 + 1e-15, 1 - 1e-15)), np.tanh
-_ARCSINE: _Scale = (
-    lambda p: np.arcsin(np.sqrt(p.clip(0, 1))),
-    lambda angle: np.sin(angle.clip(0, np.pi / 2)) ** 2,
-)
-_SCALES: dict[str, _Scale] = {
-    **dict.fromkeys(("transmat", "stationary_proba", "coherence"), _ARCSINE),
-    **dict.fromkeys(("covariance", "state_covariances", "power", "df"), _LOG),
-    **dict.fromkeys(("correlation", "partial_correlation"), _FISHER),
-    "expected_durations": (lambda d: _ARCSINE[0](1 / d), lambda a: 1 / _ARCSINE[1](a)),
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +52,7 @@ class Bootstrap:
     replicates: dict[str, NDArray]
     channel_names: list[str]
     baseline: int | None = None
-    _labels: dict[str, Any] = field(default_factory=dict)  # of a quantity's own axis
+    _labels: dict[str, Any] = field(default_factory=dict)  # of further axes, by name
     # The fitted model and then each replicate's, with its degenerate regimes.
     _models: list[tuple[Parameters, NDArray]] = field(default_factory=list)
 
@@ -142,9 +115,7 @@ class Bootstrap:
         """
         grid, rate = read_frequencies(frequencies, sampling_rate)
         derived = self._derived(lambda model: spectra(model, grid, rate))
-        return replace(
-            derived, _labels=self._labels | dict.fromkeys(derived.estimates, grid)
-        )
+        return replace(derived, _labels=self._labels | {"frequency": grid})
 
     def _derived(self, function: Callable[[Parameters], dict[str, NDArray]]) -> Self:
         (fitted, _), *others = self._models
@@ -157,7 +128,8 @@ class Bootstrap:
         }
         for k, (model, degenerate) in enumerate(others):
             for name, array in function(model).items():
-                draws[name][k], draws[name][k, degenerate] = array, np.nan
+                draws[name][k] = array
+                draws[name][k, degenerate & QUANTITIES[name].needs_rows] = np.nan
         derived = replace(self, estimates=estimates, replicates=draws, baseline=None)
         return derived if self.baseline is None else derived.relative_to(self.baseline)
 
@@ -223,8 +195,8 @@ class Bootstrap:
                 spans = np.r_[ends, self._bias_widened(quantity, ndtri(1 - tail))]
                 ends = np.stack([np.fmin.reduce(spans), np.fmax.reduce(spans)])
         ends = np.where(np.isfinite(estimate), ends, estimate)
-        if self.baseline is None and quantity in _RANGES:
-            ends = ends.clip(*_RANGES[quantity])
+        if self.baseline is None:
+            ends = ends.clip(*QUANTITIES[quantity].limits)
         return Interval(*ends)
 
     def _bias_widened(self, quantity: str, reach: float) -> NDArray:
@@ -234,10 +206,9 @@ class Bootstrap:
         too calm and too little persistent understate both the bias and the spread.
         """
         estimate, draws = self.estimates[quantity], self.replicates[quantity]
-        is_scaled: Any = quantity in _SCALES and self.baseline is None
-        if is_scaled and "covariance" in quantity:
-            is_scaled = np.eye(estimate.shape[-1], dtype=bool)
-        forth, back = _SCALES.get(quantity, _LOG)
+        scale = QUANTITIES[quantity].scale if self.baseline is None else None
+        forth, back = scale or (np.positive, np.positive)
+        is_scaled = np.eye(estimate.shape[-1]) if "covariance" in quantity else True
         centre, draws = (np.where(is_scaled, forth(x), x) for x in (estimate, draws))
         errors = pd.DataFrame((draws - centre).reshape(len(draws), -1))
         bias, spread = errors.mean().to_numpy(), reach * errors.std().to_numpy()
@@ -275,9 +246,7 @@ class Bootstrap:
             "lower": lower,
             "upper": upper,
         }
-        index = labelled(
-            quantity, estimate.shape, self.channel_names, self._labels.get(quantity)
-        )
+        index = labelled(quantity, estimate.shape, self.channel_names, **self._labels)
         table = pd.DataFrame({name: x.ravel() for name, x in columns.items()}, index)
         shown = np.ones(estimate.shape, dtype=bool)
         if "other" in index.names:

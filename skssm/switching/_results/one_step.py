@@ -36,15 +36,20 @@ def without_variance(n_channels: int) -> NDArray:
     return np.where(np.eye(n_channels), np.inf, np.nan)
 
 
+def mixture_moments(weights: NDArray, means: NDArray) -> tuple[NDArray, NDArray]:
+    """Each row's mean, and the covariance between its parts, which lie on axis 1."""
+    mean = (weights[:, None] @ means)[:, 0]
+    deviations = means - mean[:, None]
+    return mean, (deviations.mT * weights[:, None]) @ deviations
+
+
 def describe(
     predictions: Predictions, values: NDArray, parameters: Parameters
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """The fields `mean`, `covariance`, `residuals` and `pit` of `OneStep`."""
     weights, means, variances, noise, spread = predictions
-    weights, df = weights[:, None], float(parameters.df)
-    mean = (weights @ means)[:, 0]
-    deviations = means - mean[:, None]
-    covariance = (deviations.mT * weights) @ deviations
+    mean, covariance = mixture_moments(weights, means)
+    df = float(parameters.df)
     ratio = variance_ratio(df)
     if ratio < np.inf:
         covariance += ratio * (noise + spread)
@@ -54,7 +59,7 @@ def describe(
         parts = _count_pit(values[:, None], means)
     else:
         parts = cdf((values[:, None] - means) / np.sqrt(variances), df)
-    return mean, covariance, values - mean, (weights @ parts)[:, 0].clip(0, 1)
+    return mean, covariance, values - mean, (weights[:, None] @ parts)[:, 0].clip(0, 1)
 
 
 def _count_pit(counts: NDArray, rates: NDArray) -> NDArray:

@@ -298,7 +298,6 @@ class RegimeSpectra:
         DataFrame
             A column for each channel; ``.loc[regime]`` picks one regime's rows.
         """
-        array = getattr(
-            self, check_choice(quantity, "quantity", ("power", "coherence"))
-        )
-        return by_channel(quantity, array, self.channel_names, self.frequencies)
+        check_choice(quantity, "quantity", ("power", "coherence"))
+        array, names = getattr(self, quantity), self.channel_names
+        return by_channel(quantity, array, names, frequency=self.frequencies)

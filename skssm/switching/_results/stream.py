@@ -12,20 +12,14 @@ from skssm.switching._input.columns import Columns
 from skssm.switching._input.counts import are_counts
 from skssm.switching._input.reader import Reader
 from skssm.switching._input.series import Series
-from skssm.switching._input.time_grid import ANY_GRID, Timeline, find_grid, following
-from skssm.switching._model import transitions
+from skssm.switching._input.time_grid import ANY_GRID, Timeline, find_grid
 from skssm.switching._model.inference import Inference, infer
 from skssm.switching._model.memory import check_fits_in_memory
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows
-from skssm.switching._results.fitted import FittedModel
-from skssm.switching._results.forecast import (
-    Forecast,
-    check_steps,
-    forecast_from,
-    joined,
-)
-from skssm.switching._results.passes import Passes, posterior_of
+from skssm.switching._model.transitions import Carry, matrices
+from skssm.switching._results.forecast import Forecast, forecast_from, joined
+from skssm.switching._results.passes import FittedModel, Passes, posterior_of
 from skssm.switching._results.records import Posterior
 
 _N_TIMES = 100  # the last so many show their grid, if the model knows none
@@ -61,7 +55,7 @@ class Stream:
     def __init__(self, model: FittedModel, reader: Reader) -> None:
         self.n_rows, self.log_likelihood = 0, 0.0
         self._model, self._reader = model, reader
-        self._carry: transitions.Carry | None = None
+        self._carry: Carry | None = None
         self._label: Any = None
         self._columns: Columns | None = None
         # The last rows' labels and times, for as long as the rows have any.
@@ -69,14 +63,11 @@ class Stream:
         self._times: pd.Index | None = None
         self._timeline: Timeline | None = None
         self._lags: Rows | None = None  # rows that are still only conditioned on
-        # The filter of the last row, whose buffers the next single row can reuse.
-        self._last: Inference | None = None
         self._shortcut: _Shortcut | None = None
         self._tempered = Stream(model.tempered, reader) if model.tempered else None
 
     def __getstate__(self) -> dict[str, Any]:
-        carry = self._current_carry()
-        return vars(self) | {"_carry": carry, "_last": None, "_shortcut": None}
+        return vars(self) | {"_carry": self._current_carry(), "_shortcut": None}
 
     def __repr__(self) -> str:
         return f"<Stream after {self.n_rows} rows>"
@@ -136,12 +127,12 @@ class Stream:
                 "call update, or pass a history to stream."
             )
         last = pd.RangeIndex(self.n_rows) if self._index is None else self._index
-        index = following(last, self._timeline, check_steps(steps, model.parameters))
-        names = columns.names(columns.channels)
-        return forecast_from(model, carry, columns, names, index, future)
+        labels = columns, columns.names(columns.channels), last, self._timeline
+        return forecast_from(model, carry, *labels, steps, future)
 
-    def _current_carry(self) -> transitions.Carry | None:
-        return self._carry if self._last is None else self._last.carry()
+    def _current_carry(self) -> Carry | None:
+        last = self._shortcut and self._shortcut.inference
+        return self._carry if last is None else last.carry()
 
     def _update(self, X: Any) -> Posterior:
         reader, parameters = self._reader, self._model.parameters
@@ -174,13 +165,13 @@ class Stream:
         is_labelled = has_names(X) or isinstance(X, pd.Series)
         self._index = series.index[-2:] if is_labelled else None
         self._times = None if times is None else times[-_N_TIMES:]
-        self._carry = self._last = self._shortcut = self._lags = None
+        self._carry = self._shortcut = self._lags = None
         if len(rows) <= skipped:
             self._lags = joined(rows)
         else:
             self._carry = inference.carry()
             if not np.isnan(self._carry.lags).any():
-                self._shortcut = _Shortcut(self, series)
+                self._shortcut = _Shortcut(self._model, reader, series, self._carry)
         arrays = series.scatter(terms, blank=0), *map(series.scatter, moments)
         return posterior_of(series, parameters.sizes, *arrays)
 
@@ -235,16 +226,17 @@ def _no_rows(sizes: Sizes) -> Posterior:
 class _Shortcut:
     """Filters single, complete rows of numbers in the buffers of one inference."""
 
-    def __init__(self, stream: Stream, series: Series) -> None:
-        self._stream, self._columns = stream, series.columns
+    def __init__(
+        self, model: FittedModel, reader: Reader, series: Series, carry: Carry
+    ) -> None:
+        self.inference: Inference | None = None  # of the last row that it took
+        self._centre, self._columns, self._carry = model.centre, series.columns, carry
         self._width = len(series.columns.labels)
         self._is_plain = len(series.columns.channels) == self._width
-        self._parameters = parameters = stream._model.parameters
+        self._parameters = parameters = model.parameters
         self._names = None if parameters.kind.has_hidden_state else series.channel_names
         self._inputs = np.ones(parameters.sizes.n_exog + 1)
-        self._log_start: Any = None  # these two are the inference's own arrays
-        self._transmats: Any = None
-        self._outliers = set(stream._reader.estimator.outlier_values_.tolist())
+        self._outliers = set(reader.estimator.outlier_values_.tolist())
         sequence = series.columns.sequence
         self._label = None if sequence is None else series.frame.iat[0, sequence]
 
@@ -260,8 +252,7 @@ class _Shortcut:
         # Beyond this the squares overflow, and the full reader names the row.
         if not sum(map(abs, numbers)) < 1e100 or self._outliers.intersection(numbers):
             return None
-        stream, columns, row = self._stream, self._columns, row.ravel()
-        parameters = self._parameters
+        parameters, columns, row = self._parameters, self._columns, row.ravel()
         if parameters.kind.has_counts and not are_counts(row[columns.channels]).all():
             return None
         if columns.sequence is not None and row[columns.sequence] != self._label:
@@ -269,22 +260,20 @@ class _Shortcut:
         values, covariates = row, row[:0]
         if not self._is_plain:
             values, self._inputs[:-1] = row[columns.channels], row[columns.exog]
-            covariates = row[columns.covariates] - stream._model.centre
-        if stream._last is None:
-            stream._last = self._begin(values, covariates)
-            states, spreads = stream._last.states()
+            covariates = row[columns.covariates] - self._centre
+        if self.inference is None:
+            self.inference = self._begin(values, covariates)
+            states, spreads = self.inference.states()
         else:
             self._log_start[:] = self._log_end
             if covariates.size:
-                self._transmats[:] = transitions.matrices(parameters, covariates[None])
-            states, spreads = stream._last.push(values, self._inputs)
+                self._transmats[:] = matrices(parameters, covariates[None])
+            states, spreads = self.inference.push(values, self._inputs)
         terms = self._terms.copy()
         proba, total = self._proba.copy(), terms.item()
         return Posterior(proba, states, spreads, total, terms, None, self._names)
 
     def _begin(self, values: NDArray, covariates: NDArray) -> Inference:
-        stream = self._stream
-        assert stream._carry is not None
         rows = Rows(
             np.array([values], dtype=float),
             np.arange(2),
@@ -292,12 +281,12 @@ class _Shortcut:
             self._inputs[None].copy(),
             np.array([covariates], dtype=float),
         )
-        carry = transitions.Carry(*map(np.array, stream._carry))
+        carry = Carry(*map(np.array, self._carry))
         inference = infer(rows, self._parameters, None, 1, carry)
         chain = inference.chain
         # The chain reads its start and its matrix from these arrays at every pass.
-        self._log_start = carry.log_proba
+        self._log_start: Any = carry.log_proba
         self._log_end = np.asarray(chain.last_log_proba)
-        self._transmats = chain.transmats.base
+        self._transmats: Any = chain.transmats.base
         self._proba, self._terms = map(np.asarray, (chain.proba, chain.log_likelihoods))
         return inference

@@ -1,11 +1,11 @@
 """Labels and tables for a fitted model."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from skssm._utils.linalg import diagonals
 from skssm._utils.warn import warn
@@ -15,58 +15,71 @@ from skssm.switching._model.responses import regime_moments
 from skssm.switching._model.stationary import spectral_radius
 from skssm.switching._model.transitions import expected_durations
 
+# Scales on which an estimate's error hardly depends on its value, with their inverses.
+Scale = tuple[Callable[[NDArray], NDArray], Callable[[NDArray], NDArray]]
+_LOG: Scale = np.log, np.exp
+_FISHER: Scale = lambda r: np.arctanh(r.clip(-1 + 1e-15, 1 - 1e-15)), np.tanh
+_ARCSINE: Scale = (
+    lambda p: np.arcsin(np.sqrt(p.clip(0, 1))),
+    lambda angle: np.sin(angle.clip(0, np.pi / 2)) ** 2,
+)
+_OF_STAYS: Scale = lambda d: _ARCSINE[0](1 / d), lambda a: 1 / _ARCSINE[1](a)
 _PAIR = ("channel", "other")
-_AXES = {  # those after the regime
-    "transmat": ("next_regime",),
-    "expected_durations": (),
-    "stationary_proba": (),
-    "spectral_radius": (),
-    "mean": ("channel",),
-    "covariance": _PAIR,
-    "correlation": _PAIR,
-    "partial_correlation": _PAIR,
-    "autocorrelation": ("lag", "channel"),
-    "intercepts": ("channel",),
-    "rates": ("channel",),
-    "ar_coefs": ("lag", "channel", "source"),
-    "state_covariances": _PAIR,
-    "exog_coefs": ("channel", "input"),
-    "transition_coefs": ("next_regime", "term"),
-    "df": (),
-    "responses": ("step", "channel", "source"),
-    "orthogonalized": ("step", "channel", "source"),
-    "power": ("frequency", "channel"),
-    "coherence": ("frequency", *_PAIR),
+
+
+class Quantity(NamedTuple):
+    """What tables and intervals must know of an array with an entry for each regime."""
+
+    axes: tuple[str, ...]  # after the regime
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    scale: Scale | None = None  # a covariance's serves only its diagonal
+    needs_rows: bool = True  # whether it means nothing in a regime with too few rows
+
+
+QUANTITIES = {
+    "transmat": Quantity(("next_regime",), (0, 1), _ARCSINE, needs_rows=False),
+    "expected_durations": Quantity((), (1, np.inf), _OF_STAYS, needs_rows=False),
+    "stationary_proba": Quantity((), (0, 1), _ARCSINE, needs_rows=False),
+    "transition_coefs": Quantity(("next_regime", "term"), needs_rows=False),
+    "df": Quantity((), (0, np.inf), _LOG, needs_rows=False),
+    "spectral_radius": Quantity((), (0, np.inf)),
+    "mean": Quantity(("channel",)),
+    "covariance": Quantity(_PAIR, scale=_LOG),
+    "correlation": Quantity(_PAIR, (-1, 1), _FISHER),
+    "partial_correlation": Quantity(_PAIR, (-1, 1), _FISHER),
+    "autocorrelation": Quantity(("lag", "channel"), (-1, 1)),
+    "intercepts": Quantity(("channel",)),
+    "rates": Quantity(("channel",), (0, np.inf)),
+    "ar_coefs": Quantity(("lag", "channel", "source")),
+    "state_covariances": Quantity(_PAIR, scale=_LOG),
+    "exog_coefs": Quantity(("channel", "input")),
+    "responses": Quantity(("step", "channel", "source")),
+    "orthogonalized": Quantity(("step", "channel", "source")),
+    "power": Quantity(("frequency", "channel"), (0, np.inf), _LOG),
+    "coherence": Quantity(("frequency", *_PAIR), (0, 1), _ARCSINE),
 }
 
 
 def labelled(
-    quantity: str,
-    shape: tuple[int, ...],
-    channels: list[str],
-    others: ArrayLike | None = None,
+    quantity: str, shape: tuple[int, ...], channels: list[str], **labels: Any
 ) -> pd.MultiIndex:
     """An index with a row for each entry of a quantity, in the order of `ravel`.
 
-    `others` labels its axis of frequencies, inputs or covariates.
+    `labels` has those of further axes, such as "frequency". The rest are numbered.
     """
-    names = ("regime", *_AXES[quantity])
-    levels: list[Any] = []
-    for name, size in zip(names, shape, strict=True):
-        if name in (*_PAIR, "source"):
-            levels.append(channels)
-        elif name in ("frequency", "input", "term"):
-            levels.append(others)
-        else:
-            levels.append(np.arange(size) + (name == "lag" and quantity == "ar_coefs"))
-    return pd.MultiIndex.from_product(levels, names=names)
+    names = ("regime", *QUANTITIES[quantity].axes)
+    labels |= dict.fromkeys((*_PAIR, "source"), channels)
+    if quantity == "ar_coefs":
+        labels["lag"] = 1 + np.arange(shape[1])
+    levels = map(labels.get, names, map(np.arange, shape))
+    return pd.MultiIndex.from_product(list(levels), names=names)
 
 
 def by_channel(
-    quantity: str, array: NDArray, channels: list[str], others: ArrayLike | None = None
+    quantity: str, array: NDArray, channels: list[str], **labels: Any
 ) -> pd.DataFrame:
     """A quantity with a column for each channel of its last axis."""
-    index = labelled(quantity, array.shape, channels, others)
+    index = labelled(quantity, array.shape, channels, **labels)
     rows = index[:: array.shape[-1]].droplevel(-1)
     return pd.DataFrame(array.reshape(len(rows), -1), rows, channels)
 
