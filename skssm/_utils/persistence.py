@@ -69,7 +69,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
                 for name, new in vars(base).get("_added_in", {}).get(newer, {}).items():
                     if is_fitted or not name.endswith("_"):
                         state[name] = new(state) if callable(new) else copy(new)
-        vars(self).update({k: v for k, v in state.items() if v is not ABSENT})
+        self.__dict__.update({k: v for k, v in state.items() if v is not ABSENT})
 
 
 def _storable(value: Any) -> Any:

@@ -40,7 +40,7 @@ from skssm.frontier._input.design import (
     term_names,
 )
 from skssm.frontier._input.logarithm import evidence_of_levels
-from skssm.frontier._input.periods import count_steps, learn_clock
+from skssm.frontier._input.periods import learn_clock
 from skssm.frontier._input.settings import SIGNS, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
 from skssm.frontier._model.layout import Layout
@@ -273,18 +273,17 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
         """
         level = check_level(level)
         check_choice(parameters, "parameters", ("uncertain", "known"))
-        rows, target = self._rows_for_efficiency(X, y, component)
+        serial = self._serial_fit() if parameters == "uncertain" else {}
+        rows, target = self._rows_for_efficiency(X, y, component, bool(serial))
         fitted = self._mixture()
         if parameters == "known":
             ends = efficiency_interval(fitted, rows, target, level, component)
         else:
-            serial = self._serial_fit()
             draws = serial.get("draws") or self.draws_
             draws = draws or _migrations.draws_from_covariance(self)
             drawn = self._mixture(draws, is_serial=bool(serial))
-            timed = self._with_periods(rows, self._frame(X)) if serial else rows
             few = self.specification_["standard_errors"] != "hessian"
-            ends = efficiency_interval(drawn, timed, target, level, component, few)
+            ends = efficiency_interval(drawn, rows, target, level, component, few)
             # The prior keeps the scales off zero, where an estimate may lie.
             estimate = fitted.efficiency(rows, target, "battese_coelli", component)
             ends = np.c_[ends[:, 0].clip(max=estimate), ends[:, 1].clip(min=estimate)]
@@ -320,7 +319,8 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
         return labelled(X, np.column_stack(list(effects.values())), list(effects))
 
     def _log_likelihoods(self, X: ArrayLike, y: ArrayLike) -> NDArray:
-        rows, target = self._rows_and_target(X, y)
+        rows = self._rows(X)
+        target = read_target(X, y, len(rows.terms), self)
         return self._mixture().log_likelihoods(rows, target)
 
     def _mixture(self, models: dict | None = None, is_serial: bool = False) -> Ensemble:
@@ -354,25 +354,17 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
             validate_data(self, X, reset=False, skip_check_array=True)
         return frame
 
-    def _rows(self, X: ArrayLike) -> Encoded:
-        rows = read_rows(frame := self._frame(X), self.design_)
-        is_serial = self.specification_["serial_correlation"]
-        return self._with_periods(rows, frame) if is_serial else rows
-
-    def _with_periods(self, rows: Encoded, frame: pd.DataFrame) -> Encoded:
-        design: Any = self.design_
-        periods = count_steps(frame.iloc[:, design["time"]], design["clock"])
-        return rows._replace(periods=periods)
-
-    def _rows_and_target(self, X: ArrayLike, y: ArrayLike) -> tuple[Encoded, NDArray]:
-        rows = self._rows(X)
-        return rows, read_target(X, y, len(rows.terms), self)
+    def _rows(self, X: ArrayLike, is_serial: bool = False) -> Encoded:
+        frame = self._frame(X)
+        is_serial |= self.specification_["serial_correlation"]
+        return read_rows(frame, self.design_, is_serial)
 
     def _rows_for_efficiency(
-        self, X: ArrayLike, y: ArrayLike, component: str
+        self, X: ArrayLike, y: ArrayLike, component: str, is_serial: bool = False
     ) -> tuple[Encoded, NDArray]:
         check_choice(component, "component", COMPONENTS)
-        rows, target = self._rows_and_target(X, y)
+        rows = self._rows(X, is_serial)
+        target = read_target(X, y, len(rows.terms), self)
         frontier = self._frontier_at(rows)
         if self.specification_["log_target"]:
             other = ", or set log_target=False for efficiency relative to the frontier"

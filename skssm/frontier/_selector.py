@@ -47,7 +47,7 @@ from skssm.frontier._results.diagnostics import with_notes
 from skssm.frontier._results.models import StoredModels, record_models
 from skssm.frontier._selection.averaging import average, rank, slope_covariance
 from skssm.frontier._selection.sampler import Sampler
-from skssm.frontier._selection.search import Outcome, Search
+from skssm.frontier._selection.search import Search
 from skssm.frontier._selection.space import Space, backward_start
 
 _CRITERIA = "marginal_likelihood", "bic", "aic"
@@ -274,13 +274,13 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
         with fit_progress(self, None, "batch", X, y) as step, workers:
-            report = partial(step, lambda twin: twin._store_models(search, Outcome([])))
+            report = partial(step, lambda twin: twin._store_models(search))
             search: Search = Search(
                 sample, space, settings, criterion, logit(prior), limit, workers, report
             )
             self.design_effect_ = search.design_effect
-            outcome = self._run(search)
-            fits = self._store_models(search, outcome)
+            self._run(search)
+            fits = self._store_models(search)
             self.coef_covariance_ = slope_covariance(search, fits, self.coef_se_)
             models = settings, fits.terms, fits.weight
             serial = partial(draw_over_models, replace(sample, is_serial=True), *models)
@@ -288,7 +288,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             if self._serial_fit_ is None:
                 self.draws_ = draw_over_models(sample, *models)
             self.best_estimator_ = self._fit_best(frame, target)
-            messages = self._convergence_messages(search, outcome, fits)
+            messages = self._convergence_messages(search, fits)
             self.converged_ = not messages
         if count := search.n_diverged:
             messages.append(f"{count:,} models diverged, and were given no weight.")
@@ -332,12 +332,13 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         owners = np.where(is_omitted, len(forced), owners)
         return sample, Space.of(owners, forced, pairs, sample.fit_intercept)
 
-    def _run(self, search: Search) -> Outcome:
+    def _run(self, search: Search) -> None:
         """Choose the kind of search, and run it."""
         self.search_ = name = check_choice(self.search, "search", _SEARCHES)
         sample, space = search.sample, search.space
         if name == "forward_backward":
-            return Outcome(search.greedy_path())
+            search.path = search.greedy_path()
+            return
         start = backward_start(sample, space)
         limit = self.max_models
         if name == "auto":
@@ -348,8 +349,8 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
             search.visit([start])  # which tells the fits which others cannot matter
             for _, alike in groupby(sorted(subsets, key=int.bit_count), int.bit_count):
                 search.visit(list(alike))  # starting from the smaller ones' results
-            return Outcome(search.greedy_path())
-        if name == "exhaustive":
+            search.path = search.greedy_path()
+        elif name == "exhaustive":
             count = len(space.free)
             size = "" if self.requires else f"2**{count} = {2**count:,} models, "
             raise ValueError(
@@ -357,12 +358,13 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 f"max_models={limit:,}. Use search='sampler', force some columns, or "
                 "raise max_models."
             )
-        (rng,) = spawn_generators(self.random_state, 1)
-        self.search_ = "sampler"
-        return Sampler(search, self.inclusion_tol, rng).run(start)
+        else:
+            (rng,) = spawn_generators(self.random_state, 1)
+            self.search_ = "sampler"
+            Sampler(search, self.inclusion_tol, rng).run(start)
 
-    def _store_models(self, search: Search, outcome: Outcome) -> Bunch:
-        fits, settings = rank(search, outcome), search.settings
+    def _store_models(self, search: Search) -> Bunch:
+        fits, settings = rank(search), search.settings
         estimates, std_errors, prob_positive = mean = average(fits)
         self._store_estimates(estimates, std_errors)
         self.draws_ = None  # until the search ends
@@ -372,7 +374,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         included = np.array([fits.weight[has].sum() for has in fits.columns.T])
         self.inclusion_probabilities_ = np.clip(included / fits.weight.sum(), 0, 1)
         self.inclusion_std_errors_ = np.zeros(len(names))
-        self.inclusion_std_errors_[search.space.free] = outcome.std_errors
+        self.inclusion_std_errors_[search.space.free] = search.std_errors
         self.n_models_, self.n_iter_ = len(fits.weight), int(fits.n_iter.max())
         owners, self._maxima_ = term_owners(self.design_), None
         self.models_ = record_models(fits, mean, owners, settings.with_prior)
@@ -400,12 +402,10 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
         best._fit_table(frame.iloc[:, kept], design, target, read_settings(best))
         return best
 
-    def _convergence_messages(
-        self, search: Search, outcome: Outcome, fits: Bunch
-    ) -> list[str]:
+    def _convergence_messages(self, search: Search, fits: Bunch) -> list[str]:
         """Say why the fit has not converged, if it has not."""
         messages = []
-        error = np.max(outcome.std_errors, initial=0)
+        error = np.max(search.std_errors, initial=0)
         stopped = (
             f"The search stopped after {len(search.scores):,} models "
             f"(max_models={self.max_models:,})"
@@ -416,13 +416,13 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
                 f"inclusion probabilities (inclusion_tol={self.inclusion_tol}). Raise "
                 "max_models, or lower prior_inclusion."
             )
-        elif np.isnan(error) and outcome.weights is not None:
+        elif np.isnan(error) and search.weights is not None:
             messages.append(
                 f"Under criterion={self.criterion!r} the best model has as many "
                 "parameters as X has rows, so the average means nothing. Use "
                 "criterion='marginal_likelihood', or fewer columns."
             )
-        elif search.cut_short and outcome.weights is None:
+        elif search.cut_short and search.weights is None:
             messages.append(
                 f"{stopped} with others still to try, so inclusion probabilities are "
                 "approximate, and too low for weak columns. Raise max_models, or lower "

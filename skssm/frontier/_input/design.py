@@ -24,7 +24,7 @@ from skssm._utils.labels import (
 )
 from skssm._utils.warn import warn
 from skssm.frontier._input.logarithm import fits_better_logged, is_too_large
-from skssm.frontier._input.periods import count_ages, learn_calendar
+from skssm.frontier._input.periods import count_ages, learn_calendar, read_times
 from skssm.frontier._model.sample import ROLES, Encoded, Sample
 
 # A relation that holds exactly in so many rows is no accident.
@@ -238,17 +238,23 @@ def _first_level(design: Mapping[str, Any], column: int, role: str) -> int:
     return int(len(design["levels"][column]) > 1)
 
 
-def read_rows(frame: pd.DataFrame, design: Design) -> Encoded:
-    """Return the table as numbers, coded as in `fit`."""
-    entities = ages = None
+def read_rows(frame: pd.DataFrame, design: Design, is_serial: bool = False) -> Encoded:
+    """Return the table as numbers, coded as in `fit`. AR(1) noise needs its periods."""
+    entities = ages = periods = None
     if design["entity"] is not None:
         entities, _ = label_codes(frame.iloc[:, design["entity"]], "entity_column")
     if (unit := design["period_unit"]) is not None:
         ages = count_ages(frame.iloc[:, design["time"]], unit, design["last_period"])
+    if is_serial and (clock := design["clock"]):
+        times, _ = read_times(
+            frame.iloc[:, design["time"]], clock["unit"], clock["last"]
+        )
+        periods = times / clock["step"]
     determinants = {
         role: _encode(frame, design, role) for role in ROLES if design.get(role)
     }
-    return Encoded(_encode(frame, design, "frontier"), determinants, entities, ages)
+    terms = _encode(frame, design, "frontier")
+    return Encoded(terms, determinants, entities, ages, periods)
 
 
 def read_weights(frame: pd.DataFrame, design: Design) -> NDArray | None:

@@ -144,10 +144,6 @@ def learn_clock(column: pd.Series, firms: NDArray) -> tuple[dict, NDArray]:
     return clock | {"step": step}, times / step
 
 
-def count_steps(column: pd.Series, clock: dict) -> NDArray:
-    return read_times(column, clock["unit"], clock["last"])[0] / clock["step"]
-
-
 def learn_calendar(column: pd.Series, entities: pd.Series | None) -> tuple[str, float]:
     """Return the unit in which to count ages, and the last period."""
     times, dated = read_times(column)

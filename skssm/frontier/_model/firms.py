@@ -1,6 +1,5 @@
 """The joint density of a firm's residuals, which fitting and prediction share."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -40,8 +39,11 @@ class FirmPosterior(NamedTuple):
 
 
 @dataclass
-class FirmDensity(ABC):
-    """Residuals are (models, rows), with each firm's rows together."""
+class FirmDensity:
+    """Here each row has its own u, and is a firm of its own. Subclasses link rows.
+
+    Residuals are (models, rows), with each firm's rows together.
+    """
 
     distribution: Distribution
     panel: str
@@ -50,42 +52,29 @@ class FirmDensity(ABC):
     residuals: Jet  # for `terms`, the variable "residual"
     variables: Variables
 
-    @abstractmethod
     def log_densities(self) -> NDArray:
         """Return the log density of each firm's residuals: (models, firms)."""
+        return self.row_density.at(self.residuals).value
 
-    @abstractmethod
     def terms(self, design: DesignMatrices) -> FirmTerms:
         """Return the same with derivatives."""
+        jet = self.row_density.at(self.residuals)
+        return FirmTerms(jet.value, jet)
 
-    @abstractmethod
     def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
         """Return the law of inefficiency given the residuals.
 
         Nodes that serve for means make too coarse a mixture for quantiles. With
         `levels` (models, nodes), the nodes are those quantiles of the firm's effect.
         """
+        u = self.row_density.given(self.residuals.value[None], self.variables.noise)
+        return FirmPosterior(1.0, {"transient": u})
 
     @cached_property
     def row_density(self) -> Density:
         """The density of one row's own errors."""
         noise, scale, mu, *_ = self.variables
         return self.distribution.density(noise, scale, mu)
-
-
-class OwnDraws(FirmDensity):
-    """Each row has its own u, and is a firm of its own."""
-
-    def log_densities(self) -> NDArray:
-        return self.row_density.at(self.residuals).value
-
-    def terms(self, design: DesignMatrices) -> FirmTerms:
-        jet = self.row_density.at(self.residuals)
-        return FirmTerms(jet.value, jet)
-
-    def posterior(self, levels: NDArray | None = None) -> FirmPosterior:
-        u = self.row_density.given(self.residuals.value[None], self.variables.noise)
-        return FirmPosterior(1.0, {"transient": u})
 
 
 @dataclass

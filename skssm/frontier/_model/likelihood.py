@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skssm._utils.memory import chunks
 from skssm.frontier._model.cut_normal import LOG_ROOT_TWO_PI
 from skssm.frontier._model.design_matrices import DesignMatrices, Evaluation
-from skssm.frontier._model.firms import FirmDensity, FirmTerms, OwnDraws, SharedDraw
+from skssm.frontier._model.firms import FirmDensity, FirmTerms, SharedDraw
 from skssm.frontier._model.jet import ZERO, Jet
 from skssm.frontier._model.kernel import sum_firms
 from skssm.frontier._model.layout import Layout
@@ -24,7 +24,7 @@ def density_class(panel: str, shared: bool) -> type[FirmDensity]:
     """`shared` tells whether a persistent panel's firms have one u for their rows."""
     if panel != "persistent":
         return FirmEffects
-    return SharedDraw if shared else OwnDraws
+    return SharedDraw if shared else FirmDensity
 
 
 class Likelihood:

@@ -86,7 +86,7 @@ class Runs:
         means = np.repeat(self.mean(values), self.sizes, axis=-1)
         return np.subtract(values, means, out=means)
 
-    def gaps(self, periods: NDArray) -> NDArray:
+    def gaps(self, periods: Any) -> NDArray:
         """Count the whole periods since a run's previous member: 0 for its first."""
         gaps = np.diff(periods, prepend=0).round().clip(1)
         gaps[self.starts] = 0

@@ -176,7 +176,7 @@ class Ensemble:
         frontier = self.coef[:, :1] + self.coef[:, 1:] @ rows.terms.T
         m = (y - frontier) * (self.sign / self.errors["sigma_v"])
         kind = density_class(self.panel, rows.firms(self.panel) is rows.entities)
-        gaps = None if rows.periods is None else runs.gaps(rows.periods)
+        gaps = runs.gaps(rows.periods) if "rho" in self.errors else None
         return kind(self.distribution, self.panel, runs, gaps, Jet(m), variables)
 
     def _mean_u(self, rows: Encoded, derivatives: bool) -> Jet:

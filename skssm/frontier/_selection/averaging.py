@@ -12,7 +12,7 @@ from skssm.frontier._fit.estimate import fit_models, needs_sandwich
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.posterior import resample
 from skssm.frontier._model.sample import Sample
-from skssm.frontier._selection.search import Outcome, Search
+from skssm.frontier._selection.search import Search
 
 # The models that share this last part of the weight change no prediction visibly.
 NEGLIGIBLE_WEIGHT = 1e-7
@@ -20,7 +20,7 @@ NEGLIGIBLE_WEIGHT = 1e-7
 _COVARIANCE_MODELS = 128
 
 
-def rank(search: Search, outcome: Outcome) -> Bunch:
+def rank(search: Search) -> Bunch:
     """Join the fits, best first, and add their `weight`, `columns` and `terms`.
 
     `path` has the places of the greedy path's models, and `inflation` the factors by
@@ -36,10 +36,10 @@ def rank(search: Search, outcome: Outcome) -> Bunch:
     order = order[np.argsort(np.round(scores.max() - scores[order], 6), kind="stable")]
     fits = Bunch(**{key: values[order] for key, values in joined.items()})
     ranked, fits.weight = subsets[order].tolist(), softmax(scores[order])
-    if outcome.weights is not None:
-        fits.weight = np.array([outcome.weights.get(subset, 0.0) for subset in ranked])
+    if search.weights is not None:
+        fits.weight = np.array([search.weights.get(subset, 0.0) for subset in ranked])
     fits.columns, fits.terms = search.space.columns(ranked), search.space.terms(ranked)
-    fits.path = [ranked.index(s) for s in outcome.path if s in ranked]
+    fits.path = [ranked.index(s) for s in search.path if s in ranked]
     # A sandwich for each model would cost several times its fit. So all take their
     # inflation from the best model or, for its other terms, from the widest.
     fits.inflation = np.ones(fits.estimates.shape[1])

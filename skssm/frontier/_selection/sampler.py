@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from skssm.frontier._selection.chains import GibbsChain
 from skssm.frontier._selection.moves import Moves, make_moves
-from skssm.frontier._selection.search import Outcome, Search
+from skssm.frontier._selection.search import Search
 from skssm.frontier._selection.space import as_subsets
 from skssm.frontier._selection.surrogate import Surrogate, surrogate_near
 from skssm.frontier._selection.weights import (
@@ -78,27 +78,28 @@ class Sampler:
     def __init__(self, search: Search, tol: float, rng: np.random.Generator) -> None:
         self.search, self.space, self.tol, self.rng = search, search.space, tol, rng
 
-    def run(self, start: int) -> Outcome:
-        """`start` is a good model, which the greedy path may not reach."""
+    def run(self, start: int) -> None:
+        """Give the search its weights. `start` is a good model, off the greedy path."""
         search, space = self.search, self.space
         many = len(space.free) > _MANY_COLUMNS
-        path = search.greedy_path(shortlist=self._shortlist if many else None)
-        best = search.best_of([path[-1], start])
+        search.path = search.greedy_path(shortlist=self._shortlist if many else None)
+        best = search.best_of([search.path[-1], start])
         if len(search.scores) == 2 ** len(space.free) or search.scores[best] == -np.inf:
-            return Outcome(path)
+            return
+        search.std_errors = np.nan  # until there is a sound estimate
         if not search.n_left:
-            return Outcome(path, std_errors=np.nan)
-        self._find_modes(best, [0, path[-1], start])
+            return
+        self._find_modes(best, [0, search.path[-1], start])
         if (estimate := self._estimate()) is None:
-            return Outcome(path, std_errors=np.nan)
+            return
+        search.weights = estimate.weights
         # BIC or AIC may have run to a model that nearly interpolates y. Such models are
         # countless isolated peaks, and chains agree only by sticking to one.
         best = search.best_of(search.scores)
         is_saturated = space.terms([best]).sum() >= search.max_terms
         is_full = best.bit_count() == len(space.free)
-        if is_saturated and not (is_full or search.settings.with_prior):
-            return Outcome(path, estimate.weights, np.nan)
-        return Outcome(path, estimate.weights, estimate.std_errors)
+        if is_full or search.settings.with_prior or not is_saturated:
+            search.std_errors = estimate.std_errors
 
     def _shortlist(self, subset: int, neighbors: list[int]) -> list[int]:
         masks = self.space.masks(neighbors)

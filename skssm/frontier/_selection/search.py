@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,16 +34,6 @@ _FAR_BEHIND, _FAR_BEHIND_PER_ROW = 25.0, 0.1
 # What is kept of `Fits`. A batch also has `n_parameters`, and each model's `visit`.
 _KEPT = "estimates", "std_errors", "theta", "boundary", "n_iter", "converged"
 _KEPT_LOGS = "log_likelihood", "log_posterior", "log_marginal_likelihood"
-
-
-class Outcome(NamedTuple):
-    """What a search found, besides the scores."""
-
-    path: list[int]  # of the greedy search from the forced columns
-    # A sampler's weights, and the errors of its free columns' inclusion probabilities.
-    # Otherwise each model's weight follows from its own score.
-    weights: dict[int, float] | None = None
-    std_errors: NDArray | float = 0.0
 
 
 def fit_batch(
@@ -89,6 +78,11 @@ class Search:
     batches: list[Bunch] = field(default_factory=list)
     # For models that are far behind, the log-likelihood and then theta at their ends.
     ends: dict[int, NDArray] = field(default_factory=dict)
+    path: list[int] = field(default_factory=list)  # greedy, from the forced columns
+    # A sampler's weights, and the errors of its free columns' inclusion probabilities.
+    # Otherwise each model's weight follows from its own score.
+    weights: dict[int, float] | None = None
+    std_errors: NDArray | float = 0.0
     cut_short: bool = False
     n_diverged: int = 0
     record: float = -np.inf  # the best penalized log-likelihood so far

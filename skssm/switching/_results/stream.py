@@ -131,7 +131,7 @@ class Stream:
         return forecast_from(model, carry, *labels, steps, future)
 
     def _current_carry(self) -> Carry | None:
-        last = self._shortcut and self._shortcut.inference
+        last = self._shortcut.inference if self._shortcut else None
         return self._carry if last is None else last.carry()
 
     def _update(self, X: Any) -> Posterior:
