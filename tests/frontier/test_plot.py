@@ -79,3 +79,11 @@ def test_a_logged_target_is_drawn_like_its_logarithm(panel):
     display = EfficiencyDisplay.from_estimator(logged.fit(X, np.exp(y)), X, np.exp(y))
     expected = EfficiencyDisplay.from_estimator(model, X, y)
     assert_allclose(display.table, expected.table, rtol=1e-6)
+
+
+def test_efficiency_in_levels_is_drawn_in_the_last_period(panel):
+    X, y = panel[0], panel[1] + 9
+    model = StochasticFrontierRegressor(**PANEL, log_target=False).fit(X, y)
+    last = model.efficiency(X, y)[X["year"] == 4]
+    table = EfficiencyDisplay.from_estimator(model, X, y).table
+    assert_allclose(table["efficiency"], last.sort_values(ascending=False))
