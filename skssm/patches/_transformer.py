@@ -27,7 +27,7 @@ from skssm.patches._denoiser.rounding import (
 )
 from skssm.patches._input.images import as_float, check_stack
 from skssm.patches._migrations import IMAGE_DENOISER_ADDED_IN
-from skssm.patches._noise.record import Noise, noise_model
+from skssm.patches._noise.record import Noise, as_given, noise_model
 from skssm.patches._noise_estimation.resolve import resolve_noise
 
 
@@ -153,7 +153,7 @@ class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
             "random_state": int(rng.integers(2**32)),
         }
         self._layout_, self._noise_sample_ = (self.image_shape, axis), self.noise_sample
-        self.image_shape_ = _as_given(images, axis).shape[1:]
+        self.image_shape_ = as_given(images[0], axis).shape
         with fit_progress(self, 2, "stage", X) as step:
             stated = (self.sigma, self.noise, self.noise_sample)
             noise = resolve_noise(images, *stated, axis)
@@ -188,8 +188,9 @@ class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         images, shape = self._check_images(X)
         result = self._denoise(images, self._dtype_, self.verbose)
-        warn_if_rounding_costs(result, self.noise_, self._layout_[1])
-        return _as_given(result, self._layout_[1]).reshape(shape)
+        warn_if_rounding_costs(result, self.noise_, axis := self._layout_[1])
+        in_stack = None if axis is None else axis + (axis >= 0)
+        return as_given(result, in_stack).reshape(shape)
 
     @reusing_buffers()
     def score(
@@ -251,13 +252,14 @@ class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _check_images(self, X: ArrayLike) -> tuple[NDArray, tuple[int, ...]]:
         check_is_fitted(self)
         images, shape = check_stack(self, X, *self._layout_, reset=False)
-        given = _as_given(images, self._layout_[1]).shape[1:]
-        if len(given) != len(self.image_shape_) or (
-            images.shape[-1] != self._limits_.shape[1]
-        ):
+        given = as_given(images[0], self._layout_[1]).shape
+        is_alike = len(given) == len(self.image_shape_)
+        if len(shape) == 2:  # the rows of one image must not pass for images
+            is_alike = given == self.image_shape_
+        if not is_alike or images.shape[-1] != self._limits_.shape[1]:
             raise ValueError(
                 f"X holds images of shape {given}, whose axes or channels differ from "
-                f"those in fit, of shape {self.image_shape_}."
+                f"those in fit, of shape {self.image_shape_}. Pass one image as [X]."
             )
         if np.ndim(self.noise_.sigma) > 1 and given != self.image_shape_:
             raise ValueError(
@@ -274,7 +276,7 @@ class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
         model = noise_model(self.noise_, images[:1], axis)
         # The clipping limits come from fit, so that no image affects another's result.
         model = replace(model, limits=self._limits_)
-        as_in_fit = _as_given(images, axis).shape[1:] == self.image_shape_
+        as_in_fit = as_given(images[0], axis).shape == self.image_shape_
         learned = self._learned_ if as_in_fit else None
         plan = Treatment(**self._settings_, learned=learned)
         return denoise_stack(images, model, plan, dtype, self.n_jobs, verbose)
@@ -288,10 +290,3 @@ def _transform(self: ImageDenoiser, X: Any) -> NDArray:
 
 
 ImageDenoiser.transform = _transform  # type: ignore[method-assign]
-
-
-def _as_given(images: NDArray, channel_axis: int | None) -> NDArray:
-    """Put the channels of (images, *spatial, channels) where the user has them."""
-    if channel_axis is None:
-        return images[..., 0]
-    return np.moveaxis(images, -1, channel_axis + (channel_axis >= 0))

@@ -256,3 +256,8 @@ def test_bad_input_is_named(X, settings, message):
 def test_other_axes_than_in_fit_are_refused(fitted):
     with pytest.raises(ValueError, match="axes or channels differ"):
         fitted.transform(NOISY.reshape(8, 8, 32, 32))
+
+
+def test_the_rows_of_one_image_do_not_pass_for_images(fitted):
+    with pytest.raises(ValueError, match=r"Pass one image as \[X\]"):
+        fitted.transform(NOISY[0])
