@@ -125,6 +125,10 @@ def _other_than_months(dates: pd.DatetimeIndex, column: str) -> str:
     return ""
 
 
+def are_years(numbers: NDArray) -> bool:
+    return bool(np.nanmin(numbers) >= 1600 and np.nanmax(numbers) < 2200)
+
+
 def spell_as_dates(numbers: NDArray, unit: str | None = None) -> list[str] | None:
     """Spell out numbers that show a calendar, as 20010430, 200104 or 20014, 20021.
 
@@ -132,7 +136,7 @@ def spell_as_dates(numbers: NDArray, unit: str | None = None) -> list[str] | Non
     """
     for scale, base in (1, 10_000), (1, 100), (1, 10), (10, 10), (100, 100):
         years, counts = np.divmod(np.round(numbers * scale, 6), base)
-        if (counts % 1).any() or years.min() < 1600 or years.max() >= 2200:
+        if (counts % 1).any() or not are_years(years):
             continue
         pairs = list(zip(years.astype(int), counts.astype(int), strict=True))
         restarts = bool(np.ptp(years) and np.ptp(counts))

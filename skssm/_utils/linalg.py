@@ -13,6 +13,12 @@ def diagonals(matrices: NDArray) -> NDArray:
     return matrices.diagonal(axis1=-2, axis2=-1)
 
 
+def column_means(rows: NDArray) -> NDArray:
+    """Exact for a constant column, whose rounding errors would pass for variation."""
+    is_constant = rows.min(axis=0) == rows.max(axis=0)
+    return np.where(is_constant, rows[0], rows.mean(axis=0, dtype=np.float64))
+
+
 def inverse_root(covariances: NDArray) -> tuple[NDArray, NDArray]:
     """The inverses of the lower Cholesky factors, and half the log determinants."""
     factors = np.linalg.cholesky(covariances)

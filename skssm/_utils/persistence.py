@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -35,6 +36,27 @@ def fit_method(method: Method) -> Method:
             raise
 
     return cast(Method, all_or_nothing)
+
+
+@dataclass
+class Deferred:
+    """A result that few need, and that would slow `fit`. It is found at first use.
+
+    Only private attributes hold one. A stored model has the result in its place, and
+    so no training rows.
+    """
+
+    job: Callable[[], Any]
+
+    @property
+    def result(self) -> Any:
+        found = self.job()
+        self.job = lambda: found  # which lets go of the training rows
+        return found
+
+    def __reduce__(self) -> tuple:
+        """Pickle and hash as the result, whether or not it has been used."""
+        return copy, (self.result,)
 
 
 class Estimator(CallbackSupportMixin, BaseEstimator):
@@ -73,7 +95,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
 
 def _storable(value: Any) -> Any:
-    """Turn parameters such as ``X.columns[2:]`` into what skops can store."""
+    """Turn what skops cannot store, such as ``X.columns[2:]``, into plain values."""
+    value = value.result if isinstance(value, Deferred) else value
     if type(value) is dict:
         return {key: _storable(item) for key, item in value.items()}
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):

@@ -1,6 +1,7 @@
-"""The table of Wald tests and intervals that the regressors' summaries share."""
+"""The statistics that estimators share: information criteria, and Wald tests."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,13 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtr, stdtrit
 
 from skssm._utils.validation import check_level
+
+
+def information_criteria(log_likelihood: Any, n_parameters: Any, n_rows: float) -> dict:
+    return {
+        "bic": n_parameters * float(np.log(n_rows)) - 2 * log_likelihood,
+        "aic": n_parameters * 2 - 2 * log_likelihood,
+    }
 
 
 def wald_table(

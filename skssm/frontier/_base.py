@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,7 @@ from skssm._utils.frames import (
 )
 from skssm._utils.labels import factorize
 from skssm._utils.memory import check_memory
-from skssm._utils.persistence import Estimator
+from skssm._utils.persistence import Deferred, Estimator
 from skssm._utils.pipelines import unwrap
 from skssm._utils.validation import check_choice, check_level
 from skssm._utils.warn import warn
@@ -39,7 +37,7 @@ from skssm.frontier._input.design import (
     read_weights,
     term_names,
 )
-from skssm.frontier._input.logarithm import evidence_of_levels
+from skssm.frontier._input.logarithm import check_logarithm
 from skssm.frontier._input.periods import learn_clock
 from skssm.frontier._input.settings import SIGNS, read_specification
 from skssm.frontier._model.distributions import DISTRIBUTIONS
@@ -53,26 +51,6 @@ from skssm.frontier._results.tables import Reported, name_estimates, reported_co
 
 # The stems of the attributes that hold each role's coefficients and their names.
 _STEMS = {role: role.removesuffix("s") for role in ROLES}
-
-
-@dataclass
-class Deferred:
-    """A result that few need, and that would slow `fit`. It is found at first use.
-
-    Only private attributes hold one, and a stored model has the result in its place.
-    """
-
-    job: Callable[[], Any]
-
-    @property
-    def result(self) -> Any:
-        found = self.job()
-        self.job = lambda: found  # which lets go of the training rows
-        return found
-
-    def __reduce__(self) -> tuple:
-        """Pickle and hash as the result, whether or not it has been used."""
-        return copy, (self.result,)
 
 
 def has_inefficiency(estimator: "BaseFrontier") -> bool:
@@ -136,12 +114,6 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.tol = tol
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if self._serial_fit_:  # so that no training rows are stored
-            state["_serial_fit_"] = self._serial_fit()
-        return state
 
     @abstractmethod
     def _weighted_models(self) -> dict[str, NDArray]:
@@ -374,15 +346,9 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
         estimable.check_scale(target - frontier, self.design_)
         return rows, target
 
-    def _check_logarithm(self, rows: Encoded, claim: str, other_remedy: str) -> None:
+    def _check_logarithm(self, rows: Encoded, claim: str, remedy: str) -> None:
         shortfall = float(np.median(self._mixture().mean_inefficiency(rows)))
-        error = np.hypot(self.sigma_v_, shortfall)
-        if evidence := evidence_of_levels(self.design_, error):
-            raise ValueError(
-                f"{claim} only if y is a natural logarithm, but {evidence} in fit. Fit "
-                f"np.log(y){other_remedy}. If y is a logarithm after all, fit "
-                "y - y.mean()."
-            )
+        check_logarithm(self.design_, np.hypot(self.sigma_v_, shortfall), claim, remedy)
 
     def _read_training(self, X: Any, y: Any) -> tuple[pd.DataFrame, Design, NDArray]:
         """Return the rows that have any weight, their design, and their y."""

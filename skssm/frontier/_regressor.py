@@ -13,17 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
-from skssm._utils.tables import wald_table
+from skssm._utils.tables import information_criteria, wald_table
 from skssm._utils.warn import warn
 from skssm.frontier import _migrations
 from skssm.frontier._base import BaseFrontier, has_inefficiency
 from skssm.frontier._fit.boundaries import EXPLANATIONS, BoundaryWarning
-from skssm.frontier._fit.estimate import (
-    Fits,
-    fit_models,
-    information_criteria,
-    needs_sandwich,
-)
+from skssm.frontier._fit.estimate import Fits, fit_models, needs_sandwich
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.posterior import draw_from_one
 from skssm.frontier._fit.sandwich import (
@@ -290,7 +285,7 @@ class StochasticFrontierRegressor(BaseFrontier):
         criteria = information_criteria(
             self.log_likelihood_, self._n_parameters(), self.n_observations_
         )
-        self.aic_, self.bic_ = float(criteria["aic"]), float(criteria["bic"])
+        self.aic_, self.bic_ = criteria["aic"], criteria["bic"]
         self.n_iter_, self.converged_ = int(result.n_iter[0]), bool(result.converged[0])
         self.boundary_ = result.boundary[0] or None
 

@@ -19,7 +19,7 @@ from skssm._utils.callbacks import fit_progress
 from skssm._utils.frames import column_positions, like, numeric_values
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
-from skssm._utils.persistence import fit_method
+from skssm._utils.persistence import Deferred, fit_method
 from skssm._utils.validation import (
     Seed,
     check_choice,
@@ -29,7 +29,7 @@ from skssm._utils.validation import (
 )
 from skssm._utils.warn import warn
 from skssm.frontier import _migrations
-from skssm.frontier._base import BaseFrontier, Deferred
+from skssm.frontier._base import BaseFrontier
 from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import likelihood_maxima, model_cost
 from skssm.frontier._fit.objective import Settings

@@ -126,7 +126,7 @@ class EigenpatchDisplay(Display):
 
 def _check_shape(shape: tuple[int, ...] | None, n_features: int) -> tuple[int, ...]:
     grey, colour = isqrt(n_features), isqrt(n_features // 3)
-    for option in [(grey, grey), (colour, colour, 3)] if shape is None else [shape]:
+    for option in [(grey, grey), (colour, colour, 3)] if shape is None else [(*shape,)]:
         if prod(option) == n_features and len(option) > 1 and option[2:] in [(), (3,)]:
             return option
     raise ValueError(

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.callbacks import fit_progress
+from skssm._utils.linalg import column_means
 from skssm._utils.persistence import Estimator
 from skssm._utils.validation import as_numbers, check_choice
 from skssm._utils.warn import warn
@@ -120,7 +121,7 @@ class BaseSwitching(Estimator):
         float
             Minus twice the log-likelihood, plus twice `n_parameters_`.
         """
-        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=False)
+        return self._passes(X, y).criteria(self.n_parameters_)["aic"]
 
     def bic(self, X: ArrayLike | None, y: ArrayLike | None = None) -> float:
         """The Bayesian information criterion; lower is better.
@@ -139,7 +140,7 @@ class BaseSwitching(Estimator):
         float
             Minus twice the log-likelihood, plus `n_parameters_` times log(rows).
         """
-        return self._passes(X, y).criterion(self.n_parameters_, is_bayesian=True)
+        return self._passes(X, y).criteria(self.n_parameters_)["bic"]
 
     def _passes(self, X: Any, y: Any) -> Passes:
         raise NotImplementedError
@@ -266,11 +267,6 @@ class BaseSwitching(Estimator):
     @property
     def expected_durations_(self) -> NDArray:
         return expected_durations(self._parameters().transmat)
-
-
-def column_means(columns: NDArray) -> NDArray:
-    """Exact for a constant column, whose rounding errors would pass for variation."""
-    return columns[0] + (columns - columns[0]).mean(axis=0)
 
 
 def _fingerprint(name: str, value: Any) -> tuple:

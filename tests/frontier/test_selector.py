@@ -408,11 +408,11 @@ def test_models_without_skew_do_not_creep(stacks, monkeypatch):
     X, y = make_frontier(500, 14, n_informative=4, random_state=0)
     selector = StochasticFrontierSelector(criterion="bic", search="exhaustive")
     selector.fit(X[:, :11], y)
-    n_bent = len(stacks)
+    n_curved = len(stacks)
     stacks.clear()
-    monkeypatch.setattr(newton, "_noise_bend", lambda noise, scale: 0)
+    monkeypatch.setattr(newton, "_noise_correction", lambda noise, scale: 0)
     selector.fit(X[:, :11], y)
-    assert n_bent < 0.8 * len(stacks)
+    assert n_curved < 0.8 * len(stacks)
 
 
 def test_stored_size_does_not_grow_with_the_rows():

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -365,3 +366,10 @@ def test_any_data_gives_a_sound_fit(
 def test_a_bad_tol_is_refused_by_name(tol):
     with pytest.raises((TypeError, ValueError), match=r"tol.*(auto|float)"):
         fit(FEW, tol=tol)
+
+
+def test_shuffled_sample_weights_are_refused():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)))
+    model = GSMPatchCovariance(1, scales=1).fit(X)
+    with pytest.raises(ValueError, match="index of sample_weight"):
+        model.score(X, sample_weight=X[0].abs()[::-1])

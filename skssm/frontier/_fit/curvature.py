@@ -54,12 +54,12 @@ def bounded_steps(
     sides = np.concatenate([hessians[..., k:], gradients[..., None]], axis=-1)
     solved = np.linalg.solve(_positive_block(hessians, k), sides[:, :k])
     reduced = sides[:, k:] + hessians[:, k:, :k] @ solved
-    response, step, slope = solved[..., :-1], solved[..., -1], reduced[..., -1]
-    free = np.where(slope > 0, above, below) > _ON_BOUND
-    move = matvec(_invert_free(-reduced[..., :-1], free)[0], slope)
+    response, step, gradient = solved[..., :-1], solved[..., -1], reduced[..., -1]
+    free = np.where(gradient > 0, above, below) > _ON_BOUND
+    move = matvec(_invert_free(-reduced[..., :-1], free)[0], gradient)
     room = np.where(move > 0, above, below)
     move *= room > _ON_BOUND
-    gains = (np.vecdot(step, gradients[:, :k]) + np.vecdot(slope, move)) / 2
+    gains = (np.vecdot(step, gradients[:, :k]) + np.vecdot(gradient, move)) / 2
 
     reach = np.minimum(room, _MAX_STEP * np.maximum(1, np.abs(at) / 2))
     excess = np.abs(move) / np.maximum(reach, _ON_BOUND)

@@ -67,13 +67,6 @@ class Fits(NamedTuple):
         return np.isfinite(np.c_[self.estimates, self.std_errors, scores]).all(axis=1)
 
 
-def information_criteria(log_likelihood: Any, n_parameters: Any, n_rows: float) -> dict:
-    return {
-        "bic": n_parameters * np.log(n_rows) - 2 * log_likelihood,
-        "aic": n_parameters * 2 - 2 * log_likelihood,
-    }
-
-
 def model_cost(sample: Sample, settings: Settings) -> float:
     """Guess one model's time in a stack, in rows of the simplest model."""
     cost = (sample.n_rows + _OVERHEAD_ROWS) * (1 + (len(sample.terms) / 32) ** 2)
@@ -117,8 +110,7 @@ def _fit(
 ) -> Fits:
     fits, layout, prior = objective.fits, objective.layout, objective.prior
     sample, models, likelihood = layout.sample, objective.models, objective.likelihood
-    log_unit = np.log(fits.scale * abs(sample.target_scale))
-    log_jacobian = sample.total_weight * log_unit
+    log_jacobian = sample.total_weight * fits.log_unit
     if prior:  # which is about the same at the mode as at least squares
         cutoff = cutoff + prior(np.zeros(layout.size), models).value
     optimum = find_maxima(replace(objective, cutoff=cutoff + log_jacobian), guess)
@@ -146,7 +138,7 @@ def _fit(
         log_likelihood=peak - (prior(theta, models).value if prior else 0),
         least_squares_log_likelihood=least_squares_log_likelihood,
         null_log_likelihood=least_squares_log_likelihood.copy(),
-        log_posterior=peak - (log_slopes + log_unit[:, None]).sum(axis=1),
+        log_posterior=peak - (log_slopes + fits.log_unit[:, None]).sum(axis=1),
         log_marginal_likelihood=peak + log_volume,
         boundary=boundary,
         n_iter=optimum.n_iter,
@@ -191,7 +183,7 @@ def likelihood_maxima(
     fits = least_squares(sample, subsets)
     settings = settings._replace(with_prior=False, tol=max(settings.tol, _VALUE_TOL))
     objective = FrontierObjective.around(fits, sample, settings)
-    log_jacobian = sample.total_weight * np.log(fits.scale * abs(sample.target_scale))
+    log_jacobian = sample.total_weight * fits.log_unit
     floor, start = least_squares_value(fits, sample), first_start(objective)
     promising = at + log_jacobian > floor
     # An unchecked first step crosses the dips that would hold an ascent near the mode.

@@ -67,7 +67,7 @@ def find_maxima(objective: FrontierObjective, guess: NDArray | None = None) -> O
 
 
 def _best_of_starts(objective: FrontierObjective, guess: NDArray | None) -> Optimum:
-    """Ascend from the moment estimates and, where in doubt, from elsewhere too.
+    """Ascend from the moment estimates and, if that is ambiguous, from elsewhere.
 
     The stack begins with its models. Any further problems are nested in them, and
     matter only if they can beat them. A `guess` that is not NaN serves as the first
@@ -85,10 +85,10 @@ def _best_of_starts(objective: FrontierObjective, guess: NDArray | None) -> Opti
         best.put(again, maximize(objective.take(again), start[again]))
     ahead = np.where(leaders != np.arange(len(leaders)), best.value[leaders], -np.inf)
     is_behind = best.value < np.maximum(objective.cutoff, ahead - FAR_BEHIND)
-    doubtful = np.flatnonzero(_is_ambiguous(objective, best) & ~is_behind)
-    if doubtful.size:
-        objective = replace(objective, to_beat=ahead).take(doubtful)
-        best.put(doubtful, _improved(objective, best.take(doubtful)))
+    ambiguous = np.flatnonzero(_is_ambiguous(objective, best) & ~is_behind)
+    if ambiguous.size:
+        objective = replace(objective, to_beat=ahead).take(ambiguous)
+        best.put(ambiguous, _improved(objective, best.take(ambiguous)))
     return best
 
 

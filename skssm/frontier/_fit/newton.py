@@ -55,13 +55,13 @@ def along_ridge(theta: NDArray, step: NDArray, response: NDArray) -> NDArray:
     return end
 
 
-def _noise_bend(noise: NDArray, scale: NDArray) -> NDArray:
+def _noise_correction(noise: NDArray, scale: NDArray) -> NDArray:
     """Return what makes these steps in log sigma_v and log sigma_u keep the variance.
 
     Residuals without skew show nothing else, and straight steps would creep along it.
     """
-    bend = np.log1p(2 * noise * exprel(2 * scale)) / 2 - noise
-    return np.where(np.abs(noise) < np.abs(scale).clip(max=_SHORT), bend, 0)
+    change = np.log1p(2 * noise * exprel(2 * scale)) / 2 - noise
+    return np.where(np.abs(noise) < np.abs(scale).clip(max=_SHORT), change, 0)
 
 
 def maximize(
@@ -95,7 +95,9 @@ def maximize(
         # More parameters than two scales make ridges, on which steps predict badly.
         foreseen = (value < objective.cutoff) & (objective.layout.n_errors == 2)
         if foreseen.any():
-            trial[:, -2] += np.where(foreseen, _noise_bend(*direction[:, -2:].T), 0)
+            trial[:, -2] += np.where(
+                foreseen, _noise_correction(*direction[:, -2:].T), 0
+            )
             foreseen &= (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
             foreseen &= objective.prior is None or gain < _GAIN_WITH_PRIOR
         arrived = accepted & (foreseen | (gain < max(settings.tol, precision / 100)))
@@ -161,7 +163,7 @@ def _constrained_step(
     second = basis @ step[0]
     room = constraints.slack(coef + first[:k]).clip(0) + ROUNDING
     excess = np.max(constraints.matrix @ -second[:k] / room, initial=1)
-    # A curved step could leave the constraints, so only the other coefficients bend.
+    # A curved step could leave the constraints, so only other coefficients curve.
     response = face @ response[0]
     response[constraints.matrix.any(axis=0)] = 0
     return first + second / excess, gain[0] + (gradient + onward) @ first / 2, response

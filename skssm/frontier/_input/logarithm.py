@@ -1,15 +1,14 @@
 """Whether y is plainly in levels, which leaves no efficiencies or elasticities."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 # No logarithm of an output is this large. Nor has one that is never negative this
 # standard deviation: the middle 95% of firms would span a factor of six million.
-_LARGEST_LOG = 50.0
-_WIDEST_LOG_SPREAD = 4.0
+_MAX_LOG = 50.0
+_MAX_LOG_SPREAD = 4.0
 # With errors below this, exp(-u) is of use however large y is, as after a shift.
 _HARMLESS_ERROR = 1.0
 # Logging y must gain this much log-likelihood in each row, and in all.
@@ -22,8 +21,8 @@ _ENOUGH_ROWS = 2000
 
 def is_too_large(target: NDArray) -> bool:
     """Tell whether y is too large, or too spread out, for a logarithm."""
-    wide = target.min() >= 0 and target.std() > _WIDEST_LOG_SPREAD
-    return bool(wide or np.mean(np.abs(target) > _LARGEST_LOG) > 0.5)
+    wide = target.min() >= 0 and target.std() > _MAX_LOG_SPREAD
+    return bool(wide or np.mean(np.abs(target) > _MAX_LOG) > 0.5)
 
 
 def fits_better_logged(terms: NDArray, target: NDArray) -> bool:
@@ -51,11 +50,15 @@ def fits_better_logged(terms: NDArray, target: NDArray) -> bool:
     )
 
 
-def evidence_of_levels(design: Mapping[str, Any], error: float) -> str | None:
-    """Say what shows that y, whose errors are of about this size, is in levels."""
+def check_logarithm(design: Mapping, error: float, claim: str, remedy: str) -> None:
+    """Refuse the `claim` if y, whose errors are of about this size, is in levels."""
+    evidence = "the terms explained log(y) far better than y"
     if design["is_too_large"] and error > _HARMLESS_ERROR:
         mean, spread = design["target_moments"]
-        return f"y had mean {mean:.4g} and standard deviation {spread:.4g}"
-    if design["fits_better_logged"]:
-        return "the terms explained log(y) far better than y"
-    return None
+        evidence = f"y had mean {mean:.4g} and standard deviation {spread:.4g}"
+    elif not design["fits_better_logged"]:
+        return
+    raise ValueError(
+        f"{claim} only if y is a natural logarithm, but {evidence} in fit. Fit "
+        f"np.log(y){remedy}. If y is a logarithm after all, fit y - y.mean()."
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import parse_dates, read_labels, spell_as_dates
+from skssm._utils.dates import are_years, parse_dates, read_labels, spell_as_dates
 from skssm._utils.frames import numeric_values
 from skssm._utils.labels import factorize, label_codes
 
@@ -72,7 +72,7 @@ def _refuse_coded(numbers: NDArray, label: object) -> None:
             f"1900 + {column}.astype(int) + 100 * ({column}.astype(int) <= "
             f"{numbers[numbers < 50].max():g}). If not, add 100 to them all."
         )
-    if _is_packed(numbers):
+    if _packs_a_year(numbers):
         raise ValueError(
             f"{holds} pack a year and a part of it into their digits. If so, write "
             f"{column} = pd.to_datetime({column}.astype(int).astype(str).str.zfill(6), "
@@ -89,25 +89,21 @@ def _crosses_a_century(years: NDArray) -> bool:
     return bool(years[-1] < 100 and gaps[-1] > 50 and wrap <= gaps[-2])
 
 
-def _is_packed(numbers: NDArray) -> bool:
+def _packs_a_year(numbers: NDArray) -> bool:
     """Tell whether numbers hold two fields, as 9211, 9212, 9301 or 122001, 12002 do."""
-    if _are_years(numbers):
+    if are_years(numbers):
         return False
     gaps = np.diff(numbers)
     for base in 10, 100, 1000, 10_000:
         year, part = np.divmod(numbers, base)
         within, turns = np.diff(year) == 0, np.diff(year) == 1
-        if np.ptp(year) and np.ptp(part) and _are_years(part):  # the year comes last
+        if np.ptp(year) and np.ptp(part) and are_years(part):  # the year comes last
             return True
         if year[0] and within.any() and turns.any():
             starts_over = (part[1:][turns] == 1).all() or len(set(part)) < len(part)
             if starts_over and gaps[turns].min() > _LEAP * gaps[within].max():
                 return True
     return False
-
-
-def _are_years(numbers: NDArray) -> bool:
-    return bool(numbers.min() >= 1600 and numbers.max() < 2200)
 
 
 def _days(dates: NDArray) -> NDArray:

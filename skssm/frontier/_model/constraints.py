@@ -45,11 +45,11 @@ class LinearConstraints(NamedTuple):
             if not (broken := np.flatnonzero(left > ROUNDING)).size:
                 return change, self.matrix[binding]
             admitted = np.r_[admitted, broken[np.argsort(left[broken])[-_BATCH:]]]
-            normals = self.matrix[admitted] @ root
+            whitened = self.matrix[admitted] @ root
             # The dual problem loses digits unless the distance is about 1.
             worst = shortfall.argmax()
             unit = shortfall[worst] / np.linalg.norm(self.matrix[worst] @ root)
-            dual = np.c_[normals, shortfall[admitted] / unit].T
+            dual = np.c_[whitened, shortfall[admitted] / unit].T
             used = nnls(dual, np.eye(len(dual))[-1], maxiter=100 * len(dual))[0] > 0
             binding = admitted[used]
-            change = root @ np.linalg.lstsq(normals[used], shortfall[binding])[0]
+            change = root @ np.linalg.lstsq(whitened[used], shortfall[binding])[0]

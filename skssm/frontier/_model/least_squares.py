@@ -28,6 +28,7 @@ class LeastSquares(NamedTuple):
     scale: NDArray  # (models,): root mean square of the residuals
     residuals: NDArray  # (models, rows), divided by scale; zero for an exact fit
     skew: NDArray  # (models,): their mean cube
+    log_unit: NDArray  # (models,): the logarithm of `scale` in the units of y
 
     def take(self, models: NDArray) -> "LeastSquares":
         return LeastSquares(*(part[models] for part in self))
@@ -94,4 +95,5 @@ def least_squares(
     scale = np.maximum(scale, NOISE_FLOOR)
     skew = np.vecdot(squares, residuals) / (n_rows * scale**2)
     lift = matvec(inverse, sample.gram[0, subsets])
-    return LeastSquares(subsets, gram, coef, lift, scale, residuals, skew)
+    log_unit = np.log(scale * abs(sample.target_scale))
+    return LeastSquares(subsets, gram, coef, lift, scale, residuals, skew, log_unit)

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from skssm.frontier._fit.estimate import information_criteria
+from skssm._utils.tables import information_criteria
 from skssm.frontier._selection.averaging import NEGLIGIBLE_WEIGHT
 
 

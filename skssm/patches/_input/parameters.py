@@ -13,7 +13,7 @@ from skssm._utils.warn import warn
 from skssm.patches._fit.start import scale_grid
 
 # Covariances hold squares, which must neither overflow nor underflow.
-_LARGEST_VALUE = 1e100
+_MAX_VALUE = 1e100
 # Negative eigenvalues up to this relative size are float32 rounding.
 _FLOAT32_TOL = 1e-5
 # The bulk of a feature is all but this many values, or this share, at either end,
@@ -29,7 +29,7 @@ def check_rows(estimator: Any, X: ArrayLike, reset: bool) -> NDArray:
     frame = checked_frame(estimator, X, reset)
     rows = numeric_values(frame)
     largest = max(rows.max(), -rows.min())
-    if largest > _LARGEST_VALUE or (reset and 0 < largest < 1 / _LARGEST_VALUE):
+    if largest > _MAX_VALUE or (reset and 0 < largest < 1 / _MAX_VALUE):
         raise ValueError(
             f"The largest magnitude in X is {largest:.3g}, but must lie between "
             "1e-100 and 1e100 for covariances to be representable. Rescale X."

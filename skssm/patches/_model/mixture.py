@@ -19,7 +19,7 @@ CHUNK_ROWS = 4096
 # A component this improbable changes no digit of an estimate.
 _IMPOSSIBLE = 1e-15
 # Smaller exponents would give denormal float32 products, which are very slow.
-_LOWEST_EXPONENT = -60.0
+_MIN_EXPONENT = -60.0
 # Squared amplitude, in noise variances, up to which float32 resolves the noise.
 _FLOAT32_POWER = 1e5
 
@@ -81,7 +81,7 @@ def e_step(mixture: Mixture, patches: NDArray) -> tuple[NDArray, NDArray]:
     posterior = log_joint(mixture, patches)
     peak = posterior.max(axis=(0, 1))
     posterior -= peak
-    np.exp(np.maximum(posterior, _LOWEST_EXPONENT, out=posterior), out=posterior)
+    np.exp(np.maximum(posterior, _MIN_EXPONENT, out=posterior), out=posterior)
     total = posterior.sum(axis=(0, 1))
     posterior /= total
     return posterior, peak + np.log(total)

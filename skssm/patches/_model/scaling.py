@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.linalg import floored, inverse_root
+from skssm._utils.linalg import column_means, floored, inverse_root
 from skssm._utils.memory import chunks
 from skssm.patches._model.mixture import (
     CHUNK_ROWS,
@@ -44,8 +44,7 @@ class PatchScaling:
 
         They are this ``share`` of the data, and an ``earlier`` model knows the rest.
         """
-        constant = rows.min(axis=0) == rows.max(axis=0)  # its mean must be exact
-        mean = np.where(constant, rows[0], rows.mean(axis=0, dtype=np.float64))
+        mean = column_means(rows)
         location, spread = earlier.moments if earlier else np.zeros((2, rows.shape[1]))
         location = (location + share * (mean - location)) * (not assume_centered)
         parts = (rows[chunk] - location for chunk in chunks(0, len(rows), CHUNK_ROWS))

@@ -22,7 +22,7 @@ def check_data(series: Series, constraints: Constraints) -> None:
     """Refuse data from which the model cannot be estimated, naming the cause."""
     check_channels(series)
     _check_noise(constraints)
-    _check_length(series.rows, constraints.fixed.sizes, constraints.noise_type)
+    _check_length(series.rows, constraints.sizes, constraints.noise_type)
     if series.rows.known is not None:
         _check_known_path(series, constraints)
 
@@ -61,7 +61,7 @@ def without_redundant_inputs(
 
 
 def check_channels(series: Series) -> None:
-    table = "X" if series.channels else "the target"
+    table = "X" if series.columns.channels else "the target"
     for name, channel in zip(series.channel_names, series.rows.values.T, strict=True):
         low, high = float(np.fmin.reduce(channel)), float(np.fmax.reduce(channel))
         if np.isnan(low):
@@ -121,17 +121,14 @@ def _check_length(rows: Rows, sizes: Sizes, noise_type: str) -> None:
             f"sample(s), and one of at least {max(order, 1) + 1} rows is needed."
         )
     n_scored = rows.scored(sizes.n_conditioned).sum()
-    n_needed = 1 + max(
-        n_channels * (noise_type == "full"), n_channels * sizes.n_conditioned
-    )
+    n_needed = 1 + n_channels * max(int(noise_type == "full"), sizes.n_conditioned)
     if n_scored < n_needed:
-        advice = "noise_type='diag'" + (
-            "" if sizes.kind.has_hidden_state else " with a hidden state"
-        )
+        other = "" if sizes.kind.has_hidden_state else " with a hidden state"
         raise ValueError(
             f"X has too few rows for its {n_channels} channels: model={model!r} with "
             f"order={order} and noise_type={noise_type!r} needs {n_needed} scored "
-            f"rows, and has {n_scored}. Use fewer channels or lags, or {advice}."
+            f"rows, and has {n_scored}. Use fewer channels or lags, or "
+            f"noise_type='diag'{other}."
         )
     if n_scored < n_regimes:
         raise ValueError(

@@ -43,13 +43,13 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
     rows, columns, found = series.rows, series.columns, []
     refuse_codes(rows.inputs[:, :-1], columns.names(columns.exog))
     refuse_codes(rows.covariates, columns.names(columns.covariates))
-    table = "X" if series.channels else "y"
+    table = "X" if columns.channels else "y"
     sequences = np.repeat(np.arange(len(rows.bounds) - 1), np.diff(rows.bounds))
     for name, channel in zip(series.channel_names, rows.values.T, strict=True):
         seen = ~np.isnan(channel)
         values, labels = channel[seen], sequences[seen]
         with np.errstate(all="ignore"):  # no step exceeds an overflowed bound
-            if len(series.channels) > 1 and _is_clock(values, labels):
+            if len(columns.channels) > 1 and _is_clock(values, labels):
                 raise ValueError(
                     f"Column {name!r} of X counts steadily, like a date or a row "
                     "number, and the regimes would follow it. Drop it, or move it to "

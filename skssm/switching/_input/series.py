@@ -93,10 +93,6 @@ class Series:
         return clock[self.rows.bounds[self.lasts + 1] - 1]
 
     @property
-    def channels(self) -> list[int]:
-        return self.columns.channels
-
-    @property
     def label_names(self) -> list[str]:
         return [level_name(label) for label in self.labels]
 
@@ -205,18 +201,15 @@ class Series:
 
     def filled_like(self, X: Any, filled: NDArray) -> Any:
         """A copy of the table X, of its own kind, with `filled` in its gaps."""
-        given = numeric_values(self.frame, self.channels, allow_nan=True)
+        channels = self.columns.channels
+        given = numeric_values(self.frame, channels, allow_nan=True)
         # `rows` lacks the outliers too. Blank rows stay blank.
         gaps = np.isnan(given) & self.scatter(np.ones((len(self.rows), 1), bool), 0)
-        columns = {
-            self.channels[k]: np.where(gaps[:, k], filled[:, k], given[:, k])
-            for k in np.flatnonzero(gaps.any(axis=0))
-        }
-        frame = self.frame.copy()
-        for position, values in columns.items():
-            frame.isetitem(position, values)
-        X = X if self.trials is None else X[0]
-        return like(X, frame, {k: k for k in range(frame.shape[1]) if k not in columns})
+        frame, unchanged = self.frame.copy(), {k: k for k in range(self.frame.shape[1])}
+        for k in np.flatnonzero(gaps.any(axis=0)):
+            frame.isetitem(channels[k], np.where(gaps[:, k], filled[:, k], given[:, k]))
+            del unchanged[channels[k]]
+        return like(X if self.trials is None else X[0], frame, unchanged)
 
 
 def read_series(

@@ -34,6 +34,7 @@ _OF_THE_STATE = (
     "initial_means",
     "initial_covariances",
 )
+_NOISE_TYPES = "full", "diag", "spherical"
 _NOT_FIXABLE = "transition_slopes", "initial_lag_covariances"
 # Up to either size, the joint filter takes at most about twice the factored one's time.
 _MAX_JOINT_REGIMES, _MAX_JOINT_STATE = 3, 12
@@ -48,9 +49,7 @@ def read_kind(
     kind = KINDS[check_choice(model, "model", KINDS)]
     check_choice(distribution, "distribution", ("normal", "student_t", "poisson"))
     if distribution != "normal" and kind.has_hidden_state:
-        needs = (
-            "model='var' and order=0" if distribution == "poisson" else "model='var'"
-        )
+        needs = "model='var'" + (" and order=0" if distribution == "poisson" else "")
         raise ValueError(
             f"distribution={distribution!r} needs {needs}; got model={model!r}."
         )
@@ -136,41 +135,47 @@ def read_schedule(estimator: Any) -> Schedule:
 
 def read_constraints(estimator: Any, sizes: Sizes) -> Constraints:
     """The constraints, with fixed values in the units of the data."""
-    kinds = ("full", "diag", "spherical")
-    noise_type = check_choice(estimator.noise_type, "noise_type", kinds)
-    shared = read_shared(
-        estimator.shared, [x for x in SHAREABLE if x in sizes.shapes()]
-    )
-    if sizes.kind.has_hidden_state and not sizes.kind.has_process_per_regime:
+    kind, shapes = sizes.kind, sizes.shapes()
+    noise_type = check_choice(estimator.noise_type, "noise_type", _NOISE_TYPES)
+    shared = read_shared(estimator.shared, [x for x in SHAREABLE if x in shapes])
+    if kind.has_hidden_state and not kind.has_process_per_regime:
         shared |= {"loadings"}
     fixed = _read_fixed(estimator.fixed, sizes, estimator.fit_intercept)
-    if sizes.kind.has_counts:
+    if kind.has_counts:
         _check_count_settings(estimator, sizes, shared)
         fixed["state_covariances"][:] = ROOT_VARIANCE * np.eye(sizes.n_channels)
         noise_type = "diag"
-    if sizes.kind.duration and "transmat" in shared:
+    if kind.duration and "transmat" in shared:
         raise ValueError(
             "duration asks for regimes that last, and shared='transmat' for regimes "
             "that are drawn afresh in every row. Drop one of them."
         )
-    name = sizes.kind.noise_name
+    name = kind.noise_name
     fixed[name] = _agree_with_noise_type(fixed[name], name, noise_type)
     for name in shared - {"noise_covariance"}:
-        if name != "loadings" or sizes.kind.has_process_per_regime:
-            fixed[name] = _agreed(
-                fixed[name], 0, f"{name} is shared, but fixed[{name!r}]"
-            )
+        if name != "loadings" or kind.has_process_per_regime:
+            subject = f"{name} is shared, but fixed[{name!r}]"
+            fixed[name] = _agreed(fixed[name], 0, subject)
     radius = estimator.max_spectral_radius
     if isinstance(radius, str):
         check_choice(radius, "max_spectral_radius, unless a number or None,", ("auto",))
-        radius = _HIDDEN_RADIUS if sizes.kind.has_hidden_state else None
+        radius = _HIDDEN_RADIUS if kind.has_hidden_state else None
     elif radius is not None:
         radius = check_real(radius, "max_spectral_radius", 0, closed="neither")
     floor = max(check_real(estimator.reg_covar, "reg_covar", 0), _MIN_FLOOR)
     constraints = Constraints(
         _completed(fixed, sizes), shared, noise_type, floor, radius
     )
-    return _with_shrinkage(constraints, estimator.shrinkage)
+    if isinstance(shrinkage := estimator.shrinkage, str):
+        check_choice(shrinkage, "shrinkage, unless a number,", ("auto",))
+        is_var = not (kind.has_hidden_state or kind.has_counts)
+        return replace(constraints, chooses_shrinkage=is_var)
+    shrinkage = check_real(shrinkage, "shrinkage", 0, _MAX_SHRINKAGE)
+    if shrinkage and kind.has_hidden_state:
+        raise ValueError(
+            f"shrinkage={shrinkage:g} needs model='var'; got model={kind.name!r}."
+        )
+    return replace(constraints, shrinkage=shrinkage)
 
 
 def _check_count_settings(estimator: Any, sizes: Sizes, shared: frozenset[str]) -> None:
@@ -185,22 +190,6 @@ def _check_count_settings(estimator: Any, sizes: Sizes, shared: frozenset[str]) 
     }
     if needs := [setting for setting in is_unmet if is_unmet[setting]]:
         raise ValueError(f"distribution='poisson' needs {' and '.join(needs)}.")
-
-
-def _with_shrinkage(constraints: Constraints, shrinkage: Any) -> Constraints:
-    kind = constraints.sizes.kind
-    if isinstance(shrinkage, str):
-        check_choice(shrinkage, "shrinkage, unless a number,", ("auto",))
-        return replace(
-            constraints,
-            chooses_shrinkage=not (kind.has_hidden_state or kind.has_counts),
-        )
-    shrinkage = check_real(shrinkage, "shrinkage", 0, _MAX_SHRINKAGE)
-    if shrinkage and kind.has_hidden_state:
-        raise ValueError(
-            f"shrinkage={shrinkage:g} needs model='var'; got model={kind.name!r}."
-        )
-    return replace(constraints, shrinkage=shrinkage)
 
 
 def plain_constraints(

@@ -107,7 +107,7 @@ def find_grid(times: pd.Index, firsts: NDArray) -> TimeGrid | None:
     """The grid of the commonest step, if every other step is a multiple of it."""
     if not isinstance(times, pd.DatetimeIndex):
         grid = _commonest_step("number", times, firsts)
-        return None if grid is None or _is_packed(times, grid) else grid
+        return None if grid is None or _leaps_at_carries(times, grid) else grid
     grid = _commonest_step("second", times, firsts)
     if grid is not None and abs(grid.size / _DAY - 1) < _SLACK:
         return _trading_days(times) or grid
@@ -134,7 +134,7 @@ def _commonest_step(unit: str, times: pd.Index, firsts: NDArray) -> TimeGrid | N
     return grid if is_common else None
 
 
-def _is_packed(times: pd.Index, grid: TimeGrid) -> bool:
+def _leaps_at_carries(times: pd.Index, grid: TimeGrid) -> bool:
     """Whether numbers leap at every carry of some digit, as from 800131 to 800201."""
     if times.dtype.kind != "f":
         return False

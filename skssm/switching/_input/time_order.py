@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from skssm._utils.dates import Reading, read_labels, spell_as_dates
+from skssm._utils.dates import Reading, are_years, read_labels, spell_as_dates
 
 # Text that is no date is slow to rule out, so this many labels are tried first.
 _TRIAL_LABELS = 20
@@ -89,10 +89,8 @@ def _on_calendar(level: IndexLevel, rows: NDArray) -> list[pd.Index]:
 
 def _is_time(level: IndexLevel) -> bool:
     """Whole numbers may be row numbers, unless they are years or named as times."""
-    if not level.may_be_ids or _part(level.labels) in _TIME_NAMES:
-        return True
-    numbers = level.readings[0].times
-    return bool(np.nanmin(numbers) >= 1600 and np.nanmax(numbers) < 2200)
+    is_named = _part(level.labels) in _TIME_NAMES
+    return not level.may_be_ids or is_named or are_years(level.readings[0].times)
 
 
 def _assembled(parts: dict[str, pd.Index]) -> list[pd.Index]:

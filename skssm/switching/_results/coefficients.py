@@ -29,7 +29,7 @@ _NO_INFORMATION = 1e-6  # less is the error of the differences
 # On the way to a bound at infinity the information fades, while Newton's step stays
 # near 1. At an ordinary maximum that step is near 0.
 _FADING_INFORMATION, _LONG_STEP = 0.05, 0.3
-_STEEP = 0.5  # a slope at which the maximum is half a standard error away
+_STEEP = 0.5  # a gradient at which the maximum is half a standard error away
 _AT_BOUND = 1.001  # a ratio to the bound of a variance or of `df`
 
 
@@ -96,12 +96,12 @@ def estimate_errors(
         inverse = problem.preconditioner(fitted, problem.expect(fitted, 0))
         units = square_root(symmetric(np.array([*map(inverse, np.eye(vector.size))])))
         middle = evaluate(point := vector.pack(fitted))
-        slopes = np.full((vector.size, len(middle)), np.nan)
+        derivatives = np.full((vector.size, len(middle)), np.nan)
         with suppress(np.linalg.LinAlgError):  # a step has left the definite matrices
-            for slope, direction in zip(slopes, units.T, strict=True):
-                slope[:] = (evaluate(point + _STEP * direction) - middle) / _STEP
+            for row, direction in zip(derivatives, units.T, strict=True):
+                row[:] = (evaluate(point + _STEP * direction) - middle) / _STEP
         cuts = np.cumsum([vector.size, len(estimates)])
-        hessian, jacobian, scores = np.split(slopes, cuts, axis=1)
+        hessian, jacobian, scores = np.split(derivatives, cuts, axis=1)
         covariance = _covariance(
             -symmetric(hessian @ units),
             middle[: vector.size] @ units,
@@ -183,7 +183,7 @@ def _entries(
 ) -> list[Entry]:
     """Label the entries with the user's names. A regressor's y goes without one."""
     columns = series.columns
-    channels = series.channel_names if series.channels else [""]
+    channels = series.channel_names if columns.channels else [""]
     exog = columns.names(columns.exog)
     covariates = ["intercept", *columns.names(columns.covariates)]
 
@@ -201,7 +201,7 @@ def _entries(
             case "exog_coefs", [row, k]:
                 return Entry(name, regime, channels[row], exog[k])
             case "ar_coefs", [lag, row, k]:
-                source = f"{channels[k]} " if series.channels else ""
+                source = f"{channels[k]} " if columns.channels else ""
                 return Entry(name, regime, channels[row], f"{source}lag {lag + 1}")
             case "state_covariances", [row, k]:
                 scale = "log" if row == k else "linear"

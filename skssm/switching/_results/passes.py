@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.parallel import Workers
+from skssm._utils.tables import information_criteria
 from skssm._utils.validation import check_sample_weight
 from skssm.switching._input.series import Series
 from skssm.switching._input.time_grid import ANY_GRID, TimeGrid
@@ -226,15 +227,16 @@ class Passes:
         terms = self._per_row("proba")[0]
         return float((weights * terms).sum() / weight)
 
-    def criterion(self, n_parameters: int, is_bayesian: bool) -> float:
-        """Akaike's information criterion, or the Bayesian one.
+    def criteria(self, n_parameters: int) -> dict[str, float]:
+        """The "aic" and the "bic".
 
         Rows that are conditioned on get the mean score of the others. Otherwise a
         model would gain by each lag, which takes a row out of the sum.
         """
         n_rows = int(self.series.rows.scored(0).sum())
-        deviance = -2 * n_rows * self.mean_score(None)
-        return deviance + n_parameters * (float(np.log(n_rows)) if is_bayesian else 2)
+        return information_criteria(
+            n_rows * self.mean_score(None), n_parameters, n_rows
+        )
 
     def proba(self, smoother: Smoother | None) -> NDArray:
         return self.tempered._per_row("proba", smoother)[1]

@@ -40,8 +40,8 @@ def test_weighted_derivatives_away_from_the_maximum(name):
     objective, theta = weighted_objective(EXTENDED[name])
     _, gradient, hessian = objective(theta)
     zero = np.zeros(theta.shape[1])
-    slopes = jacobian(lambda change: objective(theta + change).value, zero, 1e-4)
-    assert_allclose(gradient, slopes.T, rtol=1e-6, atol=1e-5)
+    differences = jacobian(lambda change: objective(theta + change).value, zero, 1e-4)
+    assert_allclose(gradient, differences.T, rtol=1e-6, atol=1e-5)
     curvatures = jacobian(lambda change: objective(theta + change).gradient, zero, 1e-4)
     assert_allclose(hessian, curvatures.swapaxes(0, 1), rtol=1e-6, atol=1e-4)
     likelihood = objective.likelihood

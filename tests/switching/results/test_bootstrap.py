@@ -151,7 +151,7 @@ def test_the_default_allows_for_the_bias_of_a_persistent_lag():
     assert default > 0.9 > 0.8 > percentile
 
 
-def test_trouble_is_reported_once(monkeypatch, capsys):
+def test_failures_are_reported_once(monkeypatch, capsys):
     X, _, model = simulate(200, 2, model="var", stay_probability=0.9, random_state=0)
     outcomes, advance = iter(["diverged"]), _bootstrap.advance
     monkeypatch.setattr(
