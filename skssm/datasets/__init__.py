@@ -1,9 +1,7 @@
 """Small real data sets, and a simulator for each family."""
 
 from skssm.datasets._bundled import load_camera, load_macrodata, load_produc
-from skssm.datasets._frontier import make_frontier
-from skssm.datasets._patches import make_patches
-from skssm.datasets._switching import make_switching
+from skssm.datasets._simulated import make_frontier, make_patches, make_switching
 
 __all__ = [
     "load_camera",

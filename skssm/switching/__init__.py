@@ -2,10 +2,12 @@
 
 from skssm.switching._estimator import SwitchingStateSpace
 from skssm.switching._input.outliers import OutlierWarning
-from skssm.switching._plot.connectivity import ConnectivityDisplay
-from skssm.switching._plot.regimes import RegimeDisplay
-from skssm.switching._plot.residuals import ResidualDisplay
-from skssm.switching._plot.responses import ImpulseResponseDisplay, SpectrumDisplay
+from skssm.switching._plot.moments import (
+    ConnectivityDisplay,
+    ImpulseResponseDisplay,
+    SpectrumDisplay,
+)
+from skssm.switching._plot.series import RegimeDisplay, ResidualDisplay
 from skssm.switching._regressor import MarkovSwitchingRegressor
 from skssm.switching._results.forecast import Forecast
 from skssm.switching._results.intervals import Bootstrap

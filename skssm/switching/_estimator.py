@@ -41,11 +41,10 @@ from skssm.switching._input.attributes import (
     to_attributes,
 )
 from skssm.switching._input.columns import imagined_columns, read_future
-from skssm.switching._input.counts import check_counts, refuse_sparse_counts
 from skssm.switching._input.estimable import check_data, without_redundant_inputs
-from skssm.switching._input.outliers import screen
+from skssm.switching._input.outliers import refuse_sparse_counts, screen
 from skssm.switching._input.reader import Reader, read_channels
-from skssm.switching._input.series import Series
+from skssm.switching._input.series import Series, check_counts
 from skssm.switching._input.time_grid import ANY_GRID
 from skssm.switching._input.trials import refuse_lengths, stack_trials
 from skssm.switching._model import responses

@@ -7,7 +7,8 @@ from scipy.ndimage import median_filter
 from skssm._utils.codes import find_code, refuse_codes
 from skssm._utils.validation import check_real
 from skssm._utils.warn import warn
-from skssm.switching._input.series import Series
+from skssm.switching._input.series import Series, are_counts
+from skssm.switching._model.parameters import Sizes
 
 _MAX_OUTLIERS = 10  # in a channel; more of them may be a regime
 _ROWS_PER_OUTLIER = 25
@@ -25,6 +26,12 @@ _MIN_JITTERED_STEPS = 100
 # Seconds since 1970, from 2001 to 2065. Amounts of that size that only ever rise, such
 # as a nominal GDP, gain more than a tenth in 20 rows; Unix time takes five years.
 _UNIX_TIMES, _UNIX_SPAN = (1e9, 3e9), 0.1
+# Poisson counts of mean 0.7 are zero half of the time. From about there down, Gaussian
+# regimes follow single events: at a mean of 0.1 they mislabel three rows in ten.
+_MAX_ZERO_SHARE = 0.5
+_MAX_ZERO_SHARE_OF_FLAGS = 2 / 3  # flags that are on half of the time mark no events
+# A channel with a larger mean is an amount, such as rainfall, or sales beside dummies.
+_MAX_MEAN = 10
 
 
 class OutlierWarning(UserWarning):
@@ -82,6 +89,24 @@ def screen(series: Series, ratio: float | None) -> tuple[NDArray, NDArray]:
             OutlierWarning,
         )
     return channels, values
+
+
+def refuse_sparse_counts(series: Series, sizes: Sizes) -> None:
+    """Refuse to seek Gaussian regimes in small counts that are mostly zero."""
+    values = series.rows.values
+    if sizes.n_regimes == 1 or not (values == 0).any() or not are_counts(values).all():
+        return
+    n_seen = np.count_nonzero(values >= 0, axis=0)
+    are_small = (np.nansum(values, axis=0) <= _MAX_MEAN * n_seen).all()
+    zero_share = np.count_nonzero(values == 0) / n_seen.sum()
+    limit = _MAX_ZERO_SHARE if (values > 1).any() else _MAX_ZERO_SHARE_OF_FLAGS
+    if are_small and limit < zero_share < 1:
+        raise ValueError(
+            f"All channels of X are counts, and {zero_share:.0%} of them are zero. "
+            "Gaussian regimes would flicker with single events. Use model='var', "
+            "order=0 and distribution='poisson'. To fit X as it is, set "
+            "outlier_ratio=None."
+        )
 
 
 def _unexplained(

@@ -13,8 +13,13 @@ from skssm.switching._input.columns import (
     imagined_columns,
     read_columns,
 )
-from skssm.switching._input.counts import check_counts
-from skssm.switching._input.series import Series, check_inputs, read_plain, read_series
+from skssm.switching._input.series import (
+    Series,
+    check_counts,
+    check_inputs,
+    read_plain,
+    read_series,
+)
 from skssm.switching._input.trials import stack_trials
 from skssm.switching._model.parameters import Sizes
 

@@ -321,6 +321,23 @@ def check_inputs(series: Series, n_lags: int = 0) -> tuple[Series, NDArray]:
     return replace(series, rows=rows), lacking
 
 
+def are_counts(values: NDArray) -> NDArray:
+    """Which entries are whole and not negative, or missing."""
+    return ~((values < 0) | (values > np.floor(values)))
+
+
+def check_counts(series: Series) -> None:
+    values = series.rows.values
+    if not (is_count := are_counts(values)).all():
+        row, channel = np.argwhere(~is_count)[0]
+        raise ValueError(
+            "distribution='poisson' needs counts, which are whole and not negative, "
+            f"but channel {series.channel_names[channel]!r} holds "
+            f"{values[row, channel]:g} at row {series.row_label(row)}. Pass the counts "
+            "before any scaling or smoothing, or use distribution='normal'."
+        )
+
+
 def _time_steps(
     tables: list[NDArray], unlabelled: NDArray, ids: pd.Series | None
 ) -> NDArray:

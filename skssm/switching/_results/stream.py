@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from skssm._utils.frames import has_names
 from skssm.switching._input.columns import Columns
-from skssm.switching._input.counts import are_counts
 from skssm.switching._input.reader import Reader
-from skssm.switching._input.series import Series
+from skssm.switching._input.series import Series, are_counts
 from skssm.switching._input.time_grid import ANY_GRID, Timeline, find_grid
 from skssm.switching._model.inference import Inference, infer
 from skssm.switching._model.memory import check_fits_in_memory
