@@ -221,9 +221,10 @@ def _fall_back_on_null(full: Fits) -> Fits:
 
     is_coef = np.arange(full.estimates.shape[1]) < len(sample.terms)
     of_null = (beaten[:, None] | np.outer(noiseless, is_coef))[..., None]
-    borrowed = np.zeros((*full.factors.shape[:-1], null.factors.shape[-1]))
-    borrowed[:, needed] = null.factors * of_null[needed]
-    factors = np.concatenate([np.where(of_null, 0, full.factors), borrowed], axis=-1)
+    *shape, rank = full.factors.shape
+    factors = np.zeros((*shape, rank + null.factors.shape[-1]))
+    np.copyto(factors[..., :rank], full.factors, where=~of_null)
+    factors[:, needed, :, rank:] = null.factors * of_null[needed]
     expansion = full.expansion
     if (beaten | noiseless).all():  # the sandwich, of a single model, follows suit
         expansion = null.expansion._replace(jacobian=null.expansion.jacobian * of_null)

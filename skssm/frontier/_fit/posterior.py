@@ -192,11 +192,9 @@ def _importance_weights(
     tries: NDArray,
     counts: NDArray,
 ) -> NDArray:
-    assert objective.prior is not None
     weights = np.zeros(theta.shape[:2])
     for model, n in enumerate(tries):
-        height = objective.likelihood.values(theta[model, :n], model)
-        height += objective.prior(theta[model, :n], np.array([model])).value
+        height = objective.take(np.full(n, model))(theta[model, :n]).value
         height /= objective.layout.sample.weight_effect
         ratios = np.nan_to_num(height, nan=-np.inf) - log_proposal[model, :n]
         # Capping the weights (Ionides, 2008) keeps one draw from taking them all.

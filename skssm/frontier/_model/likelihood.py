@@ -67,19 +67,6 @@ class Likelihood:
         is_by_entity = sample.firms is sample.entities
         return scores if is_by_entity else sample.entities.sum(scores)
 
-    def values(self, draws: NDArray, model: int) -> NDArray:
-        """Return one model's log-likelihood at each of many values of theta."""
-        if self.cohorts:
-            return self.cohorts(draws, np.full(len(draws), model)).value
-        sample = self.layout.sample
-        terms, values = sample.terms[self.fits.subsets[model]], np.empty(len(draws))
-        for chunk in chunks(0, len(draws), max(1, CHUNK_VALUES // sample.n_rows)):
-            residuals = self.fits.residuals[model] - draws[chunk, : len(terms)] @ terms
-            variables = self.layout.variables(draws[chunk], derivatives=False)
-            firms = self.density(Jet(residuals), variables).log_densities()
-            values[chunk] = weighted(firms, sample.firm_weights).sum(axis=1)
-        return values
-
     def firm_terms(
         self, theta: NDArray, models: NDArray
     ) -> tuple[FirmTerms, DesignMatrices]:

@@ -48,7 +48,8 @@ def test_weighted_derivatives_away_from_the_maximum(name):
     value, gradient, _ = likelihood(theta, objective.models)
     scores = likelihood.scores(*likelihood.firm_terms(theta, objective.models))
     assert_allclose(scores.sum(axis=-1), gradient, atol=1e-10)
-    assert likelihood.values(theta[1:], 1) == pytest.approx(value[1], abs=1e-10)
+    alone = likelihood(theta[1:], np.array([1])).value
+    assert alone == pytest.approx(value[1], abs=1e-10)
 
 
 @pytest.mark.parametrize("name", [n for n in MODELS if n.endswith(("rows", "panel"))])
