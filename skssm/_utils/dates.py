@@ -90,21 +90,21 @@ def parse_dates(
     whole = [reading for reading in readings if reading.meanings <= allowed]
     column = f"X[{labels.name!r}]"
     convert = f"{column} = pandas.to_datetime({column}, format=...)"
-    doubt, example = "", 0
+    problem, example = "", 0
     if not whole and any("y" in meaning for meaning in readings[0].meanings):
-        doubt = "that name no day, month or quarter. Number the periods: "
-        doubt += f"{column} = {column}.map({{label: number, ...}})."
+        problem = "that name no day, month or quarter. Number the periods: "
+        problem += f"{column} = {column}.map({{label: number, ...}})."
     elif not whole:
-        doubt = "without a four-digit year, so the century and the order of the "
-        doubt += f"fields are unclear. Convert them, and check the years: {convert}."
+        problem = "without a four-digit year, so the century and the order of the "
+        problem += f"fields are unclear. Convert them, and check the years: {convert}."
     elif (differs := whole[0].times != whole[-1].times).any():
         example = differs.argmax()
-        doubt = f"that can be read day first or month first. Convert them: {convert}."
+        problem = f"that can be read day first or month first. Convert them: {convert}."
     elif not has_months and any("yc" in reading.meanings for reading in readings):
-        doubt = _other_than_months(pd.DatetimeIndex(whole[0].times), column)
-    if doubt:
+        problem = _other_than_months(pd.DatetimeIndex(whole[0].times), column)
+    if problem:
         label = str((labels if written is None else written)[example])
-        raise ValueError(f"{name} holds labels such as {label!r} {doubt}")
+        raise ValueError(f"{name} holds labels such as {label!r} {problem}")
     return pd.DatetimeIndex(whole[0].times)
 
 

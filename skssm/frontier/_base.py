@@ -254,8 +254,8 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
             draws = serial.get("draws") or self.draws_
             draws = draws or _migrations.draws_from_covariance(self)
             drawn = self._mixture(draws, is_serial=bool(serial))
-            few = self.specification_["standard_errors"] != "hessian"
-            ends = efficiency_interval(drawn, rows, target, level, component, few)
+            few_nodes = self.specification_["standard_errors"] != "hessian"
+            ends = efficiency_interval(drawn, rows, target, level, component, few_nodes)
             # The prior keeps the scales off zero, where an estimate may lie.
             estimate = fitted.efficiency(rows, target, "battese_coelli", component)
             ends = np.c_[ends[:, 0].clip(max=estimate), ends[:, 1].clip(min=estimate)]
@@ -441,9 +441,10 @@ class BaseFrontier(RegressorMixin, Estimator, ABC):
         names, _, is_omitted = self._reported()
         if omitted := names[is_omitted].tolist():
             is_fixed = self.specification_["panel"] == "true_fixed"
+            where = " within firms" if is_fixed else ""
             warn(
-                f"The terms {omitted} are constant{' within firms' * is_fixed}, or "
-                "collinear with earlier ones, so their coefficients are held at 0."
+                f"The terms {omitted} are constant{where}, or collinear with "
+                "earlier ones, so their coefficients are held at 0."
             )
         if self.residual_notes_:
             warn(" ".join(self.residual_notes_), ResidualWarning)

@@ -264,7 +264,7 @@ class StochasticFrontierRegressor(BaseFrontier):
         n_minimum = self.fit_intercept + len(term_owners(design)) + 1
         check_enough_rows(n_minimum, len(frame), advice)
         rows, given = self._prepare(frame, design, target)
-        terms = np.arange(not given.fit_intercept, len(given.terms))
+        terms = np.arange(0 if given.fit_intercept else 1, len(given.terms))
         sample = self._estimable(given, terms, advice)
         if limits:
             sample, self.specification_["monotonic"] = sample.constrained(limits), True

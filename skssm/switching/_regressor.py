@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skssm._utils.frames import (
     check_aligned,
@@ -407,14 +407,7 @@ class MarkovSwitchingRegressor(RegressorMixin, BaseSwitching):
             X = pd.DataFrame(index=range(len(X)))
         if X is not None and not (isinstance(X, pd.DataFrame) and X.columns.empty):
             return checked_frame(self, X, reset)
-        if reset:
-            self.__dict__.pop("feature_names_in_", None)
-            self.n_features_in_ = 0
-        elif self.n_features_in_:
-            raise ValueError(
-                f"X has 0 features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+        validate_data(self, np.empty((1, 0)), reset=reset, skip_check_array=True)
         if X is None or (len(X) == 0 and y is not ...):
             X = pd.DataFrame(index=range(np.size(y)))
         if not len(X):

@@ -27,9 +27,9 @@ from skssm.frontier._model.sample import Sample, weighted
 # A maximum must beat the model without inefficiency by this much log-likelihood, which
 # is more than rounding, to replace it.
 _MARGIN = 1e-7
-# Enough where only the height of a maximum is wanted: the last gain is predicted.
+# The tolerance where only the log-likelihood is wanted: its last gain is predicted.
 _VALUE_TOL = 1e-4
-# Whatever the sample, a model takes as long as this many rows add to it.
+# The fixed cost of fitting one model, as the number of rows that take as long.
 _OVERHEAD_ROWS = 600
 
 
@@ -111,7 +111,7 @@ def _fit(
     fits, layout, prior = objective.fits, objective.layout, objective.prior
     sample, models, likelihood = layout.sample, objective.models, objective.likelihood
     log_jacobian = sample.total_weight * fits.log_unit
-    if prior:  # which is about the same at the mode as at least squares
+    if prior:  # add the log prior, which at the mode is about that at least squares
         cutoff = cutoff + prior(np.zeros(layout.size), models).value
     optimum = find_maxima(replace(objective, cutoff=cutoff + log_jacobian), guess)
     theta, peak = optimum.theta, optimum.value - log_jacobian
@@ -166,8 +166,8 @@ def _report_panel(
     mean = layout.distribution.mean(variables.scale, variables.mu).value
     mean = np.broadcast_to(mean, fits.residuals.shape)
     mean = weighted(mean, sample.weights).mean(axis=1)
-    # So far it is the mean firm's level under fixed effects, and otherwise too high by
-    # the trace of u that a vanished sigma_u leaves.
+    # Under fixed effects the intercept is so far the mean firm's level, and lacks E[u].
+    # Otherwise it is too high by the trace of u that a vanished sigma_u leaves.
     factor = 1.0 if sample.panel == "true_fixed" else -1.0 * vanished.get("scale", 0)
     values[:, 0] += factor * mean * fits.scale * sample.target_scale
 
@@ -186,7 +186,7 @@ def likelihood_maxima(
     log_jacobian = sample.total_weight * fits.log_unit
     floor, start = least_squares_value(fits, sample), first_start(objective)
     promising = at + log_jacobian > floor
-    # An unchecked first step crosses the dips that would hold an ascent near the mode.
+    # The first step has no line search, which would keep to a maximum near the mode.
     modes = np.take_along_axis(modes, objective.layout.places(subsets), axis=1)
     step, _, response = newton_step(objective, modes, *objective(modes)[1:])
     start[promising] = along_ridge(modes, step, response)[promising]

@@ -56,9 +56,9 @@ def along_ridge(theta: NDArray, step: NDArray, response: NDArray) -> NDArray:
 
 
 def _noise_correction(noise: NDArray, scale: NDArray) -> NDArray:
-    """Return what makes these steps in log sigma_v and log sigma_u keep the variance.
+    """Return what to add to a step in log sigma_v, to keep the total variance.
 
-    Residuals without skew show nothing else, and straight steps would creep along it.
+    Residuals without skew fix only that total, and straight steps creep on its ridge.
     """
     change = np.log1p(2 * noise * exprel(2 * scale)) / 2 - noise
     return np.where(np.abs(noise) < np.abs(scale).clip(max=_SHORT), change, 0)
@@ -93,14 +93,14 @@ def maximize(
 
         length = np.abs(direction).max(axis=1)
         # More parameters than two scales make ridges, on which steps predict badly.
-        foreseen = (value < objective.cutoff) & (objective.layout.n_errors == 2)
-        if foreseen.any():
+        predicted = (value < objective.cutoff) & (objective.layout.n_errors == 2)
+        if predicted.any():
             trial[:, -2] += np.where(
-                foreseen, _noise_correction(*direction[:, -2:].T), 0
+                predicted, _noise_correction(*direction[:, -2:].T), 0
             )
-            foreseen &= (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
-            foreseen &= objective.prior is None or gain < _GAIN_WITH_PRIOR
-        arrived = accepted & (foreseen | (gain < max(settings.tol, precision / 100)))
+            predicted &= (length < _SHORT) & (gain * length < _HEIGHT_ERROR)
+            predicted &= objective.prior is None or gain < _GAIN_WITH_PRIOR
+        arrived = accepted & (predicted | (gain < max(settings.tol, precision / 100)))
         stalled = ~(accepted | (np.vecdot(gradient, direction) > settings.tol / 100))
         best.value[active] = value
         ahead = -np.inf if leaders is None else best.value[leaders[active]]
@@ -109,7 +109,7 @@ def maximize(
         if going.all():
             continue
         # A last step this short needs no check, and doubles the correct digits.
-        last = arrived & (foreseen | (length < 1e-2))
+        last = arrived & (predicted | (length < 1e-2))
         theta[last], value[last] = trial[last], (value + gain)[last]
         converged = ended | (stalled & (gain < _STALLED_GAIN))
         best.put(active, (theta, value, hessian, n_iter, converged))

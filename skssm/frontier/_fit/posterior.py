@@ -28,7 +28,7 @@ _MIN_DRAWS = 32
 _DRAWS_TIMES_FIRMS = 2**19
 # The mode is only the center of the draws: this gain moves it 0.3 standard errors.
 _MODE_TOL = 0.05
-# A maximum from which the prior promises more than this may lie by a lesser mode.
+# If a step from the maximum toward the mode gains more, it may find a lesser mode.
 _FAR_FROM_MODE = 0.5
 # If fewer firms than this lie within the noise of the frontier, they hold it up like
 # the largest of a sample, and the posterior is far from normal.

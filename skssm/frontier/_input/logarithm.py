@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-# No logarithm of an output is this large. Nor has one that is never negative this
-# standard deviation: the middle 95% of firms would span a factor of six million.
+# The most that the logarithm of an output can be, and its greatest standard deviation
+# if it is never negative: the middle 95% of firms then span a factor of six million.
 _MAX_LOG = 50.0
 _MAX_LOG_SPREAD = 4.0
 # With errors below this, exp(-u) is of use however large y is, as after a shift.
 _HARMLESS_ERROR = 1.0
-# Logging y must gain this much log-likelihood in each row, and in all.
+# The log-likelihood, per row and in total, that taking the logarithm of y must gain.
 _GAIN_PER_ROW = 0.5
 _TOTAL_GAIN = 15.0
 # If the terms leave more of the variance than this, skewed errors can gain as much.

@@ -51,7 +51,7 @@ def read_times(
             )
         times = _days(dates.to_numpy())
         if last is not None and last % 1 and not _shares_clock(times, last):
-            # The fit may have held these dates in UTC, as models of format 1 did.
+            # The fit may have seen these dates in UTC, and not in their own zone.
             instants = [_days(reading.times) for reading in read_labels(values)]
             times = next((t for t in instants if _shares_clock(t, last)), times)
     return times[codes], dated

@@ -74,7 +74,7 @@ def sum_firms(
     cdef double* x = &work[0, 0]
     cdef double* m = &work[k, 0]
     cdef double* second = &work[k + 3, 0]
-    cdef double* slopes = &work[k + 4, 0]
+    cdef double* scores = &work[k + 4, 0]
     cdef double one = 1, minus_one = -1
     cdef Py_ssize_t model, cohort, start, first, last, entry, i, j
     with nogil:
@@ -96,7 +96,7 @@ def sum_firms(
                                &sums[model, 0])
                     cohort += start + last == ends[cohort]
                     first = last
-                add_products(x, k, slopes, count, &gradient[model, 0])
+                add_products(x, k, scores, count, &gradient[model, 0])
                 for j in range(k, d):
                     add_products(x, k, &work[j + 5, 0], count, &hessian[model, j, 0])
                 # Row by row, the triangle takes half the time of one matrix product.

@@ -32,7 +32,7 @@ ctypedef struct Firm:
 
 
 ctypedef struct Point:
-    double value, slope, curvature
+    double value, gradient, curvature
 
 
 cdef Point evaluate(Firm firm, double c) noexcept nogil:
@@ -43,7 +43,7 @@ cdef Point evaluate(Firm firm, double c) noexcept nogil:
         m = f.residual - c
         value, ratio, curvature = log_cdf_at(f.slope * m + f.offset)
         point.value += value + (f.linear + f.quadratic * m) * m
-        point.slope -= f.linear + 2 * f.quadratic * m + f.slope * ratio
+        point.gradient -= f.linear + 2 * f.quadratic * m + f.slope * ratio
         point.curvature += 2 * f.quadratic - f.slope * f.slope * curvature
     return point
 
@@ -57,17 +57,17 @@ cdef double find_peak(Firm firm, Point* point) noexcept nogil:
         c = max(c, firm.factors[t].residual)
     for _step in range(MAX_STEPS):
         point[0] = evaluate(firm, c)
-        if point.slope > 0:
+        if point.gradient > 0:
             low = c
         else:
             high = c
         # By concavity, this product bounds what is left to gain.
-        if not fabs(point.slope) * (high - low) > 0.5:
+        if not fabs(point.gradient) * (high - low) > 0.5:
             break
         # Newton's steps fall short on a cliff's shoulder, and would never bracket.
-        stretch = 2 * stretch if point.slope * before > 0 else 1.1
-        before = point.slope
-        step = stretch * point.slope / max(-point.curvature, 1e-300)
+        stretch = 2 * stretch if point.gradient * before > 0 else 1.1
+        before = point.gradient
+        step = stretch * point.gradient / max(-point.curvature, 1e-300)
         if fabs(step) > reach:
             step = reach if step > 0 else -reach
             reach *= 4
@@ -93,7 +93,7 @@ cdef double find_end(Firm firm, double peak, Point top, double side) noexcept no
         else:
             outside = distance
         # Newton's method on the fall's square root, which is straight on a cliff.
-        distance += 2 * (fall - sqrt(fall * FALL)) / (side * point.slope)
+        distance += 2 * (fall - sqrt(fall * FALL)) / (side * point.gradient)
         if not inside < distance < outside:
             distance = (inside + outside) / 2 if isfinite(outside) else 4 * inside
     return peak + side * distance

@@ -18,7 +18,7 @@ def record_models(
     n_kept = 1 + np.searchsorted(np.cumsum(fits.weight), 1 - NEGLIGIBLE_WEIGHT)
     coef, errors = np.hsplit(fits.estimates[:n_kept], [1 + len(owners)])
     keys = ["weight", "log_likelihood", "n_parameters"]
-    keys += ["log_posterior", "log_marginal_likelihood"] * with_prior
+    keys += ["log_posterior", "log_marginal_likelihood"] if with_prior else []
     return {key: fits[key] for key in keys} | {
         "packed_columns": np.packbits(fits.columns, axis=1),
         "path": np.array(fits.path, int),

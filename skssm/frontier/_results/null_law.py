@@ -151,7 +151,7 @@ def _simulate(text: str, seed: int) -> tuple[NDArray, float]:
     sample = _make_design(outline, rng)
     law = DISTRIBUTIONS[outline.distribution]
     settings = Settings(law, "hessian", False, _MAX_ITER, _TOL, with_nested=False)
-    terms = np.arange(not sample.fit_intercept, len(sample.terms))
+    terms = np.arange(0 if sample.fit_intercept else 1, len(sample.terms))
     errors, firms = rng.standard_normal((_BATCH, sample.n_rows)), sample.firms
     if (rho := outline.rho) is not None:
         for step in range(1, firms.sizes.max()):

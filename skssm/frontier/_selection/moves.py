@@ -34,8 +34,8 @@ class Moves(NamedTuple):
 
     def focused(self, frequencies: NDArray) -> "Moves":
         """Spend most of the time on the columns whose inclusion is in doubt."""
-        doubt = np.clip(8 * frequencies * (1 - frequencies), _MIN_CHANCE, 1)
-        factors = np.maximum.reduceat(doubt[self.columns], self.starts[:-1])
+        shares = np.clip(8 * frequencies * (1 - frequencies), _MIN_CHANCE, 1)
+        factors = np.maximum.reduceat(shares[self.columns], self.starts[:-1])
         return self._replace(chance=self.chance * factors)
 
 

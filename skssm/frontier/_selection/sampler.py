@@ -58,7 +58,7 @@ _FIRST_GOAL = 0.6
 _LITTLE_WORK = 1e6
 # Draws cost little, so they go on until their own error is this share of the tolerance,
 # or the second share once they have taken `_MUCH_WORK`, which is some seconds.
-_DRAW_ERRORS = 0.3, 0.7
+_DRAW_ERROR, _LATE_ERROR = 0.3, 0.7
 _MUCH_WORK = 5e7
 # Chains that need more draws than this, over the squared tolerance, are stuck.
 _MAX_DRAWS = 32
@@ -204,9 +204,9 @@ class Sampler:
             masks, drawn = self._draw(n_draws)
             parts.append((masks, drawn, _among(masks, known)))
             masks, drawn, is_known = (np.hstack(p) for p in zip(*parts, strict=True))
-            is_long = drawn.size * self._work > _MUCH_WORK
+            is_late = drawn.size * self._work > _MUCH_WORK
             errors = Tally(masks, is_known).own_errors(evaluated)
-            excess = errors.max() / (self.tol * _DRAW_ERRORS[is_long])
+            excess = errors.max() / self.tol / (_LATE_ERROR if is_late else _DRAW_ERROR)
             if excess <= 1 or drawn.size > _MAX_DRAWS / self.tol**2:
                 return masks, drawn, is_known
             n_draws = int(drawn.shape[1] * np.clip(1.1 * excess**2 - 1, 0.25, 2))

@@ -29,7 +29,8 @@ _BATCH_VALUES = 2**21
 _MAX_BATCH = 1024
 # Scores closer than this are tied, so that rounding does not steer a search.
 _TIE = 1e-7
-# No second maximum gives weight to a model that is this far behind, in all and per row.
+# A model whose log weight trails by this much, plus so much per row, gets no further
+# starts: a second maximum could not give it weight.
 _FAR_BEHIND, _FAR_BEHIND_PER_ROW = 25.0, 0.1
 # What is kept of `Fits`. A batch also has `n_parameters`, and each model's `visit`.
 _KEPT = "estimates", "std_errors", "theta", "boundary", "n_iter", "converged"

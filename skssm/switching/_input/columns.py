@@ -73,8 +73,8 @@ def imagined_columns(
     if labels is None:
         named: list[Any] = []
         for role in ("exog_columns", "transition_columns", "sequence_column"):
-            value = settings[role]
-            named += value if isinstance(value, list) else [value] * (value is not None)
+            if (value := settings[role]) is not None:
+                named += value if isinstance(value, list) else [value]
         named = list(dict.fromkeys(named))
         width = sizes.n_channels + len(named)
         if all(isinstance(label, Integral) and label < width for label in named):

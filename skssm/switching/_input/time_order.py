@@ -10,7 +10,7 @@ from skssm._utils.dates import Reading, are_years, read_labels, spell_as_dates
 
 # Text that is no date is slow to rule out, so this many labels are tried first.
 _TRIAL_LABELS = 20
-# No table has so many rows, but clocks count this high.
+# Larger whole numbers in an index are time stamps, as no table has so many rows.
 _BEYOND_ROW_NUMBERS = 1e8
 # Under a year, no values can tell quarters 1 to 4 from firms 1 to 4. Such an index is
 # refused as stacked series, unless its levels are named as pandas names a date's parts.

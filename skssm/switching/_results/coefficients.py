@@ -243,7 +243,7 @@ def describe_missing(errors: Errors) -> list[str]:
         causes.setdefault(cause, []).append(f"{name}[{within}]")
     return [
         f"No standard error exists for {', '.join(names[:12])}"
-        f"{', ...' * (len(names) > 12)}: {cause}."
+        f"{', ...' if len(names) > 12 else ''}: {cause}."
         for cause, names in causes.items()
     ]
 

@@ -146,7 +146,8 @@ class Stream:
             if restarts or not self.n_rows:
                 carry, lags = passes.carry(k, k + 1), None
             rows = series.rows.part(k, k + 1)
-            n_new, skipped = len(rows), parameters.sizes.n_conditioned * (carry is None)
+            n_new = len(rows)
+            skipped = parameters.sizes.n_conditioned if carry is None else 0
             rows = rows if lags is None else joined(lags, rows)
             check_fits_in_memory(rows, parameters.sizes, True, 1)
             inference = infer(rows, parameters, None, len(rows), carry)
@@ -216,7 +217,7 @@ class Stream:
 
 
 def _no_rows(sizes: Sizes) -> Posterior:
-    processes = (sizes.n_regimes,) * sizes.kind.has_process_per_regime
+    processes = [sizes.n_regimes] if sizes.kind.has_process_per_regime else []
     shape = 0, *processes, sizes.state_dim
     states, spreads = np.empty(shape), np.empty((*shape, sizes.state_dim))
     return Posterior(np.empty((0, sizes.n_regimes)), states, spreads, 0.0, np.empty(0))
