@@ -47,28 +47,6 @@ cdef inline void reverse_predict(
     add(out.mean, splat(1), transposed(columns_of(half, size, 1)))
 
 
-cdef inline Gaussian update_of(
-    LatentPass p, Shape s, Gaussian prior, Py_ssize_t t, Py_ssize_t j
-) noexcept nogil:
-    """What the row does to a pair's prior: a gain and a shift, laid out as a Gaussian.
-
-    With B the visible state's covariance with all, the mean gains shift B, and the
-    covariance loses B' gain B.
-    """
-    cdef Py_ssize_t dim = s.dim, start = visible_start(s, j)
-    cdef Matrix row = load_row(p, s, t, j), root = rows_of(row, 0, dim)
-    cdef Matrix tall = matrix(scratch(p, s, 2), 2 * dim + 1, dim)
-    cdef Matrix solved = rows_of(tall, dim, dim + 1)
-    cdef Gaussian own = gaussian(scratch(p, s, 4), dim)
-    copy(own, marginal(prior, start, dim))
-    innovate(tall, rows_of(own.covariance, 0, dim + 1), 0, row)
-    assign(rows_of(solved, 0, dim), root)
-    cholesky(tall)
-    solve_upper(rows_of(tall, 0, dim), transposed(solved))
-    set_product(matrix(scratch(p, s, 5), dim + 1, dim), solved, transposed(root))
-    return gaussian(scratch(p, s, 5), dim)
-
-
 cdef inline real reverse_unseen(
     LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
     Py_ssize_t block, real weight,
@@ -86,36 +64,37 @@ cdef inline real reverse_unseen(
 
 
 cdef inline void reverse_observe(
-    LatentPass p, Shape s, Gaussian out, Gaussian prior, Py_ssize_t t, Py_ssize_t j,
-    real weight, real* by_weights,
+    LatentPass p, Shape s, Gaussian out, Py_ssize_t t, Py_ssize_t j, Py_ssize_t group,
+    real* by_weights,
 ) noexcept nogil:
     """Add the gradient by a group's priors to `out`, and finish that by its weights.
 
-    On entry, ``by_weights[j]`` has the part that comes from other blocks.
+    On entry, ``by_weights[j]`` has the part that comes from other blocks. All works
+    with the factors that `observe` leaves. A product with the inverse of the score's
+    covariance would lose every digit where the noise is nearly singular.
     """
     cdef Py_ssize_t a, dim = s.dim, size = size_of(s), start = visible_start(s, j)
     cdef Gaussian gradient = nth(p.spread_out, j * p.n_blocks + block_of(p, j), size)
-    cdef Gaussian update = update_of(p, s, prior, t, j)
-    cdef Matrix gain = update.covariance, shift = update.mean
-    cdef Matrix visible = rows_of(prior.covariance, start, dim)
+    cdef Matrix prior = prior_of(p, s, j, group).covariance, row = load_row(p, s, t, j)
+    cdef Matrix part = part_of(p, s, j, group), gain = columns_of(part, 0, dim)
+    cdef Matrix error = rows_of(gain, size, 1)
+    cdef Matrix whitener = transposed(rows_of(row, 0, dim))
+    cdef real weight = p.weights[j]
+    observe(p, s, j, group, row)
+    solve_lower(rows_of(gain, -dim, dim), whitener)
 
     # The collapse: the pair's mean counts in the mixture's mean, and in its spread.
-    cdef Matrix mean = matrix(scratch(p, s, 1), 1, size)
-    cdef Matrix directions = matrix(scratch(p, s, 2), dim + 1, size)
-    cdef Matrix turned = matrix(scratch(p, s, 3), dim + 1, size)
-    cdef Matrix seen = matrix(scratch(p, s, 4), dim + 1, dim)
-    cdef Matrix gap = rows_of(directions, dim, 1), by_mean = rows_of(turned, dim, 1)
-    assign(mean, prior.mean)
-    add_product(mean, splat(1), shift, visible)
+    cdef Matrix gap = matrix(scratch(p, s, 2), 1, size)
+    cdef Matrix by_mean = after(gap, 1, size), turned = after(by_mean, dim, size)
+    cdef Matrix seen = after(turned, dim, dim)
     spread(gap.data, taped(p, t, j, block_of(p, j)) + size * size * LANES, LANES, size)
-    set_difference(gap, mean, gap)
-    assign(rows_of(directions, 0, dim), visible)
-    set_product(turned, directions, gradient.covariance)
+    set_difference(gap, transposed(columns_of(part, dim, 1)), gap)
+    set_product(by_mean, gap, gradient.covariance)
+    set_product(turned, transposed(gain), gradient.covariance)
     cdef real by_weight = inner(by_mean, gap) + inner(gradient.mean, gap)
     add(by_mean, splat(1), by_mean)
     add(by_mean, splat(1), gradient.mean)
-    set_product(seen, turned, transposed(visible))
-    by_weight += inner(gradient.covariance, prior.covariance) - inner(gain, seen)
+    by_weight += inner(gradient.covariance, prior) - inner(turned, transposed(gain))
     # The weights sum to 1, so only the differences of their derivatives count.
     by_weight += by_weights[j] - splat(p.mean_by_weights[j])
     by_weights[j] = where_above(splat(1), weight, by_weight)
@@ -123,46 +102,47 @@ cdef inline void reverse_observe(
         splat(p.chain.proba[t, j]) + splat(p.chain.power) * by_weights[j]
     )
 
-    # The update. What it adds to the gradient by the covariance is a border B + B'.
-    cdef Matrix absorbed = matrix(scratch(p, s, 6), dim + 1, dim)
-    cdef Matrix border = rows_of(directions, 0, dim)
-    cdef Matrix corner = columns_of(border, start, dim)
-    set_product(absorbed, seen, gain)
-    add(columns_of(by_mean, start, dim), splat(-1), rows_of(absorbed, dim, 1))
-    add(out.mean, weight, by_mean)
-    add(columns_of(out.mean, start, dim), by_density, shift)
-    product(border, splat(0.5) * weight, transposed(shift), by_mean, 0)
-    add_product(border, -weight, gain, rows_of(turned, 0, dim))
-    add_product(corner, splat(0.5) * weight, gain, rows_of(absorbed, 0, dim))
-    add_product(corner, splat(0.25) * by_density, transposed(shift), shift)
-    add(corner, splat(-0.25) * by_density, gain)
-    add(out.covariance, weight, gradient.covariance)
-    add(rows_of(out.covariance, start, dim), splat(1), border)
-    add(columns_of(out.covariance, start, dim), splat(1), transposed(border))
-
     # The channels, by Fisher's identity. The gradient by a posterior's mass, mean and
     # covariance amounts to weighing it by a quadratic function of the state, and these
-    # are its moments of orders 1 and 2.
-    cdef Gaussian moments = gaussian(scratch(p, s, 2), dim)
-    cdef Matrix own = columns_of(visible, start, dim), pull = rows_of(seen, dim, 1)
-    cdef Matrix inside = matrix(scratch(p, s, 3), dim, dim)
-    mean = columns_of(mean, start, dim)
-    add_product(seen, splat(-1), absorbed, own)
-    clear(rows_of(moments.covariance, 0, dim + 1))
-    add(moments.mean, by_density, mean)
+    # are its moments of orders 1 and 2, about the collapsed mean.
+    cdef Matrix posterior = after(seen, dim, size), half = after(posterior, dim, size)
+    cdef Matrix pull = after(half, 1, dim)
+    cdef Gaussian moments = gaussian(p.scratch, dim)
+    gap = columns_of(gap, start, dim)
+    assign(posterior, rows_of(prior, start, dim))
+    add_product(posterior, splat(-1), rows_of(gain, start, dim), transposed(gain))
+    set_product(pull, by_mean, transposed(posterior))
+    product(half, splat(2) * weight, posterior, gradient.covariance, 0)
+    product(moments.covariance, splat(1), half, transposed(posterior), LOWER)
+    add(moments.covariance, by_density, columns_of(posterior, start, dim))
+    clear(moments.mean)
+    add(moments.mean, by_density, gap)
     add(moments.mean, weight, pull)
-    add(moments.covariance, splat(2) * weight, seen)
-    add(moments.covariance, by_density, own)
-    set_product(inside, gain, moments.covariance)
-    product(moments.covariance, splat(-1), own, inside, LOWER | ADDED)
-    product(moments.covariance, splat(1), transposed(moments.mean), mean, LOWER | ADDED)
-    product(moments.covariance, weight, transposed(mean), pull, LOWER | ADDED)
+    product(moments.covariance, splat(1), transposed(moments.mean), gap, LOWER | ADDED)
+    product(moments.covariance, weight, transposed(gap), pull, LOWER | ADDED)
     mirror(moments.covariance)
     cdef double* second = &p.second_moments[p.pattern_of_row[t], j, 0, 0]
     for a in range(dim):
         p.first_moments[t, j, a] += lane_sum(moments.mean.data[a])
     for a in range(dim * dim):
         second[a] += lane_sum(moments.covariance.data[a])
+
+    # The update. What it adds to the gradient by the covariance is a border B + B'.
+    product(seen, splat(-0.5) * weight, turned, gain, 0)
+    product(seen, splat(-0.25) * by_density, transposed(error), error, ADDED)
+    for a in range(dim):
+        at(seen, a, a)[0] += splat(0.25) * by_density
+    set_product(pull, by_mean, gain)
+    add_product(columns_of(by_mean, start, dim), splat(-1), pull, whitener)
+    add(out.mean, weight, by_mean)
+    add_product(columns_of(out.mean, start, dim), by_density, error, whitener)
+    product(half, splat(0.5) * weight, transposed(error), by_mean, 0)
+    add(half, -weight, turned)
+    add_product(columns_of(half, start, dim), splat(-1), seen, whitener)
+    set_product(turned, transposed(whitener), half)
+    add(out.covariance, weight, gradient.covariance)
+    add(rows_of(out.covariance, start, dim), splat(1), turned)
+    add(columns_of(out.covariance, start, dim), splat(1), transposed(turned))
 
 
 cdef inline void spread_gradient(LatentPass p, Shape s, Py_ssize_t t) noexcept nogil:
@@ -212,8 +192,7 @@ cdef inline void reverse_group(
     for j in range(count):
         if lane_sum(weights[j]) != 0:
             by_prior = nth(p.by_priors, j if s.n_processes == 1 else 0, size)
-            prior = prior_of(p, s, j, group)
-            reverse_observe(p, s, by_prior, prior, t, j, weights[j], by_weights)
+            reverse_observe(p, s, by_prior, t, j, group, by_weights)
         for i in range(min(<Py_ssize_t> LANES, count - group * LANES)):
             p.pairs[j * count + group * LANES + i] = lane(by_weights + j, i)[0]
     for k in range(p.n_priors):
@@ -237,6 +216,26 @@ cdef inline bint is_reached(LatentPass p, Py_ssize_t k, real masses) noexcept no
     return lane_sum(p.weights[k] if is_single else masses) != 0
 
 
+cdef inline void uncentre(
+    LatentPass p, Shape s, Py_ssize_t t, Py_ssize_t j
+) noexcept nogil:
+    """Move the visible state's moments from about the collapsed mean to about zero.
+
+    Their mass is then exactly the chain's. A nearly singular noise magnifies any other.
+    """
+    cdef Py_ssize_t a, b, size = size_of(s), start = size * size + visible_start(s, j)
+    cdef const double* mean = taped(p, t, j, block_of(p, j)) + start * LANES
+    cdef double* first = &p.first_moments[t, j, 0]
+    cdef double* second = &p.second_moments[p.pattern_of_row[t], j, 0, 0]
+    for a in range(s.dim):
+        for b in range(s.dim):
+            second[a * s.dim + b] += first[a] * mean[b * LANES] + mean[a * LANES] * (
+                first[b] + p.chain.proba[t, j] * mean[b * LANES]
+            )
+    for a in range(s.dim):
+        first[a] += p.chain.proba[t, j] * mean[a * LANES]
+
+
 cdef inline void reverse_row(
     LatentPass p, Shape s, Py_ssize_t t, bint first
 ) noexcept nogil:
@@ -250,3 +249,4 @@ cdef inline void reverse_row(
         reverse_group(p, s, t, first, group)
     for i in range(p.n_regimes):
         p.masses[i] = lane(p.parts, i)[0]
+        uncentre(p, s, t, i)
