@@ -209,7 +209,7 @@ class FreeParameters:
     def at_bound(self, parameters: Parameters) -> bool:
         """Whether a covariance that has no root for coordinates lies on its floor."""
         return any(
-            not rule.has_root and rule.is_near_floor(getattr(parameters, name), 1)
+            not rule.has_root and rule.is_near_floor(getattr(parameters, name))
             for name, rule in self.constraints.rules.items()
         )
 

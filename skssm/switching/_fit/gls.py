@@ -44,9 +44,9 @@ class CovarianceRule:
         floors = 0.999 * self.floors * diagonals(self.free)
         return is_positive_definite(covariances, floors - is_zero)
 
-    def is_near_floor(self, covariances: NDArray, margin: float) -> bool:
-        """Whether a variance is within `margin` times its floor of that floor."""
-        return not self.allows(covariances - margin * self.free * np.diag(self.floors))
+    def is_near_floor(self, covariances: NDArray) -> bool:
+        """Whether a variance is below twice its floor."""
+        return not self.allows(covariances - self.free * np.diag(self.floors))
 
     def complete(self, guess: NDArray) -> NDArray | None:
         """Matrices near `guess` that obey the rule, or None if none are found."""

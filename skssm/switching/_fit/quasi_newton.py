@@ -11,9 +11,12 @@ from scipy.linalg.blas import dtrsv
 from scipy.optimize import nnls
 
 # Past steps that are kept. More cost little beside a pass, unless the vector is long.
-_MIN_MEMORY, _MAX_MEMORY, _MEMORY_ENTRIES = 10, 100, 500_000
+_MIN_MEMORY, _MAX_MEMORY, _MEMORY_ENTRIES = 10, 400, 500_000
 # The preconditioner is trusted to within this factor. One odd step must not rescale it.
 _MAX_RESCALING = 20.0
+# The usual scale follows the stiffest part of the last step, which is too timid on a
+# ridge: a step that is too long is corrected at once, and a short one only by degrees.
+_BOLDNESS = 1.5
 
 
 class InverseHessian:
@@ -25,13 +28,17 @@ class InverseHessian:
     def __init__(self, precondition: Callable[[NDArray], NDArray], size: int) -> None:
         self.precondition, self.scale = precondition, 1.0
         self.s = self.y = np.empty((0, size))
+        self._products = np.empty((0, 0))  # the upper triangle of s y'
 
     def update(self, s: NDArray, y: NDArray) -> None:
         if (curvature := s @ y) > 0:
             n_kept = min(max(_MEMORY_ENTRIES // len(s), _MIN_MEMORY), _MAX_MEMORY)
             self.s = np.concatenate([self.s[-n_kept:], s[None]])
             self.y = np.concatenate([self.y[-n_kept:], y[None]])
-            scale = curvature / (y @ self.precondition(y))
+            products = np.zeros((len(self.s), len(self.s)), order="F")
+            products[:-1, :-1] = self._products[-n_kept:, -n_kept:]
+            products[:, -1], self._products = self.s @ y, products
+            scale = _BOLDNESS * np.sqrt(curvature / (y @ self.precondition(y)))
         else:  # the likelihood is convex here: try longer steps
             scale = 2 * self.scale
         self.scale = min(max(scale, 1 / _MAX_RESCALING), _MAX_RESCALING)
@@ -40,7 +47,7 @@ class InverseHessian:
         """The two-loop recursion, as two triangular solves (Byrd et al., 1994)."""
         if not len(self.s):
             return self.scale * self.precondition(gradient)
-        products = self.s @ self.y.T
+        products = self._products
         weights = dtrsv(products, self.s @ gradient)
         step = self.scale * self.precondition(gradient - weights @ self.y)
         excess = products.diagonal() * weights - self.y @ step

@@ -28,7 +28,6 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
-_NEAR_FLOOR = 10.0  # times the floor
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
 _MAX_TRIALS, _MAX_HALVINGS = 10, 7
 
@@ -52,7 +51,6 @@ class Run:
     history: tuple[float, ...] = ()
     values: tuple[float, ...] = ()
     inverse_hessian: InverseHessian | None = None
-    held: tuple[int, ...] = ()  # places in the vector that no longer move
     is_in_em: bool = False
     finished: bool = False
     converged: bool = False
@@ -174,36 +172,29 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
     if (is_slow and is_bounded) or promised <= problem.tol * max(is_slow, _FLAT_SHARE):
         return run.finish(converged=True)
     if new := _line_search(problem, run, _shortened(problem, parameters, step)):
-        new.inverse_hessian, new.held, new.gradient[[*run.held]] = known, run.held, 0
+        new.inverse_hessian = known
         known.update(new.vector - run.vector, run.gradient - new.gradient)
         return new.after(run)
     if is_fresh:
-        if run.held or not (noise := _noise_near_floor(problem, parameters)):
-            is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
-            return run.finish(is_flat or is_bounded or free.at_bound(parameters))
-        run.held, run.gradient[[*noise]] = noise, 0
+        is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
+        return run.finish(is_flat or is_bounded or free.at_bound(parameters))
     run.inverse_hessian = None
     return _quasi_newton_step(problem, run)
 
 
-def _noise_near_floor(problem: Problem, parameters: Parameters) -> tuple[int, ...]:
-    """The noise's places in the vector, if rounding may be swamping its gradient."""
-    rule = problem.constraints.rules.get("noise_covariance")
-    if not (rule and rule.is_near_floor(parameters.noise_covariance, _NEAR_FLOOR)):
-        return ()
-    places = problem.vector.positions["noise_covariance"]
-    return tuple(places[places < problem.vector.size])
-
-
 def _line_search(problem: Problem, run: Run, step: NDArray) -> Run | None:
-    """Shorten the step until it gains enough."""
-    for _ in range(_MAX_TRIALS):
+    """Shorten the step until it gains enough, and ever more sharply.
+
+    A step that is far too long costs only a regime's rows, which then go to another.
+    So the loss does not tell by how much it is too long.
+    """
+    for most in 0.5 ** np.arange(1, _MAX_TRIALS + 1):
         new = _evaluate(problem, run.vector + step, run.parameters)
         promised, gain = run.gradient @ step, new.value - run.value if new else -np.inf
         if gain > _SUFFICIENT_SHARE * promised:
             return new
         # The top of the parabola through both ends.
-        step = step * min(max(promised / (2 * (promised - gain)), 0.1), 0.5)
+        step = step * max(min(promised / (2 * (promised - gain)), most), 0.1)
     return None
 
 

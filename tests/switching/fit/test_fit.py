@@ -1,6 +1,7 @@
 """EM finds the maximum of the likelihood, under every kind of constraint."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from switching.oracle import (
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
 from skssm.switching._fit.m_step import m_step
+from skssm.switching._fit.run import _line_search
 from skssm.switching._input.parameters import check_parameters
 from skssm.switching._input.settings import read_constraints
 from skssm.switching._model.inference import Smoother, differentiate, expect, infer
@@ -328,20 +330,25 @@ def test_an_em_step_that_loses_is_not_taken(monkeypatch):
     assert largest_derivative(model, X) < 0.5
 
 
-def test_a_noise_whose_gradient_is_lost_does_not_stall_the_rest(monkeypatch):
+def test_a_gradient_that_leads_nowhere_warns(monkeypatch):
     def swamped(*call):
         partials = differentiate(*call)
         noise = -1e4 * partials.get("noise_covariance", 0)
         return partials | {"noise_covariance": noise}
 
     X, _ = make_switching(300, 3, model="dynamics", random_state=0)
-    model = SwitchingStateSpace(model="dynamics", n_init=1, random_state=0)
-    best = model.set_params(reg_covar=0.05).fit(X).log_likelihood_
     monkeypatch.setattr("skssm.switching._model.inference.differentiate", swamped)
-    assert model.fit(X).converged_
-    assert model.log_likelihood_ == pytest.approx(best, abs=5)
-    with pytest.warns(ConvergenceWarning, match="Rounding errors"):  # off its floor
-        model.set_params(reg_covar=1e-6).fit(X)
+    with pytest.warns(ConvergenceWarning, match="Rounding errors"):
+        SwitchingStateSpace(model="dynamics", n_init=1, random_state=0).fit(X)
+
+
+def test_a_step_far_too_long_is_shortened_though_its_loss_is_bounded(monkeypatch):
+    def evaluate(problem, vector, origin):  # the peak is at 1e-7
+        return SimpleNamespace(value=-min(1e14 * (vector[0] - 1e-7) ** 2, 100))
+
+    monkeypatch.setattr("skssm.switching._fit.run._evaluate", evaluate)
+    run = SimpleNamespace(vector=0, value=-1, gradient=np.array([2e7]), parameters=None)
+    assert _line_search(None, run, np.ones(1)).value > -1
 
 
 def test_an_unconverged_fit_warns():

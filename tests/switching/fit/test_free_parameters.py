@@ -165,3 +165,36 @@ def test_direction_in_which_a_root_grows(seed):
         expected / np.linalg.norm(expected),
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_the_gradient_survives_a_nearly_singular_noise(name):
+    arrays = random_parameters(name, dim=3)
+    # One direction of the state is all but known, and the others are very uncertain.
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    arrays["state_covariances"] = [axes * [k, 1e3, 1e-6] @ axes.T for k in (1, 30)]
+    arrays["ar_coefs"] = np.tile(0.9 * np.eye(3), (2, 1, 1, 1))
+    arrays["noise_covariance"] = 1e-6 * np.eye(3)
+    X = SwitchingStateSpace.from_parameters(name, **arrays).sample(100, 0)[0]
+    rows, parameters = (
+        Rows(X, np.array([0, 100])),
+        check_parameters(KINDS[name], arrays),
+    )
+
+    def log_likelihood(factor):
+        moved = replace(parameters, noise_covariance=factor * 1e-6 * np.eye(3))
+        return np.sum(infer(rows, moved, None).chain.log_likelihoods)
+
+    found = 1e-6 * differentiate(rows, parameters)["noise_covariance"].trace()
+    expected = (log_likelihood(1.001) - log_likelihood(0.999)) / 0.002
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_a_ridge_of_many_directions_is_climbed_in_few_steps():
+    curvatures = np.geomspace(1e-5, 1, 150)
+    known, x, n_steps = InverseHessian(lambda g: g, 150), curvatures**-0.5, 0
+    while curvatures @ x**2 > 1e-3:
+        step = known(-curvatures * x)
+        known.update(step, curvatures * step)
+        x, n_steps = x + step, n_steps + 1
+    assert n_steps < 430
