@@ -431,11 +431,14 @@ def test_steep_trends_are_not_lost_in_rounding():
 
 
 def test_a_model_with_many_parameters_stops_before_it_only_overfits():
-    """With tol=1e-5 it is still climbing after 500 steps, and scores -11.80."""
     X = make_switching(600, 30, random_state=0)[0]
     model = SwitchingStateSpace(3, state_dim=3, n_init=1, random_state=0).fit(X[:300])
     assert model.converged_
-    assert model.score(X[300:]) > -11.9
+    score, total = model.score(X[300:]), model.log_likelihood_
+    with pytest.warns(ConvergenceWarning):
+        model.set_params(tol=1e-5, max_iter=100, warm_start=True).fit(X[:300])
+    assert model.log_likelihood_ > total + 1
+    assert model.score(X[300:]) < score + 0.05
 
 
 def test_regimes_that_differ_only_in_many_lags_are_found_at_once():
