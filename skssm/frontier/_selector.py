@@ -34,12 +34,7 @@ from skssm.frontier._fit.boundaries import warn_about_average
 from skssm.frontier._fit.estimate import likelihood_maxima, model_cost
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.posterior import draw_over_models
-from skssm.frontier._input.design import (
-    required_columns,
-    restrict_design,
-    role_parameters,
-    term_owners,
-)
+from skssm.frontier._input.design import required_columns, restrict_design, term_owners
 from skssm.frontier._input.settings import read_settings
 from skssm.frontier._model.sample import ROLES, Sample
 from skssm.frontier._regressor import StochasticFrontierRegressor
@@ -390,12 +385,11 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
     ) -> StochasticFrontierRegressor:
         """Fit the best model to what `transform` makes of X."""
         kept = np.flatnonzero(self._get_support_mask()).tolist()
-        design = restrict_design(self.design_, kept, self._best_terms())
         named = hasattr(self, "feature_names_in_")
-        labels = design["names"] if named else range(len(kept))
+        design, roles = restrict_design(self.design_, kept, self._best_terms(), named)
         best = StochasticFrontierRegressor()
         best.set_params(**{name: getattr(self, name) for name in best.get_params()})
-        best.set_params(**role_parameters(design, labels))
+        best.set_params(**roles)
         best.n_features_in_ = len(kept)
         if named:
             best.feature_names_in_ = self.feature_names_in_[kept]

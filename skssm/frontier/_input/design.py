@@ -1,6 +1,6 @@
 """From the user's table to numbers: which column does what, and how text is coded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
 from numbers import Integral
 from typing import Any, TypedDict, cast
@@ -190,24 +190,24 @@ def _other_columns(n_columns: int, design: Mapping[str, Any]) -> list[int]:
     return sorted(set(range(n_columns)).difference(required_columns(design)))
 
 
-def restrict_design(design: Design, kept: list[int], frontier: list[int]) -> Design:
-    """Return the design of a table of the `kept` columns, with these as its terms."""
+def restrict_design(
+    design: Design, kept: list[int], frontier: list[int], by_name: bool
+) -> tuple[Design, dict[str, Any]]:
+    """Return the design of a table of the `kept` columns, with these as its terms.
+
+    The parameters that give its columns their roles come second.
+    """
     old: dict[str, Any] = {**design, "frontier": frontier}
     moved: dict[int | None, int] = {j: new for new, j in enumerate(kept)}
-    lists = {role: [moved[j] for j in old[role]] for role in ("frontier", *ROLES)}
-    single = {role: moved.get(old[role]) for role in ("baseless", *_SINGLE_ROLES)}
-    by_column = {key: [old[key][j] for j in kept] for key in ("names", "levels")}
-    return cast(Design, old | lists | single | by_column)
-
-
-def role_parameters(design: Mapping[str, Any], labels: Sequence) -> dict[str, Any]:
-    """Return the parameters that give columns with these labels the design's roles."""
-    parameters = {role: [labels[j] for j in design[role]] or None for role in ROLES}
-    for role, name in _SINGLE_ROLES.items():
-        parameters[name] = None if design[role] is None else labels[design[role]]
-    usual = design["frontier"] == _other_columns(len(labels), design)
-    parameters["terms"] = None if usual else [labels[j] for j in design["frontier"]]
-    return parameters
+    new = old | {role: [moved[j] for j in old[role]] for role in ("frontier", *ROLES)}
+    new |= {role: moved.get(old[role]) for role in ("baseless", *_SINGLE_ROLES)}
+    new |= {key: [old[key][j] for j in kept] for key in ("names", "levels")}
+    label = dict(enumerate(new["names"] if by_name else range(len(kept)))).get
+    parameters: Any = {role: list(map(label, new[role])) or None for role in ROLES}
+    parameters |= {name: label(new[role]) for role, name in _SINGLE_ROLES.items()}
+    usual = new["frontier"] == _other_columns(len(kept), new)
+    parameters["terms"] = None if usual else list(map(label, new["frontier"]))
+    return cast(Design, new), parameters
 
 
 def term_names(design: Mapping[str, Any], role: str) -> list[str]:

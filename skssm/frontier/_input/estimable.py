@@ -8,11 +8,7 @@ from numpy.typing import NDArray
 from skssm._utils.codes import refuse_codes
 from skssm.frontier._input.design import Design, term_names
 from skssm.frontier._input.settings import Specification, needs_repeated_rows
-from skssm.frontier._model.least_squares import (
-    WELL_DETERMINED,
-    gram_schmidt,
-    is_redundant,
-)
+from skssm.frontier._model.least_squares import gram_schmidt, is_redundant
 from skssm.frontier._model.sample import Encoded, Sample, weighted
 
 # A term is redundant if earlier ones leave less than this share of its standard
@@ -71,7 +67,7 @@ def omit_redundant(
     for role, values in sample.determinants.items():
         gram = weighted(values, sample.weights) @ values.T / sample.n_rows
         if is_redundant(gram).any():
-            is_new, _ = gram_schmidt(values, sample, WELL_DETERMINED)
+            is_new, _ = gram_schmidt(values, sample)
             omitted[role] = np.flatnonzero(~is_new).tolist()
             determinants[role] = values[is_new]
             mappings = mappings | {role: mappings[role][:, np.append(True, is_new)]}

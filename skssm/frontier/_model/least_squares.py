@@ -12,7 +12,7 @@ from skssm.frontier._model.sample import Sample, weighted
 NOISE_FLOOR = 1e-8
 # A term is redundant if the others leave less than this share of its variance.
 COLLINEAR = 1e-11
-WELL_DETERMINED = 1e-4  # a share of its standard deviation that is safely above that
+_WELL_DETERMINED = 1e-4  # a share of its standard deviation that is safely above that
 # The normal equations move the fit by about eps times the greatest variance inflation.
 # Where that inflation exceeds this multiple of the residuals, a refinement undoes it.
 _MAX_INFLATION = 1e4
@@ -52,7 +52,7 @@ def is_redundant(gram: NDArray) -> NDArray:
 
 
 def gram_schmidt(
-    values: NDArray, sample: Sample, tol: float
+    values: NDArray, sample: Sample, tol: float = _WELL_DETERMINED
 ) -> tuple[NDArray, NDArray]:
     """Mark the variables that add to earlier ones. Return the R of their QR too."""
     weights = weighted(np.full(sample.n_rows, 1 / sample.n_rows), sample.weights)

@@ -14,12 +14,7 @@ from skssm.frontier._fit.maxima import has_few_rows
 from skssm.frontier._fit.objective import Settings
 from skssm.frontier._fit.sandwich import bias_reduced_sandwich, design_effect
 from skssm.frontier._model.layout import Layout
-from skssm.frontier._model.least_squares import (
-    WELL_DETERMINED,
-    gram_schmidt,
-    is_redundant,
-    submatrices,
-)
+from skssm.frontier._model.least_squares import gram_schmidt, is_redundant, submatrices
 from skssm.frontier._model.sample import Sample
 from skssm.frontier._selection.space import Space
 
@@ -104,8 +99,7 @@ class Search:
             forced, terms = space.terms([0, 2 ** len(space.free) - 1])
             terms = np.r_[np.flatnonzero(forced), np.flatnonzero(terms & ~forced)]
             if is_redundant(sample.gram[np.ix_(terms, terms)]).any():
-                is_new, _ = gram_schmidt(sample.terms[terms], sample, WELL_DETERMINED)
-                terms = terms[is_new]
+                terms = terms[gram_schmidt(sample.terms[terms], sample)[0]]
             # Half of the rows are left to show the noise.
             terms = np.sort(terms[: (sample.n_observations + forced.sum()) // 2])
             self.inflation, effect = self.inflated(terms, terms[~forced[terms]])
