@@ -1,16 +1,21 @@
-"""Fitted state: written whole or not at all, and stored with a format version."""
+"""Fitted state: shown to callbacks, written whole or not at all, and stored.
 
-from collections.abc import Callable
+This is the only module that uses scikit-learn's experimental callbacks.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import CallbackSupportMixin, with_callbacks
+from skssm._utils.callbacks import Step, text_progress
 
 FORMAT_VERSION = 3
 ABSENT = object()  # what a migration returns for an attribute that this model lacks
@@ -73,6 +78,40 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     """
 
     _added_in: ClassVar[dict[int, dict[str, Any]]] = {}
+
+    @contextmanager
+    def _progress(
+        self, total: int | None, unit: str, X: Any = None, y: Any = None
+    ) -> Iterator[Step]:
+        """Yield a step that reports a fit to its callbacks, and to its `verbose` bar.
+
+        Use it once in a method decorated with `fit_method`, and store the fitted
+        attributes inside the block: callbacks may use the estimator when it ends.
+        `total` bounds the number of steps, each of which is one `unit` of work.
+
+        A step may be given ``store(estimator)``, which sets the fitted attributes of
+        the best model so far. It runs, on a copy, only if a callback asks for them.
+        """
+        # ScoringMonitor scores nothing without a y.
+        given = {"estimator": self, "X": X, "y": () if y is None else y}
+        root = self._init_callback_context(max_subtasks=total)
+        root.call_on_fit_task_begin(**given)
+
+        def attributes(store: Callable[[Any], object]) -> dict[str, Any]:
+            store(twin := copy(self))
+            return {name: x for name, x in vars(twin).items() if name.endswith("_")}
+
+        def step(store: Callable[[Any], object] | None = None) -> bool:
+            advance_bar()
+            task = root.subcontext(task_name=unit)
+            task.call_on_fit_task_begin(**given)
+            best = store and partial(attributes, store)
+            return task.call_on_fit_task_end(**given, reconstruction_attributes=best)
+
+        verbose = getattr(self, "verbose", 0)
+        with text_progress(type(self).__name__, total, verbose) as advance_bar:
+            yield step
+        root.call_on_fit_task_end(**given, reconstruction_attributes={})
 
     def __getstate__(self) -> dict[str, Any]:
         return _storable(super().__getstate__()) | {"_format_version": FORMAT_VERSION}

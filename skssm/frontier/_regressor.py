@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import fit_method
 from skssm._utils.tables import information_criteria, wald_table
 from skssm._utils.warn import warn
@@ -233,7 +232,7 @@ class StochasticFrontierRegressor(BaseFrontier):
     def _fit(self, X: Any, y: Any, limits: LinearConstraints | None = None) -> Self:
         """Maximize the likelihood within any limits on the first terms' slopes."""
         settings = read_settings(self)
-        with fit_progress(self, 1, "model", X, y) as step:
+        with self._progress(1, "model", X, y) as step:
             self._fit_table(*self._read_training(X, y), settings, limits)
             step(lambda fitted: None)  # the attributes are stored already
         is_cut_short = not self.converged_ and self.n_iter_ >= self.max_iter

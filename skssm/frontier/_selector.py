@@ -15,7 +15,6 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.frames import column_positions, like, numeric_values
 from skssm._utils.memory import check_memory
 from skssm._utils.parallel import Workers
@@ -268,7 +267,7 @@ class StochasticFrontierSelector(SelectorMixin, BaseFrontier):
 
         # A quarter or more of a batch's time holds the GIL.
         workers = Workers(self.n_jobs, sample, prefer="processes")
-        with fit_progress(self, None, "batch", X, y) as step, workers:
+        with self._progress(None, "batch", X, y) as step, workers:
             report = partial(step, lambda twin: twin._store_models(search))
             search: Search = Search(
                 sample, space, settings, criterion, logit(prior), limit, workers, report

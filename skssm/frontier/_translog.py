@@ -10,7 +10,6 @@ from scipy.special import stdtrit
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.codes import refuse_codes
 from skssm._utils.frames import (
     as_frame,
@@ -152,7 +151,7 @@ class Translog(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """
         center = check_flag(self.center, "center")
         frame = checked_frame(self, X, reset=True)
-        with fit_progress(self, 0, "none", X, y):
+        with self._progress(0, "none", X, y):
             self._assign_roles(frame, is_untyped(X))
             inputs = frame.iloc[:, self.logged_]
             refuse_codes(numeric_values(inputs), inputs.columns.tolist())

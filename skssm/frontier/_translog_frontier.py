@@ -12,7 +12,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils import frames
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.codes import refuse_codes
 from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import check_choice, check_flag
@@ -134,7 +133,7 @@ class TranslogFrontier(RegressorMixin, Estimator):
         """
         self.function_ = check_choice(self.function, "function", _FUNCTIONS)
         model, frame = self._new_estimator(), frames.checked_frame(self, X, reset=True)
-        with fit_progress(self, 0, "none", X, y):
+        with self._progress(0, "none", X, y):
             columns = self._name_roles(frame, model)
             if model.weight_column is not None:  # rows without weight shape nothing
                 role: Any = {"weight": input_names(self).index(model.weight_column)}

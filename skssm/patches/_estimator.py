@@ -12,7 +12,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.memory import check_memory, chunks
 from skssm._utils.parallel import Workers
 from skssm._utils.persistence import Estimator, fit_method
@@ -215,7 +214,7 @@ class GSMPatchCovariance(
         steps = (self.max_iter, "iteration")
         if len(starts) > 1:
             steps = (len(starts), "start")
-        with EM(patches, self.n_jobs) as em, fit_progress(self, *steps, X) as step:
+        with EM(patches, self.n_jobs) as em, self._progress(*steps, X) as step:
             if resume:
                 starts = [em.warm_start(self._model(), scaling, starts[0])]
             run = em.best(

@@ -14,7 +14,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skssm._utils.buffers import reusing_buffers
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.persistence import Estimator, fit_method
 from skssm._utils.validation import Seed, check_sample_weight, spawn_generators
 from skssm.patches._denoiser.denoise import Treatment, denoise_stack, learn_shared
@@ -154,7 +153,7 @@ class ImageDenoiser(OneToOneFeatureMixin, TransformerMixin, Estimator):
         }
         self._layout_, self._noise_sample_ = (self.image_shape, axis), self.noise_sample
         self.image_shape_ = as_given(images[0], axis).shape
-        with fit_progress(self, 2, "stage", X) as step:
+        with self._progress(2, "stage", X) as step:
             stated = (self.sigma, self.noise, self.noise_sample)
             noise = resolve_noise(images, *stated, axis)
             model = noise_model(noise, images, axis)

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from skssm._utils.callbacks import fit_progress
 from skssm._utils.linalg import column_means
 from skssm._utils.persistence import Estimator
 from skssm._utils.validation import as_numbers, check_choice
@@ -184,7 +183,7 @@ class BaseSwitching(Estimator):
         self.transition_means_ = column_means(series.rows.covariates)
         series = series.centred(self.transition_means_)
         total = max_steps(len(starts) if isinstance(starts, list) else 1, schedule)
-        with fit_progress(self, total, "iteration", *data) as step:
+        with self._progress(total, "iteration", *data) as step:
 
             def report(best: Callable[[], FitResult]) -> bool:
                 return step(lambda twin: twin._store(best(), series, constraints))

@@ -202,7 +202,7 @@ def restrict_design(
     new = old | {role: [moved[j] for j in old[role]] for role in ("frontier", *ROLES)}
     new |= {role: moved.get(old[role]) for role in ("baseless", *_SINGLE_ROLES)}
     new |= {key: [old[key][j] for j in kept] for key in ("names", "levels")}
-    label = dict(enumerate(new["names"] if by_name else range(len(kept)))).get
+    label: Any = dict(enumerate(new["names"] if by_name else range(len(kept)))).get
     parameters: Any = {role: list(map(label, new[role])) or None for role in ROLES}
     parameters |= {name: label(new[role]) for role, name in _SINGLE_ROLES.items()}
     usual = new["frontier"] == _other_columns(len(kept), new)

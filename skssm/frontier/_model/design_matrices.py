@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skssm._utils.memory import chunks
 from skssm.frontier._model.jet import Jet
 from skssm.frontier._model.layout import Layout
-from skssm.frontier._model.sample import BLOCK_ROWS, weighted
+from skssm.frontier._model.sample import weighted
 
 
 class Evaluation(NamedTuple):
@@ -85,10 +84,7 @@ class DesignMatrices:
         left, right = self.matrices[row], self.matrices[column]
         if left.shape[-2] > right.shape[-2]:  # the smaller one is copied
             return self._cross(column, row, part[:, 0]).mT
-        total = np.zeros((len(self.gram), left.shape[-2], right.shape[-2]))
-        for block in chunks(0, part.shape[-1], BLOCK_ROWS):
-            total += (left[..., block] * part[..., block]) @ right[..., block].mT
-        return total
+        return (left * part) @ right.mT
 
 
 def _full(part: NDArray | float, length: int) -> NDArray:

@@ -15,7 +15,7 @@ PANELS = "persistent", "true_random", "true_fixed", "four_component"
 # The parameters that name columns of determinants, in the order of their estimates.
 ROLES = "determinants", "noise_determinants", "scale_determinants"
 # With more rows at a time, a temporary copy of the terms falls out of the cache.
-BLOCK_ROWS = 2048
+_BLOCK_ROWS = 2048
 # A spread below this share of the values' size is rounding error.
 _ROUNDING = 8 * np.finfo(float).eps
 
@@ -251,7 +251,7 @@ def make_sample(
     centered = fit_intercept or fixed is not None
     terms = np.empty((1 + rows.terms.shape[1], len(y)))
     terms[0] = 1
-    for block in chunks(0, len(y), BLOCK_ROWS):
+    for block in chunks(0, len(y), _BLOCK_ROWS):
         terms[1:, block] = rows.terms[order[block]].T
     mappings = {"frontier": _mapping(*standardize(terms[1:], weights, centered, fixed))}
     target = y[None, order]

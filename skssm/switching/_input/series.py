@@ -15,9 +15,9 @@ from skssm.switching._input.regimes import read_regimes
 from skssm.switching._input.time_grid import TimeGrid, Timeline, find_timeline
 from skssm.switching._input.time_order import (
     check_time_order,
-    lack_labels,
     read_index,
     read_times,
+    time_steps,
 )
 from skssm.switching._model.parameters import Sizes
 from skssm.switching._model.rows import Rows, positions_within, starts_of
@@ -240,9 +240,7 @@ def read_series(
     if target is not None:
         values, names = target[0][:, None], [target[1]]
     levels = read_index(frame.index)
-    source = _time_steps(
-        [values, exog, covariates], lack_labels(levels, len(frame)), ids
-    )
+    source = time_steps(frame, levels, ids, [values, exog, covariates])
     counts, labels = np.array([len(source)]), np.zeros(1, dtype=int)
     if ids is not None:
         codes, labels = label_codes(ids.iloc[source], "sequence_column")
@@ -336,18 +334,6 @@ def check_counts(series: Series) -> None:
             f"{values[row, channel]:g} at row {series.row_label(row)}. Pass the counts "
             "before any scaling or smoothing, or use distribution='normal'."
         )
-
-
-def _time_steps(
-    tables: list[NDArray], unlabelled: NDArray, ids: pd.Series | None
-) -> NDArray:
-    """The rows that have a label or a value: not a file's empty lines or its footer."""
-    is_blank = unlabelled if ids is None else unlabelled | ids.isna().to_numpy()
-    for table in tables if is_blank.any() else ():
-        is_blank[is_blank] = np.isnan(table[is_blank]).all(axis=1)
-    if is_blank.all():
-        raise ValueError("No row of X has a label or a value.")
-    return np.flatnonzero(~is_blank)
 
 
 def _by_content(codes: NDArray, values: NDArray) -> NDArray:

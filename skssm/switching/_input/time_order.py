@@ -1,6 +1,6 @@
 """What a table's index says about time: which rows are steps, and their order."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -156,12 +156,21 @@ def _text_numbers(labels: pd.Index) -> pd.Index:
     return pd.to_numeric(text.str.replace(",", "."), errors="coerce")
 
 
-def lack_labels(levels: list[IndexLevel], n_rows: int) -> NDArray:
-    """Which rows have no label, or a remark where the others have a time."""
-    lacking = np.zeros(n_rows, dtype=bool)
+def time_steps(
+    frame: pd.DataFrame, levels: list[IndexLevel], ids: Any, tables: list[NDArray]
+) -> NDArray:
+    """The rows that have a label or a value: not a file's empty lines or its footer.
+
+    A remark where the other rows have a time is no label.
+    """
+    is_blank = np.zeros(len(frame), bool) if ids is None else np.array(ids.isna())
     for labels, readings, _ in levels:
-        lacking |= pd.isna(readings[0].times if readings else labels)
-    return lacking
+        is_blank |= pd.isna(readings[0].times if readings else labels)
+    for table in tables if is_blank.any() else ():
+        is_blank[is_blank] = np.isnan(table[is_blank]).all(axis=1)
+    if is_blank.all():
+        raise ValueError("No row of X has a label or a value.")
+    return np.flatnonzero(~is_blank)
 
 
 def check_time_order(levels: list[IndexLevel], rows: NDArray, starts: NDArray) -> None:
