@@ -47,6 +47,14 @@ def test_the_fan_continues_the_dates_at_the_forecast_intervals(fitted):
     assert_allclose(np.unique(heights), np.unique([lower[:, 2], upper[:, 2]]))
 
 
+@pytest.mark.parametrize(("freq", "zone"), [("B", None), ("MS", "CET"), ("h", "CET")])
+def test_the_fan_lies_on_the_dates_of_the_forecast(fitted, freq, zone):
+    model, X = fitted
+    dates = pd.date_range("2001", periods=206, freq=freq, tz=zone)
+    display = RegimeDisplay.from_estimator(model, X.set_axis(dates[:200]), steps=6)
+    assert_array_equal(display.times, dates.tz_localize(None))
+
+
 def test_filtered_probabilities_are_those_of_transform(fitted):
     model, X = fitted
     display = RegimeDisplay.from_estimator(model, X, probabilities="filtered")

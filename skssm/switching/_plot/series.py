@@ -12,7 +12,7 @@ from scipy.stats import binom
 from skssm._utils.pipelines import last_step
 from skssm._utils.plotting import COLORS, PLAIN, Display, panels
 from skssm._utils.validation import check_choice, check_integer
-from skssm.switching._input.time_grid import find_timeline
+from skssm.switching._input.time_grid import find_timeline, following
 from skssm.switching._input.time_order import read_index, read_times
 from skssm.switching._plot.axes import channel_positions, regime_colors
 from skssm.switching._results.forecast import Forecast, forecast
@@ -316,7 +316,7 @@ def _read_passes(estimator: Any, X: Any, y: Any) -> tuple[Any, Passes]:
 
 
 def _times_of(X: Any, passes: Passes, steps: int = 0) -> NDArray:
-    """The times of one sequence's rows, and `steps` more at their usual spacing."""
+    """The times of one sequence's rows, and `steps` more on their grid or spacing."""
     series = passes.series
     if len(series.labels) > 1:
         raise ValueError("X holds several sequences. Pass the rows of one of them.")
@@ -324,7 +324,7 @@ def _times_of(X: Any, passes: Passes, steps: int = 0) -> NDArray:
     index = series.gather((X if isinstance(X, pd.DataFrame) else series.frame).index)
     options = read_times(read_index(index), np.arange(len(index)))
     if timeline := find_timeline(options, np.zeros(1, dtype=int), None, np.nan):
-        options = [timeline.times]
+        options = [timeline.times.append(following(timeline.times, timeline, steps))]
     elif index.dtype.kind in "iuf":  # even row numbers serve, if they rise
         options = [index]
     rising = (times for times in options if times.is_monotonic_increasing)
@@ -337,7 +337,8 @@ def _times_of(X: Any, passes: Passes, steps: int = 0) -> NDArray:
         known = times.to_numpy(float)
     moves = np.diff(np.unique(known))  # the rows of a gap repeat the time after it
     spacing = np.median(moves) if len(moves) else 1
-    return np.append(known, known[-1] + spacing * np.arange(1, steps + 1))
+    n_lacking = len(index) + steps - len(known)
+    return np.append(known, known[-1] + spacing * np.arange(1, n_lacking + 1))
 
 
 def _label_dates(ax: Any, times: NDArray) -> None:
