@@ -15,7 +15,7 @@ from skssm.frontier._base import find_frontier
 from skssm.frontier._input.periods import read_times
 
 _MAX_NAMES = 60
-_ROUNDING = 1e-9  # a firm whose efficiencies differ by less has only one
+_ROUNDING = 1e-9  # a firm whose rows differ by less is drawn only once
 
 
 @dataclass(eq=False, repr=False)
@@ -180,8 +180,8 @@ class EfficiencyDisplay(Display):
         )
         if design["entity"] is not None:
             table.index = pd.Index(frame.iloc[:, design["entity"]])
-            spreads = table["efficiency"].groupby(table.index.to_numpy()).std()
-            varies = spreads.max() > _ROUNDING
+            spreads = table.groupby(table.index.to_numpy()).std()
+            varies = (spreads > _ROUNDING).any(axis=None)
             if varies and design["time"] is not None:
                 periods, _ = read_times(frame.iloc[:, design["time"]])
                 table = table.iloc[np.argsort(periods)]

@@ -87,3 +87,14 @@ def test_efficiency_in_levels_is_drawn_in_the_last_period(panel):
     last = model.efficiency(X, y)[X["year"] == 4]
     table = EfficiencyDisplay.from_estimator(model, X, y).table
     assert_allclose(table["efficiency"], last.sort_values(ascending=False))
+
+
+@pytest.mark.filterwarnings("ignore::skssm.frontier.BoundaryWarning")
+def test_intervals_that_alone_vary_are_those_of_the_last_period():
+    X, y = make_frontier(200, 3, n_periods=5, random_state=0)
+    roles = {"entity_column": 0, "time_column": 1, "panel": "true_random"}
+    model = StochasticFrontierRegressor(**roles).fit(X, y)
+    table = EfficiencyDisplay.from_estimator(model, X[::-1], y[::-1]).table
+    assert model.sigma_u_ == 0
+    last = model.efficiency_interval(X, y)[4::5, 0]
+    assert_allclose(table["lower"].sort_index(), last, atol=1e-6)
