@@ -112,7 +112,8 @@ class Problem:
             self.recipes = long_stretches(sizes.kind.duration)
         self.n_scored = int(rows.scored(sizes.n_conditioned).sum())
         size, self.is_costly = self.vector.size, work > _COSTLY_PASS
-        self.is_ample = self.is_costly or self.n_scored > _AMPLE_ROWS * size
+        self.has_many_rows = self.n_scored > _AMPLE_ROWS * size
+        self.is_ample = self.is_costly or self.has_many_rows
         self.is_numbered = rows.known is not None or constraints.pins_regimes
         if self.is_numbered or not self.needs_restarts:
             self.max_moves = 0

@@ -103,9 +103,9 @@ class Restarts(Workers):
     def is_same(self, run: Run, other: Run) -> bool:
         """Whether two runs are at one maximum."""
         n_rows = self.problem.n_scored
-        moved = np.abs(np.sort(run.occupancy) - np.sort(other.occupancy)).max()
         slack = max(_SAME_VALUE * n_rows, self.problem.tol)
-        return abs(run.value - other.value) < slack and moved < _SAME_OCCUPANCY * n_rows
+        is_near = abs(run.value - other.value) < slack
+        return is_near and _rows_apart(run, other) < _SAME_OCCUPANCY * n_rows
 
     def n_agreeing(self) -> int:
         """How many runs are at the leader's maximum; none unless that is sound."""
@@ -121,16 +121,20 @@ class Restarts(Workers):
         """The leader, and the best runs from number `first` on that could pass it.
 
         Without a hidden state, runs with the leader's regimes end as it does. One of
-        them still goes on, to show that, unless the rows are ample.
+        them still goes on, to show that, unless the rows are ample. With a hidden state
+        it is so of a move that has come back to them, if the rows are many.
         """
         problem, ranked = self.problem, self.ranked()
         leader, contenders = self.runs[ranked[0]], ranked[:1]
-        is_visible = not problem.sizes.kind.has_hidden_state
         bar = leader.merit + _MIN_LEAD * problem.schedule.tol * problem.n_scored
         for number in [k for k in ranked if k >= first][:count]:
             run = self.runs[number]
-            is_spare = problem.is_ample or number not in ranked[:2]
-            is_needless = is_spare and is_visible and self.is_same(leader, run)
+            if problem.sizes.kind.has_hidden_state:
+                is_spare = first > 0 and problem.has_many_rows
+                is_needless = is_spare and _rows_apart(leader, run) < 1
+            else:
+                is_spare = problem.is_ample or number not in ranked[:2]
+                is_needless = is_spare and self.is_same(leader, run)
             can_pass = run.merit + _LOOK_AHEAD * run.pace > bar
             if can_pass and run.n_faults == leader.n_faults and not is_needless:
                 contenders.append(number)
@@ -166,3 +170,8 @@ class Restarts(Workers):
         results = [function(self.problem, *task) for task in tasks]
         self.problem.workers = None
         return results
+
+
+def _rows_apart(run: Run, other: Run) -> float:
+    """By how many rows two runs' regimes differ in size, at most."""
+    return np.abs(np.sort(run.occupancy) - np.sort(other.occupancy)).max()
