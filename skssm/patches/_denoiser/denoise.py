@@ -36,7 +36,7 @@ from skssm.patches._noise.model import NoiseModel
 
 # Images with more pixels than this learn better mixtures from their own patches than
 # from a stack's. So do smaller ones, unless the stack has sqrt(pixels) images or more.
-_LARGEST_SHARING_IMAGE = 64**2
+_MAX_SHARING_PIXELS = 64**2
 # Pixels that shared mixtures are learned from, and that one task applies them to.
 _LEARNED_PIXELS, _TASK_PIXELS = 2**18, 2**16
 
@@ -103,7 +103,7 @@ def denoise_stack(
 def learn_shared(images: NDArray, noise: NoiseModel, plan: Treatment) -> Learned | None:
     """Return mixtures for all images like these, or None if each is best left alone."""
     shape = images.shape[1:-1]
-    if prod(shape) > _LARGEST_SHARING_IMAGE or len(images) ** 2 < prod(shape):
+    if prod(shape) > _MAX_SHARING_PIXELS or len(images) ** 2 < prod(shape):
         return None
     order = np.random.default_rng(*plan.seeds(1)).permutation(len(images))
     sample = images[order[: _LEARNED_PIXELS // prod(shape)]]

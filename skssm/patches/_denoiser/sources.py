@@ -17,9 +17,9 @@ from skssm.patches._noise.model import NoiseModel
 _CHANNELS_AT_ONCE = 3
 # Pixels this many sigmas from the median are left alone: beside them, float64
 # covariances cannot resolve the noise.
-_LARGEST_CONTRAST = 1e6
+_MAX_CONTRAST = 1e6
 # Gaussian noise all but never exceeds this many sigmas, so no correction may.
-_LARGEST_CORRECTION = 6.0
+_MAX_CORRECTION = 6.0
 # Pixels are rounded to this share of sigma. A change of units alters their last bits,
 # which could otherwise tip a drawn label or a match.
 _RESOLUTION = 2.0**-8
@@ -65,7 +65,7 @@ def corrections(
         dtype = np.float32 if single else np.float64
         rounded = np.rint(noisy / _RESOLUTION).astype(dtype) * _RESOLUTION
         noisy[:] = run_at_all_scales(rounded, lags, recipe, own) - rounded
-    np.clip(block, -_LARGEST_CORRECTION, _LARGEST_CORRECTION, out=block)
+    np.clip(block, -_MAX_CORRECTION, _MAX_CORRECTION, out=block)
     return np.tensordot(block, rotation @ covariance.mixing, (0, 0))
 
 
@@ -78,7 +78,7 @@ def _centre(channel: NDArray, noisy: NDArray, sigma: float) -> None:
     sample = values[:: 1 + values.size // 1000]
     # The median of an even number is a mean of two pixels, and may be near neither.
     channel -= np.median(sample if sample.size % 2 else sample[1:])
-    noisy &= np.abs(channel) <= _LARGEST_CONTRAST * sigma
+    noisy &= np.abs(channel) <= _MAX_CONTRAST * sigma
     fill_from_neighbours(channel, noisy)
 
 

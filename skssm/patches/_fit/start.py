@@ -11,12 +11,12 @@ _CLUSTERING_ROUNDS = 3
 _START_ROWS = 20_000  # more do not improve the starting values
 # Limits on the step and the span of the log-scales. Wider steps leave gaps between the
 # scales, and a wider span has scales that no patch uses.
-_LARGEST_STEP, _LARGEST_SPAN = 1.4, 7.0
+_MAX_STEP, _MAX_SPAN = 1.4, 7.0
 
 
 def scale_grid(n_scales: int) -> NDArray:
     """Return a geometric grid with mean 1 that spans a factor of at most e^7."""
-    span = min(_LARGEST_SPAN, _LARGEST_STEP * (n_scales - 1))
+    span = min(_MAX_SPAN, _MAX_STEP * (n_scales - 1))
     grid = np.exp(np.linspace(0, span, n_scales))
     return grid / grid.mean()
 

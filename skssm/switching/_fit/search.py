@@ -1,19 +1,17 @@
-"""The search for the best maximum: which starts are tried, and on which rows."""
+"""The search for the best maximum: which starts are tried, and when it ends."""
 
-from dataclasses import replace
-from operator import methodcaller
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from skssm.switching._fit.cheaper_rows import cheaper_rows, explains_all
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.run import Start
-from skssm.switching._fit.starts.features import winsorize_and_fill
 from skssm.switching._fit.starts.moves import moves
-from skssm.switching._model.inference import infer, pass_work
-from skssm.switching._model.parameters import Parameters, Sizes
-from skssm.switching._model.rows import Rows, starts_of
+from skssm.switching._model.inference import pass_work
+from skssm.switching._model.parameters import Sizes
+from skssm.switching._model.rows import Rows
 
 # The multiplications in one pass of every start: a twentieth of a second.
 _START_WORK = 1e8
@@ -23,17 +21,6 @@ _FIRST_WAVES = {True: 6, False: 12}  # by whether the rows are ample
 _QUORUM = 0.7  # of the starts
 MAX_MOVE_ROUNDS = 4
 _ROUGH_TOL = 1e-3  # per row; the maximum of the cheaper rows is off by about as much
-# Of a pass with two regimes, and with more. Below it, the fixed cost of a step matters
-# more, and the draws in the gaps often lead to a lower maximum.
-_MIN_GAP_WORK = 1.1e6, 3e6
-_MAX_FILLED_RUN = 10  # rows; the draws in a longer gap could pass for a regime
-_STRETCH_ROWS = 50  # beyond the lags; much shorter ones hide how long regimes last
-# A thinner sample misses rare regimes, and a smaller one ranks the maxima by chance.
-_MAX_THINNING = 4
-_MIN_ROWS, _ROWS_PER_COEF = 2000, 50
-# A stretch's shortfall in likelihood, as a multiple of the one that 5% exceed. Chance
-# stays below it: for normal totals it is five standard deviations.
-_MAX_SHORTFALL = 3.0
 _MIN_CERTAINTY = 0.95  # the mean probability of the likeliest regime
 _MAX_MISFIT, _N_LAGS = 4.5, 24  # in standard errors, and up to a season
 
@@ -47,7 +34,7 @@ def default_n_starts(rows: Rows, sizes: Sizes) -> int:
 
 def first_starts(problem: Problem, rngs: list[np.random.Generator]) -> list[Start]:
     rngs = rngs if problem.needs_restarts else rngs[:1]
-    return [methodcaller("starts", index, rng) for index, rng in enumerate(rngs)]
+    return [partial(Problem.starts, index=k, rng=rng) for k, rng in enumerate(rngs)]
 
 
 def is_settled(restarts: Restarts) -> bool:
@@ -111,46 +98,11 @@ def _search_through(
     is_one = len(runs) == 2 and rough.is_same(*runs)
     restarts.race([run.parameters for run in (runs[:1] if is_one else runs)])
     if restarts.runs and len(rows) < len(problem.rows):
-        return _explains_all(problem.rows, restarts.leader.parameters)
+        return explains_all(problem.rows, restarts.leader.parameters)
     # A maximum that few starts found may owe its lead to the draws in the gaps.
     if not problem.is_ample and rough.n_agreeing() < len(rough.families) / 3:
         race_moves(restarts, rngs[:3])
     return bool(restarts.runs)
-
-
-def cheaper_rows(problem: Problem) -> Rows | None:
-    """Rows with about the same maxima, if there are any that are much cheaper.
-
-    Stretches cannot stand for the series if they would lose known regimes or the order
-    of stages.
-    """
-    rows, constraints, sizes = problem.rows, problem.constraints, problem.sizes
-    if (
-        rows.missing.size
-        and pass_work(rows, sizes) > _MIN_GAP_WORK[sizes.n_regimes > 2]
-    ):
-        is_missing = np.isnan(rows.values)
-        totals = is_missing.cumsum(axis=0)
-        in_window = totals[_MAX_FILLED_RUN:] - totals[:-_MAX_FILLED_RUN]
-        if (in_window == _MAX_FILLED_RUN).sum() < is_missing.size / 100:
-            drawn = winsorize_and_fill(rows, constraints.floor)
-            return replace(rows, values=np.where(is_missing, drawn, rows.values))
-    n_coefs = sizes.n_regimes * max(constraints.n_saturating_rows, 1)
-    least = max(_MIN_ROWS, _ROWS_PER_COEF * n_coefs)
-    thinning = min(problem.n_scored // least, _MAX_THINNING)
-    is_free = constraints.free["transmat"].all() and constraints.free["startprob"].all()
-    if thinning < 2 or rows.known is not None or not is_free:
-        return None
-    sample = _sample(rows, _stretches(rows, sizes.order), thinning)
-    return None if np.isnan(sample.values).all(axis=0).any() else sample
-
-
-def _explains_all(rows: Rows, parameters: Parameters) -> bool:
-    """Whether no stretch is so unlikely that it may hold a regime of its own."""
-    terms = np.asarray(infer(rows, parameters, None).chain.log_likelihoods)
-    totals = np.bincount(_stretches(rows, parameters.sizes.order), terms - terms.mean())
-    low, middle = np.quantile(totals, [0.05, 0.5])
-    return bool(middle - totals.min() < _MAX_SHORTFALL * (middle - low))
 
 
 def _is_clear(restarts: Restarts) -> bool:
@@ -174,20 +126,3 @@ def _is_clear(restarts: Restarts) -> bool:
     tails = (2 * squares**2 - 2).sum(axis=0) / 24**0.5
     misfit = np.abs(np.append(products, tails)).max() / np.sqrt(len(errors))
     return bool(misfit < _MAX_MISFIT and proba.max(axis=1).mean() > _MIN_CERTAINTY)
-
-
-def _stretches(rows: Rows, order: int) -> NDArray:
-    """The number of each row's stretch."""
-    return np.cumsum(rows.positions % (_STRETCH_ROWS + 5 * order) == 0) - 1
-
-
-def _sample(rows: Rows, stretch: NDArray, thinning: int) -> Rows:
-    """One stretch in every `thinning`, as sequences, evenly from loud to quiet ones."""
-    lengths = np.bincount(stretch)
-    squares = np.einsum("tn,tn->t", rows.zero_filled, rows.zero_filled)
-    loudness = np.bincount(stretch, squares) / lengths
-    # In single precision, rounding errors do not decide between equal stretches.
-    order = np.argsort(-loudness.astype(np.float32), kind="stable")
-    is_chosen = np.zeros(len(lengths), dtype=bool)
-    is_chosen[order[::thinning]] = True
-    return rows.take(np.flatnonzero(is_chosen[stretch]), starts_of(lengths[is_chosen]))

@@ -185,32 +185,32 @@ class LatentInference:
         laws = laws.reshape(*weights.shape, *laws.shape[3:])
         return regression_on_one(weights, laws[:, :, -1], laws[:, :, :-1])
 
-    def first_sums(self) -> Regression:
-        """The sums of each sequence's first state. Call `smooth` first."""
-        return self._process_sums(self.rows.bounds[:-1])
+    def with_ends(self, sums: Statistics) -> Statistics:
+        """Add what comes from the sequences' ends, for which a fit has no use."""
+        first, sum_next = self._process_sums(self.rows.bounds[:-1]), sums.sum_next
+        if self.parameters.kind.has_process_per_regime:
+            last, dim = self._process_sums(self.rows.bounds[1:] - 1), self._dim
+            sum_next = (sums.dynamics.gram + last.square - first.square)[:, :dim, :dim]
+        return sums._replace(first=first, sum_next=sum_next)
 
     def statistics(self, diagonal: bool = False) -> Statistics:
         """The sums of an E-step. Call `smooth` first.
 
         For `diagonal` noise, the sums of two channels' products may be left out.
         """
-        dim, first = self._dim, self.first_sums()
+        dim, firsts = self._dim, self.rows.bounds[:-1]
         channels = self._channel_sums(*self._pass.visible_moments())
         moments = self._lane_sums.sum(axis=-1)
-        steps = np.maximum(channels.weight - first.weight, 0)
-        dynamics = Regression.from_moments(moments, moments.shape[1] - dim, steps)
-        sum_next = dynamics.square
+        steps = np.maximum(channels.weight - self.proba[firsts].sum(axis=0), 0)
         if self.parameters.kind.has_process_per_regime:  # each runs at every step
-            dynamics = dynamics._replace(weight=len(self.rows) - first.weight)
-            last = self._process_sums(self.rows.bounds[1:] - 1)
-            sum_next = (dynamics.gram + last.square - first.square)[:, :dim, :dim]
+            steps[:] = len(self.rows) - len(firsts)
+        dynamics = Regression.from_moments(moments, moments.shape[1] - dim, steps)
         return Statistics(
             np.asarray(self.chain.log_likelihoods).sum(),
             channels.weight,
             np.asarray(self.chain.counts).sum(axis=0),
-            sum_next,
+            dynamics.square,
             dynamics,
-            first,
             channels,
         )
 

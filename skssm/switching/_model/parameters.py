@@ -211,11 +211,11 @@ class Parameters:
     def first_states(self) -> NDArray:
         """Each regime's first stacked state, as its covariance with its mean below."""
         covariances = self.stacked_initial_covariances
-        means = np.tile(self.initial_means, self.sizes.order)
+        means = np.concatenate([self.initial_means] * self.sizes.order, axis=1)
         if self.kind.has_process_per_regime:  # each regime starts them all
-            blocks = np.einsum("jk,jab->jakb", np.eye(len(means)), covariances)
-            joint = np.vstack([blocks.reshape(means.size, -1), means.ravel()])
-            return np.tile(joint, (len(means), 1, 1))
+            blocks = np.eye(len(means))[:, None, :, None] * covariances[:, :, None]
+            joint = np.concatenate([blocks, means], axis=None)
+            return joint.reshape(1, -1, means.size).repeat(len(means), axis=0)
         return np.concatenate([covariances, means[:, None]], axis=1)
 
     def permuted(self, order: NDArray) -> Self:

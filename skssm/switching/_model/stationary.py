@@ -45,6 +45,8 @@ def spectral_radius(ar_coefs: NDArray) -> NDArray:
     if not np.isfinite(ar_coefs.sum()):
         raise np.linalg.LinAlgError("the lags are not finite")
     # A fit asks several times a step, and NumPy's eigvals is mostly overhead.
+    if ar_coefs.size == len(ar_coefs):
+        return np.abs(ar_coefs.ravel())
     parts = np.array([dgeev(matrix, 0, 0)[:2] for matrix in companion(ar_coefs)])
     return np.hypot(parts[:, 0], parts[:, 1]).max(axis=1)
 

@@ -61,8 +61,8 @@ class Statistics(NamedTuple):
     transition_counts: NDArray
     sum_next: NDArray
     dynamics: Regression
-    first: Regression | None
     channels: Regression | None = None
+    first: Regression | None = None
 
     def named(self, order: int) -> dict[str, Any]:
         """The fields of the public record, `SufficientStatistics`."""

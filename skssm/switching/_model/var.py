@@ -299,17 +299,17 @@ class VarInference:
             np.asarray(self.chain.counts).sum(axis=0),
             dynamics.square,
             dynamics,
-            None,
         )
 
     def _regression(self, moments: NDArray) -> Regression:
         return lag_regression(moments, self._order, self.rows.inputs.shape[1])
 
-    def first_sums(self) -> Regression:
-        """Sum the first scored rows, given each regime."""
+    def with_ends(self, sums: Statistics) -> Statistics:
+        """Add the sums of the first scored rows, given each regime."""
         firsts = np.asarray(self.chain.firsts)
         firsts = firsts[firsts < self.chain.ends]
-        return regression_on_one(self.proba[firsts], *self._given_regimes(firsts))
+        first = regression_on_one(self.proba[firsts], *self._given_regimes(firsts))
+        return sums._replace(first=first)
 
     def gradient(self, diagonal: bool) -> dict[str, NDArray]:
         """The exact derivatives of the filter's log-likelihood."""

@@ -99,7 +99,7 @@ def _on_batch(
         return terms, inference.filled()
     if output == "one_step":
         return terms, *describe(inference.predictions(), rows.values, parameters)
-    return inference.statistics()._replace(first=inference.first_sums())
+    return inference.with_ends(inference.statistics())
 
 
 def posterior_of(

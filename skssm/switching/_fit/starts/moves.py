@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import methodcaller
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -58,4 +58,4 @@ def moves(
             new[means <= np.quantile(means, share)] = spare
         transmat = label_transmat(new, problem.constraints)
         start = problem.constraints.tie(start, transmat=transmat)
-        yield methodcaller("relabelled", start, new)
+        yield partial(Problem.relabelled, parameters=start, labels=new)
