@@ -31,7 +31,7 @@ class CovarianceRule:
 
     def restrict(self, covariances: NDArray) -> NDArray:
         """The nearest matrices of this form, by likelihood."""
-        if self.form == "full":
+        if self.form == "full" and len(self.floors) > 1:
             return floored(covariances, self.floors)
         variances = diagonals(covariances)
         if self.form == "spherical":

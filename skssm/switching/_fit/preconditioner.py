@@ -74,14 +74,17 @@ class Preconditioner:
         # The innovation, plus the doubt about the state that one row leaves.
         doubt = np.linalg.solve(identity + V @ C.mT @ inverse(R) @ C, V)
         blurred = Q + symmetric(doubt)
-        one_step = R + (shares * C @ Q @ C.mT).sum(axis=0, keepdims=True)
+        one_steps = R + C @ Q @ C.mT
+        pooled = (shares * one_steps).sum(axis=0, keepdims=True)
+        # The quietest regime tells most about the noise, so precisions are pooled.
+        quiet = inverse((shares * inverse(one_steps)).sum(axis=0, keepdims=True))
         # A process tells about its dynamics only while it is visible.
         sums = statistics.dynamics
         visible = sums.gram * rows / (sums.weight[:, None, None] + _PRIOR_ROWS)
         self._add(constraints.state_equation, visible, rows, (Q + blurred) / 2)
-        self._add(constraints.channel_equation, gram, rows, one_step)
+        self._add(constraints.channel_equation, gram, rows, pooled)
         self._add_covariances("state_covariances", blurred, rows)
-        self._add_covariances("noise_covariance", one_step, rows.sum(keepdims=True))
+        self._add_covariances("noise_covariance", quiet, rows.sum(keepdims=True))
         # A slow state hides a move of the intercepts along its loadings, up to its
         # own spread.
         levels = identity - parameters.ar_coefs.sum(axis=1)

@@ -25,8 +25,13 @@ class InverseHessian:
     A row of `s` is a step, and that of `y` the gradient before it less the one after.
     """
 
-    def __init__(self, precondition: Callable[[NDArray], NDArray], size: int) -> None:
-        self.precondition, self.scale = precondition, 1.0
+    def __init__(
+        self,
+        precondition: Callable[[NDArray], NDArray],
+        size: int,
+        has_ridges: bool = False,
+    ) -> None:
+        self.precondition, self.has_ridges, self.scale = precondition, has_ridges, 1.0
         self.s = self.y = np.empty((0, size))
         self._products = np.empty((0, 0))  # the upper triangle of s y'
 
@@ -38,7 +43,8 @@ class InverseHessian:
             products = np.zeros((len(self.s), len(self.s)), order="F")
             products[:-1, :-1] = self._products[-n_kept:, -n_kept:]
             products[:, -1], self._products = self.s @ y, products
-            scale = _BOLDNESS * np.sqrt(curvature / (y @ self.precondition(y)))
+            scale = curvature / (y @ self.precondition(y))
+            scale = _BOLDNESS * np.sqrt(scale) if self.has_ridges else scale
         else:  # the likelihood is convex here: try longer steps
             scale = 2 * self.scale
         self.scale = min(max(scale, 1 / _MAX_RESCALING), _MAX_RESCALING)

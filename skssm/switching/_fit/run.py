@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skssm._utils.linalg import is_positive_definite
 from skssm.switching._fit.problem import Problem
 from skssm.switching._fit.quasi_newton import InverseHessian
 from skssm.switching._fit.shrinkage import log_prior
@@ -28,6 +29,7 @@ _REFRESH = 20  # steps after which the preconditioner is stale, and is built ane
 PATIENCE = 10  # steps over which the gain is measured, as single ones are erratic
 _FLAT_SHARE = 0.01  # a promised gain below this share of `tol` ends a run at once
 _ROUNDING_GAIN = 0.1  # nats that rounding may hide from the line search
+_FAINT_NOISE = 1e-8  # of a channel's mean square; rounding may swamp its gradient
 _SUFFICIENT_SHARE = 1e-4  # of the promised gain that a step must deliver (Armijo)
 _MAX_TRIALS, _MAX_HALVINGS = 10, 7
 
@@ -51,6 +53,7 @@ class Run:
     history: tuple[float, ...] = ()
     values: tuple[float, ...] = ()
     inverse_hessian: InverseHessian | None = None
+    held: tuple[int, ...] = ()  # places in the vector that no longer move
     is_in_em: bool = False
     finished: bool = False
     converged: bool = False
@@ -155,7 +158,8 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
     if known is None or n_steps % _REFRESH == 0:
         sums = run.statistics or problem.expect(parameters, n_steps)
         precondition = problem.preconditioner(parameters, sums)
-        known = known or InverseHessian(precondition, free.size)
+        has_ridges = parameters.kind.has_hidden_state
+        known = known or InverseHessian(precondition, free.size, has_ridges)
         known.precondition = precondition
     if run.statistics:
         first = _evaluate(problem, free.pack(parameters), parameters)
@@ -172,14 +176,25 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
     if (is_slow and is_bounded) or promised <= problem.tol * max(is_slow, _FLAT_SHARE):
         return run.finish(converged=True)
     if new := _line_search(problem, run, _shortened(problem, parameters, step)):
-        new.inverse_hessian = known
+        new.inverse_hessian, new.held, new.gradient[[*run.held]] = known, run.held, 0
         known.update(new.vector - run.vector, run.gradient - new.gradient)
         return new.after(run)
     if is_fresh:
-        is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
-        return run.finish(is_flat or is_bounded or free.at_bound(parameters))
+        if run.held or not (noise := _faint_noise(problem, parameters)):
+            is_flat = promised < max(problem.tol, _ROUNDING_GAIN)
+            return run.finish(is_flat or is_bounded or free.at_bound(parameters))
+        run.held, run.gradient[[*noise]] = noise, 0
     run.inverse_hessian = None
     return _quasi_newton_step(problem, run)
+
+
+def _faint_noise(problem: Problem, parameters: Parameters) -> tuple[int, ...]:
+    """The noise's places in the vector, if it is lost beside the channels' spread."""
+    spreads, noise = problem.constraints.spreads, parameters.noise_covariance
+    if spreads is None or is_positive_definite(noise, _FAINT_NOISE * spreads):
+        return ()
+    places = problem.vector.positions["noise_covariance"]
+    return tuple(places[places < problem.vector.size])
 
 
 def _line_search(problem: Problem, run: Run, step: NDArray) -> Run | None:

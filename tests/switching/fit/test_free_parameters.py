@@ -192,9 +192,28 @@ def test_the_gradient_survives_a_nearly_singular_noise(name):
 
 def test_a_ridge_of_many_directions_is_climbed_in_few_steps():
     curvatures = np.geomspace(1e-5, 1, 150)
-    known, x, n_steps = InverseHessian(lambda g: g, 150), curvatures**-0.5, 0
+    known, x, n_steps = InverseHessian(lambda g: g, 150, True), curvatures**-0.5, 0
     while curvatures @ x**2 > 1e-3:
         step = known(-curvatures * x)
         known.update(step, curvatures * step)
         x, n_steps = x + step, n_steps + 1
     assert n_steps < 430
+
+
+def test_the_quietest_regime_sets_the_step_of_the_noise():
+    arrays = random_parameters("observations", dim=1, channels=1)
+    arrays["state_covariances"] = np.reshape([0.01, 1e6], (2, 1, 1))
+    model = SwitchingStateSpace.from_parameters("observations", **arrays)
+    rows = Rows(model.sample(300, random_state=0)[0], np.array([0, 300]))
+    parameters = check_parameters(KINDS["observations"], arrays)
+    free = FreeParameters(read_constraints(model, parameters.sizes))
+    vector, place = free.pack(parameters), free.positions["noise_covariance"].item()
+    unit = np.eye(free.size)[place]
+
+    def slope(vector):
+        moved = free.unpack(vector, parameters)
+        return free.gradient(vector, moved, differentiate(rows, moved))[place]
+
+    curvature = (slope(vector - 1e-4 * unit) - slope(vector + 1e-4 * unit)) / 2e-4
+    sums = expect(rows, parameters, Smoother(True))
+    assert 0.2 < curvature * Preconditioner(free, parameters, sums)(unit)[place] < 5

@@ -502,3 +502,12 @@ def test_moves_follow_filled_rows_whose_starts_disagree(monkeypatch, n_agreeing)
     )
     SwitchingStateSpace(model="var", order=2, n_init=2, random_state=0).fit(X)
     assert has_gaps == ([] if n_agreeing else [False, True])
+
+
+@pytest.mark.parametrize("seed", [0, 10, 14])
+def test_a_quiet_regime_beside_vast_jumps_converges(seed):
+    rng = np.random.default_rng(seed)
+    steps = np.where(rng.random(400) < 0.15, 2e4, 1) * rng.normal(size=400)
+    y = lfilter([1], [1, -1], steps)[:, None]
+    model = SwitchingStateSpace(n_init=2, outlier_ratio=None, random_state=0).fit(y)
+    assert model.converged_
