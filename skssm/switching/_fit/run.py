@@ -158,7 +158,8 @@ def _quasi_newton_step(problem: Problem, run: Run) -> Run:
     if known is None or n_steps % _REFRESH == 0:
         sums = run.statistics or problem.expect(parameters, n_steps)
         precondition = problem.preconditioner(parameters, sums)
-        has_ridges = parameters.kind.has_hidden_state
+        # Many rows make the maximum a round one, which bold steps only overshoot.
+        has_ridges = parameters.kind.has_hidden_state and not problem.has_many_rows
         known = known or InverseHessian(precondition, free.size, has_ridges)
         known.precondition = precondition
     if run.statistics:

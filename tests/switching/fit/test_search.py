@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from skssm import SwitchingStateSpace
 from skssm.datasets import make_switching
 from skssm.switching._fit.cheaper_rows import cheaper_rows
+from skssm.switching._fit.quasi_newton import InverseHessian
 from skssm.switching._fit.restarts import Restarts
 from skssm.switching._fit.starts.recipes import _k_means
 from skssm.switching._model.kinds import VAR
@@ -74,3 +75,20 @@ def test_a_move_back_to_the_leaders_regimes_ends_if_the_rows_are_many(
     )
     SwitchingStateSpace(model="dynamics", n_init=1, random_state=0).fit(y[:, None])
     assert (lengths[0] > 5) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("name", "n_rows", "is_bold"),
+    [("dynamics", 100, True), ("dynamics", 1500, False), ("var", 100, False)],
+)
+def test_steps_are_bold_only_for_a_hidden_state_on_few_rows(
+    monkeypatch, name, n_rows, is_bold
+):
+    X, _ = make_switching(n_rows, 1, model=name, state_dim=1, random_state=0)
+    model, made = SwitchingStateSpace(1, model=name, order=2, random_state=0), []
+    monkeypatch.setattr(
+        "skssm.switching._fit.run.InverseHessian",
+        lambda *call: made.append(InverseHessian(*call)) or made[-1],
+    )
+    model.fit(X)
+    assert made[-1].has_ridges == is_bold
