@@ -19,8 +19,8 @@ from training.draws import (
 )
 
 LUMA = np.float32([[0.3], [0.59], [0.11]])
-# A level whose logarithm has a smaller standard deviation is as good as constant.
-STEADY = 0.12
+# A level whose variance spreads by less than this share is as good as constant.
+STEADY = 0.18
 
 
 @dataclass
@@ -75,29 +75,26 @@ def smoothing(rng, shape):
 
 def crosstalk(rng, shape):
     """Neighbours share a little, as after registration or a slow amplifier."""
-    down, across = (np.pi * f for f in frequencies(shape))
     shares = between(rng, 0.03, 0.6) * np.float32(
         pick(rng, [(1, 1), (0, 1), (1, 0), rng.random(2)])
     )
-    if chance(rng, 0.5):
-        return (1 + shares[0] * np.exp(1j * down)) * (
-            1 + shares[1] * np.exp(1j * across)
-        ), None
-    return 1 / (1 - shares[0] * np.exp(1j * down)) / (
-        1 - shares[1] * np.exp(1j * across)
-    ), None
+    down, across = (np.exp(1j * np.pi * f) for f in frequencies(shape))
+    sign = pick(rng, [1, -1])  # one neighbour, or an exponential tail
+    factors = (1 + sign * shares[0] * down) * (1 + sign * shares[1] * across)
+    return factors**sign, None
 
 
 def kernel(rng, shape):
     """A box, a tent, or any small filter."""
-    taps = pick(rng, [[1, 1], [1, 2, 1], [1, 2, 1], [1, 1, 1], [1]])
-    weights = np.outer(taps, taps if chance(rng, 0.7) else [1, 2, 1])
-    if chance(rng, 0.3):
+    taps = pick(rng, [[1, 1], [1, 2, 1], [1, 2, 1], [1, 1, 1]])
+    weights = np.outer(
+        *[taps, taps if chance(rng, 0.7) else [1]][:: pick(rng, [1, -1])]
+    )
+    if chance(rng, 0.25):
         weights = rng.random(rng.integers(2, 4, 2)) ** 3
     down, across = (np.exp(1j * np.pi * f) for f in frequencies(shape))
-    return sum(
-        w * down**i * across**j for (i, j), w in np.ndenumerate(np.float32(weights))
-    ), None
+    terms = np.ndenumerate(np.float32(weights))
+    return sum(weight * down**i * across**j for (i, j), weight in terms), None
 
 
 def zero_filling(rng, shape):
@@ -121,11 +118,16 @@ def zero_filling(rng, shape):
 
 def back_projection(rng, shape):
     """The ramp filter of tomography, under a window."""
-    radii = np.hypot(*frequencies(shape))
-    window = np.cos(
-        1.57 * np.minimum(radii / between(rng, 0.6, 2.2), 1)
-    ) ** rng.uniform(0.5, 3)
-    return np.sqrt(radii + between(rng, 0.01, 0.2)) * (window + 0.01), window
+    radii = folded = np.hypot(*frequencies(shape))
+    reach, interpolation = between(rng, 0.6, 2.2), 1
+    if chance(
+        rng, 0.5
+    ):  # Rays a pixel apart, whose interpolation mirrors the spectrum.
+        reach, interpolation = 1.01, np.sinc(radii / 2) ** 2
+        folded = 1 - np.abs(1 - radii)
+    power = pick(rng, [0, 2, rng.uniform(0.5, 3), rng.uniform(0.5, 3)])
+    window = interpolation * np.cos(1.57 * np.minimum(folded / reach, 1)) ** power
+    return np.sqrt(folded + between(rng, 0.01, 0.2)) * (window + 0.005), window
 
 
 def sharpening(rng, shape):
@@ -151,7 +153,7 @@ def drift(rng, shape):
     return np.sqrt(1 + slow), None
 
 
-FILTERS = {None: 46, smoothing: 16, crosstalk: 16, kernel: 7, zero_filling: 5}
+FILTERS = {None: 46, smoothing: 15, crosstalk: 14, kernel: 11, zero_filling: 5}
 FILTERS |= {back_projection: 2, sharpening: 4, drift: 4}
 
 
@@ -169,8 +171,9 @@ def _smooth_map(rng, shape):
     return level / level.mean()
 
 
-def _varying(level, name, otherwise="constant"):
-    return name if np.log(level + 1e-9).std() > STEADY else otherwise
+def varying(level, name, otherwise="constant"):
+    spread = max(2 * np.log(level + 1e-9).std(), np.std(level**2) / np.mean(level**2))
+    return name if spread > STEADY else otherwise
 
 
 def gaussian(rng, picture, depth):
@@ -183,15 +186,25 @@ def gaussian(rng, picture, depth):
     return Noisy(grain.passed(picture), noise)
 
 
+def textbook(rng, picture, depth):
+    """The noise with which users try a denoiser: added, and often clipped to 8 bits."""
+    grain = Grain(rng, picture.shape, {None: 5, kernel: 1}, 0)
+    noise = between(rng, 2, 60) / 255 * grain.draw()
+    return Noisy(picture, noise, step=pick(rng, [0, 1 / 255]))
+
+
 def heavy_tailed(rng, picture, depth):
-    """Uniform, Laplace's or Student's noise."""
+    """Uniform, Laplace's, Student's, skewed or patchy noise."""
     shape = picture.shape
+    patches = standardized(blurred(normal(rng, shape), between(rng, 0.7, 3)))
     white = pick(
         rng,
         [
             lambda: rng.uniform(-1, 1, shape),
             lambda: rng.laplace(size=shape),
             lambda: rng.standard_t(rng.uniform(4, 10), shape),
+            lambda: rng.gamma(order := between(rng, 1, 8), size=shape) - order,
+            lambda: normal(rng, shape) * np.exp(rng.uniform(0.1, 0.4) * patches),
         ],
     )()
     noise = Grain(rng, shape, FILTERS, depth).draw(standardized(np.float32(white)))
@@ -232,7 +245,7 @@ def mapped(rng, picture, depth):
         level, name = np.float32(np.where(part, between(rng, 0.2, 5), 1)), "fine map"
     if 1 < len(picture) <= 8 and chance(rng, 0.4):
         level, name = np.exp(0.5 * normal(rng, (len(picture), 1, 1, 1))), "fine map"
-    return Noisy(noisy.picture, noisy.noise * level, _varying(level, name))
+    return Noisy(noisy.picture, noisy.noise * level, varying(level, name))
 
 
 def curved(rng, picture, depth):
@@ -244,20 +257,18 @@ def curved(rng, picture, depth):
         rng, [rng.uniform(0.8, 1.2), rng.uniform(0.8, 1.2), rng.uniform(-0.6, -0.2)]
     )
     return Noisy(
-        noisy.picture, noisy.noise * level / level.mean(), _varying(level, "curve")
+        noisy.picture, noisy.noise * level / level.mean(), varying(level, "curve")
     )
 
 
 def _light(rng, picture):
     """Return mean counts, on a background that may be all but dark."""
     if chance(rng, 0.5):
-        picture = (
-            picture - float(np.quantile(picture[:, ::3, ::3], rng.random() ** 0.7))
-        ).clip(0)
-    peak = between(rng, *pick(rng, {(0.2, 4): 1, (3, 300): 5, (200, 5000): 1}))
-    return peak * (
-        picture / (picture.max() + 1e-6) + between(rng, 0.002, 0.3) * chance(rng, 0.75)
-    )
+        dark = float(np.quantile(picture[:, ::3, ::3], rng.random() ** 0.7))
+        picture = (picture - dark).clip(0)
+    peak = between(rng, *pick(rng, {(0.2, 4): 1, (3, 30): 4, (20, 5000): 3}))
+    background = between(rng, 0.002, 1) * chance(rng, 0.8)
+    return peak * (picture / (picture.max() + 1e-6) + background)
 
 
 def counts(rng, picture, depth):
@@ -269,9 +280,11 @@ def counts(rng, picture, depth):
 
 def photons(rng, picture, depth):
     """Counts behind a gain, with an offset, read noise, and perhaps uneven pulses."""
-    grain = Grain(rng, picture.shape, FILTERS | {None: 70, crosstalk: 40}, depth)
+    grain = Grain(
+        rng, picture.shape, FILTERS | {None: 85, crosstalk: 30, kernel: 18}, depth
+    )
     light = _light(rng, grain.passed(picture)) + 1e-4
-    read = between(rng, 0.1, 8) * chance(rng, 0.75)
+    read = between(rng, 0.1, 5) * chance(rng, 0.8)
     electrons = rng.poisson(light)
     if chance(rng, 0.3):  # a photomultiplier, or a sensor that multiplies electrons
         order = between(rng, 0.8, 8)
@@ -280,18 +293,34 @@ def photons(rng, picture, depth):
     after = chance(rng, 0.5)
     noise += read * (normal(rng, light.shape) if after else grain.draw())
     unit = between(rng, 0.3, 1.2) / float(light.max() + 3 * noise.std() + 1e-3)
-    offset = pick(rng, [0, rng.uniform(0, 0.1), rng.uniform(-0.1, 1)])
-    level = _varying(np.sqrt(light + read**2), "photons")
+    offset = pick(rng, [0, 0, rng.uniform(0, 0.1), rng.uniform(-0.1, 1)])
+    level = varying(np.sqrt(light + read**2), "photons")
     return Noisy(offset + unit * light, unit * noise, level)
 
 
 def pulses(rng, picture, depth):
-    """A photomultiplier that sees a few photons, and gives 0 where it sees none."""
-    light = picture ** between(rng, 1, 6)
-    light = between(rng, 0.5, 30) * light / (light.max() + 1e-9) + between(rng, 0.02, 1)
-    order, unit = between(rng, 1, 10), between(rng, 3, 30) / 255
-    seen = np.float32(rng.gamma(order * rng.poisson(light), unit / order))
-    return Noisy(unit * light, seen - unit * light, "photons", seen, 1 / 255)
+    """A photomultiplier that sees a few photons, as in confocal and calcium imaging."""
+    light = picture ** between(rng, 0.7, 6)
+    if chance(rng, 0.3):
+        light = (light - float(np.quantile(light, rng.uniform(0.5, 0.95)))).clip(0)
+    light = between(rng, 0.3, 30) * light / (light.max() + 1e-9) + between(rng, 0.02, 4)
+    order, peak = between(rng, 1, 10), float(light.max())
+    unit = between(rng, 0.3, 3) / (peak + 3 * peak**0.5)
+    pair = unit * np.float32([light, rng.gamma(order * rng.poisson(light), 1 / order)])
+    if chance(rng, 0.5):  # A pulse outlasts its pixel, along the scanner's lines.
+        tail = between(rng, 0.08, 0.8) ** np.arange(rng.integers(2, 5))
+        axis = pick(rng, [2, 3, 3])
+        pair = ndimage.convolve1d(pair, tail / tail.sum(), axis, mode="wrap")
+    if chance(rng, 0.25):  # Motion was corrected by a fraction of a pixel.
+        pair = ndimage.shift(
+            pair, (0, 0, *rng.uniform(0, 0.5, 2), 0), order=1, mode="wrap"
+        )
+    if chance(rng, 0.4):  # the amplifier's own noise, about an offset
+        read = unit * between(rng, 0.01, 0.3)
+        pair += read * rng.uniform(-1, 8)
+        pair[1] += read * normal(rng, light.shape)
+    step = pick(rng, [1 / 255, 1 / 255, 1 / 4095])
+    return Noisy(pair[0], pair[1] - pair[0], "photons", pair[1], step)
 
 
 def speckle(rng, picture, depth):
@@ -311,20 +340,26 @@ def speckle(rng, picture, depth):
     factor = factor ** pick(rng, [0.5, 1, 0.25])
     picture = 0.6 * picture + between(rng, 0.005, 0.1)
     return Noisy(
-        picture, picture * (factor / factor.mean() - 1), _varying(picture, "curve")
+        picture, picture * (factor / factor.mean() - 1), varying(picture, "curve")
     )
 
 
 def magnitude(rng, picture, depth):
     """MRI. The noise to report is that of the real part, which tissue shows in full."""
-    grain = Grain(rng, picture.shape, {None: 5, zero_filling: 4, smoothing: 1}, depth)
+    grain = Grain(
+        rng,
+        picture.shape,
+        {None: 10, zero_filling: 5, smoothing: 3, crosstalk: 1},
+        depth,
+    )
     picture = grain.passed(picture)
-    level = _smooth_map(rng, picture.shape) if chance(rng, 0.25) else np.float32(1)
-    sigma = between(rng, 0.006, 0.2) * level
+    level = _smooth_map(rng, picture.shape) if chance(rng, 0.2) else np.float32(1)
+    sigma = between(rng, *pick(rng, [(0.006, 0.2), (0.04, 0.2)])) * level
+    picture = picture + np.mean(sigma) * rng.uniform(0, 1) * chance(rng, 0.1)  # haze
     real, imaginary = sigma * grain.draw(), sigma * grain.draw()
-    name = _varying(level, "magnitude map", "magnitude")
-    if np.mean(picture < 1.5 * sigma) < 0.04:  # Nothing shows the bias.
-        name = _varying(level, "map")
+    name = varying(level, "magnitude map", "magnitude")
+    if np.mean(picture < 2 * sigma) < 0.02:  # Nothing shows the bias.
+        name = varying(level, "map")
     return Noisy(picture, real, name, np.hypot(picture + real, imaginary))
 
 
@@ -387,7 +422,13 @@ def _demosaicked(raw, method):
 
 def camera(rng, picture, depth):
     """A sensor behind colour filters, and the processing that makes its photograph."""
-    light = picture**2.2 * (between(rng, 0.03, 1) if chance(rng, 0.4) else 1)
+    if chance(rng, 0.85):  # It meters the scene.
+        exposed = rng.uniform(0.15, 0.6)
+        picture = picture * min(
+            exposed / (picture.mean() + 1e-6), 1.1 / (picture.max() + 1e-6)
+        )
+        picture = (picture + max(exposed - picture.mean(), 0) * rng.random()).clip(0, 1)
+    light = picture**2.2
     gains = between(rng, 4e-5, 2e-2) * np.float32(
         [rng.uniform(1, 2.4), 1, rng.uniform(1, 2.4)]
     )
@@ -416,7 +457,7 @@ def processed_camera(rng, picture, depth):
     """The same after a camera's smoothing, which spares detail, and sharpening."""
     noisy = camera(rng, picture, depth)
     luma, grey = noisy.noise @ LUMA, noisy.picture @ LUMA
-    chroma = blurred(noisy.noise - luma, between(rng, 0.8, 4)) * rng.uniform(0.4, 1.5)
+    chroma = blurred(noisy.noise - luma, between(rng, 0.6, 4)) * rng.uniform(0.4, 1.5)
     luma = blurred(luma, rng.uniform(0.3, 1.1))
     detail = luma - blurred(luma, between(rng, 1, 3))
     busy = blurred((detail + grey - blurred(grey, 1.5)) ** 2, between(rng, 0.5, 2))
@@ -427,26 +468,18 @@ def processed_camera(rng, picture, depth):
     return noisy
 
 
-def colourful_camera(rng, picture, depth):
-    """Two areas of deep colours, whose dark channels have quite other noise."""
-    part = turned(*places(picture.shape), rng.uniform(0, 7))[0] > rng.uniform(-0.6, 0.6)
-    colours = np.where(part, *np.float32(rng.random((2, 3)) ** 1.5))
-    picture = blurred(
-        colours * (1 - rng.random() * (1 - picture)), between(rng, 0.5, 2)
-    )
-    return camera(rng, picture, depth)
-
-
 def noiseless(rng, picture, depth):
     return Noisy(picture, np.zeros_like(picture))
 
 
-KINDS = {gaussian: 34, heavy_tailed: 2, striped: 1, enlarged: 2, mapped: 6, curved: 3}
-KINDS |= {counts: 5, photons: 12, speckle: 5, magnitude: 8, coils: 1.5, tomography: 4}
-KINDS |= {camera: 4.5, processed_camera: 6.5, noiseless: 7}
-RARE_KINDS = KINDS | {magnitude: 16, pulses: 2.5, colourful_camera: 2.5, camera: 2}
-GREY_KINDS = {camera: 9, processed_camera: 4, gaussian: 3, noiseless: 2, pulses: 1}
+KINDS = {gaussian: 24, textbook: 7, heavy_tailed: 3, striped: 1.5, enlarged: 2}
+KINDS |= {mapped: 6, curved: 3}
+KINDS |= {counts: 5, photons: 16, pulses: 9, speckle: 5, magnitude: 12, coils: 1}
+KINDS |= {tomography: 4, camera: 4.5, processed_camera: 5.5, noiseless: 8}
 # Noise that is far from stationary and Gaussian is removed best when the denoiser is
-# told a sigma this much higher than the true one.
-MARGINS = {"camera": 1.45, "processed_camera": 1.4, "tomography": 1.15}
-MARGINS["colourful_camera"] = MARGINS["camera"]
+# told a higher level than the true one. This is the log power to add to the first
+# source, and to the others, which in a photograph are its colours.
+MARGINS = {"camera": (0.65, 0.8), "processed_camera": (0.85, 1.25)}
+MARGINS |= {"jpeg": (0.3, 0.5), "tomography": (0.5, 0.5), "speckle": (0.15, 0.15)}
+# These kinds are dear to simulate, and far commoner than their share of the examples.
+IMPORTANCE = {"camera": 2, "processed_camera": 3, "tomography": 2, "jpeg": 1.5}

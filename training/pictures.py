@@ -14,6 +14,7 @@ from importlib.metadata import files
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from scipy import fft
 from skimage import data
 from sklearn.datasets import load_sample_images
 
@@ -32,6 +33,9 @@ from training.draws import (
 
 SIDE = 288
 CANVAS = (1, SIDE, SIDE, 1)
+# The power of the finest detail over that of detail three times as wide. Photographs of
+# dense texture reach 0.2.
+FLATTEST = 0.25
 SCENES = """astronaut camera coffee coins gravel hubble_deep_field immunohistochemistry
 moon page retina rocket text"""
 # The others are drawn, or are so even a grain that they would teach noise as picture.
@@ -259,16 +263,30 @@ class Gallery:
                 join = pick(rng, [np.add, np.maximum, lambda a, b: a * (0.3 + b)])
                 image = join(image, other)
         image = image / max(image.max(), 0.3)
-        return image.clip(0, 1) ** between(rng, 0.6, 1.8)
+        return softened(image.clip(0, 1) ** between(rng, 0.6, 1.8))
+
+
+def softened(picture):
+    """Blur the ``picture`` until its spectrum falls at least as a photograph's does.
+
+    A flatter one would teach that a photomultiplier's lumpy noise is texture.
+    """
+    side = min(*picture.shape[1:3], 64)
+    for _ in range(3 * (side >= 12)):
+        power = fft.dctn(picture[0, :side, :side, 0]) ** 2
+        fine, coarse = slice(side // 2, side), slice(side // 6, side // 3)
+        if np.median(power[fine, fine]) <= FLATTEST * np.median(power[coarse, coarse]):
+            break
+        picture = blurred(picture, 0.42)
+    return picture
 
 
 def _view(rng, bands, size, least_zoom, enlarged):
     """Return a random crop, reduced and then ``enlarged``; mirrored if too small."""
     whole, wanted = np.array(bands[0].size), np.array(size[::-1])
-    zoom = min(
-        between(rng, least_zoom, 2.5 * least_zoom),
-        max(min(whole / wanted) * enlarged, 1),
-    )
+    most_zoom = least_zoom * (12 if chance(rng, 0.2) else 2.5)  # as in a thumbnail
+    zoom = between(rng, least_zoom, most_zoom)
+    zoom = min(zoom, max(min(whole / wanted) * enlarged, 1))
     small = np.clip(wanted / enlarged, 1, whole / zoom).astype(int)
     corner = rng.random(2) * (whole - zoom * small).clip(0)
     if least_zoom == 1 and chance(rng, 0.25):

@@ -5,19 +5,17 @@ from collections import defaultdict
 import numpy as np
 
 from skssm._utils.buffers import reusing_buffers
-from skssm.patches._noise_estimation.estimate import (
-    LEVEL_MODELS,
-    choose_level,
-    find_sources,
-    grouped,
-    survey,
+from skssm.patches._noise_estimation.estimate import choose_level, grouped
+from skssm.patches._noise_estimation.features import (
+    level_features,
+    shared_fits,
+    sources,
 )
+from skssm.patches._noise_estimation.levels import LEVEL_MODELS
+from skssm.patches._noise_estimation.survey import survey
 from training.draws import chance, pick
-from training.simulate import example
 
 LABELS = [*LEVEL_MODELS, "none"]
-# The odds that a level model needs to be chosen.
-ODDS = {"magnitude": 3.0, "magnitude map": 3.0}
 # Where each group of blocks starts, from the quietest to the busiest.
 GROUPS = np.array([0, 0.1, 0.25, 0.45, 0.65, 0.8, 0.92])
 # An error of this variance costs nothing, in a picture from 0 to 1.
@@ -25,36 +23,34 @@ INVISIBLE = (0.5 / 255) ** 2
 
 
 @reusing_buffers()
-def simulated_rows(seed, count, gallery, mix, level_network=None):
-    """Return the columns for both networks, from ``count`` examples.
+def simulated_rows(rng, count, draw, gallery, level_network=None):
+    """Return the columns for both networks, from ``count`` calls of ``draw``.
 
     The spectrum network must undo the mistakes of the ``level_network``, so it learns
     under that one's choices. While there is none, it learns under the true model.
     """
-    rng, columns = np.random.default_rng(seed), defaultdict(list)
+    columns = defaultdict(list)
     for _ in range(count):
-        drawn = example(rng, gallery, mix)
+        drawn = draw(rng, gallery)
         channels = survey(drawn.seen)
-        for channel in channels[:2]:
-            columns["channel"].append(channel.features)
-            columns["label"].append(LABELS.index(drawn.level))
+        features = np.array(list(map(level_features, channels)))
+        columns["channel"] += list(features[:2])
+        columns["label"] += len(features[:2]) * [LABELS.index(drawn.level)]
         name = true = "constant" if drawn.level == "none" else drawn.level
-        if level_network is not None:
-            channels, name = choose_level(channels, "auto", level_network, ODDS)
-        if stated := chance(
-            rng, 0.12
-        ):  # The user gave sigma, or a kind, perhaps wrongly.
+        if chance(rng, 0.12):  # The user gave sigma, or a kind, perhaps wrongly.
             name = pick(rng, [*["constant"] * 4, *[true] * 3, "photons", "magnitude"])
+        elif channels and level_network is not None:
+            channels, name = choose_level(channels, "auto", features, level_network)
         for group in grouped(channels) if channels else []:
-            for row in _source_rows(drawn, group, name, stated):
+            for row in _source_rows(drawn, group, name):
                 for key, value in row.items():
                     columns[key].append(value)
     return {key: np.array(values) for key, values in columns.items()}
 
 
-def _source_rows(drawn, channels, name, stated):
+def _source_rows(drawn, channels, name):
     """Yield each source's features, and the sums from which its risk follows."""
-    sources, fits = find_sources(channels, name, stated)
+    fits = shared_fits(channels, name, wide=True)
     grid = fits[0].blocks.grid
     units = np.array([channel.narrow.channel.unit for channel in channels])
     sigma = np.sqrt([fit.variances for fit in fits]) * units[:, None]
@@ -68,7 +64,7 @@ def _source_rows(drawn, channels, name, stated):
     # The error counts in the image's units, where blocks of a high level weigh more.
     weights = np.mean(sigma**2, axis=0)
     unit, weights = weights.mean(), weights / weights.sum()
-    for source in sources:
+    for rank, source in enumerate(sources(channels, name)):
         spectrum = source.spectrum
         n, y = (np.tensordot(source.mix, part, 1) for part in (noise, picture + noise))
         means = np.array([y * y, y * n, n * n]) @ spectrum.bands
@@ -83,4 +79,7 @@ def _source_rows(drawn, channels, name, stated):
             "invisible": np.float32(INVISIBLE / unit),
             "depth": np.float32(drawn.depth),
             "kind": drawn.kind,
+            "pixels": np.float32(drawn.intact[..., 0].sum() + 1),
+            "is_first": rank == 0,
+            "is_alone": drawn.seen.shape[:-3] == (1,),
         }

@@ -22,7 +22,7 @@ class Basis:
     shading: NDArray  # (terms, pixels): a quadratic surface, or only the mean
     vectors: NDArray  # (pixels - 1, pixels): all but the mean, the shading first
     orders: NDArray  # (2, pixels - 1): the DCT indices
-    radii: NDArray  # (pixels - 1,): the frequencies, as shares of Nyquist's
+    radii: NDArray  # (pixels - 1,): the frequencies, as shares of the Nyquist frequency
 
     def transform(self, values: NDArray) -> tuple[NDArray, NDArray]:
         """Return the means and the coefficients of blocks, (blocks, pixels).
@@ -30,24 +30,19 @@ class Basis:
         Gaps are filled with the shading of the known pixels, and the detail is scaled
         up so that white noise keeps its variance.
         """
-        means, shading = values.mean(axis=1), self.shading
-        coefficients = (values - means[:, None]).astype(np.float32) @ self.vectors.T
+        means = values.mean(axis=1)
+        rest = values - means[:, None]
         if len(partial := np.flatnonzero(np.isnan(means))):
-            known = ~np.isnan(values[partial])
-            counts, rest = known.sum(axis=1), np.where(known, values[partial], 0)
-            means[partial] = rest.sum(axis=1) / np.maximum(counts, 1)
-            rest -= known * means[partial, None]
-            normal = np.tensordot(known, shading[:, None] * shading, (1, 2))
-            normal += 1e-9 * np.eye(len(shading))
-            moments = rest @ shading.T
-            rest -= known * (
-                np.linalg.solve(normal, moments[..., None])[..., 0] @ shading
-            )
-            freedom = np.maximum(counts[:, None] - len(shading), 1)
-            rest *= np.sqrt((known.shape[1] - len(shading)) / freedom)
-            coefficients[partial] = rest.astype(np.float32) @ self.vectors.T
-            coefficients[partial, : len(shading) - 1] = moments[:, 1:]
-        return means, coefficients
+            known, terms = ~np.isnan(part := values[partial]), len(self.shading)
+            counts = known.sum(axis=1, keepdims=True)
+            mean = np.nansum(part, axis=1, keepdims=True) / np.maximum(counts, 1)
+            part, smooth = part - mean, np.zeros(part.shape)
+            for _ in range(10):  # This converges to the least squares fit.
+                smooth = np.where(known, part, smooth) @ self.shading.T @ self.shading
+            scale = np.sqrt((part.shape[1] - terms) / np.maximum(counts - terms, 1))
+            means[partial] = mean[:, 0]
+            rest[partial] = smooth + scale * np.where(known, part - smooth, 0)
+        return means, rest.astype(np.float32) @ self.vectors.T
 
 
 @lru_cache(maxsize=64)

@@ -13,14 +13,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from skssm.patches._input.images import as_float
-from skssm.patches._noise.clipping import clipping_limits, kept_variance
+from skssm.patches._noise.clipping import clipping_limits
 from skssm.patches._noise_estimation.basis import Basis, block_basis
 
 # Blocks that overlap more than this many times cost time and add little information,
 # unless they are fewer than the second number.
 _MAX_OVERLAP, _FEW_BLOCKS = 1.5, 100
-# The share of the blocks that counts as of unusual brightness.
-_EXTREME = 0.01
+# The share of blocks that is added for their unusual brightness.
+_EXTREME = 0.04
 # In typical steps between neighbours. The power of larger values overflows float32.
 _MAX_FLOAT32_CONTRAST = 1e9
 # Larger values mark missing data, and their differences could overflow.
@@ -44,6 +44,7 @@ class Grid:
     corners: NDArray  # (1 + axes, blocks): the image, then the first pixel
     overlap: float  # how many blocks carry the information of one
     pitch: int  # a block holds every pixel, or with 2 every other one
+    extent: NDArray  # (2,): the pixels that a block spans along each axis of its plane
 
     @classmethod
     def spread(
@@ -55,29 +56,19 @@ class Grid:
         height, width = spatial[rows] // pitch, spatial[columns] // pitch
         long = side * min(side // min(side, height, width), 4)
         block = (min(height, long), min(width, long))
-        room = np.array(shape[:-1])
-        room[[1 + rows, 1 + columns]] -= pitch * (np.array(block) - 1)
+        room, extent = np.array(shape[:-1]), pitch * (np.array(block) - 1) + 1
+        room[[1 + rows, 1 + columns]] -= extent - 1
         size, area = np.prod(shape[:-1], dtype=float), block[0] * block[1]
         count = int(min(count, _FEW_BLOCKS + _MAX_OVERLAP * size / area))
-        stride = min(np.sqrt(size / count / area), 0.9) * np.array(block)
-        lines = [np.arange(length) for length in room]
-        for axis, step in zip((1 + rows, 1 + columns), stride, strict=True):
-            number = min(1 + round((room[axis] - 1) / step), room[axis])
-            lines[axis] = np.linspace(0, room[axis] - 1, number).round().astype(int)
-        lengths = [len(line) for line in lines]
-        total = int(np.prod(lengths))
-        rng = np.random.default_rng(0)
-        drawn = rng.choice(total, min(total, count), replace=False)
-        places = np.unravel_index(np.sort(drawn), lengths)
-        corners = np.array(list(map(np.take, lines, places)))
-        # Shift the blocks, to meet every phase of a sensor's or a codec's grid.
-        for axis in (1 + rows, 1 + columns):
-            corners[axis] += rng.integers(-1, 3, len(drawn))
-            np.clip(corners[axis], 0, room[axis] - 1, out=corners[axis])
-        overlap = max(len(drawn) * area / size, 1)
-        return cls(
-            spatial, (rows, columns), block_basis(block), corners, overlap, pitch
-        )
+        # Irrational steps spread the blocks evenly, and meet every phase of a sensor's
+        # or a codec's grid.
+        count = min(count, int(room.prod()))
+        steps = np.array([1 / count, (1 + 5**0.5) / 2, 2**0.5, 3**0.5])
+        steps = steps[np.argsort(np.argsort(-room, kind="stable"))]
+        shares = np.modf(np.outer(steps, np.arange(count) + 0.5))[0]
+        corners = (room[:, None] * shares).astype(int)
+        basis, overlap = block_basis(block), max(count * area / size, 1)
+        return cls(spatial, (rows, columns), basis, corners, overlap, pitch, extent)
 
     @property
     def centres(self) -> NDArray:
@@ -86,24 +77,19 @@ class Grid:
         centres[list(self.plane)] += (self.extent[:, None] - 1) / 2
         return centres
 
-    @property
-    def extent(self) -> NDArray:
-        """The pixels that a block spans along each axis of its plane."""
-        return self.pitch * (np.array(self.basis.shape) - 1) + 1
-
     def with_extremes(self, images: NDArray, side: int) -> Self:
         """Add the blocks of most unusual brightness among many more.
 
         An even grid meets few of the spots on a dark background, and only they show
         how the noise grows with brightness.
         """
-        many = self.spread(images.shape, side, 4 * self.corners.shape[1], self.pitch)
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = many.read(images[..., images.shape[-1] // 2]).sum(axis=1)
-            finite = np.isfinite(sums)
-            usual = np.median(sums[finite]) if finite.any() else 0
-            order = np.argsort(-np.abs(sums - usual), kind="stable")
-        extremes = many.corners[:, order[: int(_EXTREME * len(order))]]
+        count = self.corners.shape[1]
+        many = self.spread(images.shape, side, 4 * count, self.pitch)
+        middles = many.corners[0], *many.centres.astype(int), images.shape[-1] // 2
+        halves = np.nan_to_num(as_float(images[middles])) / 2  # They cannot overflow.
+        usual = np.sort(halves)[len(halves) // 2]
+        order = np.argsort(-np.abs(halves - usual), kind="stable")
+        extremes = many.corners[:, order[: int(_EXTREME * count)]]
         return replace(self, corners=np.hstack([self.corners, extremes]))
 
     def along_depth(self, lag: int) -> Self:
@@ -135,7 +121,7 @@ class Channel:
 
     pixels: NDArray  # (n_images, *spatial), as the user holds them
     unit: float  # in the image's units: the typical step between neighbours
-    origin: float  # in the image's units
+    median: float  # in the unit
     step: float  # the least difference between pixels, in the unit
     limits: tuple[float, float] = (-np.inf, np.inf)  # of clipping, in the unit
 
@@ -144,20 +130,21 @@ class Channel:
         """Take the unit from ``values``, (blocks, pixels), by medians."""
         few = values[:: 1 + values.size // 20_000]
         few = np.where(np.abs(few) < _SENTINEL, few, np.nan)
+        if np.isnan(np.diff(few)).all():  # No two neighbours are known.
+            few = few[~np.isnan(few)][None]
         steps = np.abs(np.diff(few))
         varied, steps = few[:, 1:][steps > 0], steps[steps > 0]
         if steps.size == 0:
             return cls(pixels, np.inf, 0.0, 0.0)
-        unit, origin = (np.sort(part)[(len(part) - 1) // 2] for part in (steps, varied))
-        channel = cls(pixels, unit, origin, steps.min() / unit)
+        unit, median = (np.sort(part)[(len(part) - 1) // 2] for part in (steps, varied))
+        channel = cls(pixels, unit, median / unit, steps.min() / unit)
         return replace(channel, limits=clipping_limits(channel.scaled(values), 1.0))
 
     def scaled(self, values: NDArray) -> NDArray:
         """Return ``values`` in the unit, with NaN for sentinels."""
         with np.errstate(over="ignore"):
-            values = values - self.origin
-            values /= self.unit
-        values[np.abs(values) > _MAX_FLOAT32_CONTRAST] = np.nan
+            values = values / self.unit
+        values[np.abs(values - self.median) > _MAX_FLOAT32_CONTRAST] = np.nan
         return values
 
 
@@ -232,21 +219,6 @@ class Blocks:
         return flat
 
     @property
-    def zero(self) -> float:
-        """The image's zero, in the unit."""
-        return -self.channel.origin / self.channel.unit
-
-    @property
-    def brightness(self) -> NDArray:
-        """The blocks' means, from the image's zero."""
-        return self.means - self.zero
-
-    @cached_property
-    def darkest(self) -> float:
-        """The least pixel, from the image's zero."""
-        return float(np.nanmin(self.values) - self.zero)
-
-    @property
     def is_mosaic(self) -> bool:
         """Whether alternate pixels differ in gain, as behind a colour filter array.
 
@@ -263,16 +235,6 @@ class Blocks:
         # The mosaic itself leaks into the third highest, at a third of its size.
         below = np.maximum(sizes[*(2 * highest)], sizes[*(3 * highest)] / 2)
         return bool(np.any(sizes[*highest] > _MOSAIC * below))
-
-    @cached_property
-    def kept(self) -> NDArray:
-        """The share of the variance that clipping leaves in each block."""
-        return kept_variance(self.lost[0] + self.lost[1])
-
-    @cached_property
-    def kept_above(self) -> NDArray:
-        """The same, if a pile of darkest pixels is not due to clipping."""
-        return kept_variance(self.lost[1])
 
 
 def _drop_impulses(values: NDArray, detail: NDArray, step: float) -> NDArray:

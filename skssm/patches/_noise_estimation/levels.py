@@ -1,12 +1,12 @@
-"""How the noise's variance may change from block to block, and fitting that.
+"""How the noise's variance may change from block to block.
 
 In every level model the variance is linear between knots, which lie in place or in
 brightness. A fit need only get the shape right, as the network then sets the scale.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,64 +14,38 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from skssm.patches._input.images import as_float
+from skssm.patches._noise.clipping import kept_variance
 from skssm.patches._noise.rician import rician_variance
 from skssm.patches._noise_estimation.blocks import Blocks
-from skssm.patches._noise_estimation.quiet import NARROW_BANDS, TINY, QuietSpectrum
+from skssm.patches._noise_estimation.quiet import TINY
 
-# Precision of the difference between neighbouring knots, over that of one block's log
-# variance. It carries the level on into places that have no blocks.
-_SMOOTHNESS = 0.05
 # Knots closer than this many pixels would follow single blocks.
 _MIN_SPACING = 12
 # In pixels. A narrower blur leaves noise in the brightness that a curve is read at.
 _CURVE_BLUR = 1.5
-_CURVE_KNOTS = 6
-# Where correlated noise has less than this share of its power at middle frequencies,
-# the picture's own grain would decide, so such frequencies are left out of the fit.
-_MIN_NOISE_POWER = 0.04
 
 
 @dataclass(frozen=True)
-class LevelModel(ABC):
-    """A level model, bound to the blocks that it describes."""
+class LevelModel:
+    """Gaussian noise whose knots lie on a grid. With one knot it is constant."""
 
     blocks: Blocks
     knots: NDArray  # the variance at each, in the channel's unit
-    kind: ClassVar[str] = "gaussian"
-    smoothness: ClassVar[float] = _SMOOTHNESS
-
-    @property
-    @abstractmethod
-    def design(self) -> NDArray:
-        """The (blocks, knots) weights of the knots."""
-
-    @abstractmethod
-    def fields(self) -> dict[str, Any]:
-        """Return the fields of `Noise`, in the image's units."""
-
-    @cached_property
-    def variances(self) -> NDArray:
-        """The variance of the noise in each block, were it not clipped."""
-        return self.design @ self.knots.ravel() + TINY
-
-    def shown(self, variances: NDArray) -> NDArray:
-        """Return as much of these ``variances`` as shows in the blocks."""
-        return variances * self.blocks.kept
-
-
-@dataclass(frozen=True)
-class Field(LevelModel):
-    """Gaussian noise whose knots lie on a grid. With one knot it is constant."""
+    # Whether a pile of darkest pixels is due to clipping, and not to a lack of signal.
+    clipped: bool = field(default=True, kw_only=True)
+    # Precision of the difference between neighbouring knots, over that of one block's
+    # log variance. It carries the level on into places that have no blocks.
+    smoothness: ClassVar[float] = 0.05
+    # The power, over the noise's, up to which a block counts as smooth in the fit.
+    leeway: ClassVar[float] = 1.0
 
     @classmethod
-    def over(cls, blocks: Blocks, max_knots: int = 1) -> Self:
+    def over(cls, blocks: Blocks, max_knots: int = 1, clipped: bool = True) -> Self:
         """Spread up to ``max_knots`` along each axis."""
-        room = np.array(blocks.grid.spatial)
+        room, plane = np.array(blocks.grid.spatial), list(blocks.grid.plane)
         # Across the blocks' planes, each frame of a short film can have its own knot.
-        room[list(blocks.grid.plane)] = (
-            1 + room[list(blocks.grid.plane)] // _MIN_SPACING
-        )
-        return cls(blocks, np.ones(np.minimum(room, max_knots)))
+        room[plane] = 1 + room[plane] // _MIN_SPACING
+        return cls(blocks, np.ones(np.minimum(room, max_knots)), clipped=clipped)
 
     @cached_property
     def design(self) -> NDArray:
@@ -81,30 +55,41 @@ class Field(LevelModel):
             map(self._hats, range(self.knots.ndim), self.blocks.grid.centres),
         )
 
+    @cached_property
+    def variances(self) -> NDArray:
+        """The variance of the noise in each block, were it not clipped."""
+        return self.design @ self.knots.ravel() + TINY
+
+    @cached_property
+    def kept(self) -> NDArray:
+        """The share of the variance that clipping leaves in each block."""
+        return kept_variance(self.clipped * self.blocks.lost[0] + self.blocks.lost[1])
+
+    def shown(self, variances: NDArray) -> NDArray:
+        """Return as much of these ``variances`` as shows in the blocks."""
+        return variances * self.kept
+
     def fields(self) -> dict[str, Any]:
-        """Return sigma: one number, or a map."""
-        field, unit = self.knots, self.blocks.channel.unit
-        if field.size == 1:
-            return {"sigma": unit * np.sqrt(field.item())}
+        """Return the fields of `Noise`, in the image's units."""
+        values, unit = self.knots, self.blocks.channel.unit
+        if values.size == 1:
+            return {"sigma": unit * np.sqrt(values.item())}
         for axis, length in enumerate(self.blocks.grid.spatial):
-            field = np.tensordot(field, self._hats(axis, np.arange(length)), (0, 1))
-        return {"sigma": unit * np.sqrt(field, out=field)}
+            values = np.tensordot(values, self._hats(axis, np.arange(length)), (0, 1))
+        return {"sigma": unit * np.sqrt(values, out=values)}
 
     def _hats(self, axis: int, places: NDArray) -> NDArray:
         ends = (0, max(self.blocks.grid.spatial[axis] - 1, 1))
         return _hats(places, np.linspace(*ends, self.knots.shape[axis]))
 
 
-@dataclass(frozen=True)
-class Magnitude(Field):
-    """A field of Rician noise, whose variance falls to 0.43 of it in the dark."""
-
-    kind: ClassVar[str] = "rician"
+class Magnitude(LevelModel):
+    """Rician noise, whose variance falls to 0.43 of it in the dark."""
 
     def shown(self, variances: NDArray) -> NDArray:
         """Return as much of these ``variances`` as shows in the blocks."""
-        ratios = np.maximum(self.blocks.brightness / np.sqrt(variances), 0.8)
-        return variances * self.blocks.kept_above * rician_variance(ratios)
+        ratios = np.maximum(self.blocks.means / np.sqrt(variances), 0.8)
+        return variances * self.kept * rician_variance(ratios)
 
 
 @dataclass(frozen=True)
@@ -117,11 +102,13 @@ class Curve(LevelModel):
     means: NDArray  # of the knots
 
     @classmethod
-    def over(cls, blocks: Blocks) -> Self:
+    def over(cls, blocks: Blocks, max_knots: int = 6, clipped: bool = True) -> Self:
         """Space the knots halfway between even in brightness and even in blocks."""
-        by_count = np.quantile(blocks.means, np.linspace(0.002, 0.998, _CURVE_KNOTS))
-        by_range = np.linspace(by_count[0], by_count[-1] + 1e-3, _CURVE_KNOTS)
-        return cls(blocks, np.ones(_CURVE_KNOTS), (by_count + by_range) / 2)
+        means = np.sort(blocks.means)
+        by_count = means[np.linspace(0, len(means) - 1, max_knots).astype(int)]
+        by_range = np.linspace(means[0], means[-1] + 1e-3, max_knots)
+        places = (by_count + by_range) / 2
+        return cls(blocks, np.ones(max_knots), places, clipped=clipped)
 
     @cached_property
     def design(self) -> NDArray:
@@ -131,35 +118,22 @@ class Curve(LevelModel):
     def fields(self) -> dict[str, Any]:
         """Return the map of sigma."""
         means, channel = self.means, self.blocks.channel
-        picture = np.nan_to_num(channel.scaled(as_float(channel.pixels[0])), copy=False)
+        picture = channel.scaled(as_float(channel.pixels[0]))
         picture.clip(2 * means[0] - means[-1], 2 * means[-1] - means[0], out=picture)
+        known = ~np.isnan(picture)
+        picture[~known] = 0
         ndimage.gaussian_filter(picture, _CURVE_BLUR, output=picture)
+        if not known.all():  # Only known pixels count, and deep in a hole the median.
+            weights = ndimage.gaussian_filter(1.0 * known, _CURVE_BLUR)
+            picture = (picture + TINY * channel.median) / (weights + TINY)
         return {"sigma": np.interp(picture, means, channel.unit * np.sqrt(self.knots))}
 
 
-@dataclass(frozen=True)
 class Line(Curve):
-    """Photon noise, with knots at the darkest and at the brightest block.
+    """Photon noise, with knots at the darkest and at the brightest block."""
 
-    ``clipped`` says whether a pile of darkest pixels is due to clipping, and not to
-    pixels that got no photon.
-    """
-
-    clipped: bool = False
-    kind: ClassVar[str] = "poisson"
-    smoothness: ClassVar[float] = 0.0
-
-    @classmethod
-    def over(cls, blocks: Blocks, clipped: bool = False) -> Self:
-        """Place the two knots."""
-        ends = np.array([blocks.means.min(), blocks.means.max() + 1e-3])
-        return cls(blocks, np.ones(2), ends, clipped)
-
-    def shown(self, variances: NDArray) -> NDArray:
-        """Return as much of these ``variances`` as shows in the blocks."""
-        return variances * (
-            self.blocks.kept if self.clipped else self.blocks.kept_above
-        )
+    smoothness = 0.0
+    leeway = 2.0  # A gain rests on the brightest blocks, which are seldom smooth.
 
     def fields(self) -> dict[str, Any]:
         """Return gain, offset and sigma.
@@ -169,17 +143,16 @@ class Line(Curve):
         """
         (dark, bright), blocks, unit = self.knots, self.blocks, self.blocks.channel.unit
         if bright <= dark:
-            return {
-                "sigma": unit * np.sqrt(self.variances.mean()),
-                "gain": 0,
-                "offset": 0,
-            }
+            return {"sigma": unit * np.sqrt(self.variances.mean()), "gain": 0}
         slope = (bright - dark) / (self.means[1] - self.means[0])
-        root = self.means[0] - blocks.zero - dark / slope
+        root = self.means[0] - dark / slope
         if not self.clipped and blocks.lost[0].any():
             # The piled pixels got no light, so the line starts from them.
-            root = blocks.darkest
-            slope = np.median(self.variances / (blocks.brightness - root + TINY))
+            root = np.nanmin(blocks.values)
+            slope = np.median(self.variances / (blocks.means - root + TINY))
+        step = blocks.channel.step
+        if abs(slope - step) < 0.1 * step and abs(root) < step / 2:  # plain counts
+            slope, root = step, 0.0
         return {
             "sigma": unit * np.sqrt(slope * max(0, -root)),
             "gain": unit * slope,
@@ -187,88 +160,34 @@ class Line(Curve):
         }
 
 
-@dataclass(frozen=True)
 class Counts(Line):
-    """Plain photon counts, perhaps scaled: the gain is the least step between pixels.
-
-    It is not fitted, so texture cannot bias it.
-    """
-
-    @classmethod
-    def over(cls, blocks: Blocks, clipped: bool = False) -> Self:
-        """Place the two knots, with the variance of counts."""
-        ends = Line.over(blocks).means
-        return cls(
-            blocks, blocks.channel.step * np.maximum(ends - blocks.zero, 0), ends
-        )
+    """Photon counts, perhaps scaled: the gain is the least step between pixels."""
 
     def fields(self) -> dict[str, Any]:
-        """Return gain, offset and sigma."""
-        channel, exact = self.blocks.channel, Counts.over(self.blocks)
-        if self.knots[1] > 2 * exact.knots[1]:  # Each photon adds several steps.
-            return super().fields()
-        return {"sigma": 0, "gain": channel.step * channel.unit}
+        """Return gain and sigma, which texture cannot bias."""
+        step = self.blocks.channel.step
+        if np.median(self.variances / (self.blocks.means + TINY)) > 2 * step:
+            return super().fields()  # Each photon adds several steps.
+        return {"sigma": 0, "gain": step * self.blocks.channel.unit}
+
+
+# The kind of `Noise` and the unfitted model, in the order of the level network's
+# outputs. The plainest model of each kind comes first.
+LEVEL_MODELS: dict[str, tuple[str, Callable[[Blocks], LevelModel]]] = {
+    "constant": ("gaussian", LevelModel.over),
+    "map": ("gaussian", partial(LevelModel.over, max_knots=4)),
+    "fine map": ("gaussian", partial(LevelModel.over, max_knots=8)),
+    "curve": ("gaussian", Curve.over),
+    "photons": ("poisson", partial(Line.over, max_knots=2, clipped=False)),
+    "clipped photons": ("poisson", partial(Line.over, max_knots=2)),
+    "counts": ("poisson", partial(Counts.over, max_knots=2, clipped=False)),
+    "magnitude": ("rician", partial(Magnitude.over, clipped=False)),
+    "magnitude map": ("rician", partial(Magnitude.over, max_knots=4, clipped=False)),
+}
 
 
 def _hats(places: NDArray, knots: NDArray) -> NDArray:
     """Return the weights that interpolate linearly between ``knots``."""
-    return np.column_stack(
-        [np.interp(places, knots, hat) for hat in np.eye(len(knots))]
-    )
-
-
-class Detail:
-    """The finest detail of the ``blocks``, to which level models are fitted."""
-
-    def __init__(self, blocks: Blocks) -> None:
-        basis, self.blocks = blocks.grid.basis, blocks
-        self.spectrum = QuietSpectrum.measure(blocks.coefficients, basis, NARROW_BANDS)
-        power, radii = self.spectrum.power, basis.radii
-        band = power > _MIN_NOISE_POWER * np.exp(self.spectrum.levels[1])
-        low, high = np.quantile(radii[band], [0.3, 0.65])
-        parts = band * np.array([radii >= high, radii <= high, radii <= high])
-        parts[1] &= radii >= min(low, radii[parts[1]].max())
-        weights = (
-            parts / parts.sum(axis=1, keepdims=True) * power[parts[0]].mean() / power
-        )
-        powers = weights @ blocks.coefficients.T**2 + TINY
-        self.fine, self._coarser = powers[0], powers[1:]
-        self.roughness = np.log(powers[1] / self.fine)
-        # From 0 to 1: how little of the picture reaches a block's finest detail.
-        self.smooth = 1 / (1 + np.exp(4 * self.roughness.clip(max=4)))
-
-    def fit(self, model: LevelModel, leeway: float = 1.0) -> LevelModel:
-        """Regress the log of the finest detail robustly, by reweighted least squares.
-
-        Blocks that are flat at all frequencies count most. Those that are only smooth
-        count too, as the level is also needed where no block is flat. With more
-        ``leeway``, rougher blocks count as smooth.
-        """
-        if isinstance(model, Counts):
-            return model
-        count = model.knots.size
-        units = np.eye(count).reshape(count, *model.knots.shape)
-        steps = np.hstack(
-            [np.diff(units, axis=a).reshape(count, -1) for a in range(1, units.ndim)]
-        )
-        penalty = model.smoothness * self.blocks.grid.overlap * steps @ steps.T
-        logs = np.full(count, np.log(np.median(self.fine)))
-        for iteration in range(10):
-            parts = model.design * np.exp(logs)
-            variances = parts @ np.ones(count)
-            jacobian, expected = parts / variances[:, None], model.shown(variances)
-            ratios = self.fine / expected
-            if iteration < 3:  # Logarithms converge from afar, but read too low.
-                misfits = np.log(ratios)
-                weights = self.smooth / np.hypot(1, misfits / 0.4)
-            else:
-                middle, coarse = np.minimum(self._coarser / expected, 100)
-                misfits = np.minimum(ratios, 3) - 1
-                weights = 1 / (1 + coarse**8) + 0.3 / (1 + (middle / leeway) ** 4)
-            weighted = jacobian.T * weights
-            matrix = weighted @ jacobian + penalty + 1e-3 * np.eye(count)
-            step = np.linalg.solve(matrix, weighted @ misfits - penalty @ logs)
-            logs += step.clip(-2, 2)
-            if iteration >= 3 and np.all(np.abs(step) < 0.05):
-                break
-        return replace(model, knots=np.exp(logs).reshape(model.knots.shape))
+    indices = np.arange(len(knots))
+    distances = np.abs(np.interp(places, knots, indices) - indices[:, None])
+    return np.maximum(1 - distances, 0).T

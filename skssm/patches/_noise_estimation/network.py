@@ -1,66 +1,112 @@
-"""The two small networks that read an image's statistics.
+"""The small networks that read an image's statistics.
 
 Their weights come from simulations alone, by ``python -m training`` in the repository.
+That differentiates the functions below, so they take NumPy or JAX arrays.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+
+from skssm.patches._noise_estimation.features import N_BAND_FIGURES
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
+# Features beyond the inverse of this count by their logarithm.
+_GAIN = 3.0
 # The share that is taken off a small shift.
-DAMPING = 0.9
+_DAMPING = 0.9
+# The variance rests on the bands from this one up, which hold 92% of the frequencies.
+FIRST_FINE_BAND = 3
 
 
-@dataclass(frozen=True)
-class Network:
-    """A perceptron with rectified hidden layers."""
+class Network(NamedTuple):
+    """A perceptron with rectified hidden layers, and the scales of its features."""
 
-    centre: NDArray  # (features,), as in training
-    spread: NDArray  # (features,)
-    weights: list[NDArray]  # each layer's matrix, then its bias
+    scales: NDArray  # (2, features): their mean and their spread in training
+    layers: list[NDArray]  # each is a matrix, with the bias as its last row
+    band_layers: list[NDArray]  # a second perceptron, which all bands share
 
-    def activations(self, features: NDArray) -> list[NDArray]:
-        """Return the values of each layer for rows of ``features``; the output last."""
-        # Far outside its training a linear unit would run away.
-        layers = [np.clip((features - self.centre) / self.spread, -6, 6)]
-        for matrix, bias in zip(self.weights[:-2:2], self.weights[1:-2:2], strict=True):
-            layers.append(np.maximum(layers[-1] @ matrix + bias, 0))
-        return [*layers, layers[-1] @ self.weights[-2] + self.weights[-1]]
+    def inputs(self, features: NDArray) -> NDArray:
+        """Standardize rows of ``features``. Far out, a linear unit would run away."""
+        return ((squashed(features) - self.scales[0]) / self.scales[1]).clip(-6, 6)
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Prediction(NamedTuple):
     """What the spectrum network says of each source of noise."""
 
-    logs: NDArray  # (sources, bands + 1): log power in each band, and if it is white
+    white: NDArray  # (sources,): the log variance, if the noise is white
+    bands: NDArray  # (sources, bands): the log power, if it is not
     whiteness: NDArray  # (sources,): the log odds that white noise denoises better
     depth: NDArray  # (sources,): the correlation between adjacent planes of a volume
     error: NDArray  # (sources,): the expected error in log sigma
-    shares: NDArray  # (sources, bands + 1, anchors)
+    supports: list[tuple[NDArray, NDArray]]  # the two variances' weights and anchors
 
-    @classmethod
-    def read(cls, outputs: NDArray, anchors: NDArray) -> "Prediction":
-        """Read each log power as a weighted mean of measured ones, plus a shift.
 
-        A last share goes to 0, the fitted level itself. Small shifts are damped, so
-        that noise which is plain to see is found as exactly as it is measured.
-        """
-        heads = outputs[:, 3:].reshape(len(outputs), -1, 2 + anchors.shape[1])
-        shares, shifts = softmax(heads[..., 1:], axis=2), heads[..., 0]
-        means = np.vecdot(shares[..., :-1], anchors[:, None])
-        logs = means + shifts - DAMPING * np.tanh(shifts)
-        return cls(logs, outputs[:, 0], outputs[:, 1], outputs[:, 2], shares)
+def squashed(features: NDArray) -> NDArray:
+    """Resolve small figures, and draw in the rare large ones."""
+    return features.__array_namespace__().asinh(_GAIN * features)
+
+
+def perceptron(values: NDArray, layers: list[NDArray]) -> NDArray:
+    """Return the outputs for rows of inputs."""
+    for layer in layers[:-1]:
+        values = (values @ layer[:-1] + layer[-1]).clip(0)
+    return values @ layers[-1][:-1] + layers[-1][-1]
+
+
+def predict(
+    network: Network, inputs: NDArray, anchors: NDArray, shares: NDArray
+) -> Prediction:
+    """Read each log power as a weighted mean of measured ones, plus a shift.
+
+    The ``anchors`` are those measurements, (sources, bands, kinds), and the bands have
+    these ``shares`` of the frequencies. The ``inputs`` begin with each band's figures.
+    """
+    xp, (n_sources, n_bands, _) = inputs.__array_namespace__(), anchors.shape
+    fine = anchors[:, FIRST_FINE_BAND:].reshape(n_sources, -1)
+    ends = np.cumsum([3, 1 + fine.shape[1], 2 + fine.shape[1]])
+    direct, white, total, context = xp.split(
+        perceptron(inputs, network.layers), ends, axis=1
+    )
+    # Texture gives itself away alike in every band, so they learn that together.
+    own = inputs[:, : n_bands * N_BAND_FIGURES].reshape(n_sources, n_bands, -1)
+    parts = [own, xp.roll(own, -1, axis=1), context[:, None], xp.eye(n_bands)]
+    parts = [xp.broadcast_to(p, (n_sources, n_bands, p.shape[-1])) for p in parts]
+    heads = perceptron(xp.concat(parts, axis=2), network.band_layers)
+    bands = _anchored(heads, anchors)[0]
+    # The bands are then raised together, to a variance that may rest on their own sum.
+    summed = xp.log(xp.sum(shares * xp.exp(bands.clip(-60, 60)), axis=1, keepdims=True))
+    widened = xp.concat([fine, summed], axis=1)
+    level, white_weights = _anchored(white, fine)
+    variance, total_weights = _anchored(total, widened)
+    whiteness, depth, error = direct.T
+    supports = [(white_weights, fine), (total_weights, widened)]
+    bands = bands + variance[:, None] - summed
+    return Prediction(level, bands, whiteness, depth, error, supports)
+
+
+def _anchored(outputs: NDArray, anchors: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the mean of ``anchors`` plus a shift, and their weights in it.
+
+    Small shifts are damped, so that noise which is plain to see is found as exactly as
+    it is measured.
+    """
+    xp, shift, logits = outputs.__array_namespace__(), outputs[..., 0], outputs[..., 1:]
+    weights = xp.exp(logits - logits.max(axis=-1, keepdims=True))
+    weights = weights / weights.sum(axis=-1, keepdims=True)
+    mean = xp.sum(weights * anchors, axis=-1)
+    return mean + shift - _DAMPING * xp.tanh(shift), weights
 
 
 @cache
 def load_network(name: str) -> Network:
     """Return the network "level" or "spectrum"."""
     with np.load(WEIGHTS) as file:
-        keys = sorted(key for key in file if key.startswith(name))
-        centre, spread, *weights = (file[key].astype(np.float32) for key in keys)
-    return Network(centre, spread, weights)
+        scales, layers, band_layers = (
+            [np.float32(file[key]) for key in file if key.startswith(f"{name}.{part}")]
+            for part in Network._fields
+        )
+    return Network(scales[0], layers, band_layers)

@@ -5,7 +5,7 @@ has random phases. Texture comes and goes, and lines its frequencies up along ed
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import ceil
 from typing import Self
 
@@ -34,9 +34,7 @@ class QuietSpectrum:
     power: NDArray  # (frequencies,)
     bands: NDArray  # (frequencies, bands): it averages within each band
     levels: NDArray  # (bands,): the log of the power
-    # (5, blocks, bands): each block's log power over that. The bands are whole, then
-    # their odd and even parts, then their more vertical and more horizontal parts.
-    logs: NDArray
+    logs: NDArray  # (blocks, bands): each block's log power over that
     order: NDArray  # of the blocks, from the quietest to the busiest
 
     @classmethod
@@ -61,8 +59,8 @@ class QuietSpectrum:
             cut = np.exp(np.minimum(quantiles(own[chosen])[2] + 1.5 - own[chosen], 0))
             spectra.append((cut.T @ power[chosen])[band, np.arange(len(band))] / count)
         spectrum = np.where(basis.orders.sum(axis=0) % 2, *spectra) + TINY
-        logs = np.log(power @ (means / spectrum[:, None]))
-        levels, order = np.log(spectrum @ means[0]), np.argsort(logs[0] @ weights)
+        logs = np.log(power @ (means[0] / spectrum[:, None]))
+        levels, order = np.log(spectrum @ means[0]), np.argsort(logs @ weights)
         return cls(basis, edges, coefficients, spectrum, means[0], levels, logs, order)
 
     @property
@@ -76,26 +74,22 @@ class QuietSpectrum:
         counts = np.histogram(np.append(self.basis.radii, 0), [*self.edges, 2])[0]
         return counts / counts.sum()
 
-    @cached_property
-    def statistics(self) -> NDArray:
-        """Figures that do not depend on the unit, or on its sign."""
-        whole, odd, even, vertical, horizontal = self.logs[:, self.quiet]
-        lean = np.subtract(
-            *np.log(self.power @ _partial_means(self.basis, self.edges)[3:])
-        )
+    @property
+    def band_statistics(self) -> NDArray:
+        """(figures, bands), none of which depends on the unit or on its sign."""
+        halves, logs = _partial_means(self.basis, self.edges)[3:], self.logs[self.quiet]
         ratios = np.minimum(self.coefficients[self.quiet] ** 2 / self.power, 1e9)
         figures = [
             self.levels - self.levels.mean(),
+            self.levels - np.roll(self.levels, -1),
             self.levels - np.log(self.power) @ self.bands,
-            unsigned(lean),
-            quantiles(self.logs[0]),
-            correlation(odd, even),
-            correlation(whole[:, 1:], whole[:, :-1]),
-            np.std(vertical - horizontal, axis=0),
-            np.mean(np.log(ratios**2 @ self.bands + TINY) - 2 * whole, axis=0),
-            self._phase_statistics(),
+            unsigned(np.subtract(*np.log(self.power @ halves))),
+            quantiles(self.logs),
+            correlation(logs, np.roll(logs, -1, axis=1)),
+            np.subtract(*np.log(ratios @ halves + TINY)).std(axis=0),
+            np.mean(np.log(ratios**2 @ self.bands + TINY) - 2 * logs, axis=0),
         ]
-        return np.concatenate(figures, axis=None)
+        return np.vstack(figures)
 
     def coherence(self, other: NDArray) -> NDArray:
         """Return the quiet blocks' correlation with ``other`` coefficients, by band."""
@@ -105,15 +99,13 @@ class QuietSpectrum:
         )
         return products[0] / (np.sqrt(products[1]) * np.sqrt(products[2]) + TINY)
 
-    def _phase_statistics(self) -> NDArray:
-        """Return moments and directedness by octave, in quiet and in busy blocks."""
+    @property
+    def phase_statistics(self) -> NDArray:
+        """Moments and directedness by octave, in quiet and in busy blocks."""
         some = self.order[np.linspace(0, len(self.order) - 1, 80).astype(int)]
-        white, vectors = (
-            self.coefficients[some] / np.sqrt(self.power),
-            self.basis.vectors,
-        )
+        white = self.coefficients[some] / np.sqrt(self.power)
         octaves = _partial_means(self.basis, _OCTAVES)[0].T > 0
-        pixels = np.array([white[:, part] @ vectors[part] for part in octaves])
+        pixels = np.array([white[:, o] @ self.basis.vectors[o] for o in octaves])
         size, dot = pixels.shape[-1], np.vecdot
         pixels /= np.sqrt(dot(pixels, pixels) / size + TINY)[..., None]
         squares, planes = pixels**2, pixels.reshape(-1, *self.basis.shape)
@@ -147,7 +139,7 @@ def correlation(first: NDArray, second: NDArray) -> NDArray:
 
 @lru_cache(maxsize=256)
 def _partial_means(basis: Basis, edges: tuple[float, ...]) -> NDArray:
-    """Return the (5, frequencies, bands) averages that `QuietSpectrum.logs` holds."""
+    """Return (5, frequencies, bands) averages: whole, odd, even, tall and wide."""
     odd = basis.orders.sum(axis=0) % 2 == 1
     slant = np.subtract(*(basis.orders.T / basis.shape).T)
     parts = [True, odd, ~odd, slant > 0, slant < 0]

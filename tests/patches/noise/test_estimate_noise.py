@@ -291,3 +291,16 @@ def test_the_dark_margins_of_a_stack_do_not_bound_its_photon_noise(rng):
     noisy = rng.normal(3 * rng.poisson(stack), 1)[..., None]
     noise = resolve_noise(noisy, None, "poisson", None, None)
     assert noise.gain == pytest.approx(3, rel=0.2)
+
+
+def test_missing_pixels_do_not_flatten_a_map_that_follows_brightness():
+    rng, level = np.random.default_rng(0), 1 + SCENE / 5
+    noisy = np.where(rng.random(SCENE.shape) < 0.4, np.nan, rng.normal(SCENE, level))
+    ratios = estimate_noise(noisy).sigma / level
+    assert np.median(ratios[SCENE < 40]) < 1.4 * np.median(ratios[SCENE > 150])
+
+
+def test_every_other_column_may_be_missing():
+    noisy = SCENE + white(SCENE.shape)
+    noisy[:, ::2] = np.nan
+    assert estimate_noise(noisy).sigma == pytest.approx(25, rel=0.15)

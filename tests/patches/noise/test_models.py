@@ -17,7 +17,7 @@ from skssm.patches._noise.rician import rician_amplitude, rician_variance
 from skssm.patches._noise_estimation.basis import block_basis
 from skssm.patches._noise_estimation.quiet import WIDE_BANDS, QuietSpectrum
 from skssm.patches._noise_estimation.sample import sampled_noise
-from skssm.patches._noise_estimation.spectrum import autocovariance
+from skssm.patches._noise_estimation.spectrum import autocorrelation
 
 
 def model_of(noise, values):
@@ -121,7 +121,8 @@ def test_quiet_blocks_give_the_autocovariance_without_bias(kernel):
     basis = block_basis((16, 16))
     coefficients = basis.transform(blocks[:, :16, :16].reshape(3000, -1))[1]
     quiet = QuietSpectrum.measure(coefficients, basis, WIDE_BANDS)
-    lags, truth = autocovariance(quiet, quiet.levels), kernel_lags(kernel, 15)
+    variance, truth = np.exp(quiet.levels) @ quiet.shares, kernel_lags(kernel, 15)
+    lags = variance * autocorrelation(quiet, quiet.levels)
     assert lags[15, 15] == pytest.approx(truth.max(), rel=0.04)
     assert_allclose(lags, truth, atol=0.1 * truth.max())
 

@@ -81,6 +81,16 @@ def test_texture_with_weak_noise_or_none(load):
         assert gain(clean + white(clean.shape, sigma), clean) > -1
 
 
+@pytest.mark.parametrize("side", [4, 6, 9, 16, 32])
+def test_tiny_crops_of_texture_are_not_smoothed_away(side):
+    rng, crops = np.random.default_rng(side), []
+    for picture in [data.grass(), data.brick(), data.chelsea()[..., 1]]:
+        for top, left in rng.integers(250, size=(8, 2)):
+            crops.append(1.0 * picture[top : top + side, left : left + side])
+    gains = [gain(rng.normal(crop, sigma), crop) for crop in crops for sigma in (2, 5)]
+    assert min(gains) > -1
+
+
 @pytest.mark.parametrize("share", [0.06, 0.15])
 def test_weakly_correlated_noise_is_not_white(share):
     clean = ndimage.gaussian_filter(SCENE, 3)
@@ -196,6 +206,18 @@ def test_channels_whose_noise_shows_in_different_places():
 def test_a_dark_coat_does_not_raise_a_rician_sigma():
     noisy = rician(1.0 * data.camera()[128:384, 128:384], 20, np.random.default_rng(0))
     assert estimate_noise(noisy).sigma == pytest.approx(20, rel=0.07)
+
+
+def test_a_magnitude_image_without_a_background_loses_its_bias():
+    picture = data.cell()[202:458, 147:403]
+    noisy = rician(255.0 * picture / picture.max(), 20, np.random.default_rng(0))
+    noise = estimate_noise(noisy)
+    assert (noise.kind, noise.sigma) == ("rician", pytest.approx(20, rel=0.04))
+
+
+def test_a_few_photons_from_a_microscope_are_no_magnitude(reference_data):
+    noisy = np.load(reference_data / "patches" / "real" / "w2s_031_2.npz")["noisy"]
+    assert estimate_noise(noisy).kind == "poisson"
 
 
 def test_photons_on_a_dim_cell_are_no_curve():

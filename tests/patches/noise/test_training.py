@@ -1,7 +1,6 @@
-"""The script that makes the networks' weights, at a toy size."""
+"""The simulator behind the networks' weights. CI runs the training at a toy size."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,57 +9,86 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skssm.patches._noise_estimation.network import (
     WEIGHTS,
-    Network,
-    Prediction,
     load_network,
+    perceptron,
+    predict,
 )
 
 # At the end, so that an installed skssm comes before the sources.
 sys.path.append(str(Path(__file__).parents[3]))
 
-from training import fit, noises, pictures
-from training.__main__ import N_PARTS, rebuild, simulated_part
+from training import noises, pictures, risk
+from training.columns import level_rows, spectrum_rows
+from training.draws import pick
+from training.parts import RECIPES
 from training.rows import simulated_rows
-from training.simulate import USUAL
+from training.simulate import Example
 
 
 @pytest.fixture(scope="module")
-def photographs():
-    return pictures.bundled_photographs()
+def gallery():
+    rng = np.random.default_rng(2)
+    return pictures.Gallery(rng, pictures.bundled_photographs(), 40)
 
 
-@pytest.fixture(scope="module")
-def rows(photographs):
-    """Rows from a seed that the shipped weights have not seen."""
-    gallery = pictures.Gallery(np.random.default_rng(2), photographs, 40)
-    rows = simulated_rows(2, 200, gallery, USUAL, load_network("level"))
-    return rows | {"margin": np.array([noises.MARGINS.get(k, 1) for k in rows["kind"]])}
+def simulated(seed, count, gallery, draw=None):
+    def any_recipe(rng, gallery):
+        return pick(rng, dict(RECIPES.values()))(rng, gallery)
+
+    rng, level = np.random.default_rng(seed), load_network("level")
+    return simulated_rows(rng, count, draw or any_recipe, gallery, level)
 
 
-def test_a_toy_run_makes_networks_like_the_shipped_ones(photographs, tmp_path):
-    rebuild(path := tmp_path / "weights.npz", photographs, N_PARTS, n_epochs=20)
-    with np.load(path) as made, np.load(WEIGHTS) as shipped:
-        assert list(made) == list(shipped)
-        for name, array in made.items():
-            assert array.shape == shipped[name].shape
-            assert np.isfinite(array).all()
+def added(picture, sigma):
+    def draw(rng, gallery):
+        clean = np.float32(picture)[None, ..., None]
+        noise = np.float32(rng.normal(0, sigma, clean.shape))
+        seen = (clean + noise).astype(float)
+        return Example(seen, clean, noise, seen == seen, "constant", 0.0, "gaussian")
+
+    return draw
+
+
+def test_the_shipped_weights_suit_the_simulator_and_the_features(gallery):
     assert WEIGHTS.stat().st_size < 300_000
-
-
-def test_the_shipped_weights_suit_the_simulator_and_the_features(rows):
-    chosen = load_network("level").activations(rows["channel"])[-1].argmax(axis=1)
+    parts = [simulated(2, 200, gallery)]  # a seed that they have not seen
+    (features, rows), network = level_rows(parts), load_network("level")
+    chosen = perceptron(network.inputs(features), network.layers).argmax(axis=1)
     assert np.mean(chosen == rows["label"]) > 0.8
-    outputs = load_network("spectrum").activations(rows["source"])[-1]
-    logs = Prediction.read(outputs, rows["anchors"]).logs[:, :-1]
-    assert np.median(fit.spectrum_loss(logs, rows)[2]) < 0.12
-    harmed = fit.wiener_risk(logs, rows)[0] > 0.23  # 1 dB
-    assert harmed[rows["kind"] != "noiseless"].mean() < 0.05
+
+    (features, rows), network = spectrum_rows(parts), load_network("spectrum")
+    said = predict(network, network.inputs(features), rows["anchors"], rows["shares"])
+    logs = np.where(said.whiteness[:, None] > 0, said.white[:, None], said.bands)
+    logs -= rows["margin"][:, None]
+    found, true = (
+        risk.variance(power, rows) + rows["invisible"]
+        for power in (np.exp(logs), risk.true_power(rows))
+    )
+    assert np.median(np.abs(np.log(found / true) / 2)) < 0.12
+    assert np.mean(risk.filter_risk(logs, rows) > 0.23) < 0.03  # 1 dB
 
 
-def test_the_same_seed_gives_the_same_rows(photographs):
-    first, second = (simulated_part(0, 4, photographs, None) for _ in range(2))
+def test_the_same_seed_gives_the_same_rows(gallery):
+    first, second = (simulated(0, 4, gallery) for _ in range(2))
     for name, column in first.items():
         assert_array_equal(second[name], column)
+
+
+def test_the_risk_of_removing_nothing_and_everything(gallery):
+    rows = spectrum_rows([simulated(0, 1, gallery, added(np.zeros((96, 96)), 0.1))])[1]
+    nothing, everything = (
+        risk.filter_risk(np.full((1, 8), level), rows) for level in (-30.0, 30.0)
+    )
+    assert_allclose(nothing, 0, atol=1e-6)
+    assert_allclose(np.exp(everything), risk.RESIDUE / (1 + risk.RESIDUE), rtol=0.03)
+
+
+def test_a_picture_s_own_white_grain_is_not_taught_but_a_weave_is(gallery):
+    grain = np.random.default_rng(1).normal(0.5, 0.05, (96, 96))
+    weave = grain + 0.2 * np.cos(2.1 * np.indices(grain.shape)).sum(axis=0)
+    for picture, n_rows in [(grain, 0), (weave, 1), (grain / 20, 1)]:
+        part = simulated(0, 1, gallery, added(picture, 0.01))
+        assert len(spectrum_rows([part])[0]) == n_rows
 
 
 @pytest.mark.parametrize("kind", noises.KINDS, ids=lambda kind: kind.__name__)
@@ -69,32 +97,3 @@ def test_each_kind_of_noise_has_a_mean_of_zero(kind):
     noisy = kind(rng, rng.uniform(0.2, 0.8, (4, 64, 64, 3)).astype("f4"), 0)
     assert noisy.noise.shape == noisy.picture.shape
     assert abs(noisy.noise.mean()) <= 0.15 * noisy.noise.std()
-
-
-def test_the_gradient_of_the_loss(rows):
-    rng = np.random.default_rng(0)
-    logs = rows["anchors"][:, :8] - rng.uniform(0, 3, (len(rows["anchors"]), 8))
-    step = 1e-6 * rng.normal(size=logs.shape)
-    up, down = (fit.spectrum_loss(logs + sign * step, rows)[0] for sign in (1, -1))
-    predicted = np.vecdot(fit.spectrum_loss(logs, rows)[1], step)
-    assert_allclose((up - down) / 2, predicted, rtol=1e-3, atol=1e-10)
-
-
-def test_backpropagation():
-    rng = np.random.default_rng(0)
-    weights = [rng.normal(size=shape) for shape in [(3, 5), 5, (5, 4), 4, (4, 2), 2]]
-    network, features = (
-        Network(np.zeros(3), np.ones(3), weights),
-        rng.normal(size=(9, 3)),
-    )
-    labels = {"label": rng.integers(2, size=9)}
-
-    def loss(weights):
-        layers = replace(network, weights=weights).activations(features)
-        return layers, *fit.level_gradient(layers[-1], labels, 1)
-
-    layers, value, gradient = loss(weights)
-    for index, own in enumerate(fit.backward(network, layers, gradient / 9)):
-        moved, step = list(weights), 1e-7 * rng.normal(size=own.shape)
-        moved[index] = weights[index] + step
-        assert loss(moved)[1] - value == pytest.approx(np.sum(own * step), rel=1e-4)
