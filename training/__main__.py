@@ -11,7 +11,7 @@ from skssm.patches._noise_estimation.network import FIRST_FINE_BAND, WEIGHTS
 from training.columns import level_rows, spectrum_rows
 from training.fit import trained, untrained
 from training.losses import label_loss, level_loss, spectrum_loss
-from training.parts import GENERAL, RECIPES, simulated_parts
+from training.parts import COMMON, GENERAL, LEVEL_ONLY, simulated_parts
 from training.rows import LABELS
 
 # Images for each unit of a recipe's weight, and passes over them.
@@ -54,13 +54,14 @@ def simulated(size, cache):
     parts = simulated_parts(GENERAL, size / FIRST_DIVISOR, 0, None, cache)
     # Without costs it errs freely, so the spectrum network learns to undo its errors.
     level = fit_level(np.random.default_rng(0), parts, FIRST_EPOCHS, label_loss)
-    return parts + simulated_parts(RECIPES, size, 1, level, cache)
+    return parts + simulated_parts(COMMON, size, 1, level, cache)
 
 
 def rebuild(path, size, n_epochs, seed, cache):
     """Simulate, train both networks, and store them at ``path``."""
     parts = simulated(size, cache)
-    level = fit_level(np.random.default_rng(seed), parts, n_epochs)
+    lookalikes = simulated_parts(LEVEL_ONLY, size, 1, None, cache)
+    level = fit_level(np.random.default_rng(seed), parts + lookalikes, n_epochs)
     spectrum = fit_spectrum(np.random.default_rng(seed), parts, n_epochs)
     save(path, level=level, spectrum=spectrum)
 

@@ -38,17 +38,17 @@ def confusion_cost(true, chosen):
     kinds = [LEVEL_MODELS.get(name, [name])[0] for name in (true, chosen)]
     if true == chosen:
         return 0
-    if (true, chosen) == ("photons", "clipped photons"):  # It darkens the background.
+    if {true, chosen} == {"photons", "clipped photons"}:  # It misreads the background.
         return 2
     if kinds[0] == kinds[1] and not {true, chosen} & {"constant", "curve", "counts"}:
         return 0.3
     if {true, chosen} <= {"counts", "photons", "clipped photons"}:
         return 4 if true == "counts" else 0.3
-    if "rician" in kinds and kinds[0] != kinds[1]:  # It moves all dark pixels.
-        return 6 if kinds[1] == "rician" else 2
+    if "rician" in kinds and kinds[0] != kinds[1]:  # A false bias costs 10 dB.
+        return 25 if kinds[1] == "rician" else 2
     # A needless map follows the texture, and a curve is less exact than a line.
     if true == "constant" or chosen == "curve":
-        return 4 if chosen == "photons" else 2.5
+        return 5 if chosen == "photons" else 2.5
     return 1.5 if kinds[0] == "poisson" else 1
 
 

@@ -12,16 +12,25 @@ from training.noises import KINDS
 from training.pictures import Gallery, all_photographs
 from training.rows import simulated_rows
 from training.simulate import example, graphic
-from training.trials import TRIALS, trial
+from training.trials import LOOKALIKES, TRIALS, trial
+
+
+def _recipes(trials):
+    return {
+        f"{scene.__name__}, {kind.__name__}": (
+            partial(trial, scene=scene, kind=kind),
+            n,
+        )
+        for kind, scenes in trials.items()
+        for scene, n in scenes.items()
+    }
+
 
 # The function that draws an example, and its weight in the training set.
 GENERAL = {"graphic": (graphic, 5)}
 GENERAL |= {k.__name__: (partial(example, kind=k), n) for k, n in KINDS.items()}
-RECIPES = GENERAL | {
-    f"{scene.__name__}, {kind.__name__}": (partial(trial, scene=scene, kind=kind), n)
-    for kind, scenes in TRIALS.items()
-    for scene, n in scenes.items()
-}
+COMMON, LEVEL_ONLY = GENERAL | _recipes(TRIALS), _recipes(LOOKALIKES)
+RECIPES = COMMON | LEVEL_ONLY
 IMAGES_PER_PART, IMAGES_PER_PATTERN = 400, 5
 
 photographs = cache(all_photographs)

@@ -257,6 +257,17 @@ def few_photons(rng, picture, depth):
     return Noisy(picture, noise, noises.varying(np.sqrt(light), "photons"))
 
 
+def even_pulses(rng, picture, depth):
+    """A photomultiplier under dim, even light, whose law is all but Rayleigh's."""
+    light = between(rng, 2, 10) * (1 + between(rng, 0.2, 4) * picture)
+    order = between(rng, 1, 10)
+    seen = np.float32(rng.gamma(order * rng.poisson(light), 1 / order))
+    seen += between(rng, 0.01, 0.3) * (rng.uniform(0, 4) + normal(rng, seen.shape))
+    top = float(np.quantile(seen, 1 - between(rng, 1e-4, 0.02)))
+    level = noises.varying(light**0.5, "photons")
+    return Noisy(light / top, (seen - light) / top, level, step=1 / 4095)
+
+
 # For each kind of noise, the scenes that it is tried on, and their weights.
 TRIALS = {
     noises.noiseless: {texture: 3, crop: 3},
@@ -280,6 +291,8 @@ TRIALS = {
     noises.camera: {scene: 1, wall: 0.5},
     noises.processed_camera: {soft: 2},
 }
+# These pass for another kind. Only the level network learns from them.
+LOOKALIKES = {even_pulses: {scene: 4, soft: 2, cells: 2, spots: 2}}
 
 
 def trial(rng, gallery, scene, kind):

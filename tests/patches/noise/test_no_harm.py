@@ -224,3 +224,10 @@ def test_photons_on_a_dim_cell_are_no_curve():
     rng, picture = np.random.default_rng(0), data.cell()[202:458, 147:403]
     noisy = rng.normal(2.3 * rng.poisson(20 * (picture / picture.max())), 2)
     assert estimate_noise(noisy).kind == "poisson"
+
+
+@pytest.mark.parametrize("photons", [3, 5])
+def test_a_photomultiplier_under_even_light_is_no_magnitude(photons):
+    rng = np.random.default_rng(photons)
+    light = photons * np.exp(0.2 * field((192, 192), 4, rng))
+    assert estimate_noise(rng.gamma(4 * rng.poisson(light))).kind != "rician"
