@@ -106,7 +106,7 @@ def load_network(name: str) -> Network:
     """Return the network "level" or "spectrum"."""
     with np.load(WEIGHTS) as file:
         scales, layers, band_layers = (
-            [np.float32(file[key]) for key in file if key.startswith(f"{name}.{part}")]
+            [file[key].astype("f4") for key in file if key.startswith(f"{name}.{part}")]
             for part in Network._fields
         )
     return Network(scales[0], layers, band_layers)
