@@ -116,7 +116,7 @@ def deconvolve_image(
     check_integer(verbose, "verbose", 0)
     size = _BYTES_PER_PIXEL * prod(np.add(shape, psf.shape)) * pixels.shape[-1]
     check_memory(size, "Deconvolving this image", "Pass it in overlapping parts.")
-    found = resolve_noise(images, sigma, noise, None, channel_axis)
+    found = resolve_noise(images, sigma, noise, None, channel_axis, blurred=True)
     check_representable(pixels, dtype or pixels.dtype)
     values = as_float(pixels)
     if sigma is None and isinstance(noise, str) and found.kind == "gaussian":

@@ -35,6 +35,8 @@ _FAR_OFF = (1 / 4, 3.0)
 _LEEWAY = 3
 # An estimate whose expected error in log sigma is larger gets a warning.
 _AMBIGUOUS = 0.5
+# A smaller expected error is that of measuring, and has no direction.
+_PLAIN = 0.05
 # Fewer pixels cannot contradict a stated level.
 _MIN_PIXELS = 256
 
@@ -145,11 +147,13 @@ def resolve_noise(
     noise: str | Noise,
     noise_sample: ArrayLike | None,
     channel_axis: int | None,
+    blurred: bool = False,
 ) -> Noise:
     """Return the noise of ``images``, (n_images, *spatial, channels).
 
     The other arguments are those of `skssm.denoise_image`. What they leave open is
-    estimated, and a stated sigma is checked against the images.
+    estimated, and a stated sigma is checked against the images. In ``blurred`` images
+    a doubtful Gaussian level is raised by its expected error.
     """
     if not isinstance(noise, Noise):
         check_choice(noise, "noise", ("auto", *KINDS))
@@ -170,6 +174,10 @@ def resolve_noise(
             f"{found} may be far off. Give denoise_image a noise sample "
             "(noise_sample=), or sigma= if the noise is white."
         )
+    if sigma is None and blurred and found.kind == "gaussian":
+        # The estimate errs low to spare fine texture, which a blur has not left.
+        doubt = np.clip(error - _PLAIN, 0, _AMBIGUOUS)
+        found = replace(found, sigma=found.sigma * np.exp(doubt))
     if sigma is None:
         return replace(found, **correlation)
     if noise == "poisson":
