@@ -7,12 +7,12 @@ from training.noises import IMPORTANCE, MARGINS
 
 # Noise on the standardized features. Real images differ from simulated ones in every
 # detail, so no decision may rest on a narrow margin.
-LEVEL_JITTER, SPECTRUM_JITTER = 0.35, 0.25
+LEVEL_JITTER, SPECTRUM_JITTER = 0.35, 0.2
 # It doubles at this many pixels, whose rough figures are easily learned by heart.
-JITTERY_PIXELS = 300
+JITTERY_PIXELS = 100
 # Multiples of the error that costs nothing. Nobody minds a change of one step in a
 # clean picture, as it takes only its own grain. Faint noise comes in more than 8 bits.
-TOLERANCES = {"noiseless": 6, "faint": 1e-6}
+TOLERANCES = {"noiseless": 10, "faint": 1e-6}
 # A Rician sigma also sets the bias that is removed, so it must be more exact.
 RICIAN_EXACTNESS = 2.5
 

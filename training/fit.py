@@ -1,14 +1,17 @@
 """Training a network by gradient descent."""
 
+import os
 from itertools import pairwise
 
 import jax
 import numpy as np
 import optax
 
-from skssm.patches._noise_estimation.network import Network, squashed
+from skssm.patches._noise_estimation.network import STEPS_PER_UNIT, Network, squashed
 
 BATCH, RATE, DECAY = 512, 6e-3, 0.2
+# JAX splits its sums among this many threads, and their order changes the result.
+os.environ["NPROC"] = "1"
 
 
 def untrained(rng, features, widths, band_widths=()):
@@ -20,6 +23,7 @@ def untrained(rng, features, widths, band_widths=()):
 
     values = squashed(features)
     scales = np.array([values.mean(axis=0), values.std(axis=0) + 0.05])
+    scales = np.rint(STEPS_PER_UNIT * scales) / STEPS_PER_UNIT  # as they are stored
     return Network(scales, layers([features.shape[1], *widths]), layers(band_widths))
 
 

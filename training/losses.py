@@ -1,4 +1,4 @@
-"""What each answer of the two networks costs."""
+"""What each answer of a network costs."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -38,7 +38,7 @@ def confusion_cost(true, chosen):
     kinds = [LEVEL_MODELS.get(name, [name])[0] for name in (true, chosen)]
     if true == chosen:
         return 0
-    if {true, chosen} == {"photons", "clipped photons"}:  # It misreads the background.
+    if {true, chosen} == {"photons", "clipped photons"}:  # Dark areas get a bias.
         return 2
     if kinds[0] == kinds[1] and not {true, chosen} & {"constant", "curve", "counts"}:
         return 0.3
@@ -46,10 +46,8 @@ def confusion_cost(true, chosen):
         return 4 if true == "counts" else 0.3
     if "rician" in kinds and kinds[0] != kinds[1]:  # A false bias costs 10 dB.
         return 25 if kinds[1] == "rician" else 2
-    # A needless map follows the texture, and a curve is less exact than a line.
-    if true == "constant" or chosen == "curve":
-        return 5 if chosen == "photons" else 2.5
-    return 1.5 if kinds[0] == "poisson" else 1
+    # A needless line does less harm than a needless map, which follows the texture.
+    return 1.8 if chosen == "photons" else 2.5
 
 
 COSTS = np.float32([[confusion_cost(t, c) for c in LABELS] for t in LABELS])
@@ -90,14 +88,13 @@ def band_loss(logs, rows, doubt, ramp):
     # With a margin, any sigma from the true one up to the raised one is right.
     error = jnp.log((found + rows["invisible"]) / (true + rows["invisible"]))
     error = jnp.maximum(error, -error - rows["margin"]).clip(0) / 2
-    return ramp * risk + BANDS * shape + VARIANCE * rows[
-        "exactness"
-    ] / smallness * level, error
+    exactness = VARIANCE * rows["exactness"] / smallness
+    return ramp * risk + BANDS * shape + exactness * level, error
 
 
 def spectrum_loss(network, inputs, rows, progress):
     """Return the mean loss of the spectrum network, over all that it says."""
-    said = predict(network, inputs, rows["anchors"], rows["shares"])
+    said, supports = predict(network, inputs, rows["anchors"], rows["shares"])
     doubt = DOUBT * rows["is_plain"] * stop_gradient(said.error.clip(0, 1))
     flat = jnp.broadcast_to(said.white[:, None] + WHITE_BIAS, said.bands.shape)
     (white, white_error), (coloured, coloured_error) = (
@@ -108,8 +105,8 @@ def spectrum_loss(network, inputs, rows, progress):
     error = stop_gradient(jnp.where(chance > 0.5, white_error, coloured_error))
     losses = [
         # Each description learns most from the rows on which it is chosen.
-        (0.05 + chance) * (white - TRUST * _log_trust(*said.supports[0], rows)),
-        (1 - 0.7 * chance) * (coloured - TRUST * _log_trust(*said.supports[1], rows)),
+        (0.05 + chance) * (white - TRUST * _log_trust(*supports[0], rows)),
+        (1 - 0.7 * chance) * (coloured - TRUST * _log_trust(*supports[1], rows)),
         _choice_loss(said.whiteness, stop_gradient(coloured - white), rows),
         (1 + 3 * (rows["depth"] > 0.1)) * jnp.hypot(said.depth - rows["depth"], 0.05),
         (said.error - error.clip(max=1.5)) ** 2 / 2,

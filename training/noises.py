@@ -364,17 +364,18 @@ def magnitude(rng, picture, depth):
 
 
 def coils(rng, picture, depth):
-    """MRI as the root of a sum of squares, whose background has a pedestal."""
-    grain = Grain(rng, picture.shape, {None: 5, zero_filling: 4}, depth)
-    picture, sigma, count = (
-        grain.passed(picture),
-        between(rng, 0.005, 0.1),
-        pick(rng, [3, 7, 15]),
-    )
-    others = sigma**2 * (count + (2 * count) ** 0.5 * grain.draw()).clip(0)
+    """MRI as the root of a sum of squares, whose background has a pedestal.
+
+    The scanner may even out the coils' sensitivities, which makes the noise uneven.
+    """
+    grain = Grain(rng, picture.shape, {None: 4, zero_filling: 4, smoothing: 3}, depth)
+    picture, count = grain.passed(picture), pick(rng, [3, 7, 15])
+    level = _smooth_map(rng, picture.shape) if chance(rng, 0.5) else np.float32(1)
+    sigma = between(rng, 0.005, 0.1) * level
+    others = sigma**2 * sum(grain.draw() ** 2 for _ in range(count))
     seen = np.sqrt((picture + sigma * grain.draw()) ** 2 + others)
     mean = np.sqrt(picture**2 + (count + 0.5) * sigma**2)
-    return Noisy(mean, seen - mean)
+    return Noisy(mean, seen - mean, varying(level, "map"))
 
 
 def tomography(rng, picture, depth):
@@ -480,6 +481,6 @@ KINDS |= {tomography: 4, camera: 4.5, processed_camera: 5.5, noiseless: 8}
 # told a higher level than the true one. This is the log power to add to the first
 # source, and to the others, which in a photograph are its colours.
 MARGINS = {"camera": (0.65, 0.8), "processed_camera": (0.85, 1.25)}
-MARGINS |= {"jpeg": (0.3, 0.5), "tomography": (0.5, 0.5), "speckle": (0.15, 0.15)}
+MARGINS |= {"jpeg": (0.1, 0.4), "tomography": (0.5, 0.5), "speckle": (0.15, 0.15)}
 # These kinds are dear to simulate, and far commoner than their share of the examples.
-IMPORTANCE = {"camera": 2, "processed_camera": 3, "tomography": 2, "jpeg": 1.5}
+IMPORTANCE = {"camera": 2, "processed_camera": 4, "tomography": 2, "jpeg": 1.5}

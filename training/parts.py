@@ -37,18 +37,18 @@ photographs = cache(all_photographs)
 
 
 @threadpool_limits.wrap(1)  # The order of sums, and so the result, depends on threads.
-def simulated_part(recipe, seed, count, level_network):
+def simulated_part(recipe, seed, count, level_networks):
     rng = np.random.default_rng([crc32(recipe.encode()), *seed])
     gallery = Gallery(rng, photographs(), ceil(count / IMAGES_PER_PATTERN))
-    return simulated_rows(rng, count, RECIPES[recipe][0], gallery, level_network)
+    return simulated_rows(rng, count, RECIPES[recipe][0], gallery, level_networks)
 
 
-def simulated_parts(recipes, size, seed, level_network, folder):
+def simulated_parts(recipes, size, seed, level_networks, folder):
     """Simulate ``size`` images for each unit of weight; a ``folder`` keeps them."""
     simulated, tasks = delayed(Memory(folder, verbose=0).cache(simulated_part)), []
     for recipe, (_, weight) in recipes.items():
         total = ceil(size * weight)
         for first in range(0, total, IMAGES_PER_PART):
             count = min(total - first, IMAGES_PER_PART)
-            tasks.append(simulated(recipe, (seed, first), count, level_network))
+            tasks.append(simulated(recipe, (seed, first), count, level_networks))
     return Parallel(n_jobs=-1)(tasks)

@@ -23,11 +23,11 @@ INVISIBLE = (0.5 / 255) ** 2
 
 
 @reusing_buffers()
-def simulated_rows(rng, count, draw, gallery, level_network=None):
+def simulated_rows(rng, count, draw, gallery, level_networks=None):
     """Return the columns for both networks, from ``count`` calls of ``draw``.
 
-    The spectrum network must undo the mistakes of the ``level_network``, so it learns
-    under that one's choices. While there is none, it learns under the true model.
+    The spectrum network must undo the mistakes of the ``level_networks``, so it learns
+    under their choices. While there are none, it learns under the true model.
     """
     columns = defaultdict(list)
     for _ in range(count):
@@ -39,8 +39,8 @@ def simulated_rows(rng, count, draw, gallery, level_network=None):
         name = true = "constant" if drawn.level == "none" else drawn.level
         if chance(rng, 0.12):  # The user gave sigma, or a kind, perhaps wrongly.
             name = pick(rng, [*["constant"] * 4, *[true] * 3, "photons", "magnitude"])
-        elif channels and level_network is not None:
-            channels, name = choose_level(channels, "auto", features, level_network)
+        elif channels and level_networks is not None:
+            channels, name = choose_level(channels, "auto", features, level_networks)
         for group in grouped(channels) if channels else []:
             for row in _source_rows(drawn, group, name):
                 for key, value in row.items():

@@ -121,7 +121,7 @@ def _scene(rng, gallery, kind, layout, shape):
     whole = _retouched(rng, whole).reshape(down, rows, across, columns, n_channels)
     picture = whole.swapaxes(1, 2).reshape(-1, *shape[1:])[:count]
     if layout == "volume":
-        picture = _as_film(rng, picture, n_planes)
+        picture = as_film(rng, picture, n_planes)
     if layout == "stack" and chance(rng, 0.5):
         return figures(rng, shape)
     if kind in CAMERAS and chance(rng, 0.3):
@@ -145,7 +145,7 @@ def _retouched(rng, picture):
     return picture.clip(0, 1)
 
 
-def _as_film(rng, pictures, n_planes):
+def as_film(rng, pictures, n_planes):
     """Fade from one picture to the next. The film may move, or have a still grain."""
     pace = pick(rng, [0, 1, 1, between(rng, 0.03, 1)])
     times = np.linspace(0, pace * (len(pictures) - 1), n_planes)

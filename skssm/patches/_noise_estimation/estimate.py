@@ -1,9 +1,9 @@
 """Estimating noise: measure blocks, choose a level model, then find the spectrum.
 
-One network chooses how the level varies, and that model is fitted to each channel. A
-second says how much of what is left, in each band of frequencies, is noise. Both were
-trained on simulations, the second for the error that the denoiser then makes, so it
-reports less where noise cannot be told from the picture.
+The level networks choose how the level varies, and that model is fitted to each
+channel. The spectrum networks say how much of what is left, in each band of
+frequencies, is noise. They were trained on simulations, for the error that the denoiser
+then makes, so they report less where noise cannot be told from the picture.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from skssm.patches._noise.covariance import Covariance
 from skssm.patches._noise.record import KINDS, Noise, as_given, described
 from skssm.patches._noise_estimation.features import level_features, sources
 from skssm.patches._noise_estimation.levels import LEVEL_MODELS
-from skssm.patches._noise_estimation.network import Network, load_network, perceptron
+from skssm.patches._noise_estimation.network import Network, level_logits, load_networks
 from skssm.patches._noise_estimation.quiet import TINY
 from skssm.patches._noise_estimation.spectrum import relative_covariance
 from skssm.patches._noise_estimation.survey import Survey, survey
@@ -37,7 +37,7 @@ def estimate(
     channels, name = survey(images), "constant"
     if channels and kind != "constant":
         features = np.array(list(map(level_features, channels)))
-        channels, name = choose_level(channels, kind, features, load_network("level"))
+        channels, name = choose_level(channels, kind, features, load_networks("level"))
     if not channels:
         return none, 0.0
     # Grey that is stored as RGB is measured once.
@@ -58,10 +58,10 @@ def estimate(
 
 
 def choose_level(
-    channels: list[Survey], kind: str, features: NDArray, network: Network
+    channels: list[Survey], kind: str, features: NDArray, networks: list[Network]
 ) -> tuple[list[Survey], str]:
     """Return the channels that are no drawing, and the name of their level model."""
-    logits = perceptron(network.inputs(features), network.layers)
+    logits = level_logits(networks, features)
     noisy = logits.argmax(axis=1) < len(LEVEL_MODELS)  # The last is for a drawing.
     channels = [channel for channel, keep in zip(channels, noisy, strict=True) if keep]
     scores = dict(zip(LEVEL_MODELS, logits[noisy, :-1].sum(axis=0), strict=True))
@@ -82,6 +82,8 @@ def grouped(channels: list[Survey]) -> list[list[Survey]]:
 
 def _is_possible(name: str, channels: list[Survey]) -> bool:
     """Say whether the channels can have this level model at all."""
+    if name.endswith("map") and channels[0].narrow.grid.pitch > 1:
+        return False  # A raw frame's noise follows only light; a map follows texture.
     if name == "curve":  # Its map is that of one picture.
         return len(channels[0].narrow.channel.pixels) == 1
     if name in ("photons", "clipped photons"):
@@ -106,7 +108,8 @@ def _record(
         # Rounding hides the last bits of float32, in which a change of units shows.
         logs = np.log(fit.knots * relative.sigma[c] ** 2 + TINY).round(3)
         for field, value in replace(fit, knots=np.exp(logs)).fields().items():
-            fields.setdefault(field, np.zeros((*np.shape(value), n_channels)))
+            if field not in fields:
+                fields[field] = np.zeros((*np.shape(value), n_channels))
             fields[field][..., channels[c].index] = value
     mixing = np.zeros((len(relative.mixing), n_channels))
     mixing[:, [channel.index for channel in channels]] = relative.mixing

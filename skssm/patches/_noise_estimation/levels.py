@@ -23,6 +23,9 @@ from skssm.patches._noise_estimation.quiet import TINY
 _MIN_SPACING = 12
 # In pixels. A narrower blur leaves noise in the brightness that a curve is read at.
 _CURVE_BLUR = 1.5
+# In gains. Noise of z sigmas reaches at most z^2 / 4 below the root of its variance,
+# which is 2.4 for one pixel in a thousand.
+_UNDERSHOOT = 3.0
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,10 @@ class Line(Curve):
             # The piled pixels got no light, so the line starts from them.
             root = np.nanmin(blocks.values)
             slope = np.median(self.variances / (blocks.means - root + TINY))
+        if root > (highest := _lowest_value(blocks) + _UNDERSHOOT * slope):
+            # Fine detail dips below the blocks' means, and the root would cut it off.
+            root = highest
+            slope = self.variances.mean() / (blocks.means.mean() - root)
         step = blocks.channel.step
         if abs(slope - step) < 0.1 * step and abs(root) < step / 2:  # plain counts
             slope, root = step, 0.0
@@ -166,8 +173,11 @@ class Counts(Line):
     def fields(self) -> dict[str, Any]:
         """Return gain and sigma, which texture cannot bias."""
         step = self.blocks.channel.step
-        if np.median(self.variances / (self.blocks.means + TINY)) > 2 * step:
-            return super().fields()  # Each photon adds several steps.
+        gain = np.median(self.variances / (self.blocks.means + TINY))
+        # Above that range a photon adds several steps. Below it the noise is far
+        # weaker than that of counts, and texture only looks like them.
+        if not step / 4 <= gain <= 2 * step:
+            return super().fields()
         return {"sigma": 0, "gain": step * self.blocks.channel.unit}
 
 
@@ -184,6 +194,12 @@ LEVEL_MODELS: dict[str, tuple[str, Callable[[Blocks], LevelModel]]] = {
     "magnitude": ("rician", partial(Magnitude.over, clipped=False)),
     "magnitude map": ("rician", partial(Magnitude.over, max_knots=4, clipped=False)),
 }
+
+
+def _lowest_value(blocks: Blocks) -> float:
+    """Return what one pixel in a thousand lies below. The least may be padding."""
+    values = blocks.values
+    return np.quantile(values[values > np.nanmin(values)], 1e-3)
 
 
 def _hats(places: NDArray, knots: NDArray) -> NDArray:

@@ -2,6 +2,9 @@
 
 Their weights come from simulations alone, by ``python -m training`` in the repository.
 That differentiates the functions below, so they take NumPy or JAX arrays.
+
+Several networks of each kind were trained alike, from other random starts. Each has
+whims of its own on images unlike the simulations, and their mean has far fewer.
 """
 
 from functools import cache
@@ -14,6 +17,8 @@ from numpy.typing import NDArray
 from skssm.patches._noise_estimation.features import N_BAND_FIGURES
 
 WEIGHTS = Path(__file__).with_name("weights.npz")
+# The file holds whole numbers, which are this many times the weights.
+STEPS_PER_UNIT = 80
 # Features beyond the inverse of this count by their logarithm.
 _GAIN = 3.0
 # The share that is taken off a small shift.
@@ -42,7 +47,6 @@ class Prediction(NamedTuple):
     whiteness: NDArray  # (sources,): the log odds that white noise denoises better
     depth: NDArray  # (sources,): the correlation between adjacent planes of a volume
     error: NDArray  # (sources,): the expected error in log sigma
-    supports: list[tuple[NDArray, NDArray]]  # the two variances' weights and anchors
 
 
 def squashed(features: NDArray) -> NDArray:
@@ -59,11 +63,12 @@ def perceptron(values: NDArray, layers: list[NDArray]) -> NDArray:
 
 def predict(
     network: Network, inputs: NDArray, anchors: NDArray, shares: NDArray
-) -> Prediction:
+) -> tuple[Prediction, list[tuple[NDArray, NDArray]]]:
     """Read each log power as a weighted mean of measured ones, plus a shift.
 
     The ``anchors`` are those measurements, (sources, bands, kinds), and the bands have
     these ``shares`` of the frequencies. The ``inputs`` begin with each band's figures.
+    For training, the two variances' weights and anchors are returned too.
     """
     xp, (n_sources, n_bands, _) = inputs.__array_namespace__(), anchors.shape
     fine = anchors[:, FIRST_FINE_BAND:].reshape(n_sources, -1)
@@ -85,7 +90,20 @@ def predict(
     whiteness, depth, error = direct.T
     supports = [(white_weights, fine), (total_weights, widened)]
     bands = bands + variance[:, None] - summed
-    return Prediction(level, bands, whiteness, depth, error, supports)
+    return Prediction(level, bands, whiteness, depth, error), supports
+
+
+def level_logits(networks: list[Network], features: NDArray) -> NDArray:
+    """Return the level ``networks``' mean output for rows of ``features``."""
+    return np.mean([perceptron(n.inputs(features), n.layers) for n in networks], axis=0)
+
+
+def consensus(
+    networks: list[Network], features: NDArray, anchors: NDArray, shares: NDArray
+) -> Prediction:
+    """Return the mean of what the spectrum ``networks`` `predict`."""
+    said = [predict(n, n.inputs(features), anchors, shares)[0] for n in networks]
+    return Prediction(*(np.mean(each, axis=0) for each in zip(*said, strict=True)))
 
 
 def _anchored(outputs: NDArray, anchors: NDArray) -> tuple[NDArray, NDArray]:
@@ -102,11 +120,19 @@ def _anchored(outputs: NDArray, anchors: NDArray) -> tuple[NDArray, NDArray]:
 
 
 @cache
-def load_network(name: str) -> Network:
-    """Return the network "level" or "spectrum"."""
+def load_networks(name: str) -> list[Network]:
+    """Return the networks for "level" or "spectrum"."""
+    # Each stored array has one entry for each network.
     with np.load(WEIGHTS) as file:
-        scales, layers, band_layers = (
-            [file[key].astype("f4") for key in file if key.startswith(f"{name}.{part}")]
+        (scales,), layers, band_layers = (
+            [
+                file[key].astype("f4") / STEPS_PER_UNIT
+                for key in file
+                if f"{name}.{part}" in key
+            ]
             for part in Network._fields
         )
-    return Network(scales[0], layers, band_layers)
+    return [
+        Network(own, [each[n] for each in layers], [each[n] for each in band_layers])
+        for n, own in enumerate(scales)
+    ]

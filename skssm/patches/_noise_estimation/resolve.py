@@ -35,8 +35,6 @@ _FAR_OFF = (1 / 4, 3.0)
 _LEEWAY = 3
 # An estimate whose expected error in log sigma is larger gets a warning.
 _AMBIGUOUS = 0.5
-# A smaller expected error is that of measuring, and has no direction.
-_PLAIN = 0.05
 # Fewer pixels cannot contradict a stated level.
 _MIN_PIXELS = 256
 
@@ -46,10 +44,10 @@ def estimate_noise(
 ) -> Noise:
     """Find what kind of noise an image or a volume has, and how much.
 
-    Two small networks, trained on simulations, read the spectra of small blocks of
-    pixels. Clipping, missing pixels, hot pixels and padding are allowed for. An
-    image's own grain counts as noise. Where noise cannot be told from texture, the
-    estimate errs on the low side.
+    Small networks, trained on simulations, read the spectra of small blocks of pixels.
+    Clipping, missing pixels, hot pixels and padding are allowed for. An image's own
+    grain counts as noise. Where noise cannot be told from texture, the estimate errs
+    on the low side.
 
     Parameters
     ----------
@@ -176,8 +174,7 @@ def resolve_noise(
         )
     if sigma is None and blurred and found.kind == "gaussian":
         # The estimate errs low to spare fine texture, which a blur has not left.
-        doubt = np.clip(error - _PLAIN, 0, _AMBIGUOUS)
-        found = replace(found, sigma=found.sigma * np.exp(doubt))
+        found = replace(found, sigma=found.sigma * np.exp(min(error, _AMBIGUOUS)))
     if sigma is None:
         return replace(found, **correlation)
     if noise == "poisson":

@@ -8,7 +8,7 @@ from skssm.patches._noise.covariance import REACH, Covariance, impulse, source_m
 from skssm.patches._noise_estimation.basis import band_means
 from skssm.patches._noise_estimation.blocks import Grid
 from skssm.patches._noise_estimation.features import Source
-from skssm.patches._noise_estimation.network import load_network, predict
+from skssm.patches._noise_estimation.network import consensus, load_networks
 from skssm.patches._noise_estimation.quiet import TINY, QuietSpectrum
 
 # Adjacent planes correlate by less than this through the network's own error.
@@ -28,8 +28,7 @@ def relative_covariance(
     features = np.array([source.features for source in found])
     anchors = np.array([source.anchors for source in found], float)
     shares = np.array([source.spectrum.shares for source in found])
-    network = load_network("spectrum")
-    said = predict(network, network.inputs(features), anchors, shares)
+    said = consensus(load_networks("spectrum"), features, anchors, shares)
     # Counts are independent, and blocks that skip pixels miss the shortest lags.
     if said.whiteness.mean() > 0 or name == "counts" or grid.pitch > 1:
         mixing = source_mixing(mixes.T * np.exp(said.white) @ mixes)

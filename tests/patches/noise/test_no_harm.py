@@ -1,5 +1,7 @@
 """The blind denoiser where noise is easily taken for picture, or picture for noise."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from patches.noise.scenes import as_jpeg, field, rician
@@ -10,6 +12,8 @@ from skimage.transform import iradon, radon
 
 from skssm import denoise_image
 from skssm.patches import estimate_noise
+from skssm.patches._noise_estimation import levels
+from skssm.patches._noise_estimation.survey import survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be told from texture")
 
@@ -231,3 +235,64 @@ def test_a_photomultiplier_under_even_light_is_no_magnitude(photons):
     rng = np.random.default_rng(photons)
     light = photons * np.exp(0.2 * field((192, 192), 4, rng))
     assert estimate_noise(rng.gamma(4 * rng.poisson(light))).kind != "rician"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_shaded_frame_with_faint_detail_is_denoised(seed):
+    rng, radii = np.random.default_rng(seed), np.hypot(*(np.indices((60, 60)) - 25))
+    detail = ndimage.gaussian_filter(1.0 * data.grass(), 0.6)[:120:2, seed::2]
+    clean = 60 + 170 * np.exp(-((radii / 30) ** 2)) + 0.12 * detail[:, :60]
+    noisy = rng.normal(clean, 2.5).round()
+    assert gain(noisy, clean) > gain(noisy, clean, sigma=2.5) - 0.6
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_phantom_under_several_coils_whose_gain_was_evened_out(seed):
+    rng, radii = np.random.default_rng(seed), np.hypot(*(np.indices((192, 192)) - 96))
+    signal = ndimage.gaussian_filter(1000.0 * (radii < 65), 0.7)
+    sigma = 3 + 14 * np.exp(-((radii / 110) ** 2))
+    coils = sigma * np.array([field(radii.shape, 0.5, rng) for _ in range(8)])
+    noisy = np.sqrt((signal + coils[0]) ** 2 + np.sum(coils[1:] ** 2, axis=0))
+    assert gain(noisy, np.sqrt(signal**2 + 7.5 * sigma**2)) > 3.5
+
+
+@pytest.mark.parametrize("quality", [75, 90])
+def test_a_reduced_colour_photograph_stays_as_it_is(quality):
+    pixels = data.stereo_motorcycle()[1][:288, :352]
+    clean = as_jpeg(pixels.reshape(144, 2, 176, 2, 3).mean(axis=(1, 3)), quality)
+    assert np.mean((fast(clean) - clean) ** 2) < 255**2 / 10**4.3
+
+
+@pytest.mark.parametrize("side", [2, 3])
+def test_a_code_of_random_squares_is_no_enlarged_noise(side):
+    squares = np.random.default_rng(0).integers(2, size=(48, 48))
+    clean = 40 + 170.0 * squares.repeat(side, axis=0).repeat(side, axis=1)
+    assert gain(clean + white(clean.shape, 8), clean) > -1
+
+
+def test_a_raw_frame_of_fur_has_no_map_of_noise():
+    colours = data.chelsea()[150:278, 200:328]
+    raw = np.sum(colours * bayer_sites(colours.shape), axis=2) + white((128, 128), 2)
+    assert np.ndim(estimate_noise(raw).sigma) == 0
+
+
+def test_a_lattice_is_not_cut_off_at_the_offset_of_its_photons():
+    rows, columns = np.indices((128, 128))
+    phases = [1.5 * columns, 0.75 * columns + 1.3 * rows, 0.75 * columns - 1.3 * rows]
+    clean = 100 + 40 * np.cos(phases).sum(axis=0)
+    assert gain(np.random.default_rng(2).poisson(clean), clean, noise="poisson") > 0
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.5, 1), (0.1, 0.1)])
+def test_integers_whose_noise_is_far_too_weak_are_no_counts(share, expected):
+    (channel,) = survey(np.random.default_rng(0).poisson(SCENE / 10)[None, ..., None])
+    fit = channel.fit("counts")
+    found = replace(fit, knots=share * fit.knots).fields()
+    assert found["gain"] == pytest.approx(expected, rel=0.1)
+
+
+def test_padding_is_no_dark_detail_that_bounds_the_offset(monkeypatch):
+    padded = np.pad(100 + 4 * np.random.default_rng(0).poisson(SCENE / 10), 30)
+    bounded = estimate_noise(padded)
+    monkeypatch.setattr(levels, "_UNDERSHOOT", np.inf)
+    assert bounded == estimate_noise(padded)

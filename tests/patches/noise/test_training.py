@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skssm.patches._noise_estimation.network import (
     WEIGHTS,
-    load_network,
-    perceptron,
-    predict,
+    consensus,
+    level_logits,
+    load_networks,
 )
 
 # At the end, so that an installed skssm comes before the sources.
@@ -35,7 +35,7 @@ def simulated(seed, count, gallery, draw=None):
     def any_recipe(rng, gallery):
         return pick(rng, dict(RECIPES.values()))(rng, gallery)
 
-    rng, level = np.random.default_rng(seed), load_network("level")
+    rng, level = np.random.default_rng(seed), load_networks("level")
     return simulated_rows(rng, count, draw or any_recipe, gallery, level)
 
 
@@ -52,12 +52,12 @@ def added(picture, sigma):
 def test_the_shipped_weights_suit_the_simulator_and_the_features(gallery):
     assert WEIGHTS.stat().st_size < 300_000
     parts = [simulated(2, 200, gallery)]  # a seed that they have not seen
-    (features, rows), network = level_rows(parts), load_network("level")
-    chosen = perceptron(network.inputs(features), network.layers).argmax(axis=1)
+    features, rows = level_rows(parts)
+    chosen = level_logits(load_networks("level"), features).argmax(axis=1)
     assert np.mean(chosen == rows["label"]) > 0.8
 
-    (features, rows), network = spectrum_rows(parts), load_network("spectrum")
-    said = predict(network, network.inputs(features), rows["anchors"], rows["shares"])
+    (features, rows), networks = spectrum_rows(parts), load_networks("spectrum")
+    said = consensus(networks, features, rows["anchors"], rows["shares"])
     logs = np.where(said.whiteness[:, None] > 0, said.white[:, None], said.bands)
     logs -= rows["margin"][:, None]
     found, true = (
