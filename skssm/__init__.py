@@ -11,7 +11,7 @@ from skssm.patches import (
 )
 from skssm.switching import MarkovSwitchingRegressor, SwitchingStateSpace
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 __all__ = [
     "GSMPatchCovariance",
