@@ -139,6 +139,14 @@ def test_lopsided_even_and_unnormalized_kernels(psf):
     assert psnr(fast(image, psf)[seen], SHARP[seen]) > psnr(image, SHARP) + 8
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be told from texture")
+def test_a_doubtful_level_under_motion_is_not_left_too_low():
+    scene, psf = 1.0 * data.coins()[:256, :256], np.ones((1, 9))
+    image = blurred(psf, scene) + white(SHARP.shape, 1)
+    blind, told = (psnr(fast(image, psf, sigma), scene[CROP]) for sigma in (None, 1))
+    assert blind > told - 0.6
+
+
 def test_a_kernels_empty_margins_change_nothing(usual):
     assert_array_equal(fast(IMAGE, np.pad(PSF, (35, 34)), 2), usual)
 

@@ -153,7 +153,8 @@ class Line(Curve):
             # The piled pixels got no light, so the line starts from them.
             root = np.nanmin(blocks.values)
             slope = np.median(self.variances / (blocks.means - root + TINY))
-        if root > (highest := _lowest_value(blocks) + _UNDERSHOOT * slope):
+        values = blocks.values[blocks.values > np.nanmin(blocks.values)]  # no padding
+        if root > (highest := np.quantile(values, 1e-3) + _UNDERSHOOT * slope):
             # Fine detail dips below the blocks' means, and the root would cut it off.
             root = highest
             slope = self.variances.mean() / (blocks.means.mean() - root)
@@ -194,12 +195,6 @@ LEVEL_MODELS: dict[str, tuple[str, Callable[[Blocks], LevelModel]]] = {
     "magnitude": ("rician", partial(Magnitude.over, clipped=False)),
     "magnitude map": ("rician", partial(Magnitude.over, max_knots=4, clipped=False)),
 }
-
-
-def _lowest_value(blocks: Blocks) -> float:
-    """Return what one pixel in a thousand lies below. The least may be padding."""
-    values = blocks.values
-    return np.quantile(values[values > np.nanmin(values)], 1e-3)
 
 
 def _hats(places: NDArray, knots: NDArray) -> NDArray:

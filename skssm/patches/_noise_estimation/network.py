@@ -122,16 +122,12 @@ def _anchored(outputs: NDArray, anchors: NDArray) -> tuple[NDArray, NDArray]:
 @cache
 def load_networks(name: str) -> list[Network]:
     """Return the networks for "level" or "spectrum"."""
-    # Each stored array has one entry for each network.
-    with np.load(WEIGHTS) as file:
-        (scales,), layers, band_layers = (
-            [
-                file[key].astype("f4") / STEPS_PER_UNIT
-                for key in file
-                if f"{name}.{part}" in key
-            ]
-            for part in Network._fields
-        )
+    with np.load(WEIGHTS) as file:  # Each array has an entry for each network.
+        stored = {key: file[key].astype("f4") / STEPS_PER_UNIT for key in file}
+    (scales,), layers, band_layers = (
+        [array for key, array in stored.items() if key.startswith(f"{name}.{part}")]
+        for part in Network._fields
+    )
     return [
         Network(own, [each[n] for each in layers], [each[n] for each in band_layers])
         for n, own in enumerate(scales)
