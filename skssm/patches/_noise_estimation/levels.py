@@ -148,12 +148,12 @@ class Line(Curve):
         if bright <= dark:
             return {"sigma": unit * np.sqrt(self.variances.mean()), "gain": 0}
         slope = (bright - dark) / (self.means[1] - self.means[0])
-        root = self.means[0] - dark / slope
+        root, darkest = self.means[0] - dark / slope, np.nanmin(blocks.values)
         if not self.clipped and blocks.lost[0].any():
             # The piled pixels got no light, so the line starts from them.
-            root = np.nanmin(blocks.values)
+            root = darkest
             slope = np.median(self.variances / (blocks.means - root + TINY))
-        values = blocks.values[blocks.values > np.nanmin(blocks.values)]  # no padding
+        values = blocks.values[blocks.values > darkest]  # The darkest may be padding.
         if root > (highest := np.quantile(values, 1e-3) + _UNDERSHOOT * slope):
             # Fine detail dips below the blocks' means, and the root would cut it off.
             root = highest
